@@ -12,7 +12,7 @@ import platformdirs
 import pytest
 import requests
 
-from bulkhead.report.prometheus import Prometheus
+from bulkhead.capacity.report.prometheus import Prometheus
 from bulkhead.sandbox import programs
 from bulkhead.sandbox.processes import LOOPBACK, free_port
 from e2e.harness import eventually

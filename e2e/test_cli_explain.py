@@ -5,7 +5,7 @@ import json
 import pytest
 
 from bulkhead.api import names
-from bulkhead.cluster import kinds
+from bulkhead.kube import kinds
 from e2e.harness import burst_pool, deployment, eventually, job, pod, reservation, team, workload
 
 

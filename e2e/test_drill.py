@@ -8,10 +8,10 @@ import sys
 import pytest
 
 from bulkhead.api import names
-from bulkhead.cluster import kinds
-from bulkhead.cluster.client import ApiError
-from bulkhead.cluster.snapshot import OURS
-from bulkhead.drill.rig import LABEL
+from bulkhead.drill.resources import LABEL
+from bulkhead.kube import kinds
+from bulkhead.kube.client import ApiError
+from bulkhead.kube.snapshot import OURS
 from e2e.harness import borrow, burst_pool, condition, deployment, eventually, pod, reservation, workload
 
 ACCEPTANCE = ("--test=burst", "--test=replica", "--test=idle")

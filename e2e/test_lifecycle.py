@@ -11,7 +11,7 @@ import pytest
 import yaml
 
 from bulkhead.api import names
-from bulkhead.cluster import kinds, snapshot
+from bulkhead.kube import kinds, snapshot
 from bulkhead.render import joining
 from bulkhead.sandbox import chart
 from bulkhead.sandbox.nodes import node

@@ -4,8 +4,8 @@ import pytest
 import urllib3
 
 from bulkhead.api import names
-from bulkhead.cluster import kinds
-from bulkhead.controller import catalogue
+from bulkhead.controller import metric_definitions
+from bulkhead.kube import kinds
 from e2e.harness import burst_pool, consistently, eventually, pod, reservation
 from e2e.harness.loans import borrower, finished, lent_cluster, revoke
 from e2e.harness.looks import metric, taints
@@ -106,7 +106,7 @@ def test_the_exporter_gives_every_metric_of_the_reference_and_no_other(cluster, 
         lines = urllib3.request("GET", sandbox.operator().metrics_url).data.decode().splitlines()
         return {line.split()[2] for line in lines if line.startswith("# TYPE bulkhead_")}
 
-    eventually(lambda: exported() == {each.name for each in catalogue.ALL})
+    eventually(lambda: exported() == {each.name for each in metric_definitions.ALL})
 
 
 def test_the_operator_may_not_read_secrets_or_approve(cluster):

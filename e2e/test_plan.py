@@ -9,11 +9,11 @@ import pytest
 import yaml
 
 from bulkhead.api import names
-from bulkhead.cluster import kinds, snapshot, workloads
-from bulkhead.cluster.client import ApiError
-from bulkhead.preview import saved
-from bulkhead.preview.admission import Admission
-from bulkhead.preview.forward import play
+from bulkhead.diagnose.plan import saved
+from bulkhead.diagnose.plan.admission import Admission
+from bulkhead.diagnose.plan.forward import play
+from bulkhead.kube import kinds, snapshot, workloads
+from bulkhead.kube.client import ApiError
 from bulkhead.render import joining
 from e2e.harness import burst_pool, deployment, eventually, job, pod, reservation, team, workload
 from e2e.harness.loans import lend

@@ -11,9 +11,9 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from bulkhead.api import names
-from bulkhead.cluster import probes
-from bulkhead.cluster.client import ApiError
-from bulkhead.planner.guards import Guards, Loan, NodeGuards, PoolGuard
+from bulkhead.kube import probes
+from bulkhead.kube.client import ApiError
+from bulkhead.planner.admission import Guards, Loan, NodeGuards, PoolGuard
 from bulkhead.render import admission, limits, policy
 from bulkhead.render.joining import toleration
 from e2e.harness import eventually, pod

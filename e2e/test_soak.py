@@ -5,7 +5,7 @@ import time
 import pytest
 
 from bulkhead.api import names
-from bulkhead.cluster import kinds
+from bulkhead.kube import kinds
 from e2e.harness import eventually, pod
 from e2e.harness.loans import borrower, lent_cluster, revoke
 from e2e.harness.looks import admitted

@@ -6,8 +6,8 @@ from collections import Counter
 from collections.abc import Sequence
 from itertools import combinations, count
 
-from bulkhead.sizing.burst.jobs import Job, JobList
-from bulkhead.sizing.burst.pool import Hardware, size_pool
+from bulkhead.capacity.sizing.burst.jobs import Job, JobList
+from bulkhead.capacity.sizing.burst.pool import Hardware, size_pool
 
 HOUR = 3600
 

@@ -16,7 +16,7 @@ from bulkhead.api import names
 from bulkhead.api.borrow import BreakGlassBorrow
 from bulkhead.api.pool import BurstPool
 from bulkhead.api.reservation import InferenceReservation
-from bulkhead.planner.marks import Marks
+from bulkhead.planner.node_fields import Marks
 from bulkhead.planner.plan import Plan, plan
 from bulkhead.planner.snapshot import Evidence, Node, Pod, Snapshot, Toleration
 

@@ -12,9 +12,9 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from bulkhead.api.names import DEFAULT_NAMESPACE, GPU, GPU_PRODUCT
-from bulkhead.cluster import kinds
-from bulkhead.cluster.client import Client
 from bulkhead.errors import BulkheadError
+from bulkhead.kube import kinds
+from bulkhead.kube.client import Client
 from bulkhead.sandbox import chart
 from bulkhead.sandbox.nodes import PRODUCT
 from bulkhead.sandbox.processes import wait

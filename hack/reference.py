@@ -3,7 +3,7 @@
 import json
 
 from bulkhead.api import crd, names
-from bulkhead.controller import catalogue
+from bulkhead.controller.metric_definitions import ALL as METRICS
 
 _LIMITS = {"minimum": "at least", "maximum": "at most", "maxItems": "items: at most", "maxProperties": "keys: at most"}
 
@@ -43,7 +43,10 @@ def metrics() -> str:
         "",
         "| Metric | Type | Labels | Meaning |",
         "|---|---|---|---|",
-        *(f"| `{each.name}` | {each.type} | {', '.join(each.labels)} | {each.help} |" for each in catalogue.ALL),
+        *(
+            f"| `{each.name}` | {each.type} | {', '.join(each.labels)} | {each.help} |"
+            for each in METRICS
+        ),
     ]
     return "\n".join(lines) + "\n"
 

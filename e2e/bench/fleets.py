@@ -10,8 +10,8 @@ from statistics import median
 import psutil
 
 from bulkhead.api import names
-from bulkhead.cluster import kinds
-from bulkhead.cluster.writer import CONCURRENCY
+from bulkhead.kube import kinds
+from bulkhead.kube.writer import CONCURRENCY
 from bulkhead.sandbox.cluster import Sandbox
 from e2e.bench.measure import OPERATOR_ARGS, Row, Stopwatch, p99, ratio, show, timed
 from e2e.harness import Cluster, borrow, burst_pool, condition, eventually, node, pod, reservation, team, workload

@@ -8,9 +8,9 @@ from functools import cached_property
 import pytest
 
 from bulkhead.api import names
-from bulkhead.cluster import kinds
-from bulkhead.cluster.client import Client
-from bulkhead.cluster.kinds import kind_of
+from bulkhead.kube import kinds
+from bulkhead.kube.client import Client
+from bulkhead.kube.kinds import kind_of
 from bulkhead.sandbox import programs
 from e2e.harness.waits import eventually
 

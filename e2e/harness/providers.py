@@ -4,9 +4,9 @@ import warnings
 
 import pytest
 
-from bulkhead.cluster import kinds
-from bulkhead.cluster.client import Client
 from bulkhead.errors import BulkheadError
+from bulkhead.kube import kinds
+from bulkhead.kube.client import Client
 from bulkhead.sandbox.cluster import Sandbox
 from e2e.harness.cluster import OWNED
 from e2e.harness.reset import RESOURCES, Baseline, Damaged

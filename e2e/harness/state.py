@@ -5,8 +5,8 @@ import time
 from contextlib import suppress
 
 from bulkhead.api import names
-from bulkhead.cluster import kinds
-from bulkhead.cluster.snapshot import OURS
+from bulkhead.kube import kinds
+from bulkhead.kube.snapshot import OURS
 from e2e.harness.waits import eventually
 
 

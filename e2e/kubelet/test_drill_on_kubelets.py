@@ -2,8 +2,8 @@
 
 import json
 
-from bulkhead.cluster import kinds
-from bulkhead.drill.rig import LABEL
+from bulkhead.drill.resources import LABEL
+from bulkhead.kube import kinds
 from e2e.harness import burst_pool, reservation, workload
 from e2e.kubelet.images import PAUSE
 

@@ -11,8 +11,8 @@ import pytest
 import urllib3
 
 from bulkhead.api import names
-from bulkhead.cluster import kinds
-from bulkhead.planner.loans import MARGIN
+from bulkhead.kube import kinds
+from bulkhead.planner.borrows import MARGIN
 from bulkhead.sandbox import chart
 from e2e.harness import borrow, burst_pool, deployment, eventually, job, pod, reservation, workload
 from hack.kind import IMAGE

@@ -7,8 +7,8 @@ import threading
 import time
 from typing import NamedTuple
 
-from bulkhead.cluster import kinds
-from bulkhead.cluster.client import ApiError
+from bulkhead.kube import kinds
+from bulkhead.kube.client import ApiError
 
 
 class Change(NamedTuple):

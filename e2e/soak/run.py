@@ -6,7 +6,7 @@ from collections import Counter
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 
-from bulkhead.cluster import kinds
+from bulkhead.kube import kinds
 from e2e.harness import burst_pool, condition, eventually, pod, reservation, team, workload
 from e2e.harness.looks import admitted
 from e2e.harness.proxy import Proxy

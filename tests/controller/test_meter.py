@@ -2,8 +2,8 @@ from collections import Counter
 from datetime import UTC, datetime
 
 from bulkhead.api import names
-from bulkhead.cluster.snapshot import snapshot_of
 from bulkhead.controller import meter
+from bulkhead.kube.snapshot import snapshot_of
 from bulkhead.planner.plan import plan
 from bulkhead.sandbox.nodes import node
 from e2e.harness import burst_pool, pod

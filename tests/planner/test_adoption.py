@@ -2,7 +2,7 @@
 
 from bulkhead.api import names
 from bulkhead.planner.actions import Cause, Step
-from bulkhead.planner.marks import Marks, pool_taint
+from bulkhead.planner.node_fields import Marks, pool_taint
 from bulkhead.planner.snapshot import Toleration
 from tests.planner.builders import (
     ANY_TAINT,

@@ -6,7 +6,7 @@ import pytest
 
 from bulkhead.api import names
 from bulkhead.planner.actions import Cause
-from bulkhead.planner.marks import LAST_RESORT, pool_taint
+from bulkhead.planner.node_fields import LAST_RESORT, pool_taint
 from tests.planner.builders import (
     MONDAY_NOON,
     NO_FAILOVER,

@@ -4,7 +4,7 @@ import pytest
 
 from bulkhead.api import names
 from bulkhead.planner.actions import Cause, Step
-from bulkhead.planner.marks import LAST_RESORT
+from bulkhead.planner.node_fields import LAST_RESORT
 from tests.planner.builders import (
     NO_FAILOVER,
     burst_pool,

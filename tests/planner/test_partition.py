@@ -7,7 +7,7 @@ import pytest
 
 from bulkhead.api import names
 from bulkhead.planner.actions import Cause, Step
-from bulkhead.planner.marks import AUTOSCALER_GUARDS, LAST_RESORT, Marks, moving_taint, pool_taint
+from bulkhead.planner.node_fields import AUTOSCALER_GUARDS, LAST_RESORT, Marks, moving_taint, pool_taint
 from tests.planner.builders import (
     MONDAY_NOON,
     NO_FAILOVER,

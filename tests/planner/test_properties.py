@@ -17,9 +17,9 @@ import pytest
 from bulkhead.api import names
 from bulkhead.api.borrow import Phase
 from bulkhead.planner.actions import Cause, Step
+from bulkhead.planner.borrows import MARGIN
 from bulkhead.planner.demand import Demand
-from bulkhead.planner.loans import MARGIN
-from bulkhead.planner.marks import Marks
+from bulkhead.planner.node_fields import Marks
 from bulkhead.planner.plan import plan
 from tests.planner import builders as make
 from tests.planner.world import World

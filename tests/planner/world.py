@@ -16,7 +16,7 @@ from bulkhead.api.base import parse_duration
 from bulkhead.api.borrow import BreakGlassBorrow
 from bulkhead.api.pool import BurstPool
 from bulkhead.api.reservation import InferenceReservation
-from bulkhead.planner.marks import LAST_RESORT, NodeState
+from bulkhead.planner.node_fields import LAST_RESORT, NodeState
 from bulkhead.planner.plan import plan
 from bulkhead.planner.snapshot import UNBOUND, Evidence, Node, Pod, Snapshot, tolerated
 from tests.planner import promises

@@ -16,13 +16,13 @@ from bulkhead.api.reservation import InferenceReservation
 from bulkhead.cli import options, parsers, reading
 from bulkhead.cli.output import Format, Output, emit, err, out, printable
 from bulkhead.cli.prose import hanging
-from bulkhead.cluster import borrows, kinds, records
-from bulkhead.cluster.client import Client
-from bulkhead.cluster.snapshot import optional_apis
+from bulkhead.diagnose.approval import preview, verdict
+from bulkhead.diagnose.joining import loan_lines
 from bulkhead.errors import BulkheadError
-from bulkhead.explain.approval import preview, verdict
-from bulkhead.explain.joining import loan_lines
 from bulkhead.files import values
+from bulkhead.kube import borrows, kinds, records
+from bulkhead.kube.client import Client
+from bulkhead.kube.snapshot import optional_apis
 
 app = typer.Typer()
 

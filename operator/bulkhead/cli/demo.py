@@ -9,12 +9,12 @@ from rich.text import Text
 from bulkhead.cli import node_map
 from bulkhead.cli.drill import Printer
 from bulkhead.cli.output import Format, Output, err, out
-from bulkhead.cluster import snapshot
-from bulkhead.cluster.client import Client
+from bulkhead.diagnose.status import overview
 from bulkhead.drill import partition
 from bulkhead.drill.results import Check, Result
 from bulkhead.drill.run import Drill
-from bulkhead.explain.overview import overview
+from bulkhead.kube import snapshot
+from bulkhead.kube.client import Client
 from bulkhead.sandbox.cluster import Sandbox
 from bulkhead.sandbox.programs import DEFAULT_KUBERNETES, KUBERNETES
 

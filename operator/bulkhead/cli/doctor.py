@@ -8,7 +8,7 @@ from rich.text import Text
 
 from bulkhead.cli.options import As, Context, Kubeconfig, Namespace, connect
 from bulkhead.cli.output import Format, Output, emit, out, printable
-from bulkhead.upkeep.doctor import Check, Result, examine
+from bulkhead.diagnose.doctor.checks import Check, Result, examine
 
 app = typer.Typer()
 

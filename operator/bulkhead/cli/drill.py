@@ -12,11 +12,11 @@ from bulkhead.api.conditions import some
 from bulkhead.cli import options, reading
 from bulkhead.cli.output import Format, Output, emit, err, out, printable
 from bulkhead.cli.prose import hanging
-from bulkhead.cluster.client import Client
 from bulkhead.drill.pods import IMAGE
 from bulkhead.drill.results import Check, Outcome, Report, Result
 from bulkhead.drill.run import Drill, Test
 from bulkhead.errors import BulkheadError
+from bulkhead.kube.client import Client
 from bulkhead.sandbox.cluster import Sandbox
 
 app = typer.Typer()

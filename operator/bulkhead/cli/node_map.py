@@ -15,8 +15,8 @@ from bulkhead.api.conditions import Condition, Reason, Type, count, some
 from bulkhead.api.nodes import Mode
 from bulkhead.cli.output import out, printable
 from bulkhead.cli.prose import hanging
-from bulkhead.explain.approval import span, verdict
-from bulkhead.explain.overview import NodeView, Overview, PoolView
+from bulkhead.diagnose.approval import span, verdict
+from bulkhead.diagnose.status import NodeView, Overview, PoolView
 from bulkhead.planner.usage import State
 
 LISTED_NODES = 24

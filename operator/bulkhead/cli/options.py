@@ -7,8 +7,8 @@ from typing import Annotated
 import typer
 
 from bulkhead.cli.output import err, warn
-from bulkhead.cluster.client import Client
 from bulkhead.errors import BulkheadError
+from bulkhead.kube.client import Client
 
 _PANEL = "Cluster"
 

@@ -10,11 +10,11 @@ from typer.core import TyperCommand
 from bulkhead.cli.options import As, Context, Kubeconfig, Namespace, connect
 from bulkhead.cli.output import Format, Output, emit, printable, warn
 from bulkhead.cli.steps import print_page
+from bulkhead.diagnose.plan import saved
+from bulkhead.diagnose.plan.changes import preview
+from bulkhead.diagnose.plan.manifests import read_manifests
+from bulkhead.diagnose.plan.page import markdown, page
 from bulkhead.errors import BulkheadError
-from bulkhead.preview import saved
-from bulkhead.preview.changes import preview
-from bulkhead.preview.manifests import read_manifests
-from bulkhead.preview.page import markdown, page
 
 app = typer.Typer()
 

@@ -1,10 +1,10 @@
 """Reading a cluster with the rights that the user has. The shipped roles show neither nodes nor other teams' pods."""
 
 from bulkhead.api.names import Json
-from bulkhead.cluster import kinds, snapshot
-from bulkhead.cluster.client import ApiError, Client
-from bulkhead.cluster.kinds import Kind
 from bulkhead.errors import BulkheadError
+from bulkhead.kube import kinds, snapshot
+from bulkhead.kube.client import ApiError, Client
+from bulkhead.kube.kinds import Kind
 from bulkhead.planner.snapshot import Snapshot
 
 

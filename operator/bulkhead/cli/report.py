@@ -9,19 +9,19 @@ from typing import Annotated
 
 import typer
 
+from bulkhead.capacity.pages.html import render
+from bulkhead.capacity.report import export
+from bulkhead.capacity.report.page import page
+from bulkhead.capacity.report.period import Period
+from bulkhead.capacity.report.prices import read_prices
+from bulkhead.capacity.report.prometheus import LABEL_NAME, Prometheus, millis
+from bulkhead.capacity.report.review import review
 from bulkhead.cli import parsers
 from bulkhead.cli.output import Format
 from bulkhead.cli.parsers import option
 from bulkhead.cli.steps import Html, present
 from bulkhead.errors import BulkheadError
 from bulkhead.files import values
-from bulkhead.pages.html import render
-from bulkhead.report import export
-from bulkhead.report.page import page
-from bulkhead.report.period import Period
-from bulkhead.report.prices import read_prices
-from bulkhead.report.prometheus import LABEL_NAME, Prometheus, millis
-from bulkhead.report.review import review
 
 app = typer.Typer()
 

@@ -8,10 +8,10 @@ import typer
 from bulkhead.api import names
 from bulkhead.api.base import parse_duration
 from bulkhead.cli import options
-from bulkhead.cluster.client import Client
 from bulkhead.controller import logs
 from bulkhead.controller.endpoints import Address
 from bulkhead.errors import BulkheadError
+from bulkhead.kube.client import Client
 
 app = typer.Typer()
 

@@ -7,13 +7,13 @@ from typing import Annotated
 
 import typer
 
+from bulkhead.capacity.pages import burst as pages
+from bulkhead.capacity.sizing.burst import jobs, units
+from bulkhead.capacity.sizing.burst.manifest import burst_pool
+from bulkhead.capacity.sizing.burst.pool import Hardware, size_pool
 from bulkhead.cli import parsers
 from bulkhead.cli.output import Format, Output, err
 from bulkhead.cli.steps import Html, present
-from bulkhead.pages import burst as pages
-from bulkhead.sizing.burst import jobs, units
-from bulkhead.sizing.burst.manifest import burst_pool
-from bulkhead.sizing.burst.pool import Hardware, size_pool
 
 app = typer.Typer()
 

@@ -10,15 +10,15 @@ import typer
 from pydantic.alias_generators import to_camel, to_snake
 
 from bulkhead.api.reservation import Role
+from bulkhead.capacity.pages.inference import as_json, page
+from bulkhead.capacity.sizing.inference import reservation
+from bulkhead.capacity.sizing.inference.brief import App, Brief
 from bulkhead.cli.output import Format, Output
 from bulkhead.cli.steps import Html, present
 from bulkhead.errors import BulkheadError
 from bulkhead.files import values
 from bulkhead.files.documents import plainly, read_document
 from bulkhead.files.source import MIB
-from bulkhead.pages.inference import as_json, page
-from bulkhead.sizing.inference import reservation
-from bulkhead.sizing.inference.brief import App, Brief
 
 app = typer.Typer()
 

@@ -7,14 +7,14 @@ from typing import Annotated
 
 import typer
 
+from bulkhead.capacity.pages.memory import every_card, one_card
+from bulkhead.capacity.sizing.memory import cards, fit
+from bulkhead.capacity.sizing.memory.config import read_model
 from bulkhead.cli.output import Format, Output
 from bulkhead.cli.parsers import option
 from bulkhead.cli.steps import Html, present
 from bulkhead.errors import BulkheadError
 from bulkhead.files import values
-from bulkhead.pages.memory import every_card, one_card
-from bulkhead.sizing.memory import cards, fit
-from bulkhead.sizing.memory.config import read_model
 
 app = typer.Typer()
 

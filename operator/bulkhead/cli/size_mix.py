@@ -8,20 +8,20 @@ from typing import Annotated
 
 import typer
 
+from bulkhead.capacity.pages import mix as pages
+from bulkhead.capacity.report.history import GPUS_IN_USE, query_samples
+from bulkhead.capacity.report.prometheus import Prometheus
+from bulkhead.capacity.sizing import money
+from bulkhead.capacity.sizing.mix import compare
+from bulkhead.capacity.sizing.mix.history import history_of, read_samples
+from bulkhead.capacity.sizing.mix.purchase import Layer, Market, Ratio
+from bulkhead.capacity.sizing.steps import Working
 from bulkhead.cli import parsers
 from bulkhead.cli.output import Format, Output
 from bulkhead.cli.parsers import PROMETHEUS, option
 from bulkhead.cli.steps import Html, present
 from bulkhead.errors import BulkheadError
 from bulkhead.files import values
-from bulkhead.pages import mix as pages
-from bulkhead.report.history import GPUS_IN_USE, query_samples
-from bulkhead.report.prometheus import Prometheus
-from bulkhead.sizing import money
-from bulkhead.sizing.mix import compare
-from bulkhead.sizing.mix.history import history_of, read_samples
-from bulkhead.sizing.mix.purchase import Layer, Market, Ratio
-from bulkhead.sizing.steps import Working
 
 app = typer.Typer()
 

@@ -7,11 +7,11 @@ import typer
 
 from bulkhead.cli import node_map, options, reading
 from bulkhead.cli.output import Format, Output, emit, out, warn
-from bulkhead.cluster import kinds
-from bulkhead.cluster.client import Client
-from bulkhead.cluster.snapshot import snapshot_of
+from bulkhead.diagnose.status import overview
 from bulkhead.errors import BulkheadError
-from bulkhead.explain.overview import overview
+from bulkhead.kube import kinds
+from bulkhead.kube.client import Client
+from bulkhead.kube.snapshot import snapshot_of
 from bulkhead.planner.snapshot import Snapshot
 
 app = typer.Typer()

@@ -9,9 +9,9 @@ import rich.table
 import typer
 from rich.text import Text
 
+from bulkhead.capacity.pages import html
+from bulkhead.capacity.pages.blocks import Heading, Page, Paragraph, Steps, Table
 from bulkhead.cli.output import Format, emit, err, out, printable, warn
-from bulkhead.pages import html
-from bulkhead.pages.blocks import Heading, Page, Paragraph, Steps, Table
 
 Html = Annotated[
     Path | None, typer.Option("--html", metavar="FILE", help="Also write the result, with plots, as one HTML page.")

@@ -8,8 +8,8 @@ import typer
 from bulkhead.api.conditions import count, some
 from bulkhead.cli.options import As, Context, Kubeconfig, Namespace, Yes, confirm, connect
 from bulkhead.cli.output import Format, Output, emit, err, out, printable
-from bulkhead.upkeep import presence
-from bulkhead.upkeep.uninstall import Removal, foresee, remove, require_stopped
+from bulkhead.kube import installation
+from bulkhead.uninstall import Removal, foresee, remove, require_stopped
 
 app = typer.Typer()
 
@@ -25,7 +25,7 @@ def uninstall(
 ) -> None:
     """Remove every pool and borrow, and all that the operator made. Stop the operator first. No pod is disturbed."""
     client = connect(kubeconfig, context, user)
-    namespace = namespace or presence.service_account(client)[0]
+    namespace = namespace or installation.service_account(client)[0]
     require_stopped(client, namespace)
     if not yes and ((foreseen := foresee(client)).objects or foreseen.nodes):
         lines = _lines(foreseen, f"From {client.configuration.host}, this removes:", "It keeps")

@@ -12,11 +12,11 @@ from bulkhead.api.names import Json
 from bulkhead.cli import options, reading
 from bulkhead.cli.output import Format, Output, emit, out, printable
 from bulkhead.cli.prose import hanging
-from bulkhead.cluster import kinds, records
-from bulkhead.cluster.client import Client
+from bulkhead.diagnose.subject import Target, evident, scheduler_says
+from bulkhead.diagnose.why import Answer, waiting
 from bulkhead.errors import BulkheadError
-from bulkhead.explain.subject import Target, evident, scheduler_says
-from bulkhead.explain.why import Answer, waiting
+from bulkhead.kube import kinds, records
+from bulkhead.kube.client import Client
 
 app = typer.Typer()
 

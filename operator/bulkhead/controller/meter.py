@@ -11,10 +11,10 @@ from typing import NamedTuple
 
 from bulkhead.api import names
 from bulkhead.planner import usage
+from bulkhead.planner.cluster_state import Seat, Survey
 from bulkhead.planner.plan import Plan
 from bulkhead.planner.pools import Pool, Reservation
 from bulkhead.planner.snapshot import UNBOUND
-from bulkhead.planner.survey import Seat, Survey
 
 MOST_WORKLOADS = 2000
 """The most series of workloads. Any further one is counted under its namespace as OTHER."""

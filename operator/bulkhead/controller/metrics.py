@@ -13,9 +13,9 @@ from prometheus_client.core import Metric as Family
 from bulkhead.api.borrow import BorrowStatus, BreakGlassBorrow, PastLoan, Phase
 from bulkhead.api.conditions import Type
 from bulkhead.api.reservation import ReservationStatus
-from bulkhead.controller import catalogue as the
 from bulkhead.controller import meter
-from bulkhead.controller.catalogue import Metric
+from bulkhead.controller import metric_definitions as the
+from bulkhead.controller.metric_definitions import Metric
 from bulkhead.planner.actions import Cause
 from bulkhead.planner.evictions import intruders
 from bulkhead.planner.plan import Plan

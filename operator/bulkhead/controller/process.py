@@ -9,15 +9,15 @@ import threading
 import time
 from dataclasses import dataclass
 
-from bulkhead.cluster.client import Client
-from bulkhead.cluster.store import Store
-from bulkhead.controller.alarm import Alarm
 from bulkhead.controller.endpoints import Address, serve_health, serve_metrics
-from bulkhead.controller.lease import Lease
-from bulkhead.controller.loop import Loop
 from bulkhead.controller.metrics import Metrics
+from bulkhead.controller.reconciler import Loop
+from bulkhead.controller.trigger import Alarm
 from bulkhead.controller.watches import Watches
 from bulkhead.errors import BulkheadError
+from bulkhead.kube.client import Client
+from bulkhead.kube.leader_election import Lease
+from bulkhead.kube.store import Store
 
 log = logging.getLogger(__name__)
 

@@ -16,12 +16,12 @@ from typing import Any
 import kopf
 
 from bulkhead.api import names
-from bulkhead.cluster import kinds
-from bulkhead.cluster.client import ApiError, Client
-from bulkhead.cluster.kinds import Kind
-from bulkhead.cluster.reflector import Reflector
-from bulkhead.cluster.snapshot import NOT_ENDED, OURS, key_of, optional_apis
-from bulkhead.cluster.store import Store
+from bulkhead.kube import kinds
+from bulkhead.kube.client import ApiError, Client
+from bulkhead.kube.kinds import Kind
+from bulkhead.kube.reflector import Reflector
+from bulkhead.kube.snapshot import NOT_ENDED, OURS, key_of, optional_apis
+from bulkhead.kube.store import Store
 
 log = logging.getLogger(__name__)
 

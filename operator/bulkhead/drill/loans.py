@@ -12,12 +12,12 @@ from bulkhead.api.base import Metadata, format_duration
 from bulkhead.api.borrow import BorrowSpec, BreakGlassBorrow, Ending, Phase
 from bulkhead.api.conditions import count, some
 from bulkhead.api.names import Json
-from bulkhead.cluster import borrows, kinds
-from bulkhead.cluster.client import ApiError, Client
+from bulkhead.diagnose.approval import if_approved, verdict
 from bulkhead.drill.results import Check, Failed, Skipped, judged, refusing_policy
-from bulkhead.drill.stage import Stage, allows
-from bulkhead.explain.approval import if_approved, verdict
-from bulkhead.planner.loans import MARGIN
+from bulkhead.drill.scenario import Stage, allows
+from bulkhead.kube import borrows, kinds
+from bulkhead.kube.client import ApiError, Client
+from bulkhead.planner.borrows import MARGIN
 from bulkhead.render import joining
 
 _REASON = "bulkhead drill: a rehearsal, which ends by itself"

@@ -3,9 +3,9 @@
 from bulkhead.api.conditions import Type
 from bulkhead.api.pool import BurstPool
 from bulkhead.api.reservation import InferenceReservation
-from bulkhead.cluster import kinds, records
-from bulkhead.cluster.client import Client
 from bulkhead.errors import BulkheadError
+from bulkhead.kube import kinds, records
+from bulkhead.kube.client import Client
 from bulkhead.sandbox.processes import wait
 
 STORY = (

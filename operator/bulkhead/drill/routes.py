@@ -10,11 +10,11 @@ from dataclasses import dataclass
 
 from bulkhead.api import names
 from bulkhead.api.names import Json
-from bulkhead.cluster import kinds
-from bulkhead.cluster.client import ApiError
 from bulkhead.drill import pods
 from bulkhead.drill.results import Check, Failed, Outcome, Skipped, refusing_policy
-from bulkhead.drill.stage import Stage
+from bulkhead.drill.scenario import Stage
+from bulkhead.kube import kinds
+from bulkhead.kube.client import ApiError
 from bulkhead.planner.snapshot import UNBOUND
 from bulkhead.render import joining
 

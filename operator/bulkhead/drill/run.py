@@ -8,13 +8,13 @@ from typing import Protocol
 
 from bulkhead.api.conditions import some
 from bulkhead.api.names import Json
-from bulkhead.cluster import kinds
-from bulkhead.cluster.client import ApiError, Client
 from bulkhead.drill import loans, pods, routes, serving
+from bulkhead.drill.resources import Rig
 from bulkhead.drill.results import Check, Failed, Outcome, Report, Result, Skipped, is_ours
-from bulkhead.drill.rig import Rig
-from bulkhead.drill.stage import Stage, allows
+from bulkhead.drill.scenario import Stage, allows
 from bulkhead.errors import BulkheadError
+from bulkhead.kube import kinds
+from bulkhead.kube.client import ApiError, Client
 from bulkhead.planner.snapshot import Snapshot
 from bulkhead.sandbox.cluster import Sandbox
 

@@ -7,14 +7,14 @@ from bulkhead.api import names
 from bulkhead.api.base import format_duration
 from bulkhead.api.conditions import Reason, Type, count, some
 from bulkhead.api.reservation import InferenceReservation, ReservationStatus, Unit
-from bulkhead.cluster import kinds, records
-from bulkhead.cluster.client import ApiError
 from bulkhead.drill import pods
 from bulkhead.drill.results import Check, Failed, Outcome, Skipped, judged, refusing_policy
-from bulkhead.drill.stage import DRAIN, PER_POD, Stage
+from bulkhead.drill.scenario import DRAIN, PER_POD, Stage
 from bulkhead.drill.view import View
+from bulkhead.kube import kinds, records
+from bulkhead.kube.client import ApiError
+from bulkhead.planner.cluster_state import Seat, gpus_of
 from bulkhead.planner.pools import Reservation
-from bulkhead.planner.survey import Seat, gpus_of
 from bulkhead.sandbox.kubelets.records import STOP_AFTER
 
 _LONGEST_HEALING = timedelta(minutes=1)

@@ -11,10 +11,10 @@ from bulkhead.api import names
 from bulkhead.api.conditions import some
 from bulkhead.api.names import Json
 from bulkhead.drill.results import Failed
+from bulkhead.planner.cluster_state import Seat
 from bulkhead.planner.plan import plan
 from bulkhead.planner.pools import Burst, Reservation
 from bulkhead.planner.snapshot import Pod, Snapshot
-from bulkhead.planner.survey import Seat
 
 
 class View:

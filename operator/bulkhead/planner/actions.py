@@ -5,7 +5,7 @@ from enum import StrEnum
 
 from bulkhead.api.borrow import BorrowStatus, BreakGlassBorrow
 from bulkhead.api.nodes import PoolStatus
-from bulkhead.planner.marks import Marks
+from bulkhead.planner.node_fields import Marks
 from bulkhead.planner.pools import AnyPool
 from bulkhead.planner.snapshot import Node, Pod
 

@@ -6,11 +6,11 @@ Nothing here remembers a decision. A pass reaches the same one again because wha
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
+from bulkhead.planner.allocator import Filler
+from bulkhead.planner.cluster_state import Seat, Survey
 from bulkhead.planner.demand import Shape
-from bulkhead.planner.filling import Filler
 from bulkhead.planner.pools import Burst, Pool, Reservation
 from bulkhead.planner.selection import Option, fewest, turns
-from bulkhead.planner.survey import Seat, Survey
 
 
 @dataclass(slots=True)

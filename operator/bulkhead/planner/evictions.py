@@ -7,9 +7,9 @@ from math import ceil
 from bulkhead.planner.actions import Cause, Eviction
 from bulkhead.planner.allocation import Holding
 from bulkhead.planner.clock import Clock
+from bulkhead.planner.cluster_state import Seat, Survey, gpus_of
 from bulkhead.planner.pools import Reservation
 from bulkhead.planner.snapshot import Pod
-from bulkhead.planner.survey import Seat, Survey, gpus_of
 
 _RETRY = timedelta(seconds=2)
 _SLACK = timedelta(seconds=2)

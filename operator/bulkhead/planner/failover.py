@@ -6,11 +6,11 @@ from functools import cached_property
 from typing import NamedTuple
 
 from bulkhead.api.reservation import Unit
+from bulkhead.planner.cluster_state import Load, Seat, Survey, gpus_of
 from bulkhead.planner.demand import Fleet, Shape
 from bulkhead.planner.packing import Room, merged, slots, unplaced
 from bulkhead.planner.pools import Reservation
 from bulkhead.planner.snapshot import Pod
-from bulkhead.planner.survey import Load, Seat, Survey, gpus_of
 
 _Node = tuple[Shape, int, tuple[int, ...]]
 """A node's shape, the GPUs in use, and the sizes of its serving pods. A plain tuple, since there is one per node."""

@@ -10,7 +10,7 @@ from datetime import timedelta
 
 from bulkhead.api.reservation import Healing
 from bulkhead.planner.clock import Clock
-from bulkhead.planner.marks import NodeState
+from bulkhead.planner.node_fields import NodeState
 from bulkhead.planner.snapshot import Node
 
 PROBATION_FACTOR = 4

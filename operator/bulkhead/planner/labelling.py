@@ -8,11 +8,11 @@ from functools import lru_cache
 
 from bulkhead.api import names
 from bulkhead.planner.actions import NodeChange, Step
+from bulkhead.planner.cluster_state import Seat, Survey
 from bulkhead.planner.evictions import tenants
-from bulkhead.planner.marks import AUTOSCALER_GUARDS, LAST_RESORT, Marks, NodeState, moving_taint, pool_taint
+from bulkhead.planner.node_fields import AUTOSCALER_GUARDS, LAST_RESORT, Marks, NodeState, moving_taint, pool_taint
 from bulkhead.planner.pools import Pool, Reservation
 from bulkhead.planner.snapshot import tolerated
-from bulkhead.planner.survey import Seat, Survey
 
 DWELL = timedelta(seconds=1)
 """How long a closed node waits for the scheduler to see its taint and for the API server to load its guard."""

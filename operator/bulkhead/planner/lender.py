@@ -8,11 +8,11 @@ from functools import cached_property
 from bulkhead.api.borrow import BreakGlassBorrow
 from bulkhead.api.conditions import count, some
 from bulkhead.planner.allocation import Holding
+from bulkhead.planner.cluster_state import Seat, Survey
 from bulkhead.planner.failover import Standing
 from bulkhead.planner.health import is_whole
 from bulkhead.planner.packing import Sums
 from bulkhead.planner.pools import Reservation
-from bulkhead.planner.survey import Seat, Survey
 
 
 class Lender:

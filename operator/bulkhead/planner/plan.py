@@ -11,19 +11,19 @@ from dataclasses import dataclass, field
 from datetime import datetime
 
 from bulkhead.planner.actions import Deadline, Eviction, NodeChange, Report
+from bulkhead.planner.admission import Guards, NodeGuards, PoolGuard
 from bulkhead.planner.allocation import Holding, allocate
+from bulkhead.planner.borrows import Ledger, settle
 from bulkhead.planner.clock import Clock
+from bulkhead.planner.cluster_state import Survey, gpus_of
 from bulkhead.planner.evictions import evictions
-from bulkhead.planner.guards import Guards, NodeGuards, PoolGuard
 from bulkhead.planner.labelling import Labelling
 from bulkhead.planner.lender import Lender
-from bulkhead.planner.loans import Ledger, settle
 from bulkhead.planner.pools import Burst, Pool, Reservation, resolve
 from bulkhead.planner.queues import PoolQueue, queues
 from bulkhead.planner.quotas import Quota, quotas
 from bulkhead.planner.snapshot import Snapshot
 from bulkhead.planner.status import Reporter
-from bulkhead.planner.survey import Survey, gpus_of
 
 
 @dataclass(frozen=True, slots=True)

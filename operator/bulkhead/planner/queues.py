@@ -5,11 +5,11 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from bulkhead.api.borrow import Phase
+from bulkhead.planner.admission import Guards
 from bulkhead.planner.allocation import Holding
-from bulkhead.planner.guards import Guards
+from bulkhead.planner.cluster_state import Survey
 from bulkhead.planner.pools import Pool
 from bulkhead.planner.quotas import is_queued
-from bulkhead.planner.survey import Survey
 
 
 @dataclass(frozen=True, slots=True)

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from bulkhead.api import names
 from bulkhead.api.reservation import Unit
 from bulkhead.planner.allocation import Holding
-from bulkhead.planner.loans import BORROWED_QUOTA, Ledger
+from bulkhead.planner.borrows import BORROWED_QUOTA, Ledger
+from bulkhead.planner.cluster_state import Survey, gpus_of
 from bulkhead.planner.pools import Burst, Pool, Reservation
-from bulkhead.planner.survey import Survey, gpus_of
 
 
 @dataclass(frozen=True, slots=True)

@@ -10,8 +10,8 @@ from collections.abc import Callable, Iterable, Sequence
 from enum import IntEnum
 from typing import NamedTuple
 
+from bulkhead.planner.cluster_state import Seat
 from bulkhead.planner.demand import Demand, Fleet, Shape
-from bulkhead.planner.survey import Seat
 
 
 class Tier(IntEnum):

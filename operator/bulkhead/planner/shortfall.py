@@ -3,9 +3,9 @@
 from collections import defaultdict
 
 from bulkhead.api.conditions import count, some
+from bulkhead.planner.cluster_state import Seat, Survey
 from bulkhead.planner.health import is_whole
 from bulkhead.planner.pools import Reservation
-from bulkhead.planner.survey import Seat, Survey
 
 
 def shortfall(survey: Survey, pool: Reservation, gpus: int) -> str:

@@ -9,8 +9,8 @@ from bulkhead.api import names
 from bulkhead.api.borrow import BreakGlassBorrow
 from bulkhead.api.pool import BurstPool
 from bulkhead.api.reservation import InferenceReservation
-from bulkhead.planner.guards import Guards
-from bulkhead.planner.marks import Marks, Taint
+from bulkhead.planner.admission import Guards
+from bulkhead.planner.node_fields import Marks, Taint
 
 UNBOUND = ""
 """The node of a pod that has none yet."""

@@ -9,15 +9,15 @@ from bulkhead.api.conditions import Finding, Reason, Type, conditions, count, so
 from bulkhead.api.nodes import PoolStatus
 from bulkhead.api.reservation import ReservationStatus
 from bulkhead.planner.actions import Report, Step
+from bulkhead.planner.admission import Guards
 from bulkhead.planner.allocation import Holding
-from bulkhead.planner.guards import Guards
+from bulkhead.planner.cluster_state import Seat, Survey
 from bulkhead.planner.health import is_whole
 from bulkhead.planner.labelling import Labelling
 from bulkhead.planner.lender import Lender
 from bulkhead.planner.pools import AnyPool, Burst, Pool, Reservation
 from bulkhead.planner.quotas import Quota
 from bulkhead.planner.shortfall import shortfall
-from bulkhead.planner.survey import Seat, Survey
 
 _FINE = Finding(True, Reason.AS_DECLARED, "")
 

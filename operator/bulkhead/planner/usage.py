@@ -3,8 +3,8 @@
 from collections import Counter
 from enum import StrEnum
 
-from bulkhead.planner.guards import KNOWN_GPUS
-from bulkhead.planner.survey import Seat, Survey, gpus_of
+from bulkhead.planner.admission import KNOWN_GPUS
+from bulkhead.planner.cluster_state import Seat, Survey, gpus_of
 
 
 class State(StrEnum):

@@ -11,7 +11,7 @@ from functools import lru_cache
 
 from bulkhead.api import names
 from bulkhead.api.names import Json
-from bulkhead.planner.guards import Guards, NodeGuards
+from bulkhead.planner.admission import Guards, NodeGuards
 from bulkhead.render import cel, loan_rules, node_rules, placement, pod_matching, pod_rules, policy
 from bulkhead.render.policy import Check
 

@@ -5,7 +5,7 @@ These policies change with each loan. They stand apart from the pools', which ar
 
 from bulkhead.api import names
 from bulkhead.api.base import format_time
-from bulkhead.planner.guards import Guards, Loan
+from bulkhead.planner.admission import Guards, Loan
 from bulkhead.render import cel, joining, policy
 from bulkhead.render.cel import literal
 from bulkhead.render.policy import BORROW_LABEL, SELECTED_LOAN, Check, Patch, add

@@ -4,7 +4,7 @@ It only saves typing. Whatever it writes is then validated like anything that a 
 """
 
 from bulkhead.api import names
-from bulkhead.planner.guards import Guards
+from bulkhead.planner.admission import Guards
 from bulkhead.render import cel, policy
 from bulkhead.render.cel import literal
 from bulkhead.render.pod_rules import resource_of

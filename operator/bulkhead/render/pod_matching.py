@@ -6,7 +6,7 @@ and those that ask for exactly their own pool.
 """
 
 from bulkhead.api import names
-from bulkhead.planner.guards import Guards
+from bulkhead.planner.admission import Guards
 from bulkhead.render import cel, policy
 from bulkhead.render.policy import CLASS, NAMES_OUR_TAINT, SELECTED_POOL
 

@@ -10,7 +10,7 @@ from typing import Final, NamedTuple
 
 from bulkhead.api import names
 from bulkhead.api.names import Json
-from bulkhead.planner.guards import KNOWN_GPUS, Guards
+from bulkhead.planner.admission import KNOWN_GPUS, Guards
 from bulkhead.render import cel
 
 PODS: Final = "bulkhead-pods"

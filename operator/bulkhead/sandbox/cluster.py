@@ -18,9 +18,9 @@ from pathlib import Path
 from typing import Self
 
 from bulkhead.api.names import PRIORITIES, Json
-from bulkhead.cluster import kinds
-from bulkhead.cluster.client import ApiError, Client
 from bulkhead.errors import BulkheadError
+from bulkhead.kube import kinds
+from bulkhead.kube.client import ApiError, Client
 from bulkhead.sandbox import chart, control_plane, operator, programs
 from bulkhead.sandbox.home import Home
 from bulkhead.sandbox.nodes import MAX_NODES, fleet, life, settled

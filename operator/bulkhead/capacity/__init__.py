@@ -1,0 +1,1 @@
+"""Capacity planning: `bulkhead size` and `bulkhead report`. The operator never imports this package."""

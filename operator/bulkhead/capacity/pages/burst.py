@@ -1,0 +1,144 @@
+"""A sized burst pool as a page, and as JSON."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from datetime import timedelta
+from fractions import Fraction
+from itertools import groupby
+
+from bulkhead.api.base import format_time
+from bulkhead.capacity.pages.blocks import Block, Figures, Heading, Page, Paragraph, Schedule, Slot, Steps, Table
+from bulkhead.capacity.pages.svg import ORANGE, SKY
+from bulkhead.capacity.sizing.burst.pool import Sized
+from bulkhead.capacity.sizing.burst.search import Placement
+from bulkhead.capacity.sizing.steps import count, percent, plain, show
+
+_MOST_SLOTS = 20_000
+
+
+def _hours(seconds: int) -> Fraction:
+    return Fraction(seconds, 3600)
+
+
+def _runs(numbers: Sequence[int]) -> Iterator[tuple[int, int]]:
+    """Each run of consecutive numbers, as its first and its length."""
+    for _, pairs in groupby(enumerate(numbers), key=lambda pair: pair[1] - pair[0]):
+        run = [number for _, number in pairs]
+        yield run[0], len(run)
+
+
+def _nodes(placed: Placement) -> str:
+    return ", ".join(f"{first}-{first + size - 1}" if size > 1 else f"{first}" for first, size in _runs(placed.nodes))
+
+
+def _slots(sized: Sized) -> Iterator[Slot]:
+    per_node = sized.hardware.gpus_per_node
+    free_from: dict[int, list[int]] = defaultdict(lambda: [0] * per_node)
+    for each in sized.schedule:
+        job = each.job
+        boxes: list[tuple[float, float]] = list(_runs(each.nodes))
+        if job.gpus < per_node:
+            # In order of start, any GPUs that are free at the start will do.
+            node, cards = each.nodes[0], free_from[each.nodes[0]]
+            taken = [card for card, at in enumerate(cards) if at <= each.start][: job.gpus]
+            for card in taken:
+                cards[card] = each.end
+            boxes = [(node + first / per_node, size / per_node) for first, size in _runs(taken)]
+        due = "" if job.deadline is None else f", due {sized.jobs.when(job.deadline)}"
+        detail = f"{count(job.gpus, 'GPU')}, {sized.jobs.when(each.start)} to {sized.jobs.when(each.end)}{due}"
+        group = ("Must finish", ORANGE) if job.must_finish else ("Other jobs", SKY)
+        yield from (Slot(job.name, each.start / 3600, each.end / 3600, *box, *group, detail) for box in boxes)
+
+
+def _drawing(sized: Sized) -> Block:
+    slots = list(_slots(sized))
+    if len(slots) > _MOST_SLOTS:
+        return Paragraph("The schedule is too large to draw.")
+    lanes, origin = [f"node {number}" for number in range(sized.nodes)], sized.jobs.origin
+    return Schedule("Jobs on nodes", "UTC" if origin else "Hours from the start", lanes, slots, origin)
+
+
+def summary(sized: Sized) -> str:
+    verdict = (
+        "No smaller pool can."
+        if sized.nodes == sized.lower_bound_nodes
+        else f"No pool under {count(sized.lower_bound_nodes, 'node')} can; for those between, no schedule was found."
+    )
+    return f"A pool of {count(sized.nodes, 'node')} ({count(sized.gpus, 'GPU')}) meets every deadline. {verdict}"
+
+
+def page(sized: Sized) -> Page:
+    def when(second: int | None) -> str:
+        return "-" if second is None else sized.jobs.when(second).removeprefix("hour ")
+
+    unit = "UTC" if sized.jobs.origin else "h"
+    jobs = [
+        (
+            each.job.name,
+            each.job.team,
+            "yes" if each.job.must_finish else "",
+            show(each.job.gpus),
+            _nodes(each),
+            when(each.start),
+            when(each.end),
+            "-" if each.job.deadline is None else show(_hours(each.job.deadline - each.end)),
+        )
+        for each in sized.schedule
+    ]
+    columns = ("Job", "Team", "Must finish", "GPUs", "Nodes", f"Start ({unit})", f"End ({unit})", "Slack (h)")
+    teams = [(team.namespace, show(team.gpus), show(team.must_finish_gpus)) for team in sized.teams]
+    figures = (
+        ("Nodes", show(sized.nodes)),
+        ("GPUs", show(sized.gpus)),
+        ("Lower bound", count(sized.lower_bound_nodes, "node")),
+        ("Busy", percent(sized.utilisation)),
+    )
+    blocks: list[Block] = [
+        Figures(figures),
+        Heading("Arithmetic"),
+        Steps(sized.working.steps),
+        Heading("Schedule"),
+        _drawing(sized),
+        Table(columns, jobs, "lllrl"),
+        Heading("Teams' limits"),
+        Table(("Team", "Most GPUs at once", "Of which must finish"), teams),
+    ]
+    return Page("Burst pool size", summary(sized), blocks, sized.working.warnings)
+
+
+def data(sized: Sized) -> dict[str, object]:
+    origin = sized.jobs.origin
+
+    def instant(name: str, second: int | None) -> dict[str, object]:
+        return {
+            f"{name}Hour": None if second is None else plain(_hours(second)),
+            name: format_time(origin + timedelta(seconds=second)) if origin and second is not None else None,
+        }
+
+    return {
+        "nodes": sized.nodes,
+        "gpus": sized.gpus,
+        "gpusPerNode": sized.hardware.gpus_per_node,
+        "lowerBoundNodes": sized.lower_bound_nodes,
+        "gpuHours": plain(sized.gpu_hours),
+        "utilisation": plain(sized.utilisation),
+        "teams": [
+            {"namespace": team.namespace, "maxGpus": team.gpus, "mustFinishGpus": team.must_finish_gpus}
+            for team in sized.teams
+        ],
+        "schedule": [
+            {
+                "name": each.job.name,
+                "kind": each.job.kind,
+                "team": each.job.team,
+                "mustFinish": each.job.must_finish,
+                "gpus": each.job.gpus,
+                "nodes": list(each.nodes),
+                **instant("start", each.start),
+                **instant("end", each.end),
+                **instant("deadline", each.job.deadline),
+            }
+            for each in sized.schedule
+        ],
+        **sized.working.as_json(),
+    }

@@ -1,0 +1,110 @@
+"""What finance should act on. Each rule is one function."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+
+from bulkhead.capacity.report.counters import InPool
+from bulkhead.capacity.report.ledger import Ledger, total
+from bulkhead.capacity.report.loans import Loan
+from bulkhead.capacity.report.meter import Metered
+from bulkhead.capacity.report.period import Period, date
+from bulkhead.capacity.report.prices import Commitment
+from bulkhead.capacity.report.prometheus import DAY, HOUR
+from bulkhead.capacity.sizing.money import cents
+from bulkhead.capacity.sizing.steps import count, percent, show
+
+RECENT = 14 * DAY
+_STRANDED_SHARE = 0.5
+_FEWEST_LOANS = 3
+_LOANS_A_WEEK = 1
+
+
+class Kind(StrEnum):
+    STRANDED = "StrandedReservation"
+    ENDING = "CommitmentEnding"
+    UNUSED = "CommitmentUnused"
+    BORROWER = "FrequentBorrower"
+
+
+@dataclass(frozen=True)
+class Finding:
+    kind: Kind
+    subject: str
+    message: str
+
+
+def stranded(metered: Metered, ledger: Ledger, recent_peaks: Mapping[str, float]) -> Iterator[Finding]:
+    """Judged by the peak, not the mean: a reservation is sized for its worst hour, and is idle by design at others."""
+    latest = next(each for each in reversed(metered.intervals) if each.hours)
+    held: dict[str, float] = defaultdict(float)
+    for key, gpu_hours in latest.gpu_hours.items():
+        if isinstance(key, InPool) and key.pool_class == "inference" and key.state in ("serving", "idle", "lent"):
+            held[key.pool] += gpu_hours / latest.hours
+    for pool, gpus in sorted(held.items()):
+        if (peak := recent_peaks.get(pool)) is not None and round(gpus) and peak <= _STRANDED_SHARE * round(gpus):
+            idle = total(each for key, each in ledger.pools.items() if (key.pool, key.state) == (pool, "idle"))
+            served = f"served on at most {show(peak)}" if peak else "served nothing"
+            cost = f", which cost {cents(idle.cost)}" if idle.cost else ""
+            yield Finding(
+                Kind.STRANDED,
+                pool,
+                f"Reservation {pool} holds {count(round(gpus), 'GPU')} besides its spare, and {served} in what "
+                f"is on record of the last {RECENT // DAY} days. In the period it stood idle for "
+                f"{show(idle.gpu_hours, 1)} GPU-hours{cost}. Unless its peak is still to come, shrink it, merge it "
+                "into another or delete it.",
+            )
+
+
+def _described(commitment: Commitment) -> str:
+    parts = (
+        f"{commitment.gpus:,} × {commitment.scope.sku or 'GPU'}",
+        commitment.region,
+        commitment.months and f"{commitment.months}-month term",
+    )
+    return f"Commitment {commitment.name} ({', '.join(str(part) for part in parts if part)})"
+
+
+def ending(commitments: Sequence[Commitment], period: Period, notice: int) -> Iterator[Finding]:
+    """Those that end in the period, or within `notice` after it."""
+    for each in commitments:
+        day, left = date(each.end)[:10], (each.end - period.end) // DAY
+        if period.start <= each.end <= period.end:
+            yield Finding(Kind.ENDING, each.name, f"{_described(each)} ended on {day}. Check that it was renewed.")
+        elif period.end < each.end <= period.end + notice:
+            advice = "Size its renewal with 'bulkhead size mix'."
+            yield Finding(
+                Kind.ENDING,
+                each.name,
+                f"{_described(each)} ends on {day}, {count(left, 'day')} after the period. {advice}",
+            )
+
+
+def unused(left_over: Sequence[tuple[Commitment, float]], hours: float) -> Iterator[Finding]:
+    for each, gpu_hours in left_over:
+        if gpu_hours >= hours:  # At least one GPU, on average.
+            yield Finding(
+                Kind.UNUSED,
+                each.name,
+                f"{_described(each)} paid {cents(gpu_hours * each.price)} for {show(gpu_hours, 1)} GPU-hours that no "
+                "pool held, on top of the total. Check its SKU and pool, and that its nodes are in this cluster.",
+            )
+
+
+def frequent_borrowers(loans: Sequence[Loan], period: Period, ledger: Ledger) -> Iterator[Finding]:
+    by_team = defaultdict(list)
+    for loan in loans:
+        by_team[loan.team].append(loan)
+    for team, taken in sorted(by_team.items()):
+        if len(taken) >= max(_FEWEST_LOANS, _LOANS_A_WEEK * period.length / (7 * DAY)):
+            own = {key: each.gpu_hours for key, each in ledger.held.items() if key.team == team}
+            borrowed = sum(hours for key, hours in own.items() if key.use == "borrowed")
+            share = percent(borrowed / sum(own.values()) if borrowed else 0)
+            yield Finding(
+                Kind.BORROWER,
+                team,
+                f"Team {team} took {len(taken):,} loans of up to {count(max(each.gpus for each in taken), 'GPU')} and "
+                f"ran {share} of its GPU-hours on them, {show(borrowed * HOUR / period.length, 1)} GPUs on average. "
+                "Borrowed GPUs can be recalled at any time: if that work must finish, it needs a bigger pool.",
+            )

@@ -1,0 +1,52 @@
+"""The borrow log. Finished borrows leave the cluster, so it is read from the series that each loan had."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from bulkhead.capacity.report.period import Period
+from bulkhead.capacity.report.prometheus import DAY, HOUR, Prometheus, Series, selector
+
+
+@dataclass(frozen=True)
+class Loan:
+    team: str
+    borrow: str
+    reservation: str
+    requested_by: str
+    approved_by: str
+    gpus: int
+    start: int
+    end: int | None
+    """None if it was not seen to end."""
+    reason: str
+    reclaim_seconds: float | None
+
+
+def read_loans(prometheus: Prometheus, period: Period, labels: Mapping[str, str]) -> list[Loan]:
+    """Every loan that was live in the period, oldest first."""
+    # A day on, to see the end of a loan that the period cuts through; an hour back, for one that began unscraped.
+    until, window = period.end + DAY, period.length + DAY + HOUR
+
+    def read(name: str) -> list[Series]:
+        return prometheus.query(f"max_over_time({selector(f'bulkhead_loan_{name}', labels)}[{window}ms])", until)
+
+    def by_loan(name: str) -> dict[str, float]:
+        return {series.label("loan"): series.value for series in read(name)}
+
+    starts, ends = by_loan("start_timestamp_seconds"), by_loan("end_timestamp_seconds")
+    reclaims, loans = by_loan("reclaim_seconds"), {}
+    # A loan has one series while it is live and another, with its reason, once it has ended. The later one wins.
+    for info in sorted(read("info"), key=lambda series: (series.label("reason"), series.value)):
+        if (loan := info.label("loan")) in starts:
+            team, borrow, reservation, requester, approver = map(
+                info.label, ("namespace", "borrow", "reservation", "requested_by", "approved_by")
+            )
+            start, end = round(1000 * starts[loan]), round(1000 * ends[loan]) if loan in ends else None
+            gpus, reason = round(info.value), info.label("reason")
+            loans[loan] = Loan(
+                team, borrow, reservation, requester, approver, gpus, start, end, reason, reclaims.get(loan)
+            )
+    live = (
+        each for each in loans.values() if each.start < period.end and (each.end is None or each.end > period.start)
+    )
+    return sorted(live, key=lambda each: (each.start, each.team, each.borrow))

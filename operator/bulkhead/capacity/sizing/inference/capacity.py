@@ -1,0 +1,198 @@
+"""What one replica can serve: the rate of the heaviest measured stage that kept up and met the SLO.
+
+Past saturation a load generator queues requests itself and latency looks flat, so such a stage never counts, however
+good its latency. Nothing is interpolated, because latency between two stages is anything but a straight line.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from fractions import Fraction
+from itertools import dropwhile, takewhile
+
+from bulkhead.capacity.sizing.inference.peak import Peak, show_seconds
+from bulkhead.capacity.sizing.inference.slo import Metric, Objective, label
+from bulkhead.capacity.sizing.inference.sweep import Stage
+from bulkhead.capacity.sizing.steps import Working, count, percent, show
+from bulkhead.errors import BulkheadError
+
+_KEEPS_UP = Fraction(95, 100)
+_MOST_TAIL = Fraction(1, 10)
+_MOST_WAIT = 1
+_HANDFUL = 10
+_MOST_FAILED = Fraction(1, 100)
+_LEAST_GAIN = Fraction(105, 100)
+_LIKE_MIX = Fraction(11, 10)
+
+
+@dataclass(frozen=True)
+class Verdict:
+    stage: Stage
+    latencies: tuple[Fraction | None, ...]
+    """One for each objective."""
+    saturated: bool
+    fault: str | None
+
+    @property
+    def qps(self) -> Fraction:
+        return min(self.stage.served, self.stage.asked or self.stage.served)
+
+    @property
+    def load(self) -> str:
+        if self.stage.asked:
+            return f"{show(self.stage.asked)} req/s"
+        return count(self.stage.clients, "client") if self.stage.clients else "unlimited"
+
+
+@dataclass(frozen=True)
+class Capacity:
+    objectives: tuple[Objective, ...]
+    verdicts: tuple[Verdict, ...]
+    chosen: Verdict
+
+
+def _tail(stages: Sequence[Stage]) -> Fraction:
+    """The seconds that a run lasts past its last arrival with no queue at all: the quickest answer of the sweep."""
+    decoding = ((each.mean(Metric.TPOT) or 0) * (each.output_tokens or 0) for each in stages)
+    return Fraction(min(filter(None, decoding), default=0))
+
+
+def _saturation(stage: Stage, stages: Sequence[Stage], tail: Fraction) -> str | None:
+    if stage.asked:
+        # A handful of requests shows no rate. If each ended before the next began, there was no queue either.
+        if (
+            stage.completed < _HANDFUL
+            and stage.whole_request
+            and (stage.whole_request + stage.client_wait) * stage.asked < 1
+        ):
+            return None
+        tail_share = min(tail * stage.served / stage.completed, _MOST_TAIL) if stage.completed else 0
+        if stage.served < _KEEPS_UP * stage.asked * (1 - tail_share):
+            return f"served {percent(stage.served / stage.asked, 0)} of the rate"
+        if stage.client_wait > _MOST_WAIT:
+            return f"requests waited {show_seconds(stage.client_wait)} in the client"
+        return None
+    if not stage.clients:
+        return "every request was sent at once"
+    fewer = (each for each in stages if each.clients and each.clients * _LEAST_GAIN**2 < stage.clients)
+    return "more clients got no more done" if any(each.served * _LEAST_GAIN > stage.served for each in fewer) else None
+
+
+def _latency(stage: Stage, objective: Objective, working: Working) -> Fraction | None:
+    found = stage.latency[objective.metric].at(objective.percentile)
+    if found and found[0] != objective.percentile:
+        working.warn(f"the sweep has no {objective.name}, so its {label(found[0])}, which is no lower, stands in.")
+    return found[1] if found else None
+
+
+def _judge(stages: Sequence[Stage], objectives: Sequence[Objective], working: Working) -> list[Verdict]:
+    verdicts, tail = [], _tail(stages)
+    for stage in stages:
+        latencies = tuple(_latency(stage, each, working) for each in objectives)
+        saturation = _saturation(stage, stages, tail)
+        faults = [f"saturated: {saturation}"] if saturation else []
+        if stage.failed > _MOST_FAILED * (stage.completed + stage.failed) or not stage.served:
+            faults.insert(0, f"{show(stage.failed)} of {show(stage.completed + stage.failed)} requests failed")
+        for objective, latency in zip(objectives, latencies, strict=True):
+            if latency is None or latency > objective.seconds:
+                faults.append(f"{'does not report' if latency is None else 'misses'} {objective.name}")
+        verdicts.append(Verdict(stage, latencies, bool(saturation), next(iter(faults), None)))
+    # Of two runs at one load, one that fails comes first and so rules the load out.
+    return sorted(verdicts, key=lambda each: (_order(each.stage, stages), not each.fault))
+
+
+def _order(stage: Stage, stages: Sequence[Stage]) -> tuple[bool, Fraction, int]:
+    """Throughput may fall as clients are added, so such a stage ranks by the most that fewer clients achieved."""
+    lighter = (each.served for each in stages if each.clients and each.clients <= (stage.clients or 0))
+    return not (stage.asked or stage.clients), stage.asked or max(lighter, default=stage.served), stage.clients or 0
+
+
+def _refusal(verdicts: Sequence[Verdict], objectives: Sequence[Objective]) -> BulkheadError:
+    lines = [f"no stage of the sweep meets the SLO ({', '.join(map(str, objectives))}):"]
+    for each in verdicts[:20]:
+        pairs = zip(objectives, each.latencies, strict=True)
+        seen = "".join(f", {objective.name} {show_seconds(value)}" for objective, value in pairs if value is not None)
+        lines.append(f"  {each.load}: served {show(each.stage.served)} req/s{seen}; {each.fault}")
+    if all(each.saturated for each in verdicts):
+        lines.append("Every stage is saturated. Measure again at rates below those served, for a minute or more each.")
+    else:
+        lines.append("Measure lower rates, relax the SLO, or give a replica more GPUs and measure again.")
+    return BulkheadError("\n".join(lines))
+
+
+def _caveats(capacity: Capacity, working: Working) -> None:
+    chosen, stage = capacity.chosen, capacity.chosen.stage
+    position = next(index for index, each in enumerate(capacity.verdicts) if each is chosen)
+    lighter, heavier = capacity.verdicts[:position], capacity.verdicts[position + 1 :]
+    if not heavier:
+        working.warn("the sweep's heaviest stage meets the SLO, so a replica may do more. Measure higher rates.")
+    if any(each.fault for each in lighter):
+        working.warn("the sweep's lightest stage fails though a heavier one passes. It is taken to be warm-up.")
+    if any(not each.fault for each in heavier):
+        working.warn(f"a stage passes above one that fails. Capacity is taken below the failure, at {chosen.load}.")
+    if stage.clients:
+        working.warn(
+            "the chosen stage has a fixed number of clients, which is smoother than real traffic. Sweep by rate."
+        )
+    for each in capacity.objectives:
+        if each.percentile and each.percentile < 100 and 0 < stage.completed * (100 - each.percentile) < 100:
+            working.warn(f"the chosen stage has {count(stage.completed, 'request')}, too few to show a {each.name}.")
+    first, later = stage.mean(Metric.TTFT), stage.mean(Metric.TPOT)
+    has_tpot = any(each.metric is Metric.TPOT for each in capacity.objectives)
+    if has_tpot and first and later and stage.whole_request and stage.output_tokens and stage.output_tokens > 1:
+        implied = (stage.whole_request - first) / (stage.output_tokens - 1)
+        if implied > later * Fraction(3, 2):
+            working.warn(
+                f"the sweep states a mean TPOT of {show_seconds(later)}, but its request latency and token counts "
+                f"imply {show_seconds(implied)}. The stated figure was used; check how the tool counts tokens."
+            )
+
+
+def capacity_at(stages: Sequence[Stage], objectives: Sequence[Objective], working: Working) -> Capacity:
+    verdicts = _judge(stages, objectives, working)
+    # A cold server may fail its first stages. After the first pass, the first failure ends the search.
+    passing = list(takewhile(lambda each: not each.fault, dropwhile(lambda each: each.fault, verdicts)))
+    if not passing:
+        raise _refusal(verdicts, objectives)
+    capacity = Capacity(tuple(objectives), tuple(verdicts), passing[-1])
+    slo = " and ".join(map(str, objectives))
+    working.step("Measured capacity", f"served at {passing[-1].load}, with {slo}", f"{show(passing[-1].qps)} req/s")
+    _caveats(capacity, working)
+    return capacity
+
+
+def _mix(input_tokens: Fraction | None, output_tokens: Fraction | None) -> str:
+    sides = ((input_tokens, "in"), (output_tokens, "out"))
+    return " and ".join(f"{show(tokens, 0)} {side}" for tokens, side in sides if tokens)
+
+
+def token_factor(stage: Stage, peak: Peak | None, working: Working) -> Fraction:
+    """How many of the benchmark's requests one of the trace's is worth, and never less than one.
+
+    One sweep cannot tell what prefill costs from what decoding costs. Scaling by the larger of the two ratios keeps
+    both rates of tokens within what was measured, whichever matters more.
+    """
+    measured = _mix(stage.input_tokens, stage.output_tokens)
+    if peak is None:
+        working.step("Token mix", "requests are taken to be like the sweep's", measured or "not stated")
+        return Fraction(1)
+    real = Fraction(peak.input_tokens, peak.requests), Fraction(peak.output_tokens, peak.requests)
+    pairs = [pair for pair in zip(real, (stage.input_tokens, stage.output_tokens), strict=True) if all(pair)]
+    ratios = {f"{show(ours, 0)}/{show(theirs, 0)}": ours / theirs for ours, theirs in pairs if theirs}
+    if len(pairs) < 2:
+        working.warn("the trace or the sweep lacks token counts, so their token mix could not be compared in full.")
+    factor = max([Fraction(1), *ratios.values()])
+    if ratios:
+        working.step("Token mix", f"trace over sweep: max(1, {', '.join(ratios)})", f"{show(factor)} ×")
+    differs = f"TOKEN MIX DIFFERS: at its peak the trace has {_mix(*real)} a request, and the sweep {measured}."
+    if factor > _LIKE_MIX:
+        working.warn(
+            f"{differs} A replica's capacity was divided by {show(factor)}, to keep its tokens a second within what "
+            "was measured. That does not prove the SLO, as longer requests are slower at any load. "
+            "Measure again with the trace's lengths."
+        )
+    elif any(each * _LIKE_MIX < 1 for each in ratios.values()):
+        working.warn(
+            f"{differs} Capacity is never scaled up, so this may reserve more than is needed. "
+            "Measure again with the trace's lengths."
+        )
+    return factor

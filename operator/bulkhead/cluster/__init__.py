@@ -1,1 +1,0 @@
-"""Reads and writes a live cluster."""

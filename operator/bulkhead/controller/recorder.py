@@ -1,0 +1,138 @@
+"""Tells what the operator did: as Events, as audit lines in the log, and to the counters.
+
+Events are posted from a thread of their own, so that none delays a reclaim. One that cannot be posted is dropped; the
+log line and the status remain.
+"""
+
+import logging
+import queue
+import threading
+import time
+from datetime import UTC, datetime
+
+from bulkhead.api import names
+from bulkhead.api.base import Resource, format_time
+from bulkhead.api.borrow import BorrowStatus, BreakGlassBorrow
+from bulkhead.api.names import Json
+from bulkhead.controller import events
+from bulkhead.controller.logs import AUDIT
+from bulkhead.controller.metrics import Metrics
+from bulkhead.kube.client import ApiError, Client
+from bulkhead.kube.leader_election import NotLeader
+from bulkhead.planner.actions import Cause, Eviction, NodeChange, Report, Step
+from bulkhead.planner.plan import Plan
+
+log, audit = logging.getLogger(__name__), logging.getLogger(AUDIT)
+
+_BACKLOG = 1000
+_LONGEST_MESSAGE = 1024
+
+
+class Journal:
+    def __init__(self, client: Client, metrics: Metrics) -> None:
+        self._client, self._metrics = client, metrics
+        self._events: queue.Queue[Json] = queue.Queue(_BACKLOG)
+        threading.Thread(target=self._post, name="events", daemon=True).start()
+
+    def flush(self, seconds: float) -> None:
+        deadline = time.monotonic() + seconds
+        while self._events.unfinished_tasks and time.monotonic() < deadline:
+            time.sleep(0.01)
+
+    def wrote(self, kind: str, outcome: str) -> None:
+        self._metrics.writes.labels(kind, outcome).inc()
+
+    def repaired(self, kind: str, name: str) -> None:
+        self._metrics.repairs.labels(kind).inc()
+        log.info("put the %s %s back as it should be", kind, name)
+
+    def marked(self, change: NodeChange, plan: Plan) -> None:
+        name, pools = change.node.name, plan.survey.pools.by_name
+        fields = {"node": name, "step": change.step.value, "from": change.source, "to": change.target}
+        log.log(
+            logging.DEBUG if change.step is Step.UPDATE else logging.INFO, "marked a node", extra={"fields": fields}
+        )
+        if change.step is Step.REPAIR and (pool := pools.get(change.target or "")):
+            self._metrics.repairs.labels("Node").inc()
+            step = events.Step("DriftRepaired", f"Put back the labels and taints of {name}.", warning=True)
+            self._event(_reference(pool.resource), step)
+
+    def evicted(self, eviction: Eviction, plan: Plan) -> None:
+        pod, cause = eviction.pod, eviction.cause
+        self._metrics.evictions.labels(eviction.pool, cause.value).inc()
+        fields = {"event": "Evicted", "namespace": pod.namespace, "pod": pod.name, "node": pod.node}
+        details = {"reservation": eviction.pool, "cause": cause.value, "graceSeconds": eviction.grace}
+        audit.info("%s", eviction.message, extra={"fields": fields | details})
+        about = {"apiVersion": "v1", "kind": "Pod", "namespace": pod.namespace, "name": pod.name, "uid": pod.uid}
+        self._event(about, events.Step("Evicted", eviction.message, warning=True))
+        if cause is Cause.INTRUDER and (pool := plan.survey.pools.by_name.get(eviction.pool)):
+            step = events.Step("IntruderEvicted", f"Evicted {pod.key} from {pod.node}.", warning=True)
+            self._event(_reference(pool.resource), step)
+
+    def reported(self, report: Report) -> None:
+        resource, status = report.resource, report.status
+        for step in events.steps(report):
+            self._event(_reference(resource), step)
+            if isinstance(resource, BreakGlassBorrow) and isinstance(status, BorrowStatus):
+                audit.info("%s", step.message, extra={"fields": {"event": step.reason} | _record(resource, status)})
+            else:
+                log.info("%s", step.message, extra={"fields": {"event": step.reason, "pool": resource.name}})
+        if isinstance(resource, BreakGlassBorrow) and isinstance(status, BorrowStatus):
+            self._metrics.reported(resource, status)
+
+    def _event(self, about: Json, step: events.Step) -> None:
+        now = format_time(datetime.now(UTC).replace(microsecond=0))
+        name = f"{about['name'][:200].rstrip('.-')}.{time.time_ns():x}"
+        event = {
+            "apiVersion": "v1",
+            "kind": "Event",
+            "metadata": {"name": name, "namespace": about.get("namespace", "default")},
+            "involvedObject": about,
+            "type": "Warning" if step.warning else "Normal",
+            "reason": step.reason,
+            "message": step.message[:_LONGEST_MESSAGE],
+            "source": {"component": names.MANAGER},
+            "firstTimestamp": now,
+            "lastTimestamp": now,
+            "count": 1,
+        }
+        try:
+            self._events.put_nowait(event)
+        except queue.Full:
+            log.debug("dropped an Event: too many wait")
+
+    def _post(self) -> None:
+        while True:
+            try:
+                self._client.create(self._events.get())
+            except (ApiError, NotLeader) as error:
+                log.debug("dropped an Event: %r", error)
+            self._events.task_done()
+
+
+def _reference(resource: Resource) -> Json:
+    meta = resource.metadata
+    about = {"apiVersion": resource.api_version, "kind": resource.kind, "name": meta.name, "uid": meta.uid}
+    return about | ({"namespace": meta.namespace} if meta.namespace else {})
+
+
+def _record(borrow: BreakGlassBorrow, status: BorrowStatus) -> Json:
+    """Each line stands alone: who, what and when."""
+    approval, revocation, ended = status.approval, status.revocation, status.loans != borrow.status.loans
+    record = {
+        "namespace": borrow.namespace,
+        "borrow": borrow.name,
+        "uid": borrow.metadata.uid,
+        "reservation": borrow.spec.reservation,
+        "phase": status.phase.value,
+        "gpus": status.gpus or borrow.spec.gpus,
+        "reason": borrow.spec.reason,
+        "requestedBy": borrow.spec.requested_by,
+        "decision": approval and approval.decision,
+        "decidedBy": approval and approval.by,
+        "revokedBy": revocation and revocation.by,
+        "nodes": list(status.loans[-1].nodes if ended else status.nodes) or None,
+        "expiresAt": status.expires_at and format_time(status.expires_at),
+        "reclaimSeconds": status.loans[-1].reclaim_seconds if ended else None,
+    }
+    return {key: value for key, value in record.items() if value is not None}

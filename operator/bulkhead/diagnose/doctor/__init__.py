@@ -1,0 +1,1 @@
+"""`bulkhead doctor`: checks a cluster and an installation. It needs no operator."""

@@ -1,0 +1,251 @@
+"""Checks a cluster for what Bulkhead needs, before or after it is installed. Each check that fails names its fix.
+
+Nothing is written: rights are asked about, and the policies are tried with dry runs.
+"""
+
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from enum import StrEnum
+from functools import cached_property
+from importlib import metadata
+from textwrap import indent
+
+from bulkhead.api import names
+from bulkhead.api.conditions import Reason, Type, count, some
+from bulkhead.api.names import Json
+from bulkhead.diagnose.doctor import daemon_sets, rights
+from bulkhead.kube import installation, kinds, probes, snapshot
+from bulkhead.kube.client import ApiError, Client
+from bulkhead.planner.pools import AnyPool
+from bulkhead.planner.snapshot import Snapshot
+from bulkhead.render import cel, joining, policy
+
+OLDEST = (1, 30)
+_LOADS_POLICIES_SAFELY = (1, 34)
+
+
+class Result(StrEnum):
+    OK = "ok"
+    WARN = "warn"
+    FAIL = "fail"
+
+
+@dataclass(frozen=True, slots=True)
+class Check:
+    name: str
+    result: Result
+    message: str
+    fix: str = ""
+
+
+_Found = Iterator[tuple[Result, str, str]]
+
+
+def examine(client: Client, namespace: str | None = None) -> Iterator[Check]:
+    doctor = _Doctor(client, namespace)
+    checks: dict[str, Callable[[], _Found]] = {
+        "Kubernetes": doctor.kubernetes,
+        "Policy support": doctor.policy_support,
+        "Other policies": doctor.other_policies,
+        "GPU nodes": doctor.gpu_nodes,
+        "DaemonSets": doctor.daemon_sets,
+        "CRDs": doctor.crds,
+    }
+    if any(map(client.serves, snapshot.RESOURCES)):
+        checks |= {
+            "RBAC": doctor.rbac,
+            "Approval policy": doctor.approval_policy,
+            "Operator": doctor.operator,
+            "Enforcement": doctor.enforcement,
+            "Pools": doctor.pools,
+        }
+    for name, check in checks.items():
+        try:
+            yield from (Check(name, *found) for found in check())
+        except ApiError as error:
+            if error.status != 403:
+                raise
+            yield Check(name, Result.FAIL, f"Could not be checked: {error}", "Run this as a cluster admin.")
+
+
+class _Doctor:
+    def __init__(self, client: Client, namespace: str | None) -> None:
+        self.client, self._namespace = client, namespace
+
+    @cached_property
+    def account(self) -> tuple[str, str]:
+        namespace, name = installation.service_account(self.client)
+        return self._namespace or namespace, name
+
+    @cached_property
+    def objects(self) -> list[Json]:
+        return snapshot.fetch(self.client)
+
+    @cached_property
+    def cluster(self) -> Snapshot:
+        return snapshot.snapshot_of(self.objects)
+
+    @property
+    def all_pools(self) -> list[AnyPool]:
+        return [*self.cluster.reservations, *self.cluster.burst_pools]
+
+    @property
+    def reinstall(self) -> str:
+        upgrade = f"helm upgrade bulkhead charts/bulkhead -n {self.account[0]} --reset-then-reuse-values"
+        return f"Apply the chart again. Helm 4 needs --force-conflicts to undo an edit by hand.\n  {upgrade}"
+
+    @cached_property
+    def version(self) -> str:
+        return str(self.client.request("GET", "/version")["gitVersion"])
+
+    def is_at_least(self, minor: tuple[int, int]) -> bool:
+        return tuple(map(int, re.findall(r"\d+", self.version)[:2])) >= minor
+
+    def kubernetes(self) -> _Found:
+        if self.is_at_least(OLDEST):
+            yield Result.OK, self.version, ""
+        else:
+            yield Result.FAIL, f"{self.version} is too old.", f"Upgrade to Kubernetes {OLDEST[0]}.{OLDEST[1]} or later."
+
+    def other_policies(self) -> _Found:
+        if self.is_at_least(_LOADS_POLICIES_SAFELY) or not self.client.serves(kinds.POLICY):
+            return
+        if exposed := [each["metadata"]["name"] for each in self.client.items(kinds.POLICY) if _reads_variables(each)]:
+            message = (
+                f"{self.version} may crash if it loads a policy while a request passes through {some(exposed)}, and "
+                "Bulkhead rewrites a policy for each loan and each node that moves."
+            )
+            fix = "Upgrade to Kubernetes 1.34, or write dyn(variables).NAME for each variables.NAME in those policies."
+            yield Result.WARN, message, fix
+        else:
+            yield Result.OK, "None can crash this API server while it loads ours.", ""
+
+    def policy_support(self) -> _Found:
+        if not self.client.serves(kinds.POLICY):
+            fix = f"Have the API server serve ValidatingAdmissionPolicy in {kinds.POLICY.api_version}."
+            yield Result.FAIL, "There are no validating admission policies, so nothing could be enforced.", fix
+        elif set(snapshot.optional_apis(self.client)).intersection(kinds.MUTATION_VERSIONS):
+            yield Result.OK, "Validating and mutating policies are served, so manifests need no change.", ""
+        else:
+            lines = indent(joining.lines(joining.to_pool("POOL", reserved=True)), "  ")
+            fix = (
+                f"Add this to each GPU pod's spec, the class for serving alone:\n{lines}\n"
+                "Or, on 1.34 and 1.35, start the API server with --feature-gates=MutatingAdmissionPolicy=true "
+                "--runtime-config=admissionregistration.k8s.io/v1beta1=true"
+            )
+            yield Result.WARN, "There are no mutating policies, so each GPU pod must name its pool.", fix
+
+    def gpu_nodes(self) -> _Found:
+        if nodes := sum(map(daemon_sets.is_gpu_node, self.cluster.nodes.values())):
+            yield Result.OK, f"{nodes:,} of {count(len(self.cluster.nodes), 'node')}.", ""
+        else:
+            fix = "Install your vendor's device plugin. For a resource of another name, set a pool's nodes.resource."
+            yield Result.WARN, f"No node offers {names.GPU}, or any other GPU resource that Bulkhead knows.", fix
+
+    def daemon_sets(self) -> _Found:
+        raw = {snapshot.key_of(each): each for each in self.objects if each["kind"] == kinds.DAEMON_SET.name}
+        stranded = daemon_sets.stranded(self.cluster)
+        nvidia = [key for key in raw if daemon_sets.is_gpu_operators(raw[key])]
+        lacks = f"could not come back under the taint {names.POOL}, so Bulkhead would withhold it from"
+        if theirs := [key for key in nvidia if key in stranded]:
+            nodes = {node for key in theirs for node in stranded[key]}
+            fix = (
+                "Add these to the values of NVIDIA's GPU Operator, with any tolerations that you have set, and run "
+                "helm upgrade. Its pods restart, and a driver upgrade policy may then drain nodes: choose the hour.\n"
+                + indent(daemon_sets.gpu_operator_values(), "  ")
+            )
+            yield Result.FAIL, f"{some(map('/'.join, theirs), 20)} {lacks} {some(nodes)}.", fix
+        for key in (key for key in stranded if key not in nvidia):
+            fix = f"Add the toleration where it is defined, or:\n  {daemon_sets.patch_command(raw[key])}"
+            yield Result.FAIL, f"{'/'.join(key)} {lacks} {some(stranded[key])}.", fix
+        for namespace in sorted({namespace for namespace, _ in nvidia} - self.cluster.exempt):
+            message = f"The GPU Operator's namespace {namespace} is not exempt, so its validator pods would be refused."
+            yield Result.FAIL, message, f"Add {namespace} to exemptNamespaces in Bulkhead's values."
+        if not stranded:
+            yield Result.OK, f"Each one on a GPU node tolerates {names.POOL}.", ""
+
+    def crds(self) -> _Found:
+        found = {kind.name: self.client.find(kinds.CRD, f"{kind.plural}.{kind.group}") for kind in snapshot.RESOURCES}
+        labels = (each["metadata"].get("labels", {}) for each in found.values() if each)
+        ours = metadata.version("gpu-bulkhead")
+        if not any(found.values()):
+            install = f"helm install bulkhead charts/bulkhead -n {self.account[0]} --create-namespace --wait"
+            yield Result.FAIL, "Bulkhead is not installed.", f"See docs/install.md for the image, then: {install}"
+        elif absent := [name for name, each in found.items() if not each]:
+            yield Result.FAIL, f"Missing: {some(absent)}.", self.reinstall
+        elif others := {each.get("app.kubernetes.io/version", ours) for each in labels} - {ours}:
+            message = f"The cluster has Bulkhead {some(others)}, and this command is {ours}."
+            yield Result.WARN, message, "Upgrade the older, or `bulkhead plan` may differ from the operator."
+        else:
+            yield Result.OK, f"Bulkhead {ours}.", ""
+
+    def rbac(self) -> _Found:
+        account = "/".join(self.account)
+        if lacking := rights.missing(self.client, *self.account):
+            yield Result.FAIL, f"The ServiceAccount {account} may not {some(set(map(str, lacking)))}.", self.reinstall
+        else:
+            yield Result.OK, f"The ServiceAccount {account} has every right that it needs.", ""
+
+    def approval_policy(self) -> _Found:
+        if not rights.may_borrow(self.client, self.account[0]):
+            raise ApiError(403, "you may not create a borrow, even as a dry run")
+        if probes.approval_since(self.client, self.account[0]):
+            yield Result.OK, "A borrow in somebody else's name is refused.", ""
+        else:
+            message = f"{names.APPROVAL_POLICY} does not refuse a borrow in another's name, so no borrow will start."
+            yield Result.FAIL, message, self.reinstall
+
+    def enforcement(self) -> _Found:
+        """As for the operator, one namespace that lets the probe through is enough."""
+        if not self.all_pools:
+            return
+        members = (each for pool in self.all_pools for each in pool.spec.namespaces)
+        wanted = dict.fromkeys(("default", *members, *sorted(self.cluster.namespaces)))
+        refusals = []
+        for namespace in [
+            each for each in wanted if each in self.cluster.namespaces and each not in self.cluster.exempt
+        ][:20]:
+            try:
+                answer = probes.answer_of(self.client, policy.PODS, namespace)
+            except ApiError as error:
+                if error.transient or "cannot create resource" in str(error):
+                    raise
+                refusals.append(f"In {namespace}: {error}")
+                continue
+            if answer is None:
+                fix = f"The operator puts it back. If it is alive, find what removes or changes {policy.PODS}."
+                yield Result.FAIL, f"{policy.PODS} is not in force, so only taints keep pods apart.", fix
+            else:
+                yield Result.OK, f"{policy.PODS} answers a dry-run pod.", ""
+            return
+        if refusals:
+            fix = f"Let pods with the label {names.PROBE} past it. They are only ever dry runs."
+            yield Result.FAIL, f"Something else refuses the pod that tests the policies. {refusals[0]}", fix
+
+    def operator(self) -> _Found:
+        namespace = self.account[0]
+        if leader := installation.leader(self.client, namespace):
+            yield Result.OK, f"{leader} leads.", ""
+        else:
+            message = f"Nothing renews the Lease {namespace}/{names.MANAGER}. The partition holds, but nothing heals."
+            fix = f"See why:\n  kubectl -n {namespace} get pods\n  kubectl -n {namespace} logs deployment/bulkhead"
+            yield Result.FAIL, message, fix
+
+    def pools(self) -> _Found:
+        pools, troubled = self.all_pools, False
+        for pool in pools:
+            ready = pool.status.condition(Type.READY)
+            if not ready or ready.status != "True" or ready.reason == Reason.TAINT_WITHHELD:
+                troubled = True
+                message = ready.message if ready else "The operator has not seen it."
+                yield Result.WARN, f"{pool.name}: {message}", f"kubectl describe {pool.kind.lower()} {pool.name}"
+        if not troubled:
+            yield Result.OK, f"{count(len(pools), 'pool')}, all Ready." if pools else "None yet.", ""
+
+
+def _reads_variables(validating: Json) -> bool:
+    parts = (validating["spec"].get(part, ()) for part in ("variables", "validations", "auditAnnotations"))
+    fields = ("expression", "messageExpression", "valueExpression")
+    expressions = (each.get(field, "") for part in parts for each in part for field in fields)
+    return any(cel.untyped(each) != each for each in expressions)

@@ -1,0 +1,186 @@
+"""Whether the admission policies would refuse a workload's next pod, with no API server to ask.
+
+This is the twin of the CEL in `render`, for a create alone. e2e/test_plan.py holds the two to the same answers.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from datetime import datetime
+
+from bulkhead.api import names
+from bulkhead.kube.workloads import Term, Workload
+from bulkhead.planner.admission import KNOWN_GPUS, Guards, Loan, PoolGuard
+from bulkhead.planner.snapshot import Toleration
+from bulkhead.render import joining
+
+_MUST_FINISH = names.PRIORITIES[names.MUST_FINISH_CLASS]
+
+
+class Admission:
+    def __init__(self, guards: Guards, pool_of: Mapping[str, str | None], now: datetime) -> None:
+        """`pool_of` gives each node's pool."""
+        self.guards, self.pool_of, self.now = guards, pool_of, now
+        self.enforced = {pool.name: pool for pool in guards.pools if pool.enforced}
+        self.resources = {pool.resource for pool in guards.pools}
+        self.pools: dict[str, list[PoolGuard]] = defaultdict(list)
+        for pool in guards.pools:
+            for namespace in pool.namespaces:
+                self.pools[namespace].append(pool)
+
+    def refusal(self, workload: Workload) -> str | None:
+        if not self.enforced or workload.pod.namespace in self.guards.exempt:
+            return None
+        if self.guards.mutation and self._asks_for_gpus(workload):
+            workload = self._placed(workload)
+        rules = (self._loan_rules, self._isolation, self._term, self._training, self._node_rule)
+        return next((reason for rule in rules for reason in rule(workload)), None)
+
+    def _placed(self, workload: Workload) -> Workload:
+        pod = workload.pod
+        if loan := self._loan(workload):
+            pod = replace(
+                pod,
+                pool=loan.reservation,
+                loan=loan.id,
+                priority_class=names.BORROWED_CLASS,
+                grace=min(pod.grace, loan.longest_grace),
+                deadline=min(pod.deadline or loan.longest_run, loan.longest_run),
+            )
+            return replace(workload, pod=pod, priority=names.PRIORITIES[names.BORROWED_CLASS])
+        fitting = [pool for pool in self._fitting(workload) if pool.name not in self.guards.closed]
+        if pod.loan or workload.borrow or not any(pool.enforced for pool in fitting):
+            return workload
+        if any(pool.reserved for pool in fitting):
+            lower = workload.priority < names.PRIORITIES[names.SERVING_CLASS]
+            given = names.SERVING_CLASS if lower else None
+        else:
+            too_high = not pod.priority_class.startswith("bulkhead-") and workload.priority >= _MUST_FINISH
+            given = names.BURST_CLASS if too_high or not pod.priority_class else None
+        overflows = (pool.overflow for pool in fitting if pool.name not in self.guards.full)
+        offered = [*(pool.name for pool in fitting), *(p for p in overflows if p and p not in self.guards.closed)]
+        targets = tuple(name for name in offered if pod.pool in (None, name))
+        pod = replace(
+            pod,
+            pool=targets[0] if len(targets) == 1 else pod.pool,
+            tolerations=(*pod.tolerations, *(Toleration(names.POOL, False, name) for name in targets)),
+            priority_class=given or pod.priority_class,
+        )
+        affinity = workload.affinity
+        if len(targets) > 1:
+            affinity = tuple((*terms, Term(names.POOL, "In", targets)) for terms in affinity or [()])
+        return replace(
+            workload, pod=pod, affinity=affinity, priority=names.PRIORITIES[given] if given else workload.priority
+        )
+
+    def _loan_rules(self, workload: Workload) -> Iterator[str]:
+        pod, loan = workload.pod, self._loan(workload)
+        asks = pod.priority_class == names.BORROWED_CLASS or (workload.borrow and self._is_gpu_pod(workload))
+        if not pod.loan and (workload.queued or not asks):
+            return
+        if loan is None or loan.namespace != pod.namespace or self.now >= loan.ends_at:
+            yield "It asks to borrow, and names no Active borrow of its namespace."
+        elif not (
+            pod.loan
+            and pod.priority_class == names.BORROWED_CLASS
+            and pod.grace <= loan.longest_grace
+            and 0 < (pod.deadline or 0) <= loan.longest_run
+        ):
+            fields = joining.to_loan(loan.reservation, loan.id, grace=loan.longest_grace, deadline=loan.longest_run)
+            yield f"A borrowing pod must be able to yield. Add to its spec: {joining.one_line(fields)}"
+
+    def _isolation(self, workload: Workload) -> Iterator[str]:
+        pod, training, gpu = workload.pod, self._trains(workload), self._is_gpu_pod(workload)
+        if (training or gpu) and not pod.loan:
+            for name in _named(workload):
+                if name in self.enforced and name not in self._usable(workload):
+                    yield f"It names the pool {name}, which is not open to {pod.namespace}. Take that out of its spec."
+            if _is_blanket(workload) and not (self._joined(workload) or _kept_out(workload, gpu=gpu)):
+                yield "It tolerates the taint of every pool. Narrow that toleration, or select a pool of its own."
+        if pod.priority_class in (names.SERVING_CLASS, names.MUST_FINISH_CLASS) and not (
+            self.pools[pod.namespace] and training == (pod.priority_class == names.MUST_FINISH_CLASS)
+        ):
+            yield f"The priority class {pod.priority_class} is not for {pod.namespace}. Remove priorityClassName."
+
+    def _term(self, workload: Workload) -> Iterator[str]:
+        fitting, pod = self._fitting(workload), workload.pod
+        shut = [pool.name for pool in fitting if pool.enforced and not _is_open(pool, self.now)]
+        could_go_there = any(name in shut for name in _named(workload)) or (_is_blanket(workload) and not pod.pool)
+        if shut and not pod.loan and (len(shut) == len(fitting) or could_go_there):
+            yield f"The pool {shut[0]} admits no GPU pod now. See its startsAt and endsAt."
+
+    def _training(self, workload: Workload) -> Iterator[str]:
+        fitting, pod = self._fitting(workload), workload.pod
+        if not self._trains(workload) or not any(pool.enforced for pool in fitting):
+            return
+        if not (workload.queued or pod.loan or (self._joined(workload) and _tolerations(workload))):
+            name = next((pool.name for pool in fitting if pool.name == pod.pool), fitting[0].name)
+            fields = joining.to_pool(name, reserved=False)
+            yield f"It belongs in the pool {name}. Add to its spec: {joining.one_line(fields)}"
+        if workload.priority >= _MUST_FINISH and pod.priority_class != names.MUST_FINISH_CLASS:
+            yield f"Its priority would preempt must-finish work. Set priorityClassName to {names.BURST_CLASS}."
+
+    def _node_rule(self, workload: Workload) -> Iterator[str]:
+        pod = workload.pod
+        holder = self.enforced.get(self.pool_of.get(pod.node) or "")
+        loan = self._loan(workload) if pod.loan else None
+        outside = holder and holder.reserved and holder not in self.pools[pod.namespace]
+        if outside and (self._trains(workload) or self._is_gpu_pod(workload)) and not (loan and pod.node in loan.nodes):
+            yield f"It names the node {pod.node}, which is reserved. Remove nodeName."
+
+    def _loan(self, workload: Workload) -> Loan | None:
+        pod, loans = workload.pod, self.guards.loans
+        if pod.loan:
+            return next((each for each in loans if each.id == pod.loan), None)
+        return next((each for each in loans if (each.namespace, each.borrow) == (pod.namespace, workload.borrow)), None)
+
+    def _asks_for_gpus(self, workload: Workload) -> bool:
+        return any(n and (r in self.resources or r.startswith(KNOWN_GPUS)) for r, n in workload.pod.requests.items())
+
+    def _is_gpu_pod(self, workload: Workload) -> bool:
+        return workload.pod.claims or self._asks_for_gpus(workload)
+
+    def _trains(self, workload: Workload) -> bool:
+        return any(not pool.reserved for pool in self.pools[workload.pod.namespace])
+
+    def _fitting(self, workload: Workload) -> list[PoolGuard]:
+        return [pool for pool in self.pools[workload.pod.namespace] if workload.pod.gpus(pool.resource)]
+
+    def _usable(self, workload: Workload) -> set[str]:
+        return {name for pool in self.pools[workload.pod.namespace] for name in (pool.name, pool.overflow) if name}
+
+    def _joined(self, workload: Workload) -> bool:
+        usable = self._usable(workload)
+        return workload.pod.pool in usable or (
+            bool(workload.affinity)
+            and all(
+                any(term[:2] == (names.POOL, "In") and usable.issuperset(term.values) for term in terms)
+                for terms in workload.affinity
+            )
+        )
+
+
+def _tolerations(workload: Workload) -> Sequence[Toleration]:
+    return [
+        each for each in workload.pod.tolerations if each.key in ("", names.POOL) and each.effect in ("", "NoSchedule")
+    ]
+
+
+def _is_blanket(workload: Workload) -> bool:
+    return any(each.exists for each in _tolerations(workload))
+
+
+def _named(workload: Workload) -> Sequence[str]:
+    return [*(each.value for each in _tolerations(workload)), workload.pod.pool or ""]
+
+
+def _kept_out(workload: Workload, *, gpu: bool) -> bool:
+    def keeps_out(term: Term) -> bool:
+        off_reserved = not gpu and term.operator == "NotIn" and names.INFERENCE in term.values
+        return term.key == names.CLASS and (term.operator == "DoesNotExist" or off_reserved)
+
+    return bool(workload.affinity) and all(any(map(keeps_out, terms)) for terms in workload.affinity)
+
+
+def _is_open(pool: PoolGuard, now: datetime) -> bool:
+    return (not pool.starts_at or pool.starts_at <= now) and (not pool.ends_at or now < pool.ends_at)

@@ -1,0 +1,260 @@
+"""The net change between a cluster as it is and as the files would leave it. These records are the JSON output."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Literal
+
+from bulkhead.api import names
+from bulkhead.api.base import Model, Time
+from bulkhead.api.borrow import Ending, Phase
+from bulkhead.api.conditions import Reason, Type, count, some
+from bulkhead.api.reservation import InferenceReservation
+from bulkhead.diagnose.plan.admission import Admission
+from bulkhead.diagnose.plan.forward import Outcome, applied, play, resources_of
+from bulkhead.diagnose.plan.manifests import Manifests
+from bulkhead.diagnose.plan.saved import Reading
+from bulkhead.planner.node_fields import Marks
+from bulkhead.planner.pools import AnyPool
+from bulkhead.planner.snapshot import Snapshot
+
+
+class ResourceChange(Model):
+    action: Literal["create", "update", "delete"]
+    kind: str
+    namespace: str | None
+    name: str
+    fields: tuple[str, ...] = ()
+
+
+class Place(Model):
+    pool: str | None
+    tainted: bool
+    lent: bool
+
+
+class NodeChange(Model):
+    name: str
+    before: Place
+    after: Place
+
+
+class EvictedPod(Model):
+    namespace: str
+    name: str
+    node: str
+    gpus: int
+    message: str
+
+
+class Refusal(Model):
+    kind: str
+    namespace: str
+    name: str
+    enforced: bool
+    """False where it would be refused only once Warn becomes Enforce."""
+    message: str
+
+
+class QuotaChange(Model):
+    namespace: str
+    name: str
+    resource: str
+    before: int | None
+    after: int | None
+    used: int
+
+
+class BorrowChange(Model):
+    namespace: str
+    name: str
+    before: Phase | None
+    after: Phase
+    reason: Ending | None
+    message: str
+
+
+class PoolState(Model):
+    kind: str
+    name: str
+    mode: str
+    nodes: tuple[str, ...]
+    spare_nodes: tuple[str, ...]
+    gpus: int
+    shortfall_gpus: int
+    ready: bool
+
+
+class Problem(Model):
+    pool: str | None
+    reason: str
+    message: str
+
+
+class Preview(Model):
+    changed: bool
+    """Whether anything would be written. Refusals, pools and problems describe the end state, changed or not."""
+    taken_at: Time
+    resources: tuple[ResourceChange, ...]
+    nodes: tuple[NodeChange, ...]
+    evictions: tuple[EvictedPod, ...]
+    quotas: tuple[QuotaChange, ...]
+    borrows: tuple[BorrowChange, ...]
+    refusals: tuple[Refusal, ...]
+    pools: tuple[PoolState, ...]
+    problems: tuple[Problem, ...]
+
+
+_NO_PROBLEM = frozenset({Reason.AS_DECLARED, Reason.WARN_MODE, Reason.NO_FAILOVER_DECLARED})
+
+
+def preview(reading: Reading, manifests: Manifests, *, prune: bool = False) -> Preview:
+    before = reading.snapshot
+    submitted = applied(before, manifests, reading.taken_at, prune=prune)
+    outcome = play(submitted, reading.taken_at)
+    writes = {
+        "resources": tuple(_resources(before, submitted)),
+        "nodes": tuple(_nodes(before, outcome.snapshot)),
+        "evictions": tuple(_evictions(outcome)),
+        "quotas": tuple(_quotas(before, outcome)),
+        "borrows": tuple(_borrows(before, outcome.snapshot)),
+    }
+    described = {
+        "refusals": tuple(_refusals(reading, outcome)),
+        "pools": tuple(_pools(outcome)),
+        "problems": (*_conditions(outcome), *_absent(outcome), *_undeclared(outcome)),
+    }
+    return Preview.model_validate(
+        {"changed": any(writes.values()), "taken_at": reading.taken_at, **writes, **described}
+    )
+
+
+def _resources(before: Snapshot, submitted: Snapshot) -> Iterator[ResourceChange]:
+    live = resources_of(before)
+    for key, wanted in sorted(resources_of(submitted).items()):
+        change = ResourceChange(
+            action="create", kind=wanted.kind, namespace=wanted.metadata.namespace, name=wanted.name
+        )
+        if key not in live:
+            yield change
+        elif wanted.deleting and not live[key].deleting:
+            yield change.but(action="delete")
+        elif (old := live[key].spec.to_json()) != (new := wanted.spec.to_json()):
+            yield change.but(action="update", fields=[each for each in old | new if old.get(each) != new.get(each)])
+
+
+def _nodes(before: Snapshot, after: Snapshot) -> Iterator[NodeChange]:
+    def place(marks: Marks) -> Place:
+        return Place(pool=marks.pool, tainted=marks.tainted, lent=marks.loan is not None)
+
+    for name, node in sorted(before.nodes.items()):
+        if (old := place(node.marks)) != (new := place(after.nodes[name].marks)):
+            yield NodeChange(name=name, before=old, after=new)
+
+
+def _evictions(outcome: Outcome) -> Iterator[EvictedPod]:
+    for each in sorted(outcome.evictions, key=lambda each: each.pod.key):
+        pod = each.pod
+        gpus = sum(map(pod.gpus, outcome.plan.survey.resources | {names.GPU}))
+        yield EvictedPod(namespace=pod.namespace, name=pod.name, node=pod.node, gpus=gpus, message=each.message)
+
+
+def _quotas(before: Snapshot, outcome: Outcome) -> Iterator[QuotaChange]:
+    after, serving = outcome.snapshot, outcome.plan.survey.pools.serving
+    used: Counter[tuple[str, str, str]] = Counter()
+    for pod in (pod for there in after.pods.values() for pod in there):
+        # A serving pod counts by the class that its successor gets, and a team's total has all but the borrowed.
+        total = names.SERVING_CLASS if pod.namespace in serving else names.BURST_CLASS
+        for quota in (
+            {pod.priority_class} if pod.priority_class == names.BORROWED_CLASS else {pod.priority_class, total}
+        ):
+            used.update({(pod.namespace, quota, resource): gpus for resource, gpus in pod.requests.items()})
+    for namespace, name in sorted(before.counted.keys() | after.counted.keys()):
+        old, new = before.counted.get((namespace, name), {}), after.counted.get((namespace, name), {})
+        for key in sorted(key for key in {*old, *new} if old.get(key) != new.get(key)):
+            resource = key.removeprefix("requests.")
+            yield QuotaChange(
+                namespace=namespace,
+                name=name,
+                resource=resource,
+                before=old.get(key),
+                after=new.get(key),
+                used=used[namespace, name, resource],
+            )
+
+
+def _borrows(before: Snapshot, after: Snapshot) -> Iterator[BorrowChange]:
+    phases = {each.metadata.uid: each.status.phase for each in before.borrows}
+    for borrow in after.borrows:
+        status, ready = borrow.status, borrow.status.condition(Type.READY)
+        if phases.get(borrow.metadata.uid) is not status.phase:
+            yield BorrowChange(
+                namespace=borrow.namespace,
+                name=borrow.name,
+                before=phases.get(borrow.metadata.uid),
+                after=status.phase,
+                reason=status.reason,
+                message=ready.message if ready else "",
+            )
+
+
+def _refusals(reading: Reading, outcome: Outcome) -> Iterator[Refusal]:
+    guards, pool_of = outcome.plan.guards, {name: node.marks.pool for name, node in outcome.snapshot.nodes.items()}
+    strict = replace(guards, pools=tuple(replace(pool, enforced=True) for pool in guards.pools))
+    now, later = (Admission(each, pool_of, reading.taken_at) for each in (guards, strict))
+    for each in reading.workloads:
+        if message := (refused := now.refusal(each)) or later.refusal(each):
+            namespace = each.pod.namespace
+            yield Refusal(kind=each.kind, namespace=namespace, name=each.name, enforced=bool(refused), message=message)
+
+
+def _all_pools(outcome: Outcome) -> list[AnyPool]:
+    return [*outcome.snapshot.reservations, *outcome.snapshot.burst_pools]
+
+
+def _pools(outcome: Outcome) -> Iterator[PoolState]:
+    for pool in _all_pools(outcome):
+        reserved = pool.status if isinstance(pool, InferenceReservation) else None
+        yield PoolState(
+            kind=pool.kind,
+            name=pool.name,
+            mode=pool.spec.mode.value,
+            nodes=pool.status.nodes,
+            spare_nodes=reserved.spare_nodes if reserved else (),
+            gpus=pool.status.gpus,
+            shortfall_gpus=reserved.shortfall_gpus if reserved else 0,
+            ready=pool.status.holds(Type.READY),
+        )
+
+
+def _conditions(outcome: Outcome) -> Iterator[Problem]:
+    for pool in _all_pools(outcome):
+        # Ready repeats another condition, which then has the last word.
+        found = {each.reason: each.message for each in pool.status.conditions if each.reason not in _NO_PROBLEM}
+        if (tainted := pool.status.condition(Type.TAINTED)) and "withheld" in tainted.message:
+            found[Reason.TAINT_WITHHELD.value] = tainted.message  # which Warn mode foretells
+        if Reason.SHORTFALL in found:
+            found.pop(Reason.NO_SPARE, None)
+        yield from (Problem(pool=pool.name, reason=reason, message=message) for reason, message in found.items())
+
+
+def _absent(outcome: Outcome) -> Iterator[Problem]:
+    for pool in outcome.plan.guards.pools:
+        if absent := [each for each in pool.namespaces if each not in outcome.snapshot.namespaces]:
+            message = f"No such namespace: {some(absent)}. It gets its quotas once it exists."
+            yield Problem(pool=pool.name, reason="NamespaceMissing", message=message)
+
+
+def _undeclared(outcome: Outcome) -> Iterator[Problem]:
+    survey = outcome.plan.survey
+    nodes = defaultdict(set)
+    for seat in survey.seats.values():
+        for pod in survey.load(seat).undeclared if seat.matches else ():
+            nodes[pod.namespace].add(seat.name)
+    for namespace, there in sorted(nodes.items()):
+        message = (
+            f"The namespace {namespace} is in no pool, and has GPU pods on {count(len(there), 'node')}: {some(there)}. "
+            "A pool may take these once they are empty, and its next pods then have nowhere to go. Add it to a pool, "
+            "or narrow spec.nodes."
+        )
+        yield Problem(pool=None, reason="NamespaceUndeclared", message=message)

@@ -1,0 +1,114 @@
+"""Applies files to a snapshot, and plays the operator's plans on it until they ask for nothing more.
+
+A plan holds only the next safe step. Here every write succeeds at once and an evicted pod is gone at once, so a move
+takes seconds. The clock goes no further: what a healing delay or a window will bring is not the files' doing.
+"""
+
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime, timedelta
+
+from bulkhead.api import names
+from bulkhead.api.borrow import BreakGlassBorrow
+from bulkhead.diagnose.plan.manifests import Key, Manifests, key_of
+from bulkhead.errors import BulkheadError
+from bulkhead.kube.records import AnyResource
+from bulkhead.kube.snapshot import with_resources
+from bulkhead.planner.actions import Eviction
+from bulkhead.planner.plan import Plan, plan
+from bulkhead.planner.snapshot import Evidence, Pod, Snapshot
+
+_HORIZON = timedelta(seconds=10)
+_MOST_PASSES = 100
+_LONG_AGO = datetime(1970, 1, 1, tzinfo=UTC)
+
+
+@dataclass(frozen=True, slots=True)
+class Outcome:
+    snapshot: Snapshot
+    plan: Plan
+    """The last one, which asks for nothing."""
+    evictions: tuple[Eviction, ...]
+
+
+def resources_of(snapshot: Snapshot) -> dict[Key, AnyResource]:
+    everything: tuple[AnyResource, ...] = (*snapshot.reservations, *snapshot.burst_pools, *snapshot.borrows)
+    return {key_of(each): each for each in everything}
+
+
+def applied(snapshot: Snapshot, manifests: Manifests, now: datetime, *, prune: bool = False) -> Snapshot:
+    """The cluster just after `kubectl apply`. To prune is also to delete the pools that the files lack."""
+    resources, invalid = resources_of(snapshot), dict(snapshot.invalid)
+    for key in resources.keys() - {key_of(each.resource) for each in manifests.resources} if prune else ():
+        if not isinstance(resources[key], BreakGlassBorrow) and not resources[key].deleting:
+            resources[key] = _with_metadata(resources[key], deletion_timestamp=now)
+    for manifest in manifests.resources:
+        wanted, key = manifest.resource, key_of(manifest.resource)
+        if (live := resources.get(key)) is None:
+            created = now if isinstance(wanted, BreakGlassBorrow) else None
+            resources[key] = _with_metadata(wanted, uid="/".join(key), creation_timestamp=created)
+        elif isinstance(live, BreakGlassBorrow) and live.spec != wanted.spec:
+            raise manifest.source.error("a borrow's spec cannot be changed. Give this one another name.", ["spec"])
+        else:
+            resources[key] = live.model_copy(update={"spec": wanted.spec})
+            invalid.pop(live.metadata.uid, None)
+    # A snapshot of nodes alone does not know the namespaces, so it is taken to have them all.
+    named = (
+        name for each in resources.values() if not isinstance(each, BreakGlassBorrow) for name in each.spec.namespaces
+    )
+    namespaces = manifests.namespaces.union(snapshot.namespaces or named)
+    return _holding(replace(snapshot, namespaces=namespaces, invalid=invalid), resources.values())
+
+
+def play(snapshot: Snapshot, now: datetime) -> Outcome:
+    leaving = {pod.uid for there in snapshot.pods.values() for pod in there if pod.gone_by}
+    snapshot = replace(snapshot, pods=_without(snapshot.pods, leaving))
+    horizon = now + _HORIZON
+    evictions: dict[str, Eviction] = {}
+    for _ in range(_MOST_PASSES):
+        step = plan(snapshot, now)
+        evictions |= {each.pod.uid: each for each in step.evictions}
+        if (after := _carried_out(snapshot, step)) != snapshot:
+            snapshot = after
+        elif step.wake_at and step.wake_at <= horizon and _under_way(snapshot):
+            now = step.wake_at
+        else:
+            return Outcome(snapshot, step, tuple(evictions.values()))
+    raise BulkheadError(f"the planner did not settle in {_MOST_PASSES} passes. Report this, with `bulkhead snapshot`.")
+
+
+def _carried_out(snapshot: Snapshot, step: Plan) -> Snapshot:
+    resources = [
+        _with_metadata(each.resource, finalizers=(names.FINALIZER,)).model_copy(update={"status": each.status})
+        for each in (*step.pools, *step.borrows)
+        if each.keep or not each.resource.deleting
+    ]
+    written = replace(
+        snapshot,
+        nodes={**snapshot.nodes, **{each.node.name: replace(each.node, marks=each.marks) for each in step.nodes}},
+        pods=_without(snapshot.pods, {each.pod.uid for each in step.evictions}),
+        counted={quota.key: quota.hard for quota in step.quotas},
+        evidence=Evidence(
+            guards=step.guards, approval_since=_LONG_AGO, admitted=frozenset(each.id for each in step.guards.loans)
+        ),
+    )
+    return _holding(written, sorted(resources, key=key_of))
+
+
+def _under_way(snapshot: Snapshot) -> bool:
+    states = (node.marks.state for node in snapshot.nodes.values())
+    return any(state and state.moving_since for state in states) or any(
+        each.status.holds_nodes and each.status.reclaim for each in snapshot.borrows
+    )
+
+
+def _holding(snapshot: Snapshot, resources: Iterable[AnyResource]) -> Snapshot:
+    return with_resources(snapshot, [(each, snapshot.invalid.get(each.metadata.uid)) for each in resources])
+
+
+def _with_metadata(resource: AnyResource, **changes: object) -> AnyResource:
+    return resource.model_copy(update={"metadata": resource.metadata.but(**changes)})
+
+
+def _without(pods: Mapping[str, tuple[Pod, ...]], uids: Collection[str]) -> Mapping[str, tuple[Pod, ...]]:
+    return {node: tuple(pod for pod in there if pod.uid not in uids) for node, there in pods.items()} if uids else pods

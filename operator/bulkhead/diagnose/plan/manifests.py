@@ -1,0 +1,124 @@
+"""Reads the resources that a user is about to apply, from files, folders or standard input.
+
+A plan that passes must mean an apply that passes, so this is as strict as the API server: `replicas: "3"` is an error.
+Other kinds are passed over, but not a near miss of ours, which would look like a plan with nothing to do.
+"""
+
+import json
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import pydantic
+
+from bulkhead.api import names
+from bulkhead.api.borrow import BreakGlassBorrow
+from bulkhead.api.conditions import some
+from bulkhead.diagnose.plan.objects import Found, objects_in
+from bulkhead.errors import BulkheadError
+from bulkhead.files.documents import plainly, read_documents
+from bulkhead.files.source import display_name
+from bulkhead.files.values import quoted
+from bulkhead.kube.records import MODELS, AnyResource
+
+Key = tuple[str, str, str]
+
+_MODELS = {kind.lower(): model for kind, model in MODELS.items()}
+_NAME = re.compile(r"[a-z0-9]+(-+[a-z0-9]+|[.][a-z0-9]+)*")
+_SUFFIXES = (".yaml", ".yml", ".json")
+
+
+@dataclass(frozen=True, slots=True)
+class Manifest:
+    resource: AnyResource
+    source: Found
+
+
+@dataclass(frozen=True, slots=True)
+class Manifests:
+    resources: tuple[Manifest, ...] = ()
+    namespaces: frozenset[str] = frozenset()
+    """The Namespaces among the files. They are applied too, and a quota needs its namespace to exist."""
+
+
+def key_of(resource: AnyResource) -> Key:
+    return resource.kind, resource.metadata.namespace or "", resource.name
+
+
+def read_manifests(paths: Sequence[Path], namespace: str = "default") -> Manifests:
+    """`namespace` is that of a borrow which names none."""
+    found: dict[Key, Manifest] = {}
+    namespaces = set()
+    files = dict.fromkeys(file for each in paths for file in _files(each))
+    documents = [document for file in files for document in read_documents(file)]
+    if not documents:  # as when the command before a pipe failed
+        raise BulkheadError(f"there is nothing to plan: {some(map(display_name, files))} is empty.")
+    for document in documents:
+        for source in objects_in(document):
+            if (source.api_version, source.kind) == ("v1", "Namespace"):
+                namespaces.add(_name(source))
+            elif model := _model_of(source):
+                resource = _parse(source, model, namespace)
+                first = found.setdefault(key_of(resource), Manifest(resource, source))
+                if first.resource.spec != resource.spec:
+                    other = first.source.document.where
+                    raise source.error(f"the {resource.kind} {resource.name} has another spec in {other}. Pass one.")
+    return Manifests(tuple(found.values()), frozenset(namespaces))
+
+
+def _files(path: Path) -> Iterator[Path]:
+    if str(path) == "-" or not path.is_dir():
+        yield path
+        return
+    within = (each for each in path.rglob("*") if each.suffix.lower() in _SUFFIXES and not each.is_dir())
+    files = sorted(each for each in within if not any(part.startswith(".") for part in each.relative_to(path).parts))
+    if not files:
+        raise BulkheadError(f"the folder {path} holds no .yaml, .yml or .json file.")
+    yield from files
+
+
+def _model_of(source: Found) -> type[AnyResource] | None:
+    model = _MODELS.get(source.kind.strip().lower())
+    group = source.api_version.partition("/")[0].strip().lower()
+    if group != names.GROUP and not (model and "." not in group):
+        return None
+    if model is None or source.kind != model.__name__:
+        raise source.error(f"expected one of {', '.join(MODELS)}.", ["kind"])
+    if source.api_version != names.API_VERSION:
+        raise source.error(f"expected {names.API_VERSION}.", ["apiVersion"])
+    return model
+
+
+def _name(source: Found) -> str:
+    metadata = source.data.get("metadata") or {}
+    if not isinstance(metadata, dict):
+        raise source.error("expected a mapping of fields.", ["metadata"])
+    name, field = metadata.get("name"), ("metadata", "name")
+    if name is None:
+        raise source.error("this field is required.", field)
+    if not isinstance(name, str) or not _NAME.fullmatch(name):
+        raise source.error(f"{quoted(name)} cannot be a name. Use text of a-z and 0-9, with - or . between.", field)
+    return name
+
+
+def _parse(source: Found, model: type[AnyResource], namespace: str) -> AnyResource:
+    """What the cluster wrote, as in the output of `kubectl get`, is left out: an apply would not write it either."""
+    metadata = {"name": _name(source)}
+    if model is BreakGlassBorrow:
+        metadata["namespace"] = source.data["metadata"].get("namespace") or namespace
+    data = _as_stored(source.data | {"metadata": metadata, "status": None})
+    try:
+        return model.model_validate_json(json.dumps(data, default=list), strict=True, by_name=False)
+    except pydantic.ValidationError as invalid:
+        faults = (source.error(plainly(fault), fault["loc"]) for fault in invalid.errors()[:5])
+        raise BulkheadError("\n".join(map(str, faults))) from None
+
+
+def _as_stored(value: object) -> object:
+    """The API server drops a field that is null, and takes 3.0 for 3."""
+    if isinstance(value, dict):
+        return {str(key): _as_stored(each) for key, each in value.items() if each is not None}
+    if isinstance(value, list):
+        return [_as_stored(each) for each in value]
+    return int(value) if isinstance(value, float) and value.is_integer() else value

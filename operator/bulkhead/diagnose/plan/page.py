@@ -1,0 +1,134 @@
+"""A preview for people: one page, which the terminal prints or a pull request takes as Markdown."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+from bulkhead.api.base import format_time
+from bulkhead.api.conditions import count, some
+from bulkhead.capacity.pages.blocks import Block, Heading, Page, Paragraph, Table
+from bulkhead.diagnose.plan.changes import Place, Preview, QuotaChange
+
+_NAMES = 12
+_ROWS = 25
+"""The most rows of a table in Markdown, since GitHub takes no comment past 65,536 characters."""
+
+
+def page(preview: Preview) -> Page:
+    blocks: list[Block] = []
+    for title, table in _tables(preview):
+        if table.rows:
+            blocks += [Heading(title), table]
+    if preview.problems:
+        blocks.append(Heading("Problems"))
+        about = ((f"{each.pool}: " if each.pool else "", each) for each in preview.problems)
+        blocks += [Paragraph(f"{pool}{each.reason}. {each.message}") for pool, each in about]
+    return Page(
+        f"Bulkhead plan, for the cluster as of {format_time(preview.taken_at.replace(microsecond=0))}",
+        _summary(preview),
+        blocks,
+    )
+
+
+def markdown(shown: Page) -> str:
+    parts = [f"### {shown.title}", f"**{_escaped(shown.summary)}**"]
+    paragraphs = 0
+    for block in shown.blocks:
+        if isinstance(block, Heading):
+            parts.append(f"#### {block.text}")
+        elif isinstance(block, Table):
+            rule = ["--:" if block.is_right(index) else "---" for index in range(len(block.columns))]
+            rows = (block.columns, rule, *(map(_escaped, row) for row in block.rows[:_ROWS]))
+            parts += ["\n".join(f"| {' | '.join(row)} |" for row in rows), *_more(len(block.rows))]
+        elif isinstance(block, Paragraph) and (paragraphs := paragraphs + 1) <= _ROWS:
+            parts.append(_escaped(block.text))
+    return "\n\n".join((*parts, *_more(paragraphs))) + "\n"
+
+
+def _more(rows: int) -> list[str]:
+    return [f"And {rows - _ROWS:,} more, which `-o json` lists."] if rows > _ROWS else []
+
+
+def _escaped(text: str) -> str:
+    return re.sub(r"([\\`*_\[\]<>|~&@#$])", r"\\\1", " ".join(text.split()))
+
+
+def _summary(preview: Preview) -> str:
+    refused = sum(each.enforced for each in preview.refusals)
+    changes = (
+        (len(preview.resources), "resource", "applied"),
+        (len(preview.nodes), "node", "changed"),
+        (len(preview.evictions), "pod", "evicted"),
+        (len(preview.quotas), "quota", "changed"),
+        (len(preview.borrows), "borrow", "affected"),
+    )
+    troubles = (
+        (refused, "workload", "refused"),
+        (len(preview.refusals) - refused, "workload", "refused once enforced"),
+        (sum(each.shortfall_gpus for each in preview.pools), "GPU", "short"),
+        (len(preview.problems), "problem", "to look at"),
+    )
+
+    def listed(items: Sequence[tuple[int, str, str]]) -> str:
+        return ", ".join(f"{count(number, noun)} {verb}" for number, noun, verb in items if number or noun == "pod")
+
+    first = f"Plan: {listed(changes)}." if preview.changed else "No changes."
+    return f"{first} {listed(troubles)}." if listed(troubles) else first
+
+
+def _tables(preview: Preview) -> Iterator[tuple[str, Table]]:
+    def table(columns: str, align: str, rows: Iterator[Sequence[object]]) -> Table:
+        return Table(columns.split("|"), [[str(cell) for cell in row] for row in rows], align)
+
+    resources = (
+        (each.action, each.kind, "/".join(filter(None, (each.namespace, each.name))), ", ".join(each.fields))
+        for each in preview.resources
+    )
+    yield "Resources", table("Action|Kind|Name|Fields", "llll", resources)
+
+    moves = defaultdict(list)
+    for node in preview.nodes:
+        moves[_place(node.before), _place(node.after)].append(node.name)
+    nodes = ((*move, len(moved), some(moved, _NAMES)) for move, moved in sorted(moves.items()))
+    yield "Nodes that change", table("From|To|Count|Nodes", "llrl", nodes)
+
+    evictions = ((f"{each.namespace}/{each.name}", each.node, each.gpus, each.message) for each in preview.evictions)
+    yield "Pods that would be evicted", table("Pod|Node|GPUs|Why", "llrl", evictions)
+
+    for enforced, when in ((True, ""), (False, " once Warn becomes Enforce")):
+        chosen = (each for each in preview.refusals if each.enforced is enforced)
+        refusals = ((f"{each.kind} {each.namespace}/{each.name}", each.message) for each in chosen)
+        yield f"Workloads whose next pod would be refused{when}", table("Workload|Why", "ll", refusals)
+
+    quotas = (
+        (each.namespace, each.name, each.resource, _limit(each.before), _limit(each.after), _used(each))
+        for each in preview.quotas
+    )
+    yield "Quotas", table("Namespace|Quota|Resource|From|To|In use", "lllrrl", quotas)
+
+    borrows = (
+        (f"{each.namespace}/{each.name}", each.before or "-", f"{each.after} {each.reason or ''}".strip(), each.message)
+        for each in preview.borrows
+    )
+    yield "Borrows", table("Borrow|From|To|Why", "llll", borrows)
+
+    pools = (
+        (each.name, each.kind, each.mode, len(each.nodes), each.gpus, each.shortfall_gpus, some(each.spare_nodes))
+        for each in preview.pools
+    )
+    yield "Pools afterwards", table("Pool|Kind|Mode|Nodes|GPUs|Short|Spare", "lllrrrl", pools)
+
+
+def _place(place: Place) -> str:
+    if place.pool is None:
+        return "no pool"
+    return place.pool + (" (lent)" if place.lent else "" if place.tainted else " (no taint)")
+
+
+def _limit(limit: int | None) -> str:
+    return "none" if limit is None else str(limit)
+
+
+def _used(quota: QuotaChange) -> str:
+    over = quota.after is not None and quota.used > quota.after
+    return f"{quota.used}, so new pods are refused" if over else str(quota.used)

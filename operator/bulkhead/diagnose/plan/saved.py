@@ -1,0 +1,154 @@
+"""A cluster in a file, for planning where no cluster can be reached.
+
+The format is a plain Kubernetes List, so `kubectl get -o yaml` writes one too, and `sandbox up --nodes-file` reads one.
+Only the fields listed here are saved, so nothing else, such as an environment or a command, can leak.
+"""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from bulkhead.api import names
+from bulkhead.api.base import format_time
+from bulkhead.api.names import Json
+from bulkhead.diagnose.plan.objects import Found, objects_in
+from bulkhead.errors import BulkheadError
+from bulkhead.files.documents import LIMIT, read_documents
+from bulkhead.files.source import display_name
+from bulkhead.files.values import key
+from bulkhead.kube import kinds, snapshot, workloads
+from bulkhead.kube.client import ApiError, Client
+from bulkhead.kube.workloads import Workload
+from bulkhead.planner.node_fields import AUTOSCALER_GUARDS
+from bulkhead.planner.snapshot import Snapshot
+
+_LIMIT = 4 * LIMIT
+_DAMAGE = (LookupError, TypeError, ValueError, AttributeError, ArithmeticError)
+_NOTE = "bulkhead-snapshot"
+"""The ConfigMap, in the file alone, that says when it was taken."""
+
+
+def _whole(*fields: str) -> Json:
+    return dict.fromkeys(fields)
+
+
+# For each field to keep, what to keep of it, or of each of its items. None keeps it all.
+_METADATA = _whole("name", "namespace", "uid", "generation", "finalizers", "creationTimestamp", "deletionTimestamp") | {
+    "deletionGracePeriodSeconds": None,
+    "ownerReferences": _whole("apiVersion", "kind", "name", "uid", "controller"),
+    "labels": _whole(names.MANAGED_BY, names.BORROW, workloads.QUEUED, "pod-template-hash"),
+    "annotations": _whole(names.STATE, names.EXEMPT, *sorted(AUTOSCALER_GUARDS)),
+}
+_CONTAINER = _whole("name", "resources", "restartPolicy")
+_POD_SPEC = _whole(
+    "nodeName",
+    "nodeSelector",
+    "tolerations",
+    "priorityClassName",
+    "resourceClaims",
+    "schedulingGates",
+    "terminationGracePeriodSeconds",
+    "activeDeadlineSeconds",
+) | {"containers": _CONTAINER, "initContainers": _CONTAINER, "affinity": _whole("nodeAffinity")}
+_LABELLED = {"metadata": {"labels": _METADATA["labels"]}}
+_TEMPLATE = {"template": _LABELLED | {"spec": _POD_SPEC}}
+_CONDITIONS = {"conditions": _whole("type", "status", "reason")}
+_KEPT: dict[str, Json] = {
+    kinds.NODE.name: {
+        "metadata": _METADATA | _whole("labels"),
+        "spec": _whole("taints", "unschedulable"),
+        "status": _whole("capacity", "allocatable") | _CONDITIONS,
+    },
+    kinds.POD.name: {"spec": _POD_SPEC, "status": _whole("phase", "startTime", "nominatedNodeName") | _CONDITIONS},
+    **{
+        kind.name: {"spec": _TEMPLATE | {"jobTemplate": _LABELLED | {"spec": _TEMPLATE}}, "status": _CONDITIONS}
+        for kind in workloads.CONTROLLERS
+    },
+    **{kind.name: _whole("spec", "status") for kind in (*snapshot.RESOURCES, kinds.QUOTA)},
+    kinds.PRIORITY_CLASS.name: _whole("value", "globalDefault"),
+    "APIVersions": _whole("versions"),
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Reading:
+    snapshot: Snapshot
+    workloads: Sequence[Workload]
+    taken_at: datetime
+
+
+def take(client: Client) -> list[Json]:
+    taken = {"takenAt": format_time(datetime.now(UTC))}
+    note = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": _NOTE}, "data": taken}
+    try:
+        return [note, *map(stripped, (*snapshot.fetch(client), *workloads.fetch(client)))]
+    except ApiError as error:
+        if error.status != 403:
+            raise
+        raise BulkheadError(f"{error}. Ask for the role in examples/plan-reader.yaml, or for a snapshot.") from None
+
+
+def stripped(obj: Json) -> Json:
+    return dict(_pick(obj, _whole("apiVersion", "kind") | {"metadata": _METADATA} | _KEPT.get(obj["kind"], {})))
+
+
+def as_json(objects: Sequence[Json]) -> str:
+    """One object a line, so that two snapshots can be compared."""
+    lines = ",\n".join(json.dumps(each, separators=(",", ":")) for each in objects)
+    return f'{{"apiVersion":"v1","kind":"List","items":[\n{lines}\n]}}'
+
+
+def reading_of(objects: Sequence[Json]) -> Reading:
+    notes = (each for each in objects if each["kind"] == "ConfigMap" and each["metadata"]["name"] == _NOTE)
+    taken_at = next((datetime.fromisoformat(each["data"]["takenAt"]) for each in notes), datetime.now(UTC))
+    return Reading(snapshot.snapshot_of(objects), workloads.workloads_of(objects), taken_at.astimezone(UTC))
+
+
+def read_saved(path: Path) -> Reading:
+    found = [each for document in read_documents(path, limit=_LIMIT) for each in objects_in(document)]
+    if not any(each.kind in (kinds.NODE.name, "APIVersions") for each in found):
+        raise BulkheadError(f"{display_name(path)} holds no Node. Write it with `bulkhead snapshot`.")
+    spellings = {kind.lower(): kind for kind in (*_KEPT, kinds.NAMESPACE.name)}
+    for each in found:
+        if (meant := spellings.get(key(each.kind), each.kind)) != each.kind:
+            raise each.error(f"expected {meant}.", ["kind"])
+    wanted = [each for each in found if each.kind and not _anothers(each)]
+    try:
+        return _checked(wanted)
+    except _DAMAGE:
+        for each in wanted:
+            try:
+                _checked([each])
+            except _DAMAGE as error:
+                fault = f"it has no {error}" if isinstance(error, KeyError) else str(error).splitlines()[0]
+                raise each.error(f"cannot read this {each.kind}: {fault}. Take the snapshot again.") from None
+        raise
+
+
+def _checked(found: Sequence[Found]) -> Reading:
+    objects = []
+    for number, each in enumerate(found):
+        objects.append(each.data | {"metadata": {"uid": f"saved-{number}"} | each.data.get("metadata", {})})
+    reading = reading_of(objects)
+    for pod in (pod for there in reading.snapshot.pods.values() for pod in there):
+        if not all(each.tzinfo for each in (pod.created, pod.started, pod.gone_by) if each):
+            raise ValueError("a time has no zone")
+    return reading
+
+
+def _anothers(found: Found) -> bool:
+    """Whether it is somebody else's quota, as `kubectl get` would list too."""
+    name = metadata.get("name") if isinstance(metadata := found.data.get("metadata"), dict) else ""
+    return found.kind == kinds.QUOTA.name and not str(name).startswith(f"{names.MANAGER}-")
+
+
+def _pick(value: Any, kept: Json | None) -> Any:
+    if kept is None:
+        return value
+    if isinstance(value, list):
+        return [_pick(each, kept) for each in value]
+    picked = ((key, _pick(value[key], within)) for key, within in kept.items() if value.get(key) is not None)
+    return {key: each for key, each in picked if each != {} or key == "spec"}

@@ -1,0 +1,140 @@
+"""Where every GPU is now.
+
+Nodes stand under the pool that holds them, not the one that they are bound for. Conditions are those that the operator
+stored: only it has seen whether the policies are in force.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from datetime import datetime
+
+from bulkhead.api.borrow import BreakGlassBorrow, Phase
+from bulkhead.api.names import Json
+from bulkhead.planner import usage
+from bulkhead.planner.cluster_state import Seat, Survey
+from bulkhead.planner.plan import plan
+from bulkhead.planner.pools import AnyPool
+from bulkhead.planner.snapshot import UNBOUND, Snapshot
+from bulkhead.planner.usage import State
+
+
+@dataclass(frozen=True, slots=True)
+class NodeView:
+    name: str
+    gpus: Mapping[State, int]
+    note: str = ""
+    """What the counts do not say."""
+
+    def to_json(self) -> Json:
+        return {"name": self.name, "gpus": _counts(self.gpus)} | ({"note": self.note} if self.note else {})
+
+
+@dataclass(frozen=True, slots=True)
+class PoolView:
+    resource: AnyPool
+    nodes: tuple[NodeView, ...]
+    waiting_pods: int = 0
+    waiting_gpus: int = 0
+
+    @property
+    def gpus(self) -> Counter[State]:
+        return total(self.nodes)
+
+    def to_json(self) -> Json:
+        return {
+            "name": self.resource.name,
+            "kind": self.resource.kind,
+            "mode": self.resource.spec.mode.value,
+            "conditions": [each.to_json() for each in self.resource.status.conditions],
+            "gpus": _counts(self.gpus),
+            "waiting": {"pods": self.waiting_pods, "gpus": self.waiting_gpus},
+            "nodes": [each.to_json() for each in self.nodes],
+        }
+
+
+@dataclass(frozen=True, slots=True)
+class Overview:
+    pools: tuple[PoolView, ...]
+    outside: tuple[str, ...]
+    """The GPU nodes that are in no pool."""
+    borrows: tuple[BreakGlassBorrow, ...]
+    """Those that are not finished."""
+    counted: bool
+    """False if the reader may not see nodes and pods, so that there is only what the resources say of themselves."""
+
+    def to_json(self) -> Json:
+        unknown = () if self.counted else ("gpus", "waiting", "nodes")
+        pools = [{key: value for key, value in each.to_json().items() if key not in unknown} for each in self.pools]
+        borrows = [
+            {
+                "namespace": each.namespace,
+                "name": each.name,
+                "spec": each.spec.to_json(),
+                "status": each.status.to_json(),
+            }
+            for each in self.borrows
+        ]
+        return {"pools": pools, "borrows": borrows} | ({"nodesInNoPool": list(self.outside)} if self.counted else {})
+
+
+def overview(snapshot: Snapshot, now: datetime, *, counted: bool = True) -> Overview:
+    survey = plan(snapshot, now).survey
+    held: dict[str, list[NodeView]] = defaultdict(list)
+    outside = []
+    for seat in sorted(survey.seats.values(), key=lambda seat: (len(seat.name), seat.name)):
+        if seat.holder:
+            gpus = usage.on_node(survey, seat)
+            held[seat.holder.resource.metadata.uid].append(NodeView(seat.name, gpus, _note(survey, seat)))
+        elif usage.on_node(survey, seat):
+            outside.append(seat.name)
+    waiting = _waiting(survey)
+    everyone: list[AnyPool] = [*snapshot.reservations, *snapshot.burst_pools]
+    pools = []
+    for each in sorted(everyone, key=lambda each: (each.kind == "BurstPool", each.name)):
+        asked = waiting[each.metadata.uid]
+        pools.append(PoolView(each, tuple(held[each.metadata.uid]), len(asked), sum(asked)))
+    live = (each for each in snapshot.borrows if each.status.phase is not Phase.FINISHED)
+    return Overview(tuple(pools), tuple(outside), tuple(sorted(live, key=lambda each: each.created)), counted)
+
+
+def total(nodes: Iterable[NodeView]) -> Counter[State]:
+    gpus: Counter[State] = Counter()
+    for node in nodes:
+        gpus.update(node.gpus)
+    return gpus
+
+
+def _counts(gpus: Mapping[State, int]) -> dict[str, int]:
+    return {state.value: gpus.get(state, 0) for state in State}
+
+
+def _note(survey: Survey, seat: Seat) -> str:
+    node, state, borrow = seat.node, seat.node.marks.state, survey.lent.get(seat.name)
+    notes = []
+    if not node.ready:
+        notes.append("NotReady")
+    if node.cordoned:
+        notes.append("cordoned")
+    if borrow:
+        notes.append(f"{'coming back from' if borrow.status.reclaim else 'to'} {borrow.namespace}/{borrow.name}")
+    if state and state.moving_since:
+        notes.append(f"moving to {state.moving_to or 'no pool'}")
+    if seat.holder and seat.holder.enforced and not node.marks.tainted:
+        notes.append("not tainted")
+    return ", ".join(notes)
+
+
+def _waiting(survey: Survey) -> Mapping[str, list[int]]:
+    """By the pool's UID, the GPUs of each pod that has no node. A pod that could use several counts in the first."""
+    pools = defaultdict(list)
+    for pool in survey.pools.by_name.values():
+        for namespace in pool.namespaces:
+            pools[namespace].append(pool)
+    found = defaultdict(list)
+    for pod in survey.snapshot.pods.get(UNBOUND, ()):
+        usable = (each for each in pools[pod.namespace] if pod.pool in (None, each.name))
+        first = next((each for each in usable if pod.gpus(each.choice.resource)), None)
+        if first and not pod.gone_by and not pod.loan:
+            found[first.resource.metadata.uid].append(pod.gpus(first.choice.resource))
+    return found

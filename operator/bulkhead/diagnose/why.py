@@ -1,0 +1,247 @@
+"""Why a pod does not run, and what to change.
+
+The scheduler's own message counts the nodes that each filter turned down, which says little once taints divide the
+cluster. So the pod is held against the partition, one small check after another, and the first that objects answers.
+"""
+
+import re
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+
+from bulkhead.api import names
+from bulkhead.api.base import format_time
+from bulkhead.api.borrow import Phase
+from bulkhead.api.conditions import Type, count, some
+from bulkhead.api.names import Json
+from bulkhead.diagnose.approval import verdict
+from bulkhead.diagnose.joining import loan_lines
+from bulkhead.planner.cluster_state import Seat, Survey, gpus_of
+from bulkhead.planner.node_fields import pool_taint
+from bulkhead.planner.plan import plan
+from bulkhead.planner.pools import Pool, Reservation
+from bulkhead.planner.snapshot import UNBOUND, Pod, Snapshot, tolerated
+from bulkhead.render import joining
+
+_NEW_POD = "A pod's spec cannot be edited, so change its template and create it again."
+_QUOTA_FIXES = {
+    names.SERVING_CLASS: "Raise replicas or maxSurge in the InferenceReservation's spec.workloads, or run fewer.",
+    names.BURST_CLASS: "Wait for the team's other pods to end, or raise its maxGpus in the BurstPool's spec.teams.",
+    names.MUST_FINISH_CLASS: f"Use the class {names.BURST_CLASS}, or raise the team's mustFinishGpus in the BurstPool.",
+    names.BORROWED_CLASS: "Stay within the GPUs of the borrow, or ask for more with `bulkhead borrow`.",
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Answer:
+    cause: str
+    fixes: tuple[str, ...] = ()
+    lines: str | None = None
+    """YAML to add to the pod."""
+
+
+def refused(message: str) -> Answer:
+    """From the API server's refusal of a pod that a controller tried to create."""
+    quota = re.search(r"exceeded quota: (\S+), requested: (\S+), used: (\S+), limited: (\S+)", message)
+    if quota and quota[1] in _QUOTA_FIXES:
+        asked, used, limit = (quota[part].rpartition("=")[2] for part in (2, 3, 4))
+        cause = f"The quota {quota[1]} allows {limit}, the namespace's pods hold {used}, and one more needs {asked}."
+        return Answer(f"{cause} Pods that wait count too.", (_QUOTA_FIXES[quota[1]],))
+    if policy := re.search(r"Policy '(bulkhead-[\w-]+)'.* denied request: (.*)", message, re.DOTALL):
+        return Answer(f"The policy {policy[1]} refuses its pods.", (policy[2],))
+    return Answer(f"The API server refuses its pods, and not for a rule of Bulkhead's: {message}")
+
+
+def waiting(pod: Pod, selector: Json, snapshot: Snapshot, now: datetime) -> Answer | None:
+    """Why a pod has no node. None if the partition has room for it, so that the cause lies elsewhere."""
+    case = _Case(plan(snapshot, now).survey, pod, selector)
+    checks: Sequence[Callable[[], Answer | None]] = (
+        case.preempting,
+        case.loan,
+        case.no_gpu,
+        case.no_pool,
+        case.wrong_pool,
+        case.no_toleration,
+        case.no_room,
+    )
+    return next(filter(None, (check() for check in checks)), None)
+
+
+class _Case:
+    def __init__(self, survey: Survey, pod: Pod, selector: Json) -> None:
+        self.survey, self.pod, self.selector = survey, pod, selector
+        self.own = [pool for pool in survey.pools.by_name.values() if pod.namespace in pool.namespaces]
+        named = [pool for pool in self.own if pod.pool in (None, pool.name)]
+        self.usable = [pool for pool in named if pod.gpus(pool.choice.resource)] or named
+
+    def preempting(self) -> Answer | None:
+        if not self.pod.nominated:
+            return None
+        ends = [each.gone_by for each in self.survey.snapshot.pods.get(self.pod.nominated, ()) if each.gone_by]
+        by = f", by {format_time(max(ends))} at the latest" if ends else ""
+        return Answer(f"It has preempted pods on {self.pod.nominated}, and starts when they have stopped{by}.")
+
+    def loan(self) -> Answer | None:
+        pod = self.pod
+        if pod.loan is None:
+            return None
+        borrow = next((each for each in self.survey.snapshot.borrows if each.loan == pod.loan), None)
+        again = (f"Ask again with `bulkhead borrow`, or go back to the burst pool. {_NEW_POD}",)
+        if borrow is None:
+            return Answer("It selects the nodes of a borrow that no longer exists.", again)
+        if borrow.status.phase is not Phase.ACTIVE:
+            return Answer(f"Its borrow {borrow.name} is {borrow.status.phase}. {verdict(borrow.status)}", again)
+        pool = self.survey.pools.by_name.get(borrow.spec.reservation)
+        seats = [seat for seat in self._seats() if seat.name in borrow.status.nodes]
+        full = self._lack(f"The borrow {borrow.name}", seats, pool.choice.resource) if pool else None
+        return Answer(full, ("Wait for its other pods, or use smaller ones.",)) if full else None
+
+    def no_gpu(self) -> Answer | None:
+        if self.survey.is_gpu_pod(self.pod):
+            return None
+        seats = list(self._seats())
+        barred = [seat for seat in seats if self._is_barred(seat)]
+        if not seats or len(barred) < len(seats):
+            return None
+        fixes = ["Add a node that is in no pool, for pods without GPUs."]
+        if not self.own:
+            return Answer("It asks for no GPU, and every node that it selects is in a pool.", tuple(fixes))
+        fields = joining.to_pool(self.own[0].name, reserved=False)
+        return Answer(
+            "It asks for no GPU, so nothing was added to it, and every node that it selects is in a pool.",
+            (*fixes, f"Or run it in the pool {self.own[0].name}, with the lines below. {_NEW_POD}"),
+            joining.lines({"spec": fields}),
+        )
+
+    def no_pool(self) -> Answer | None:
+        if self.own or self.pod.loan or not self.survey.is_gpu_pod(self.pod):
+            return None
+        reachable = [seat for seat in self._seats() if not self._is_barred(seat)]
+        if not any(self._lack("", reachable, resource) for resource in self.pod.requests):
+            return None
+        bursts = some(pool.name for pool in self.survey.pools.bursts)
+        return Answer(
+            f"The namespace {self.pod.namespace} is in no pool, and no node outside the pools has room for it.",
+            (
+                f"For training, have an admin add it to spec.teams of a BurstPool{f' ({bursts})' if bursts else ''}.",
+                "For serving, have it added to spec.namespaces of an InferenceReservation.",
+                "Then create the pod again.",
+            ),
+        )
+
+    def wrong_pool(self) -> Answer | None:
+        if self.pod.loan or not self.own or self.usable:
+            return None
+        known = self.pod.pool in self.survey.pools.by_name
+        what = f"which the namespace {self.pod.namespace} is not in" if known else "which does not exist"
+        return self._join(f"It selects the pool {self.pod.pool}, {what}.", self.own[0])
+
+    def no_toleration(self) -> Answer | None:
+        closed = [p for p in self.usable if p.enforced and not tolerated(pool_taint(p.name), self.pod.tolerations)]
+        if self.pod.loan or not self.survey.is_gpu_pod(self.pod) or not closed or closed != self.usable:
+            return None
+        return self._join(f"It does not tolerate the taint of its pool, {closed[0].name}.", closed[0])
+
+    def no_room(self) -> Answer | None:
+        if self.pod.loan or not self.usable or not self.pod.requests:
+            return None
+        causes, fixes = [], []
+        for pool in self.usable:
+            resource = pool.choice.resource
+            if not self.pod.gpus(resource):
+                asked = some(self.pod.requests)
+                return Answer(
+                    f"It asks for {asked}, and the pool {pool.name} has {resource}.", (f"Ask for {resource}.",)
+                )
+            seats = [seat for seat in self._seats() if seat.holder is pool]
+            if (cause := self._lack(f"The pool {pool.name}", seats, resource)) is None:
+                return None
+            causes.append(cause)
+            if not seats and pool.resource.status.nodes:
+                fixes.append(f"Take out of its nodeSelector what the pool's nodes lack. {_NEW_POD}")
+            elif seats and self.pod.gpus(resource) > max(seat.node.size(resource) for seat in seats):
+                fixes.append("Split it into pods that each fit a node.")
+            else:
+                fixes += self._more_serving(pool) if isinstance(pool, Reservation) else self._more_training(pool, seats)
+        answer = Answer(" ".join(causes), tuple(dict.fromkeys(fixes)))
+        return self._with_active_borrow(answer)
+
+    def _more_serving(self, pool: Reservation) -> Iterator[str]:
+        filled = pool.resource.status.condition(Type.FILLED)
+        if filled and filled.status != "True":
+            yield filled.message
+        pods = (pod for there in self.survey.snapshot.pods.values() for pod in there if not pod.gone_by)
+        mine = [pod for pod in pods if pod.namespace in pool.namespaces and pool in self.survey.reservations_of(pod)]
+        if (asked := gpus_of(mine, pool.choice.resource)) > pool.demand.gpus:
+            yield (
+                f"Serving asks for {count(asked, 'GPU')}, and the reservation declares {pool.demand.gpus:,}. "
+                "Raise its spec.workloads, or set spec.overflow."
+            )
+        elif out := [s.name for s in self.survey.seats.values() if s.holder is pool and s.state and s.state.out_since]:
+            yield f"Bring back {some(out)}, or wait until the reservation has healed."
+        elif not filled or filled.status == "True":
+            yield "Declare pods of this size in the reservation's spec.workloads, or restart small ones to pack them."
+        if pool.resource.status.lent_gpus:
+            yield "Lent nodes come back by themselves, within the reservation's reclaimWithin."
+
+    def _more_training(self, pool: Pool, seats: Sequence[Seat]) -> Iterator[str]:
+        pod = self.pod
+        if not seats:
+            yield f"Add nodes that match spec.nodes of the BurstPool {pool.name}."
+        else:
+            ahead = [
+                p for p in self.survey.snapshot.pods.get(UNBOUND, ()) if p.pool == pool.name and p.created < pod.created
+            ]
+            yield "Wait for other pods to end." + (f" {count(len(ahead), 'older pod')} wait too." if ahead else "")
+        share = self.survey.snapshot.counted.get((pod.namespace, names.MUST_FINISH_CLASS), {})
+        allowed = share.get(f"requests.{pool.choice.resource}", 0) >= pod.gpus(pool.choice.resource)
+        if seats and allowed and pod.priority_class != names.MUST_FINISH_CLASS:
+            yield f"If it cannot wait, set priorityClassName: {names.MUST_FINISH_CLASS}, which preempts other training."
+        for lender in self.survey.pools.reservations:
+            lending, lendable = lender.resource.spec.lending, lender.resource.status.lendable_gpus
+            if lending and pod.namespace in lending.to and 0 < pod.gpus(lender.choice.resource) <= lendable:
+                yield (
+                    f"The reservation {lender.name} could lend {count(lendable, 'GPU')}: bulkhead borrow "
+                    f"-n {pod.namespace} --reservation {lender.name} --gpus {pod.gpus(lender.choice.resource)}"
+                )
+
+    def _with_active_borrow(self, answer: Answer) -> Answer:
+        snapshot = self.survey.snapshot
+        for borrow in snapshot.borrows:
+            if borrow.namespace == self.pod.namespace and borrow.status.phase is Phase.ACTIVE:
+                fix = f"Or join the Active borrow {borrow.name}, with the lines below. {_NEW_POD}"
+                return Answer(answer.cause, (*answer.fixes, fix), loan_lines(borrow, mutation=bool(snapshot.mutation)))
+        return answer
+
+    def _join(self, cause: str, pool: Pool) -> Answer:
+        fields = joining.to_pool(pool.name, reserved=isinstance(pool, Reservation))
+        return Answer(cause, (f"Give it the lines below. {_NEW_POD}",), joining.lines({"spec": fields}))
+
+    def _lack(self, what: str, seats: Sequence[Seat], resource: str) -> str | None:
+        """How these nodes fall short of the pod."""
+        asked = self.pod.gpus(resource)
+        if not seats:
+            return f"{what} has no node that the pod selects."
+        if asked > (widest := max(seat.node.size(resource) for seat in seats)):
+            return f"{what} has no node with {count(asked, 'GPU')}: the largest has {widest}."
+        used = [self.survey.load(seat).used(resource) for seat in seats]
+        free = [max(0, seat.node.usable(resource) - taken) for seat, taken in zip(seats, used, strict=True)]
+        if max(free) >= asked:
+            return None
+        size = sum(seat.node.size(resource) for seat in seats)
+        gaps = f" No node has more than {max(free)} free, and it needs {asked} on one." if any(free) else ""
+        down = f" {out:,} are unavailable." if (out := size - sum(used) - sum(free)) > 0 else ""
+        return f"{what} has no room: {sum(used):,} of its {count(size, 'GPU')} are in use.{down}{gaps}"
+
+    def _seats(self) -> Iterator[Seat]:
+        """The nodes that the pod's nodeSelector allows."""
+        for seat in self.survey.seats.values():
+            marks = seat.node.marks
+            labels = {**seat.node.labels, names.POOL: marks.pool, names.CLASS: marks.pool_class, names.LOAN: marks.loan}
+            if all(labels.get(key) == value for key, value in self.selector.items()):
+                yield seat
+
+    def _is_barred(self, seat: Seat) -> bool:
+        marks = seat.node.marks
+        guarded = isinstance(seat.holder, Reservation) and self.pod.namespace in self.survey.pools.training
+        return marks.tainted and (guarded or not tolerated(pool_taint(marks.pool or ""), self.pod.tolerations))

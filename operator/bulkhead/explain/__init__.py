@@ -1,1 +1,0 @@
-"""Answers for people, worked out from a snapshot: where the GPUs are, why a pod waits, what an approval does. Pure."""

@@ -1,0 +1,77 @@
+"""Takes a pod off its node so that a Job sees a disruption, not a failure of its own."""
+
+import time
+from datetime import UTC, datetime
+
+from bulkhead.api.base import format_time
+from bulkhead.kube import kinds
+from bulkhead.kube.client import ApiError, Client
+from bulkhead.kube.store import Store
+from bulkhead.planner.actions import Deadline, Eviction
+
+_UNSEEN = 10.0
+"""How long the watch may take to show an eviction before it is made again."""
+_AFTER_REFUSAL = 1.5
+
+
+class Evictor:
+    def __init__(self, client: Client, store: Store) -> None:
+        self._client, self._store = client, store
+        self._quiet_until: dict[tuple[str, bool, bool], float] = {}
+
+    def due(self, evictions: tuple[Eviction, ...]) -> list[Eviction]:
+        """Those that were not just made, nor just refused by a disruption budget. Each pod is there once."""
+        now = time.monotonic()
+        self._quiet_until = {key: until for key, until in self._quiet_until.items() if until > now}
+        first = {each.pod.uid: each for each in reversed(evictions)}
+        return [each for each in reversed(first.values()) if _key(each) not in self._quiet_until]
+
+    def evict(self, eviction: Eviction) -> bool:
+        """True if the pod's end began with this call."""
+        pod = eviction.pod
+        if pod.gone_by:
+            self._delete(eviction)
+            return False
+        options = {"gracePeriodSeconds": eviction.grace, "preconditions": {"uid": pod.uid}}
+        body = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod.name}, "deleteOptions": options}
+        try:
+            self._client.request("POST", kinds.POD.path(pod.name, pod.namespace, "eviction"), body)
+        except ApiError as error:
+            # One budget refuses with 429, several with 500, and somebody's webhook with 403.
+            if error.status in (0, 404, 409):
+                raise
+            if not eviction.force:
+                self._quiet_until[_key(eviction)] = time.monotonic() + _AFTER_REFUSAL
+                return False
+            self._mark_disrupted(eviction)
+            self._delete(eviction)
+        for force in (True, False):
+            self._quiet_until[pod.uid, force, False] = time.monotonic() + _UNSEEN
+        return True
+
+    def shorten(self, deadline: Deadline) -> None:
+        pod = deadline.pod
+        patch = {"metadata": {"uid": pod.uid}, "spec": {"activeDeadlineSeconds": deadline.seconds}}
+        self._store.pods.put(self._client.patch(kinds.POD, pod.name, patch, pod.namespace))
+
+    def _mark_disrupted(self, eviction: Eviction) -> None:
+        """The condition that the Eviction API would have set."""
+        pod = eviction.pod
+        condition = {
+            "type": "DisruptionTarget",
+            "status": "True",
+            "reason": "EvictionByBulkhead",
+            "message": eviction.message,
+            "lastTransitionTime": format_time(datetime.now(UTC).replace(microsecond=0)),
+        }
+        patch = {"metadata": {"uid": pod.uid}, "status": {"conditions": [condition]}}
+        self._client.patch(kinds.POD, pod.name, patch, pod.namespace, subresource="status", how="strategic")
+
+    def _delete(self, eviction: Eviction) -> None:
+        pod = eviction.pod
+        self._client.delete(kinds.POD, pod.name, pod.namespace, uid=pod.uid, grace=eviction.grace)
+        self._quiet_until[_key(eviction)] = time.monotonic() + _UNSEEN
+
+
+def _key(eviction: Eviction) -> tuple[str, bool, bool]:
+    return eviction.pod.uid, eviction.force, eviction.pod.gone_by is not None

@@ -1,0 +1,39 @@
+"""Keeps one table in step with the API server: a paged list, then watches, each of which ends by itself."""
+
+import logging
+import threading
+from typing import Any
+
+from bulkhead.kube.cache import Table
+from bulkhead.kube.client import ApiError, Client
+from bulkhead.kube.kinds import Kind
+
+log = logging.getLogger(__name__)
+
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 3.0
+
+
+class Reflector(threading.Thread):
+    def __init__(self, client: Client, kind: Kind, table: Table[Any], seconds: int, **selectors: str) -> None:
+        """`seconds` is the life of one watch, and so about how long a connection can hang unnoticed."""
+        super().__init__(name=f"watch-{kind.plural}", daemon=True)
+        self.client, self.kind, self.table, self.seconds, self.selectors = client, kind, table, seconds, selectors
+        self.stopped = threading.Event()
+
+    def run(self) -> None:
+        since, pause = "", _FIRST_PAUSE
+        while not self.stopped.is_set():
+            try:
+                since = since or self.table.relist(self.client.pages(self.kind, None, **self.selectors))
+                for event, raw in self.client.watch(self.kind, since, None, seconds=self.seconds, **self.selectors):
+                    self.table.observe(event, raw)
+                    since, pause = raw["metadata"]["resourceVersion"], _FIRST_PAUSE
+                self.table.heard()
+                self.stopped.wait(_FIRST_PAUSE)
+            except ApiError as error:
+                if not error.transient or error.status == 504:  # 504: our version is ahead of the server's
+                    since = ""
+                if error.status != 410:
+                    log.warning("cannot watch %s: %s", self.kind.plural, error)
+                self.stopped.wait(pause)
+                pause = min(2 * pause, _LONGEST_PAUSE)

@@ -1,0 +1,97 @@
+"""One reading of a cluster, for commands. The operator keeps its own up to date: see `store`."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+from bulkhead.api import names
+from bulkhead.api.borrow import BreakGlassBorrow
+from bulkhead.api.names import Json
+from bulkhead.api.pool import BurstPool
+from bulkhead.api.reservation import InferenceReservation
+from bulkhead.kube import kinds, records
+from bulkhead.kube.client import ApiError, Client
+from bulkhead.planner.snapshot import Snapshot
+
+OURS = f"{names.MANAGED_BY}={names.MANAGER}"
+"""The label selector for what the operator makes."""
+NOT_ENDED = "status.phase!=Succeeded,status.phase!=Failed"
+RESOURCES = (kinds.RESERVATION, kinds.BURST_POOL, kinds.BORROW)
+
+_VERSIONS = "APIVersions"
+
+
+def read(client: Client) -> Snapshot:
+    return snapshot_of(fetch(client))
+
+
+def fetch(client: Client) -> list[Json]:
+    """Every object that the planner reads. Bulkhead need not be installed."""
+    found: list[Json] = [{"apiVersion": "v1", "kind": _VERSIONS, "versions": optional_apis(client)}]
+    for kind in RESOURCES:
+        try:
+            found += client.items(kind)
+        except ApiError as error:
+            if error.status != 404:
+                raise
+    for kind in (kinds.NODE, kinds.NAMESPACE, kinds.DAEMON_SET):
+        found += client.items(kind)
+    for kind in (kinds.QUOTA, kinds.PRIORITY_CLASS):
+        found += client.items(kind, labels=OURS)
+    return found + client.items(kinds.POD, fields=NOT_ENDED)
+
+
+def optional_apis(client: Client) -> list[str]:
+    """The newest versions of mutating policies and of Kueue that the cluster serves."""
+    offers = (map(kinds.mutation_kinds, kinds.MUTATION_VERSIONS), map(kinds.kueue_kinds, kinds.KUEUE_VERSIONS))
+    newest = (next((each for each in offer if all(map(client.serves, each))), None) for offer in offers)
+    return [each[0].api_version for each in newest if each]
+
+
+def with_apis(snapshot: Snapshot, versions: Sequence[str]) -> Snapshot:
+    return replace(
+        snapshot,
+        mutation=next((each for each in kinds.MUTATION_VERSIONS if each in versions), None),
+        kueue=next((each for each in kinds.KUEUE_VERSIONS if each in versions), None),
+    )
+
+
+def with_resources(snapshot: Snapshot, read: Sequence[tuple[records.AnyResource, str | None]]) -> Snapshot:
+    return replace(
+        snapshot,
+        reservations=tuple(each for each, _ in read if isinstance(each, InferenceReservation)),
+        burst_pools=tuple(each for each, _ in read if isinstance(each, BurstPool)),
+        borrows=tuple(each for each, _ in read if isinstance(each, BreakGlassBorrow)),
+        invalid={each.metadata.uid: problem for each, problem in read if problem},
+    )
+
+
+def snapshot_of(objects: Iterable[Json]) -> Snapshot:
+    """Kinds that the planner does not read are passed over. The result has no evidence: only the operator probes."""
+    by_kind: dict[str, list[Json]] = defaultdict(list)
+    for obj in objects:
+        by_kind[obj["kind"]].append(obj)
+    pods = defaultdict(list)
+    for pod in filter(None, map(records.pod, by_kind[kinds.POD.name])):
+        pods[pod.node].append(pod)
+    live = (each["metadata"] for each in by_kind[kinds.NAMESPACE.name])
+    snapshot = Snapshot(
+        nodes={node.name: node for node in map(records.node, by_kind[kinds.NODE.name])},
+        pods={node: tuple(there) for node, there in pods.items()},
+        namespaces=frozenset(each["name"] for each in live if not each.get("deletionTimestamp")),
+        daemon_sets={
+            key_of(each): records.tolerations(each["spec"]["template"]["spec"])
+            for each in by_kind[kinds.DAEMON_SET.name]
+        },
+        counted={key_of(each): records.counted(each) for each in by_kind[kinds.QUOTA.name]},
+    )
+    for each in by_kind[kinds.PRIORITY_CLASS.name]:
+        if exempt := (each["metadata"].get("annotations") or {}).get(names.EXEMPT):
+            snapshot = replace(snapshot, exempt=frozenset(exempt.split(",")))
+    snapshot = with_apis(snapshot, [version for each in by_kind[_VERSIONS] for version in each["versions"]])
+    return with_resources(snapshot, [records.resource(each) for kind in RESOURCES for each in by_kind[kind.name]])
+
+
+def key_of(obj: Json) -> tuple[str, str]:
+    """An object's namespace, empty if it has none, and name."""
+    return obj["metadata"].get("namespace") or "", obj["metadata"]["name"]

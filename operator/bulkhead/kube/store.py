@@ -1,0 +1,134 @@
+"""The operator's picture of the cluster: a table for each kind, and a snapshot of them all for each pass."""
+
+import threading
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Self, TypeVar
+
+from bulkhead.api import names
+from bulkhead.api.names import Json
+from bulkhead.kube import kinds, records
+from bulkhead.kube.cache import Key, Table
+from bulkhead.kube.kinds import Kind
+from bulkhead.kube.snapshot import RESOURCES, with_apis, with_resources
+from bulkhead.planner.snapshot import Node, Pod, Snapshot, Toleration
+
+T = TypeVar("T")
+_NOT_BODY = ("apiVersion", "kind", "metadata", "status")
+
+
+def body_of(obj: Json) -> Json:
+    """The part of an object that is ours to keep as it should be."""
+    annotations = obj["metadata"].get("annotations") or {}
+    ours = {key: value for key, value in annotations.items() if key.startswith(f"{names.GROUP}/")}
+    return {key: value for key, value in obj.items() if key not in _NOT_BODY} | {"annotations": ours}
+
+
+@dataclass(frozen=True, slots=True)
+class Made:
+    """An object that the operator made."""
+
+    body: Json
+    deleting: bool
+    counted: Mapping[str, int]
+
+    @classmethod
+    def of(cls, raw: Json) -> Self:
+        counted = records.counted(raw) if raw["kind"] == kinds.QUOTA.name else {}
+        return cls(body_of(raw), "deletionTimestamp" in raw["metadata"], counted)
+
+
+class Store:
+    def __init__(self, exempt: frozenset[str], on_change: Callable[[Kind, Key, Any, Any], None]) -> None:
+        """`on_change` gets the record before and after, either of which may be None, with the lock held."""
+        self.exempt, self._on_change = exempt, on_change
+        self.lock = threading.RLock()
+        self._nodes: dict[str, Node] = {}
+        self._pods: dict[str, dict[Key, Pod]] = defaultdict(dict)
+        self._pod_lists: dict[str, tuple[Pod, ...]] = {}
+        self._outdated_lists: set[str] = set()
+
+        self.nodes = self._table(kinds.NODE, records.node, self._index_node)
+        self.pods = self._table(kinds.POD, records.pod, self._index_pod)
+        self.namespaces = self._table(kinds.NAMESPACE, lambda raw: "deletionTimestamp" not in raw["metadata"])
+        self.daemon_sets = self._table(kinds.DAEMON_SET, _daemon_tolerations)
+        self.resources = {kind: self._table(kind, records.resource) for kind in RESOURCES}
+        always = (kinds.PRIORITY_CLASS, kinds.POLICY, kinds.POLICY_BINDING, kinds.QUOTA)
+        self.made: Mapping[Kind, Table[Made]] = {kind: self.table_of_made(kind) for kind in always}
+        """Replaced whole, by `offer`, when an optional API comes or goes."""
+        self._always = dict(self.made)
+
+    def table_of_made(self, kind: Kind) -> Table[Made]:
+        return self._table(kind, Made.of)
+
+    def offer(self, optional: Mapping[Kind, Table[Made]]) -> None:
+        """Set the tables of the optional APIs that the cluster serves."""
+        with self.lock:
+            before, self.made = self.made, self._always | dict(optional)
+            for kind in before.keys() ^ self.made.keys():
+                self._on_change(kind, ("", ""), None, None)
+
+    def tables(self) -> dict[Kind, Table[Any]]:
+        core: Sequence[tuple[Kind, Table[Any]]] = (
+            (kinds.NODE, self.nodes),
+            (kinds.POD, self.pods),
+            (kinds.NAMESPACE, self.namespaces),
+            (kinds.DAEMON_SET, self.daemon_sets),
+        )
+        return dict((*core, *self.resources.items(), *self.made.items()))
+
+    def snapshot(self) -> Snapshot:
+        with self.lock:
+            for node in self._outdated_lists:
+                if there := self._pods[node]:
+                    self._pod_lists[node] = tuple(there.values())
+                else:
+                    del self._pods[node]
+                    self._pod_lists.pop(node, None)
+            self._outdated_lists.clear()
+            snapshot = Snapshot(
+                nodes=dict(self._nodes),
+                pods=dict(self._pod_lists),
+                namespaces=frozenset(name for (_, name), row in self.namespaces.rows.items() if row.record),
+                daemon_sets={key: row.record for key, row in self.daemon_sets.rows.items()},
+                counted={key: row.record.counted for key, row in self.made[kinds.QUOTA].rows.items()},
+                exempt=self.exempt,
+            )
+            read = [row.record for table in self.resources.values() for row in table.rows.values()]
+            optional = [kind.api_version for kind in self.made if kind not in self._always]
+            return with_resources(with_apis(snapshot, optional), read)
+
+    def _table(
+        self,
+        kind: Kind,
+        parse: Callable[[Json], T | None],
+        index: Callable[[Key, T | None, T | None], None] | None = None,
+    ) -> Table[T]:
+        tell = partial(self._on_change, kind)
+
+        def changed(key: Key, old: T | None, new: T | None) -> None:
+            if index:
+                index(key, old, new)
+            tell(key, old, new)
+
+        return Table(self.lock, parse, changed)
+
+    def _index_node(self, key: Key, _: Node | None, new: Node | None) -> None:
+        if new:
+            self._nodes[new.name] = new
+        else:
+            del self._nodes[key[1]]
+
+    def _index_pod(self, key: Key, old: Pod | None, new: Pod | None) -> None:
+        if old:
+            del self._pods[old.node][key]
+            self._outdated_lists.add(old.node)
+        if new:
+            self._pods[new.node][key] = new
+            self._outdated_lists.add(new.node)
+
+
+def _daemon_tolerations(raw: Json) -> tuple[Toleration, ...]:
+    return records.tolerations(raw["spec"]["template"]["spec"])

@@ -1,0 +1,132 @@
+"""Keeps the objects that the operator makes as the plan wants them, whoever else edits or deletes them."""
+
+from collections.abc import Callable, Collection, Iterable
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+
+from bulkhead.api.names import Json
+from bulkhead.kube.cache import Key, Row, Table
+from bulkhead.kube.client import ApiError, Client
+from bulkhead.kube.kinds import Kind
+from bulkhead.kube.snapshot import key_of
+from bulkhead.kube.store import Made, Store, body_of
+from bulkhead.kube.writer import Writer
+
+
+@dataclass(frozen=True, slots=True)
+class Difference:
+    kind: Kind
+    table: Table[Made]
+    key: Key
+    live: Row[Made] | None
+    wanted: Json | None
+
+
+class Keeper:
+    def __init__(self, client: Client, store: Store, writer: Writer, on_repair: Callable[[str, str], None]) -> None:
+        self._client, self._store, self._writer, self._on_repair = client, store, writer, on_repair
+        self._settled: dict[tuple[str, Key], tuple[Json, Json]] = {}
+        """The object that was wanted, and its body as the API server stored it, with any defaults of its own."""
+
+    def differences(self, wanted: Iterable[Json], owned: Collection[str]) -> list[Difference]:
+        """What to write, in the order given, and then what to delete of the kinds named in `owned`."""
+        made, found = self._store.made, []
+        kinds = {kind.name: kind for kind in made if kind.name in owned}
+        with self._store.lock:
+            unwanted = {name: dict(made[kind].rows) for name, kind in kinds.items()}
+        for obj in wanted:
+            if kind := kinds.get(obj["kind"]):
+                key = key_of(obj)
+                live = unwanted[kind.name].pop(key, None)
+                if live is None or not (live.record.deleting or self._matches(obj, key, live.record.body)):
+                    found.append(Difference(kind, made[kind], key, live, obj))
+        for name, rows in reversed(unwanted.items()):  # a binding before its policy, a queue before its flavor
+            kind = kinds[name]
+            found += [
+                Difference(kind, made[kind], key, row, None) for key, row in rows.items() if not row.record.deleting
+            ]
+        return found
+
+    def mend(self, difference: Difference) -> bool:
+        kind, key, wanted = difference.kind, difference.key, difference.wanted
+        name = "/".join(filter(None, key))
+        if wanted is None:
+            self._settled.pop((kind.name, key), None)
+            return self._writer.attempt(kind.name, name, lambda: self._delete(difference, difference.live))
+        drifted = self._settled.get((kind.name, key), (None,))[0] == wanted
+        done = self._writer.attempt(kind.name, name, lambda: self._write(difference, wanted))
+        if done and drifted:
+            self._on_repair(kind.name, name)
+        return done
+
+    def _matches(self, wanted: Json, key: Key, body: Json) -> bool:
+        if self._settled.get((wanted["kind"], key)) == (wanted, body):
+            return True
+        if body_of(wanted) != body:
+            return False
+        self._settled[wanted["kind"], key] = wanted, body
+        return True
+
+    def _write(self, difference: Difference, wanted: Json) -> None:
+        try:
+            stored = self._replace(difference, wanted) if difference.live else self._client.create(wanted)
+        except ApiError as error:
+            if error.status != 409:
+                raise
+            # It is there but has lost the label by which we watch, or a controller has just written its status.
+            stored = self._replace(difference, wanted)
+        difference.table.put(stored)
+        self._settled[difference.kind.name, difference.key] = wanted, body_of(stored)
+
+    def _replace(self, difference: Difference, wanted: Json) -> Json:
+        """Other people's labels, annotations and finalizers stay."""
+        namespace, name = difference.key
+        metadata = self._client.get(difference.kind, name, namespace)["metadata"]
+        for part in ("labels", "annotations"):
+            metadata[part] = metadata.get(part, {}) | wanted["metadata"].get(part, {})
+        try:
+            return self._client.replace(wanted | {"metadata": metadata})
+        except ApiError as error:
+            if error.status != 422 or not _is_immutable(str(error)):
+                raise
+        self._client.delete(difference.kind, name, namespace, uid=metadata["uid"])
+        return self._client.create(wanted)
+
+    def _delete(self, difference: Difference, live: Row[Made] | None) -> None:
+        assert live
+        namespace, name = difference.key
+        answer = self._client.delete(difference.kind, name, namespace, uid=live.uid)
+        if answer and answer.get("metadata", {}).get("finalizers"):
+            difference.table.put(answer)
+        else:
+            difference.table.forget(difference.key, live.uid)
+
+
+class Background:
+    """Mends in a thread of its own. The API server compiles a policy as it takes it, and no reclaim waits for that."""
+
+    def __init__(self, keeper: Keeper, writer: Writer, on_done: Callable[[], None]) -> None:
+        self._keeper, self._writer, self._on_done = keeper, writer, on_done
+        self._thread = ThreadPoolExecutor(1, "write-guards")
+        self._job: Future[bool] | None = None
+
+    def keep(self, wanted: Iterable[Json], owned: Collection[str]) -> list[Difference]:
+        """Start on the differences, unless earlier ones are still being mended, and return them."""
+        busy = self._job is not None and not self._job.done()
+        if self._job and not busy:
+            job, self._job = self._job, None
+            job.result()
+        differences = self._keeper.differences(wanted, owned)
+        if differences and not busy:
+            self._job = self._thread.submit(self._mend, differences)
+            self._job.add_done_callback(lambda job: self._on_done() if job.exception() or job.result() else None)
+        return differences
+
+    def _mend(self, differences: list[Difference]) -> bool:
+        made = sum(map(self._keeper.mend, differences))
+        self._writer.end_pass()
+        return made > 0
+
+
+def _is_immutable(message: str) -> bool:
+    return "immutable" in message or "may not be changed" in message

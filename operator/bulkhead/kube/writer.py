@@ -1,0 +1,109 @@
+"""How every write is tried: alone, so that one that fails stops no other, and less often the more it has failed."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple, TypeVar
+
+from bulkhead.kube.client import ApiError
+
+log = logging.getLogger(__name__)
+
+CONCURRENCY = 8
+_FIRST_PAUSE = 0.05
+_AFTER_DOUBT = 0.5
+_LONGEST_PAUSE = {True: 2.0, False: 30.0}
+"""For a fault that should pass, and for a refusal."""
+
+T = TypeVar("T")
+
+
+class _Failure(NamedTuple):
+    pause: float
+    until: float
+
+
+class Writer:
+    def __init__(self, count: Callable[[str, str], None]) -> None:
+        """`count` is told the kind and the outcome of each write."""
+        self._count = count
+        self._failures: dict[tuple[str, str], _Failure] = {}
+        self._asked: set[tuple[str, str]] = set()
+        self._threads = ThreadPoolExecutor(CONCURRENCY, "write")
+
+    def attempt(self, kind: str, name: str, write: Callable[[], object]) -> bool:
+        """True if the write was made."""
+        key = kind, name
+        self._asked.add(key)
+        failure = self._failures.get(key)
+        if failure and time.monotonic() < failure.until:
+            return False
+        try:
+            write()
+        except ApiError as error:
+            outrun = error.status in (404, 409)  # someone else wrote first, and the watch is about to say so
+            self._count(kind, "conflict" if outrun else "error")
+            pause = min(2 * failure.pause, _LONGEST_PAUSE[outrun or error.transient]) if failure else _FIRST_PAUSE
+            log.log(
+                logging.DEBUG if outrun and pause < 1 else logging.WARNING,
+                "cannot write the %s %s: %s",
+                kind,
+                name,
+                error,
+            )
+            self._failures[key] = _Failure(pause, time.monotonic() + (pause if failure or not outrun else 0))
+            return False
+        self._failures.pop(key, None)
+        self._count(kind, "ok")
+        return True
+
+    def confirmed(self, what: str, check: Callable[[], bool]) -> bool:
+        """Whether a live read bears the plan out. If it does not, or fails, another pass is soon due."""
+        try:
+            if check():
+                return True
+        except ApiError as error:
+            log.warning("cannot confirm %s: %s", what, error)
+        self.look_again(what)
+        return False
+
+    def look_again(self, what: str) -> None:
+        self._asked.add(("", what))
+        self._failures["", what] = _Failure(0, time.monotonic() + _AFTER_DOUBT)
+
+    def each(self, items: Sequence[T], write: Callable[[T], object], stop: Callable[[], bool] = bool) -> bool:
+        """Write several at once, in order. After the first few, give up as soon as `stop` says so, and return False."""
+        if len(items) == 1:
+            write(items[0])
+            return True
+        left, lock, stopped = iter(enumerate(items)), threading.Lock(), threading.Event()
+
+        def take() -> Iterable[T]:
+            while not stopped.is_set():
+                with lock:
+                    taken = next(left, None)
+                if taken is None:
+                    return
+                if taken[0] >= 2 * CONCURRENCY and stop():
+                    stopped.set()
+                else:
+                    yield taken[1]
+
+        def work() -> None:
+            for item in take():
+                write(item)
+
+        workers = [self._threads.submit(work) for _ in range(min(CONCURRENCY, len(items)))]
+        for error in [worker.exception() for worker in workers]:
+            if error:
+                raise error
+        return not stopped.is_set()
+
+    def end_pass(self) -> float | None:
+        """When a failed write is next due, by the monotonic clock. Those that nobody wants any more are dropped."""
+        self._failures = {key: each for key, each in self._failures.items() if key in self._asked}
+        self._asked.clear()
+        soonest = min((each.until for each in self._failures.values()), default=None)
+        return soonest and max(soonest, time.monotonic() + _FIRST_PAUSE)

@@ -1,0 +1,324 @@
+"""A borrow's life: Pending, Approved, Active, Reclaiming, Finished.
+
+Each pass takes at most one step from the stored status, and only what is stored opens a door. So a crash between any
+two writes leaves a state from which the next pass goes on.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+from math import ceil
+
+from bulkhead.api import names
+from bulkhead.api.base import format_duration, format_time
+from bulkhead.api.borrow import HISTORY, BreakGlassBorrow, Ending, PastLoan, Phase, Reclaim
+from bulkhead.api.conditions import Finding, Reason, Type, conditions, count, some
+from bulkhead.planner import terms, windows
+from bulkhead.planner.actions import Cause, Deadline, Eviction, Report
+from bulkhead.planner.admission import Loan
+from bulkhead.planner.cluster_state import Survey
+from bulkhead.planner.evictions import leave_by
+from bulkhead.planner.lender import Lender
+from bulkhead.planner.snapshot import Pod
+
+BORROWED_QUOTA = "bulkhead-borrowed"
+MARGIN = timedelta(seconds=2)
+"""Time for the door to close and for a kubelet to report: reclaim starts so much early, and is overdue so much late."""
+_SHORTEST = timedelta(seconds=5)
+"""A window with less than this left is not worth opening a loan for."""
+_LOAN_FIELDS = ("gpus", "loan", "started_at", "expires_at", "reclaim_within", "reclaim")
+
+
+@dataclass(slots=True)
+class Ledger:
+    reports: list[Report] = field(default_factory=list)
+    open: list[Loan] = field(default_factory=list)
+    labels: dict[str, str] = field(default_factory=dict)
+    """The loan label of each lent node."""
+    closing: set[str] = field(default_factory=set)
+    """Namespaces in which a policy that is still in force admits pods to a loan that is being reclaimed."""
+    evictions: list[Eviction] = field(default_factory=list)
+    deadlines: list[Deadline] = field(default_factory=list)
+
+
+def settle(survey: Survey, lenders: Mapping[str, Lender]) -> Ledger:
+    ledger = Ledger()
+    cases = [_Case(survey, borrow, lenders.get(borrow.spec.reservation), ledger) for borrow in survey.snapshot.borrows]
+    cases.sort(key=lambda case: (case.borrow.created, case.borrow.namespace, case.borrow.name))
+    running = [case for case in cases if case.status.holds_nodes and not case.status.reclaim]
+    for case in running:
+        case.end_if_due()
+    for name in {case.borrow.spec.reservation for case in running} & lenders.keys():
+        mine = [case for case in running if case.lender is lenders[name] and not case.status.reclaim]
+        recalls = lenders[name].recalls([case.borrow for case in mine])
+        for case in mine:
+            if why := recalls.get(case.borrow.loan):
+                case.begin_reclaim(Ending.RECALLED, why)
+    ledger.reports = [case.advance() for case in cases]
+    return ledger
+
+
+class _Case:
+    def __init__(self, survey: Survey, borrow: BreakGlassBorrow, lender: Lender | None, ledger: Ledger) -> None:
+        self.survey, self.borrow, self.lender, self.ledger = survey, borrow, lender, ledger
+        self.clock, self.evidence, self.status = survey.clock, survey.snapshot.evidence, borrow.status
+        self.terms = lender.terms if lender else None
+        self.pods: list[Pod] = survey.borrowers(borrow) if self.status.holds_nodes else []
+        self.findings: dict[Type, Finding] = {}
+
+    def advance(self) -> Report:
+        borrow = self.borrow
+        if self.status.phase is Phase.FINISHED:
+            return Report(borrow, self.status, keep=False)
+        if self.status.approval and not self.status.decided_at:
+            self._set(decided_at=self.clock.now)
+        if self.status.reclaim:
+            ready = self._reclaim(self.status.reclaim)
+        else:
+            ready = self._run() if self.status.holds_nodes else self._wait()
+        generation = borrow.metadata.generation
+        found = conditions(borrow.status, {Type.READY: ready} | self.findings, generation, self.clock.now)
+        return Report(borrow, self.status.but(conditions=found, observed_generation=generation), keep=True)
+
+    # Before the loan.
+
+    def _wait(self) -> Finding:
+        borrow, spec, approval = self.borrow, self.borrow.spec, self.status.approval
+        if approval and approval.decision == "Denied":
+            return self._finish(Ending.DENIED, _signed(f"Denied by {approval.by}", approval.comment))
+        if why := self._revocation():
+            return self._finish(Ending.REVOKED, why)
+        if why := self._refusal():
+            return self._finish(Ending.REFUSED, why)
+        if spec.repeat_until and self.clock.reached(spec.repeat_until):
+            return self._finish(Ending.EXPIRED if approval else Ending.LAPSED, "The time in repeatUntil has come.")
+        if why := self._lapse():
+            return self._finish(Ending.LAPSED, why)
+        if approval is None:
+            # A requester may not read the reservation, and needs this for the pods' grace period.
+            self._set(reclaim_within=self.terms.reclaim_within if self.terms else None)
+            how = f"Waits for a second person to run `bulkhead approve {borrow.name} -n {borrow.namespace}`."
+            return Finding(
+                False, Reason.AWAITING_APPROVAL, " ".join(filter(None, (how, self._closed(), self._prospect())))
+            )
+        self._set(phase=Phase.APPROVED)
+        return self._start()
+
+    def _prospect(self) -> str:
+        """For an approver, who may not see the pods from which this follows."""
+        if self.lender is None:
+            return self._no_reservation()
+        offer = self.lender.offer(self.borrow.spec.gpus)
+        if isinstance(offer, str):
+            return offer
+        return f"It would get {count(sum(map(self.lender.size, offer)), 'GPU')} on {some(s.name for s in offer)}."
+
+    def _lapse(self) -> str | None:
+        borrow, approved = self.borrow, self.status.approval is not None
+        if (borrow.spec.repeat_until and approved) or not self.clock.reached(borrow.created + borrow.spec.start_within):
+            return None
+        within, last = format_duration(borrow.spec.start_within), borrow.status.condition(Type.READY)
+        if not approved:
+            return f"Not approved within {within}."
+        cause = last.message if last and last.reason != Reason.AWAITING_APPROVAL else "The approval came too late."
+        return f"Not Active within {within}. {cause}"
+
+    def _closed(self) -> str | None:
+        """Why the windows allow no loan to start now."""
+        borrow, clock = self.borrow, self.clock
+        if self.terms is None or not terms.bound_by_windows(borrow, self.terms):
+            return None
+        window = windows.current(self.terms.windows, clock.now, timedelta())
+        used = window and any(loan.started_at >= window.start for loan in self.status.loans)
+        if window and not used and not clock.reached(window.end - _SHORTEST):
+            return None
+        opening = windows.next_opening(self.terms.windows, clock.now)
+        clock.reached(opening)
+        if borrow.spec.repeat_until is None and opening >= borrow.created + borrow.spec.start_within:
+            return f"The next window opens at {format_time(opening)}, too late: ask again with a longer startWithin."
+        return f"The next window opens at {format_time(opening)}."
+
+    def _refusal(self) -> str | None:
+        borrow, approval, pools = self.borrow, self.status.approval, self.survey.pools
+        if problem := self.survey.snapshot.invalid.get(borrow.metadata.uid):
+            return f"{problem}."
+        if approval and (approval.uid != borrow.metadata.uid or approval.by == borrow.spec.requested_by):
+            return "The approval is not a second person's approval of this very borrow. Create the borrow again."
+        if approval and (since := self.evidence.approval_since) and since >= borrow.created:
+            return (
+                f"The policy {names.APPROVAL_POLICY} is not older than this borrow, so nothing vouches for its "
+                "requester and approver. Create the borrow again."
+            )
+        if borrow.namespace in pools.serving or borrow.namespace in self.survey.snapshot.exempt:
+            return f"The namespace {borrow.namespace} is serving or exempt, so its pods are never evicted. Use another."
+        if self.lender is None:
+            return None
+        reservation = self.lender.pool.resource
+        return terms.forbidden(borrow, reservation) or terms.too_long(borrow, reservation)
+
+    def _start(self) -> Finding:
+        borrow, lender, now = self.borrow, self.lender, self.clock.now
+        if lender is None or self.terms is None:
+            return Finding(False, Reason.NOTHING_TO_LEND, self._no_reservation())
+        if why := self._closed():
+            return Finding(borrow.spec.repeat_until is not None, Reason.OUTSIDE_WINDOW, why)
+        offer = lender.offer(borrow.spec.gpus)
+        if isinstance(offer, str):
+            return Finding(False, Reason.NOTHING_TO_LEND, offer)
+        if self.evidence.approval_since is None:
+            return Finding(
+                False,
+                Reason.APPROVAL_UNGUARDED,
+                f"The policy {names.APPROVAL_POLICY} has not been seen to enforce the two-person rule. "
+                "If this lasts, run `bulkhead doctor`.",
+            )
+        if names.FINALIZER not in borrow.metadata.finalizers:  # without it, a deletion would lose track of the loan
+            return Finding(False, Reason.ACTIVATING, "Adding the finalizer.")
+        start = now.replace(microsecond=0)
+        lender.lend(offer)
+        self._set(
+            nodes=tuple(sorted(seat.name for seat in offer)),
+            gpus=sum(lender.size(seat) for seat in offer),
+            loan=borrow.loan,
+            started_at=start,
+            expires_at=terms.latest_end(borrow, self.terms, start, now),
+            reclaim_within=self.terms.reclaim_within,
+        )
+        return self._activating()
+
+    # The loan.
+
+    def end_if_due(self) -> None:
+        if why := self._revocation():
+            self.begin_reclaim(Ending.REVOKED, why)
+            return
+        if self.status.phase is Phase.APPROVED and (why := self._lapse()):
+            self.begin_reclaim(Ending.LAPSED, why)
+            return
+        grace = timedelta(seconds=max((pod.grace for pod in self.pods if pod.node and not pod.gone_by), default=0))
+        end = self._end()
+        due = self.clock.reached(end - min(grace, self._reclaim_within()) - MARGIN)
+        if due and end == self.status.expires_at:
+            self.begin_reclaim(Ending.EXPIRED, "The time is up.", end)
+        elif why := terms.forbidden(self.borrow, self.lender.pool.resource) if self.lender else self._no_reservation():
+            self.begin_reclaim(Ending.RECALLED, why)
+        elif due:
+            in_time = end - self.clock.now >= grace
+            self.begin_reclaim(Ending.RECALLED, "The lending terms now end this loan sooner.", end if in_time else None)
+
+    def _run(self) -> Finding:
+        borrow, status, end = self.borrow, self.status, self._end()
+        assert self.lender  # or end_if_due would have recalled the loan
+        self.ledger.labels |= dict.fromkeys(status.nodes, borrow.loan)
+        self.ledger.open.append(
+            Loan(
+                id=borrow.loan,
+                namespace=borrow.namespace,
+                borrow=borrow.name,
+                reservation=borrow.spec.reservation,
+                resource=self.lender.resource,
+                nodes=status.nodes,
+                gpus=status.gpus or 0,
+                ends_at=end,
+                longest_run=ceil(borrow.spec.duration.total_seconds()),
+                longest_grace=int(self._reclaim_within().total_seconds()),
+            )
+        )
+        for pod in self.pods:
+            if pod.started and not pod.gone_by:
+                seconds = max(1, int((end - pod.started).total_seconds()))
+                if pod.deadline is None or seconds < pod.deadline:
+                    self.ledger.deadlines.append(Deadline(pod, seconds))
+        if status.phase is Phase.APPROVED and not (borrow.loan in self.evidence.admitted and all(self._labelled())):
+            return self._activating()
+        self._set(phase=Phase.ACTIVE)
+        lent = f"{count(status.gpus or 0, 'GPU')} on {some(status.nodes)}"
+        return Finding(True, Reason.ACTIVE, f"Has {lent} until {format_time(end)}.")
+
+    # After it.
+
+    def begin_reclaim(self, reason: Ending, message: str, deadline: datetime | None = None) -> None:
+        now = self.clock.now
+        deadline = deadline or min(now + self._reclaim_within(), self.status.expires_at or now)
+        reclaim = Reclaim(reason=reason, message=message, started_at=now, deadline=deadline)
+        self._set(phase=Phase.RECLAIMING, reclaim=reclaim)
+
+    def _reclaim(self, reclaim: Reclaim) -> Finding:
+        borrow, guards, clock = self.borrow, self.evidence.guards, self.clock
+        # A policy takes up to a second to load, and a Job needs less to replace its pod. A quota of no pods shuts
+        # the door in milliseconds, so evictions need not wait for the policy.
+        shut = (guards is not None and not guards.lends(borrow.loan)) or clock.reached(reclaim.started_at + MARGIN)
+        if not shut:
+            self.ledger.closing.add(borrow.namespace)
+        if shut or self.survey.snapshot.counted.get((borrow.namespace, BORROWED_QUOTA), {}).get("pods") == 0:
+            why = f"The borrow {borrow.name} is ending. {reclaim.message}"
+            pool = borrow.spec.reservation
+            self.ledger.evictions += leave_by(self.pods, reclaim.deadline, pool, Cause.RECLAIM, why, clock)
+        if self.pods or not shut:
+            self.ledger.labels |= dict.fromkeys(self.status.nodes, borrow.loan)
+        elif not any(self._labelled()):
+            return self._return(reclaim)
+        if self.pods and clock.reached(reclaim.deadline + MARGIN):
+            late = f"Still there after {format_time(reclaim.deadline)}: {some(pod.name for pod in self.pods)}."
+            fix = "Look for a finalizer on the pod, or a node that is down."
+            self.findings[Type.OVERDUE] = Finding(True, Reason.PODS_REMAIN, f"{late} {fix}")
+            return Finding(False, Reason.PODS_REMAIN, late)
+        return Finding(False, Reason.RECLAIMING, f"{reclaim.message} Back by {format_time(reclaim.deadline)}.")
+
+    def _return(self, reclaim: Reclaim) -> Finding:
+        status, now, until = self.status, self.clock.now, self.borrow.spec.repeat_until
+        took = now - reclaim.started_at
+        loan = PastLoan(
+            nodes=status.nodes,
+            gpus=status.gpus or 0,
+            started_at=status.started_at or now,
+            returned_at=now,
+            reason=reclaim.reason,
+            reclaim_seconds=took.total_seconds(),
+        )
+        self._set(loans=(*status.loans, loan)[-HISTORY:])
+        if self.borrow.status.condition(Type.OVERDUE):
+            self.findings[Type.OVERDUE] = Finding(False, Reason.FINISHED, "The nodes came back late.")
+        message = f"{reclaim.message} The nodes were back in {format_duration(took)}."
+        if until and until > max(now, status.expires_at or now) and not self._revocation() and not self._refusal():
+            self._set(phase=Phase.APPROVED, nodes=(), **dict.fromkeys(_LOAN_FIELDS))
+            return Finding(True, Reason.OUTSIDE_WINDOW, message)
+        return self._finish(reclaim.reason, message)
+
+    def _finish(self, reason: Ending, message: str) -> Finding:
+        self._set(phase=Phase.FINISHED, reason=reason, finished_at=self.clock.now)
+        return Finding(True, Reason(reason.value), message)
+
+    def _set(self, **changes: object) -> None:
+        self.status = self.status.but(**changes)
+
+    def _end(self) -> datetime:
+        """`expiresAt`, or sooner if the terms have been tightened since."""
+        end = self.status.expires_at or self.clock.now
+        if self.terms is None:
+            return end
+        return min(end, terms.latest_end(self.borrow, self.terms, self.status.started_at or end, self.clock.now))
+
+    def _reclaim_within(self) -> timedelta:
+        spans = (self.status.reclaim_within, self.terms.reclaim_within if self.terms else None)
+        return min(filter(None, spans), default=MARGIN)
+
+    def _labelled(self) -> list[bool]:
+        nodes = self.survey.snapshot.nodes
+        return [nodes[name].marks.loan == self.borrow.loan for name in self.status.nodes if name in nodes]
+
+    def _revocation(self) -> str | None:
+        if revocation := self.status.revocation:
+            return _signed(f"Revoked by {revocation.by}", revocation.comment)
+        return "The borrow was deleted." if self.borrow.deleting else None
+
+    def _no_reservation(self) -> str:
+        return f"There is no reservation named {self.borrow.spec.reservation}; `kubectl get ir` lists them."
+
+    def _activating(self) -> Finding:
+        message = f"Opening {some(self.status.nodes)}, until a dry-run pod is admitted. {self.evidence.problem}"
+        return Finding(False, Reason.ACTIVATING, message.strip())
+
+
+def _signed(act: str, comment: str) -> str:
+    return f'{act}: "{comment}".' if comment else f"{act}."

@@ -1,1 +1,0 @@
-"""Checks an installation, and takes one away. Neither needs the operator."""

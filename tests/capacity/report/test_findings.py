@@ -1,0 +1,37 @@
+"""Each rule on both sides of its threshold."""
+
+import pytest
+
+from bulkhead.capacity.report import findings
+from bulkhead.capacity.report.counters import InPool
+from bulkhead.capacity.report.ledger import Ledger
+from bulkhead.capacity.report.loans import Loan
+from bulkhead.capacity.report.meter import Interval, Metered
+from bulkhead.capacity.report.period import Period
+from bulkhead.capacity.report.prices import Commitment, Scope
+from bulkhead.capacity.report.prometheus import DAY
+
+FOUR_WEEKS = Period(100 * DAY, 128 * DAY)
+
+
+@pytest.mark.parametrize(
+    ("pool_class", "peak", "flagged"),
+    [("inference", 0, True), ("inference", 8, True), ("inference", 9, False), ("strategic", 0, False)],
+)
+def test_a_reservation_is_stranded_by_its_peak_not_its_mean(pool_class, peak, flagged):
+    gpu_hours = {InPool("chat", pool_class, "H100", state): gpus for state, gpus in (("idle", 16), ("spare", 8))}
+    metered = Metered(FOUR_WEEKS, [Interval(0, 1, 1, gpu_hours)], [], 0)
+    assert bool(list(findings.stranded(metered, Ledger.of(metered, {}), {"chat": peak}))) is flagged
+
+
+@pytest.mark.parametrize(("day", "said"), [(99, None), (110, "ended on"), (218, "90 days after"), (219, None)])
+def test_a_commitment_near_its_end(day, said):
+    commitment = Commitment("c", Scope(), "", 8, 2.0, None, day * DAY, None)
+    found = [each.message for each in findings.ending([commitment], FOUR_WEEKS, 90 * DAY)]
+    assert [said in message for message in found] == [True] * bool(said)
+
+
+@pytest.mark.parametrize(("days", "loans", "flagged"), [(28, 3, False), (28, 4, True), (1, 2, False), (1, 3, True)])
+def test_a_team_that_borrows_every_week(days, loans, flagged):
+    taken = [Loan("research", "b", "chat", "alice", "bob", 8, 0, 1, "Expired", 1)] * loans
+    assert bool(list(findings.frequent_borrowers(taken, Period(0, days * DAY), Ledger({}, {})))) is flagged

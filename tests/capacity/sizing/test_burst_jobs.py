@@ -1,0 +1,77 @@
+"""Job lists as people write them."""
+
+from datetime import UTC, datetime
+from fractions import Fraction
+
+import pytest
+
+from bulkhead.capacity.sizing.burst.jobs import MAX_JOBS, Job, read_jobs
+from bulkhead.capacity.sizing.burst.units import gigabytes, gigabytes_a_second
+from bulkhead.errors import BulkheadError
+
+HEADER = "name,gpus,hours,earliest start,deadline\n"
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(text, start=None):
+        (tmp_path / "jobs.csv").write_text(text, encoding="utf-8")
+        return read_jobs(tmp_path / "jobs.csv", "research", start)
+
+    return read
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "name,gpus,hours,deadline,must finish,checkpoint gb\ntune,16,1.5,48,yes,1200\n",
+        "Q1\n\nJob;GPU count;Duration (min);Due;Must-Finish;Checkpoint (TB)\r\ntune;16;90;2d;TRUE;1,2\r\n;;;;;\r\n",
+        "name,gpus,duration,earliest_start,deadline,mustFinish,checkpointSize\ntune,16.0,1h30m,,2 days,x,1.2 TB\n",
+        "name,gpus,hours,start,deadline,must finish,checkpoint\ntune,16,1:30:00,13/01/2027,15 Jan 2027,1,1200GB\n",
+        "name,gpus,hours,start,deadline,must finish,checkpoint\ntune,16,1.5,2027-01-13T01+01:00,Jan 15 2027,y,1200\n",
+        "name,gpus,hours,start (UTC),deadline (UTC),must finish,checkpoint\ntune,16,1.5,1799798400,20270115,y,1200\n",
+    ],
+)
+def test_spellings_of_one_job(read, text):
+    assert read(text).jobs == (Job("tune", 16, 5400, 0, 172_800, must_finish=True, checkpoint_gb=Fraction(1200)),)
+
+
+@pytest.mark.parametrize("text", ["gpus,hours,deadline\n1,1,50000000s\n", "gpus,hours,deadline (s)\n1,1,50000000\n"])
+def test_many_seconds_are_no_date(read, text):
+    assert read(text).jobs[0].deadline == 50_000_000
+
+
+def test_no_job_starts_before_the_start(read):
+    listed = read(HEADER + "a,1,1,2027-01-01,2027-01-03\nb,1,1,6,2027-01-03\n", datetime(2027, 1, 2, tzinfo=UTC))
+    assert [(job.earliest, job.deadline) for job in listed.jobs] == [(0, 86_400), (21_600, 86_400)]
+    assert listed.when(21_600) == "2027-01-02 06:00"
+
+
+@pytest.mark.parametrize(
+    ("rows", "message"),
+    [
+        ("a,8,10,5,14", "line 2: a runs for 10 h, but has 9 h"),
+        ("a,8,0,0,14", "runs for no time"),
+        ("a,-8,1,0,14", "line 2: gpus"),
+        ("a,0.5,1,0,14", "not a whole number"),
+        ("a,8,soon,0,14", "not a duration"),
+        ("a,8,1,,2027-01-03", "--start"),
+        ("a,8,1,2027-01-01,48", "--start"),
+        ("a,8,1,01/02/2027,03/02/2027", "day first or month first"),
+        ("a,8,1,46391,46395.5", "If a spreadsheet wrote it"),
+        ("a,8,1,0,999999", "ten years"),
+        ("a,99999,1,0,9", "the limit is 32,768"),
+        pytest.param("a,1,1,0,9\n" * (MAX_JOBS + 1), "more than 10,000 jobs", id="too many"),
+    ],
+)
+def test_bad_rows(read, rows, message):
+    with pytest.raises(BulkheadError, match=message):
+        read(HEADER + rows)
+
+
+def test_units():
+    assert [gigabytes(each) for each in ("500", "500 mb", "1Gi")] == [500, Fraction(1, 2), Fraction(2**30, 10**9)]
+    assert {gigabytes_a_second(each) for each in ("2", "2GB/s", "2000MB/s", "16Gbps", "16Gb/s", "16 Gbit/s")} == {2}
+    for bad in ("fast", "-1", "0", ""):
+        with pytest.raises(BulkheadError):
+            gigabytes_a_second(bad)

@@ -1,0 +1,98 @@
+import random
+from fractions import Fraction
+
+import pytest
+
+from bulkhead.capacity.sizing.inference.peak import explain_peak, find_peak
+from bulkhead.capacity.sizing.inference.trace import SECOND, Request, Trace, read_trace
+from bulkhead.capacity.sizing.steps import Working
+from bulkhead.errors import BulkheadError
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(text, unit=None):
+        (tmp_path / "trace").write_text(text)
+        requests = read_trace(tmp_path / "trace", unit).requests
+        return [(each.at - requests[0].at, *each[1:]) for each in requests]
+
+    return read
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "TIMESTAMP,ContextTokens,GeneratedTokens\n2024-01-31 10:00:00.0000000,10,1\n2024-01-31 10:00:01.5,20,2\n",
+        "Gateway log\n\nTime;Prompt Tokens;Completion Tokens\n31.01.2024 10:00:01,5;20;2\n31.01.2024 10:00:00;10;1\n",
+        "time (ms),input_tokens,output_tokens\n0,10,1\n1500,20,2\n",
+        "arrival_s,input_tokens,output_tokens\n7,10,1\n8.5,20,2\n",
+        "ts,input_tokens,output_tokens\n1706695200000,10,1\n1706695201500,20,2\n",
+        '# exported today\n\n{"timestamp": 0, "input_length": 10, "output_length": 1}\n\n'
+        '{"output_length": 2, "input_length": 20, "timestamp": 1500}',
+        '[\n{"time": 1706695200, "promptTokens": 10, "outputTokens": 1},\n'
+        '{"time": "2024-01-31T10:00:01.5Z", "promptTokens": "20", "outputTokens": 2.0}]',
+    ],
+)
+def test_every_spelling_reads_the_same(read, text):
+    assert read(text) == [(0, 10, 1), (1_500_000, 20, 2)]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "time_s,output_tokens\n0,\n1,10\n2,N/A\n3,20\n",
+        '{"time_s": 0}\n{"time_s": 1, "output_tokens": 10}\n'
+        '{"time_s": 2, "output_tokens": null}\n{"time_s": 3, "output_tokens": 20}\n',
+    ],
+)
+def test_a_request_that_failed_is_still_demand(read, tmp_path, text):
+    assert [tokens for _, *tokens in read(text)] == [[0, 15], [0, 10], [0, 15], [0, 20]]
+    assert read_trace(tmp_path / "trace").uncounted == 2
+
+
+def test_offsets_need_a_unit(read):
+    with pytest.raises(BulkheadError, match=r"line 2: .*--time-unit"):
+        read("timestamp\n0\n2\n")
+    assert read("timestamp\n0\n2\n", "ms") == [(0, 0, 0), (2000, 0, 0)]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("", "is empty"),
+        ("[]", "no records"),
+        ("time,requests\n2024-01-31,500\n", "one row a request"),
+        ("time\n2024-01-31\n2024-01-31\n", "the same time"),
+        ("time\n2024-01-31\n1970-01-01\n", "more than a year"),
+        ("time,input tokens\n2024-01-31,-4\n", "line 2: input tokens"),
+        ('{"time": "2024-01-31"}\n{"when": 1}\n', "line 2: timestamp is missing"),
+        ('{"time": "2024-01-31"}\n{"time": \n', "line 2: not valid JSON"),
+        ("[1, 2]\n", "no column timestamp"),
+    ],
+)
+def test_a_fault_is_named(read, text, message):
+    with pytest.raises(BulkheadError, match=message):
+        read(text)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_the_peak_is_that_of_the_busiest_of_all_windows(seed):
+    dice = random.Random(seed)
+    requests = sorted(Request(dice.randrange(100) * SECOND, dice.randrange(99), dice.randrange(9)) for _ in range(60))
+    windows = [[each for each in requests if 0 <= each.at - start * SECOND < 10 * SECOND] for start in range(100)]
+    peak = find_peak(Trace("trace", requests, "s"), Fraction(10))
+    assert peak.requests == max(map(len, windows))
+    assert peak.input_tokens == max(sum(each.input_tokens for each in window) for window in windows)
+    assert peak.output_tokens == max(sum(each.output_tokens for each in window) for window in windows)
+
+
+def test_a_trace_shorter_than_the_window_is_not_diluted():
+    ten_a_second = [Request(n * SECOND // 10, 0, 0) for n in range(50)]
+    assert find_peak(Trace("trace", ten_a_second, "s"), Fraction(60)).qps == 10
+
+
+@pytest.mark.parametrize(("gap", "doubted"), [(60 * SECOND, True), (SECOND // 10, False)])
+def test_samples_of_a_metric_are_not_taken_for_requests_in_silence(gap, doubted):
+    working = Working()
+    explain_peak(Trace("trace", [Request(n * gap, 0, 0) for n in range(20)], "s"), Fraction(60), working)
+    assert any("exactly 60 s apart" in each for each in working.warnings) is doubted

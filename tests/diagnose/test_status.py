@@ -1,0 +1,101 @@
+import re
+
+import pytest
+
+from bulkhead.cli import node_map
+from bulkhead.diagnose.status import overview
+from tests.planner.builders import borrow, burst_pool, fleet, lending, node, reservation, serving, training, workload
+from tests.planner.world import World
+
+
+@pytest.fixture
+def draw(capsys, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "80")
+
+    def drawn(world):
+        node_map.show(overview(world.snapshot(), world.now), world.now)
+        return capsys.readouterr().out
+
+    return drawn
+
+
+@pytest.fixture
+def busy():
+    world = World(fleet(8), reservation(workload(6, 4), lending=lending()), burst_pool())
+    world.add(*(serving(f"model-{n}", 4) for n in range(3)), training("job-0", 8), training("job-1", 3))
+    world.lend(borrow())
+    return world.change("gpu-7", ready=False).add(training("job-2", 8), training("job-3", 8))
+
+
+def test_a_small_fleet_has_a_mark_for_each_gpu_and_needs_no_colour(busy, draw):
+    assert draw(busy).splitlines() == [
+        "chat (reservation)  4 nodes, 32 GPUs: 12 serving, 8 lent, 8 spare, 4 idle",
+        "  Ready",
+        "  FailoverReady: Would absorb the loss of 1 node.",
+        "  gpu-0  SSSSSSSS  8 serving",
+        "  gpu-1  SSSS....  4 serving, 4 idle",
+        "  gpu-2  LLLLLLLL  8 lent (to research/finetune)",
+        "  gpu-3  ++++++++  8 spare",
+        "",
+        "training (burst pool)  4 nodes, 32 GPUs: 19 training, 5 idle, 8 unavailable; 8 more wanted by 1 pod",
+        "  Ready",
+        "  gpu-4  TTTTTTTT  8 training",
+        "  gpu-5  TTT.....  3 training, 5 idle",
+        "  gpu-6  TTTTTTTT  8 training",
+        "  gpu-7  XXXXXXXX  8 unavailable (NotReady)",
+        "",
+        "Borrows",
+        "  research/finetune  Active  8 GPUs of chat, asked by alice, approved by bob, 2h left",
+        "    Has 8 GPUs on gpu-2 until 2027-01-04T14:00:00Z.",
+        "",
+        "Each mark is a GPU:  S serving  T training  L lent  + spare  . idle  X unavailable",
+    ]
+
+
+def test_json_counts_each_gpu_once(busy):
+    found = overview(busy.snapshot(), busy.now).to_json()
+    chat, _ = found["pools"]
+
+    assert chat["gpus"] == {"serving": 12, "spare": 8, "idle": 4, "lent": 8, "training": 0, "unavailable": 0}
+    assert [sum(node["gpus"].values()) for pool in found["pools"] for node in pool["nodes"]] == [8] * 8
+    assert [(each["name"], each["status"]["phase"]) for each in found["borrows"]] == [("finetune", "Active")]
+
+
+def test_a_thousand_nodes_fit_on_a_screen_and_the_odd_ones_are_named(draw):
+    world = World(fleet(1000), reservation(workload(100, 8)), burst_pool())
+    chat, rest = world.held("chat"), world.held("training")
+    working = [name for name in chat if name not in world.status("chat").spare_nodes]
+    world.put(*(serving(f"model-{n}", 8, name) for n, name in enumerate(working[:70])))
+    world.put(*(training(f"job-{n}", 8 if n < 500 else 2, name) for n, name in enumerate(rest[:600])))
+    text = draw(world.change(rest[-1], ready=False))
+
+    marks = "".join(line for line in text.splitlines() if re.fullmatch(r"[SsTt+.X ]+", line))
+    assert {mark: marks.count(mark) for mark in "S+TtX."} == {"S": 70, "+": 1, "T": 500, "t": 100, "X": 1, ".": 328}
+    assert f"unavailable (NotReady): {rest[-1]}" in text
+    assert f"spare: {world.status('chat').spare_nodes[0]}" in text
+    assert len(text.splitlines()) < 40
+
+
+def test_trouble_is_said_once_with_its_fix(draw):
+    text = draw(World(fleet(2), node("amd", resource="amd.com/gpu"), node("cpu", 0), reservation()))
+
+    assert text.count("Add nodes, widen spec.nodes") == 1
+    assert "Not Ready (Shortfall): Short of 8 GPUs" in text
+    assert "Not FailoverReady (NoSpare)" in text
+    assert "In no pool: 1 GPU node (amd)" in text
+
+
+def test_a_spec_that_the_operator_has_not_seen_is_flagged(draw):
+    world = World(fleet(3))
+    world.put(reservation())
+    assert "The operator has not seen this spec yet" in draw(world)
+
+
+def test_many_slices_are_drawn_to_scale(draw):
+    world = World(node("sliced", 56), burst_pool(), training("job", 14))
+    assert "sliced  TTTT............  14 training, 42 idle" in draw(world)
+
+
+def test_users_text_is_not_markup(draw):
+    world = World(fleet(3), reservation(lending=lending()), borrow(requestedBy="[red]eve\x1b[2J"))
+    assert "asked by [red]eve\\x1b[2J" in draw(world)

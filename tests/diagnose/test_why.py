@@ -1,0 +1,134 @@
+import pytest
+
+from bulkhead.api import names
+from bulkhead.diagnose.subject import Target, evident
+from bulkhead.diagnose.why import refused, waiting
+from tests.planner.builders import (
+    borrow,
+    borrower,
+    burst_pool,
+    fleet,
+    lending,
+    pod,
+    reservation,
+    serving,
+    team,
+    training,
+)
+from tests.planner.world import World
+
+
+def partition():
+    """chat has gpu-0, gpu-1 and the spare gpu-2. training has gpu-3 and gpu-4."""
+    return World(fleet(5), reservation(lending=lending()), burst_pool(team(must_finish=8)))
+
+
+def why(world, name="it", **more):
+    it = world.pods[name]
+    selector = {key: value for key, value in ((names.POOL, it.pool), (names.LOAN, it.loan)) if value} | more
+    answer = waiting(it, selector, world.snapshot(), world.now)
+    return answer and " | ".join([answer.cause, *answer.fixes, answer.lines or ""])
+
+
+FULL = [training("a"), training("b")]
+CASES = {
+    "a full pool": (
+        [*FULL, training("it")],
+        [
+            "16 of its 16 GPUs are in use",
+            "bulkhead-must-finish",
+            "chat could lend 16 GPUs: bulkhead borrow -n research",
+        ],
+    ),
+    "scattered GPUs": ([training("a", 5), training("b", 6), training("it", 4)], ["more than 3 free", "needs 4 on one"]),
+    "too wide": ([training("it", 16)], ["the largest has 8", "Split it"]),
+    "another vendor's GPU": ([training("it", resource="amd.com/gpu")], ["asks for amd.com/gpu", "Ask for nvidia"]),
+    "no toleration": ([pod("it", "serving")], ["does not tolerate", "priorityClassName: bulkhead-serving"]),
+    "a misspelt pool": ([training("it", pool="trainig")], ["trainig, which does not exist", "pool: training"]),
+    "another's pool": ([training("it", pool="chat", tolerations=())], ["which the namespace research is not in"]),
+    "no pool": ([pod("it", "default")], ["default is in no pool", "spec.teams of a BurstPool (training)"]),
+    "no GPU": ([pod("it", "research", 0)], ["asks for no GPU", "pool: training"]),
+    "above the peak": (
+        [serving("a"), serving("b"), serving("c"), serving("it")],
+        ["Serving asks for 32 GPUs, and the reservation declares 16"],
+    ),
+    "preempting": ([*FULL, training("it", nominated="gpu-3")], ["has preempted pods on gpu-3"]),
+}
+
+
+@pytest.mark.parametrize(("pods", "phrases"), CASES.values(), ids=CASES)
+def test_a_pod_that_waits(pods, phrases):
+    said = why(partition().add(*pods))
+    assert [phrase for phrase in phrases if phrase not in said] == [], said
+
+
+def test_with_room_in_the_pool_the_partition_is_not_blamed():
+    world = partition()
+    world.put(training("it"))
+
+    assert why(world) is None
+    assert "Take out of its nodeSelector" in why(world, disk="fast")
+
+
+def test_a_borrower():
+    world = partition().add(*FULL, training("other"))
+    loan = world.lend(borrow())
+    world.add(borrower("first", loan), borrower("it", loan))
+    assert "The borrow finetune has no room" in why(world)
+    assert f"{names.LOAN}: {loan.loan}" in why(world, "other")
+
+    world.revoke().wait("2m").add(borrower("it", loan))
+    assert "Its borrow finetune is Finished. Revoked by bob" in why(world)
+    assert "no longer exists" in why(world.delete("finetune"))
+
+
+def test_refusals():
+    quota = refused(
+        'Error creating: pods "x" is forbidden: exceeded quota: bulkhead-burst, requested: requests.nvidia.com/gpu=8, '
+        "used: requests.nvidia.com/gpu=20, limited: requests.nvidia.com/gpu=24"
+    )
+    assert "allows 24, the namespace's pods hold 20, and one more needs 8" in quota.cause
+    assert "maxGpus" in quota.fixes[0]
+    assert "not for a rule of Bulkhead's" in refused("violates PodSecurity").cause
+
+
+@pytest.mark.parametrize(
+    ("text", "owner", "matches"),
+    [
+        ("model", ("ReplicaSet", "model-5d9f"), True),
+        ("deployments.apps/model", ("ReplicaSet", "model-5d9f"), True),
+        ("deploy/model", ("ReplicaSet", "model-canary-5d9f"), False),
+        ("job/model", ("ReplicaSet", "model-5d9f"), False),
+        ("Jobs/tune", ("Job", "tune"), True),
+        ("pytorchjob/tune", ("PyTorchJob", "tune"), True),
+        ("tune", ("Job", "tune-2"), False),
+    ],
+)
+def test_names(text, owner, matches):
+    assert Target.parse(text).is_({"kind": owner[0], "name": owner[1]}) is matches
+
+
+def test_a_refusal_is_stale_once_a_pod_has_been_created():
+    event = {"involvedObject": {"kind": "Job", "name": "t"}, "message": "no", "lastTimestamp": "2027-01-04T12:00:00Z"}
+    older, newer = ({"metadata": {"creationTimestamp": f"2027-01-04T12:00:0{n}Z"}} for n in (0, 1))
+
+    assert Target.parse("t").refusal([event], [older])
+    assert Target.parse("t").refusal([event], [older, newer]) is None
+
+
+PULLING = [{"state": {"waiting": {"reason": "ImagePullBackOff"}}}]
+EVICTED = [{"type": "DisruptionTarget", "status": "True", "message": "The borrow x is ending."}]
+
+
+@pytest.mark.parametrize(
+    ("spec", "status", "phrase"),
+    [
+        ({"nodeName": "a"}, {"phase": "Running"}, "it runs on a"),
+        ({"nodeName": "a"}, {"phase": "Pending", "containerStatuses": PULLING}, "kubelet there. ImagePullBackOff"),
+        ({"nodeName": "a"}, {"phase": "Failed", "conditions": EVICTED}, "evicted. The borrow x is ending."),
+        ({"nodeSelector": {names.LOAN: "x"}}, {"phase": "Failed", "reason": "DeadlineExceeded"}, "time was up"),
+        ({"schedulingGates": [{"name": "kueue.x-k8s.io/admission"}]}, {"phase": "Pending"}, "gated by kueue"),
+    ],
+)
+def test_what_a_pod_says_for_itself(spec, status, phrase):
+    assert phrase in evident({"metadata": {"namespace": "research"}, "spec": spec, "status": status}).cause

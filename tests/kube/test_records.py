@@ -1,0 +1,65 @@
+import pytest
+
+from bulkhead.api import names
+from bulkhead.kube import records
+from bulkhead.render import node_patch
+from bulkhead.sandbox.nodes import node
+from e2e.harness import borrow, burst_pool, pod, reservation
+
+
+def container(gpus, **fields):
+    return {"resources": {"limits": {names.GPU: str(gpus), "cpu": "500m"}}} | fields
+
+
+@pytest.mark.parametrize(
+    ("containers", "init", "gpus"),
+    [
+        ([container(2), container(1)], [], 3),
+        ([container(0)], [], 0),
+        ([container("1k")], [], 1000),
+        ([container(1)], [container(4), container(2)], 4),
+        ([container(1)], [container(1, restartPolicy="Always")], 2),
+        ([container(1)], [container(1, restartPolicy="Always"), container(4)], 5),
+    ],
+)
+def test_gpus_are_counted_as_the_scheduler_counts_them(containers, init, gpus):
+    assert records.requests({"containers": containers, "initContainers": init}) == ({names.GPU: gpus} if gpus else {})
+
+
+@pytest.mark.parametrize(
+    ("kind", "owner", "workload"),
+    [("ReplicaSet", "chat-5d9f", "chat"), ("Job", "nightly-29123456", "nightly"), ("Job", "run-7", "run-7")],
+)
+def test_a_workload_keeps_its_name_from_rollout_to_rollout_and_run_to_run(kind, owner, workload):
+    raw = pod("p", labels={"pod-template-hash": "5d9f"})
+    raw["metadata"]["ownerReferences"] = [{"kind": kind, "name": owner, "controller": True}]
+    assert records.pod(raw).workload == workload
+
+
+@pytest.mark.parametrize(
+    ("raw", "problem"),
+    [
+        (reservation(), None),
+        (reservation() | {"status": {"fromALaterRelease": 1, "nodes": ["a"]}}, None),
+        (reservation(fromALaterRelease=True), "spec.fromALaterRelease"),
+        (reservation(workloads=[]), "spec.workloads"),
+        (burst_pool(endsAt="9999-01-01T00:00:00Z"), "spec.endsAt"),
+        (burst_pool(startsAt="2030-01-01T00:00:00.0001Z", endsAt="2030-01-01T00:00:00.0002Z"), "spec"),
+        (borrow(repeatUntil="9999-01-01T00:00:00Z"), "spec.repeatUntil"),
+    ],
+)
+def test_a_resource_that_the_models_refuse_is_read_in_part(raw, problem):
+    resource, found = records.resource(raw)
+    assert (found and found.partition(":")[0]) == problem
+    assert list(resource.status.nodes) == raw.get("status", {}).get("nodes", [])
+
+
+def test_what_this_release_stores_on_a_node_is_read_and_written_back_the_same():
+    state = '{"pool":"chat","gpus":8,"enforced":true,"spare":true,"outSince":"2027-01-04T12:00:00Z","outages":1}'
+    theirs, ours = {"key": "a/b", "effect": "NoExecute"}, {"key": names.POOL, "value": "chat", "effect": "NoSchedule"}
+    raw = node("gpu-0", labels={names.POOL: "chat", names.CLASS: "inference"}, taints=[theirs, ours])
+    raw["metadata"]["annotations"] = {names.STATE: state}
+
+    patch = node_patch.patch(records.node(node("gpu-0", taints=[theirs])), records.node(raw).marks)
+    assert patch["metadata"]["annotations"] == {names.STATE: state}
+    assert patch["spec"]["taints"] == [theirs, ours]
