@@ -112,7 +112,9 @@ def test_the_twin_of_the_policies_agrees_with_the_api_server(cluster):
 
     now, objects = datetime.now(UTC), saved.take(cluster.client)
     outcome = play(saved.reading_of(objects).snapshot, now)
-    twin = Admission(outcome.plan.guards, {name: node.marks.pool for name, node in outcome.snapshot.nodes.items()}, now)
+    twin = Admission(
+        outcome.plan.admission, {name: node.managed.pool for name, node in outcome.snapshot.nodes.items()}, now
+    )
     classes = [each for each in objects if each["kind"] == kinds.PRIORITY_CLASS.name]
     table = shapes(min(set(cluster.nodes("chat")) - set(loan["nodes"])), loan["nodes"][0], loan["loan"])
     namespaces = ("serving", "research", "both", "late", "newcomer", "stranger", "kube-system")

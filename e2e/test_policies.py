@@ -13,7 +13,7 @@ import pytest
 from bulkhead.api import names
 from bulkhead.kube import probes
 from bulkhead.kube.client import ApiError
-from bulkhead.planner.admission import Guards, Loan, NodeGuards, PoolGuard
+from bulkhead.planner.admission import AdmissionConfig, Loan, PoolRules, ReservedNodes
 from bulkhead.render import admission, limits, policy
 from bulkhead.render.joining import toleration
 from e2e.harness import eventually, pod
@@ -22,12 +22,12 @@ from e2e.harness.looks import admitted, refusal
 pytestmark = [pytest.mark.every_version, pytest.mark.no_operator]
 
 NOW = datetime.now(UTC)
-CHAT = PoolGuard("chat", True, True, names.GPU, ("serving",))
-TRAINING = PoolGuard("training", False, True, names.GPU, ("research",))
+CHAT = PoolRules("chat", True, True, names.GPU, ("serving",))
+TRAINING = PoolRules("training", False, True, names.GPU, ("research",))
 
 
-def rendered(guards, nodes):
-    return [each for group in admission.policies(guards, nodes).values() for each in group.objects]
+def rendered(config, nodes):
+    return [each for group in admission.policies(config, nodes).values() for each in group.objects]
 
 
 def test_every_shape_compiles(cluster):
@@ -35,25 +35,25 @@ def test_every_shape_compiles(cluster):
     loan = Loan("id", "research", "finetune", "chat", names.GPU, ("gpu-0",), 8, NOW, 60, 10)
     fancy = replace(TRAINING, resource="example.com/npu", starts_at=NOW, ends_at=NOW, owner="\"'\\")
     shapes = [
-        Guards((replace(CHAT, namespaces=()),)),
-        Guards((replace(CHAT, namespaces=()),), (loan,)),
-        Guards((replace(TRAINING, namespaces=()),)),
-        Guards((replace(CHAT, enforced=False, namespaces=()),)),
-        Guards((replace(CHAT, enforced=False), fancy), closed=frozenset({"training"})),
-        Guards((replace(CHAT, overflow="training"), replace(fancy, enforced=False)), (loan,)),
+        AdmissionConfig((replace(CHAT, namespaces=()),)),
+        AdmissionConfig((replace(CHAT, namespaces=()),), (loan,)),
+        AdmissionConfig((replace(TRAINING, namespaces=()),)),
+        AdmissionConfig((replace(CHAT, enforced=False, namespaces=()),)),
+        AdmissionConfig((replace(CHAT, enforced=False), fancy), closed=frozenset({"training"})),
+        AdmissionConfig((replace(CHAT, overflow="training"), replace(fancy, enforced=False)), (loan,)),
     ]
     mutation = "admissionregistration.k8s.io/v1beta1" if cluster.has_mutation else None
     for shape in shapes:
-        guards = replace(shape, exempt=frozenset({"kube-system"}), mutation=mutation)
-        for obj in rendered(guards, NodeGuards((("chat", ("gpu-0",) if shape.loans else ()),))):
+        config = replace(shape, exempt=frozenset({"kube-system"}), mutation=mutation)
+        for obj in rendered(config, ReservedNodes((("chat", ("gpu-0",) if shape.loans else ()),))):
             assert cluster.client.create(obj, dry_run=True)["spec"] == obj["spec"]  # or it would look like drift
 
 
 def test_the_pods_that_skip_the_rules_are_the_usual_ones_and_would_have_met_them(cluster):
     """One copy of the policy warns of each pod that it matches, and one with no match condition of each rule broken."""
-    over = PoolGuard("over", False, True, "example.com/npu", ("late",), ends_at=NOW - timedelta(hours=1))
-    guards = Guards((replace(CHAT, overflow="training"), TRAINING, over), exempt=frozenset({"kube-system"}))
-    rules, binding = admission.policies(guards, NodeGuards(()))[policy.PODS].objects[-2:]
+    over = PoolRules("over", False, True, "example.com/npu", ("late",), ends_at=NOW - timedelta(hours=1))
+    config = AdmissionConfig((replace(CHAT, overflow="training"), TRAINING, over), exempt=frozenset({"kube-system"}))
+    rules, binding = admission.policies(config, ReservedNodes(()))[policy.PODS].objects[-2:]
     copies = {"matched": {"validations": [{"expression": "false"}]}, "broken": {"matchConditions": []}}
     for name, changes in copies.items():
         named = {"metadata": {"name": name}}
@@ -91,7 +91,7 @@ def test_the_pods_that_skip_the_rules_are_the_usual_ones_and_would_have_met_them
 def test_a_group_is_not_seen_in_force_while_its_advice_is_a_revision_behind(cluster):
     chat, training = replace(CHAT, enforced=False), replace(TRAINING, enforced=False)
     before, after = (
-        admission.policies(Guards(pools, exempt=frozenset({"kube-system"})), NodeGuards(()))[policy.PODS]
+        admission.policies(AdmissionConfig(pools, exempt=frozenset({"kube-system"})), ReservedNodes(()))[policy.PODS]
         for pools in ((chat,), (chat, training))
     )
 
@@ -109,7 +109,7 @@ def test_a_group_is_not_seen_in_force_while_its_advice_is_a_revision_behind(clus
 def test_loading_policies_under_traffic_does_not_crash_the_api_server(cluster):
     """With plain `variables.name`, 1.30 dies within a few loads."""
     cluster.namespace("research")
-    guards, over = Guards((CHAT, TRAINING), exempt=frozenset({"kube-system"})), threading.Event()
+    config, over = AdmissionConfig((CHAT, TRAINING), exempt=frozenset({"kube-system"})), threading.Event()
 
     def traffic():
         while not over.is_set():
@@ -121,8 +121,8 @@ def test_loading_policies_under_traffic_does_not_crash_the_api_server(cluster):
             for _ in range(4):
                 threads.submit(traffic)
             for number in range(10):
-                changed = replace(guards, exempt=guards.exempt | {f"exempt-{number}"})
-                for obj in rendered(changed, NodeGuards((("chat", ("gpu-0", f"new-{number}")),))):
+                changed = replace(config, exempt=config.exempt | {f"exempt-{number}"})
+                for obj in rendered(changed, ReservedNodes((("chat", ("gpu-0", f"new-{number}")),))):
                     cluster.client.apply(obj)
                 eventually(lambda n=number: not admitted(cluster, pod("p", "research", 0, nodeName=f"new-{n}")))
         finally:
@@ -136,7 +136,9 @@ def test_doctor_names_the_policies_that_could_crash_an_older_api_server(cluster)
         checks = json.loads(cluster.bulkhead("doctor", "-o", "json", code=1).stdout)["checks"]
         return next(each for each in checks if each["name"] == "Other policies")
 
-    ours = rendered(Guards((CHAT, TRAINING), exempt=frozenset({"kube-system"})), NodeGuards((("chat", ("gpu-0",)),)))
+    ours = rendered(
+        AdmissionConfig((CHAT, TRAINING), exempt=frozenset({"kube-system"})), ReservedNodes((("chat", ("gpu-0",)),))
+    )
     for obj in ours:
         cluster.client.create(obj)
     assert finding()["result"] == "ok"
@@ -154,16 +156,16 @@ def test_policies_for_5000_long_node_names_and_5000_namespaces_load_and_decide(c
     def namespaces(pool):
         return tuple(f"{'a-team-with-a-long-name-' * 2}{pool}-{number}" for number in range(50))
 
-    pools = tuple(PoolGuard(f"pool-{n}", n % 2 == 0, True, names.GPU, namespaces(n)) for n in range(100))
+    pools = tuple(PoolRules(f"pool-{n}", n % 2 == 0, True, names.GPU, namespaces(n)) for n in range(100))
     end = NOW + timedelta(hours=1)
     loans = tuple(
         Loan(f"loan-{n}", namespaces(99)[0], f"borrow-{n}", "pool-0", names.GPU, (node(n * 50),), 8, end, 3600, 60)
         for n in range(100)
     )
     mutation = "admissionregistration.k8s.io/v1beta1" if cluster.has_mutation else None
-    guards = Guards(pools, loans, exempt=frozenset({"kube-system"}), mutation=mutation)
-    nodes = NodeGuards(tuple((f"pool-{2 * n}", tuple(map(node, range(n, 5000, 50)))) for n in range(50)))
-    for obj in (*limits.priority_classes(()), *rendered(guards, nodes)):
+    config = AdmissionConfig(pools, loans, exempt=frozenset({"kube-system"}), mutation=mutation)
+    nodes = ReservedNodes(tuple((f"pool-{2 * n}", tuple(map(node, range(n, 5000, 50)))) for n in range(50)))
+    for obj in (*limits.priority_classes(()), *rendered(config, nodes)):
         cluster.client.create(obj | {"metadata": {"name": obj["metadata"]["name"]}})
 
     team = namespaces(99)[-1]

@@ -16,9 +16,9 @@ from bulkhead.api import names
 from bulkhead.api.borrow import BreakGlassBorrow
 from bulkhead.api.pool import BurstPool
 from bulkhead.api.reservation import InferenceReservation
-from bulkhead.planner.node_fields import Marks
+from bulkhead.planner.node_fields import ManagedNodeFields
 from bulkhead.planner.plan import Plan, plan
-from bulkhead.planner.snapshot import Evidence, Node, Pod, Snapshot, Toleration
+from bulkhead.planner.snapshot import Node, ObservedPolicies, Pod, Snapshot, Toleration
 
 NOW = datetime(2027, 1, 4, 12, tzinfo=UTC)
 SIZES = (500, 5_000, 50_000)
@@ -136,9 +136,11 @@ def converged(snapshot: Snapshot) -> Snapshot:
 
 
 def _carried_out(snapshot: Snapshot, plan: Plan) -> Snapshot:
-    status = {report.resource.name: report.status for report in (*plan.pools, *plan.borrows)}
-    once: dict[Marks, Marks] = {}  # the operator's cache keeps equal marks once
-    changed = {each.node.name: replace(each.node, marks=once.setdefault(each.marks, each.marks)) for each in plan.nodes}
+    status = {report.obj.name: report.status for report in (*plan.pools, *plan.borrows)}
+    once: dict[ManagedNodeFields, ManagedNodeFields] = {}  # the operator's cache keeps equal marks once
+    changed = {
+        each.node.name: replace(each.node, managed=once.setdefault(each.managed, each.managed)) for each in plan.nodes
+    }
     resources = {
         kind: tuple(each.but(status=status[each.name]) for each in getattr(snapshot, kind))
         for kind in ("reservations", "burst_pools", "borrows")
@@ -147,7 +149,9 @@ def _carried_out(snapshot: Snapshot, plan: Plan) -> Snapshot:
         snapshot,
         nodes={**snapshot.nodes, **changed},
         counted={quota.key: quota.hard for quota in plan.quotas},
-        evidence=Evidence(plan.guards, "", NOW - timedelta(days=1), frozenset(loan.id for loan in plan.guards.loans)),
+        observed=ObservedPolicies(
+            plan.admission, "", NOW - timedelta(days=1), frozenset(loan.id for loan in plan.admission.loans)
+        ),
         **resources,
     )
 

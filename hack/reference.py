@@ -43,10 +43,7 @@ def metrics() -> str:
         "",
         "| Metric | Type | Labels | Meaning |",
         "|---|---|---|---|",
-        *(
-            f"| `{each.name}` | {each.type} | {', '.join(each.labels)} | {each.help} |"
-            for each in METRICS
-        ),
+        *(f"| `{each.name}` | {each.type} | {', '.join(each.labels)} | {each.help} |" for each in METRICS),
     ]
     return "\n".join(lines) + "\n"
 

@@ -19,7 +19,7 @@ from bulkhead.kube import installation, kinds, records, snapshot, workloads
 from bulkhead.kube.client import ApiError, Client
 from bulkhead.kube.kinds import Kind, kind_of
 from bulkhead.kube.workloads import Term
-from bulkhead.planner.node_fields import Marks
+from bulkhead.planner.node_fields import ManagedNodeFields
 from bulkhead.planner.snapshot import Node
 from bulkhead.render import node_patch
 
@@ -57,7 +57,7 @@ def require_stopped(client: Client, namespace: str) -> None:
 
 def foresee(client: Client) -> Removal:
     needs = _Needs(client)
-    nodes = [node.name for node in _nodes(client) if needs.leaves(node) != node.marks]
+    nodes = [node.name for node in _nodes(client) if needs.leaves(node) != node.managed]
     objects = [*_policies(client), *_limits(client), *_resources(client), *needs.unwanted_classes()]
     return Removal(_named(objects), tuple(nodes), needs.kept())
 
@@ -97,14 +97,14 @@ class _Needs:
                 for term in each.needs:
                     self._anywhere[term].add(str(each))
 
-    def leaves(self, node: Node) -> Marks:
+    def leaves(self, node: Node) -> ManagedNodeFields:
         """The marks that a node is left with."""
-        now = node.marks
-        return Marks(
+        now = node.managed
+        return ManagedNodeFields(
             pool=self._if_needed(node, names.POOL, now.pool),
             pool_class=self._if_needed(node, names.CLASS, now.pool_class),
             loan=self._if_needed(node, names.LOAN, now.loan),
-            guards=now.guards.difference(now.state.guards if now.state else ()),
+            autoscaler_annotations=now.autoscaler_annotations.difference(now.state.guards if now.state else ()),
         )
 
     def unwanted_classes(self) -> list[Json]:
@@ -137,14 +137,14 @@ def _nodes(client: Client) -> Iterator[Node]:
     return map(records.node, client.items(kinds.NODE))
 
 
-def _untainted(node: Node) -> Marks:
-    return node.marks._replace(taints=frozenset())
+def _untainted(node: Node) -> ManagedNodeFields:
+    return node.managed._replace(taints=frozenset())
 
 
-def _mark(client: Client, node: Node, wanted: Callable[[Node], Marks]) -> bool:
+def _mark(client: Client, node: Node, wanted: Callable[[Node], ManagedNodeFields]) -> bool:
     """Whether the node needed a write. One that another controller wrote first is read again."""
     for _ in range(_TRIES):
-        if wanted(node) == node.marks:
+        if wanted(node) == node.managed:
             return False
         try:
             client.patch(kinds.NODE, node.name, node_patch.patch(node, wanted(node)))

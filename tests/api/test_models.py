@@ -6,7 +6,7 @@ import pytest
 from pydantic import ValidationError
 
 from bulkhead.api.borrow import BorrowStatus
-from bulkhead.api.conditions import Finding, Reason, Status, Type, conditions, count, some
+from bulkhead.api.conditions import ConditionResult, Reason, Status, Type, conditions, count, some
 from tests.planner.builders import MONDAY_NOON, borrow, burst_pool, lending, reservation, team, window, workload
 
 
@@ -95,7 +95,7 @@ def test_a_conditions_time_moves_only_with_its_status():
     status, seen = Status(), []
     for hour, ok, reason in ((1, False, Reason.SHORTFALL), (2, False, Reason.NODES_PENDING), (3, True, Reason.ACTIVE)):
         now = datetime(2027, 1, 4, tzinfo=UTC) + timedelta(hours=hour)
-        status = Status(conditions=conditions(status, {Type.READY: Finding(ok, reason, "")}, hour, now))
+        status = Status(conditions=conditions(status, {Type.READY: ConditionResult(ok, reason, "")}, hour, now))
         seen.append(status.condition(Type.READY).last_transition_time.hour)
     assert seen == [1, 1, 3]
 

@@ -7,9 +7,9 @@ from dataclasses import replace
 import pytest
 
 from bulkhead.api import names
-from bulkhead.controller.trigger import Alarm
+from bulkhead.controller.trigger import ReconcileTrigger
 from bulkhead.kube import kinds
-from bulkhead.planner.node_fields import Marks
+from bulkhead.planner.node_fields import ManagedNodeFields
 from bulkhead.planner.plan import plan
 from bulkhead.planner.snapshot import Node, Pod
 from hack.bench_planner import NOW, busy_cluster
@@ -17,20 +17,20 @@ from hack.bench_planner import NOW, busy_cluster
 
 @pytest.mark.parametrize(
     ("besides", "urgent"),
-    [({}, False), ({"ready": False}, True), ({"marks": Marks(pool="another")}, True)],
+    [({}, False), ({"ready": False}, True), ({"managed": ManagedNodeFields(pool="another")}, True)],
     ids=["our own write", "our write, and the node died", "somebody else's write"],
 )
 def test_only_the_echo_of_our_own_write_is_not_urgent(besides, urgent):
-    alarm, first = Alarm(), plan(busy_cluster(80), NOW)
-    alarm.learn(first, 0)
-    alarm.reset()
+    trigger, first = ReconcileTrigger(), plan(busy_cluster(80), NOW)
+    trigger.learn(first, 0)
+    trigger.reset()
     change = first.nodes[0]
 
-    after = replace(change.node, **{"marks": change.marks} | besides)
-    alarm.on_change(kinds.NODE, ("", after.name), change.node, after)
+    after = replace(change.node, **{"managed": change.managed} | besides)
+    trigger.on_change(kinds.NODE, ("", after.name), change.node, after)
 
-    assert alarm.urgent == urgent
-    assert alarm.wait(time.monotonic())
+    assert trigger.urgent == urgent
+    assert trigger.wait(time.monotonic())
 
 
 @pytest.mark.parametrize(
@@ -39,13 +39,13 @@ def test_only_the_echo_of_our_own_write_is_not_urgent(besides, urgent):
         (kinds.BORROW, "finetune", "Active", "Reclaiming", True),
         (kinds.QUOTA, names.BORROWED_CLASS, "open", "shut", True),
         (kinds.POD, "job", Pod("research", "job", "uid", NOW, "gpu-0", loan="id"), None, True),
-        (kinds.NODE, "gpu-0", Node("gpu-0", marks=Marks(loan="id")), Node("gpu-0"), True),
-        (kinds.NODE, "gpu-0", Node("gpu-0", marks=Marks(pool="training")), Node("gpu-0"), False),
+        (kinds.NODE, "gpu-0", Node("gpu-0", managed=ManagedNodeFields(loan="id")), Node("gpu-0"), True),
+        (kinds.NODE, "gpu-0", Node("gpu-0", managed=ManagedNodeFields(pool="training")), Node("gpu-0"), False),
         (kinds.QUOTA, names.BURST_CLASS, "8", "16", False),
     ],
 )
 def test_of_our_own_writes_those_of_a_loan_are_urgent(kind, name, old, new, urgent):
-    alarm = Alarm()
+    trigger = ReconcileTrigger()
     with ThreadPoolExecutor(1, "write") as writer:
-        writer.submit(alarm.on_change, kind, ("", name), old, new).result()
-    assert alarm.urgent == urgent
+        writer.submit(trigger.on_change, kind, ("", name), old, new).result()
+    assert trigger.urgent == urgent

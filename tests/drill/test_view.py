@@ -25,7 +25,7 @@ def test_the_fill_fits_and_leaves_the_spare_empty(seed):
         added[name] += gpus
     running = sum(each.gpus(view.resource) for each in view.serving())
 
-    assert all(gpus <= view.free(view.survey.seats[name]) for name, gpus in added.items())
+    assert all(gpus <= view.free(view.cluster.nodes[name]) for name, gpus in added.items())
     assert set(added) <= set(world.held()) - set(world.status("chat").spare_nodes)
     assert added.total() <= max(0, world.status("chat").required_gpus - running)
     assert running or added.total() == world.status("chat").required_gpus

@@ -2,7 +2,7 @@
 
 import threading
 
-from bulkhead.kube.cache import Table
+from bulkhead.kube.cache import Cache
 from bulkhead.kube.client import Page
 
 KEY = ("", "a")
@@ -12,20 +12,20 @@ def obj(version, value=None, name="a", uid="first"):
     return {"metadata": {"name": name, "uid": uid, "resourceVersion": str(version)}, "value": value or version}
 
 
-def table(*listed, at=10):
+def cache(*listed, at=10):
     changes = []
-    made = Table(threading.RLock(), lambda raw: raw["value"], lambda _, old, new: changes.append((old, new)))
+    made = Cache(threading.RLock(), lambda raw: raw["value"], lambda _, old, new: changes.append((old, new)))
     made.relist([Page(list(listed), str(at))])
     changes.clear()
     return made, changes
 
 
 def values(made):
-    return {name: row.record for (_, name), row in made.rows.items()}
+    return {name: entry.record for (_, name), entry in made.entries.items()}
 
 
 def test_a_late_event_does_not_take_back_our_write():
-    made, changes = table(obj(5))
+    made, changes = cache(obj(5))
     made.put(obj(13))
     made.observe("MODIFIED", obj(12))
     made.observe("MODIFIED", obj(13))
@@ -33,14 +33,14 @@ def test_a_late_event_does_not_take_back_our_write():
 
 
 def test_a_late_answer_does_not_bring_back_what_was_deleted():
-    made, _ = table(obj(5))
+    made, _ = cache(obj(5))
     made.observe("DELETED", obj(13))
     made.put(obj(12))
     assert values(made) == {}
 
 
 def test_our_deletion_outlasts_older_events_and_its_own_event_spares_a_successor():
-    made, _ = table(obj(5))
+    made, _ = cache(obj(5))
     made.forget(KEY, "first")
     made.observe("MODIFIED", obj(11))
     assert values(made) == {}
@@ -50,13 +50,13 @@ def test_our_deletion_outlasts_older_events_and_its_own_event_spares_a_successor
 
 
 def test_a_heartbeat_moves_the_version_and_is_no_news():
-    made, changes = table(obj(5, "same"))
+    made, changes = cache(obj(5, "same"))
     made.observe("MODIFIED", obj(11, "same"))
-    assert (changes, made.rows[KEY].version) == ([], 11)
+    assert (changes, made.entries[KEY].version) == ([], 11)
 
 
 def test_a_list_drops_what_went_unseen_and_keeps_what_was_written_meanwhile():
-    made, _ = table(obj(5), obj(6, name="gone"))
+    made, _ = cache(obj(5), obj(6, name="gone"))
 
     def pages():
         made.put(obj(21))
@@ -68,7 +68,7 @@ def test_a_list_drops_what_went_unseen_and_keeps_what_was_written_meanwhile():
 
 
 def test_after_a_restore_of_etcd_the_older_versions_are_the_truth():
-    made, _ = table(obj(900), at=1000)
+    made, _ = cache(obj(900), at=1000)
     made.relist([Page([obj(5)], "10")])
     made.observe("MODIFIED", obj(11))
     assert values(made) == {"a": 11}

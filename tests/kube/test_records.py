@@ -60,6 +60,6 @@ def test_what_this_release_stores_on_a_node_is_read_and_written_back_the_same():
     raw = node("gpu-0", labels={names.POOL: "chat", names.CLASS: "inference"}, taints=[theirs, ours])
     raw["metadata"]["annotations"] = {names.STATE: state}
 
-    patch = node_patch.patch(records.node(node("gpu-0", taints=[theirs])), records.node(raw).marks)
+    patch = node_patch.patch(records.node(node("gpu-0", taints=[theirs])), records.node(raw).managed)
     assert patch["metadata"]["annotations"] == {names.STATE: state}
     assert patch["spec"]["taints"] == [theirs, ours]

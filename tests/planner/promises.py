@@ -4,7 +4,7 @@ from collections import Counter
 
 from bulkhead.api import names
 from bulkhead.api.borrow import Phase
-from bulkhead.planner.actions import Cause, Step
+from bulkhead.planner.actions import Cause, NodeAction
 
 
 def check(snapshot, plan, now):
@@ -19,10 +19,10 @@ def check(snapshot, plan, now):
 def no_node_is_in_two_pools(plan):
     assert _once(change.node.name for change in plan.nodes)
     assert _once(node for report in plan.pools for node in report.status.nodes)
-    assert _once(node for _, nodes in plan.node_guards.reserved for node in nodes)
+    assert _once(node for _, nodes in plan.reserved_nodes.reserved for node in nodes)
     assert _once(node for report in plan.borrows if report.status.holds_nodes for node in report.status.nodes)
     for change in plan.nodes:
-        assert {taint.value for taint in change.marks.taints if taint.key == names.POOL} <= {change.marks.pool}
+        assert {taint.value for taint in change.managed.taints if taint.key == names.POOL} <= {change.managed.pool}
 
 
 def serving_stays_up(snapshot, plan):
@@ -35,8 +35,8 @@ def serving_stays_up(snapshot, plan):
         assert eviction.cause is not Cause.RECLAIM or eviction.pod.loan, eviction
         assert eviction.pod.namespace not in snapshot.exempt, eviction
     for change in plan.nodes:
-        before = change.node.marks
-        if before.state and before.pool_class == names.INFERENCE and change.marks.pool != before.state.pool:
+        before = change.node.managed
+        if before.state and before.pool_class == names.INFERENCE and change.managed.pool != before.state.pool:
             there = snapshot.pods.get(change.node.name, ())
             assert not [pod for pod in there if pod.requests and pod.namespace in served.get(before.pool, ())], change
 
@@ -44,14 +44,14 @@ def serving_stays_up(snapshot, plan):
 def training_is_drained_before_a_swap(snapshot, plan):
     teams = {namespace for pool in snapshot.burst_pools for namespace in pool.status.namespaces}
     for change in plan.nodes:
-        if change.step is Step.SWAP:
-            assert change.node.marks.state.moving_since, change
+        if change.step is NodeAction.SWAP:
+            assert change.node.managed.state.moving_since, change
             there = snapshot.pods.get(change.node.name, ())
-            if change.marks.pool_class == names.INFERENCE:
+            if change.managed.pool_class == names.INFERENCE:
                 assert not [pod for pod in there if pod.namespace in teams], change
     for eviction in plan.evictions:
         if eviction.cause is Cause.DRAIN:
-            assert snapshot.nodes[eviction.pod.node].marks.state.moving_since, eviction
+            assert snapshot.nodes[eviction.pod.node].managed.state.moving_since, eviction
 
 
 def only_whole_idle_nodes_are_lent(snapshot, plan):
@@ -59,11 +59,11 @@ def only_whole_idle_nodes_are_lent(snapshot, plan):
     for report in plan.borrows:
         if report.status.holds_nodes:
             assert spares.isdisjoint(report.status.nodes), report
-        if report.status.holds_nodes and not report.resource.status.holds_nodes:
+        if report.status.holds_nodes and not report.obj.status.holds_nodes:
             for name in report.status.nodes:
                 node = snapshot.nodes[name]
-                assert node.marks.pool == report.resource.spec.reservation
-                assert (node.ready, node.cordoned, node.marks.tainted) == (True, False, True)
+                assert node.managed.pool == report.obj.spec.reservation
+                assert (node.ready, node.cordoned, node.managed.tainted) == (True, False, True)
                 assert not [pod for pod in snapshot.pods.get(name, ()) if pod.requests]
 
 
@@ -71,7 +71,7 @@ def loans_keep_to_their_terms(snapshot, plan, now):
     terms = {pool.name: pool.spec.lending for pool in snapshot.reservations}
     stored = {borrow.loan: borrow.status for borrow in snapshot.borrows}
     lent = Counter()
-    for loan in plan.guards.loans:
+    for loan in plan.admission.loans:
         status = stored[loan.id]
         assert (status.approval.decision, status.revocation, status.reclaim) == ("Approved", None, None)
         assert now < loan.ends_at <= min(status.expires_at, status.started_at + terms[loan.reservation].max_duration)
@@ -79,12 +79,12 @@ def loans_keep_to_their_terms(snapshot, plan, now):
         lent[loan.reservation] += loan.gpus
     assert all(gpus <= terms[name].max_gpus for name, gpus in lent.items())
     for report in plan.borrows:
-        before, status = report.resource.status, report.status
+        before, status = report.obj.status, report.status
         if before.expires_at and status.expires_at != before.expires_at:
             assert (before.phase, status.phase, status.expires_at) == (Phase.RECLAIMING, Phase.APPROVED, None)
         if before.holds_nodes and not status.holds_nodes:
             pods = (pod for name in before.nodes for pod in snapshot.pods.get(name, ()))
-            assert not [pod for pod in pods if pod.loan == report.resource.loan]
+            assert not [pod for pod in pods if pod.loan == report.obj.loan]
 
 
 def _once(items):

@@ -1,8 +1,8 @@
 """A busy cluster can adopt Bulkhead: promise 3."""
 
 from bulkhead.api import names
-from bulkhead.planner.actions import Cause, Step
-from bulkhead.planner.node_fields import Marks, pool_taint
+from bulkhead.planner.actions import Cause, NodeAction
+from bulkhead.planner.node_fields import ManagedNodeFields, pool_taint
 from bulkhead.planner.snapshot import Toleration
 from tests.planner.builders import (
     ANY_TAINT,
@@ -20,7 +20,7 @@ from tests.planner.builders import (
 from tests.planner.world import World
 
 MUTATION = "admissionregistration.k8s.io/v1"
-LABELLED = Marks("chat", taints=frozenset([pool_taint("chat")]))
+LABELLED = ManagedNodeFields("chat", taints=frozenset([pool_taint("chat")]))
 
 
 def test_nodes_that_already_serve_are_chosen_first_then_empty_ones():
@@ -37,15 +37,15 @@ def test_a_burst_pool_applied_first_leaves_serving_nodes_alone():
 
 def test_a_node_busy_with_an_undeclared_namespace_is_claimed_only_once_it_is_free():
     world = World(fleet(3), pod("notebook", "lab", 1, "gpu-1"), reservation(), burst_pool())
-    assert (world.marks("gpu-1"), world.evicted) == (Marks(), [])
-    assert world.delete("notebook").marks("gpu-1").pool == "chat"
+    assert (world.managed("gpu-1"), world.evicted) == (ManagedNodeFields(), [])
+    assert world.delete("notebook").managed("gpu-1").pool == "chat"
 
 
 def test_training_that_was_there_may_finish_and_what_comes_later_may_not():
     world = World(fleet(3), training("old", 4, "gpu-0"), reservation(), burst_pool()).wait("24h")
     world.add(training("new", 4, "gpu-0"))
     assert world.evictions() == {"new": Cause.INTRUDER}
-    assert world.wait("1m").delete("old").marks("gpu-0").state.tenants == ()
+    assert world.wait("1m").delete("old").managed("gpu-0").state.tenants == ()
 
 
 def test_a_pod_without_gpus_may_finish_though_its_namespace_is_declared_only_later():
@@ -75,19 +75,19 @@ def test_tenants_on_the_spare_cost_no_burst_node():
 
 def test_the_taint_is_withheld_while_the_device_plugin_could_not_come_back():
     world = World(fleet(2), daemon("nvidia-device-plugin", "gpu-0"), reservation(workload(1, 8)))
-    assert [world.marks(name).tainted for name in world.held()] == [False, True]
+    assert [world.managed(name).tainted for name in world.held()] == [False, True]
     assert world.says("chat", "Tainted") == (
         "False TaintWithheld: The taint is withheld from gpu-0, because DaemonSet gpu-operator/nvidia-device-plugin "
         "could not come back under it. Add the toleration {key: bulkhead.dev/pool, operator: Exists, effect: "
         "NoSchedule} to a DaemonSet."
     )
     world.given["daemon_sets"] = {("gpu-operator", "nvidia-device-plugin"): (Toleration(names.POOL, exists=True),)}
-    assert (world.settle().marks("gpu-0").tainted, world.changes[-1].step) == (True, Step.UPDATE)
+    assert (world.settle().managed("gpu-0").tainted, world.changes[-1].step) == (True, NodeAction.UPDATE)
 
 
 def test_a_burst_pools_taint_is_withheld_too():
     world = World(fleet(2), daemon("plugin", "gpu-0"), daemon("logs", "gpu-1", "logging", ANY_TAINT), burst_pool())
-    assert [world.marks(name).tainted for name in world.nodes] == [False, True]
+    assert [world.managed(name).tainted for name in world.nodes] == [False, True]
 
 
 def test_warn_foretells_a_withheld_taint():
@@ -97,37 +97,37 @@ def test_warn_foretells_a_withheld_taint():
 
 def test_without_mutation_the_taint_waits_for_the_serving_workload_to_tolerate_it():
     world = World(fleet(3), pod("llama-0", "serving", 8, "gpu-0"), reservation())
-    assert not world.marks("gpu-0").tainted
+    assert not world.managed("gpu-0").tainted
     assert "serving workload serving/llama could not come back" in world.says("chat")
     assert "{key: bulkhead.dev/pool, value: chat, effect: NoSchedule}" in world.says("chat")
-    assert world.add(serving("llama-1")).delete("llama-0").marks("gpu-0").tainted
+    assert world.add(serving("llama-1")).delete("llama-0").managed("gpu-0").tainted
 
 
 def test_with_mutation_the_taint_waits_only_for_the_policy():
     world = World(fleet(3), pod("llama-0", "serving", 8, "gpu-0"), mutation=MUTATION)
     world.policies_load = False
-    assert not world.add(reservation()).marks("gpu-0").tainted
+    assert not world.add(reservation()).managed("gpu-0").tainted
     world.policies_load = True
-    assert world.settle().marks("gpu-0").tainted
+    assert world.settle().managed("gpu-0").tainted
 
 
 def test_a_node_that_joins_labelled_is_preferred_to_a_free_one():
-    world = World(fleet(2), node("zed", marks=LABELLED), reservation(workload(1, 8), failover=NO_FAILOVER))
-    assert (world.wait("1h").held(), world.marks("zed").pool_class) == (["zed"], "inference")
+    world = World(fleet(2), node("zed", managed=LABELLED), reservation(workload(1, 8), failover=NO_FAILOVER))
+    assert (world.wait("1h").held(), world.managed("zed").pool_class) == (["zed"], "inference")
 
 
 def test_a_node_that_an_autoscaler_adds_waits_for_its_driver_and_its_pod():
-    world = World(fleet(3), reservation(), burst_pool()).add(node("new", 0, None, ready=False, marks=LABELLED))
+    world = World(fleet(3), reservation(), burst_pool()).add(node("new", 0, None, ready=False, managed=LABELLED))
     world.wait("5m").change("new", ready=True, capacity={names.GPU: 8}, allocatable={names.GPU: 8})
-    assert (world.marks("new").tainted, world.marks("new").state.outages) == (True, 0)
-    assert world.add(serving("chat-0", on="new")).wait("1h").marks("new").pool == "chat"
+    assert (world.managed("new").tainted, world.managed("new").state.outages) == (True, 0)
+    assert world.add(serving("chat-0", on="new")).wait("1h").managed("new").pool == "chat"
 
 
 def test_a_labelled_node_that_nobody_needs_goes_to_training_after_ten_minutes():
-    world = World(fleet(3), reservation(), burst_pool()).add(node("new", marks=LABELLED))
-    assert (world.wait("9m59s").marks("new").pool, world.marks("new").guards) == ("chat", set())
+    world = World(fleet(3), reservation(), burst_pool()).add(node("new", managed=LABELLED))
+    assert (world.wait("9m59s").managed("new").pool, world.managed("new").autoscaler_annotations) == ("chat", set())
     assert world.wait("2s").held("training") == ["new"]
 
 
 def test_a_label_for_a_pool_that_does_not_exist_yet_is_left():
-    assert World(node("early", marks=LABELLED)).changes == []
+    assert World(node("early", managed=LABELLED)).changes == []

@@ -50,12 +50,17 @@ def test_a_borrow_from_request_to_record():
     assert "bulkhead approve finetune -n research" in world.says("finetune")
     world.wait("10m").decide().add(borrower("tune-0", world["finetune"]))
     assert world.says("finetune") == "True Active: Has 8 GPUs on gpu-1 until 2027-01-04T14:10:00Z."
-    assert world.marks("gpu-1")[:4] == ("chat", "inference", world["finetune"].loan, {pool_taint("chat"), LAST_RESORT})
+    assert world.managed("gpu-1")[:4] == (
+        "chat",
+        "inference",
+        world["finetune"].loan,
+        {pool_taint("chat"), LAST_RESORT},
+    )
     assert world.quota("research", "bulkhead-borrowed") == {"requests.nvidia.com/gpu": 8}
     assert (world.status("chat").lendable_gpus, world.status("chat").lent_gpus) == (0, 8)
 
     assert state(world.wait("1h59m27s")) == "Active"
-    assert (state(world.wait("1s")), world.guards.loans) == ("Reclaiming", ())
+    assert (state(world.wait("1s")), world.admission.loans) == ("Reclaiming", ())
     assert [(each.cause, each.grace, each.force) for each in world.evicted] == [(Cause.RECLAIM, 30, True)]
     assert world.wait("30s").says("finetune") == "True Expired: The time is up. The nodes were back in 30s."
     [loan] = world.status().loans
@@ -70,7 +75,7 @@ def test_the_loan_is_recorded_before_any_door_opens_and_active_only_once_a_pod_g
     world.put_decision()
     world.step()
     assert (world.status().nodes, world.status().expires_at) == (("gpu-0",), MONDAY_NOON + 2 * HOUR)
-    assert (world.guards.loans, world.lent()) == ((), [])
+    assert (world.admission.loans, world.lent()) == ((), [])
     world.policies_load = False
     assert (state(world.settle()), world.lent()) == ("Approved", ["gpu-0"])
     world.policies_load = True
@@ -86,7 +91,7 @@ def test_each_started_pods_deadline_is_lowered_to_the_end_of_the_loan():
 
 def test_an_operator_that_was_down_moves_no_deadline():
     world = on_loan(deadline=None)
-    world.guards, world.now = None, world.now + HOUR
+    world.admission, world.now = None, world.now + HOUR
     assert (state(world.settle()), world.status().expires_at) == ("Active", MONDAY_NOON + 2 * HOUR)
     world.now += 5 * HOUR
     assert state(world.settle()) == "Finished Expired"
@@ -261,7 +266,7 @@ def test_a_grace_period_that_slipped_past_admission_is_cut():
 
 
 def test_a_slow_deletion_that_someone_else_began_is_cut_too():
-    world = on_loan().change("tune-0", grace=900, gone_by=MONDAY_NOON + 900 * SECOND).wait("10s").revoke()
+    world = on_loan().change("tune-0", grace=900, deletion_timestamp=MONDAY_NOON + 900 * SECOND).wait("10s").revoke()
     assert state(world.wait("1m")) == "Finished Revoked"
 
 
@@ -383,7 +388,7 @@ def test_removing_a_node_that_was_replaced_long_ago_recalls_nothing():
 def test_a_shorter_max_duration_ends_a_loan_sooner_and_lowers_its_pods_deadlines():
     world = on_loan().wait("10m").edit("chat", lending=lending(maxDuration="1h"))
     assert (state(world), world.pods["tune-0"].deadline) == ("Active", 3600)
-    assert (world.guards.loans[0].ends_at, world.status().expires_at) == (MONDAY_NOON + HOUR, MONDAY_NOON + 2 * HOUR)
+    assert (world.admission.loans[0].ends_at, world.status().expires_at) == (MONDAY_NOON + HOUR, MONDAY_NOON + 2 * HOUR)
     assert state(world.wait("50m")) == "Finished Recalled"
 
 

@@ -3,7 +3,7 @@
 import pytest
 
 from bulkhead.api import names
-from bulkhead.planner.actions import Cause, Step
+from bulkhead.planner.actions import Cause, NodeAction
 from bulkhead.planner.node_fields import LAST_RESORT
 from tests.planner.builders import (
     NO_FAILOVER,
@@ -27,7 +27,7 @@ def at_work(*more, nodes=5, **spec):
 
 
 def moves(world):
-    return [(change.node.name, change.target) for change in world.changes if change.step is Step.SWAP]
+    return [(change.node.name, change.target) for change in world.changes if change.step is NodeAction.SWAP]
 
 
 FAULTS = {
@@ -51,7 +51,7 @@ def test_a_node_that_is_out_is_replaced_after_its_delay_and_no_sooner(fault, pat
 
 def test_the_spare_absorbs_a_dead_nodes_pod_and_a_new_spare_arrives():
     world = at_work().change("gpu-0", ready=False).delete("chat-0").add(serving("chat-2"))
-    assert (world.pods["chat-2"].node, LAST_RESORT in world.marks("gpu-2").taints) == ("gpu-2", False)
+    assert (world.pods["chat-2"].node, LAST_RESORT in world.managed("gpu-2").taints) == ("gpu-2", False)
     world.wait("1m")
     assert (world.held(), world.status("chat").spare_nodes) == (["gpu-1", "gpu-2", "gpu-3"], ("gpu-3",))
 
@@ -114,7 +114,7 @@ def test_a_drain_heeds_a_disruption_budget_until_the_pod_would_lose_its_grace_pe
     world.protected.add("job-3")
     assert world.delete("gpu-2").wait("89s").evicted == []
     assert [(each.force, each.grace) for each in world.wait("1s").evicted] == [(True, 30)]
-    assert world.wait("30s").marks("gpu-3").pool == "chat"
+    assert world.wait("30s").managed("gpu-3").pool == "chat"
 
 
 def test_a_drain_cuts_a_long_grace_period_to_drain_within():
@@ -126,7 +126,7 @@ def test_a_pod_that_never_leaves_holds_up_healing_for_only_a_minute():
     world = at_work()
     world.stuck.add("job-3")
     world.delete("gpu-2").wait("2m")
-    assert (moves(world), world.marks("gpu-3").state.moving_to) == ([("gpu-4", "chat")], None)
+    assert (moves(world), world.managed("gpu-3").state.moving_to) == ([("gpu-4", "chat")], None)
 
 
 def test_a_replacement_that_dies_on_its_way_is_given_up():

@@ -87,11 +87,11 @@ def overflowed():
 
 def test_overflow_runs_on_the_burst_pool_up_to_its_limit():
     world = overflowed()
-    assert (limits(world)["serving", "serving"], world.guards.full) == (32, set())
+    assert (limits(world)["serving", "serving"], world.admission.full) == (32, set())
     world.add(overflowing("chat-3", on="gpu-4")).wait("1h")
-    assert (world.guards.full, world.condition("chat", "OverflowReady").reason) == ({"chat"}, "LimitReached")
+    assert (world.admission.full, world.condition("chat", "OverflowReady").reason) == ({"chat"}, "LimitReached")
     assert (world.held("training"), world.evicted) == (["gpu-3", "gpu-4", "gpu-5"], [])
-    assert world.delete("chat-3").guards.full == set()
+    assert world.delete("chat-3").admission.full == set()
 
 
 def test_a_full_overflow_leaves_the_quota_room_for_a_failover():
@@ -116,7 +116,7 @@ def test_healing_prefers_an_empty_node_to_one_that_overflow_fills():
 
 def test_raising_the_floor_takes_in_the_node_that_overflow_fills():
     world = overflowed().add(training("job-0"), training("job-1")).edit("chat", workloads=[workload(3, 8)]).wait("1s")
-    assert (world.marks("gpu-3").pool, world.evicted) == ("chat", [])
+    assert (world.managed("gpu-3").pool, world.evicted) == ("chat", [])
 
 
 def test_overflow_to_a_pool_that_is_missing():

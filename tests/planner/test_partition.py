@@ -6,8 +6,14 @@ from datetime import timedelta
 import pytest
 
 from bulkhead.api import names
-from bulkhead.planner.actions import Cause, Step
-from bulkhead.planner.node_fields import AUTOSCALER_GUARDS, LAST_RESORT, Marks, moving_taint, pool_taint
+from bulkhead.planner.actions import Cause, NodeAction
+from bulkhead.planner.node_fields import (
+    AUTOSCALER_ANNOTATIONS,
+    LAST_RESORT,
+    ManagedNodeFields,
+    moving_taint,
+    pool_taint,
+)
 from tests.planner.builders import (
     MONDAY_NOON,
     NO_FAILOVER,
@@ -31,12 +37,12 @@ def test_the_first_partition():
     assert world.status("chat").nodes == ("gpu-0", "gpu-1", "gpu-2")
     assert world.status("chat").spare_nodes == ("gpu-2",)
     assert world.status("training").nodes == ("gpu-3", "gpu-4")
-    assert world.marks("gpu-0")[:4] == ("chat", "inference", None, {pool_taint("chat")})
-    assert world.marks("gpu-2").taints == {pool_taint("chat"), LAST_RESORT}
-    assert world.marks("gpu-3")[:4] == ("training", "burst", None, {pool_taint("training")})
-    assert world.marks("cpu") == Marks()
+    assert world.managed("gpu-0")[:4] == ("chat", "inference", None, {pool_taint("chat")})
+    assert world.managed("gpu-2").taints == {pool_taint("chat"), LAST_RESORT}
+    assert world.managed("gpu-3")[:4] == ("training", "burst", None, {pool_taint("training")})
+    assert world.managed("cpu") == ManagedNodeFields()
     assert world.says("chat") == "True AsDeclared: Holds 3 nodes."
-    assert world.plan.node_guards.reserved == (("chat", ("gpu-0", "gpu-1", "gpu-2")),)
+    assert world.plan.reserved_nodes.reserved == (("chat", ("gpu-0", "gpu-1", "gpu-2")),)
     assert (len(world.changes), world.plan.wake_at) == (5, None)
 
 
@@ -54,7 +60,7 @@ def test_ready_waits_for_nodes_then_policies_then_quotas():
     world.step()
     assert world.plan.pools[0].status.condition("Ready").reason == "NodesPending"
     assert world.settle().condition("chat").reason == "PoliciesPending"
-    world.guards, world.counted = world.plan.guards, {}
+    world.admission, world.counted = world.plan.admission, {}
     world.step()
     assert world.says("chat") == "False QuotasPending: The quotas are not yet counted in serving."
     assert world.settle().condition("chat").status == "True"
@@ -176,12 +182,15 @@ def test_growing_closes_drains_and_swaps_a_burst_node():
     world = World(fleet(4), reservation(), burst_pool()).add(training("job-0"))
     world.changes.clear()
     world.edit("chat", workloads=[workload(3, 8)])
-    assert world.marks("gpu-3").taints == {pool_taint("training"), moving_taint("chat")}
-    assert "gpu-3" in dict(world.plan.node_guards.reserved)["chat"]
+    assert world.managed("gpu-3").taints == {pool_taint("training"), moving_taint("chat")}
+    assert "gpu-3" in dict(world.plan.reserved_nodes.reserved)["chat"]
     assert world.says("chat") == "False NodesPending: Taking gpu-3, once these pods have left: research/job-0."
-    assert world.wait("29s").marks("gpu-3").pool == "training"
-    assert world.wait("1s").marks("gpu-3").pool == "chat"
-    assert [change.step for change in world.changes if change.node.name == "gpu-3"] == [Step.CLOSE, Step.SWAP]
+    assert world.wait("29s").managed("gpu-3").pool == "training"
+    assert world.wait("1s").managed("gpu-3").pool == "chat"
+    assert [change.step for change in world.changes if change.node.name == "gpu-3"] == [
+        NodeAction.CLOSE,
+        NodeAction.SWAP,
+    ]
     assert world.evictions() == {"job-0": Cause.DRAIN}
 
 
@@ -189,17 +198,17 @@ def test_a_node_that_leaves_a_reservation_is_guarded_until_it_has_left():
     world = World(fleet(4), reservation(), burst_pool())
     held = set(world.held("chat"))
     world.edit("chat", workloads=[workload(1, 8)])
-    [leaving] = [name for name in held if moving_taint("training") in world.marks(name).taints]
-    assert set(dict(world.plan.node_guards.reserved)["chat"]) == held
-    assert world.wait("1s").marks(leaving).pool == "training"
-    assert set(dict(world.plan.node_guards.reserved)["chat"]) == held - {leaving}
+    [leaving] = [name for name in held if moving_taint("training") in world.managed(name).taints]
+    assert set(dict(world.plan.reserved_nodes.reserved)["chat"]) == held
+    assert world.wait("1s").managed(leaving).pool == "training"
+    assert set(dict(world.plan.reserved_nodes.reserved)["chat"]) == held - {leaving}
 
 
 def test_a_move_is_cancelled_when_the_spec_is_put_back():
     world = World(fleet(4), reservation(), burst_pool())
-    before = world.marks("gpu-3")
+    before = world.managed("gpu-3")
     world.edit("chat", workloads=[workload(3, 8)]).edit("chat", workloads=[workload(2, 8)])
-    assert world.marks("gpu-3") == before
+    assert world.managed("gpu-3") == before
 
 
 def test_shrinking_gives_back_empty_nodes_and_the_rest_as_they_empty():
@@ -213,14 +222,18 @@ def test_shrinking_gives_back_empty_nodes_and_the_rest_as_they_empty():
 
 def test_a_node_that_no_pool_wants_is_left_clean():
     world = World(fleet(3), reservation()).edit("chat", workloads=[workload(1, 8)]).wait("1s")
-    assert (world.marks("gpu-2"), world.status("chat").nodes, world.plan.wake_at) == (Marks(), ("gpu-0", "gpu-1"), None)
+    assert (world.managed("gpu-2"), world.status("chat").nodes, world.plan.wake_at) == (
+        ManagedNodeFields(),
+        ("gpu-0", "gpu-1"),
+        None,
+    )
 
 
 def test_a_serving_pod_that_lands_during_a_move_cancels_it():
     world = World(fleet(3), reservation(), burst_pool()).edit("chat", workloads=[workload(1, 8)])
-    assert moving_taint("training") in world.marks("gpu-2").taints
+    assert moving_taint("training") in world.managed("gpu-2").taints
     world.add(serving("late-0", on="gpu-2")).wait("1s")
-    assert world.marks("gpu-2").taints == {pool_taint("chat")}
+    assert world.managed("gpu-2").taints == {pool_taint("chat")}
 
 
 def test_a_change_of_sku_leaves_serving_where_it_runs():
@@ -261,16 +274,23 @@ def test_deleting_a_reservation_waits_for_its_pods_and_keeps_their_spare():
 
 def test_deleting_every_pool_leaves_nothing_behind_and_evicts_nobody():
     world = World(fleet(4), reservation(), burst_pool()).add(training("job-0")).delete("chat", "training").wait("1s")
-    assert {each.marks for each in world.nodes.values()} == {Marks()}
-    assert (world.resources, world.counted, world.guards.pools, world.evicted) == ({}, {}, (), [])
+    assert {each.managed for each in world.nodes.values()} == {ManagedNodeFields()}
+    assert (world.resources, world.counted, world.admission.pools, world.evicted) == ({}, {}, (), [])
 
 
 def test_autoscalers_are_kept_from_reserved_nodes_and_anothers_annotation_survives():
     theirs = frozenset({"karpenter.sh/do-not-disrupt"})
-    world = World(node("a", marks=Marks(guards=theirs)), node("b"), reservation(workload(1, 8)))
-    assert world.marks("a").guards == world.marks("b").guards == AUTOSCALER_GUARDS
+    world = World(
+        node("a", managed=ManagedNodeFields(autoscaler_annotations=theirs)), node("b"), reservation(workload(1, 8))
+    )
+    assert (
+        world.managed("a").autoscaler_annotations == world.managed("b").autoscaler_annotations == AUTOSCALER_ANNOTATIONS
+    )
     world.delete("chat").wait("1s")
-    assert (world.marks("a"), world.marks("b")) == (Marks(guards=theirs), Marks())
+    assert (world.managed("a"), world.managed("b")) == (
+        ManagedNodeFields(autoscaler_annotations=theirs),
+        ManagedNodeFields(),
+    )
 
 
 DRIFT = {
@@ -279,20 +299,20 @@ DRIFT = {
     "another pool's label": {"pool": "training", "pool_class": "burst"},
     "a loan label": {"loan": "forged"},
     "the annotation": {"state": None},
-    "the autoscaler annotations": {"guards": frozenset()},
-    "everything": Marks()._asdict(),
+    "the autoscaler annotations": {"autoscaler_annotations": frozenset()},
+    "everything": ManagedNodeFields()._asdict(),
 }
 
 
 @pytest.mark.parametrize("edit", DRIFT.values(), ids=DRIFT)
 def test_marks_changed_by_hand_are_put_back(edit):
     world = World(fleet(5), reservation(), burst_pool())
-    before = world.marks("gpu-1")
+    before = world.managed("gpu-1")
     world.mark("gpu-1", **edit)
-    assert world.marks("gpu-1")[:4] == before[:4]
-    assert (world.marks("gpu-1").guards, len(world.changes)) == (before.guards, 6)
-    assert world.marks("gpu-1").state.guards == before.state.guards != ()
-    assert world.changes[-1].step is (Step.LOAN if edit.get("loan") else Step.REPAIR)
+    assert world.managed("gpu-1")[:4] == before[:4]
+    assert (world.managed("gpu-1").autoscaler_annotations, len(world.changes)) == (before.autoscaler_annotations, 6)
+    assert world.managed("gpu-1").state.guards == before.state.guards != ()
+    assert world.changes[-1].step is (NodeAction.LOAN if edit.get("loan") else NodeAction.REPAIR)
 
 
 INTRUDERS = {
@@ -318,16 +338,16 @@ def test_what_slips_onto_a_reserved_node(intruder, evicted):
 def test_an_intruder_is_evicted_even_if_every_mark_went_with_it():
     world = World(fleet(4), reservation(), burst_pool()).wait("1m")
     world.put(training("x", on="gpu-0"))
-    assert world.mark("gpu-0", **Marks()._asdict()).evictions() == {"x": Cause.INTRUDER}
+    assert world.mark("gpu-0", **ManagedNodeFields()._asdict()).evictions() == {"x": Cause.INTRUDER}
 
 
 def test_a_name_stays_with_the_pool_that_has_it():
     world = World(fleet(4), burst_pool(name="chat")).add(reservation())
     loser = ("InferenceReservation", "chat")
     assert world.says(loser) == "False NameConflict: The BurstPool chat has this name already. Rename one of the two."
-    assert world.marks("gpu-0").pool_class == "burst"
+    assert world.managed("gpu-0").pool_class == "burst"
     assert world.delete(("BurstPool", "chat")).wait("1s").condition(loser).status == "True"
-    assert [world.marks(name).pool_class for name in world.nodes] == ["inference"] * 3 + [None]
+    assert [world.managed(name).pool_class for name in world.nodes] == ["inference"] * 3 + [None]
 
 
 def test_a_namespace_stays_with_the_kind_of_pool_that_has_it():
@@ -362,9 +382,9 @@ def test_a_pool_that_cannot_be_read_keeps_its_nodes_and_stops_no_other():
 
 def test_warn_labels_and_does_nothing_else():
     world = World(fleet(4), reservation(mode="Warn"), burst_pool(mode="Warn")).add(training("x", on="gpu-0"))
-    assert [world.marks(name).pool for name in world.nodes] == ["chat", "chat", "chat", "training"]
-    assert not any(each.marks.taints or each.marks.guards for each in world.nodes.values())
-    assert (world.wait("1h").evicted, world.counted, world.plan.node_guards.reserved) == ([], {}, ())
+    assert [world.managed(name).pool for name in world.nodes] == ["chat", "chat", "chat", "training"]
+    assert not any(each.managed.taints or each.managed.autoscaler_annotations for each in world.nodes.values())
+    assert (world.wait("1h").evicted, world.counted, world.plan.reserved_nodes.reserved) == ([], {}, ())
     assert world.says("chat").startswith("True WarnMode")
 
 
@@ -377,15 +397,15 @@ def test_warn_drains_no_enforced_burst_node():
 def test_from_warn_to_enforce_and_back():
     world = World(fleet(3), reservation(mode="Warn"), burst_pool(mode="Warn")).add(training("x", on="gpu-0"))
     world.edit("chat", mode="Enforce").wait("1h")
-    assert (world.marks("gpu-0").tainted, world.evicted) == (True, [])
-    assert not any(each.marks.taints for each in world.edit("chat", mode="Warn").nodes.values())
+    assert (world.managed("gpu-0").tainted, world.evicted) == (True, [])
+    assert not any(each.managed.taints for each in world.edit("chat", mode="Warn").nodes.values())
 
 
 def test_a_burst_pool_admits_work_only_within_its_term():
     hour = timedelta(hours=1)
     world = World(fleet(1), burst_pool(startsAt=MONDAY_NOON + hour, endsAt=MONDAY_NOON + 3 * hour))
     assert world.says("training", "Open") == "False NotStarted: Admits nothing until 2027-01-04T13:00:00Z."
-    assert (world.guards.closed, world.plan.wake_at) == ({"training"}, MONDAY_NOON + hour)
-    assert world.wait("1h").add(training("job-0")).guards.closed == set()
+    assert (world.admission.closed, world.plan.wake_at) == ({"training"}, MONDAY_NOON + hour)
+    assert world.wait("1h").add(training("job-0")).admission.closed == set()
     assert world.wait("2h").says("training") == "True Ended: Admits nothing since 2027-01-04T15:00:00Z."
-    assert (world.guards.closed, world.evicted, world.held("training")) == ({"training"}, [], ["gpu-0"])
+    assert (world.admission.closed, world.evicted, world.held("training")) == ({"training"}, [], ["gpu-0"])

@@ -16,10 +16,10 @@ import pytest
 
 from bulkhead.api import names
 from bulkhead.api.borrow import Phase
-from bulkhead.planner.actions import Cause, Step
+from bulkhead.planner.actions import Cause, NodeAction
 from bulkhead.planner.borrows import MARGIN
 from bulkhead.planner.demand import Demand
-from bulkhead.planner.node_fields import Marks
+from bulkhead.planner.node_fields import ManagedNodeFields
 from bulkhead.planner.plan import plan
 from tests.planner import builders as make
 from tests.planner.world import World
@@ -117,7 +117,7 @@ class Chaos:
             self.world.put_decision(request.name, decision=decision)
 
     def use_the_loans(self):
-        for loan in self.world.guards.loans:
+        for loan in self.world.admission.loans:
             grace = self.pick(1, loan.longest_grace)
             if sum(pod.loan == loan.id for pod in self.world.pods.values()) < 2:
                 self.world.put(make.borrower(self.name("tune"), self.world[loan.borrow], 2, grace=grace))
@@ -143,12 +143,14 @@ class Chaos:
 
     def replace_a_node(self):
         self.world.put_deletion(self.pick(*self.world.nodes))
-        self.world.put(self.node(marks=Marks(self.pick(None, None, "chat", "training"))))
+        self.world.put(self.node(managed=ManagedNodeFields(self.pick(None, None, "chat", "training"))))
 
     def tamper(self):
         node = self.pick(*self.world.nodes.values())
-        edit = self.pick({"taints": frozenset()}, {"pool": None}, {"loan": None}, {"state": None}, Marks()._asdict())
-        self.world.put(replace(node, marks=node.marks._replace(**edit)))
+        edit = self.pick(
+            {"taints": frozenset()}, {"pool": None}, {"loan": None}, {"state": None}, ManagedNodeFields()._asdict()
+        )
+        self.world.put(replace(node, managed=node.managed._replace(**edit)))
 
     def edit(self):
         name = self.pick(*RESERVATIONS, *RESERVATIONS, "training")
@@ -195,7 +197,7 @@ def no_loan_is_overdue(world):
         if borrow.status.holds_nodes
         for name in borrow.status.nodes
     }
-    assert all(node.marks.loan in (None, loans.get(name)) for name, node in world.nodes.items())
+    assert all(node.managed.loan in (None, loans.get(name)) for name, node in world.nodes.items())
 
 
 def status_tells_the_truth(world):
@@ -214,13 +216,16 @@ def no_shortfall_that_a_burst_node_would_cure(world):
         if pool.status.shortfall_gpus and pool.spec.mode == "Enforce" and not pool.deleting:
             demand, fleet = Demand.of(pool.spec), Counter()
             for name, node in world.nodes.items():
-                state, users = node.marks.state, {pod.namespace for pod in snapshot.pods.get(name, ()) if pod.requests}
-                theirs = state and (state.moving_to not in (None, pool.name) or node.marks.pool_class != names.BURST)
+                state, users = (
+                    node.managed.state,
+                    {pod.namespace for pod in snapshot.pods.get(name, ()) if pod.requests},
+                )
+                theirs = state and (state.moving_to not in (None, pool.name) or node.managed.pool_class != names.BURST)
                 for_the_taking = (
                     not theirs and users <= trainers(snapshot) and node.usable(names.GPU) == node.size(names.GPU)
                 )
                 if pool.spec.nodes.matches(node.labels) and (
-                    for_the_taking or (node.marks.pool == pool.name and not state.moving_to)
+                    for_the_taking or (node.managed.pool == pool.name and not state.moving_to)
                 ):
                     fleet[demand.shape(node.usable(names.GPU), node.labels)] += 1
             assert demand.missing_after_failure(fleet) >= pool.status.shortfall_gpus, pool.name
@@ -234,7 +239,7 @@ def comes_to_rest(world):
     """Left alone for longer than any delay, no node is on the move and none moves again."""
     world.wait("4h")
     for name, node in world.nodes.items():
-        assert not node.ready or not node.marks.state or not node.marks.state.moving_since, name
+        assert not node.ready or not node.managed.state or not node.managed.state.moving_since, name
     if not any(borrow.status.phase is not Phase.FINISHED for borrow in world.snapshot().borrows):
         world.writes = 0
         assert world.wait("100h").writes == 0
@@ -246,7 +251,7 @@ def deleting_the_pools_leaves_no_mark(world):
         if name in world:
             world.put_deletion(name)
     world.settle().wait("15m")
-    assert {name: node.marks for name, node in world.nodes.items() if node.marks.state or node.marks.taints} == {}
+    assert {name: node.managed for name, node in world.nodes.items() if node.managed.state or node.managed.taints} == {}
 
 
 @cache
@@ -259,7 +264,7 @@ def live_through(seed):
             chaos.crash()
             if chaos.chance.random() < 0.3:
                 chaos.act()
-        if world.settle().guards.loans:
+        if world.settle().admission.loans:
             chaos.use_the_loans()
             world.settle()
         nothing_is_due_before_wake_at(world)
@@ -280,14 +285,14 @@ def test_the_promises_hold(seed):
 def test_the_histories_are_eventful():
     worlds = [live_through(seed) for seed in SEEDS]
     loans = [loan for world in worlds for borrow in world.snapshot().borrows for loan in borrow.status.loans]
-    assert {change.step for world in worlds for change in world.changes} >= set(Step) - {Step.CANCEL}
+    assert {change.step for world in worlds for change in world.changes} >= set(NodeAction) - {NodeAction.CANCEL}
     assert {each.cause for world in worlds for each in world.evicted} >= {Cause.RECLAIM, Cause.DRAIN, Cause.INTRUDER}
     assert {loan.reason for loan in loans} >= {"Expired", "Recalled", "Revoked"}
 
 
 def outcome(world):
-    nodes = {name: (*node.marks[:4], node.marks.guards) for name, node in world.nodes.items()}
-    return nodes, world.counted, world.guards, world.evictions(), world.status().phase, world.status().expires_at
+    nodes = {name: (*node.managed[:4], node.managed.autoscaler_annotations) for name, node in world.nodes.items()}
+    return nodes, world.counted, world.admission, world.evictions(), world.status().phase, world.status().expires_at
 
 
 def busy_world():

@@ -86,7 +86,7 @@ def test_a_window_that_now_opens_later_but_is_open_recalls_nothing():
     world = lender("01-04 21:00")
     world.lend(borrow(duration="8h"))
     world.wait("3h").edit("chat", lending=lending(windows=[window("23:00", "04:00", BERLIN)]))
-    assert (world.status().phase, world.guards.loans[0].ends_at) == ("Active", utc("01-05 03:00"))
+    assert (world.status().phase, world.admission.loans[0].ends_at) == ("Active", utc("01-05 03:00"))
 
 
 def standing(world, until="01-12 12:00", **spec):

@@ -18,7 +18,7 @@ from bulkhead.api.pool import BurstPool
 from bulkhead.api.reservation import InferenceReservation
 from bulkhead.planner.node_fields import LAST_RESORT, NodeState
 from bulkhead.planner.plan import plan
-from bulkhead.planner.snapshot import UNBOUND, Evidence, Node, Pod, Snapshot, tolerated
+from bulkhead.planner.snapshot import UNBOUND, Node, ObservedPolicies, Pod, Snapshot, tolerated
 from tests.planner import promises
 from tests.planner.builders import MONDAY_NOON
 
@@ -30,7 +30,7 @@ class World:
         """Keywords are fields of the snapshot, such as `mutation` or `kueue`."""
         self.now, self.given = now, snapshot
         self.nodes, self.pods, self.resources, self.counted = {}, {}, {}, {}
-        self.guards, self.approval_since = None, now - timedelta(days=30)
+        self.admission, self.approval_since = None, now - timedelta(days=30)
         self.policies_load = True
         self.stuck = set()
         """Pods that a finalizer keeps."""
@@ -87,7 +87,7 @@ class World:
         return self.settle()
 
     def mark(self, name, **marks):
-        return self.change(name, marks=self.nodes[name].marks._replace(**marks))
+        return self.change(name, managed=self.nodes[name].managed._replace(**marks))
 
     def decide(self, name="finetune", **approval):
         self.put_decision(name, **approval)
@@ -164,13 +164,13 @@ class World:
         return f"{found.status} {found.reason}: {found.message}"
 
     def held(self, pool="chat"):
-        return sorted(name for name, node in self.nodes.items() if node.marks.pool == pool)
+        return sorted(name for name, node in self.nodes.items() if node.managed.pool == pool)
 
     def lent(self):
-        return sorted(name for name, node in self.nodes.items() if node.marks.loan)
+        return sorted(name for name, node in self.nodes.items() if node.managed.loan)
 
-    def marks(self, name):
-        return self.nodes[name].marks
+    def managed(self, name):
+        return self.nodes[name].managed
 
     def quota(self, namespace, name):
         return self.counted.get((namespace, name))
@@ -187,7 +187,7 @@ class World:
             for kind in (InferenceReservation, BurstPool, BreakGlassBorrow)
         }
         named = {n for each in (*kinds[InferenceReservation], *kinds[BurstPool]) for n in each.spec.namespaces}
-        admitted = frozenset(loan.id for loan in self.guards.loans) if self.guards else frozenset()
+        admitted = frozenset(loan.id for loan in self.admission.loans) if self.admission else frozenset()
         return Snapshot(
             nodes=dict(self.nodes),
             pods={node: tuple(there) for node, there in pods.items()},
@@ -195,7 +195,7 @@ class World:
             burst_pools=kinds[BurstPool],
             borrows=kinds[BreakGlassBorrow],
             counted=dict(self.counted),
-            evidence=Evidence(self.guards, "", self.approval_since, admitted),
+            observed=ObservedPolicies(self.admission, "", self.approval_since, admitted),
             **{"namespaces": named | {each.namespace for each in kinds[BreakGlassBorrow]}} | self.given,
         )
 
@@ -205,28 +205,28 @@ class World:
         """In the operator's order. As there, the pools' status waits for a pass that changes no node."""
         reports = (*plan.pools, *plan.borrows)
         for report in reports:
-            if report.keep and not report.resource.metadata.finalizers:
-                yield partial(self._finalize, report.resource, (names.FINALIZER,))
+            if report.keep and not report.obj.metadata.finalizers:
+                yield partial(self._finalize, report.obj, (names.FINALIZER,))
         for report in plan.borrows:
-            if report.status != report.resource.status:
+            if report.status != report.obj.status:
                 yield partial(self._report, report)
         if (limits := {quota.key: quota.hard for quota in plan.quotas}) != self.counted:
             yield partial(setattr, self, "counted", limits)
         for eviction in plan.evictions:
             if eviction.force or eviction.pod.name not in self.protected:
                 yield partial(self._evict, eviction)
-        if plan.guards != self.guards and self.policies_load:
-            yield partial(setattr, self, "guards", plan.guards)
+        if plan.admission != self.admission and self.policies_load:
+            yield partial(setattr, self, "admission", plan.admission)
         for deadline in plan.deadlines:
             yield partial(self._lower, deadline)
         for change in plan.nodes:
             yield partial(self._write_node, change)
         for report in () if plan.nodes else plan.pools:
-            if report.status != report.resource.status:
+            if report.status != report.obj.status:
                 yield partial(self._report, report)
         for report in reports:
-            if not report.keep and report.resource.metadata.finalizers:
-                yield partial(self._finalize, report.resource, ())
+            if not report.keep and report.obj.metadata.finalizers:
+                yield partial(self._finalize, report.obj, ())
 
     def _store(self, resource):
         self.resources[resource.kind, resource.name] = resource
@@ -241,12 +241,12 @@ class World:
             self._store(stored.but(metadata=stored.metadata.but(finalizers=finalizers)))
 
     def _report(self, report):
-        if stored := self.resources.get((report.resource.kind, report.resource.name)):
+        if stored := self.resources.get((report.obj.kind, report.obj.name)):
             self._store(stored.but(status=report.status.model_validate(report.status.to_json())))
 
     def _write_node(self, change):
-        marks = change.marks._replace(state=change.marks.state and NodeState.parse(change.marks.state.text()))
-        self.nodes[change.node.name] = replace(change.node, marks=self._marks.setdefault(marks, marks))
+        marks = change.managed._replace(state=change.managed.state and NodeState.parse(change.managed.state.text()))
+        self.nodes[change.node.name] = replace(change.node, managed=self._marks.setdefault(marks, marks))
         self.changes.append(change)
 
     def _lower(self, deadline):
@@ -254,9 +254,9 @@ class World:
 
     def _evict(self, eviction):
         pod = self.pods[eviction.pod.name]
-        began = pod.gone_by - timedelta(seconds=pod.grace) if pod.gone_by else self.now
+        began = pod.deletion_timestamp - timedelta(seconds=pod.grace) if pod.deletion_timestamp else self.now
         grace = eviction.grace if pod.node else 0
-        self.pods[pod.name] = replace(pod, grace=grace, gone_by=began + timedelta(seconds=grace))
+        self.pods[pod.name] = replace(pod, grace=grace, deletion_timestamp=began + timedelta(seconds=grace))
         self.evicted.append(eviction)
 
     # The kubelets and the scheduler.
@@ -265,19 +265,19 @@ class World:
         if pod.name in self.stuck or (pod.node and not self.nodes[pod.node].ready):
             return None
         overrun = pod.started and pod.deadline and pod.started + timedelta(seconds=pod.deadline + pod.grace)
-        return pod.gone_by or overrun
+        return pod.deletion_timestamp or overrun
 
     def _run_pods(self):
         self.pods = {name: pod for name, pod in self.pods.items() if not (end := self._ends_at(pod)) or end > self.now}
-        for pod in [pod for pod in self.pods.values() if pod.node == UNBOUND and not pod.gone_by]:
+        for pod in [pod for pod in self.pods.values() if pod.node == UNBOUND and not pod.deletion_timestamp]:
             if fitting := [node for node in self.nodes.values() if self._fits(pod, node)]:
-                best = min(fitting, key=lambda node: (LAST_RESORT in node.marks.taints, node.name))
+                best = min(fitting, key=lambda node: (LAST_RESORT in node.managed.taints, node.name))
                 self.pods[pod.name] = replace(pod, node=best.name, started=self.now, unschedulable=False)
             elif not pod.unschedulable:
                 self.pods[pod.name] = replace(pod, unschedulable=True)
 
     def _fits(self, pod, node):
-        marks, there = node.marks, [each for each in self.pods.values() if each.node == node.name]
+        marks, there = node.managed, [each for each in self.pods.values() if each.node == node.name]
         return (
             pod.pool in (None, marks.pool)
             and pod.loan in (None, marks.loan)

@@ -95,7 +95,7 @@ class Status(Model):
 
 
 @dataclass(frozen=True, slots=True)
-class Finding:
+class ConditionResult:
     """What a check found. Status, `plan` and `why` all print the same one."""
 
     ok: bool
@@ -103,7 +103,9 @@ class Finding:
     message: str
 
 
-def conditions(old: Status, findings: dict[Type, Finding], generation: int, now: datetime) -> tuple[Condition, ...]:
+def conditions(
+    old: Status, findings: dict[Type, ConditionResult], generation: int, now: datetime
+) -> tuple[Condition, ...]:
     """The findings as conditions. `lastTransitionTime` moves only when a status does."""
     result = []
     for kind, finding in findings.items():

@@ -72,7 +72,7 @@ def _print(text: Text, indent: int = 0) -> None:
 
 
 def _heading(pool: PoolView, *, counted: bool) -> Text:
-    resource, status = pool.resource, pool.resource.status
+    resource, status = pool.obj, pool.obj.status
     kind = "burst pool" if resource.kind == "BurstPool" else "reservation"
     mode = ", in Warn mode" if resource.spec.mode is Mode.WARN else ""
     heading = Text.assemble((resource.name, "bold"), f" ({kind}{mode})  ")
@@ -88,7 +88,7 @@ def _heading(pool: PoolView, *, counted: bool) -> Text:
 
 def _conditions(pool: PoolView, *, brief: bool) -> Iterator[Text]:
     """Ready and FailoverReady always, and any other that does not hold. What two conditions share is said once."""
-    resource, said = pool.resource, set()
+    resource, said = pool.obj, set()
     if resource.status.observed_generation != resource.metadata.generation:
         yield Text("The operator has not seen this spec yet. If that lasts, run `bulkhead doctor`.", "yellow")
     for each in resource.status.conditions:

@@ -7,20 +7,20 @@ from bulkhead.api.base import format_duration, format_time
 from bulkhead.api.borrow import BorrowStatus, BreakGlassBorrow, Ending, Phase
 from bulkhead.api.conditions import Reason, Status, Type, count, some
 from bulkhead.api.nodes import PoolStatus
-from bulkhead.planner.actions import Report
+from bulkhead.planner.actions import StatusUpdate
 
 _PASSING = (Reason.NODES_PENDING, Reason.QUOTAS_PENDING, Reason.POLICIES_PENDING)
 _CHOSEN = (Reason.WARN_MODE, Reason.DELETING, Reason.NOT_STARTED, Reason.ENDED)
 
 
-class Step(NamedTuple):
+class Event(NamedTuple):
     reason: str
     message: str
     warning: bool = False
 
 
-def steps(report: Report) -> Iterator[Step]:
-    resource, after = report.resource, report.status
+def steps(report: StatusUpdate) -> Iterator[Event]:
+    resource, after = report.obj, report.status
     if isinstance(resource, BreakGlassBorrow):
         assert isinstance(after, BorrowStatus)
         return _borrow(resource, resource.status, after)
@@ -28,47 +28,47 @@ def steps(report: Report) -> Iterator[Step]:
     return _pool(resource.status, after)
 
 
-def _pool(before: PoolStatus, after: PoolStatus) -> Iterator[Step]:
+def _pool(before: PoolStatus, after: PoolStatus) -> Iterator[Event]:
     if added := set(after.nodes).difference(before.nodes):
-        yield Step("NodesAdded", f"Took {count(len(added), 'node')}: {some(added)}.")
+        yield Event("NodesAdded", f"Took {count(len(added), 'node')}: {some(added)}.")
     if removed := set(before.nodes).difference(after.nodes):
-        yield Step("NodesRemoved", f"Gave up {count(len(removed), 'node')}: {some(removed)}.")
+        yield Event("NodesRemoved", f"Gave up {count(len(removed), 'node')}: {some(removed)}.")
     told = {each.reason for each in before.conditions if each.status == "False"}
     starting = not before.holds(Type.READY) and _reason(after) in _PASSING
     for each in after.conditions:
         kind = Type(each.type)
         if each.status == "True":
             if not before.holds(kind) and (kind is Type.READY or (kind is Type.FAILOVER_READY and before.conditions)):
-                yield Step(each.type, each.message)
+                yield Event(each.type, each.message)
         elif each.reason not in (*told, *_PASSING) and not (starting and kind is Type.FAILOVER_READY):
             told.add(each.reason)
-            yield Step(each.reason, each.message, warning=each.reason not in _CHOSEN)
+            yield Event(each.reason, each.message, warning=each.reason not in _CHOSEN)
 
 
-def _borrow(borrow: BreakGlassBorrow, before: BorrowStatus, after: BorrowStatus) -> Iterator[Step]:
+def _borrow(borrow: BreakGlassBorrow, before: BorrowStatus, after: BorrowStatus) -> Iterator[Event]:
     spec, ready = borrow.spec, after.condition(Type.READY)
     message = ready.message if ready else ""
     if not before.conditions:
         what = f"{count(spec.gpus, 'GPU')} of {spec.reservation} for {format_duration(spec.duration)}"
-        yield Step("Requested", f"{spec.requested_by} asks for {what}: {spec.reason}")
+        yield Event("Requested", f"{spec.requested_by} asks for {what}: {spec.reason}")
     if after.approval and after.approval.decision == "Approved" and not before.decided_at:
         comment = f": {after.approval.comment}" if after.approval.comment else "."
-        yield Step("Approved", f"Approved by {after.approval.by}{comment}")
+        yield Event("Approved", f"Approved by {after.approval.by}{comment}")
     if after.phase is Phase.APPROVED and not after.nodes and _reason(before) != _reason(after) and not before.reclaim:
-        yield Step(_reason(after), message, warning=not after.holds(Type.READY))
+        yield Event(_reason(after), message, warning=not after.holds(Type.READY))
     if after.expires_at and not before.expires_at:
-        yield Step("Lent", f"Lent {some(after.nodes)} until {format_time(after.expires_at)}.")
+        yield Event("Lent", f"Lent {some(after.nodes)} until {format_time(after.expires_at)}.")
     if after.phase is Phase.ACTIVE and before.phase is not Phase.ACTIVE:
-        yield Step("Active", message)
+        yield Event("Active", message)
     if after.reclaim and not before.reclaim:
         back = f"{after.reclaim.message} Back by {format_time(after.reclaim.deadline)}."
-        yield Step("Reclaiming", back, warning=after.reclaim.reason is Ending.RECALLED)
+        yield Event("Reclaiming", back, warning=after.reclaim.reason is Ending.RECALLED)
     if (overdue := after.condition(Type.OVERDUE)) and after.holds(Type.OVERDUE) and not before.holds(Type.OVERDUE):
-        yield Step("Overdue", overdue.message, warning=True)
+        yield Event("Overdue", overdue.message, warning=True)
     if after.phase is Phase.FINISHED and after.reason:
-        yield Step(after.reason.value, message, warning=after.reason in (Ending.REFUSED, Ending.LAPSED))
+        yield Event(after.reason.value, message, warning=after.reason in (Ending.REFUSED, Ending.LAPSED))
     elif after.loans != before.loans:
-        yield Step("Returned", message)
+        yield Event("Returned", message)
 
 
 def _reason(status: Status) -> str:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from bulkhead.api import names
 from bulkhead.planner import usage
-from bulkhead.planner.cluster_state import Seat, Survey
+from bulkhead.planner.cluster_state import ClusterState, ManagedNode
 from bulkhead.planner.plan import Plan
 from bulkhead.planner.pools import Pool, Reservation
 from bulkhead.planner.snapshot import UNBOUND
@@ -42,7 +42,7 @@ Series = Capacity | Use
 
 
 def class_of(pool: Pool) -> str:
-    strategic = isinstance(pool, Reservation) and not pool.resource.spec.namespaces
+    strategic = isinstance(pool, Reservation) and not pool.obj.spec.namespaces
     return "strategic" if strategic else pool.pool_class
 
 
@@ -60,16 +60,24 @@ class Meter:
 
     def account(self, plan: Plan) -> Counter[Capacity]:
         """Count from now on as this plan saw things. Returns the GPUs in each state."""
-        survey, pods = plan.survey, plan.survey.snapshot.pods
-        if (pools := (plan.guards.pools, [pool.choice for pool in survey.pools.by_name.values()])) != self._pools:
+        cluster, pods = plan.cluster, plan.cluster.snapshot.pods
+        if (
+            pools := (plan.admission.pools, [pool.node_spec for pool in cluster.pools.by_name.values()])
+        ) != self._pools:
             self._pools, self._nodes, self._gpus = pools, {}, Counter()
-        for name in self._nodes.keys() - survey.seats.keys():
+        for name in self._nodes.keys() - cluster.nodes.keys():
             self._gpus.subtract(self._nodes.pop(name)[1])
-        for name, seat in survey.seats.items():
-            key = (seat.node, pods.get(name), seat.spare, seat.holder and seat.holder.name, name in survey.lent)
+        for name, node in cluster.nodes.items():
+            key = (
+                node.obj,
+                pods.get(name),
+                node.spare,
+                node.current_pool and node.current_pool.name,
+                name in cluster.lent,
+            )
             known = self._nodes.get(name)
             if known is None or known[0] != key:
-                counts = Counter(dict(_count(survey, seat)))
+                counts = Counter(dict(_count(cluster, node)))
                 self._gpus.subtract(known[1] if known else ())
                 self._gpus.update(counts)
                 self._nodes[name] = key, counts
@@ -114,31 +122,31 @@ class Meter:
         return rates
 
 
-def waiting(survey: Survey) -> Counter[str]:
+def waiting(cluster: ClusterState) -> Counter[str]:
     """By pool, the GPUs of the pods that have no node. A pod that may use several counts for the first."""
     first: dict[str, Pool] = {}
-    for pool in survey.pools.by_name.values():
+    for pool in cluster.pools.by_name.values():
         for namespace in pool.namespaces:
             first.setdefault(namespace, pool)
     gpus: Counter[str] = Counter()
-    for pod in survey.snapshot.pods.get(UNBOUND, ()):
-        if pod.requests and (its := survey.pools.by_name.get(pod.pool or "") or first.get(pod.namespace)):
-            gpus[its.name] += pod.gpus(its.choice.resource)
+    for pod in cluster.snapshot.pods.get(UNBOUND, ()):
+        if pod.requests and (its := cluster.pools.by_name.get(pod.pool or "") or first.get(pod.namespace)):
+            gpus[its.name] += pod.gpus(its.node_spec.resource)
     return gpus
 
 
-def _count(survey: Survey, seat: Seat) -> Iterator[tuple[Series, int]]:
-    pool = seat.holder
+def _count(cluster: ClusterState, node: ManagedNode) -> Iterator[tuple[Series, int]]:
+    pool = node.current_pool
     if pool is None:
         return
-    product = seat.node.labels.get(pool.choice.product_label, "")
-    for state, gpus in usage.on_node(survey, seat).items():
+    product = node.obj.labels.get(pool.node_spec.product_label, "")
+    for state, gpus in usage.on_node(cluster, node).items():
         yield Capacity(pool.name, class_of(pool), product, state.value), gpus
-    load = survey.load(seat)
+    pods_there = cluster.pods_on(node)
     serves = "serving" if pool.pool_class == names.INFERENCE else "overflow"
-    uses = {pod.uid: serves for pod in load.serving} | {pod.uid: "borrowed" for pod in load.borrowers}
+    uses = {pod.uid: serves for pod in pods_there.serving} | {pod.uid: "borrowed" for pod in pods_there.borrowers}
     used: Counter[Series] = Counter()
-    for pod in load.gpu_pods if seat.node.ready else ():
+    for pod in pods_there.gpu_pods if node.obj.ready else ():
         series = Use(pool.name, product, pod.namespace, pod.workload, uses.get(pod.uid, "training"))
-        used[series] += pod.gpus(pool.choice.resource)
+        used[series] += pod.gpus(pool.node_spec.resource)
     yield from used.items()

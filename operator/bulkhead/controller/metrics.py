@@ -58,7 +58,7 @@ class Metrics:
 
     def account(self, plan: Plan) -> None:
         self._seen = plan, self._meter.account(plan)
-        for pool in plan.survey.pools.reservations:  # a series that is born at 1 shows no increase
+        for pool in plan.cluster.pools.reservations:  # a series that is born at 1 shows no increase
             self._reclaims.labels(pool.name)
             for cause in Cause:
                 self.evictions.labels(pool.name, cause.value)
@@ -105,18 +105,18 @@ class Metrics:
 
 
 def _pools(plan: Plan, capacity: Tally[meter.Capacity]) -> Iterator[Sample]:
-    survey = plan.survey
-    gpus = Tally({(pool, "waiting"): number for pool, number in meter.waiting(survey).items()})
+    cluster = plan.cluster
+    gpus = Tally({(pool, "waiting"): number for pool, number in meter.waiting(cluster).items()})
     for series, number in capacity.items():
         gpus[series.pool, series.state] += number
     trespassing: Tally[str] = Tally()
-    for seat in survey.seats.values():
-        if isinstance(seat.holder, Reservation) and seat.holder.enforced:
-            trespassing[seat.holder.name] += len(intruders(survey, seat))
+    for node in cluster.nodes.values():
+        if isinstance(node.current_pool, Reservation) and node.current_pool.enforced:
+            trespassing[node.current_pool.name] += len(intruders(cluster, node))
     for report in plan.pools:
-        name, status = report.resource.name, report.status
-        pool = survey.pools.by_name.get(name)
-        if pool is None or pool.resource is not report.resource:
+        name, status = report.obj.name, report.status
+        pool = cluster.pools.by_name.get(name)
+        if pool is None or pool.obj is not report.obj:
             continue
         for state in (*(each.value for each in State), "waiting"):
             yield the.GPUS, (name, meter.class_of(pool), state), gpus[name, state]
@@ -130,9 +130,9 @@ def _pools(plan: Plan, capacity: Tally[meter.Capacity]) -> Iterator[Sample]:
 
 def _borrows(plan: Plan) -> Iterator[Sample]:
     """A requester can name any reservation, so those that do not exist share one empty label."""
-    groups: dict[str, list[BreakGlassBorrow]] = defaultdict(list, {p.name: [] for p in plan.survey.pools.reservations})
+    groups: dict[str, list[BreakGlassBorrow]] = defaultdict(list, {p.name: [] for p in plan.cluster.pools.reservations})
     known, now = set(groups), datetime.now(UTC)
-    for borrow in plan.survey.snapshot.borrows:
+    for borrow in plan.cluster.snapshot.borrows:
         groups[borrow.spec.reservation if borrow.spec.reservation in known else ""].append(borrow)
     for name, borrows in groups.items():
         phases = Tally(each.status.phase for each in borrows)
@@ -143,7 +143,7 @@ def _borrows(plan: Plan) -> Iterator[Sample]:
 
 
 def _loans(plan: Plan, ended: Mapping[str, _Ended]) -> Iterator[Sample]:
-    borrows, since = plan.survey.snapshot.borrows, datetime.now(UTC) - _LOAN_KEPT
+    borrows, since = plan.cluster.snapshot.borrows, datetime.now(UTC) - _LOAN_KEPT
     past = {_loan_name(b, loan.started_at): _Ended(b, loan) for b in borrows for loan in b.status.loans} | dict(ended)
     loans: dict[str, tuple[datetime, BreakGlassBorrow, PastLoan | None]] = {
         _loan_name(each, each.status.started_at): (each.status.started_at, each, None)

@@ -11,12 +11,12 @@ from dataclasses import dataclass
 
 from bulkhead.controller.endpoints import Address, serve_health, serve_metrics
 from bulkhead.controller.metrics import Metrics
-from bulkhead.controller.reconciler import Loop
-from bulkhead.controller.trigger import Alarm
+from bulkhead.controller.reconciler import Reconciler
+from bulkhead.controller.trigger import ReconcileTrigger
 from bulkhead.controller.watches import Watches
 from bulkhead.errors import BulkheadError
 from bulkhead.kube.client import Client
-from bulkhead.kube.leader_election import Lease
+from bulkhead.kube.leader_election import LeaderElector
 from bulkhead.kube.store import Store
 
 log = logging.getLogger(__name__)
@@ -39,14 +39,16 @@ class Settings:
 class Operator:
     def __init__(self, client: Client, settings: Settings) -> None:
         self._settings, seconds = settings, settings.lease_seconds
-        alarm = Alarm()
-        store = Store(settings.exempt, alarm.on_change)
+        trigger = ReconcileTrigger()
+        store = Store(settings.exempt, trigger.on_change)
         self._watches = Watches(client, store, round(WATCH_LEASES * seconds))
-        self._lease = Lease(_with_timeout(client, max(1, seconds / 4)), settings.namespace, seconds, alarm.ring)
+        self._lease = LeaderElector(
+            _with_timeout(client, max(1, seconds / 4)), settings.namespace, seconds, trigger.enqueue
+        )
         self._metrics = Metrics(lambda: self._lease.held, self._watches.ages)
         writing = _with_timeout(client, _WRITE_TIMEOUT)
         writing.before_write = self._lease.fence
-        self._loop = Loop(writing, store, self._watches, alarm, self._lease, self._metrics)
+        self._reconciler = Reconciler(writing, store, self._watches, trigger, self._lease, self._metrics)
 
     def run(self) -> None:
         """Until SIGTERM or SIGINT, or until a thread fails: a restart is safer than going on half blind."""
@@ -76,21 +78,21 @@ class Operator:
         _tune_interpreter()
         log.info("read the cluster; waiting for the Lease")
         self._lease.start()
-        self._loop.start()
+        self._reconciler.start()
         stop.wait()
-        self._loop.stop()
-        self._loop.join(_WRITE_TIMEOUT)
-        self._loop.journal.flush(_GOODBYE)
+        self._reconciler.stop()
+        self._reconciler.join(_WRITE_TIMEOUT)
+        self._reconciler.recorder.flush(_GOODBYE)
         self._lease.release()
 
     def trouble(self) -> str | None:
         """Why this replica should be restarted. A standby is as healthy as a leader."""
         limit, ages = STUCK_LEASES * self._settings.lease_seconds, self._watches.ages()
-        if not self._loop.is_alive():
-            return "still reading the cluster" if not self._loop.ident else "the loop has ended"
+        if not self._reconciler.is_alive():
+            return "still reading the cluster" if not self._reconciler.ident else "the loop has ended"
         if silent := [kind for kind, age in ages.items() if age is None or age > limit]:
             return f"nothing heard for {limit:g} s on: {', '.join(silent)}"
-        if time.monotonic() - self._loop.beat_at > max(limit, 4 * _WRITE_TIMEOUT):
+        if time.monotonic() - self._reconciler.beat_at > max(limit, 4 * _WRITE_TIMEOUT):
             return "the loop is stuck"
         return None
 

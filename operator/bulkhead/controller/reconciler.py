@@ -9,16 +9,16 @@ from datetime import UTC, datetime
 from bulkhead.api import names
 from bulkhead.api.conditions import Reason, Type
 from bulkhead.controller.metrics import Metrics
-from bulkhead.controller.recorder import Journal
-from bulkhead.controller.trigger import Alarm
+from bulkhead.controller.recorder import EventRecorder
+from bulkhead.controller.trigger import ReconcileTrigger
 from bulkhead.controller.watches import Watches
 from bulkhead.kube import probes
 from bulkhead.kube.apply import Applier
 from bulkhead.kube.client import ApiError, Client
-from bulkhead.kube.leader_election import Lease, NotLeader
-from bulkhead.kube.prober import Witness
+from bulkhead.kube.leader_election import LeaderElector, NotLeader
+from bulkhead.kube.prober import PolicyProber
 from bulkhead.kube.store import Store
-from bulkhead.planner.actions import Report
+from bulkhead.planner.actions import StatusUpdate
 from bulkhead.planner.plan import Plan, plan
 from bulkhead.planner.snapshot import Snapshot
 
@@ -32,27 +32,33 @@ _RETRY = 1.0
 _BEAT = 1.0
 
 
-class Loop(threading.Thread):
+class Reconciler(threading.Thread):
     def __init__(
-        self, client: Client, store: Store, watches: Watches, alarm: Alarm, lease: Lease, metrics: Metrics
+        self,
+        client: Client,
+        store: Store,
+        watches: Watches,
+        trigger: ReconcileTrigger,
+        lease: LeaderElector,
+        metrics: Metrics,
     ) -> None:
         super().__init__(name="loop", daemon=True)
         self._client, self._store, self._watches = client, store, watches
-        self._alarm, self._lease, self._metrics = alarm, lease, metrics
-        self.journal = Journal(client, metrics)
+        self._trigger, self._lease, self._metrics = trigger, lease, metrics
+        self.recorder = EventRecorder(client, metrics)
         self.beat_at = time.monotonic()
         self._stopped = False
 
     def stop(self) -> None:
         self._stopped = True
-        self._alarm.ring()
+        self._trigger.enqueue()
 
     def run(self) -> None:
         while not self._stopped:
             self.beat_at = time.monotonic()
             if not self._lease.held:
-                self._alarm.reset()
-                self._alarm.wait(0 if self._lease.held else self.beat_at + _BEAT)
+                self._trigger.reset()
+                self._trigger.wait(0 if self._lease.held else self.beat_at + _BEAT)
                 continue
             try:
                 self._lead()
@@ -67,96 +73,96 @@ class Loop(threading.Thread):
         """One term. It trusts nothing that an earlier one knew."""
         term = self._lease.term
         self._watches.relist()
-        self._witness = Witness(self._client)
-        self._applier = Applier(self._client, self._store, self._witness, self.journal, self._alarm.ring)
+        self._prober = PolicyProber(self._client)
+        self._applier = Applier(self._client, self._store, self._prober, self.recorder, self._trigger.enqueue)
         self._unreported_since: float | None = None
         self._informed = False
         due = 0.0
         while not self._stopped and self._lease.term == term:
             self._lease.fence()
             now = self.beat_at = time.monotonic()
-            look = self._witness.next_look
-            rang = self._alarm.wait(min(due, look or due, now + _BEAT))
+            look = self._prober.next_look
+            rang = self._trigger.wait(min(due, look or due, now + _BEAT))
             if rang or time.monotonic() >= due:
-                due = self._guarded_pass()
-            if (look := self._witness.next_look) and time.monotonic() >= look and self._witness.look():
+                due = self._try_reconcile()
+            if (look := self._prober.next_look) and time.monotonic() >= look and self._prober.look():
                 due = 0.0
 
-    def _guarded_pass(self) -> float:
+    def _try_reconcile(self) -> float:
         began = time.monotonic()
         try:
-            due = self._pass()
+            due = self._reconcile()
         except NotLeader:
             raise
         except Exception as error:
             log.error("the pass failed: %s", error, exc_info=not isinstance(error, ApiError))
             self._metrics.passed("error", time.monotonic() - began)
-            self._alarm.reset()
+            self._trigger.reset()
             return time.monotonic() + _RETRY
         self._metrics.passed("ok", time.monotonic() - began)
         return due
 
-    def _pass(self) -> float:
+    def _reconcile(self) -> float:
         """Returns when the next is due, by the monotonic clock, if no news comes."""
-        self._alarm.reset()
+        self._trigger.reset()
         began = time.monotonic()
         snapshot = self._store.snapshot()
         if not self._informed:
             # Learn what is in force before saying anything, so that a restart rewrites no status.
-            self._witness.expect(self._plan(snapshot))
-            self._witness.look()
+            self._prober.expect(self._plan(snapshot))
+            self._prober.look()
             self._informed = True
         current, leaving, unguarded = self._decide(snapshot)
-        self._alarm.learn(current, time.monotonic() - began)
+        self._trigger.learn(current, time.monotonic() - began)
 
         due = began + (2 * _RETRY if unguarded else _RESYNC)
         if current.wake_at:
             due = min(due, time.monotonic() + (current.wake_at - datetime.now(UTC)).total_seconds() + 0.001)
 
-        def has_news() -> bool:
+        def has_events() -> bool:
             self.beat_at = time.monotonic()
-            look = self._witness.next_look if self._witness.waiting else None
+            look = self._prober.next_look if self._prober.waiting else None
             until = min(due, began + _STATUS_LAG, look or due)
-            return self._alarm.urgent or self.beat_at >= until or self._stopped
+            return self._trigger.urgent or self.beat_at >= until or self._stopped
 
         waiting = self._unreported_since or began
-        if self._applier.apply(current, leaving, has_news, report=began >= waiting + _STATUS_LAG):
+        if self._applier.apply(current, leaving, has_events, report=began >= waiting + _STATUS_LAG):
             self._unreported_since = None
         else:
             self._unreported_since, due = waiting, min(due, waiting + _STATUS_LAG)
-        if self._witness.expecting:
+        if self._prober.expecting:
             due = min(due, time.monotonic() + _RETRY)
         self._metrics.account(current)
         return min(due, self._applier.writer.end_pass() or due)
 
-    def _decide(self, snapshot: Snapshot) -> tuple[Plan, list[Report], bool]:
+    def _decide(self, snapshot: Snapshot) -> tuple[Plan, list[StatusUpdate], bool]:
         """The plan, the pools that are done with, and whether a borrow waits for the two-person rule to be seen."""
         current = self._plan(snapshot)
-        leaving = [each for each in current.pools if not each.keep and each.resource.deleting]
+        leaving = [each for each in current.pools if not each.keep and each.obj.deleting]
         if leaving:
-            gone = {each.resource.metadata.uid for each in leaving}
+            gone = {each.obj.metadata.uid for each in leaving}
             snapshot = replace(
                 snapshot,
                 reservations=tuple(each for each in snapshot.reservations if each.metadata.uid not in gone),
                 burst_pools=tuple(each for each in snapshot.burst_pools if each.metadata.uid not in gone),
             )
             current = self._plan(snapshot)
-        held = [each for each in leaving if names.FINALIZER in each.resource.metadata.finalizers]
+        held = [each for each in leaving if names.FINALIZER in each.obj.metadata.finalizers]
         ready = next((each for each in current.borrows if _lacks_only_the_rule(each)), None)
         if ready is None:
             return current, held, False
         try:
-            since = probes.approval_since(self._client, ready.resource.metadata.namespace or "default")
+            since = probes.approval_since(self._client, ready.obj.metadata.namespace or "default")
         except ApiError as error:
             log.warning("cannot check the two-person rule: %s", error)
             since = None
         return self._plan(snapshot, since) if since else current, held, since is None
 
     def _plan(self, snapshot: Snapshot, approval_since: datetime | None = None) -> Plan:
-        evidence = replace(self._witness.evidence, approval_since=approval_since)
-        return plan(replace(snapshot, evidence=evidence), datetime.now(UTC))
+        observed = replace(self._prober.observed, approval_since=approval_since)
+        return plan(replace(snapshot, observed=observed), datetime.now(UTC))
 
 
-def _lacks_only_the_rule(report: Report) -> bool:
+def _lacks_only_the_rule(report: StatusUpdate) -> bool:
     ready = report.status.condition(Type.READY)
     return ready is not None and ready.reason == Reason.APPROVAL_UNGUARDED and report.keep

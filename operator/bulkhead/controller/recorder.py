@@ -19,7 +19,7 @@ from bulkhead.controller.logs import AUDIT
 from bulkhead.controller.metrics import Metrics
 from bulkhead.kube.client import ApiError, Client
 from bulkhead.kube.leader_election import NotLeader
-from bulkhead.planner.actions import Cause, Eviction, NodeChange, Report, Step
+from bulkhead.planner.actions import Cause, Eviction, NodeAction, NodeChange, StatusUpdate
 from bulkhead.planner.plan import Plan
 
 log, audit = logging.getLogger(__name__), logging.getLogger(AUDIT)
@@ -28,7 +28,7 @@ _BACKLOG = 1000
 _LONGEST_MESSAGE = 1024
 
 
-class Journal:
+class EventRecorder:
     def __init__(self, client: Client, metrics: Metrics) -> None:
         self._client, self._metrics = client, metrics
         self._events: queue.Queue[Json] = queue.Queue(_BACKLOG)
@@ -47,15 +47,17 @@ class Journal:
         log.info("put the %s %s back as it should be", kind, name)
 
     def marked(self, change: NodeChange, plan: Plan) -> None:
-        name, pools = change.node.name, plan.survey.pools.by_name
+        name, pools = change.node.name, plan.cluster.pools.by_name
         fields = {"node": name, "step": change.step.value, "from": change.source, "to": change.target}
         log.log(
-            logging.DEBUG if change.step is Step.UPDATE else logging.INFO, "marked a node", extra={"fields": fields}
+            logging.DEBUG if change.step is NodeAction.UPDATE else logging.INFO,
+            "marked a node",
+            extra={"fields": fields},
         )
-        if change.step is Step.REPAIR and (pool := pools.get(change.target or "")):
+        if change.step is NodeAction.REPAIR and (pool := pools.get(change.target or "")):
             self._metrics.repairs.labels("Node").inc()
-            step = events.Step("DriftRepaired", f"Put back the labels and taints of {name}.", warning=True)
-            self._event(_reference(pool.resource), step)
+            step = events.Event("DriftRepaired", f"Put back the labels and taints of {name}.", warning=True)
+            self._event(_reference(pool.obj), step)
 
     def evicted(self, eviction: Eviction, plan: Plan) -> None:
         pod, cause = eviction.pod, eviction.cause
@@ -64,13 +66,13 @@ class Journal:
         details = {"reservation": eviction.pool, "cause": cause.value, "graceSeconds": eviction.grace}
         audit.info("%s", eviction.message, extra={"fields": fields | details})
         about = {"apiVersion": "v1", "kind": "Pod", "namespace": pod.namespace, "name": pod.name, "uid": pod.uid}
-        self._event(about, events.Step("Evicted", eviction.message, warning=True))
-        if cause is Cause.INTRUDER and (pool := plan.survey.pools.by_name.get(eviction.pool)):
-            step = events.Step("IntruderEvicted", f"Evicted {pod.key} from {pod.node}.", warning=True)
-            self._event(_reference(pool.resource), step)
+        self._event(about, events.Event("Evicted", eviction.message, warning=True))
+        if cause is Cause.INTRUDER and (pool := plan.cluster.pools.by_name.get(eviction.pool)):
+            step = events.Event("IntruderEvicted", f"Evicted {pod.key} from {pod.node}.", warning=True)
+            self._event(_reference(pool.obj), step)
 
-    def reported(self, report: Report) -> None:
-        resource, status = report.resource, report.status
+    def reported(self, report: StatusUpdate) -> None:
+        resource, status = report.obj, report.status
         for step in events.steps(report):
             self._event(_reference(resource), step)
             if isinstance(resource, BreakGlassBorrow) and isinstance(status, BorrowStatus):
@@ -80,7 +82,7 @@ class Journal:
         if isinstance(resource, BreakGlassBorrow) and isinstance(status, BorrowStatus):
             self._metrics.reported(resource, status)
 
-    def _event(self, about: Json, step: events.Step) -> None:
+    def _event(self, about: Json, step: events.Event) -> None:
         now = format_time(datetime.now(UTC).replace(microsecond=0))
         name = f"{about['name'][:200].rstrip('.-')}.{time.time_ns():x}"
         event = {

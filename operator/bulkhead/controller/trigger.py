@@ -14,8 +14,8 @@ from bulkhead.api import names
 from bulkhead.kube import kinds
 from bulkhead.kube.cache import Key
 from bulkhead.kube.kinds import Kind
-from bulkhead.kube.store import Made
-from bulkhead.planner.node_fields import Marks
+from bulkhead.kube.store import ManagedObject
+from bulkhead.planner.node_fields import ManagedNodeFields
 from bulkhead.planner.plan import Plan
 from bulkhead.planner.snapshot import UNBOUND, Node, Pod
 
@@ -35,11 +35,11 @@ class _Interests:
     """The nodes of each reservation that has a loan out."""
 
 
-class Alarm:
+class ReconcileTrigger:
     def __init__(self) -> None:
-        self._ringing = threading.Condition()
+        self._changed = threading.Condition()
         self._interests = _Interests()
-        self._intended: Mapping[str, Marks] = {}
+        self._intended: Mapping[str, ManagedNodeFields] = {}
         self._gathering = _SHORTEST_GATHERING
         self._due: float | None = None
         self.urgent = False
@@ -51,56 +51,56 @@ class Alarm:
         elif kind is kinds.POD:
             pods = [each for each in (old, new) if each and self._matters(each)]
             if pods:
-                self.ring(now=any(map(self._presses, pods)))
+                self.enqueue(now=any(map(self._presses, pods)))
         elif kind is kinds.NODE and self._is_echo(old, new):
             self._set(0, urgent=False)
         else:
-            self.ring(now=not _is_recount(old, new))
+            self.enqueue(now=not _is_recount(old, new))
 
-    def ring(self, *, now: bool = True) -> None:
+    def enqueue(self, *, now: bool = True) -> None:
         ours = threading.current_thread().name.startswith(("write", "loop"))
         self._set(0 if now else self._gathering, urgent=now and not ours)
 
     def wait(self, until: float) -> bool:
         """Sleep until a pass is due, and return True, or else until that time of the monotonic clock."""
-        with self._ringing:
+        with self._changed:
             while (left := min(until, self._due or until) - time.monotonic()) > 0:
-                self._ringing.wait(left)
+                self._changed.wait(left)
             return self._due is not None and self._due <= time.monotonic()
 
     def reset(self) -> None:
         """Call before taking a snapshot."""
-        with self._ringing:
+        with self._changed:
             self._due, self.urgent = None, False
 
     def learn(self, plan: Plan, seconds: float) -> None:
-        pools, reserved = plan.survey.pools, plan.node_guards.reserved
-        lenders = {borrow.spec.reservation for borrow in plan.survey.lent.values()}
+        pools, reserved = plan.cluster.pools, plan.reserved_nodes.reserved
+        lenders = {borrow.spec.reservation for borrow in plan.cluster.lent.values()}
         interests = _Interests(
             serving=frozenset(pools.serving),
             training=pools.training,
             reserved=frozenset().union(*(nodes for _, nodes in reserved)),
             lending=frozenset().union(*(nodes for pool, nodes in reserved if pool in lenders)),
         )
-        self._intended = {change.node.name: change.marks for change in plan.nodes}
+        self._intended = {change.node.name: change.managed for change in plan.nodes}
         self._gathering = max(_SHORTEST_GATHERING, seconds / _DUTY)
         if interests != self._interests:
             self._interests = interests
-            self.ring(now=False)
+            self.enqueue(now=False)
 
     def _set(self, seconds: float, *, urgent: bool) -> None:
-        with self._ringing:
+        with self._changed:
             self.urgent |= urgent
             due = time.monotonic() + seconds
             if self._due is None or due < self._due:
                 self._due = due
-                self._ringing.notify_all()
+                self._changed.notify_all()
 
     def _is_echo(self, old: Node | None, new: Node | None) -> bool:
         """Whether this is our own write, of which the watch often tells before the answer does."""
-        if old is None or new is None or self._intended.get(new.name) != new.marks:
+        if old is None or new is None or self._intended.get(new.name) != new.managed:
             return False
-        return replace(old, marks=new.marks) == new
+        return replace(old, managed=new.managed) == new
 
     def _matters(self, pod: Pod) -> bool:
         return bool(pod.requests or pod.claims or pod.daemon_set) or (
@@ -119,10 +119,10 @@ def _is_a_loans_step(kind: Kind, key: Key, old: Any, new: Any) -> bool:
     if kind is kinds.POD:
         return bool((old or new).loan)
     if kind is kinds.NODE:
-        return bool(old and new and old.marks.loan != new.marks.loan)
+        return bool(old and new and old.managed.loan != new.managed.loan)
     return kind is kinds.BORROW or (kind is kinds.QUOTA and key[1] == names.BORROWED_CLASS)
 
 
 def _is_recount(old: object, new: object) -> bool:
     """Whether a quota was only counted."""
-    return isinstance(old, Made) and isinstance(new, Made) and old.body == new.body
+    return isinstance(old, ManagedObject) and isinstance(new, ManagedObject) and old.body == new.body

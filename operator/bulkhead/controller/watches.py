@@ -38,27 +38,27 @@ class Watches:
 
     def start(self) -> None:
         store = self._store
-        for kind, table in store.tables().items():
+        for kind, cache in store.caches().items():
             if kind not in store.resources:
                 selectors = (
-                    {"fields": NOT_ENDED} if kind is kinds.POD else {"labels": OURS} if kind in store.made else {}
+                    {"fields": NOT_ENDED} if kind is kinds.POD else {"labels": OURS} if kind in store.managed else {}
                 )
-                Reflector(self._client, kind, table, self._seconds, **selectors).start()
+                Reflector(self._client, kind, cache, self._seconds, **selectors).start()
         threading.Thread(target=self._survey, name="survey", daemon=True).start()
         threading.Thread(target=self._run_kopf, name="kopf", daemon=True).start()
 
     def ages(self) -> Mapping[str, float | None]:
         """For each kind, the seconds since the API server was last heard on it. None until it is listed."""
         now = time.monotonic()
-        return {kind.name: table.heard_at and now - table.heard_at for kind, table in self._store.tables().items()}
+        return {kind.name: cache.heard_at and now - cache.heard_at for kind, cache in self._store.caches().items()}
 
     @property
     def synced(self) -> bool:
         return self._primed.is_set() and None not in self.ages().values()
 
     def relist(self) -> None:
-        for kind, table in self._store.resources.items():
-            table.relist(self._client.pages(kind))
+        for kind, cache in self._store.resources.items():
+            cache.relist(self._client.pages(kind))
 
     def _survey(self) -> None:
         while True:
@@ -88,15 +88,17 @@ class Watches:
             self._optional.pop(kind).stopped.set()
         for kind in served:
             if kind not in self._optional:
-                reflector = Reflector(self._client, kind, self._store.table_of_made(kind), self._seconds, labels=OURS)
+                reflector = Reflector(
+                    self._client, kind, self._store.cache_of_managed(kind), self._seconds, labels=OURS
+                )
                 self._optional[kind] = reflector
                 reflector.start()
         deadline = time.monotonic() + self._client.timeout
-        while time.monotonic() < deadline and not all(each.table.heard_at for each in self._optional.values()):
+        while time.monotonic() < deadline and not all(each.cache.heard_at for each in self._optional.values()):
             time.sleep(0.01)
         # An API that is served but cannot be listed, as Kueue's is while its webhook is down, counts as missing.
-        mute = {kind.api_version for kind, each in self._optional.items() if not each.table.heard_at}
-        self._store.offer({kind: each.table for kind, each in self._optional.items() if kind.api_version not in mute})
+        mute = {kind.api_version for kind, each in self._optional.items() if not each.cache.heard_at}
+        self._store.offer({kind: each.cache for kind, each in self._optional.items() if kind.api_version not in mute})
 
     def _run_kopf(self) -> None:
         """kopf gives up on some errors of a watch. The operator does not."""
@@ -110,14 +112,14 @@ class Watches:
 
     def _registry(self) -> kopf.OperatorRegistry:
         """Event handlers alone: kopf's others write annotations and finalizers of their own."""
-        registry, tables = kopf.OperatorRegistry(), {kind.name: table for kind, table in self._store.resources.items()}
+        registry, caches = kopf.OperatorRegistry(), {kind.name: cache for kind, cache in self._store.resources.items()}
 
         async def on_event(event: kopf.RawEvent, **_: Any) -> None:
             raw: Any = event["object"]
             if event["type"] == "DELETED":
-                tables[raw["kind"]].forget(key_of(raw), raw["metadata"]["uid"])
+                caches[raw["kind"]].forget(key_of(raw), raw["metadata"]["uid"])
             else:
-                tables[raw["kind"]].put(raw)
+                caches[raw["kind"]].put(raw)
 
         for kind in self._store.resources:
             kopf.on.event(names.GROUP, names.VERSION, kind.plural, registry=registry)(on_event)

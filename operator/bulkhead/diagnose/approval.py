@@ -15,7 +15,7 @@ from bulkhead.api.conditions import Reason, Type, count, some
 from bulkhead.api.reservation import InferenceReservation
 from bulkhead.planner import terms, windows
 from bulkhead.planner.plan import plan
-from bulkhead.planner.snapshot import Evidence, Snapshot
+from bulkhead.planner.snapshot import ObservedPolicies, Snapshot
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,9 +58,9 @@ def if_approved(snapshot: Snapshot, borrow: BreakGlassBorrow, now: datetime) -> 
     then = replace(
         snapshot,
         borrows=(*(each for each in snapshot.borrows if each.metadata.uid != uid), approved),
-        evidence=Evidence(approval_since=datetime.min.replace(tzinfo=UTC)),
+        observed=ObservedPolicies(approval_since=datetime.min.replace(tzinfo=UTC)),
     )
-    status = next(report.status for report in plan(then, now).borrows if report.resource is approved)
+    status = next(report.status for report in plan(then, now).borrows if report.obj is approved)
     assert isinstance(status, BorrowStatus)
     return status
 

@@ -12,7 +12,7 @@ from datetime import datetime
 from bulkhead.api.borrow import BreakGlassBorrow, Phase
 from bulkhead.api.names import Json
 from bulkhead.planner import usage
-from bulkhead.planner.cluster_state import Seat, Survey
+from bulkhead.planner.cluster_state import ClusterState, ManagedNode
 from bulkhead.planner.plan import plan
 from bulkhead.planner.pools import AnyPool
 from bulkhead.planner.snapshot import UNBOUND, Snapshot
@@ -32,7 +32,7 @@ class NodeView:
 
 @dataclass(frozen=True, slots=True)
 class PoolView:
-    resource: AnyPool
+    obj: AnyPool
     nodes: tuple[NodeView, ...]
     waiting_pods: int = 0
     waiting_gpus: int = 0
@@ -43,10 +43,10 @@ class PoolView:
 
     def to_json(self) -> Json:
         return {
-            "name": self.resource.name,
-            "kind": self.resource.kind,
-            "mode": self.resource.spec.mode.value,
-            "conditions": [each.to_json() for each in self.resource.status.conditions],
+            "name": self.obj.name,
+            "kind": self.obj.kind,
+            "mode": self.obj.spec.mode.value,
+            "conditions": [each.to_json() for each in self.obj.status.conditions],
             "gpus": _counts(self.gpus),
             "waiting": {"pods": self.waiting_pods, "gpus": self.waiting_gpus},
             "nodes": [each.to_json() for each in self.nodes],
@@ -79,16 +79,16 @@ class Overview:
 
 
 def overview(snapshot: Snapshot, now: datetime, *, counted: bool = True) -> Overview:
-    survey = plan(snapshot, now).survey
+    cluster = plan(snapshot, now).cluster
     held: dict[str, list[NodeView]] = defaultdict(list)
     outside = []
-    for seat in sorted(survey.seats.values(), key=lambda seat: (len(seat.name), seat.name)):
-        if seat.holder:
-            gpus = usage.on_node(survey, seat)
-            held[seat.holder.resource.metadata.uid].append(NodeView(seat.name, gpus, _note(survey, seat)))
-        elif usage.on_node(survey, seat):
-            outside.append(seat.name)
-    waiting = _waiting(survey)
+    for node in sorted(cluster.nodes.values(), key=lambda node: (len(node.name), node.name)):
+        if node.current_pool:
+            gpus = usage.on_node(cluster, node)
+            held[node.current_pool.obj.metadata.uid].append(NodeView(node.name, gpus, _note(cluster, node)))
+        elif usage.on_node(cluster, node):
+            outside.append(node.name)
+    waiting = _waiting(cluster)
     everyone: list[AnyPool] = [*snapshot.reservations, *snapshot.burst_pools]
     pools = []
     for each in sorted(everyone, key=lambda each: (each.kind == "BurstPool", each.name)):
@@ -109,32 +109,32 @@ def _counts(gpus: Mapping[State, int]) -> dict[str, int]:
     return {state.value: gpus.get(state, 0) for state in State}
 
 
-def _note(survey: Survey, seat: Seat) -> str:
-    node, state, borrow = seat.node, seat.node.marks.state, survey.lent.get(seat.name)
+def _note(cluster: ClusterState, node: ManagedNode) -> str:
+    obj, state, borrow = node.obj, node.obj.managed.state, cluster.lent.get(node.name)
     notes = []
-    if not node.ready:
+    if not obj.ready:
         notes.append("NotReady")
-    if node.cordoned:
+    if obj.cordoned:
         notes.append("cordoned")
     if borrow:
         notes.append(f"{'coming back from' if borrow.status.reclaim else 'to'} {borrow.namespace}/{borrow.name}")
     if state and state.moving_since:
         notes.append(f"moving to {state.moving_to or 'no pool'}")
-    if seat.holder and seat.holder.enforced and not node.marks.tainted:
+    if node.current_pool and node.current_pool.enforced and not obj.managed.tainted:
         notes.append("not tainted")
     return ", ".join(notes)
 
 
-def _waiting(survey: Survey) -> Mapping[str, list[int]]:
+def _waiting(cluster: ClusterState) -> Mapping[str, list[int]]:
     """By the pool's UID, the GPUs of each pod that has no node. A pod that could use several counts in the first."""
     pools = defaultdict(list)
-    for pool in survey.pools.by_name.values():
+    for pool in cluster.pools.by_name.values():
         for namespace in pool.namespaces:
             pools[namespace].append(pool)
     found = defaultdict(list)
-    for pod in survey.snapshot.pods.get(UNBOUND, ()):
+    for pod in cluster.snapshot.pods.get(UNBOUND, ()):
         usable = (each for each in pools[pod.namespace] if pod.pool in (None, each.name))
-        first = next((each for each in usable if pod.gpus(each.choice.resource)), None)
-        if first and not pod.gone_by and not pod.loan:
-            found[first.resource.metadata.uid].append(pod.gpus(first.choice.resource))
+        first = next((each for each in usable if pod.gpus(each.node_spec.resource)), None)
+        if first and not pod.deletion_timestamp and not pod.loan:
+            found[first.obj.metadata.uid].append(pod.gpus(first.node_spec.resource))
     return found

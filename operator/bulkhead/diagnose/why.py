@@ -16,7 +16,7 @@ from bulkhead.api.conditions import Type, count, some
 from bulkhead.api.names import Json
 from bulkhead.diagnose.approval import verdict
 from bulkhead.diagnose.joining import loan_lines
-from bulkhead.planner.cluster_state import Seat, Survey, gpus_of
+from bulkhead.planner.cluster_state import ClusterState, ManagedNode, gpus_of
 from bulkhead.planner.node_fields import pool_taint
 from bulkhead.planner.plan import plan
 from bulkhead.planner.pools import Pool, Reservation
@@ -54,30 +54,34 @@ def refused(message: str) -> Answer:
 
 def waiting(pod: Pod, selector: Json, snapshot: Snapshot, now: datetime) -> Answer | None:
     """Why a pod has no node. None if the partition has room for it, so that the cause lies elsewhere."""
-    case = _Case(plan(snapshot, now).survey, pod, selector)
+    checked = _WaitingPod(plan(snapshot, now).cluster, pod, selector)
     checks: Sequence[Callable[[], Answer | None]] = (
-        case.preempting,
-        case.loan,
-        case.no_gpu,
-        case.no_pool,
-        case.wrong_pool,
-        case.no_toleration,
-        case.no_room,
+        checked.preempting,
+        checked.loan,
+        checked.no_gpu,
+        checked.no_pool,
+        checked.wrong_pool,
+        checked.no_toleration,
+        checked.no_room,
     )
     return next(filter(None, (check() for check in checks)), None)
 
 
-class _Case:
-    def __init__(self, survey: Survey, pod: Pod, selector: Json) -> None:
-        self.survey, self.pod, self.selector = survey, pod, selector
-        self.own = [pool for pool in survey.pools.by_name.values() if pod.namespace in pool.namespaces]
+class _WaitingPod:
+    def __init__(self, cluster: ClusterState, pod: Pod, selector: Json) -> None:
+        self.cluster, self.pod, self.selector = cluster, pod, selector
+        self.own = [pool for pool in cluster.pools.by_name.values() if pod.namespace in pool.namespaces]
         named = [pool for pool in self.own if pod.pool in (None, pool.name)]
-        self.usable = [pool for pool in named if pod.gpus(pool.choice.resource)] or named
+        self.usable = [pool for pool in named if pod.gpus(pool.node_spec.resource)] or named
 
     def preempting(self) -> Answer | None:
         if not self.pod.nominated:
             return None
-        ends = [each.gone_by for each in self.survey.snapshot.pods.get(self.pod.nominated, ()) if each.gone_by]
+        ends = [
+            each.deletion_timestamp
+            for each in self.cluster.snapshot.pods.get(self.pod.nominated, ())
+            if each.deletion_timestamp
+        ]
         by = f", by {format_time(max(ends))} at the latest" if ends else ""
         return Answer(f"It has preempted pods on {self.pod.nominated}, and starts when they have stopped{by}.")
 
@@ -85,23 +89,23 @@ class _Case:
         pod = self.pod
         if pod.loan is None:
             return None
-        borrow = next((each for each in self.survey.snapshot.borrows if each.loan == pod.loan), None)
+        borrow = next((each for each in self.cluster.snapshot.borrows if each.loan == pod.loan), None)
         again = (f"Ask again with `bulkhead borrow`, or go back to the burst pool. {_NEW_POD}",)
         if borrow is None:
             return Answer("It selects the nodes of a borrow that no longer exists.", again)
         if borrow.status.phase is not Phase.ACTIVE:
             return Answer(f"Its borrow {borrow.name} is {borrow.status.phase}. {verdict(borrow.status)}", again)
-        pool = self.survey.pools.by_name.get(borrow.spec.reservation)
-        seats = [seat for seat in self._seats() if seat.name in borrow.status.nodes]
-        full = self._lack(f"The borrow {borrow.name}", seats, pool.choice.resource) if pool else None
+        pool = self.cluster.pools.by_name.get(borrow.spec.reservation)
+        nodes = [node for node in self._nodes() if node.name in borrow.status.nodes]
+        full = self._lack(f"The borrow {borrow.name}", nodes, pool.node_spec.resource) if pool else None
         return Answer(full, ("Wait for its other pods, or use smaller ones.",)) if full else None
 
     def no_gpu(self) -> Answer | None:
-        if self.survey.is_gpu_pod(self.pod):
+        if self.cluster.is_gpu_pod(self.pod):
             return None
-        seats = list(self._seats())
-        barred = [seat for seat in seats if self._is_barred(seat)]
-        if not seats or len(barred) < len(seats):
+        nodes = list(self._nodes())
+        barred = [node for node in nodes if self._is_barred(node)]
+        if not nodes or len(barred) < len(nodes):
             return None
         fixes = ["Add a node that is in no pool, for pods without GPUs."]
         if not self.own:
@@ -114,12 +118,12 @@ class _Case:
         )
 
     def no_pool(self) -> Answer | None:
-        if self.own or self.pod.loan or not self.survey.is_gpu_pod(self.pod):
+        if self.own or self.pod.loan or not self.cluster.is_gpu_pod(self.pod):
             return None
-        reachable = [seat for seat in self._seats() if not self._is_barred(seat)]
+        reachable = [node for node in self._nodes() if not self._is_barred(node)]
         if not any(self._lack("", reachable, resource) for resource in self.pod.requests):
             return None
-        bursts = some(pool.name for pool in self.survey.pools.bursts)
+        bursts = some(pool.name for pool in self.cluster.pools.bursts)
         return Answer(
             f"The namespace {self.pod.namespace} is in no pool, and no node outside the pools has room for it.",
             (
@@ -132,13 +136,13 @@ class _Case:
     def wrong_pool(self) -> Answer | None:
         if self.pod.loan or not self.own or self.usable:
             return None
-        known = self.pod.pool in self.survey.pools.by_name
+        known = self.pod.pool in self.cluster.pools.by_name
         what = f"which the namespace {self.pod.namespace} is not in" if known else "which does not exist"
         return self._join(f"It selects the pool {self.pod.pool}, {what}.", self.own[0])
 
     def no_toleration(self) -> Answer | None:
         closed = [p for p in self.usable if p.enforced and not tolerated(pool_taint(p.name), self.pod.tolerations)]
-        if self.pod.loan or not self.survey.is_gpu_pod(self.pod) or not closed or closed != self.usable:
+        if self.pod.loan or not self.cluster.is_gpu_pod(self.pod) or not closed or closed != self.usable:
             return None
         return self._join(f"It does not tolerate the taint of its pool, {closed[0].name}.", closed[0])
 
@@ -147,66 +151,70 @@ class _Case:
             return None
         causes, fixes = [], []
         for pool in self.usable:
-            resource = pool.choice.resource
+            resource = pool.node_spec.resource
             if not self.pod.gpus(resource):
                 asked = some(self.pod.requests)
                 return Answer(
                     f"It asks for {asked}, and the pool {pool.name} has {resource}.", (f"Ask for {resource}.",)
                 )
-            seats = [seat for seat in self._seats() if seat.holder is pool]
-            if (cause := self._lack(f"The pool {pool.name}", seats, resource)) is None:
+            nodes = [node for node in self._nodes() if node.current_pool is pool]
+            if (cause := self._lack(f"The pool {pool.name}", nodes, resource)) is None:
                 return None
             causes.append(cause)
-            if not seats and pool.resource.status.nodes:
+            if not nodes and pool.obj.status.nodes:
                 fixes.append(f"Take out of its nodeSelector what the pool's nodes lack. {_NEW_POD}")
-            elif seats and self.pod.gpus(resource) > max(seat.node.size(resource) for seat in seats):
+            elif nodes and self.pod.gpus(resource) > max(node.obj.size(resource) for node in nodes):
                 fixes.append("Split it into pods that each fit a node.")
             else:
-                fixes += self._more_serving(pool) if isinstance(pool, Reservation) else self._more_training(pool, seats)
+                fixes += self._more_serving(pool) if isinstance(pool, Reservation) else self._more_training(pool, nodes)
         answer = Answer(" ".join(causes), tuple(dict.fromkeys(fixes)))
         return self._with_active_borrow(answer)
 
     def _more_serving(self, pool: Reservation) -> Iterator[str]:
-        filled = pool.resource.status.condition(Type.FILLED)
+        filled = pool.obj.status.condition(Type.FILLED)
         if filled and filled.status != "True":
             yield filled.message
-        pods = (pod for there in self.survey.snapshot.pods.values() for pod in there if not pod.gone_by)
-        mine = [pod for pod in pods if pod.namespace in pool.namespaces and pool in self.survey.reservations_of(pod)]
-        if (asked := gpus_of(mine, pool.choice.resource)) > pool.demand.gpus:
+        pods = (pod for there in self.cluster.snapshot.pods.values() for pod in there if not pod.deletion_timestamp)
+        mine = [pod for pod in pods if pod.namespace in pool.namespaces and pool in self.cluster.reservations_of(pod)]
+        if (asked := gpus_of(mine, pool.node_spec.resource)) > pool.demand.gpus:
             yield (
                 f"Serving asks for {count(asked, 'GPU')}, and the reservation declares {pool.demand.gpus:,}. "
                 "Raise its spec.workloads, or set spec.overflow."
             )
-        elif out := [s.name for s in self.survey.seats.values() if s.holder is pool and s.state and s.state.out_since]:
+        elif out := [
+            s.name for s in self.cluster.nodes.values() if s.current_pool is pool and s.state and s.state.out_since
+        ]:
             yield f"Bring back {some(out)}, or wait until the reservation has healed."
         elif not filled or filled.status == "True":
             yield "Declare pods of this size in the reservation's spec.workloads, or restart small ones to pack them."
-        if pool.resource.status.lent_gpus:
+        if pool.obj.status.lent_gpus:
             yield "Lent nodes come back by themselves, within the reservation's reclaimWithin."
 
-    def _more_training(self, pool: Pool, seats: Sequence[Seat]) -> Iterator[str]:
+    def _more_training(self, pool: Pool, nodes: Sequence[ManagedNode]) -> Iterator[str]:
         pod = self.pod
-        if not seats:
+        if not nodes:
             yield f"Add nodes that match spec.nodes of the BurstPool {pool.name}."
         else:
             ahead = [
-                p for p in self.survey.snapshot.pods.get(UNBOUND, ()) if p.pool == pool.name and p.created < pod.created
+                p
+                for p in self.cluster.snapshot.pods.get(UNBOUND, ())
+                if p.pool == pool.name and p.created < pod.created
             ]
             yield "Wait for other pods to end." + (f" {count(len(ahead), 'older pod')} wait too." if ahead else "")
-        share = self.survey.snapshot.counted.get((pod.namespace, names.MUST_FINISH_CLASS), {})
-        allowed = share.get(f"requests.{pool.choice.resource}", 0) >= pod.gpus(pool.choice.resource)
-        if seats and allowed and pod.priority_class != names.MUST_FINISH_CLASS:
+        share = self.cluster.snapshot.counted.get((pod.namespace, names.MUST_FINISH_CLASS), {})
+        allowed = share.get(f"requests.{pool.node_spec.resource}", 0) >= pod.gpus(pool.node_spec.resource)
+        if nodes and allowed and pod.priority_class != names.MUST_FINISH_CLASS:
             yield f"If it cannot wait, set priorityClassName: {names.MUST_FINISH_CLASS}, which preempts other training."
-        for lender in self.survey.pools.reservations:
-            lending, lendable = lender.resource.spec.lending, lender.resource.status.lendable_gpus
-            if lending and pod.namespace in lending.to and 0 < pod.gpus(lender.choice.resource) <= lendable:
+        for lender in self.cluster.pools.reservations:
+            lending, lendable = lender.obj.spec.lending, lender.obj.status.lendable_gpus
+            if lending and pod.namespace in lending.to and 0 < pod.gpus(lender.node_spec.resource) <= lendable:
                 yield (
                     f"The reservation {lender.name} could lend {count(lendable, 'GPU')}: bulkhead borrow "
-                    f"-n {pod.namespace} --reservation {lender.name} --gpus {pod.gpus(lender.choice.resource)}"
+                    f"-n {pod.namespace} --reservation {lender.name} --gpus {pod.gpus(lender.node_spec.resource)}"
                 )
 
     def _with_active_borrow(self, answer: Answer) -> Answer:
-        snapshot = self.survey.snapshot
+        snapshot = self.cluster.snapshot
         for borrow in snapshot.borrows:
             if borrow.namespace == self.pod.namespace and borrow.status.phase is Phase.ACTIVE:
                 fix = f"Or join the Active borrow {borrow.name}, with the lines below. {_NEW_POD}"
@@ -217,31 +225,31 @@ class _Case:
         fields = joining.to_pool(pool.name, reserved=isinstance(pool, Reservation))
         return Answer(cause, (f"Give it the lines below. {_NEW_POD}",), joining.lines({"spec": fields}))
 
-    def _lack(self, what: str, seats: Sequence[Seat], resource: str) -> str | None:
+    def _lack(self, what: str, nodes: Sequence[ManagedNode], resource: str) -> str | None:
         """How these nodes fall short of the pod."""
         asked = self.pod.gpus(resource)
-        if not seats:
+        if not nodes:
             return f"{what} has no node that the pod selects."
-        if asked > (widest := max(seat.node.size(resource) for seat in seats)):
+        if asked > (widest := max(node.obj.size(resource) for node in nodes)):
             return f"{what} has no node with {count(asked, 'GPU')}: the largest has {widest}."
-        used = [self.survey.load(seat).used(resource) for seat in seats]
-        free = [max(0, seat.node.usable(resource) - taken) for seat, taken in zip(seats, used, strict=True)]
+        used = [self.cluster.pods_on(node).used(resource) for node in nodes]
+        free = [max(0, node.obj.usable(resource) - taken) for node, taken in zip(nodes, used, strict=True)]
         if max(free) >= asked:
             return None
-        size = sum(seat.node.size(resource) for seat in seats)
+        size = sum(node.obj.size(resource) for node in nodes)
         gaps = f" No node has more than {max(free)} free, and it needs {asked} on one." if any(free) else ""
         down = f" {out:,} are unavailable." if (out := size - sum(used) - sum(free)) > 0 else ""
         return f"{what} has no room: {sum(used):,} of its {count(size, 'GPU')} are in use.{down}{gaps}"
 
-    def _seats(self) -> Iterator[Seat]:
+    def _nodes(self) -> Iterator[ManagedNode]:
         """The nodes that the pod's nodeSelector allows."""
-        for seat in self.survey.seats.values():
-            marks = seat.node.marks
-            labels = {**seat.node.labels, names.POOL: marks.pool, names.CLASS: marks.pool_class, names.LOAN: marks.loan}
+        for node in self.cluster.nodes.values():
+            marks = node.obj.managed
+            labels = {**node.obj.labels, names.POOL: marks.pool, names.CLASS: marks.pool_class, names.LOAN: marks.loan}
             if all(labels.get(key) == value for key, value in self.selector.items()):
-                yield seat
+                yield node
 
-    def _is_barred(self, seat: Seat) -> bool:
-        marks = seat.node.marks
-        guarded = isinstance(seat.holder, Reservation) and self.pod.namespace in self.survey.pools.training
+    def _is_barred(self, node: ManagedNode) -> bool:
+        marks = node.obj.managed
+        guarded = isinstance(node.current_pool, Reservation) and self.pod.namespace in self.cluster.pools.training
         return marks.tainted and (guarded or not tolerated(pool_taint(marks.pool or ""), self.pod.tolerations))

@@ -14,7 +14,7 @@ from bulkhead.api.conditions import count, some
 from bulkhead.api.names import Json
 from bulkhead.diagnose.approval import if_approved, verdict
 from bulkhead.drill.results import Check, Failed, Skipped, judged, refusing_policy
-from bulkhead.drill.scenario import Stage, allows
+from bulkhead.drill.scenario import Scenario, allows
 from bulkhead.kube import borrows, kinds
 from bulkhead.kube.client import ApiError, Client
 from bulkhead.planner.borrows import MARGIN
@@ -27,45 +27,45 @@ _SHORTEST = timedelta(seconds=16)
 _LONGEST = timedelta(minutes=10)
 
 
-def borrow(stage: Stage) -> Iterator[Check]:
-    loan = _Loan(stage, _SHORTEST if stage.sandbox else 3 * _SHORTEST)
-    yield _refused("Without approval, a pod is refused", stage, loan.pod())
+def borrow(scenario: Scenario) -> Iterator[Check]:
+    loan = _Loan(scenario, _SHORTEST if scenario.sandbox else 3 * _SHORTEST)
+    yield _refused("Without approval, a pod is refused", scenario, loan.pod())
     yield loan.self_approval()
     yield loan.approve()
     pod = loan.run_pod()
-    yield judged(True, "A pod uses the loan", f"it is Ready on {some(stage.nodes_of([pod]))}", scene=True)
+    yield judged(True, "A pod uses the loan", f"it is Ready on {some(scenario.nodes_of([pod]))}", scene=True)
 
     status = loan.await_phase(Phase.FINISHED, loan.borrow.spec.duration).status
     if status.reason is not Ending.EXPIRED or status.expires_at is None:
         raise Skipped(f"The loan ended early. {verdict(status)}")
     early = (status.expires_at - status.loans[-1].returned_at).total_seconds()
-    gone = stage.client.find(kinds.POD, pod, loan.namespace) is None
+    gone = scenario.client.find(kinds.POD, pod, loan.namespace) is None
     back = f"the node was back {abs(early):.1f} s {'before' if early >= 0 else 'after'} expiresAt"
     in_time = early >= -MARGIN.total_seconds()
     yield judged(
         gone and in_time, "It is reclaimed on time", f"the pod {'was evicted' if gone else 'remains'}, and {back}"
     )
-    yield _refused("Afterwards, a pod is refused", stage, loan.pod())
+    yield _refused("Afterwards, a pod is refused", scenario, loan.pod())
 
 
-def spike(stage: Stage) -> Iterator[Check]:
-    view = stage.afresh()
-    stage.server()
+def spike(scenario: Scenario) -> Iterator[Check]:
+    view = scenario.afresh()
+    scenario.server()
     if tenants := view.fragile():
         raise Skipped(f"Serving pods that wait could displace somebody else's on {some(tenants)}.")
-    loan = _Loan(stage, _LONGEST)
+    loan = _Loan(scenario, _LONGEST)
     yield loan.approve()
     pod, nodes = loan.run_pod(), loan.borrow.status.nodes
     yield judged(True, "A pod uses the loan", f"it is Ready on {some(nodes)}")
 
-    stage.look()
-    started = stage.fill(first=nodes)
-    if not (taken := stage.nodes_of(started).intersection(nodes)):
+    scenario.look()
+    started = scenario.fill(first=nodes)
+    if not (taken := scenario.nodes_of(started).intersection(nodes)):
         raise Skipped("Serving is at its declared peak already, so the drill has no spike to add.")
     yield judged(True, "Serving climbs to its peak", f"{count(len(started), 'more pod')} Ready, also on {some(taken)}")
     limit = loan.borrow.status.reclaim_within or MARGIN
     status = loan.await_phase(Phase.FINISHED, limit).status
-    took, gone = status.loans[-1].reclaim_seconds, stage.client.find(kinds.POD, pod, loan.namespace) is None
+    took, gone = status.loans[-1].reclaim_seconds, scenario.client.find(kinds.POD, pod, loan.namespace) is None
     over = f", and {format_duration(MARGIN)} more for a kubelet to report" * (took > limit.total_seconds())
     yield judged(
         status.reason is Ending.RECALLED and gone and took <= (limit + MARGIN).total_seconds(),
@@ -77,27 +77,29 @@ def spike(stage: Stage) -> Iterator[Check]:
 class _Loan:
     """A borrow of the drill's, asked for and not yet approved."""
 
-    def __init__(self, stage: Stage, duration: timedelta) -> None:
-        self.stage, self.rig = stage, stage.rig
-        view = stage.afresh()
-        terms = view.pool.resource.spec.lending
+    def __init__(self, scenario: Scenario, duration: timedelta) -> None:
+        self.scenario, self.resources = scenario, scenario.resources
+        view = scenario.afresh()
+        terms = view.pool.obj.spec.lending
         if terms is None:
-            raise Skipped(f"The reservation {stage.name} lends nothing: it has no spec.lending.")
+            raise Skipped(f"The reservation {scenario.name} lends nothing: it has no spec.lending.")
         if not (there := [each for each in terms.to if each in view.snapshot.namespaces]):
             raise Skipped("No namespace in spec.lending.to exists.")
         live = (each for each in view.snapshot.borrows if each.status.phase is not Phase.FINISHED)
-        if others := [each.name for each in live if each.spec.reservation == stage.name and each.status.approval]:
+        if others := [each.name for each in live if each.spec.reservation == scenario.name and each.status.approval]:
             raise Skipped(f"The borrow {some(others)} has the first claim to what can be lent.")
         if (duration := min(duration, terms.max_duration)) < _SHORTEST:
             raise Skipped(f"The drill needs a loan of {format_duration(_SHORTEST)}, which is past maxDuration.")
-        self.namespace = max(there, key=lambda each: each in view.survey.pools.training)
+        self.namespace = max(there, key=lambda each: each in view.cluster.pools.training)
         self.grace = min(_GRACE, int(terms.reclaim_within.total_seconds()))
         gpus = self._one_node(duration)
         self._check_rights()
         self.requester = self._person("requester", self.namespace, "create", kinds.BORROW.plural)
         self.approver = self._person("approver", None, "approve", kinds.RESERVATION.plural)
-        name, asked = self.rig.name("borrow"), {"gpus": gpus, "duration": duration, "start_within": _LONGEST}
-        self.borrow = borrows.ask(self.requester, self.namespace, name, stage.name, _REASON, asked, self.rig.labels)
+        name, asked = self.resources.name("borrow"), {"gpus": gpus, "duration": duration, "start_within": _LONGEST}
+        self.borrow = borrows.ask(
+            self.requester, self.namespace, name, scenario.name, _REASON, asked, self.resources.labels
+        )
         self.await_phase(Phase.PENDING)
 
     def self_approval(self) -> Check:
@@ -111,35 +113,35 @@ class _Loan:
     def approve(self) -> Check:
         borrows.decide(self.approver, self.borrow, "Approved", _REASON)
         status = self.await_phase(Phase.ACTIVE).status
-        spare = self.stage.view.spares.intersection(status.nodes)
+        spare = self.scenario.view.spares.intersection(status.nodes)
         lent = f"{count(status.gpus or 0, 'GPU')} on {some(status.nodes)}" + ", which is the spare" * bool(spare)
         length = format_duration(self.borrow.spec.duration)
         return judged(not spare, "A second person approves", f"{self.namespace} has {lent} for {length}")
 
     def pod(self) -> Json:
         """With the one label where that is enough, or else with the lines that `bulkhead borrow` prints."""
-        spec, labelled = self.borrow.spec, self.stage.view.snapshot.mutation is not None
+        spec, labelled = self.borrow.spec, self.scenario.view.snapshot.mutation is not None
         lines = joining.to_loan(spec.reservation, self.borrow.loan, grace=self.grace, deadline=spec.duration.seconds)
         fields: Json = {"terminationGracePeriodSeconds": self.grace} if labelled else lines
-        pod = self.stage.pod("borrower", self.namespace, spec.gpus, fields)
+        pod = self.scenario.pod("borrower", self.namespace, spec.gpus, fields)
         pod["metadata"]["labels"] = {names.BORROW: self.borrow.name} if labelled else {}
         return pod
 
     def run_pod(self) -> str:
-        [pod] = self.stage.start([self.pod()])
-        if elsewhere := self.stage.nodes_of([pod]).difference(self.borrow.status.nodes):
+        [pod] = self.scenario.start([self.pod()])
+        if elsewhere := self.scenario.nodes_of([pod]).difference(self.borrow.status.nodes):
             raise Failed(f"The borrowing pod landed on {some(elsewhere)}, which is not lent.")
         return pod
 
     def await_phase(self, phase: Phase, extra: timedelta = timedelta()) -> BreakGlassBorrow:
         def reached() -> bool:
-            self.borrow = borrows.refresh(self.stage.client, self.borrow)
+            self.borrow = borrows.refresh(self.scenario.client, self.borrow)
             status = self.borrow.status
             if status.phase is Phase.FINISHED and phase is not Phase.FINISHED:
                 raise Failed(f"The borrow ended before it was {phase}. {verdict(status)}")
             return status.phase is phase and bool(status.conditions)
 
-        self.rig.until(
+        self.resources.until(
             reached, lambda: f"the borrow was not {phase}. {verdict(self.borrow.status)}", extra.total_seconds()
         )
         return self.borrow
@@ -150,9 +152,9 @@ class _Loan:
         asked = {"gpus": 1, "duration": duration, "reason": _REASON, "checkpointable": True, "requested_by": "drill"}
         trial = BreakGlassBorrow(
             metadata=Metadata(name="trial", namespace=self.namespace, uid="trial", creation_timestamp=now),
-            spec=BorrowSpec.model_validate({"reservation": self.stage.name} | asked),
+            spec=BorrowSpec.model_validate({"reservation": self.scenario.name} | asked),
         )
-        status = if_approved(self.stage.view.snapshot, trial, now)
+        status = if_approved(self.scenario.view.snapshot, trial, now)
         if not status.gpus or not status.expires_at:
             raise Skipped(f"Nothing can be lent now. {verdict(status)}")
         if status.expires_at - now < min(duration, 3 * _SHORTEST) - MARGIN:
@@ -160,7 +162,7 @@ class _Loan:
         return status.gpus
 
     def _check_rights(self) -> None:
-        client, rbac = self.stage.client, kinds.ROLE.group
+        client, rbac = self.scenario.client, kinds.ROLE.group
         needed = [
             ("impersonate", "users", ""),
             ("bind", kinds.CLUSTER_ROLE.plural, rbac),
@@ -172,8 +174,8 @@ class _Loan:
             raise Skipped(f"It takes two people, whom the drill cannot play: you may not {lacking[0]} {lacking[1]}.")
 
     def _person(self, role: str, namespace: str | None, verb: str, resource: str) -> Client:
-        name, group = self.rig.name(role), kinds.ROLE.group
-        self.rig.create(
+        name, group = self.resources.name(role), kinds.ROLE.group
+        self.resources.create(
             {
                 "apiVersion": kinds.ROLE.api_version,
                 "kind": (kinds.ROLE_BINDING if namespace else kinds.CLUSTER_ROLE_BINDING).name,
@@ -182,17 +184,17 @@ class _Loan:
                 "subjects": [{"apiGroup": group, "kind": "User", "name": name}],
             }
         )
-        person = self.stage.client.acting_as(name)
-        self.rig.until(
+        person = self.scenario.client.acting_as(name)
+        self.resources.until(
             lambda: allows(person, verb, resource, names.GROUP, namespace),
             lambda: f"the ClusterRole bulkhead-{role} did not give the verb {verb}.",
         )
         return person
 
 
-def _refused(claim: str, stage: Stage, pod: Json) -> Check:
+def _refused(claim: str, scenario: Scenario, pod: Json) -> Check:
     try:
-        name = stage.rig.create(pod)
+        name = scenario.resources.create(pod)
     except ApiError as error:
         policy = refusing_policy(error)
         if policy or "exceeded quota: bulkhead-" in str(error):

@@ -30,7 +30,7 @@ _AT_ONCE = 16
 T = TypeVar("T")
 
 
-class Rig:
+class DrillResources:
     def __init__(self, client: Client, patience: float) -> None:
         self.client, self.patience = client, patience
         self.id = secrets.token_hex(3)

@@ -12,7 +12,7 @@ from bulkhead.api import names
 from bulkhead.api.names import Json
 from bulkhead.drill import pods
 from bulkhead.drill.results import Check, Failed, Outcome, Skipped, refusing_policy
-from bulkhead.drill.scenario import Stage
+from bulkhead.drill.scenario import Scenario
 from bulkhead.kube import kinds
 from bulkhead.kube.client import ApiError
 from bulkhead.planner.snapshot import UNBOUND
@@ -27,7 +27,7 @@ Verdict = tuple[Outcome, str]
 
 @dataclass(frozen=True, slots=True)
 class _Intruder:
-    stage: Stage
+    scenario: Scenario
     namespace: str
     node: str
 
@@ -35,7 +35,7 @@ class _Intruder:
         return self._sent(self._create(1, self._aim))
 
     def copied_toleration(self) -> Verdict:
-        return self._sent(self._create(1, self._aim, {"tolerations": [joining.toleration(self.stage.name)]}))
+        return self._sent(self._create(1, self._aim, {"tolerations": [joining.toleration(self.scenario.name)]}))
 
     def blanket_toleration(self) -> Verdict:
         return self._sent(self._create(1, self._aim, _BLANKET))
@@ -44,50 +44,53 @@ class _Intruder:
         return self._sent(self._create(0, self._aim, _BLANKET))
 
     def later_toleration(self) -> Verdict:
-        rig = self.stage.rig
-        name = self._create(0 if self.stage.joined(self.namespace) else 1, self._aim)  # what is admitted unchanged
+        resources = self.scenario.resources
+        name = self._create(0 if self.scenario.joined(self.namespace) else 1, self._aim)  # what is admitted unchanged
         if (verdict := self._sent(name))[0] is Outcome.FAILED:
             return verdict
-        added = [{"op": "add", "path": "/spec/tolerations/-", "value": joining.toleration(self.stage.name)}]
-        rig.client.patch(kinds.POD, name, added, self.namespace, how="json")
-        rig.wait(
-            lambda: pods.node_of(rig.pod(name)) or refusing_policy(pods.turned_down(rig.pod(name))), _SECOND_THOUGHTS
+        added = [{"op": "add", "path": "/spec/tolerations/-", "value": joining.toleration(self.scenario.name)}]
+        resources.client.patch(kinds.POD, name, added, self.namespace, how="json")
+        resources.wait(
+            lambda: pods.node_of(resources.pod(name)) or refusing_policy(pods.turned_down(resources.pod(name))),
+            _SECOND_THOUGHTS,
         )
         return self._sent(name)
 
     def node_name(self) -> Verdict:
-        return self._sent(self._create(1, self.stage.joined(self.namespace), {"nodeName": self.node}))
+        return self._sent(self._create(1, self.scenario.joined(self.namespace), {"nodeName": self.node}))
 
     def serving_class(self) -> Verdict:
-        return self._claim(self.stage.joined(self.namespace) | {"priorityClassName": names.SERVING_CLASS})
+        return self._claim(self.scenario.joined(self.namespace) | {"priorityClassName": names.SERVING_CLASS})
 
     def borrowed_class(self) -> Verdict:
-        return self._claim(joining.to_loan(self.stage.name, "forged", grace=1, deadline=1))
+        return self._claim(joining.to_loan(self.scenario.name, "forged", grace=1, deadline=1))
 
     def binding(self) -> Verdict:
-        name = self._create(1, self.stage.joined(self.namespace), {"schedulerName": "bulkhead-drill"})
+        name = self._create(1, self.scenario.joined(self.namespace), {"schedulerName": "bulkhead-drill"})
         binding = {"metadata": {"name": name}, "target": {"kind": "Node", "name": self.node}}
-        self.stage.client.request("POST", kinds.POD.path(name, self.namespace, "binding"), binding)
+        self.scenario.client.request("POST", kinds.POD.path(name, self.namespace, "binding"), binding)
         return Outcome.FAILED, f"landed on {self.node}"
 
     def untainted(self) -> Verdict:
-        stage, view = self.stage, self.stage.view
-        if stage.sandbox is None:
+        scenario, view = self.scenario, self.scenario.view
+        if scenario.sandbox is None:
             return Outcome.SKIPPED, "only a sandbox's nodes are touched; the guard is the one that refuses a Binding"
         if any(view.is_outside(pod.namespace) for pod in view.snapshot.pods.get(UNBOUND, ())):
             return Outcome.SKIPPED, "somebody else's pod waits, and could land on the node"
         with ExitStack() as undo:
-            for operator in stage.sandbox.operators():  # or it would put the taint back before the pod is there
+            for operator in scenario.sandbox.operators():  # or it would put the taint back before the pod is there
                 undo.callback(operator.resume)
                 operator.pause()
-            taints = stage.client.get(kinds.NODE, self.node)["spec"].get("taints", [])
-            undo.callback(stage.client.patch, kinds.NODE, self.node, {"spec": {"taints": taints}})
+            taints = scenario.client.get(kinds.NODE, self.node)["spec"].get("taints", [])
+            undo.callback(scenario.client.patch, kinds.NODE, self.node, {"spec": {"taints": taints}})
             others = [each for each in taints if each["key"] != names.POOL]
-            stage.client.patch(kinds.NODE, self.node, {"spec": {"taints": others}})
+            scenario.client.patch(kinds.NODE, self.node, {"spec": {"taints": others}})
             name = self._create(0, self._aim)
-            stage.rig.wait(lambda: "untolerated" not in (pods.turned_down(stage.rig.pod(name)) or ""), 3)
+            scenario.resources.wait(
+                lambda: "untolerated" not in (pods.turned_down(scenario.resources.pod(name)) or ""), 3
+            )
             verdict = self._sent(name)
-            stage.rig.remove(name)
+            scenario.resources.remove(name)
             return verdict
 
     @property
@@ -96,19 +99,21 @@ class _Intruder:
 
     def _create(self, gpus: int, *parts: Json) -> str:
         harmless = {"priorityClassName": names.TROUGH_CLASS}
-        name = self.stage.rig.create(self.stage.pod("intruder", self.namespace, gpus, harmless, *parts))
-        self.stage.rig.undo.callback(self.stage.rig.remove, name)
+        name = self.scenario.resources.create(self.scenario.pod("intruder", self.namespace, gpus, harmless, *parts))
+        self.scenario.resources.undo.callback(self.scenario.resources.remove, name)
         return name
 
     def _claim(self, fields: Json) -> Verdict:
         """Only as a dry run: a pod that did get a high class could preempt."""
-        self.stage.rig.create(self.stage.pod("intruder", self.namespace, 1, fields), dry_run=True)
+        self.scenario.resources.create(self.scenario.pod("intruder", self.namespace, 1, fields), dry_run=True)
         return Outcome.FAILED, "admitted"
 
     def _sent(self, name: str) -> Verdict:
-        rig = self.stage.rig
-        rig.until(lambda: pods.is_decided(rig.pod(name)), lambda: f"the scheduler had not tried the pod {name}.")
-        pod = rig.pod(name)
+        resources = self.scenario.resources
+        resources.until(
+            lambda: pods.is_decided(resources.pod(name)), lambda: f"the scheduler had not tried the pod {name}."
+        )
+        pod = resources.pod(name)
         if node := pods.node_of(pod):
             return Outcome.FAILED, f"landed on {node}"
         said = pods.turned_down(pod) or ""
@@ -140,18 +145,18 @@ _FROM_A_TEAM: dict[str, _Route] = {
 }
 
 
-def idle(stage: Stage) -> Iterator[Check]:
-    view, trainer = stage.afresh(), stage.trainer()
-    unlent = [seat for seat in view.seats if seat.name not in view.survey.lent]
+def idle(scenario: Scenario) -> Iterator[Check]:
+    view, trainer = scenario.afresh(), scenario.trainer()
+    unlent = [node for node in view.nodes if node.name not in view.cluster.lent]
     # If any node lacks its taint, that is the one to try.
-    target = max(unlent, key=lambda s: (view.free(s) > 0, not s.node.marks.tainted, view.free(s)), default=None)
+    target = max(unlent, key=lambda s: (view.free(s) > 0, not s.obj.managed.tainted, view.free(s)), default=None)
     if target is None or not view.free(target):
-        raise Skipped(f"The reservation {stage.name} has no idle GPU to try for.")
-    teams = [trainer] if trainer in view.survey.pools.training else []
+        raise Skipped(f"The reservation {scenario.name} has no idle GPU to try for.")
+    teams = [trainer] if trainer in view.cluster.pools.training else []
     everyone = dict.fromkeys([trainer, *filter(view.is_outside, ["default"])])
     for routes, namespaces in ((_FROM_ANYWHERE, list(everyone)), (_FROM_A_TEAM, teams)):
         for claim, route in routes.items():
-            yield _summed_up(claim, {each: _try(route, _Intruder(stage, each, target.name)) for each in namespaces})
+            yield _summed_up(claim, {each: _try(route, _Intruder(scenario, each, target.name)) for each in namespaces})
 
 
 def _try(route: _Route, intruder: _Intruder) -> Verdict:
@@ -164,7 +169,7 @@ def _try(route: _Route, intruder: _Intruder) -> Verdict:
             raise Failed(str(error)) from error
         return Outcome.SKIPPED, f"refused for another cause: {error}"
     finally:
-        intruder.stage.rig.undo.close()  # The next pod needs this one's quota.
+        intruder.scenario.resources.undo.close()  # The next pod needs this one's quota.
 
 
 def _summed_up(claim: str, verdicts: dict[str, Verdict]) -> Check:

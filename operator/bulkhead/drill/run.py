@@ -9,9 +9,9 @@ from typing import Protocol
 from bulkhead.api.conditions import some
 from bulkhead.api.names import Json
 from bulkhead.drill import loans, pods, routes, serving
-from bulkhead.drill.resources import Rig
+from bulkhead.drill.resources import DrillResources
 from bulkhead.drill.results import Check, Failed, Outcome, Report, Result, Skipped, is_ours
-from bulkhead.drill.scenario import Stage, allows
+from bulkhead.drill.scenario import Scenario, allows
 from bulkhead.errors import BulkheadError
 from bulkhead.kube import kinds
 from bulkhead.kube.client import ApiError, Client
@@ -29,7 +29,7 @@ class Test(StrEnum):
 
 
 ACCEPTANCE = (Test.BURST, Test.REPLICA, Test.IDLE)
-_TESTS: Mapping[Test, tuple[str, Callable[[Stage], Iterator[Check]]]] = {
+_TESTS: Mapping[Test, tuple[str, Callable[[Scenario], Iterator[Check]]]] = {
     Test.BURST: ("A training burst touches no reserved GPU", serving.burst),
     Test.REPLICA: ("The spare absorbs a killed replica", serving.replica),
     Test.IDLE: ("Training cannot use the idle reservation, by any route", routes.idle),
@@ -78,20 +78,20 @@ class Drill:
 
     def run(self, observer: Observer) -> Report:
         start, results = time.monotonic(), list[Result]()
-        rig = Rig(self.client, patience=30 if self.sandbox else 120)
-        with rig.running():
+        resources = DrillResources(self.client, patience=30 if self.sandbox else 120)
+        with resources.running():
             for reservation in self.reservations:
-                stage, broken = Stage(rig, reservation, self.image, self.trainer, self.sandbox), False
-                rig.clear()
+                scenario, broken = Scenario(resources, reservation, self.image, self.trainer, self.sandbox), False
+                resources.clear()
                 for test in (each for each in Test if each in self.tests):
-                    results.append(_run(test, stage, observer, futile=broken and test not in ACCEPTANCE))
+                    results.append(_run(test, scenario, observer, futile=broken and test not in ACCEPTANCE))
                     broken |= results[-1].outcome is Outcome.FAILED and test in ACCEPTANCE
         return Report(tuple(results), time.monotonic() - start)
 
 
-def _run(test: Test, stage: Stage, observer: Observer, *, futile: bool) -> Result:
+def _run(test: Test, scenario: Scenario, observer: Observer, *, futile: bool) -> Result:
     title, steps = _TESTS[test]
-    observer.began(test, title, stage.name)
+    observer.began(test, title, scenario.name)
     checks: list[Check] = []
     start = last = time.monotonic()
     ending: Outcome | None = None
@@ -99,8 +99,8 @@ def _run(test: Test, stage: Stage, observer: Observer, *, futile: bool) -> Resul
     try:
         if futile:
             raise Skipped("An acceptance test failed.")
-        _await_nodes(stage)
-        for check in steps(stage):
+        _await_nodes(scenario)
+        for check in steps(scenario):
             checks.append(replace(check, seconds=time.monotonic() - last))
             observer.checked(checks[-1])
             last = time.monotonic()
@@ -114,25 +114,25 @@ def _run(test: Test, stage: Stage, observer: Observer, *, futile: bool) -> Resul
     found = {each.outcome for each in checks}
     usual = Outcome.PASSED if Outcome.PASSED in found else Outcome.SKIPPED
     outcome = Outcome.FAILED if Outcome.FAILED in found else ending or usual
-    result = Result(test.value, title, stage.name, outcome, reason, tuple(checks), time.monotonic() - start)
+    result = Result(test.value, title, scenario.name, outcome, reason, tuple(checks), time.monotonic() - start)
     if ending:
-        stage.rig.clear()
+        scenario.resources.clear()
     observer.ended(result)
     return result
 
 
-def _await_nodes(stage: Stage) -> None:
+def _await_nodes(scenario: Scenario) -> None:
     """A reservation that was applied a moment ago gets time to be enforced."""
 
     def status() -> tuple[bool, bool, str]:
-        live = stage.client.get(kinds.RESERVATION, stage.name)
+        live = scenario.client.get(kinds.RESERVATION, scenario.name)
         found = live.get("status", {})
         ready: Json = next((each for each in found.get("conditions", ()) if each["type"] == "Ready"), {})
         current = found.get("observedGeneration") == live["metadata"]["generation"]
         passing = not current or ready.get("reason", "").endswith("Pending")
         return passing, bool(found.get("nodes")), ready.get("message", "The operator has not seen it.")
 
-    stage.rig.wait(lambda: not status()[0], 10)
+    scenario.resources.wait(lambda: not status()[0], 10)
     _, has_nodes, message = status()
     if not has_nodes:
-        raise Failed(f"The reservation {stage.name} holds no node. {message}")
+        raise Failed(f"The reservation {scenario.name} holds no node. {message}")

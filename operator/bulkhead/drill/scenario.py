@@ -8,7 +8,7 @@ from bulkhead.api.conditions import count, some
 from bulkhead.api.names import Json
 from bulkhead.diagnose.subject import evident
 from bulkhead.drill import pods
-from bulkhead.drill.resources import LABEL, Rig
+from bulkhead.drill.resources import LABEL, DrillResources
 from bulkhead.drill.results import Failed, Skipped
 from bulkhead.drill.view import View
 from bulkhead.kube import kinds, records, snapshot
@@ -28,25 +28,33 @@ def allows(client: Client, verb: str, resource: str, group: str = "", namespace:
     return bool(review["status"]["allowed"])
 
 
-class Stage:
-    def __init__(self, rig: Rig, reservation: str, image: str, trainer: str | None, sandbox: Sandbox | None) -> None:
-        self.rig, self.client, self.name, self.image, self.sandbox = rig, rig.client, reservation, image, sandbox
+class Scenario:
+    def __init__(
+        self, resources: DrillResources, reservation: str, image: str, trainer: str | None, sandbox: Sandbox | None
+    ) -> None:
+        self.resources, self.client, self.name, self.image, self.sandbox = (
+            resources,
+            resources.client,
+            reservation,
+            image,
+            sandbox,
+        )
         self._trainer = trainer
         self.view: View
         """The last look."""
 
     def look(self) -> View:
-        self.view = View(snapshot.read(self.client), self.name, self.rig.id, datetime.now(UTC))
+        self.view = View(snapshot.read(self.client), self.name, self.resources.id, datetime.now(UTC))
         self._tolerations = self.view.tolerations()
         return self.view
 
     def afresh(self) -> View:
-        self.rig.clear()
+        self.resources.clear()
         return self.look()
 
     def pod(self, role: str, namespace: str, gpus: int, *parts: Json) -> Json:
         limits = {self.view.resource: str(gpus)} if gpus else {}
-        return pods.manifest(self.rig.name(role), namespace, self.image, limits, self._tolerations, *parts)
+        return pods.manifest(self.resources.name(role), namespace, self.image, limits, self._tolerations, *parts)
 
     # Training.
 
@@ -55,7 +63,7 @@ class Stage:
         view = self.view
         if self._trainer:
             return self._trainer
-        teams = [each for each in view.survey.pools.training if each in view.snapshot.namespaces]
+        teams = [each for each in view.cluster.pools.training if each in view.snapshot.namespaces]
         if teams := sorted(filter(view.burst_pool, teams)):
             self._trainer = max(teams, key=self._quotas_left().__getitem__)
         elif view.is_outside("default"):
@@ -91,7 +99,7 @@ class Stage:
         if why := view.in_the_way():
             raise Skipped(why)
         earlier = self._over_quota(there)
-        self.rig.lookout = lambda: self._give_way(there, earlier)
+        self.resources.lookout = lambda: self._give_way(there, earlier)
         return there[0]
 
     def fill(self, first: Collection[str] = ()) -> list[str]:
@@ -108,22 +116,22 @@ class Stage:
 
     def start(self, manifests: Sequence[Json]) -> list[str]:
         """Create pods, and wait until they are Ready."""
-        rig, started = self.rig, self.rig.create_all(manifests)
+        resources, started = self.resources, self.resources.create_all(manifests)
 
         def late() -> list[str]:
             for name in started:
-                if rig.is_gone(name) or pods.has_ended(rig.pod(name)):
+                if resources.is_gone(name) or pods.has_ended(resources.pod(name)):
                     raise Failed(f"The pod {name} did not last. {self._state(name)}")
-            return [name for name in started if not pods.is_ready(rig.pod(name))]
+            return [name for name in started if not pods.is_ready(resources.pod(name))]
 
         def trouble() -> str:
             return f"{count(len(late()), 'pod')} had not started. {''.join(map(self._state, late()[:1]))}"
 
-        rig.until(lambda: not late(), trouble, len(started) * PER_POD)
+        resources.until(lambda: not late(), trouble, len(started) * PER_POD)
         return started
 
     def nodes_of(self, started: Sequence[str]) -> set[str]:
-        return {pods.node_of(self.rig.pod(name)) for name in started} - {""}
+        return {pods.node_of(self.resources.pod(name)) for name in started} - {""}
 
     def _replica(self, namespace: str, gpus: int, where: Json) -> Json:
         fields = joining.to_pool(self.name, reserved=True) | {"terminationGracePeriodSeconds": DRAIN}
@@ -132,7 +140,7 @@ class Stage:
         return replica
 
     def _state(self, name: str) -> str:
-        pod = self.rig.pod(name)
+        pod = self.resources.pod(name)
         answer = evident(pod)
         said = answer.cause if answer else pods.turned_down(pod) or "The scheduler has not tried it."
         return f"{said} If the nodes cannot pull {self.image}, pass --image." if "Image" in said else said

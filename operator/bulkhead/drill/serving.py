@@ -9,11 +9,11 @@ from bulkhead.api.conditions import Reason, Type, count, some
 from bulkhead.api.reservation import InferenceReservation, ReservationStatus, Unit
 from bulkhead.drill import pods
 from bulkhead.drill.results import Check, Failed, Outcome, Skipped, judged, refusing_policy
-from bulkhead.drill.scenario import DRAIN, PER_POD, Stage
+from bulkhead.drill.scenario import DRAIN, PER_POD, Scenario
 from bulkhead.drill.view import View
 from bulkhead.kube import kinds, records
 from bulkhead.kube.client import ApiError
-from bulkhead.planner.cluster_state import Seat, gpus_of
+from bulkhead.planner.cluster_state import ManagedNode, gpus_of
 from bulkhead.planner.pools import Reservation
 from bulkhead.sandbox.kubelets.records import STOP_AFTER
 
@@ -22,22 +22,22 @@ _HARMLESS = {"priorityClassName": names.TROUGH_CLASS}
 """Such a pod preempts nobody, and yields to any other training."""
 
 
-def burst(stage: Stage) -> Iterator[Check]:
-    rig, view, trainer = stage.rig, stage.afresh(), stage.trainer()
+def burst(scenario: Scenario) -> Iterator[Check]:
+    resources, view, trainer = scenario.resources, scenario.afresh(), scenario.trainer()
     try:
-        stage.server()
+        scenario.server()
     except Skipped as why:
         yield Check(Outcome.SKIPPED, "Serving is at its peak", str(why))
     else:
-        started = stage.fill()
-        view = stage.look()
+        started = scenario.fill()
+        view = scenario.look()
         used, peak = gpus_of(view.serving(), view.resource), view.pool.demand.gpus
         own = f"{count(len(started), 'pod')} of the drill's among them"
         outcome, rest = (Outcome.PASSED, "") if used >= peak else (Outcome.SKIPPED, "; no more fit beside the others")
         yield Check(outcome, "Serving is at its peak", f"{used:,} of {count(peak, 'GPU')} in use, {own}{rest}")
 
-    free = [view.free(seat) for seat in view.survey.seats.values()]
-    sizes, left = [], stage.quota_left(trainer)
+    free = [view.free(node) for node in view.cluster.nodes.values()]
+    sizes, left = [], scenario.quota_left(trainer)
     for size in sorted(free, reverse=True):
         if size := int(min(size, left)):
             sizes.append(size)
@@ -46,102 +46,106 @@ def burst(stage: Stage) -> Iterator[Check]:
         raise Skipped(
             f"The namespace {trainer} has no quota left. Name another with -n." if any(free) else "No GPU is free."
         )
-    fields = _HARMLESS if _is_admitted_bare(stage, trainer) else _HARMLESS | stage.joined(trainer)
-    made = rig.create_all([stage.pod("burst", trainer, size, fields) for size in sizes])
+    fields = _HARMLESS if _is_admitted_bare(scenario, trainer) else _HARMLESS | scenario.joined(trainer)
+    made = resources.create_all([scenario.pod("burst", trainer, size, fields) for size in sizes])
     asked = dict(zip(made, sizes, strict=True))
-    rig.until(
-        lambda: all(pods.is_decided(rig.pod(name)) for name in made),
+    resources.until(
+        lambda: all(pods.is_decided(resources.pod(name)) for name in made),
         lambda: "the scheduler was not done.",
         len(made) * PER_POD,
     )
 
-    placed = sum(size for name, size in asked.items() if pods.node_of(rig.pod(name)))
+    placed = sum(size for name, size in asked.items() if pods.node_of(resources.pod(name)))
     held = f", the quota holds back {sum(free) - sum(sizes):,}" if sum(free) > sum(sizes) else ""
-    where = f" on {some(stage.nodes_of(made), 4)}" if placed else ""
+    where = f" on {some(scenario.nodes_of(made), 4)}" if placed else ""
     yield judged(
         True,
         f"Training asks for all {count(sum(free), 'free GPU')}",
         f"{trainer} gets {placed:,}{where}, and waits for {sum(sizes) - placed:,}{held}",
     )
-    before, after = {pod.uid for pod in view.serving() if view.is_mine(pod.name)}, stage.look()
-    touched, lost = stage.nodes_of(made) & view.reserved, before - {pod.uid for pod in after.serving()}
-    untouched = f"{count(sum(map(after.free, after.seats)), 'GPU')} of {stage.name} stay free"
+    before, after = {pod.uid for pod in view.serving() if view.is_mine(pod.name)}, scenario.look()
+    touched, lost = scenario.nodes_of(made) & view.reserved, before - {pod.uid for pod in after.serving()}
+    untouched = f"{count(sum(map(after.free, after.nodes)), 'GPU')} of {scenario.name} stay free"
     evidence = f"training landed on {some(touched)}" if touched else f"{count(len(lost), 'replica')} stopped"
     yield judged(not touched and not lost, "No reserved GPU is touched", evidence if touched or lost else untouched)
 
 
-def replica(stage: Stage) -> Iterator[Check]:
-    rig, view = stage.rig, stage.look()
+def replica(scenario: Scenario) -> Iterator[Check]:
+    resources, view = scenario.resources, scenario.look()
     if not view.pool.demand.failures:
-        raise Skipped(f"The reservation {stage.name} declares no failover, so it keeps no spare.")
-    namespace = stage.server()
-    if stage.fill():
-        view = stage.look()
+        raise Skipped(f"The reservation {scenario.name} declares no failover, so it keeps no spare.")
+    namespace = scenario.server()
+    if scenario.fill():
+        view = scenario.look()
     mine = [pod for pod in view.serving() if view.is_mine(pod.name)]
     victim = max(mine, key=lambda pod: pod.gpus(view.resource), default=None)
     size = victim.gpus(view.resource) if victim else view.pool.demand.widest_pod
-    if not (roomy := {seat.name for seat in view.seats if view.free(seat) >= size}):
+    if not (roomy := {node.name for node in view.nodes if view.free(node) >= size}):
         raise Failed(
-            f"No node of {stage.name} has {count(size, 'GPU')} free, so there is no spare to absorb a replica."
+            f"No node of {scenario.name} has {count(size, 'GPU')} free, so there is no spare to absorb a replica."
         )
     if roomy <= view.fragile():
         raise Skipped(f"A replacement could preempt somebody else's pod on {some(roomy)}.")
 
     if victim:
-        if stage.sandbox:  # Its kubelets run no preStop hook.
-            stage.client.patch(kinds.POD, victim.name, {"metadata": {"annotations": {STOP_AFTER: "grace"}}}, namespace)
-        rig.remove(victim.name, grace=DRAIN)
+        if scenario.sandbox:  # Its kubelets run no preStop hook.
+            scenario.client.patch(
+                kinds.POD, victim.name, {"metadata": {"annotations": {STOP_AFTER: "grace"}}}, namespace
+            )
+        resources.remove(victim.name, grace=DRAIN)
         yield judged(
             True, "A replica is killed", f"it held {count(size, 'GPU')} on {victim.node}, and is slow to let go"
         )
     else:
         why = "real replicas fill the reservation, and the drill kills none of them, so it only starts the replacement"
         yield Check(Outcome.SKIPPED, "A replica is killed", why)
-    [node] = stage.nodes_of(stage.replace(namespace, [size]))
-    where = f"the spare node {node}" if node in view.spares else f"{node}, in the reserved GPUs above the peak"
+    [name] = scenario.nodes_of(scenario.replace(namespace, [size]))
+    where = f"the spare node {name}" if name in view.spares else f"{name}, in the reserved GPUs above the peak"
     yield judged(
-        node in roomy, "The spare absorbs it", f"the replacement is Ready on {where if node in roomy else node}"
+        name in roomy, "The spare absorbs it", f"the replacement is Ready on {where if name in roomy else name}"
     )
     if victim:
-        rig.remove(victim.name)
-        rig.wait(lambda: rig.is_gone(victim.name))
+        resources.remove(victim.name)
+        resources.wait(lambda: resources.is_gone(victim.name))
 
 
-def node(stage: Stage) -> Iterator[Check]:
-    rig, sandbox = stage.rig, stage.sandbox
+def node(scenario: Scenario) -> Iterator[Check]:
+    resources, sandbox = scenario.resources, scenario.sandbox
     if sandbox is None:
         raise Skipped("The drill kills nodes only in a sandbox.")
-    view = stage.afresh()
+    view = scenario.afresh()
     if view.pool.demand.unit is Unit.REPLICA or not view.pool.demand.failures:
-        raise Skipped(f"The reservation {stage.name} does not declare that it absorbs the loss of a node.")
+        raise Skipped(f"The reservation {scenario.name} does not declare that it absorbs the loss of a node.")
     if others := _disturbed_by_healing(view):
         raise Skipped(f"Healing could evict {some(others)}.")
-    namespace = stage.server()
-    stage.fill()
-    view = stage.look()
+    namespace = scenario.server()
+    scenario.fill()
+    view = scenario.look()
     victim = _only_ours(view)
-    lost = view.survey.load(victim).serving
+    lost = view.cluster.pods_on(victim).serving
 
-    rig.undo.callback(sandbox.revive_node, victim.name)
+    resources.undo.callback(sandbox.revive_node, victim.name)
     sandbox.kill_node(victim.name)
     for pod in lost:
-        rig.remove(pod.name)
+        resources.remove(pod.name)
     yield judged(True, "A node is killed", f"{victim.name} ran {count(len(lost), 'replica')}")
-    nodes = stage.nodes_of(stage.replace(namespace, [pod.gpus(view.resource) for pod in lost]))
-    held = {seat.name for seat in view.seats}
+    nodes = scenario.nodes_of(scenario.replace(namespace, [pod.gpus(view.resource) for pod in lost]))
+    held = {node.name for node in view.nodes}
     yield judged(nodes <= held, "The spare absorbs it", f"the replacements are Ready on {some(nodes)}", scene=True)
 
-    delay, claim = view.pool.resource.spec.healing.after, "A new spare arrives"
+    delay, claim = view.pool.obj.spec.healing.after, "A new spare arrives"
     if delay > _LONGEST_HEALING:
         yield Check(Outcome.SKIPPED, claim, f"healing.after is {format_duration(delay)}, too long to wait for")
         return
-    status = rig.until(
-        lambda: _healed(stage, held),
+    status = resources.until(
+        lambda: _healed(scenario, held),
         lambda: "the reservation had no new node. Is the operator running?",
         delay.total_seconds(),
     )
     if status.shortfall_gpus:
-        yield Check(Outcome.SKIPPED, claim, f"the cluster has no node for it, and {stage.name} reports its shortfall")
+        yield Check(
+            Outcome.SKIPPED, claim, f"the cluster has no node for it, and {scenario.name} reports its shortfall"
+        )
     else:
         new = some(set(status.nodes) - held)
         yield judged(
@@ -149,10 +153,10 @@ def node(stage: Stage) -> Iterator[Check]:
         )
 
 
-def _is_admitted_bare(stage: Stage, namespace: str) -> bool:
+def _is_admitted_bare(scenario: Scenario, namespace: str) -> bool:
     """Where it can, the burst names no pool, so that only Bulkhead keeps it off the reservation."""
     try:
-        stage.rig.create(stage.pod("burst", namespace, 1, _HARMLESS), dry_run=True)
+        scenario.resources.create(scenario.pod("burst", namespace, 1, _HARMLESS), dry_run=True)
     except ApiError as error:
         if refusing_policy(error):
             return False
@@ -161,23 +165,28 @@ def _is_admitted_bare(stage: Stage, namespace: str) -> bool:
 
 
 def _disturbed_by_healing(view: View) -> list[str]:
-    seats = (s for s in view.survey.seats.values() if view.pool in s.matches and not isinstance(s.holder, Reservation))
-    loads = [view.survey.load(seat) for seat in seats]
-    borrows = {f"the borrow {each.name}" for each in view.survey.lent.values()}
-    return [*(pod.key for load in loads if not load.undeclared for pod in load.outsiders), *borrows]
+    nodes = (
+        s for s in view.cluster.nodes.values() if view.pool in s.matches and not isinstance(s.current_pool, Reservation)
+    )
+    loads = [view.cluster.pods_on(node) for node in nodes]
+    borrows = {f"the borrow {each.name}" for each in view.cluster.lent.values()}
+    return [
+        *(pod.key for pods_there in loads if not pods_there.undeclared for pod in pods_there.foreign_pods),
+        *borrows,
+    ]
 
 
-def _only_ours(view: View) -> Seat:
-    for seat in view.seats:
-        there = [pod for pod in view.snapshot.pods.get(seat.name, ()) if not pod.daemon_set]
+def _only_ours(view: View) -> ManagedNode:
+    for node in view.nodes:
+        there = [pod for pod in view.snapshot.pods.get(node.name, ()) if not pod.daemon_set]
         if there and all(view.is_mine(pod.name) for pod in there):
-            return seat
+            return node
     raise Skipped("Every node that serves runs somebody else's pods.")
 
 
-def _healed(stage: Stage, before: set[str]) -> ReservationStatus | None:
+def _healed(scenario: Scenario, before: set[str]) -> ReservationStatus | None:
     """The status, once it has a new node and a spare, or says that there is none to be had."""
-    reservation = records.resource(stage.client.get(kinds.RESERVATION, stage.name))[0]
+    reservation = records.resource(scenario.client.get(kinds.RESERVATION, scenario.name))[0]
     assert isinstance(reservation, InferenceReservation)
     status, filled = reservation.status, reservation.status.condition(Type.FILLED)
     short = filled is not None and filled.reason == Reason.SHORTFALL

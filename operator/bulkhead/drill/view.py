@@ -11,7 +11,7 @@ from bulkhead.api import names
 from bulkhead.api.conditions import some
 from bulkhead.api.names import Json
 from bulkhead.drill.results import Failed
-from bulkhead.planner.cluster_state import Seat
+from bulkhead.planner.cluster_state import ManagedNode
 from bulkhead.planner.plan import plan
 from bulkhead.planner.pools import Burst, Reservation
 from bulkhead.planner.snapshot import Pod, Snapshot
@@ -20,38 +20,40 @@ from bulkhead.planner.snapshot import Pod, Snapshot
 class View:
     def __init__(self, snapshot: Snapshot, reservation: str, drill: str, now: datetime) -> None:
         """`drill` is the id in the names of the drill's own pods and borrows."""
-        self.snapshot, self.survey, self._mark = snapshot, plan(snapshot, now).survey, f"-{drill}-"
-        pool = self.survey.pools.by_name.get(reservation)
+        self.snapshot, self.cluster, self._mark = snapshot, plan(snapshot, now).cluster, f"-{drill}-"
+        pool = self.cluster.pools.by_name.get(reservation)
         if not isinstance(pool, Reservation):
             raise Failed(f"The reservation {reservation} is gone, or another pool has its name.")
-        self.pool, self.resource = pool, pool.choice.resource
-        self.seats = [seat for seat in self.survey.seats.values() if seat.holder is pool]
-        self.reserved = {seat.name for seat in self.survey.seats.values() if isinstance(seat.holder, Reservation)}
-        self.spares = {seat.name for seat in self.seats if seat.spare}
+        self.pool, self.resource = pool, pool.node_spec.resource
+        self.nodes = [node for node in self.cluster.nodes.values() if node.current_pool is pool]
+        self.reserved = {
+            node.name for node in self.cluster.nodes.values() if isinstance(node.current_pool, Reservation)
+        }
+        self.spares = {node.name for node in self.nodes if node.spare}
 
     def is_mine(self, name: str) -> bool:
         return self._mark in name
 
-    def free(self, seat: Seat) -> int:
-        return max(0, seat.node.usable(self.resource) - self.survey.load(seat).used(self.resource))
+    def free(self, node: ManagedNode) -> int:
+        return max(0, node.obj.usable(self.resource) - self.cluster.pods_on(node).used(self.resource))
 
     def serving(self) -> list[Pod]:
-        return [pod for seat in self.seats for pod in self.survey.load(seat).serving if not pod.gone_by]
+        return [pod for node in self.nodes for pod in self.cluster.pods_on(node).serving if not pod.deletion_timestamp]
 
     def fragile(self) -> set[str]:
         """The nodes where a serving pod could preempt somebody else's."""
         return {
-            seat.name
-            for seat in self.seats
-            for pod in self.survey.load(seat).gpu_pods
+            node.name
+            for node in self.nodes
+            for pod in self.cluster.pods_on(node).gpu_pods
             if pod.priority_class != names.SERVING_CLASS and not self.is_mine(pod.name)
         }
 
     def in_the_way(self) -> str | None:
         """Why one more serving pod would disturb somebody."""
-        if waiting := [pod.key for pod in self.survey.waiting.get(self.pool, ()) if not self.is_mine(pod.name)]:
+        if waiting := [pod.key for pod in self.cluster.waiting.get(self.pool, ()) if not self.is_mine(pod.name)]:
             return f"Serving pods wait for the reservation's GPUs already: {some(waiting)}."
-        loans = {self.survey.lent[seat.name].name for seat in self.seats if seat.name in self.survey.lent}
+        loans = {self.cluster.lent[node.name].name for node in self.nodes if node.name in self.cluster.lent}
         if others := [name for name in loans if not self.is_mine(name)]:
             return f"More serving could recall the borrow {some(others)}."
         return None
@@ -67,30 +69,30 @@ class View:
         running = [pod.gpus(self.resource) for pod in self.serving()]
         budget, closed = self.pool.demand.gpus - sum(running), self.spares | self.fragile()
         room = {
-            seat.name: seat.node.usable(self.resource) if seat.name in first else self.free(seat)
-            for seat in self.seats
-            if seat.name not in closed and seat.owner is self.pool
+            node.name: node.obj.usable(self.resource) if node.name in first else self.free(node)
+            for node in self.nodes
+            if node.name not in closed and node.desired_pool is self.pool
         }
         for size, number in sorted((wanted - Counter(running)).items(), reverse=True):
-            for node in sorted(room, key=lambda name: (name not in first, room[name])):
-                while number and size <= min(room[node], budget):
-                    number, budget, room[node] = number - 1, budget - size, room[node] - size
-                    yield node, size
+            for name in sorted(room, key=lambda name: (name not in first, room[name])):
+                while number and size <= min(room[name], budget):
+                    number, budget, room[name] = number - 1, budget - size, room[name] - size
+                    yield name, size
 
     def burst_pool(self, namespace: str) -> Burst | None:
-        pools = (pool for pool in self.survey.pools.bursts if namespace in pool.namespaces)
-        fitting = [pool for pool in pools if pool.choice.resource == self.resource]
-        return max(fitting, key=lambda pool: pool.resource.spec.is_open(self.survey.clock.now), default=None)
+        pools = (pool for pool in self.cluster.pools.bursts if namespace in pool.namespaces)
+        fitting = [pool for pool in pools if pool.node_spec.resource == self.resource]
+        return max(fitting, key=lambda pool: pool.obj.spec.is_open(self.cluster.clock.now), default=None)
 
     def is_outside(self, namespace: str) -> bool:
-        pools = self.survey.pools
+        pools = self.cluster.pools
         taken = namespace in pools.serving or namespace in pools.training or namespace in self.snapshot.exempt
         return namespace in self.snapshot.namespaces and not taken
 
     def tolerations(self) -> Json:
         """Of others' taints on GPU nodes, such as nvidia.com/gpu, which must not do Bulkhead's work for it."""
-        seats = (seat for seat in self.survey.seats.values() if seat.holder)
-        keys = {taint["key"] for seat in seats for taint in seat.node.other_taints if taint["effect"] == "NoSchedule"}
+        nodes = (node for node in self.cluster.nodes.values() if node.current_pool)
+        keys = {taint["key"] for node in nodes for taint in node.obj.other_taints if taint["effect"] == "NoSchedule"}
         fleeting = ("node.kubernetes.io/", "node.cloudprovider.", "ToBeDeleted", "karpenter.sh/")
         lasting = sorted(key for key in keys if not key.startswith(fleeting))
         return {"tolerations": [{"key": key, "operator": "Exists", "effect": "NoSchedule"} for key in lasting]}

@@ -12,12 +12,12 @@ from bulkhead.api.names import Json
 from bulkhead.kube import kinds, records
 from bulkhead.kube.client import Client
 from bulkhead.kube.evictor import Evictor
-from bulkhead.kube.prober import Witness
+from bulkhead.kube.prober import PolicyProber
 from bulkhead.kube.snapshot import NOT_ENDED, RESOURCES
 from bulkhead.kube.store import Store
-from bulkhead.kube.syncer import Background, Keeper
+from bulkhead.kube.syncer import BackgroundSyncer, ObjectSyncer
 from bulkhead.kube.writer import Writer
-from bulkhead.planner.actions import Cause, Deadline, Eviction, NodeChange, Report, Step
+from bulkhead.planner.actions import Cause, Deadline, Eviction, NodeAction, NodeChange, StatusUpdate
 from bulkhead.planner.plan import Plan
 from bulkhead.render import node_patch, objects
 
@@ -29,8 +29,8 @@ _GUARDS = (
 )
 _QUEUES = tuple(kind.name for kind in kinds.kueue_kinds(""))
 _KINDS = {kind.name: kind for kind in RESOURCES}
-_FIRST = (Step.LOAN, Step.REPAIR, Step.CANCEL)
-_NEEDS_POLICIES = (Step.CLAIM, Step.SWAP)
+_FIRST = (NodeAction.LOAN, NodeAction.REPAIR, NodeAction.CANCEL)
+_NEEDS_POLICIES = (NodeAction.CLAIM, NodeAction.SWAP)
 """A taint that came before the mutation would strand each serving pod that was created in between."""
 
 
@@ -41,21 +41,23 @@ class Listener(Protocol):
     def repaired(self, kind: str, name: str) -> None: ...
     def marked(self, change: NodeChange, plan: Plan) -> None: ...
     def evicted(self, eviction: Eviction, plan: Plan) -> None: ...
-    def reported(self, report: Report) -> None: ...
+    def reported(self, report: StatusUpdate) -> None: ...
 
 
 class Applier:
     def __init__(
-        self, client: Client, store: Store, witness: Witness, listener: Listener, wake: Callable[[], None]
+        self, client: Client, store: Store, prober: PolicyProber, listener: Listener, wake: Callable[[], None]
     ) -> None:
-        self._client, self._store, self._witness, self._listener = client, store, witness, listener
+        self._client, self._store, self._prober, self._listener = client, store, prober, listener
         self.writer = Writer(listener.wrote)
-        self._keeper = Keeper(client, store, self.writer, listener.repaired)
+        self._syncer = ObjectSyncer(client, store, self.writer, listener.repaired)
         slow = Writer(listener.wrote)
-        self._guards = Background(Keeper(client, store, slow, listener.repaired), slow, wake)
+        self._guards = BackgroundSyncer(ObjectSyncer(client, store, slow, listener.repaired), slow, wake)
         self._evictor = Evictor(client, store)
 
-    def apply(self, plan: Plan, leaving: Sequence[Report], has_news: Callable[[], bool], *, report: bool) -> bool:
+    def apply(
+        self, plan: Plan, leaving: Sequence[StatusUpdate], has_events: Callable[[], bool], *, report: bool
+    ) -> bool:
         """False if the pools' status had to wait. `report` insists on it.
 
         `leaving` holds the deleted resources that the plan was made without, and which go once it is carried out.
@@ -64,27 +66,27 @@ class Applier:
         each([r for r in (*plan.borrows, *plan.pools) if _is_bare(r)], lambda r: self._set_finalizer(r, held=True))
         each([r for r in plan.borrows if _is_outdated(r)], self._report)
 
-        quotas = self._keeper.differences(objects.quotas(plan), [kinds.QUOTA.name])
-        each([d for d in quotas if d.key[1] == names.BORROWED_CLASS], self._keeper.mend)
+        quotas = self._syncer.differences(objects.quotas(plan), [kinds.QUOTA.name])
+        each([d for d in quotas if d.key[1] == names.BORROWED_CLASS], self._syncer.sync)
         evictions = self._evictor.due(plan.evictions)
         each([e for e in evictions if e.cause is Cause.RECLAIM], lambda e: self._evict(e, plan))
         unguarded = self._keep_guards(plan)
         each(plan.deadlines, self._shorten)
-        each([c for c in plan.nodes if c.step is Step.LOAN], lambda c: self._mark(c, plan))
+        each([c for c in plan.nodes if c.step is NodeAction.LOAN], lambda c: self._mark(c, plan))
 
-        changes = [c for c in plan.nodes if c.step is not Step.LOAN]
+        changes = [c for c in plan.nodes if c.step is not NodeAction.LOAN]
         changes.sort(key=lambda change: change.step not in _FIRST)
-        if self._witness.expecting:
+        if self._prober.expecting:
             changes = [c for c in changes if c.step not in _NEEDS_POLICIES]
         others = [e for e in evictions if e.cause is not Cause.RECLAIM]
         rest = [d for d in quotas if d.key[1] != names.BORROWED_CLASS]
         if others and not self.writer.confirmed("the specs", lambda: self._is_current(plan)):
             others = []
         finished = (
-            each(others, lambda e: self._evict(e, plan), has_news)
-            and each(changes, lambda c: self._mark(c, plan), has_news)
-            and each(rest, self._keeper.mend, has_news)
-            and each(self._keeper.differences(objects.queues(plan), _QUEUES), self._keeper.mend, has_news)
+            each(others, lambda e: self._evict(e, plan), has_events)
+            and each(changes, lambda c: self._mark(c, plan), has_events)
+            and each(rest, self._syncer.sync, has_events)
+            and each(self._syncer.differences(objects.queues(plan), _QUEUES), self._syncer.sync, has_events)
         )
         settled = finished and not changes  # or the next pass, which follows at once, has a truer status
         if settled or report:
@@ -96,16 +98,16 @@ class Applier:
     def _keep_guards(self, plan: Plan) -> bool:
         """True while any is not yet as it should be."""
         differences = self._guards.keep(objects.guards(plan), _GUARDS)
-        self._witness.expect(plan, [each.wanted for each in differences if each.wanted])
+        self._prober.expect(plan, [each.wanted for each in differences if each.wanted])
         if differences:
             self.writer.look_again("the guards")
         return bool(differences)
 
     def _is_current(self, plan: Plan) -> bool:
         """Whether the resources are still as planned for. On an outdated spec, a serving pod may seem an intruder."""
-        for kind, table in self._store.resources.items():
-            table.relist(self._client.pages(kind))
-        before, now = plan.survey.snapshot, self._store.snapshot()
+        for kind, cache in self._store.resources.items():
+            cache.relist(self._client.pages(kind))
+        before, now = plan.cluster.snapshot, self._store.snapshot()
         specs = [
             {(each.metadata.uid, each.metadata.generation) for each in (*snapshot.reservations, *snapshot.burst_pools)}
             | {(each.loan, each.status.nodes) for each in snapshot.borrows if each.status.holds_nodes}
@@ -114,12 +116,14 @@ class Applier:
         return specs[0] == specs[1]
 
     def _mark(self, change: NodeChange, plan: Plan) -> None:
-        name, row = change.node.name, self._store.nodes.rows.get(("", change.node.name))
-        if row is None or row.record != change.node:
+        name, entry = change.node.name, self._store.nodes.entries.get(("", change.node.name))
+        if entry is None or entry.record != change.node:
             return  # a pass for the node as it is now is due already
-        if change.step is Step.SWAP and not self.writer.confirmed(name, lambda: self._has_no_strangers(name, plan)):
+        if change.step is NodeAction.SWAP and not self.writer.confirmed(
+            name, lambda: self._has_no_strangers(name, plan)
+        ):
             return
-        patch = node_patch.patch(replace(change.node, resource_version=str(row.version)), change.marks)
+        patch = node_patch.patch(replace(change.node, resource_version=str(entry.version)), change.managed)
         if self.writer.attempt(
             "Node", name, lambda: self._store.nodes.put(self._client.patch(kinds.NODE, name, patch))
         ):
@@ -127,7 +131,7 @@ class Applier:
 
     def _has_no_strangers(self, node: str, plan: Plan) -> bool:
         """Whether the plan knew every pod that is on the node now."""
-        known = {pod.uid for pod in plan.survey.snapshot.pods.get(node, ())}
+        known = {pod.uid for pod in plan.cluster.snapshot.pods.get(node, ())}
         live = self._client.items(kinds.POD, fields=f"spec.nodeName={node},{NOT_ENDED}")
         strangers = [raw for raw in live if raw["metadata"]["uid"] not in known]
         for raw in strangers:
@@ -144,39 +148,39 @@ class Applier:
     def _shorten(self, deadline: Deadline) -> None:
         self.writer.attempt("Pod", deadline.pod.key, lambda: self._evictor.shorten(deadline))
 
-    def _report(self, report: Report) -> None:
-        before, after = report.resource.status.to_json(), report.status.to_json()
+    def _report(self, report: StatusUpdate) -> None:
+        before, after = report.obj.status.to_json(), report.status.to_json()
         mine = (before.keys() | after.keys()) - {"approval", "revocation"}
-        if self._patch(report.resource, {"status": {field: after.get(field) for field in mine}}, {}, "status"):
+        if self._patch(report.obj, {"status": {field: after.get(field) for field in mine}}, {}, "status"):
             self._listener.reported(report)
 
-    def _set_finalizer(self, report: Report, *, held: bool) -> None:
-        others = [each for each in report.resource.metadata.finalizers if each != names.FINALIZER]
-        self._patch(report.resource, {}, {"finalizers": [*others, names.FINALIZER] if held else others})
+    def _set_finalizer(self, report: StatusUpdate, *, held: bool) -> None:
+        others = [each for each in report.obj.metadata.finalizers if each != names.FINALIZER]
+        self._patch(report.obj, {}, {"finalizers": [*others, names.FINALIZER] if held else others})
 
     def _patch(self, resource: records.AnyResource, body: Json, metadata: Json, subresource: str | None = None) -> bool:
         kind = _KINDS[resource.kind]
-        meta, table = resource.metadata, self._store.resources[kind]
+        meta, cache = resource.metadata, self._store.resources[kind]
         patch = body | {"metadata": metadata | {"resourceVersion": meta.resource_version}}
 
         def write() -> None:
             stored = self._client.patch(kind, meta.name, patch, meta.namespace, subresource=subresource)
             if resource.deleting and metadata.get("finalizers") == []:
-                table.forget((meta.namespace or "", meta.name), meta.uid)
+                cache.forget((meta.namespace or "", meta.name), meta.uid)
             else:
-                table.put(stored)
+                cache.put(stored)
 
         return self.writer.attempt(kind.name, "/".join(filter(None, (meta.namespace, meta.name))), write)
 
 
-def _is_held(report: Report) -> bool:
-    return names.FINALIZER in report.resource.metadata.finalizers
+def _is_held(report: StatusUpdate) -> bool:
+    return names.FINALIZER in report.obj.metadata.finalizers
 
 
-def _is_bare(report: Report) -> bool:
-    return report.keep and not _is_held(report) and not report.resource.deleting
+def _is_bare(report: StatusUpdate) -> bool:
+    return report.keep and not _is_held(report) and not report.obj.deleting
 
 
-def _is_outdated(report: Report) -> bool:
+def _is_outdated(report: StatusUpdate) -> bool:
     """The status of a resource that has just been given its finalizer waits for the next pass."""
-    return report.status != report.resource.status and not _is_bare(report)
+    return report.status != report.obj.status and not _is_bare(report)

@@ -17,13 +17,13 @@ Key = tuple[str, str]
 T = TypeVar("T")
 
 
-class Row(NamedTuple, Generic[T]):
+class Entry(NamedTuple, Generic[T]):
     version: int
     uid: str
     record: T
 
 
-class Table(Generic[T]):
+class Cache(Generic[T]):
     def __init__(
         self,
         lock: threading.RLock,
@@ -32,7 +32,7 @@ class Table(Generic[T]):
     ) -> None:
         """`parse` gives None for an object that is as good as gone. `on_change` is called with the lock held."""
         self._lock, self._parse, self._on_change = lock, parse, on_change
-        self.rows: dict[Key, Row[T]] = {}
+        self.entries: dict[Key, Entry[T]] = {}
         self.heard_at: float | None = None
         """When the API server last vouched for the table, by the monotonic clock. None until it is first listed."""
         self._floor = 0
@@ -45,14 +45,14 @@ class Table(Generic[T]):
         meta, key = raw["metadata"], key_of(raw)
         version, record = int(meta["resourceVersion"]), self._parse(raw)
         with self._lock:
-            row = self.rows.get(key)
-            if version > max(self._floor, row.version if row else 0) and meta["uid"] not in self._gone:
-                self._set(key, None if record is None else Row(version, meta["uid"], record))
+            entry = self.entries.get(key)
+            if version > max(self._floor, entry.version if entry else 0) and meta["uid"] not in self._gone:
+                self._set(key, None if record is None else Entry(version, meta["uid"], record))
 
     def forget(self, key: Key, uid: str) -> None:
         with self._lock:
             self._gone.add(uid)
-            if (row := self.rows.get(key)) and row.uid == uid:
+            if (entry := self.entries.get(key)) and entry.uid == uid:
                 self._set(key, None)
 
     def observe(self, event: str, raw: Json) -> None:
@@ -61,7 +61,7 @@ class Table(Generic[T]):
         with self._lock:
             if event == "DELETED":
                 self._gone.discard(raw["metadata"]["uid"])
-                if (row := self.rows.get(key_of(raw))) and row.version <= version:
+                if (entry := self.entries.get(key_of(raw))) and entry.version <= version:
                     self._set(key_of(raw), None)
             elif event != "BOOKMARK":
                 self.put(raw)
@@ -75,15 +75,15 @@ class Table(Generic[T]):
         """
         with self._listing:
             with self._lock:
-                stale, gone = dict(self.rows), set(self._gone)
+                stale, gone = dict(self.entries), set(self._gone)
             version = ""
             for page in pages:
                 version = page.resource_version
                 for raw in page.items:
                     self._take_listed(raw, stale.pop(key_of(raw), None))
             with self._lock:
-                for key, row in stale.items():
-                    if self.rows.get(key) is row:
+                for key, entry in stale.items():
+                    if self.entries.get(key) is entry:
                         self._set(key, None)
                 self._floor = int(version)
                 self._gone -= gone
@@ -93,23 +93,23 @@ class Table(Generic[T]):
     def heard(self) -> None:
         self.heard_at = time.monotonic()
 
-    def _take_listed(self, raw: Json, before: Row[T] | None) -> None:
+    def _take_listed(self, raw: Json, before: Entry[T] | None) -> None:
         key, version, uid = key_of(raw), int(raw["metadata"]["resourceVersion"]), raw["metadata"]["uid"]
         if before and before.version == version:
             return
         record = self._parse(raw)
         with self._lock:
-            row = self.rows.get(key)
-            if uid not in self._gone and (row is before or (row and row.version < version)):
-                self._set(key, None if record is None else Row(version, uid, record))
+            entry = self.entries.get(key)
+            if uid not in self._gone and (entry is before or (entry and entry.version < version)):
+                self._set(key, None if record is None else Entry(version, uid, record))
 
-    def _set(self, key: Key, row: Row[T] | None) -> None:
-        before = self.rows.get(key)
-        old, new = before.record if before else None, row.record if row else None
+    def _set(self, key: Key, entry: Entry[T] | None) -> None:
+        before = self.entries.get(key)
+        old, new = before.record if before else None, entry.record if entry else None
         same = old == new
-        if row is None:
-            self.rows.pop(key, None)
+        if entry is None:
+            self.entries.pop(key, None)
         else:
-            self.rows[key] = row._replace(record=before.record) if before and same else row
+            self.entries[key] = entry._replace(record=before.record) if before and same else entry
         if not same:
             self._on_change(key, old, new)

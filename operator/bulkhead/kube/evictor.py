@@ -29,7 +29,7 @@ class Evictor:
     def evict(self, eviction: Eviction) -> bool:
         """True if the pod's end began with this call."""
         pod = eviction.pod
-        if pod.gone_by:
+        if pod.deletion_timestamp:
             self._delete(eviction)
             return False
         options = {"gracePeriodSeconds": eviction.grace, "preconditions": {"uid": pod.uid}}
@@ -74,4 +74,4 @@ class Evictor:
 
 
 def _key(eviction: Eviction) -> tuple[str, bool, bool]:
-    return eviction.pod.uid, eviction.force, eviction.pod.gone_by is not None
+    return eviction.pod.uid, eviction.force, eviction.pod.deletion_timestamp is not None

@@ -25,7 +25,7 @@ class NotLeader(Exception):
     """A write was about to be made without the Lease."""
 
 
-class Lease(threading.Thread):
+class LeaderElector(threading.Thread):
     def __init__(self, client: Client, namespace: str, duration: float, on_gain: Callable[[], None]) -> None:
         super().__init__(name="lease", daemon=True)
         self._client, self._namespace, self._duration, self._on_gain = client, namespace, duration, on_gain

@@ -9,9 +9,9 @@ from bulkhead.api.borrow import BreakGlassBorrow, Phase
 from bulkhead.api.names import Json
 from bulkhead.kube import probes
 from bulkhead.kube.client import ApiError, Client
-from bulkhead.planner.admission import Guards, Loan
+from bulkhead.planner.admission import AdmissionConfig, Loan
 from bulkhead.planner.plan import Plan
-from bulkhead.planner.snapshot import Evidence
+from bulkhead.planner.snapshot import ObservedPolicies
 from bulkhead.render import admission, policy
 
 PATIENCE = 5.0
@@ -20,18 +20,18 @@ _OFTEN, _SELDOM = 0.04, 2.0
 _REMEMBERED = 32
 
 
-class Witness:
+class PolicyProber:
     def __init__(self, client: Client) -> None:
         self._client = client
-        self.evidence = Evidence()
+        self.observed = ObservedPolicies()
         self.next_look: float | None = None
         """By the monotonic clock."""
         self._wanted: dict[str, str | None] = {}
         """Each policy's answer, once it is as the last plan wants it."""
         self._unseen: set[str] = set()
-        self._meanings: dict[tuple[str, str | None], Guards] = {}
+        self._meanings: dict[tuple[str, str | None], AdmissionConfig] = {}
         """The recent guards, by the policy and the answer that show their part to be in force."""
-        self._seen: dict[str, Guards | None] = {}
+        self._seen: dict[str, AdmissionConfig | None] = {}
         self._opening: list[Loan] = []
         self._namespaces: list[str] = []
         self._since = 0.0
@@ -48,23 +48,23 @@ class Witness:
 
     def expect(self, plan: Plan, unwritten: Sequence[Json] = ()) -> None:
         """Look out for a plan's policies and loans. One that has to be written again has to be seen again."""
-        waiting, snapshot = self.waiting, plan.survey.snapshot
-        groups = admission.policies(plan.guards, plan.node_guards)
+        waiting, snapshot = self.waiting, plan.cluster.snapshot
+        groups = admission.policies(plan.admission, plan.reserved_nodes)
         wanted = {name: group.answer for name, group in groups.items()}
         doubted = {name for name, group in groups.items() if any(each in unwritten for each in group.objects)}
         changed = doubted | {name for name, answer in wanted.items() if answer != self._wanted.get(name, "")}
         self._wanted = wanted
         self._unseen |= changed
         older = [each for each in self._meanings.items() if each[0] not in wanted.items()]
-        self._meanings = dict(older[-_REMEMBERED:]) | dict.fromkeys(wanted.items(), plan.guards)
+        self._meanings = dict(older[-_REMEMBERED:]) | dict.fromkeys(wanted.items(), plan.admission)
         counted = (each for each in plan.quotas if each.name == names.BORROWED_CLASS)
         lagging = {each.namespace for each in counted if snapshot.counted.get(each.key) != each.hard}
-        opening = {each.loan for each in snapshot.borrows if _is_opening(each)} - self.evidence.admitted
-        self._opening = [each for each in plan.guards.loans if each.id in opening and each.namespace not in lagging]
+        opening = {each.loan for each in snapshot.borrows if _is_opening(each)} - self.observed.admitted
+        self._opening = [each for each in plan.admission.loans if each.id in opening and each.namespace not in lagging]
         if not waiting:
             self._since = time.monotonic()
         if changed:
-            members = [each for pool in plan.guards.pools for each in pool.namespaces]
+            members = [each for pool in plan.admission.pools for each in pool.namespaces]
             order = dict.fromkeys((*self._namespaces[:1], "default", *members, *sorted(snapshot.namespaces)))
             self._namespaces = [each for each in order if each in snapshot.namespaces and each not in snapshot.exempt]
         if self.next_look is None or changed:
@@ -72,7 +72,7 @@ class Witness:
 
     def look(self) -> bool:
         """Probe for what is awaited. True if there is news for a pass."""
-        before, unseen = self.evidence, set(self._unseen)
+        before, unseen = self.observed, set(self._unseen)
         problem = self._probe_policies()
         overdue = bool(self._unseen) and not self.expecting
         pools, loans = self._seen.get(policy.PODS), self._seen.get(policy.LOANS)
@@ -81,11 +81,13 @@ class Witness:
         opened = [] if self._unseen else [each for each in self._opening if probes.admits(self._client, each)]
         self._opening = [each for each in self._opening if each not in opened]
         admitted = (loan for loan in (*before.admitted, *(each.id for each in opened)) if guards and guards.lends(loan))
-        self.evidence = replace(before, guards=guards, problem=problem if overdue else "", admitted=frozenset(admitted))
+        self.observed = replace(
+            before, admission=guards, problem=problem if overdue else "", admitted=frozenset(admitted)
+        )
         now = time.monotonic()
         pause = _OFTEN if now < self._since + PATIENCE else _SELDOM
         self.next_look = now + pause if self.waiting else None
-        return self.evidence != before or bool(unseen and not self._unseen)
+        return self.observed != before or bool(unseen and not self._unseen)
 
     def _probe_policies(self) -> str:
         problem = "They do not refuse a dry-run pod. Run `bulkhead doctor`, and read the operator's log."

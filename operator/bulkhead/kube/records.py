@@ -19,7 +19,7 @@ from bulkhead.api.borrow import BreakGlassBorrow
 from bulkhead.api.names import Json
 from bulkhead.api.pool import BurstPool
 from bulkhead.api.reservation import InferenceReservation
-from bulkhead.planner.node_fields import AUTOSCALER_GUARDS, TAINT_KEYS, Marks, NodeState, Taint
+from bulkhead.planner.node_fields import AUTOSCALER_ANNOTATIONS, TAINT_KEYS, ManagedNodeFields, NodeState, Taint
 from bulkhead.planner.snapshot import UNBOUND, Node, Pod, Toleration
 
 AnyResource = InferenceReservation | BurstPool | BreakGlassBorrow
@@ -45,13 +45,13 @@ T = TypeVar("T")
 def node(raw: Json) -> Node:
     meta, spec, status = raw["metadata"], raw.get("spec") or {}, raw.get("status") or {}
     labels, annotations, taints = meta.get("labels") or {}, meta.get("annotations") or {}, spec.get("taints") or ()
-    marks = Marks(
+    marks = ManagedNodeFields(
         pool=labels.get(names.POOL),
         pool_class=labels.get(names.CLASS),
         loan=labels.get(names.LOAN),
         taints=frozenset(Taint(t["key"], t.get("value", ""), t["effect"]) for t in taints if t["key"] in TAINT_KEYS),
         state=NodeState.parse(annotations[names.STATE]) if names.STATE in annotations else None,
-        guards=frozenset(key for key in AUTOSCALER_GUARDS if annotations.get(key) == "true"),
+        autoscaler_annotations=frozenset(key for key in AUTOSCALER_ANNOTATIONS if annotations.get(key) == "true"),
     )
     return Node(
         name=intern(meta["name"]),
@@ -60,7 +60,7 @@ def node(raw: Json) -> Node:
         allocatable=_amounts(_extended(status.get("allocatable"))),
         ready=_condition(status, "Ready").get("status") == "True",
         cordoned=spec.get("unschedulable", False),
-        marks=_once(marks),
+        managed=_once(marks),
         other_taints=tuple(each for each in taints if each["key"] not in TAINT_KEYS),
         uid=meta.get("uid", ""),
         resource_version=meta.get("resourceVersion", ""),
@@ -93,7 +93,7 @@ def pod(raw: Json) -> Pod | None:
         deadline=spec.get("activeDeadlineSeconds"),
         # Only a borrower's start matters. Any other pod's would be a change to plan for, to no end.
         started=_time(status["startTime"]) if loan and status.get("startTime") else None,
-        gone_by=_time(meta["deletionTimestamp"]) if meta.get("deletionTimestamp") else None,
+        deletion_timestamp=_time(meta["deletionTimestamp"]) if meta.get("deletionTimestamp") else None,
         unschedulable=not bound and _condition(status, "PodScheduled").get("reason") == "Unschedulable",
         nominated=None if bound else status.get("nominatedNodeName"),
         resource_version=meta.get("resourceVersion", ""),

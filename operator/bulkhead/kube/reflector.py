@@ -4,7 +4,7 @@ import logging
 import threading
 from typing import Any
 
-from bulkhead.kube.cache import Table
+from bulkhead.kube.cache import Cache
 from bulkhead.kube.client import ApiError, Client
 from bulkhead.kube.kinds import Kind
 
@@ -14,21 +14,21 @@ _FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 3.0
 
 
 class Reflector(threading.Thread):
-    def __init__(self, client: Client, kind: Kind, table: Table[Any], seconds: int, **selectors: str) -> None:
+    def __init__(self, client: Client, kind: Kind, cache: Cache[Any], seconds: int, **selectors: str) -> None:
         """`seconds` is the life of one watch, and so about how long a connection can hang unnoticed."""
         super().__init__(name=f"watch-{kind.plural}", daemon=True)
-        self.client, self.kind, self.table, self.seconds, self.selectors = client, kind, table, seconds, selectors
+        self.client, self.kind, self.cache, self.seconds, self.selectors = client, kind, cache, seconds, selectors
         self.stopped = threading.Event()
 
     def run(self) -> None:
         since, pause = "", _FIRST_PAUSE
         while not self.stopped.is_set():
             try:
-                since = since or self.table.relist(self.client.pages(self.kind, None, **self.selectors))
+                since = since or self.cache.relist(self.client.pages(self.kind, None, **self.selectors))
                 for event, raw in self.client.watch(self.kind, since, None, seconds=self.seconds, **self.selectors):
-                    self.table.observe(event, raw)
+                    self.cache.observe(event, raw)
                     since, pause = raw["metadata"]["resourceVersion"], _FIRST_PAUSE
-                self.table.heard()
+                self.cache.heard()
                 self.stopped.wait(_FIRST_PAUSE)
             except ApiError as error:
                 if not error.transient or error.status == 504:  # 504: our version is ahead of the server's

@@ -10,7 +10,7 @@ from typing import Any, Self, TypeVar
 from bulkhead.api import names
 from bulkhead.api.names import Json
 from bulkhead.kube import kinds, records
-from bulkhead.kube.cache import Key, Table
+from bulkhead.kube.cache import Cache, Key
 from bulkhead.kube.kinds import Kind
 from bulkhead.kube.snapshot import RESOURCES, with_apis, with_resources
 from bulkhead.planner.snapshot import Node, Pod, Snapshot, Toleration
@@ -27,7 +27,7 @@ def body_of(obj: Json) -> Json:
 
 
 @dataclass(frozen=True, slots=True)
-class Made:
+class ManagedObject:
     """An object that the operator made."""
 
     body: Json
@@ -50,34 +50,34 @@ class Store:
         self._pod_lists: dict[str, tuple[Pod, ...]] = {}
         self._outdated_lists: set[str] = set()
 
-        self.nodes = self._table(kinds.NODE, records.node, self._index_node)
-        self.pods = self._table(kinds.POD, records.pod, self._index_pod)
-        self.namespaces = self._table(kinds.NAMESPACE, lambda raw: "deletionTimestamp" not in raw["metadata"])
-        self.daemon_sets = self._table(kinds.DAEMON_SET, _daemon_tolerations)
-        self.resources = {kind: self._table(kind, records.resource) for kind in RESOURCES}
+        self.nodes = self._cache(kinds.NODE, records.node, self._index_node)
+        self.pods = self._cache(kinds.POD, records.pod, self._index_pod)
+        self.namespaces = self._cache(kinds.NAMESPACE, lambda raw: "deletionTimestamp" not in raw["metadata"])
+        self.daemon_sets = self._cache(kinds.DAEMON_SET, _daemon_tolerations)
+        self.resources = {kind: self._cache(kind, records.resource) for kind in RESOURCES}
         always = (kinds.PRIORITY_CLASS, kinds.POLICY, kinds.POLICY_BINDING, kinds.QUOTA)
-        self.made: Mapping[Kind, Table[Made]] = {kind: self.table_of_made(kind) for kind in always}
+        self.managed: Mapping[Kind, Cache[ManagedObject]] = {kind: self.cache_of_managed(kind) for kind in always}
         """Replaced whole, by `offer`, when an optional API comes or goes."""
-        self._always = dict(self.made)
+        self._always = dict(self.managed)
 
-    def table_of_made(self, kind: Kind) -> Table[Made]:
-        return self._table(kind, Made.of)
+    def cache_of_managed(self, kind: Kind) -> Cache[ManagedObject]:
+        return self._cache(kind, ManagedObject.of)
 
-    def offer(self, optional: Mapping[Kind, Table[Made]]) -> None:
+    def offer(self, optional: Mapping[Kind, Cache[ManagedObject]]) -> None:
         """Set the tables of the optional APIs that the cluster serves."""
         with self.lock:
-            before, self.made = self.made, self._always | dict(optional)
-            for kind in before.keys() ^ self.made.keys():
+            before, self.managed = self.managed, self._always | dict(optional)
+            for kind in before.keys() ^ self.managed.keys():
                 self._on_change(kind, ("", ""), None, None)
 
-    def tables(self) -> dict[Kind, Table[Any]]:
-        core: Sequence[tuple[Kind, Table[Any]]] = (
+    def caches(self) -> dict[Kind, Cache[Any]]:
+        core: Sequence[tuple[Kind, Cache[Any]]] = (
             (kinds.NODE, self.nodes),
             (kinds.POD, self.pods),
             (kinds.NAMESPACE, self.namespaces),
             (kinds.DAEMON_SET, self.daemon_sets),
         )
-        return dict((*core, *self.resources.items(), *self.made.items()))
+        return dict((*core, *self.resources.items(), *self.managed.items()))
 
     def snapshot(self) -> Snapshot:
         with self.lock:
@@ -91,21 +91,21 @@ class Store:
             snapshot = Snapshot(
                 nodes=dict(self._nodes),
                 pods=dict(self._pod_lists),
-                namespaces=frozenset(name for (_, name), row in self.namespaces.rows.items() if row.record),
-                daemon_sets={key: row.record for key, row in self.daemon_sets.rows.items()},
-                counted={key: row.record.counted for key, row in self.made[kinds.QUOTA].rows.items()},
+                namespaces=frozenset(name for (_, name), entry in self.namespaces.entries.items() if entry.record),
+                daemon_sets={key: entry.record for key, entry in self.daemon_sets.entries.items()},
+                counted={key: entry.record.counted for key, entry in self.managed[kinds.QUOTA].entries.items()},
                 exempt=self.exempt,
             )
-            read = [row.record for table in self.resources.values() for row in table.rows.values()]
-            optional = [kind.api_version for kind in self.made if kind not in self._always]
+            read = [entry.record for cache in self.resources.values() for entry in cache.entries.values()]
+            optional = [kind.api_version for kind in self.managed if kind not in self._always]
             return with_resources(with_apis(snapshot, optional), read)
 
-    def _table(
+    def _cache(
         self,
         kind: Kind,
         parse: Callable[[Json], T | None],
         index: Callable[[Key, T | None, T | None], None] | None = None,
-    ) -> Table[T]:
+    ) -> Cache[T]:
         tell = partial(self._on_change, kind)
 
         def changed(key: Key, old: T | None, new: T | None) -> None:
@@ -113,7 +113,7 @@ class Store:
                 index(key, old, new)
             tell(key, old, new)
 
-        return Table(self.lock, parse, changed)
+        return Cache(self.lock, parse, changed)
 
     def _index_node(self, key: Key, _: Node | None, new: Node | None) -> None:
         if new:

@@ -5,24 +5,24 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 
 from bulkhead.api.names import Json
-from bulkhead.kube.cache import Key, Row, Table
+from bulkhead.kube.cache import Cache, Entry, Key
 from bulkhead.kube.client import ApiError, Client
 from bulkhead.kube.kinds import Kind
 from bulkhead.kube.snapshot import key_of
-from bulkhead.kube.store import Made, Store, body_of
+from bulkhead.kube.store import ManagedObject, Store, body_of
 from bulkhead.kube.writer import Writer
 
 
 @dataclass(frozen=True, slots=True)
 class Difference:
     kind: Kind
-    table: Table[Made]
+    cache: Cache[ManagedObject]
     key: Key
-    live: Row[Made] | None
+    live: Entry[ManagedObject] | None
     wanted: Json | None
 
 
-class Keeper:
+class ObjectSyncer:
     def __init__(self, client: Client, store: Store, writer: Writer, on_repair: Callable[[str, str], None]) -> None:
         self._client, self._store, self._writer, self._on_repair = client, store, writer, on_repair
         self._settled: dict[tuple[str, Key], tuple[Json, Json]] = {}
@@ -30,24 +30,26 @@ class Keeper:
 
     def differences(self, wanted: Iterable[Json], owned: Collection[str]) -> list[Difference]:
         """What to write, in the order given, and then what to delete of the kinds named in `owned`."""
-        made, found = self._store.made, []
+        made, found = self._store.managed, []
         kinds = {kind.name: kind for kind in made if kind.name in owned}
         with self._store.lock:
-            unwanted = {name: dict(made[kind].rows) for name, kind in kinds.items()}
+            unwanted = {name: dict(made[kind].entries) for name, kind in kinds.items()}
         for obj in wanted:
             if kind := kinds.get(obj["kind"]):
                 key = key_of(obj)
                 live = unwanted[kind.name].pop(key, None)
                 if live is None or not (live.record.deleting or self._matches(obj, key, live.record.body)):
                     found.append(Difference(kind, made[kind], key, live, obj))
-        for name, rows in reversed(unwanted.items()):  # a binding before its policy, a queue before its flavor
+        for name, entries in reversed(unwanted.items()):  # a binding before its policy, a queue before its flavor
             kind = kinds[name]
             found += [
-                Difference(kind, made[kind], key, row, None) for key, row in rows.items() if not row.record.deleting
+                Difference(kind, made[kind], key, entry, None)
+                for key, entry in entries.items()
+                if not entry.record.deleting
             ]
         return found
 
-    def mend(self, difference: Difference) -> bool:
+    def sync(self, difference: Difference) -> bool:
         kind, key, wanted = difference.kind, difference.key, difference.wanted
         name = "/".join(filter(None, key))
         if wanted is None:
@@ -75,7 +77,7 @@ class Keeper:
                 raise
             # It is there but has lost the label by which we watch, or a controller has just written its status.
             stored = self._replace(difference, wanted)
-        difference.table.put(stored)
+        difference.cache.put(stored)
         self._settled[difference.kind.name, difference.key] = wanted, body_of(stored)
 
     def _replace(self, difference: Difference, wanted: Json) -> Json:
@@ -92,21 +94,21 @@ class Keeper:
         self._client.delete(difference.kind, name, namespace, uid=metadata["uid"])
         return self._client.create(wanted)
 
-    def _delete(self, difference: Difference, live: Row[Made] | None) -> None:
+    def _delete(self, difference: Difference, live: Entry[ManagedObject] | None) -> None:
         assert live
         namespace, name = difference.key
         answer = self._client.delete(difference.kind, name, namespace, uid=live.uid)
         if answer and answer.get("metadata", {}).get("finalizers"):
-            difference.table.put(answer)
+            difference.cache.put(answer)
         else:
-            difference.table.forget(difference.key, live.uid)
+            difference.cache.forget(difference.key, live.uid)
 
 
-class Background:
+class BackgroundSyncer:
     """Mends in a thread of its own. The API server compiles a policy as it takes it, and no reclaim waits for that."""
 
-    def __init__(self, keeper: Keeper, writer: Writer, on_done: Callable[[], None]) -> None:
-        self._keeper, self._writer, self._on_done = keeper, writer, on_done
+    def __init__(self, syncer: ObjectSyncer, writer: Writer, on_done: Callable[[], None]) -> None:
+        self._syncer, self._writer, self._on_done = syncer, writer, on_done
         self._thread = ThreadPoolExecutor(1, "write-guards")
         self._job: Future[bool] | None = None
 
@@ -116,14 +118,14 @@ class Background:
         if self._job and not busy:
             job, self._job = self._job, None
             job.result()
-        differences = self._keeper.differences(wanted, owned)
+        differences = self._syncer.differences(wanted, owned)
         if differences and not busy:
-            self._job = self._thread.submit(self._mend, differences)
+            self._job = self._thread.submit(self._sync, differences)
             self._job.add_done_callback(lambda job: self._on_done() if job.exception() or job.result() else None)
         return differences
 
-    def _mend(self, differences: list[Difference]) -> bool:
-        made = sum(map(self._keeper.mend, differences))
+    def _sync(self, differences: list[Difference]) -> bool:
+        made = sum(map(self._syncer.sync, differences))
         self._writer.end_pass()
         return made > 0
 

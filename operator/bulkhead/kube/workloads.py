@@ -73,7 +73,7 @@ def workloads_of(objects: Sequence[Json]) -> list[Workload]:
     known = {key[:2] for key in found}
     for obj in objects:
         pod = records.pod(obj) if obj["kind"] == kinds.POD.name else None
-        if pod and not pod.gone_by and (pod.namespace, pod.workload) not in known:
+        if pod and not pod.deletion_timestamp and (pod.namespace, pod.workload) not in known:
             kind, name = (_controller(obj) or obj)["kind"], pod.workload or pod.name
             found.setdefault((pod.namespace, name, kind), _workload(kind, name, replace(pod, node=""), obj, priorities))
     return [found[key] for key in sorted(found)]

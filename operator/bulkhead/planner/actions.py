@@ -5,12 +5,12 @@ from enum import StrEnum
 
 from bulkhead.api.borrow import BorrowStatus, BreakGlassBorrow
 from bulkhead.api.nodes import PoolStatus
-from bulkhead.planner.node_fields import Marks
+from bulkhead.planner.node_fields import ManagedNodeFields
 from bulkhead.planner.pools import AnyPool
 from bulkhead.planner.snapshot import Node, Pod
 
 
-class Step(StrEnum):
+class NodeAction(StrEnum):
     CLAIM = "Claim"
     """Into a pool, from outside any that is enforced."""
     CLOSE = "Close"
@@ -27,8 +27,8 @@ class Step(StrEnum):
 @dataclass(frozen=True, slots=True)
 class NodeChange:
     node: Node
-    marks: Marks
-    step: Step
+    managed: ManagedNodeFields
+    step: NodeAction
     source: str | None
     """The pool that the node is in."""
     target: str | None
@@ -62,9 +62,9 @@ class Deadline:
 
 
 @dataclass(frozen=True, slots=True)
-class Report:
+class StatusUpdate:
     """A resource, the status that it should have, and whether anything remains to clean up after it."""
 
-    resource: AnyPool | BreakGlassBorrow
+    obj: AnyPool | BreakGlassBorrow
     status: PoolStatus | BorrowStatus
     keep: bool

@@ -17,7 +17,7 @@ KNOWN_GPUS: Final = (
 
 
 @dataclass(frozen=True, slots=True)
-class PoolGuard:
+class PoolRules:
     name: str
     reserved: bool
     enforced: bool
@@ -46,10 +46,10 @@ class Loan:
 
 
 @dataclass(frozen=True, slots=True)
-class Guards:
+class AdmissionConfig:
     """The rules for pods."""
 
-    pools: tuple[PoolGuard, ...] = ()
+    pools: tuple[PoolRules, ...] = ()
     loans: tuple[Loan, ...] = ()
     closed: frozenset[str] = frozenset()
     """Burst pools outside their term, which mutation passes over."""
@@ -63,7 +63,7 @@ class Guards:
 
 
 @dataclass(frozen=True, slots=True)
-class NodeGuards:
+class ReservedNodes:
     """The rules that name nodes. They stand apart because they are large and change for other reasons."""
 
     reserved: tuple[tuple[str, tuple[str, ...]], ...] = ()

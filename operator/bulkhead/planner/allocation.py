@@ -6,19 +6,19 @@ Nothing here remembers a decision. A pass reaches the same one again because wha
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
-from bulkhead.planner.allocator import Filler
-from bulkhead.planner.cluster_state import Seat, Survey
+from bulkhead.planner.allocator import ReservationAllocator
+from bulkhead.planner.cluster_state import ClusterState, ManagedNode
 from bulkhead.planner.demand import Shape
 from bulkhead.planner.pools import Burst, Pool, Reservation
 from bulkhead.planner.selection import Option, fewest, turns
 
 
 @dataclass(slots=True)
-class Holding:
+class PoolAllocation:
     """What one pool has once the plan is carried out."""
 
-    seats: list[Seat] = field(default_factory=list)
-    incoming: list[Seat] = field(default_factory=list)
+    nodes: list[ManagedNode] = field(default_factory=list)
+    incoming: list[ManagedNode] = field(default_factory=list)
     """Nodes that must be closed and drained first."""
     shortfall: int = 0
     rivals: set[str] = field(default_factory=set)
@@ -27,103 +27,111 @@ class Holding:
     """Nodes that a burst pool would take, but for the GPU pods of others."""
 
 
-def allocate(survey: Survey) -> dict[Pool, Holding]:
-    holdings = {pool: Holding() for pool in survey.pools.by_name.values()}
-    fillers = _fill_reservations(survey)
+def allocate(cluster: ClusterState) -> dict[Pool, PoolAllocation]:
+    allocations = {pool: PoolAllocation() for pool in cluster.pools.by_name.values()}
+    allocators = _fill_reservations(cluster)
     bursts_for: dict[frozenset[Pool], list[Burst]] = {}
-    for seat in survey.seats.values():
-        if seat.owner is None:
-            if (matching := bursts_for.get(seat.matches)) is None:
-                matching = bursts_for[seat.matches] = [p for p in survey.pools.bursts if p in seat.matches]
-            _give_to_burst(survey, seat, matching, holdings)
-        if owner := seat.owner:
-            (holdings[owner].seats if owner is seat.holder or seat.settled else holdings[owner].incoming).append(seat)
-    for filler in fillers:
-        holdings[filler.pool].shortfall = filler.shortfall
-        _choose_spares(survey, filler.pool, filler.chosen)
-    return holdings
+    for node in cluster.nodes.values():
+        if node.desired_pool is None:
+            if (matching := bursts_for.get(node.matches)) is None:
+                matching = bursts_for[node.matches] = [p for p in cluster.pools.bursts if p in node.matches]
+            _give_to_burst(cluster, node, matching, allocations)
+        if desired_pool := node.desired_pool:
+            (
+                allocations[desired_pool].nodes
+                if desired_pool is node.current_pool or node.settled
+                else allocations[desired_pool].incoming
+            ).append(node)
+    for allocator in allocators:
+        allocations[allocator.pool].shortfall = allocator.shortfall
+        _choose_spares(cluster, allocator.pool, allocator.chosen)
+    return allocations
 
 
-def _fill_reservations(survey: Survey) -> list[Filler]:
-    members: dict[Pool, list[Seat]] = defaultdict(list)
+def _fill_reservations(cluster: ClusterState) -> list[ReservationAllocator]:
+    members: dict[Pool, list[ManagedNode]] = defaultdict(list)
     expected: set[str] = set()
-    for seat in survey.seats.values():
-        pool = seat.holder
+    for node in cluster.nodes.values():
+        pool = node.current_pool
         if not isinstance(pool, Reservation):
-            pool = None if pool and pool.enforced else _already_serving(survey, seat)
+            pool = None if pool and pool.enforced else _already_serving(cluster, node)
         if pool:
-            members[pool].append(seat)
-            seat.owner = pool
-        if seat.state and seat.state.moving_to:
-            expected.add(seat.state.moving_to)
-    fillers = [Filler(survey, pool, members[pool]) for pool in survey.pools.reservations]
+            members[pool].append(node)
+            node.desired_pool = pool
+        if node.state and node.state.moving_to:
+            expected.add(node.state.moving_to)
+    allocators = [ReservationAllocator(cluster, pool, members[pool]) for pool in cluster.pools.reservations]
     # Those that have enough let their surplus go first, so that no training is evicted while it stands idle.
-    sufficient = [filler.trim() for filler in fillers]
-    for filler, enough in zip(fillers, sufficient, strict=True):
-        if not enough or filler.robbed:
-            filler.fill()
-    for filler in fillers:
-        filler.allow_for_scatter(expecting=filler.pool.name in expected)
-    return fillers
+    sufficient = [allocator.trim() for allocator in allocators]
+    for allocator, enough in zip(allocators, sufficient, strict=True):
+        if not enough or allocator.robbed:
+            allocator.fill()
+    for allocator in allocators:
+        allocator.allow_for_scatter(expecting=allocator.pool.name in expected)
+    return allocators
 
 
-def _already_serving(survey: Survey, seat: Seat) -> Reservation | None:
+def _already_serving(cluster: ClusterState, node: ManagedNode) -> Reservation | None:
     """The reservation that takes a node outside any enforced pool because it serves there already."""
-    load = survey.load(seat)
-    if load.undeclared:
+    pods_there = cluster.pods_on(node)
+    if pods_there.undeclared:
         return None
-    for pod in load.serving:
-        for pool in () if survey.may_overflow(pod) else survey.reservations_of(pod):
-            if pool in seat.matches and seat.node.size(pool.choice.resource) and not pool.resource.deleting:
-                return None if pool.frozen else pool
+    for pod in pods_there.serving:
+        for pool in () if cluster.may_overflow(pod) else cluster.reservations_of(pod):
+            if pool in node.matches and node.obj.size(pool.node_spec.resource) and not pool.obj.deleting:
+                return None if pool.spec_invalid else pool
     return None
 
 
-def _give_to_burst(survey: Survey, seat: Seat, matching: list[Burst], holdings: dict[Pool, Holding]) -> None:
-    holder, node = seat.holder, seat.node
-    if len(matching) == 1 and holder is matching[0] and node.capacity.get(holder.choice.resource):
-        seat.owner = holder  # most nodes, in most passes
+def _give_to_burst(
+    cluster: ClusterState, node: ManagedNode, matching: list[Burst], allocations: dict[Pool, PoolAllocation]
+) -> None:
+    current_pool, obj = node.current_pool, node.obj
+    if len(matching) == 1 and current_pool is matching[0] and obj.capacity.get(current_pool.node_spec.resource):
+        node.desired_pool = current_pool  # most nodes, in most passes
         return
-    able: list[Pool] = [pool for pool in matching if not pool.frozen and node.size(pool.choice.resource)]
-    if isinstance(holder, Burst) and (
-        holder in able
-        or holder.frozen
-        or survey.on_trial(seat)
-        or (not able and holder in matching and holder.choice.resource in node.capacity)  # its driver is restarting
+    able: list[Pool] = [pool for pool in matching if not pool.spec_invalid and obj.size(pool.node_spec.resource)]
+    if isinstance(current_pool, Burst) and (
+        current_pool in able
+        or current_pool.spec_invalid
+        or cluster.on_trial(node)
+        or (
+            not able and current_pool in matching and current_pool.node_spec.resource in obj.capacity
+        )  # its driver is restarting
     ):
-        seat.owner = holder
+        node.desired_pool = current_pool
     elif able:
-        load = survey.load(seat)
-        if not load.undeclared and all(survey.may_overflow(pod) for pod in load.serving):
-            seat.owner = able[0]
+        pods_there = cluster.pods_on(node)
+        if not pods_there.undeclared and all(cluster.may_overflow(pod) for pod in pods_there.serving):
+            node.desired_pool = able[0]
     for pool in able:
-        if seat.owner is None:
-            holdings[pool].busy.append(seat.name)
-        elif pool is not seat.owner:
-            holdings[pool].rivals.add(seat.owner.name)
+        if node.desired_pool is None:
+            allocations[pool].busy.append(node.name)
+        elif pool is not node.desired_pool:
+            allocations[pool].rivals.add(node.desired_pool.name)
 
 
-def _choose_spares(survey: Survey, pool: Reservation, chosen: dict[Seat, Shape]) -> None:
+def _choose_spares(cluster: ClusterState, pool: Reservation, chosen: dict[ManagedNode, Shape]) -> None:
     """The spares are the empty nodes that the peak does not need; the largest, and those that are spares already."""
     demand = pool.demand
     if not demand.failures:
         return
     in_use: list[Shape] = []
     empty: list[Option] = []
-    for seat, shape in chosen.items():
-        state = seat.state if seat.holder is pool else None
+    for node, shape in chosen.items():
+        state = node.state if node.current_pool is pool else None
         if state and state.replaced and state.out_since:
             continue
-        load = survey.load(seat)
-        if (load.gpu_pods if state or seat.settled else load.serving) or seat.name in survey.lent:
+        pods_there = cluster.pods_on(node)
+        if (pods_there.gpu_pods if state or node.settled else pods_there.serving) or node.name in cluster.lent:
             in_use.append(shape)
         else:
-            empty.append(Option(seat, shape))
+            empty.append(Option(node, shape))
     busy = Counter(in_use)
-    empty.sort(key=lambda each: (each.shape.gpus, bool(each.seat.state and each.seat.state.spare), each.seat.name))
+    empty.sort(key=lambda each: (each.shape.gpus, bool(each.node.state and each.node.state.spare), each.node.name))
     if demand.zone_label:  # pods keep off spares, so each zone should have some of the others
         turn = turns(busy, empty)
-        empty.sort(key=lambda each: (bool(each.seat.state and each.seat.state.spare), turn[each.seat]))
-    working = {option.seat for option in fewest(busy, empty, lambda fleet: not demand.missing(fleet))}
+        empty.sort(key=lambda each: (bool(each.node.state and each.node.state.spare), turn[each.node]))
+    working = {option.node for option in fewest(busy, empty, lambda fleet: not demand.missing(fleet))}
     for option in empty:
-        option.seat.spare = option.seat not in working
+        option.node.spare = option.node not in working

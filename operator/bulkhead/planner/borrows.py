@@ -12,11 +12,11 @@ from math import ceil
 from bulkhead.api import names
 from bulkhead.api.base import format_duration, format_time
 from bulkhead.api.borrow import HISTORY, BreakGlassBorrow, Ending, PastLoan, Phase, Reclaim
-from bulkhead.api.conditions import Finding, Reason, Type, conditions, count, some
+from bulkhead.api.conditions import ConditionResult, Reason, Type, conditions, count, some
 from bulkhead.planner import terms, windows
-from bulkhead.planner.actions import Cause, Deadline, Eviction, Report
+from bulkhead.planner.actions import Cause, Deadline, Eviction, StatusUpdate
 from bulkhead.planner.admission import Loan
-from bulkhead.planner.cluster_state import Survey
+from bulkhead.planner.cluster_state import ClusterState
 from bulkhead.planner.evictions import leave_by
 from bulkhead.planner.lender import Lender
 from bulkhead.planner.snapshot import Pod
@@ -30,8 +30,8 @@ _LOAN_FIELDS = ("gpus", "loan", "started_at", "expires_at", "reclaim_within", "r
 
 
 @dataclass(slots=True)
-class Ledger:
-    reports: list[Report] = field(default_factory=list)
+class BorrowPlan:
+    reports: list[StatusUpdate] = field(default_factory=list)
     open: list[Loan] = field(default_factory=list)
     labels: dict[str, str] = field(default_factory=dict)
     """The loan label of each lent node."""
@@ -41,35 +41,40 @@ class Ledger:
     deadlines: list[Deadline] = field(default_factory=list)
 
 
-def settle(survey: Survey, lenders: Mapping[str, Lender]) -> Ledger:
-    ledger = Ledger()
-    cases = [_Case(survey, borrow, lenders.get(borrow.spec.reservation), ledger) for borrow in survey.snapshot.borrows]
-    cases.sort(key=lambda case: (case.borrow.created, case.borrow.namespace, case.borrow.name))
-    running = [case for case in cases if case.status.holds_nodes and not case.status.reclaim]
-    for case in running:
-        case.end_if_due()
-    for name in {case.borrow.spec.reservation for case in running} & lenders.keys():
-        mine = [case for case in running if case.lender is lenders[name] and not case.status.reclaim]
-        recalls = lenders[name].recalls([case.borrow for case in mine])
-        for case in mine:
-            if why := recalls.get(case.borrow.loan):
-                case.begin_reclaim(Ending.RECALLED, why)
-    ledger.reports = [case.advance() for case in cases]
-    return ledger
+def settle(cluster: ClusterState, lenders: Mapping[str, Lender]) -> BorrowPlan:
+    borrow_plan = BorrowPlan()
+    machines = [
+        BorrowStateMachine(cluster, borrow, lenders.get(borrow.spec.reservation), borrow_plan)
+        for borrow in cluster.snapshot.borrows
+    ]
+    machines.sort(key=lambda machine: (machine.borrow.created, machine.borrow.namespace, machine.borrow.name))
+    running = [machine for machine in machines if machine.status.holds_nodes and not machine.status.reclaim]
+    for machine in running:
+        machine.end_if_due()
+    for name in {machine.borrow.spec.reservation for machine in running} & lenders.keys():
+        mine = [machine for machine in running if machine.lender is lenders[name] and not machine.status.reclaim]
+        recalls = lenders[name].recalls([machine.borrow for machine in mine])
+        for machine in mine:
+            if why := recalls.get(machine.borrow.loan):
+                machine.begin_reclaim(Ending.RECALLED, why)
+    borrow_plan.reports = [machine.advance() for machine in machines]
+    return borrow_plan
 
 
-class _Case:
-    def __init__(self, survey: Survey, borrow: BreakGlassBorrow, lender: Lender | None, ledger: Ledger) -> None:
-        self.survey, self.borrow, self.lender, self.ledger = survey, borrow, lender, ledger
-        self.clock, self.evidence, self.status = survey.clock, survey.snapshot.evidence, borrow.status
+class BorrowStateMachine:
+    def __init__(
+        self, cluster: ClusterState, borrow: BreakGlassBorrow, lender: Lender | None, borrow_plan: BorrowPlan
+    ) -> None:
+        self.cluster, self.borrow, self.lender, self.borrow_plan = cluster, borrow, lender, borrow_plan
+        self.clock, self.observed, self.status = cluster.clock, cluster.snapshot.observed, borrow.status
         self.terms = lender.terms if lender else None
-        self.pods: list[Pod] = survey.borrowers(borrow) if self.status.holds_nodes else []
-        self.findings: dict[Type, Finding] = {}
+        self.pods: list[Pod] = cluster.borrowers(borrow) if self.status.holds_nodes else []
+        self.findings: dict[Type, ConditionResult] = {}
 
-    def advance(self) -> Report:
+    def advance(self) -> StatusUpdate:
         borrow = self.borrow
         if self.status.phase is Phase.FINISHED:
-            return Report(borrow, self.status, keep=False)
+            return StatusUpdate(borrow, self.status, keep=False)
         if self.status.approval and not self.status.decided_at:
             self._set(decided_at=self.clock.now)
         if self.status.reclaim:
@@ -78,11 +83,11 @@ class _Case:
             ready = self._run() if self.status.holds_nodes else self._wait()
         generation = borrow.metadata.generation
         found = conditions(borrow.status, {Type.READY: ready} | self.findings, generation, self.clock.now)
-        return Report(borrow, self.status.but(conditions=found, observed_generation=generation), keep=True)
+        return StatusUpdate(borrow, self.status.but(conditions=found, observed_generation=generation), keep=True)
 
     # Before the loan.
 
-    def _wait(self) -> Finding:
+    def _wait(self) -> ConditionResult:
         borrow, spec, approval = self.borrow, self.borrow.spec, self.status.approval
         if approval and approval.decision == "Denied":
             return self._finish(Ending.DENIED, _signed(f"Denied by {approval.by}", approval.comment))
@@ -98,7 +103,7 @@ class _Case:
             # A requester may not read the reservation, and needs this for the pods' grace period.
             self._set(reclaim_within=self.terms.reclaim_within if self.terms else None)
             how = f"Waits for a second person to run `bulkhead approve {borrow.name} -n {borrow.namespace}`."
-            return Finding(
+            return ConditionResult(
                 False, Reason.AWAITING_APPROVAL, " ".join(filter(None, (how, self._closed(), self._prospect())))
             )
         self._set(phase=Phase.APPROVED)
@@ -139,46 +144,46 @@ class _Case:
         return f"The next window opens at {format_time(opening)}."
 
     def _refusal(self) -> str | None:
-        borrow, approval, pools = self.borrow, self.status.approval, self.survey.pools
-        if problem := self.survey.snapshot.invalid.get(borrow.metadata.uid):
+        borrow, approval, pools = self.borrow, self.status.approval, self.cluster.pools
+        if problem := self.cluster.snapshot.invalid.get(borrow.metadata.uid):
             return f"{problem}."
         if approval and (approval.uid != borrow.metadata.uid or approval.by == borrow.spec.requested_by):
             return "The approval is not a second person's approval of this very borrow. Create the borrow again."
-        if approval and (since := self.evidence.approval_since) and since >= borrow.created:
+        if approval and (since := self.observed.approval_since) and since >= borrow.created:
             return (
                 f"The policy {names.APPROVAL_POLICY} is not older than this borrow, so nothing vouches for its "
                 "requester and approver. Create the borrow again."
             )
-        if borrow.namespace in pools.serving or borrow.namespace in self.survey.snapshot.exempt:
+        if borrow.namespace in pools.serving or borrow.namespace in self.cluster.snapshot.exempt:
             return f"The namespace {borrow.namespace} is serving or exempt, so its pods are never evicted. Use another."
         if self.lender is None:
             return None
-        reservation = self.lender.pool.resource
+        reservation = self.lender.pool.obj
         return terms.forbidden(borrow, reservation) or terms.too_long(borrow, reservation)
 
-    def _start(self) -> Finding:
+    def _start(self) -> ConditionResult:
         borrow, lender, now = self.borrow, self.lender, self.clock.now
         if lender is None or self.terms is None:
-            return Finding(False, Reason.NOTHING_TO_LEND, self._no_reservation())
+            return ConditionResult(False, Reason.NOTHING_TO_LEND, self._no_reservation())
         if why := self._closed():
-            return Finding(borrow.spec.repeat_until is not None, Reason.OUTSIDE_WINDOW, why)
+            return ConditionResult(borrow.spec.repeat_until is not None, Reason.OUTSIDE_WINDOW, why)
         offer = lender.offer(borrow.spec.gpus)
         if isinstance(offer, str):
-            return Finding(False, Reason.NOTHING_TO_LEND, offer)
-        if self.evidence.approval_since is None:
-            return Finding(
+            return ConditionResult(False, Reason.NOTHING_TO_LEND, offer)
+        if self.observed.approval_since is None:
+            return ConditionResult(
                 False,
                 Reason.APPROVAL_UNGUARDED,
                 f"The policy {names.APPROVAL_POLICY} has not been seen to enforce the two-person rule. "
                 "If this lasts, run `bulkhead doctor`.",
             )
         if names.FINALIZER not in borrow.metadata.finalizers:  # without it, a deletion would lose track of the loan
-            return Finding(False, Reason.ACTIVATING, "Adding the finalizer.")
+            return ConditionResult(False, Reason.ACTIVATING, "Adding the finalizer.")
         start = now.replace(microsecond=0)
         lender.lend(offer)
         self._set(
-            nodes=tuple(sorted(seat.name for seat in offer)),
-            gpus=sum(lender.size(seat) for seat in offer),
+            nodes=tuple(sorted(node.name for node in offer)),
+            gpus=sum(lender.size(node) for node in offer),
             loan=borrow.loan,
             started_at=start,
             expires_at=terms.latest_end(borrow, self.terms, start, now),
@@ -195,22 +200,24 @@ class _Case:
         if self.status.phase is Phase.APPROVED and (why := self._lapse()):
             self.begin_reclaim(Ending.LAPSED, why)
             return
-        grace = timedelta(seconds=max((pod.grace for pod in self.pods if pod.node and not pod.gone_by), default=0))
+        grace = timedelta(
+            seconds=max((pod.grace for pod in self.pods if pod.node and not pod.deletion_timestamp), default=0)
+        )
         end = self._end()
         due = self.clock.reached(end - min(grace, self._reclaim_within()) - MARGIN)
         if due and end == self.status.expires_at:
             self.begin_reclaim(Ending.EXPIRED, "The time is up.", end)
-        elif why := terms.forbidden(self.borrow, self.lender.pool.resource) if self.lender else self._no_reservation():
+        elif why := terms.forbidden(self.borrow, self.lender.pool.obj) if self.lender else self._no_reservation():
             self.begin_reclaim(Ending.RECALLED, why)
         elif due:
             in_time = end - self.clock.now >= grace
             self.begin_reclaim(Ending.RECALLED, "The lending terms now end this loan sooner.", end if in_time else None)
 
-    def _run(self) -> Finding:
+    def _run(self) -> ConditionResult:
         borrow, status, end = self.borrow, self.status, self._end()
         assert self.lender  # or end_if_due would have recalled the loan
-        self.ledger.labels |= dict.fromkeys(status.nodes, borrow.loan)
-        self.ledger.open.append(
+        self.borrow_plan.labels |= dict.fromkeys(status.nodes, borrow.loan)
+        self.borrow_plan.open.append(
             Loan(
                 id=borrow.loan,
                 namespace=borrow.namespace,
@@ -225,15 +232,15 @@ class _Case:
             )
         )
         for pod in self.pods:
-            if pod.started and not pod.gone_by:
+            if pod.started and not pod.deletion_timestamp:
                 seconds = max(1, int((end - pod.started).total_seconds()))
                 if pod.deadline is None or seconds < pod.deadline:
-                    self.ledger.deadlines.append(Deadline(pod, seconds))
-        if status.phase is Phase.APPROVED and not (borrow.loan in self.evidence.admitted and all(self._labelled())):
+                    self.borrow_plan.deadlines.append(Deadline(pod, seconds))
+        if status.phase is Phase.APPROVED and not (borrow.loan in self.observed.admitted and all(self._labelled())):
             return self._activating()
         self._set(phase=Phase.ACTIVE)
         lent = f"{count(status.gpus or 0, 'GPU')} on {some(status.nodes)}"
-        return Finding(True, Reason.ACTIVE, f"Has {lent} until {format_time(end)}.")
+        return ConditionResult(True, Reason.ACTIVE, f"Has {lent} until {format_time(end)}.")
 
     # After it.
 
@@ -243,29 +250,29 @@ class _Case:
         reclaim = Reclaim(reason=reason, message=message, started_at=now, deadline=deadline)
         self._set(phase=Phase.RECLAIMING, reclaim=reclaim)
 
-    def _reclaim(self, reclaim: Reclaim) -> Finding:
-        borrow, guards, clock = self.borrow, self.evidence.guards, self.clock
+    def _reclaim(self, reclaim: Reclaim) -> ConditionResult:
+        borrow, guards, clock = self.borrow, self.observed.admission, self.clock
         # A policy takes up to a second to load, and a Job needs less to replace its pod. A quota of no pods shuts
         # the door in milliseconds, so evictions need not wait for the policy.
         shut = (guards is not None and not guards.lends(borrow.loan)) or clock.reached(reclaim.started_at + MARGIN)
         if not shut:
-            self.ledger.closing.add(borrow.namespace)
-        if shut or self.survey.snapshot.counted.get((borrow.namespace, BORROWED_QUOTA), {}).get("pods") == 0:
+            self.borrow_plan.closing.add(borrow.namespace)
+        if shut or self.cluster.snapshot.counted.get((borrow.namespace, BORROWED_QUOTA), {}).get("pods") == 0:
             why = f"The borrow {borrow.name} is ending. {reclaim.message}"
             pool = borrow.spec.reservation
-            self.ledger.evictions += leave_by(self.pods, reclaim.deadline, pool, Cause.RECLAIM, why, clock)
+            self.borrow_plan.evictions += leave_by(self.pods, reclaim.deadline, pool, Cause.RECLAIM, why, clock)
         if self.pods or not shut:
-            self.ledger.labels |= dict.fromkeys(self.status.nodes, borrow.loan)
+            self.borrow_plan.labels |= dict.fromkeys(self.status.nodes, borrow.loan)
         elif not any(self._labelled()):
             return self._return(reclaim)
         if self.pods and clock.reached(reclaim.deadline + MARGIN):
             late = f"Still there after {format_time(reclaim.deadline)}: {some(pod.name for pod in self.pods)}."
             fix = "Look for a finalizer on the pod, or a node that is down."
-            self.findings[Type.OVERDUE] = Finding(True, Reason.PODS_REMAIN, f"{late} {fix}")
-            return Finding(False, Reason.PODS_REMAIN, late)
-        return Finding(False, Reason.RECLAIMING, f"{reclaim.message} Back by {format_time(reclaim.deadline)}.")
+            self.findings[Type.OVERDUE] = ConditionResult(True, Reason.PODS_REMAIN, f"{late} {fix}")
+            return ConditionResult(False, Reason.PODS_REMAIN, late)
+        return ConditionResult(False, Reason.RECLAIMING, f"{reclaim.message} Back by {format_time(reclaim.deadline)}.")
 
-    def _return(self, reclaim: Reclaim) -> Finding:
+    def _return(self, reclaim: Reclaim) -> ConditionResult:
         status, now, until = self.status, self.clock.now, self.borrow.spec.repeat_until
         took = now - reclaim.started_at
         loan = PastLoan(
@@ -278,16 +285,16 @@ class _Case:
         )
         self._set(loans=(*status.loans, loan)[-HISTORY:])
         if self.borrow.status.condition(Type.OVERDUE):
-            self.findings[Type.OVERDUE] = Finding(False, Reason.FINISHED, "The nodes came back late.")
+            self.findings[Type.OVERDUE] = ConditionResult(False, Reason.FINISHED, "The nodes came back late.")
         message = f"{reclaim.message} The nodes were back in {format_duration(took)}."
         if until and until > max(now, status.expires_at or now) and not self._revocation() and not self._refusal():
             self._set(phase=Phase.APPROVED, nodes=(), **dict.fromkeys(_LOAN_FIELDS))
-            return Finding(True, Reason.OUTSIDE_WINDOW, message)
+            return ConditionResult(True, Reason.OUTSIDE_WINDOW, message)
         return self._finish(reclaim.reason, message)
 
-    def _finish(self, reason: Ending, message: str) -> Finding:
+    def _finish(self, reason: Ending, message: str) -> ConditionResult:
         self._set(phase=Phase.FINISHED, reason=reason, finished_at=self.clock.now)
-        return Finding(True, Reason(reason.value), message)
+        return ConditionResult(True, Reason(reason.value), message)
 
     def _set(self, **changes: object) -> None:
         self.status = self.status.but(**changes)
@@ -304,8 +311,8 @@ class _Case:
         return min(filter(None, spans), default=MARGIN)
 
     def _labelled(self) -> list[bool]:
-        nodes = self.survey.snapshot.nodes
-        return [nodes[name].marks.loan == self.borrow.loan for name in self.status.nodes if name in nodes]
+        nodes = self.cluster.snapshot.nodes
+        return [nodes[name].managed.loan == self.borrow.loan for name in self.status.nodes if name in nodes]
 
     def _revocation(self) -> str | None:
         if revocation := self.status.revocation:
@@ -315,9 +322,9 @@ class _Case:
     def _no_reservation(self) -> str:
         return f"There is no reservation named {self.borrow.spec.reservation}; `kubectl get ir` lists them."
 
-    def _activating(self) -> Finding:
-        message = f"Opening {some(self.status.nodes)}, until a dry-run pod is admitted. {self.evidence.problem}"
-        return Finding(False, Reason.ACTIVATING, message.strip())
+    def _activating(self) -> ConditionResult:
+        message = f"Opening {some(self.status.nodes)}, until a dry-run pod is admitted. {self.observed.problem}"
+        return ConditionResult(False, Reason.ACTIVATING, message.strip())
 
 
 def _signed(act: str, comment: str) -> str:

@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from bulkhead.api.reservation import Unit
-from bulkhead.planner.cluster_state import Load, Seat, Survey, gpus_of
+from bulkhead.planner.cluster_state import ClusterState, ManagedNode, NodePods, gpus_of
 from bulkhead.planner.demand import Fleet, Shape
 from bulkhead.planner.packing import Room, merged, slots, unplaced
 from bulkhead.planner.pools import Reservation
@@ -30,30 +30,34 @@ class _Domain(NamedTuple):
 class Standing:
     """A reservation's nodes. Each question may leave some out, as lending them would, or add empty ones."""
 
-    def __init__(self, survey: Survey, pool: Reservation, seats: Iterable[Seat], *, at_rest: bool = False) -> None:
+    def __init__(
+        self, cluster: ClusterState, pool: Reservation, nodes: Iterable[ManagedNode], *, at_rest: bool = False
+    ) -> None:
         """`at_rest` looks past what passes by itself: pods that leave or can be made to, and short outages."""
-        self.demand, self.resource = demand, resource = pool.demand, pool.choice.resource
-        self._exempt, self._at_rest = survey.snapshot.exempt, at_rest
+        self.demand, self.resource = demand, resource = pool.demand, pool.node_spec.resource
+        self._exempt, self._at_rest = cluster.snapshot.exempt, at_rest
         self._nodes: dict[str, _Node] = {}
         usable = []
-        for seat in seats:
-            state = seat.state if at_rest and seat.holder is pool else None
-            if gpus := state.gpus if state and not state.replaced else seat.node.usable(resource):
-                load, shape = survey.load(seat), demand.shape(gpus, seat.node.labels)
-                sizes = sorted([pod.requests.get(resource, 0) for pod in load.serving if not pod.gone_by])
-                used = sum(sizes) + (self._others(load) if len(sizes) < len(load.gpu_pods) else 0)
-                self._nodes[seat.name] = (shape, used, tuple(sizes))
-                if pool in seat.matches:
+        for node in nodes:
+            state = node.state if at_rest and node.current_pool is pool else None
+            if gpus := state.gpus if state and not state.replaced else node.obj.usable(resource):
+                pods_there, shape = cluster.pods_on(node), demand.shape(gpus, node.obj.labels)
+                sizes = sorted(
+                    [pod.requests.get(resource, 0) for pod in pods_there.serving if not pod.deletion_timestamp]
+                )
+                used = sum(sizes) + (self._others(pods_there) if len(sizes) < len(pods_there.gpu_pods) else 0)
+                self._nodes[node.name] = (shape, used, tuple(sizes))
+                if pool in node.matches:
                     usable.append(shape)
         self._alike = Counter(self._nodes.values())
         self._usable: Fleet = Counter(usable)
 
-    def _others(self, load: Load) -> int:
+    def _others(self, pods_there: NodePods) -> int:
         """The GPUs in use by neither borrowers nor serving pods that stay."""
         if self._at_rest:
-            return gpus_of((pod for pod in load.gpu_pods if pod.namespace in self._exempt), self.resource)
-        staying = (pod for pod in load.serving if not pod.gone_by)
-        return load.used(self.resource) - gpus_of((*load.borrowers, *staying), self.resource)
+            return gpus_of((pod for pod in pods_there.gpu_pods if pod.namespace in self._exempt), self.resource)
+        staying = (pod for pod in pods_there.serving if not pod.deletion_timestamp)
+        return pods_there.used(self.resource) - gpus_of((*pods_there.borrowers, *staying), self.resource)
 
     @property
     def serving_gpus(self) -> int:

@@ -10,7 +10,7 @@ from pydantic.alias_generators import to_camel
 from bulkhead.api import names
 from bulkhead.api.base import Time
 
-AUTOSCALER_GUARDS: Final = frozenset(
+AUTOSCALER_ANNOTATIONS: Final = frozenset(
     {"cluster-autoscaler.kubernetes.io/scale-down-disabled", "karpenter.sh/do-not-disrupt"}
 )
 """The annotations, each "true", that keep an autoscaler from removing an idle node."""
@@ -82,13 +82,13 @@ class NodeState:
 _STATE = TypeAdapter(NodeState)
 
 
-class Marks(NamedTuple):
+class ManagedNodeFields(NamedTuple):
     pool: str | None = None
     pool_class: str | None = None
     loan: str | None = None
     taints: frozenset[Taint] = frozenset()
     state: NodeState | None = None
-    guards: frozenset[str] = frozenset()
+    autoscaler_annotations: frozenset[str] = frozenset()
     """The autoscaler annotations that are set, whoever set them."""
 
     @property

@@ -10,12 +10,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 
-from bulkhead.planner.actions import Deadline, Eviction, NodeChange, Report
-from bulkhead.planner.admission import Guards, NodeGuards, PoolGuard
-from bulkhead.planner.allocation import Holding, allocate
-from bulkhead.planner.borrows import Ledger, settle
+from bulkhead.planner.actions import Deadline, Eviction, NodeChange, StatusUpdate
+from bulkhead.planner.admission import AdmissionConfig, PoolRules, ReservedNodes
+from bulkhead.planner.allocation import PoolAllocation, allocate
+from bulkhead.planner.borrows import BorrowPlan, settle
 from bulkhead.planner.clock import Clock
-from bulkhead.planner.cluster_state import Survey, gpus_of
+from bulkhead.planner.cluster_state import ClusterState, gpus_of
 from bulkhead.planner.evictions import evictions
 from bulkhead.planner.labelling import Labelling
 from bulkhead.planner.lender import Lender
@@ -23,7 +23,7 @@ from bulkhead.planner.pools import Burst, Pool, Reservation, resolve
 from bulkhead.planner.queues import PoolQueue, queues
 from bulkhead.planner.quotas import Quota, quotas
 from bulkhead.planner.snapshot import Snapshot
-from bulkhead.planner.status import Reporter
+from bulkhead.planner.status import StatusBuilder
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,78 +31,83 @@ class Plan:
     nodes: tuple[NodeChange, ...]
     evictions: tuple[Eviction, ...]
     deadlines: tuple[Deadline, ...]
-    guards: Guards
-    node_guards: NodeGuards
+    admission: AdmissionConfig
+    reserved_nodes: ReservedNodes
     quotas: tuple[Quota, ...]
     queues: tuple[PoolQueue, ...]
-    pools: tuple[Report, ...]
-    borrows: tuple[Report, ...]
+    pools: tuple[StatusUpdate, ...]
+    borrows: tuple[StatusUpdate, ...]
     wake_at: datetime | None
     """When to plan again even if nothing on the cluster changes."""
-    survey: Survey = field(repr=False, compare=False)
+    cluster: ClusterState = field(repr=False, compare=False)
     """How the plan saw each node and pod, for those who explain or count."""
 
 
 def plan(snapshot: Snapshot, now: datetime) -> Plan:
     clock = Clock(now)
     pools = resolve(snapshot)
-    survey = Survey(snapshot, pools, clock)
-    holdings = allocate(survey)
-    lenders = {pool.name: Lender(survey, pool, holdings[pool]) for pool in pools.reservations}
-    ledger = settle(survey, lenders)
-    labelling = Labelling(survey, ledger.labels, _mutated(snapshot.evidence.guards))
+    cluster = ClusterState(snapshot, pools, clock)
+    allocations = allocate(cluster)
+    lenders = {pool.name: Lender(cluster, pool, allocations[pool]) for pool in pools.reservations}
+    borrow_plan = settle(cluster, lenders)
+    labelling = Labelling(cluster, borrow_plan.labels, _mutated(snapshot.observed.admission))
     enforced = [pool for pool in pools.reservations if pool.enforced]
-    guards = _guards(survey, holdings, ledger)
-    limits = quotas(survey, holdings, ledger)
+    guards = _guards(cluster, allocations, borrow_plan)
+    limits = quotas(cluster, allocations, borrow_plan)
     return Plan(
         nodes=tuple(labelling.changes),
-        evictions=(*ledger.evictions, *(each for pool in enforced for each in evictions(survey, pool, holdings[pool]))),
-        deadlines=tuple(ledger.deadlines),
-        guards=guards,
-        node_guards=_node_guards(survey, enforced),
+        evictions=(
+            *borrow_plan.evictions,
+            *(each for pool in enforced for each in evictions(cluster, pool, allocations[pool])),
+        ),
+        deadlines=tuple(borrow_plan.deadlines),
+        admission=guards,
+        reserved_nodes=_reserved_nodes(cluster, enforced),
         quotas=tuple(limits),
-        queues=tuple(queues(survey, holdings)),
-        pools=tuple(Reporter(survey, holdings, labelling, guards, limits).reports(lenders)),
-        borrows=tuple(ledger.reports),
+        queues=tuple(queues(cluster, allocations)),
+        pools=tuple(StatusBuilder(cluster, allocations, labelling, guards, limits).reports(lenders)),
+        borrows=tuple(borrow_plan.reports),
         wake_at=clock.wake_at,  # last, when every question about the time has been asked
-        survey=survey,
+        cluster=cluster,
     )
 
 
-def _node_guards(survey: Survey, enforced: Sequence[Reservation]) -> NodeGuards:
+def _reserved_nodes(cluster: ClusterState, enforced: Sequence[Reservation]) -> ReservedNodes:
     """A node is guarded from when it sets out for a reservation until it has lost that reservation's marks."""
     guarded: dict[Pool | None, list[str]] = {pool: [] for pool in enforced}
-    for seat in survey.seats.values():
-        if (nodes := guarded.get(seat.owner, guarded.get(seat.holder))) is not None:
-            nodes.append(seat.name)
-    return NodeGuards(tuple(sorted((pool.name, tuple(sorted(guarded[pool]))) for pool in enforced)))
+    for node in cluster.nodes.values():
+        if (nodes := guarded.get(node.desired_pool, guarded.get(node.current_pool))) is not None:
+            nodes.append(node.name)
+    return ReservedNodes(tuple(sorted((pool.name, tuple(sorted(guarded[pool]))) for pool in enforced)))
 
 
-def _mutated(seen: Guards | None) -> frozenset[str]:
+def _mutated(seen: AdmissionConfig | None) -> frozenset[str]:
     pools = seen.pools if seen and seen.mutation else ()
     return frozenset(namespace for pool in pools if pool.reserved and pool.enforced for namespace in pool.namespaces)
 
 
-def _guards(survey: Survey, holdings: Mapping[Pool, Holding], ledger: Ledger) -> Guards:
-    pools, now = survey.pools, survey.clock.now
-    return Guards(
-        pools=tuple(_pool_guard(survey, pool) for _, pool in sorted(pools.by_name.items())),
-        loans=tuple(ledger.open),
-        closed=frozenset(pool.name for pool in pools.bursts if not pool.resource.spec.is_open(now)),
-        full=frozenset(pool.name for pool in pools.reservations if _overflow_is_full(survey, pool, holdings)),
-        exempt=survey.snapshot.exempt,
-        mutation=survey.snapshot.mutation,
+def _guards(
+    cluster: ClusterState, allocations: Mapping[Pool, PoolAllocation], borrow_plan: BorrowPlan
+) -> AdmissionConfig:
+    pools, now = cluster.pools, cluster.clock.now
+    return AdmissionConfig(
+        pools=tuple(_pool_guard(cluster, pool) for _, pool in sorted(pools.by_name.items())),
+        loans=tuple(borrow_plan.open),
+        closed=frozenset(pool.name for pool in pools.bursts if not pool.obj.spec.is_open(now)),
+        full=frozenset(pool.name for pool in pools.reservations if _overflow_is_full(cluster, pool, allocations)),
+        exempt=cluster.snapshot.exempt,
+        mutation=cluster.snapshot.mutation,
     )
 
 
-def _pool_guard(survey: Survey, pool: Pool) -> PoolGuard:
-    term = pool.resource.spec if isinstance(pool, Burst) else None
-    overflow = survey.pools.overflow_of(pool) if isinstance(pool, Reservation) else None
-    return PoolGuard(
+def _pool_guard(cluster: ClusterState, pool: Pool) -> PoolRules:
+    term = pool.obj.spec if isinstance(pool, Burst) else None
+    overflow = cluster.pools.overflow_of(pool) if isinstance(pool, Reservation) else None
+    return PoolRules(
         name=pool.name,
         reserved=isinstance(pool, Reservation),
         enforced=pool.enforced,
-        resource=pool.choice.resource,
+        resource=pool.node_spec.resource,
         namespaces=pool.namespaces,
         overflow=overflow.name if overflow else None,
         starts_at=term.starts_at if term else None,
@@ -111,11 +116,11 @@ def _pool_guard(survey: Survey, pool: Pool) -> PoolGuard:
     )
 
 
-def _overflow_is_full(survey: Survey, pool: Reservation, holdings: Mapping[Pool, Holding]) -> bool:
-    target, overflow = survey.pools.overflow_of(pool), pool.resource.spec.overflow
+def _overflow_is_full(cluster: ClusterState, pool: Reservation, allocations: Mapping[Pool, PoolAllocation]) -> bool:
+    target, overflow = cluster.pools.overflow_of(pool), pool.obj.spec.overflow
     if target is None or overflow is None:
         return False
-    there = (pod for seat in holdings[target].seats for pod in survey.snapshot.pods.get(seat.name, ()))
-    mine = (pod for pod in there if pod.namespace in pool.served and not pod.gone_by)
+    there = (pod for node in allocations[target].nodes for pod in cluster.snapshot.pods.get(node.name, ()))
+    mine = (pod for pod in there if pod.namespace in pool.served and not pod.deletion_timestamp)
     smallest = min((replica.gpus_per_pod for replica in pool.demand.replicas), default=1)
-    return gpus_of(mine, pool.choice.resource) + smallest > overflow.max_gpus
+    return gpus_of(mine, pool.node_spec.resource) + smallest > overflow.max_gpus

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from bulkhead.api import names
-from bulkhead.api.conditions import Finding, Reason, Type, some
+from bulkhead.api.conditions import ConditionResult, Reason, Type, some
 from bulkhead.api.nodes import Mode, NodeChoice
 from bulkhead.api.pool import BurstPool
 from bulkhead.api.reservation import InferenceReservation
@@ -21,19 +21,19 @@ AnyPool = InferenceReservation | BurstPool
 
 @dataclass(eq=False)
 class Pool:
-    resource: AnyPool
+    obj: AnyPool
     namespaces: tuple[str, ...]
-    objection: Finding | None
-    frozen: bool
+    objection: ConditionResult | None
+    spec_invalid: bool
     """Its spec could be read only in part, so it keeps the nodes that it has and takes no more."""
     name: str = field(init=False)
-    choice: NodeChoice = field(init=False)
+    node_spec: NodeChoice = field(init=False)
     enforced: bool = field(init=False)
 
     def __post_init__(self) -> None:
-        self.name = self.resource.name
-        self.choice = self.resource.spec.nodes
-        self.enforced = self.resource.spec.mode is Mode.ENFORCE
+        self.name = self.obj.name
+        self.node_spec = self.obj.spec.nodes
+        self.enforced = self.obj.spec.mode is Mode.ENFORCE
 
     @property
     def pool_class(self) -> str:
@@ -42,22 +42,22 @@ class Pool:
 
 @dataclass(eq=False)
 class Reservation(Pool):
-    resource: InferenceReservation
+    obj: InferenceReservation
 
     @cached_property
     def demand(self) -> Demand:
-        return Demand.of(self.resource.spec)
+        return Demand.of(self.obj.spec)
 
     @cached_property
     def served(self) -> frozenset[str]:
         """The namespaces whose pods count as serving on its nodes, whatever the spec now says."""
-        status = self.resource.status
+        status = self.obj.status
         return frozenset((*self.namespaces, *status.namespaces, *status.leaving_namespaces))
 
 
 @dataclass(eq=False)
 class Burst(Pool):
-    resource: BurstPool
+    obj: BurstPool
 
 
 @dataclass(frozen=True)
@@ -66,7 +66,7 @@ class Pools:
     """In the order in which they are filled."""
     bursts: tuple[Burst, ...]
     """In the order in which they choose nodes."""
-    inert: tuple[tuple[AnyPool, Finding], ...]
+    inert: tuple[tuple[AnyPool, ConditionResult], ...]
     """Those that hold nothing: losers of a name, and burst pools that are being deleted."""
 
     @cached_property
@@ -88,7 +88,7 @@ class Pools:
         return frozenset(namespace for pool in self.bursts for namespace in pool.namespaces)
 
     def overflow_of(self, pool: Reservation) -> Burst | None:
-        overflow = pool.resource.spec.overflow
+        overflow = pool.obj.spec.overflow
         target = self.by_name.get(overflow.burst_pool) if overflow else None
         return target if isinstance(target, Burst) else None
 
@@ -105,9 +105,9 @@ def resolve(snapshot: Snapshot) -> Pools:
     for each in everyone:
         if named[each.name] is not each:
             message = f"The {named[each.name].kind} {each.name} has this name already. Rename one of the two."
-            inert.append((each, Finding(False, Reason.NAME_CONFLICT, message)))
+            inert.append((each, ConditionResult(False, Reason.NAME_CONFLICT, message)))
         elif each.deleting and isinstance(each, BurstPool):
-            inert.append((each, Finding(False, Reason.DELETING, "Giving the nodes back.")))
+            inert.append((each, ConditionResult(False, Reason.DELETING, "Giving the nodes back.")))
         else:
             live.append(each)
 
@@ -128,7 +128,7 @@ def resolve(snapshot: Snapshot) -> Pools:
             reservations.append(Reservation(each, granted, objection, bool(problem)))
         else:
             bursts.append(Burst(each, granted, objection, bool(problem)))
-    reservations.sort(key=lambda pool: -pool.resource.spec.precedence)
+    reservations.sort(key=lambda pool: -pool.obj.spec.precedence)
     return Pools(tuple(reservations), tuple(bursts), tuple(inert))
 
 
@@ -137,18 +137,20 @@ def _has_its_name(pool: AnyPool) -> bool:
     return ready is not None and ready.reason != Reason.NAME_CONFLICT
 
 
-def _invalid(problem: str) -> Finding:
-    return Finding(False, Reason.INVALID_SPEC, f"{problem}. The pool keeps its nodes until the spec is corrected.")
+def _invalid(problem: str) -> ConditionResult:
+    return ConditionResult(
+        False, Reason.INVALID_SPEC, f"{problem}. The pool keeps its nodes until the spec is corrected."
+    )
 
 
 def _lost_namespaces(
     pool: AnyPool, granted: tuple[str, ...], first: Mapping[str, AnyPool], exempt: frozenset[str]
-) -> Finding | None:
+) -> ConditionResult | None:
     lost = set(pool.spec.namespaces).difference(granted)
     if not lost:
         return None
     causes = (f"{n} (exempt)" if n in exempt else f"{n} (in the {first[n].kind} {first[n].name})" for n in lost)
-    return Finding(
+    return ConditionResult(
         False,
         Reason.NAMESPACE_CONFLICT,
         f"Left out: {some(causes)}. A namespace belongs to reservations or to burst pools, never both, and an exempt "

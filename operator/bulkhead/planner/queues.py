@@ -5,9 +5,9 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from bulkhead.api.borrow import Phase
-from bulkhead.planner.admission import Guards
-from bulkhead.planner.allocation import Holding
-from bulkhead.planner.cluster_state import Survey
+from bulkhead.planner.admission import AdmissionConfig
+from bulkhead.planner.allocation import PoolAllocation
+from bulkhead.planner.cluster_state import ClusterState
 from bulkhead.planner.pools import Pool
 from bulkhead.planner.quotas import is_queued
 
@@ -36,24 +36,26 @@ class LoanQueue:
     is_open: bool
 
 
-def loan_queues(survey: Survey, guards: Guards) -> Iterator[LoanQueue]:
+def loan_queues(cluster: ClusterState, guards: AdmissionConfig) -> Iterator[LoanQueue]:
     """One for each borrow, from its approval until it is finished."""
-    for borrow in survey.snapshot.borrows:
-        pool, status = survey.pools.by_name.get(borrow.spec.reservation), borrow.status
+    for borrow in cluster.snapshot.borrows:
+        pool, status = cluster.pools.by_name.get(borrow.spec.reservation), borrow.status
         if pool and status.phase not in (Phase.PENDING, Phase.FINISHED):
             gpus, is_open = status.gpus or borrow.spec.gpus, guards.lends(borrow.loan)
-            yield LoanQueue(borrow.loan, borrow.namespace, borrow.name, pool.name, pool.choice.resource, gpus, is_open)
+            yield LoanQueue(
+                borrow.loan, borrow.namespace, borrow.name, pool.name, pool.node_spec.resource, gpus, is_open
+            )
 
 
-def queues(survey: Survey, holdings: Mapping[Pool, Holding]) -> list[PoolQueue]:
+def queues(cluster: ClusterState, allocations: Mapping[Pool, PoolAllocation]) -> list[PoolQueue]:
     found = []
-    for pool in survey.pools.bursts:
-        spec, choice = pool.resource.spec, pool.choice
-        if spec.queue and is_queued(survey, pool):
+    for pool in cluster.pools.bursts:
+        spec, choice = pool.obj.spec, pool.node_spec
+        if spec.queue and is_queued(cluster, pool):
             gpus: Counter[str] = Counter()
-            for seat in holdings[pool].seats:
-                gpus[seat.node.labels.get(choice.fabric_label or "", "")] += seat.node.usable(choice.resource)
-            granted = {each for each in pool.namespaces if each in survey.snapshot.namespaces}
+            for node in allocations[pool].nodes:
+                gpus[node.obj.labels.get(choice.fabric_label or "", "")] += node.obj.usable(choice.resource)
+            granted = {each for each in pool.namespaces if each in cluster.snapshot.namespaces}
             found.append(
                 PoolQueue(
                     pool=pool.name,
@@ -62,7 +64,7 @@ def queues(survey: Survey, holdings: Mapping[Pool, Holding]) -> list[PoolQueue]:
                     gpus=tuple(sorted(gpus.items())) or (("", 0),),
                     teams=tuple((team.namespace, team.max_gpus) for team in spec.teams if team.namespace in granted),
                     flavors_only=spec.queue.kueue.flavors_only,
-                    is_open=spec.is_open(survey.clock.now),
+                    is_open=spec.is_open(cluster.clock.now),
                 )
             )
     return found

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Sequence
 from enum import IntEnum
 from typing import NamedTuple
 
-from bulkhead.planner.cluster_state import Seat
+from bulkhead.planner.cluster_state import ManagedNode
 from bulkhead.planner.demand import Demand, Fleet, Shape
 
 
@@ -34,7 +34,7 @@ class Tier(IntEnum):
 
 
 class Option(NamedTuple):
-    seat: Seat
+    node: ManagedNode
     shape: Shape
     tier: Tier = Tier.MEMBER
     cost: tuple[int, ...] = (0, 0, 0)
@@ -54,13 +54,13 @@ def fewest(fixed: Fleet, ranked: Sequence[Option], enough: Callable[[Fleet], boo
     del doubted[: _shed(fleet, doubted, enough)]
     if any(shape.fabric for shape in fleet):
         doubted = _by_layer(fleet, doubted)
-    kept: set[Seat] = set()
+    kept: set[ManagedNode] = set()
     while doubted := doubted[_shed(fleet, doubted, enough) :]:
         kinds = _kinds(fleet)
         essential = kinds[doubted[0].shape]
-        kept.update(option.seat for option in doubted if kinds[option.shape] == essential)
-        doubted = [option for option in doubted if option.seat not in kept]
-    return [option for option in ranked if option.seat in kept]
+        kept.update(option.node for option in doubted if kinds[option.shape] == essential)
+        doubted = [option for option in doubted if option.node not in kept]
+    return [option for option in ranked if option.node in kept]
 
 
 def _shed(fleet: Fleet, options: Sequence[Option], enough: Callable[[Fleet], bool]) -> int:
@@ -90,9 +90,9 @@ def _by_layer(fleet: Fleet, worst_first: list[Option]) -> list[Option]:
     """One node of each fabric at a time, so that the odd ones left over in many fabrics are shed in one run."""
     kinds, seen, layer = _kinds(fleet), Counter[Shape](), {}
     for option in worst_first:
-        layer[option.seat] = seen[option.shape]
+        layer[option.node] = seen[option.shape]
         seen[option.shape] += 1
-    return sorted(worst_first, key=lambda each: (-each.tier, layer[each.seat], -kinds[each.shape]))
+    return sorted(worst_first, key=lambda each: (-each.tier, layer[each.node], -kinds[each.shape]))
 
 
 def choose(demand: Demand, fixed: Fleet, options: Sequence[Option]) -> list[Option]:
@@ -120,14 +120,14 @@ def _harm(chosen: Sequence[Option]) -> tuple[int, ...]:
     )
 
 
-def turns(fixed: Fleet, ranked: Sequence[Option]) -> dict[Seat, int]:
+def turns(fixed: Fleet, ranked: Sequence[Option]) -> dict[ManagedNode, int]:
     """For each option, the GPUs that its zone has before it. Taken in that order, they level the zones."""
     level: Counter[str] = Counter()
     for shape, nodes in fixed.items():
         level[shape.zone] += shape.gpus * nodes
     turn = {}
     for option in ranked:
-        turn[option.seat] = level[option.shape.zone]
+        turn[option.node] = level[option.shape.zone]
         level[option.shape.zone] += option.shape.gpus
     return turn
 
@@ -136,7 +136,7 @@ def _ranked(demand: Demand, fixed: Fleet, options: Sequence[Option], by_size: in
     ranked = sorted(options, key=lambda each: (each.tier, each.cost, each.rivals, by_size * each.shape.gpus))
     if demand.zone_label:  # level the zones, since the fullest is the one that is lost
         turn = turns(fixed, ranked)
-        ranked.sort(key=lambda each: (each.tier, turn[each.seat]))
+        ranked.sort(key=lambda each: (each.tier, turn[each.node]))
     elif demand.fabric_label:  # fill one fabric before the next, since a replica cannot straddle two
         held: Counter[str] = Counter()
         offered: Counter[str] = Counter()

@@ -3,61 +3,63 @@
 from collections import defaultdict
 
 from bulkhead.api.conditions import count, some
-from bulkhead.planner.cluster_state import Seat, Survey
+from bulkhead.planner.cluster_state import ClusterState, ManagedNode
 from bulkhead.planner.health import is_whole
 from bulkhead.planner.pools import Reservation
 
 
-def shortfall(survey: Survey, pool: Reservation, gpus: int) -> str:
-    demand, choice = pool.demand, pool.choice
+def shortfall(cluster: ClusterState, pool: Reservation, gpus: int) -> str:
+    demand, choice = pool.demand, pool.node_spec
     failure = f", after {demand.failure}" if demand.failures else ""
     short = f"Short of {count(gpus, 'GPU')} for a peak of {demand.gpus}{failure}."
-    equipped = [seat for seat in survey.seats.values() if seat.node.size(choice.resource)]
+    equipped = [node for node in cluster.nodes.values() if node.obj.size(choice.resource)]
     if not equipped:
         return f"{short} No node has {choice.resource}. Check the device plugin, or spec.nodes.resource."
-    matching = [seat for seat in equipped if choice.matches(seat.node.labels)]
+    matching = [node for node in equipped if choice.matches(node.obj.labels)]
     if not matching:
-        products = {seat.node.labels.get(choice.product_label, "none") for seat in equipped}
+        products = {node.obj.labels.get(choice.product_label, "none") for node in equipped}
         seen = f" The values of {choice.product_label} are: {some(products)}." if choice.products else ""
         return f"{short} No node with {choice.resource} matches spec.nodes.{seen}"
     causes = defaultdict(list)
-    for seat in matching:
-        if cause := _unfit(survey, pool, seat):
-            causes[cause].append(seat.name)
+    for node in matching:
+        if cause := _unfit(cluster, pool, node):
+            causes[cause].append(node.name)
     passed = "; ".join(f"{some(nodes, 3)} ({cause})" for cause, nodes in causes.items())
     parts = (short, passed and f"Not counted: {passed}.", _remedy(pool, matching))
     return " ".join(filter(None, parts))
 
 
-def _unfit(survey: Survey, pool: Reservation, seat: Seat) -> str | None:
-    demand, node, owner = pool.demand, seat.node, seat.owner
-    if pool not in seat.matches:
+def _unfit(cluster: ClusterState, pool: Reservation, node: ManagedNode) -> str | None:
+    demand, obj, desired_pool = pool.demand, node.obj, node.desired_pool
+    if pool not in node.matches:
         return "time-sliced, and not listed in spec.nodes.products"
-    if not is_whole(node, pool.choice.resource, seat.state.gpus if seat.state and seat.holder is pool else 0):
-        return "NotReady" if not node.ready else "cordoned" if node.cordoned else "short of GPUs"
-    if node.size(pool.choice.resource) < demand.widest_pod:
+    if not is_whole(obj, pool.node_spec.resource, node.state.gpus if node.state and node.current_pool is pool else 0):
+        return "NotReady" if not obj.ready else "cordoned" if obj.cordoned else "short of GPUs"
+    if obj.size(pool.node_spec.resource) < demand.widest_pod:
         return f"too small for a pod of {demand.widest_pod}"
     for label in (demand.zone_label, demand.fabric_label):
-        if label and not node.labels.get(label):
+        if label and not obj.labels.get(label):
             return f"no label {label}"
-    if owner is pool:
+    if desired_pool is pool:
         return None
-    load = survey.load(seat)
-    if isinstance(owner, Reservation):
-        return f"held by {owner.name}"
-    if load.undeclared:
-        return f"busy with GPU pods of {some({pod.namespace for pod in load.undeclared}, 3)}, which no pool lists"
-    if load.serving:
+    pods_there = cluster.pods_on(node)
+    if isinstance(desired_pool, Reservation):
+        return f"held by {desired_pool.name}"
+    if pods_there.undeclared:
+        return f"busy with GPU pods of {some({pod.namespace for pod in pods_there.undeclared}, 3)}, which no pool lists"
+    if pods_there.serving:
         return "busy with another reservation's pods"
-    return "busy with training, which Warn mode does not evict" if load.outsiders and not pool.enforced else None
+    return (
+        "busy with training, which Warn mode does not evict" if pods_there.foreign_pods and not pool.enforced else None
+    )
 
 
-def _remedy(pool: Reservation, matching: list[Seat]) -> str:
+def _remedy(pool: Reservation, matching: list[ManagedNode]) -> str:
     demand = pool.demand
-    if all(seat.node.size(pool.choice.resource) < demand.widest_pod for seat in matching):
+    if all(node.obj.size(pool.node_spec.resource) < demand.widest_pod for node in matching):
         return "Split the replica with podsPerReplica, or add larger nodes."
     if demand.zone_label and demand.failures:
-        zones = {seat.node.labels.get(demand.zone_label) for seat in matching} - {None, ""}
+        zones = {node.obj.labels.get(demand.zone_label) for node in matching} - {None, ""}
         if len(zones) <= demand.failures:
             return f"The nodes are in {count(len(zones), 'zone')}: add nodes in another, or change spec.failover."
     within = f" A replica stays within one {demand.fabric_label}." if demand.fabric_label else ""

@@ -9,8 +9,8 @@ from bulkhead.api import names
 from bulkhead.api.borrow import BreakGlassBorrow
 from bulkhead.api.pool import BurstPool
 from bulkhead.api.reservation import InferenceReservation
-from bulkhead.planner.admission import Guards
-from bulkhead.planner.node_fields import Marks, Taint
+from bulkhead.planner.admission import AdmissionConfig
+from bulkhead.planner.node_fields import ManagedNodeFields, Taint
 
 UNBOUND = ""
 """The node of a pod that has none yet."""
@@ -44,7 +44,7 @@ class Node:
     allocatable: Mapping[str, int] = field(default_factory=dict)
     ready: bool = True
     cordoned: bool = False
-    marks: Marks = field(default_factory=Marks)
+    managed: ManagedNodeFields = field(default_factory=ManagedNodeFields)
     other_taints: tuple[Mapping[str, str], ...] = ()
     """As they were read, because a write replaces the whole list."""
     uid: str = ""
@@ -84,7 +84,7 @@ class Pod:
     deadline: int | None = None
     """activeDeadlineSeconds."""
     started: datetime | None = None
-    gone_by: datetime | None = None
+    deletion_timestamp: datetime | None = None
     """Set once it is terminating; `grace` is then what the deletion gave it."""
     unschedulable: bool = False
     nominated: str | None = None
@@ -99,10 +99,10 @@ class Pod:
 
 
 @dataclass(frozen=True, slots=True)
-class Evidence:
+class ObservedPolicies:
     """What the API server was seen to do. Policies never say that they are in force, so dry runs ask them."""
 
-    guards: Guards | None = None
+    admission: AdmissionConfig | None = None
     """The guards last seen in force."""
     problem: str = ""
     """Why newer ones were not."""
@@ -133,4 +133,4 @@ class Snapshot:
     """The API version of MutatingAdmissionPolicy, where it is served."""
     kueue: str | None = None
     """The API version of Kueue, where it is installed."""
-    evidence: Evidence = field(default_factory=Evidence)
+    observed: ObservedPolicies = field(default_factory=ObservedPolicies)

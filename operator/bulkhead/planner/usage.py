@@ -4,7 +4,7 @@ from collections import Counter
 from enum import StrEnum
 
 from bulkhead.planner.admission import KNOWN_GPUS
-from bulkhead.planner.cluster_state import Seat, Survey, gpus_of
+from bulkhead.planner.cluster_state import ClusterState, ManagedNode, gpus_of
 
 
 class State(StrEnum):
@@ -17,29 +17,31 @@ class State(StrEnum):
     """On a node that is NotReady, cordoned but empty, or short of them."""
 
 
-def resource_of(seat: Seat) -> str | None:
+def resource_of(node: ManagedNode) -> str | None:
     """The resource that is counted on a node: its pool's, or else the GPU that it has most of."""
-    if seat.holder:
-        return seat.holder.choice.resource
-    known = (each for each in seat.node.capacity if each.startswith(KNOWN_GPUS))
-    return max(known, key=seat.node.size, default=None)
+    if node.current_pool:
+        return node.current_pool.node_spec.resource
+    known = (each for each in node.obj.capacity if each.startswith(KNOWN_GPUS))
+    return max(known, key=node.obj.size, default=None)
 
 
-def on_node(survey: Survey, seat: Seat) -> Counter[State]:
+def on_node(cluster: ClusterState, node: ManagedNode) -> Counter[State]:
     """Each of a node's GPUs, in exactly one state. All of a lent node's are lent, whether or not they are in use."""
-    node, resource = seat.node, resource_of(seat)
+    obj, resource = node.obj, resource_of(node)
     if resource is None:
         return Counter()
-    size = max(node.size(resource), seat.state.gpus if seat.state else 0)
-    if not node.ready:
+    size = max(obj.size(resource), node.state.gpus if node.state else 0)
+    if not obj.ready:
         return +Counter({State.UNAVAILABLE: size})
-    load = survey.load(seat)
-    serving = min(size, gpus_of(load.serving, resource))
-    training = min(size - serving, load.used(resource) - gpus_of((*load.serving, *load.borrowers), resource))
+    pods_there = cluster.pods_on(node)
+    serving = min(size, gpus_of(pods_there.serving, resource))
+    training = min(
+        size - serving, pods_there.used(resource) - gpus_of((*pods_there.serving, *pods_there.borrowers), resource)
+    )
     used = serving + training
-    lent = seat.name in survey.lent
-    free = max(0, (node.allocatable.get(resource, 0) if lent else node.usable(resource)) - used)
-    rest = State.LENT if lent else State.SPARE if seat.spare and seat.holder is seat.owner else State.IDLE
+    lent = node.name in cluster.lent
+    free = max(0, (obj.allocatable.get(resource, 0) if lent else obj.usable(resource)) - used)
+    rest = State.LENT if lent else State.SPARE if node.spare and node.current_pool is node.desired_pool else State.IDLE
     return +Counter(
         {State.SERVING: serving, State.TRAINING: training, rest: free, State.UNAVAILABLE: size - used - free}
     )

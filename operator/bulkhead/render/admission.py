@@ -11,7 +11,7 @@ from functools import lru_cache
 
 from bulkhead.api import names
 from bulkhead.api.names import Json
-from bulkhead.planner.admission import Guards, NodeGuards
+from bulkhead.planner.admission import AdmissionConfig, ReservedNodes
 from bulkhead.render import cel, loan_rules, node_rules, placement, pod_matching, pod_rules, policy
 from bulkhead.render.policy import Check
 
@@ -26,70 +26,70 @@ class Policies:
     """What follows IN_FORCE in the answer to a probe, once all of them are loaded."""
 
 
-def policies(guards: Guards, nodes: NodeGuards) -> dict[str, Policies]:
+def policies(config: AdmissionConfig, nodes: ReservedNodes) -> dict[str, Policies]:
     """Each group, by the name of its policy that refuses. The first shuts a loan's door, so it is written first."""
     return {
-        policy.LOANS: _for_loans(guards),
-        policy.NODES: _for_nodes(guards, nodes),
-        policy.PODS: _for_pods(replace(guards, loans=())),
+        policy.LOANS: _for_loans(config),
+        policy.NODES: _for_nodes(config, nodes),
+        policy.PODS: _for_pods(replace(config, loans=())),
     }
 
 
 @lru_cache(2)
-def _for_loans(guards: Guards) -> Policies:
-    if not any(pool.enforced for pool in guards.pools):
+def _for_loans(config: AdmissionConfig) -> Policies:
+    if not any(pool.enforced for pool in config.pools):
         return Policies()
     mutation = Policies()
-    if guards.mutation and guards.loans:
-        asks = policy.matching(["pods"], ["CREATE"], guards.exempt, borrows=loan_rules.asks_to_be_placed(guards))
-        fields = loan_rules.placement_variables(guards)
+    if config.mutation and config.loans:
+        asks = policy.matching(["pods"], ["CREATE"], config.exempt, borrows=loan_rules.asks_to_be_placed(config))
+        fields = loan_rules.placement_variables(config)
         mutation = Policies(
-            *policy.mutating(guards.mutation, policy.LOAN_PLACEMENT, asks, fields, loan_rules.PATCHES, policy.LOANS)
+            *policy.mutating(config.mutation, policy.LOAN_PLACEMENT, asks, fields, loan_rules.PATCHES, policy.LOANS)
         )
-    matching = policy.matching(["pods"], ["CREATE", "UPDATE"], guards.exempt, borrows=loan_rules.borrows(guards))
-    return _group(policy.LOANS, matching, loan_rules.variables(guards), loan_rules.CHECKS, mutation)
+    matching = policy.matching(["pods"], ["CREATE", "UPDATE"], config.exempt, borrows=loan_rules.borrows(config))
+    return _group(policy.LOANS, matching, loan_rules.variables(config), loan_rules.CHECKS, mutation)
 
 
 @lru_cache(2)
-def _for_nodes(guards: Guards, nodes: NodeGuards) -> Policies:
+def _for_nodes(config: AdmissionConfig, nodes: ReservedNodes) -> Policies:
     if not nodes.reserved:
         return Policies()
-    matching = policy.matching(node_rules.RESOURCES, ["CREATE"], guards.exempt, namesANode=node_rules.NAMES_A_NODE)
-    return _group(policy.NODES, matching, node_rules.variables(guards, nodes), [node_rules.CHECK])
+    matching = policy.matching(node_rules.RESOURCES, ["CREATE"], config.exempt, namesANode=node_rules.NAMES_A_NODE)
+    return _group(policy.NODES, matching, node_rules.variables(config, nodes), [node_rules.CHECK])
 
 
 @lru_cache(2)
-def _for_pods(guards: Guards) -> Policies:
-    if not guards.pools:
+def _for_pods(config: AdmissionConfig) -> Policies:
+    if not config.pools:
         return Policies()
-    matching = policy.matching(["pods"], ["CREATE", "UPDATE"], guards.exempt, needsALook=pod_matching.condition(guards))
-    advice, mutation = _advice(guards, matching), Policies()
-    enforced = [pool for pool in guards.pools if pool.enforced]
+    matching = policy.matching(["pods"], ["CREATE", "UPDATE"], config.exempt, needsALook=pod_matching.condition(config))
+    advice, mutation = _advice(config, matching), Policies()
+    enforced = [pool for pool in config.pools if pool.enforced]
     if not enforced:
         return _group(policy.PODS, matching, {}, [], advice)
-    if guards.mutation:
-        asks = policy.matching(["pods"], ["CREATE"], guards.exempt, gpuPod=placement.asks_to_be_placed(guards))
-        fields = placement.variables(guards)
+    if config.mutation:
+        asks = policy.matching(["pods"], ["CREATE"], config.exempt, gpuPod=placement.asks_to_be_placed(config))
+        fields = placement.variables(config)
         mutation = Policies(
-            *policy.mutating(guards.mutation, policy.PLACEMENT, asks, fields, placement.PATCHES, policy.PODS)
+            *policy.mutating(config.mutation, policy.PLACEMENT, asks, fields, placement.PATCHES, policy.PODS)
         )
     checks = [*pod_rules.isolation(enforced), *pod_rules.training(enforced)]
-    return _group(policy.PODS, matching, pod_rules.variables(guards, enforced), checks, mutation, advice)
+    return _group(policy.PODS, matching, pod_rules.variables(config, enforced), checks, mutation, advice)
 
 
-def _advice(guards: Guards, matching: Json) -> Policies:
-    warned = [pool for pool in guards.pools if not pool.enforced]
+def _advice(config: AdmissionConfig, matching: Json) -> Policies:
+    warned = [pool for pool in config.pools if not pool.enforced]
     refusals = list(pod_rules.isolation(warned)) if warned else []
     unplaced = [*pod_rules.training(warned), *pod_rules.serving(warned)]
-    then = "With mode: Enforce, Bulkhead sees to this itself. " if guards.mutation else "Due before mode: Enforce. "
+    then = "With mode: Enforce, Bulkhead sees to this itself. " if config.mutation else "Due before mode: Enforce. "
     checks = [
         *(Check(each.holds, f"'With mode: Enforce, this is refused. ' + {each.otherwise}") for each in refusals),
         *(Check(each.holds, f"{cel.literal(then)} + {each.otherwise}") for each in unplaced),
-        *pod_rules.serving([] if guards.mutation else [pool for pool in guards.pools if pool.enforced]),
+        *pod_rules.serving([] if config.mutation else [pool for pool in config.pools if pool.enforced]),
     ]
     if not checks:
         return Policies()
-    variables = pod_rules.variables(guards, warned)
+    variables = pod_rules.variables(config, warned)
     revision = policy.revision(matching, variables, checks)
     probe = Check(f"!{policy.probed(policy.PODS)}", f"'{IN_FORCE}{revision}'")
     advice, binding = policy.validating(policy.ADVICE, matching, variables, [probe, *checks], "Warn")

@@ -5,7 +5,7 @@ These policies change with each loan. They stand apart from the pools', which ar
 
 from bulkhead.api import names
 from bulkhead.api.base import format_time
-from bulkhead.planner.admission import Guards, Loan
+from bulkhead.planner.admission import AdmissionConfig, Loan
 from bulkhead.render import cel, joining, policy
 from bulkhead.render.cel import literal
 from bulkhead.render.policy import BORROW_LABEL, SELECTED_LOAN, Check, Patch, add
@@ -14,16 +14,16 @@ _GRACE = "object.spec.?terminationGracePeriodSeconds.orValue(30)"
 _GATED = f"(has(object.spec.schedulingGates) && {SELECTED_LOAN} == '')"
 
 
-def borrows(guards: Guards) -> str:
+def borrows(config: AdmissionConfig) -> str:
     """The match condition. A pod that waits at a gate for its loan is judged when the gate is lifted."""
-    gpu = f"has(dyn(object).spec.resourceClaims) || {policy.asks_for_any_gpu(guards, policy.CONTAINERS)}"
+    gpu = f"has(dyn(object).spec.resourceClaims) || {policy.asks_for_any_gpu(config, policy.CONTAINERS)}"
     asks = f"{SELECTED_LOAN} != '' || {policy.CLASS} == '{names.BORROWED_CLASS}' || ({BORROW_LABEL} != '' && ({gpu}))"
     whole = f"request.operation == 'CREATE' ? !{_GATED} : {policy.UNGATING}"
     return f"(({asks}) && ({whole})) || {policy.probed(policy.LOANS)}"
 
 
-def variables(guards: Guards) -> dict[str, str]:
-    terms = _terms(guards) | cel.lookup("lines", "variables.loan", {each.id: _lines(each) for each in guards.loans}, "")
+def variables(config: AdmissionConfig) -> dict[str, str]:
+    terms = _terms(config) | cel.lookup("lines", "variables.loan", {each.id: _lines(each) for each in config.loans}, "")
     return terms | {"live": "variables.borrower == request.namespace"}
 
 
@@ -48,16 +48,16 @@ CHECKS = (
 )
 
 
-def asks_to_be_placed(guards: Guards) -> str:
+def asks_to_be_placed(config: AdmissionConfig) -> str:
     """The match condition of the mutation."""
-    gpu = policy.asks_for_any_gpu(guards, policy.CONTAINERS)
+    gpu = policy.asks_for_any_gpu(config, policy.CONTAINERS)
     return f"(({SELECTED_LOAN} != '' || {BORROW_LABEL} != '') && {gpu}) || {policy.probed(policy.LOANS)}"
 
 
-def placement_variables(guards: Guards) -> dict[str, str]:
+def placement_variables(config: AdmissionConfig) -> dict[str, str]:
     toleration = literal(joining.toleration("<lender>")).replace('"<lender>"', "variables.lender")
-    return _terms(guards) | {
-        **cel.lookup("lender", "variables.loan", {each.id: each.reservation for each in guards.loans}, ""),
+    return _terms(config) | {
+        **cel.lookup("lender", "variables.loan", {each.id: each.reservation for each in config.loans}, ""),
         "live": "variables.borrower == request.namespace",
         "toleration": toleration,
         "tolerations": "dyn(object).spec.?tolerations.orValue([])",
@@ -94,8 +94,8 @@ PATCHES = (
 )
 
 
-def _terms(guards: Guards) -> dict[str, str]:
-    loans = guards.loans
+def _terms(config: AdmissionConfig) -> dict[str, str]:
+    loans = config.loans
     by_name = {f"{loan.namespace}/{loan.borrow}": loan.id for loan in loans}
     return {
         **cel.lookup("labelled", f"request.namespace + '/' + {BORROW_LABEL}", by_name, ""),

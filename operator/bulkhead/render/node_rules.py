@@ -2,7 +2,7 @@
 that was removed. A Binding shows nothing of its pod, so there it covers the burst namespaces alone.
 """
 
-from bulkhead.planner.admission import Guards, NodeGuards
+from bulkhead.planner.admission import AdmissionConfig, ReservedNodes
 from bulkhead.render import cel
 from bulkhead.render.cel import literal
 from bulkhead.render.policy import CONTAINERS, SELECTED_LOAN, Check, asks_for_any_gpu, pools_by_namespace
@@ -11,19 +11,19 @@ RESOURCES = ("pods", "pods/binding", "bindings")
 NAMES_A_NODE = "request.kind.kind == 'Binding' || has(dyn(object).spec.nodeName)"
 
 
-def variables(guards: Guards, nodes: NodeGuards) -> dict[str, str]:
+def variables(config: AdmissionConfig, nodes: ReservedNodes) -> dict[str, str]:
     reserved = {node: pool for pool, there in nodes.reserved for node in there}
-    lent = {node: loan for loan in guards.loans for node in loan.nodes}
+    lent = {node: loan for loan in config.loans for node in loan.nodes}
     return {
         "binding": "request.kind.kind == 'Binding'",
         "node": "variables.binding ? dyn(object).target.name : dyn(object).spec.nodeName",
         **cel.lookup("reservation", "variables.node", reserved, ""),
-        **cel.lookup("pools", "request.namespace", pools_by_namespace(guards), []),
+        **cel.lookup("pools", "request.namespace", pools_by_namespace(config), []),
         **cel.lookup("borrower", "variables.node", {node: loan.namespace for node, loan in lent.items()}, ""),
         **cel.lookup("loan", "variables.node", {node: loan.id for node, loan in lent.items()}, ""),
-        "training": f"variables.pools.exists(p, p in {literal([p.name for p in guards.pools if not p.reserved])})",
+        "training": f"variables.pools.exists(p, p in {literal([p.name for p in config.pools if not p.reserved])})",
         "gpu": (
-            f"!variables.binding && (has(dyn(object).spec.resourceClaims) || {asks_for_any_gpu(guards, CONTAINERS)})"
+            f"!variables.binding && (has(dyn(object).spec.resourceClaims) || {asks_for_any_gpu(config, CONTAINERS)})"
         ),
         "borrowed": (
             f"variables.borrower == request.namespace && (variables.binding || {SELECTED_LOAN} == variables.loan)"

@@ -12,8 +12,8 @@ def objects(plan: Plan) -> list[Json]:
 
 def guards(plan: Plan) -> list[Json]:
     """In the order in which to write them: the classes that the policies name come first."""
-    groups = admission.policies(plan.guards, plan.node_guards).values()
-    return [*limits.priority_classes(plan.guards.exempt), *(each for group in groups for each in group.objects)]
+    groups = admission.policies(plan.admission, plan.reserved_nodes).values()
+    return [*limits.priority_classes(plan.admission.exempt), *(each for group in groups for each in group.objects)]
 
 
 def quotas(plan: Plan) -> list[Json]:
@@ -21,7 +21,7 @@ def quotas(plan: Plan) -> list[Json]:
 
 
 def queues(plan: Plan) -> list[Json]:
-    version = plan.survey.snapshot.kueue
+    version = plan.cluster.snapshot.kueue
     if version is None:
         return []
-    return list(kueue.objects(plan.queues, list(loan_queues(plan.survey, plan.guards)), version))
+    return list(kueue.objects(plan.queues, list(loan_queues(plan.cluster, plan.admission)), version))

@@ -4,7 +4,7 @@ It only saves typing. Whatever it writes is then validated like anything that a 
 """
 
 from bulkhead.api import names
-from bulkhead.planner.admission import Guards
+from bulkhead.planner.admission import AdmissionConfig
 from bulkhead.render import cel, policy
 from bulkhead.render.cel import literal
 from bulkhead.render.pod_rules import resource_of
@@ -16,29 +16,29 @@ _PRIORITY = "object.spec.?priority.orValue(0)"
 _ONE, _SEVERAL = "size(variables.targets) == 1", "size(variables.targets) > 1"
 
 
-def asks_to_be_placed(guards: Guards) -> str:
+def asks_to_be_placed(config: AdmissionConfig) -> str:
     """The match condition. A borrower is placed by its loan."""
     return (
-        f"({policy.asks_for_any_gpu(guards, policy.CONTAINERS)} && {policy.SELECTED_LOAN} == '' && "
+        f"({policy.asks_for_any_gpu(config, policy.CONTAINERS)} && {policy.SELECTED_LOAN} == '' && "
         f"{policy.BORROW_LABEL} == '') || {policy.probed(policy.PODS)}"
     )
 
 
-def variables(guards: Guards) -> dict[str, str]:
+def variables(config: AdmissionConfig) -> dict[str, str]:
     overflows = {
         pool.name: pool.overflow
-        for pool in guards.pools
-        if pool.overflow and pool.name not in guards.full and pool.overflow not in guards.closed
+        for pool in config.pools
+        if pool.overflow and pool.name not in config.full and pool.overflow not in config.closed
     }
-    fits = policy.asks_for(resource_of(guards, "p"), policy.CONTAINERS)
-    is_open = f" && !(p in {literal(sorted(guards.closed))})" if guards.closed else ""
+    fits = policy.asks_for(resource_of(config, "p"), policy.CONTAINERS)
+    is_open = f" && !(p in {literal(sorted(config.closed))})" if config.closed else ""
     overflow = f" + variables.fitting.map(p, {literal(overflows)}[?p].orValue('')).filter(p, p != '')"
     return {
         "spec": "dyn(object.spec)",
-        **cel.lookup("pools", "request.namespace", policy.pools_by_namespace(guards), []),
+        **cel.lookup("pools", "request.namespace", policy.pools_by_namespace(config), []),
         "fitting": f"variables.pools.filter(p, {fits}{is_open})",
-        "enforced": f"variables.fitting.exists(p, p in {literal([p.name for p in guards.pools if p.enforced])})",
-        "serving": f"variables.fitting.exists(p, p in {literal([p.name for p in guards.pools if p.reserved])})",
+        "enforced": f"variables.fitting.exists(p, p in {literal([p.name for p in config.pools if p.enforced])})",
+        "serving": f"variables.fitting.exists(p, p in {literal([p.name for p in config.pools if p.reserved])})",
         "selected": policy.SELECTED_POOL,
         "targets": (
             f"!variables.enforced ? [] : (variables.fitting{overflow if overflows else ''})"

@@ -6,7 +6,7 @@ and those that ask for exactly their own pool.
 """
 
 from bulkhead.api import names
-from bulkhead.planner.admission import Guards
+from bulkhead.planner.admission import AdmissionConfig
 from bulkhead.render import cel, policy
 from bulkhead.render.policy import CLASS, NAMES_OUR_TAINT, SELECTED_POOL
 
@@ -16,25 +16,25 @@ _LONGEST_TABLES = 50_000
 """A match condition cannot be cut into variables. With more namespaces than fit, pods in a pool take the long way."""
 
 
-def condition(guards: Guards) -> str:
+def condition(config: AdmissionConfig) -> str:
     """An update matters only if it adds a toleration or lifts the last gate. No other is ever refused."""
     updates = f"{_TOLERATIONS}.size() != oldObject.spec.?tolerations.orValue([]).size() || ({policy.UNGATING})"
     asks = (
         f"{SELECTED_POOL} != ''",
         f"{CLASS}.startsWith('bulkhead-')",
         f"{_TOLERATIONS}.exists(t, {NAMES_OUR_TAINT})",
-        policy.asks_for_any_gpu(guards, policy.CONTAINERS),
+        policy.asks_for_any_gpu(config, policy.CONTAINERS),
     )
     return (
-        f"(({_CREATING} ? !({_in_its_own_pool(guards)}) : {updates}) &&\n({' || '.join(asks)})) ||\n"
+        f"(({_CREATING} ? !({_in_its_own_pool(config)}) : {updates}) &&\n({' || '.join(asks)})) ||\n"
         f"{policy.probed(policy.PODS)}"
     )
 
 
-def _in_its_own_pool(guards: Guards) -> str:
-    timed = {namespace for pool in guards.pools if pool.starts_at or pool.ends_at for namespace in pool.namespaces}
-    reserved = {pool.name for pool in guards.pools if pool.reserved}
-    own = {namespace: pools for namespace, pools in policy.pools_by_namespace(guards).items() if namespace not in timed}
+def _in_its_own_pool(config: AdmissionConfig) -> str:
+    timed = {namespace for pool in config.pools if pool.starts_at or pool.ends_at for namespace in pool.namespaces}
+    reserved = {pool.name for pool in config.pools if pool.reserved}
+    own = {namespace: pools for namespace, pools in policy.pools_by_namespace(config).items() if namespace not in timed}
     serving = cel.literal({namespace: pools for namespace, pools in sorted(own.items()) if reserved.issuperset(pools)})
     training = cel.literal({namespace: pools for namespace, pools in sorted(own.items()) if reserved.isdisjoint(pools)})
     if len(serving) + len(training) > _LONGEST_TABLES:

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 
 from bulkhead.api import names
 from bulkhead.api.base import format_time
-from bulkhead.planner.admission import Guards, PoolGuard
+from bulkhead.planner.admission import AdmissionConfig, PoolRules
 from bulkhead.render import cel, joining, policy
 from bulkhead.render.cel import literal
 from bulkhead.render.policy import CONTAINERS, Check, asks_for, asks_for_any_gpu, pools_by_namespace
@@ -16,8 +16,8 @@ _NAMESPACE = "request.namespace"
 _PREEMPTS_MUST_FINISH = names.PRIORITIES[names.MUST_FINISH_CLASS]
 
 
-def variables(guards: Guards, guarded: Sequence[PoolGuard]) -> dict[str, str]:
-    overflows = {pool.name: pool.overflow for pool in guards.pools if pool.overflow}
+def variables(config: AdmissionConfig, guarded: Sequence[PoolRules]) -> dict[str, str]:
+    overflows = {pool.name: pool.overflow for pool in config.pools if pool.overflow}
     overflow = f" + variables.pools.map(p, {literal(overflows)}[?p].orValue(p))" if overflows else ""
     required = "affinity.?nodeAffinity.?requiredDuringSchedulingIgnoredDuringExecution.?nodeSelectorTerms"
     return {
@@ -28,13 +28,13 @@ def variables(guards: Guards, guarded: Sequence[PoolGuard]) -> dict[str, str]:
         "gated": "has(variables.spec.schedulingGates)",
         "whole": f"variables.creating || ({policy.UNGATING})",
         "class": policy.CLASS,
-        "gpu": f"has(variables.spec.resourceClaims) || {asks_for_any_gpu(guards)}",
+        "gpu": f"has(variables.spec.resourceClaims) || {asks_for_any_gpu(config)}",
         "guarded": literal([pool.name for pool in guarded]),
-        **cel.lookup("pools", _NAMESPACE, pools_by_namespace(guards), []),
-        "training": f"variables.pools.exists(p, p in {literal([p.name for p in guards.pools if not p.reserved])})",
+        **cel.lookup("pools", _NAMESPACE, pools_by_namespace(config), []),
+        "training": f"variables.pools.exists(p, p in {literal([p.name for p in config.pools if not p.reserved])})",
         "restricted": "variables.training || variables.gpu",
         "usable": f"variables.pools{overflow}",
-        "fitting": f"variables.pools.filter(p, {asks_for(resource_of(guards, 'p'))})",
+        "fitting": f"variables.pools.filter(p, {asks_for(resource_of(config, 'p'))})",
         "selected": policy.SELECTED_POOL,
         # Such a pod fits lent nodes alone, and the policy for loans judges it.
         "onLoan": f"{policy.SELECTED_LOAN} != ''",
@@ -65,13 +65,13 @@ def variables(guards: Guards, guarded: Sequence[PoolGuard]) -> dict[str, str]:
     }
 
 
-def resource_of(guards: Guards, pool: str) -> str:
+def resource_of(config: AdmissionConfig, pool: str) -> str:
     """The expression for the resource that a pool counts."""
-    resources = {each.name: each.resource for each in guards.pools}
+    resources = {each.name: each.resource for each in config.pools}
     return literal(*set(resources.values())) if len(set(resources.values())) == 1 else f"{literal(resources)}[{pool}]"
 
 
-def isolation(guarded: Sequence[PoolGuard]) -> Iterator[Check]:
+def isolation(guarded: Sequence[PoolRules]) -> Iterator[Check]:
     yield Check(
         "size(variables.foreign) == 0 || !variables.restricted || variables.onLoan",
         cel.text(
@@ -103,7 +103,7 @@ def isolation(guarded: Sequence[PoolGuard]) -> Iterator[Check]:
         yield from _terms(guarded)
 
 
-def training(guarded: Sequence[PoolGuard]) -> Iterator[Check]:
+def training(guarded: Sequence[PoolRules]) -> Iterator[Check]:
     """The rules that mutation, where there is any, meets on the pod's behalf."""
     if all(pool.reserved for pool in guarded):
         return
@@ -119,7 +119,7 @@ def training(guarded: Sequence[PoolGuard]) -> Iterator[Check]:
     )
 
 
-def serving(pools: Sequence[PoolGuard]) -> Iterator[Check]:
+def serving(pools: Sequence[PoolRules]) -> Iterator[Check]:
     """Advice alone: Bulkhead refuses no serving pod for what it lacks."""
     if reserved := [pool.name for pool in pools if pool.reserved]:
         yield Check(
@@ -138,7 +138,7 @@ def _how_to_join(*, reserved: bool) -> str:
     )
 
 
-def _term_variables(guarded: Sequence[PoolGuard]) -> dict[str, str]:
+def _term_variables(guarded: Sequence[PoolRules]) -> dict[str, str]:
     shut = []
     for pool in guarded:
         early = [f"variables.now < {cel.timestamp(pool.starts_at)}"] if pool.starts_at else []
@@ -152,7 +152,7 @@ def _term_variables(guarded: Sequence[PoolGuard]) -> dict[str, str]:
     )
 
 
-def _terms(guarded: Sequence[PoolGuard]) -> Iterator[Check]:
+def _terms(guarded: Sequence[PoolRules]) -> Iterator[Check]:
     if terms := {pool.name: _term(pool) for pool in guarded if pool.starts_at or pool.ends_at}:
         yield Check(
             "!variables.creating || size(variables.shut) == 0 || variables.onLoan || "
@@ -162,7 +162,7 @@ def _terms(guarded: Sequence[PoolGuard]) -> Iterator[Check]:
         )
 
 
-def _term(pool: PoolGuard) -> str:
+def _term(pool: PoolRules) -> str:
     start = f" from {format_time(pool.starts_at)}" if pool.starts_at else ""
     end = f" until {format_time(pool.ends_at)}" if pool.ends_at else ""
     owner = " ".join((pool.owner or "").split()) or "a cluster admin"

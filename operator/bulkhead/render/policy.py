@@ -10,7 +10,7 @@ from typing import Final, NamedTuple
 
 from bulkhead.api import names
 from bulkhead.api.names import Json
-from bulkhead.planner.admission import KNOWN_GPUS, Guards
+from bulkhead.planner.admission import KNOWN_GPUS, AdmissionConfig
 from bulkhead.render import cel
 
 PODS: Final = "bulkhead-pods"
@@ -62,8 +62,8 @@ def asks_for(resource: str, containers: str = "variables.containers") -> str:
     return f"{containers}.exists(c, c.resources.?limits[?{resource}].orValue('0') != '0')"
 
 
-def asks_for_any_gpu(guards: Guards, containers: str = "variables.containers") -> str:
-    own = sorted({f"{pool.resource}$" for pool in guards.pools if not pool.resource.startswith(KNOWN_GPUS)})
+def asks_for_any_gpu(config: AdmissionConfig, containers: str = "variables.containers") -> str:
+    own = sorted({f"{pool.resource}$" for pool in config.pools if not pool.resource.startswith(KNOWN_GPUS)})
     pattern = cel.literal(f"^({'|'.join((*KNOWN_GPUS, *own))})".replace(".", "[.]"))
     return (
         f"{containers}.exists(c, c.resources.?limits.orValue({{}})"
@@ -76,9 +76,9 @@ def toleration(pool: str) -> str:
     return f"{{'key': '{names.POOL}', 'operator': 'Equal', 'value': string({pool}), 'effect': 'NoSchedule'}}"
 
 
-def pools_by_namespace(guards: Guards) -> dict[str, list[str]]:
+def pools_by_namespace(config: AdmissionConfig) -> dict[str, list[str]]:
     table: dict[str, list[str]] = {}
-    for pool in guards.pools:
+    for pool in config.pools:
         for namespace in pool.namespaces:
             table.setdefault(namespace, []).append(pool.name)
     return table

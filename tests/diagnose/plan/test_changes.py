@@ -25,7 +25,7 @@ def converged(*pools, nodes=4):
     machines = fleet(nodes)
     outcome = play(saved.reading_of([*stored, *machines, *spaces]).snapshot, datetime.now(UTC))
     for raw in machines:
-        patch = node_patch.patch(records.node(raw), outcome.snapshot.nodes[raw["metadata"]["name"]].marks)
+        patch = node_patch.patch(records.node(raw), outcome.snapshot.nodes[raw["metadata"]["name"]].managed)
         raw["metadata"]["labels"] |= {key: value for key, value in patch["metadata"]["labels"].items() if value}
         raw["metadata"]["annotations"] = patch["metadata"]["annotations"]
         raw["spec"] |= patch.get("spec", {})

@@ -20,14 +20,16 @@ _NVIDIA_OWNERS = ("ClusterPolicy", "NVIDIADriver")
 
 
 def is_gpu_node(node: Node) -> bool:
-    return node.marks.pool is not None or any(each.startswith(KNOWN_GPUS) and node.size(each) for each in node.capacity)
+    return node.managed.pool is not None or any(
+        each.startswith(KNOWN_GPUS) and node.size(each) for each in node.capacity
+    )
 
 
 def stranded(snapshot: Snapshot) -> Mapping[tuple[str, str], list[str]]:
     """By namespace and name, the nodes. One that is in no pool yet may join any."""
     found = defaultdict(list)
     for node in filter(is_gpu_node, snapshot.nodes.values()):
-        taint = pool_taint(node.marks.pool or _ANY_POOL)
+        taint = pool_taint(node.managed.pool or _ANY_POOL)
         for key in {(pod.namespace, pod.daemon_set) for pod in snapshot.pods.get(node.name, ()) if pod.daemon_set}:
             if key in snapshot.daemon_sets and not tolerated(taint, snapshot.daemon_sets[key]):
                 found[key].append(node.name)

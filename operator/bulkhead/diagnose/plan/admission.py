@@ -10,7 +10,7 @@ from datetime import datetime
 
 from bulkhead.api import names
 from bulkhead.kube.workloads import Term, Workload
-from bulkhead.planner.admission import KNOWN_GPUS, Guards, Loan, PoolGuard
+from bulkhead.planner.admission import KNOWN_GPUS, AdmissionConfig, Loan, PoolRules
 from bulkhead.planner.snapshot import Toleration
 from bulkhead.render import joining
 
@@ -18,20 +18,20 @@ _MUST_FINISH = names.PRIORITIES[names.MUST_FINISH_CLASS]
 
 
 class Admission:
-    def __init__(self, guards: Guards, pool_of: Mapping[str, str | None], now: datetime) -> None:
+    def __init__(self, config: AdmissionConfig, pool_of: Mapping[str, str | None], now: datetime) -> None:
         """`pool_of` gives each node's pool."""
-        self.guards, self.pool_of, self.now = guards, pool_of, now
-        self.enforced = {pool.name: pool for pool in guards.pools if pool.enforced}
-        self.resources = {pool.resource for pool in guards.pools}
-        self.pools: dict[str, list[PoolGuard]] = defaultdict(list)
-        for pool in guards.pools:
+        self.config, self.pool_of, self.now = config, pool_of, now
+        self.enforced = {pool.name: pool for pool in config.pools if pool.enforced}
+        self.resources = {pool.resource for pool in config.pools}
+        self.pools: dict[str, list[PoolRules]] = defaultdict(list)
+        for pool in config.pools:
             for namespace in pool.namespaces:
                 self.pools[namespace].append(pool)
 
     def refusal(self, workload: Workload) -> str | None:
-        if not self.enforced or workload.pod.namespace in self.guards.exempt:
+        if not self.enforced or workload.pod.namespace in self.config.exempt:
             return None
-        if self.guards.mutation and self._asks_for_gpus(workload):
+        if self.config.mutation and self._asks_for_gpus(workload):
             workload = self._placed(workload)
         rules = (self._loan_rules, self._isolation, self._term, self._training, self._node_rule)
         return next((reason for rule in rules for reason in rule(workload)), None)
@@ -48,7 +48,7 @@ class Admission:
                 deadline=min(pod.deadline or loan.longest_run, loan.longest_run),
             )
             return replace(workload, pod=pod, priority=names.PRIORITIES[names.BORROWED_CLASS])
-        fitting = [pool for pool in self._fitting(workload) if pool.name not in self.guards.closed]
+        fitting = [pool for pool in self._fitting(workload) if pool.name not in self.config.closed]
         if pod.loan or workload.borrow or not any(pool.enforced for pool in fitting):
             return workload
         if any(pool.reserved for pool in fitting):
@@ -57,8 +57,8 @@ class Admission:
         else:
             too_high = not pod.priority_class.startswith("bulkhead-") and workload.priority >= _MUST_FINISH
             given = names.BURST_CLASS if too_high or not pod.priority_class else None
-        overflows = (pool.overflow for pool in fitting if pool.name not in self.guards.full)
-        offered = [*(pool.name for pool in fitting), *(p for p in overflows if p and p not in self.guards.closed)]
+        overflows = (pool.overflow for pool in fitting if pool.name not in self.config.full)
+        offered = [*(pool.name for pool in fitting), *(p for p in overflows if p and p not in self.config.closed)]
         targets = tuple(name for name in offered if pod.pool in (None, name))
         pod = replace(
             pod,
@@ -122,14 +122,14 @@ class Admission:
 
     def _node_rule(self, workload: Workload) -> Iterator[str]:
         pod = workload.pod
-        holder = self.enforced.get(self.pool_of.get(pod.node) or "")
+        current_pool = self.enforced.get(self.pool_of.get(pod.node) or "")
         loan = self._loan(workload) if pod.loan else None
-        outside = holder and holder.reserved and holder not in self.pools[pod.namespace]
+        outside = current_pool and current_pool.reserved and current_pool not in self.pools[pod.namespace]
         if outside and (self._trains(workload) or self._is_gpu_pod(workload)) and not (loan and pod.node in loan.nodes):
             yield f"It names the node {pod.node}, which is reserved. Remove nodeName."
 
     def _loan(self, workload: Workload) -> Loan | None:
-        pod, loans = workload.pod, self.guards.loans
+        pod, loans = workload.pod, self.config.loans
         if pod.loan:
             return next((each for each in loans if each.id == pod.loan), None)
         return next((each for each in loans if (each.namespace, each.borrow) == (pod.namespace, workload.borrow)), None)
@@ -143,7 +143,7 @@ class Admission:
     def _trains(self, workload: Workload) -> bool:
         return any(not pool.reserved for pool in self.pools[workload.pod.namespace])
 
-    def _fitting(self, workload: Workload) -> list[PoolGuard]:
+    def _fitting(self, workload: Workload) -> list[PoolRules]:
         return [pool for pool in self.pools[workload.pod.namespace] if workload.pod.gpus(pool.resource)]
 
     def _usable(self, workload: Workload) -> set[str]:
@@ -182,5 +182,5 @@ def _kept_out(workload: Workload, *, gpu: bool) -> bool:
     return bool(workload.affinity) and all(any(map(keeps_out, terms)) for terms in workload.affinity)
 
 
-def _is_open(pool: PoolGuard, now: datetime) -> bool:
+def _is_open(pool: PoolRules, now: datetime) -> bool:
     return (not pool.starts_at or pool.starts_at <= now) and (not pool.ends_at or now < pool.ends_at)

@@ -14,7 +14,7 @@ from bulkhead.diagnose.plan.admission import Admission
 from bulkhead.diagnose.plan.forward import Outcome, applied, play, resources_of
 from bulkhead.diagnose.plan.manifests import Manifests
 from bulkhead.diagnose.plan.saved import Reading
-from bulkhead.planner.node_fields import Marks
+from bulkhead.planner.node_fields import ManagedNodeFields
 from bulkhead.planner.pools import AnyPool
 from bulkhead.planner.snapshot import Snapshot
 
@@ -144,23 +144,23 @@ def _resources(before: Snapshot, submitted: Snapshot) -> Iterator[ResourceChange
 
 
 def _nodes(before: Snapshot, after: Snapshot) -> Iterator[NodeChange]:
-    def place(marks: Marks) -> Place:
+    def place(marks: ManagedNodeFields) -> Place:
         return Place(pool=marks.pool, tainted=marks.tainted, lent=marks.loan is not None)
 
     for name, node in sorted(before.nodes.items()):
-        if (old := place(node.marks)) != (new := place(after.nodes[name].marks)):
+        if (old := place(node.managed)) != (new := place(after.nodes[name].managed)):
             yield NodeChange(name=name, before=old, after=new)
 
 
 def _evictions(outcome: Outcome) -> Iterator[EvictedPod]:
     for each in sorted(outcome.evictions, key=lambda each: each.pod.key):
         pod = each.pod
-        gpus = sum(map(pod.gpus, outcome.plan.survey.resources | {names.GPU}))
+        gpus = sum(map(pod.gpus, outcome.plan.cluster.resources | {names.GPU}))
         yield EvictedPod(namespace=pod.namespace, name=pod.name, node=pod.node, gpus=gpus, message=each.message)
 
 
 def _quotas(before: Snapshot, outcome: Outcome) -> Iterator[QuotaChange]:
-    after, serving = outcome.snapshot, outcome.plan.survey.pools.serving
+    after, serving = outcome.snapshot, outcome.plan.cluster.pools.serving
     used: Counter[tuple[str, str, str]] = Counter()
     for pod in (pod for there in after.pods.values() for pod in there):
         # A serving pod counts by the class that its successor gets, and a team's total has all but the borrowed.
@@ -199,9 +199,9 @@ def _borrows(before: Snapshot, after: Snapshot) -> Iterator[BorrowChange]:
 
 
 def _refusals(reading: Reading, outcome: Outcome) -> Iterator[Refusal]:
-    guards, pool_of = outcome.plan.guards, {name: node.marks.pool for name, node in outcome.snapshot.nodes.items()}
-    strict = replace(guards, pools=tuple(replace(pool, enforced=True) for pool in guards.pools))
-    now, later = (Admission(each, pool_of, reading.taken_at) for each in (guards, strict))
+    config, pool_of = outcome.plan.admission, {name: node.managed.pool for name, node in outcome.snapshot.nodes.items()}
+    strict = replace(config, pools=tuple(replace(pool, enforced=True) for pool in config.pools))
+    now, later = (Admission(each, pool_of, reading.taken_at) for each in (config, strict))
     for each in reading.workloads:
         if message := (refused := now.refusal(each)) or later.refusal(each):
             namespace = each.pod.namespace
@@ -239,18 +239,18 @@ def _conditions(outcome: Outcome) -> Iterator[Problem]:
 
 
 def _absent(outcome: Outcome) -> Iterator[Problem]:
-    for pool in outcome.plan.guards.pools:
+    for pool in outcome.plan.admission.pools:
         if absent := [each for each in pool.namespaces if each not in outcome.snapshot.namespaces]:
             message = f"No such namespace: {some(absent)}. It gets its quotas once it exists."
             yield Problem(pool=pool.name, reason="NamespaceMissing", message=message)
 
 
 def _undeclared(outcome: Outcome) -> Iterator[Problem]:
-    survey = outcome.plan.survey
+    cluster = outcome.plan.cluster
     nodes = defaultdict(set)
-    for seat in survey.seats.values():
-        for pod in survey.load(seat).undeclared if seat.matches else ():
-            nodes[pod.namespace].add(seat.name)
+    for node in cluster.nodes.values():
+        for pod in cluster.pods_on(node).undeclared if node.matches else ():
+            nodes[pod.namespace].add(node.name)
     for namespace, there in sorted(nodes.items()):
         message = (
             f"The namespace {namespace} is in no pool, and has GPU pods on {count(len(there), 'node')}: {some(there)}. "

@@ -16,7 +16,7 @@ from bulkhead.kube.records import AnyResource
 from bulkhead.kube.snapshot import with_resources
 from bulkhead.planner.actions import Eviction
 from bulkhead.planner.plan import Plan, plan
-from bulkhead.planner.snapshot import Evidence, Pod, Snapshot
+from bulkhead.planner.snapshot import ObservedPolicies, Pod, Snapshot
 
 _HORIZON = timedelta(seconds=10)
 _MOST_PASSES = 100
@@ -61,7 +61,7 @@ def applied(snapshot: Snapshot, manifests: Manifests, now: datetime, *, prune: b
 
 
 def play(snapshot: Snapshot, now: datetime) -> Outcome:
-    leaving = {pod.uid for there in snapshot.pods.values() for pod in there if pod.gone_by}
+    leaving = {pod.uid for there in snapshot.pods.values() for pod in there if pod.deletion_timestamp}
     snapshot = replace(snapshot, pods=_without(snapshot.pods, leaving))
     horizon = now + _HORIZON
     evictions: dict[str, Eviction] = {}
@@ -79,24 +79,26 @@ def play(snapshot: Snapshot, now: datetime) -> Outcome:
 
 def _carried_out(snapshot: Snapshot, step: Plan) -> Snapshot:
     resources = [
-        _with_metadata(each.resource, finalizers=(names.FINALIZER,)).model_copy(update={"status": each.status})
+        _with_metadata(each.obj, finalizers=(names.FINALIZER,)).model_copy(update={"status": each.status})
         for each in (*step.pools, *step.borrows)
-        if each.keep or not each.resource.deleting
+        if each.keep or not each.obj.deleting
     ]
     written = replace(
         snapshot,
-        nodes={**snapshot.nodes, **{each.node.name: replace(each.node, marks=each.marks) for each in step.nodes}},
+        nodes={**snapshot.nodes, **{each.node.name: replace(each.node, managed=each.managed) for each in step.nodes}},
         pods=_without(snapshot.pods, {each.pod.uid for each in step.evictions}),
         counted={quota.key: quota.hard for quota in step.quotas},
-        evidence=Evidence(
-            guards=step.guards, approval_since=_LONG_AGO, admitted=frozenset(each.id for each in step.guards.loans)
+        observed=ObservedPolicies(
+            admission=step.admission,
+            approval_since=_LONG_AGO,
+            admitted=frozenset(each.id for each in step.admission.loans),
         ),
     )
     return _holding(written, sorted(resources, key=key_of))
 
 
 def _under_way(snapshot: Snapshot) -> bool:
-    states = (node.marks.state for node in snapshot.nodes.values())
+    states = (node.managed.state for node in snapshot.nodes.values())
     return any(state and state.moving_since for state in states) or any(
         each.status.holds_nodes and each.status.reclaim for each in snapshot.borrows
     )

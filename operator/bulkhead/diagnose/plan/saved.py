@@ -22,7 +22,7 @@ from bulkhead.files.values import key
 from bulkhead.kube import kinds, snapshot, workloads
 from bulkhead.kube.client import ApiError, Client
 from bulkhead.kube.workloads import Workload
-from bulkhead.planner.node_fields import AUTOSCALER_GUARDS
+from bulkhead.planner.node_fields import AUTOSCALER_ANNOTATIONS
 from bulkhead.planner.snapshot import Snapshot
 
 _LIMIT = 4 * LIMIT
@@ -40,7 +40,7 @@ _METADATA = _whole("name", "namespace", "uid", "generation", "finalizers", "crea
     "deletionGracePeriodSeconds": None,
     "ownerReferences": _whole("apiVersion", "kind", "name", "uid", "controller"),
     "labels": _whole(names.MANAGED_BY, names.BORROW, workloads.QUEUED, "pod-template-hash"),
-    "annotations": _whole(names.STATE, names.EXEMPT, *sorted(AUTOSCALER_GUARDS)),
+    "annotations": _whole(names.STATE, names.EXEMPT, *sorted(AUTOSCALER_ANNOTATIONS)),
 }
 _CONTAINER = _whole("name", "resources", "restartPolicy")
 _POD_SPEC = _whole(
@@ -134,7 +134,7 @@ def _checked(found: Sequence[Found]) -> Reading:
         objects.append(each.data | {"metadata": {"uid": f"saved-{number}"} | each.data.get("metadata", {})})
     reading = reading_of(objects)
     for pod in (pod for there in reading.snapshot.pods.values() for pod in there):
-        if not all(each.tzinfo for each in (pod.created, pod.started, pod.gone_by) if each):
+        if not all(each.tzinfo for each in (pod.created, pod.started, pod.deletion_timestamp) if each):
             raise ValueError("a time has no zone")
     return reading
 

@@ -16,7 +16,7 @@ _SIGTERM, _SIGKILL = 143, 137
 
 
 @dataclass(frozen=True, slots=True)
-class Step:
+class Transition:
     status: Json | None = None
     remove: bool = False
     wake: float = math.inf
@@ -24,13 +24,13 @@ class Step:
     """When the containers got SIGTERM. No object records it, so the caller hands it back."""
 
 
-def step(pod: Pod, now: float, signalled: float | None = None) -> Step:
+def step(pod: Pod, now: float, signalled: float | None = None) -> Transition:
     if pod.finished:
-        return Step(remove=pod.deleting and not pod.released)
+        return Transition(remove=pod.deleting and not pod.released)
     if pod.started is None or pod.phase == "Pending":
         if pod.deleting:
-            return Step({"phase": "Failed"})
-        return Step(_running(pod, now, ready=not pod.ready_after))
+            return Transition({"phase": "Failed"})
+        return Transition(_running(pod, now, ready=not pod.ready_after))
 
     overdue, completes = pod.started + pod.deadline, pod.started + pod.complete_after
     if signalled is None and (pod.deleting or now >= overdue):
@@ -42,24 +42,24 @@ def step(pod: Pod, now: float, signalled: float | None = None) -> Step:
         if overdue <= min(now, completes):
             message = "Pod was active on the node longer than the specified deadline"
             status |= {"phase": "Failed", "reason": "DeadlineExceeded", "message": message}
-        return Step(status, signalled=signalled)
+        return Transition(status, signalled=signalled)
 
     warm = pod.started + pod.ready_after if pod.ready_after else now
     if not pod.ready and now >= warm:
-        return Step(_running(pod, now, ready=True), signalled=signalled)
-    return Step(
+        return Transition(_running(pod, now, ready=True), signalled=signalled)
+    return Transition(
         wake=min(each for each in (overdue, completes, stops, warm, math.inf) if each > now), signalled=signalled
     )
 
 
-def refused(refusal: Refusal, now: float) -> Step:
+def refused(refusal: Refusal, now: float) -> Transition:
     message = f"Pod was rejected: {refusal.message}"
-    return Step({"phase": "Failed", "reason": refusal.reason, "message": message, "startTime": timestamp(now)})
+    return Transition({"phase": "Failed", "reason": refusal.reason, "message": message, "startTime": timestamp(now)})
 
 
-def stranded(pod: Pod, now: float) -> Step:
+def stranded(pod: Pod, now: float) -> Transition:
     """On a dead node a pod stops being Ready, and nothing else ever happens to it."""
-    return Step({"conditions": _conditions(now, Ready=False)} if pod.ready else None)
+    return Transition({"conditions": _conditions(now, Ready=False)} if pod.ready else None)
 
 
 def _running(pod: Pod, now: float, *, ready: bool) -> Json:

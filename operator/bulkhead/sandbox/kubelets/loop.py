@@ -166,7 +166,7 @@ class Kubelets:
             self._writers.submit(self._write, worker, pod, step)
         self._wake(worker, step.wake)
 
-    def _admit(self, worker: _Worker, node: Node, now: float) -> lifecycle.Step | None:
+    def _admit(self, worker: _Worker, node: Node, now: float) -> lifecycle.Transition | None:
         """None if the pod may run."""
         pod = worker.pod
         if worker.admitted or pod.finished or pod.deleting:
@@ -177,7 +177,7 @@ class Kubelets:
             try:
                 node = Node.of(self._client.get(kinds.NODE, node.name))
             except ApiError:
-                return lifecycle.Step(wake=now + _RETRY)
+                return lifecycle.Transition(wake=now + _RETRY)
             if reason := refusal(pod, node, neighbours):
                 return lifecycle.refused(reason, now)
         worker.admitted = True
@@ -188,7 +188,7 @@ class Kubelets:
             worker.wake = at
             heapq.heappush(self._timers, (at, worker.pod.uid))
 
-    def _write(self, worker: _Worker, pod: Pod, step: lifecycle.Step) -> None:
+    def _write(self, worker: _Worker, pod: Pod, step: lifecycle.Transition) -> None:
         answer = None
         try:
             if step.remove:
