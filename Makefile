@@ -2,12 +2,16 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: demo test lint unit e2e e2e-kubelet e2e-kind bench soak generate pins
+.PHONY: demo test test-slow lint unit e2e e2e-kubelet e2e-kind bench soak generate pins
 
 demo: $(READY) ## Start a sandbox and run the acceptance drill on it
 	$(BIN)/bulkhead demo
 
-test: lint unit e2e e2e-kubelet ## Everything that a change must pass
+test: lint unit e2e ## What to run before each commit
+
+test-slow: $(READY) ## The tests marked slow, then the real kubelets. CI runs this and `test`
+	$(BIN)/pytest -q tests e2e -m slow --numprocesses 4 --maxschedchunk 1
+	$(MAKE) e2e-kubelet
 
 lint: $(READY)
 	$(BIN)/ruff check .
@@ -16,10 +20,10 @@ lint: $(READY)
 	$(BIN)/lint-imports
 
 unit: $(READY)
-	$(BIN)/pytest -q tests
+	$(BIN)/pytest -q tests -m "not slow"
 
 e2e: $(READY)
-	$(BIN)/pytest -q e2e --numprocesses 4 --maxschedchunk 1
+	$(BIN)/pytest -q e2e -m "not slow" --numprocesses 4 --maxschedchunk 1
 
 e2e-kubelet: $(READY) ## The image and the chart on real kubelets. Skipped without root
 	$(BIN)/python -m e2e.kubelet -q

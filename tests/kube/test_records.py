@@ -2,6 +2,7 @@ import pytest
 
 from bulkhead.api import names
 from bulkhead.kube import records
+from bulkhead.kube.resources import read_resource
 from bulkhead.render import node_patch
 from bulkhead.sandbox.nodes import node
 from e2e.harness import borrow, burst_pool, pod, reservation
@@ -49,7 +50,7 @@ def test_a_workload_keeps_its_name_from_rollout_to_rollout_and_run_to_run(kind, 
     ],
 )
 def test_a_resource_that_the_models_refuse_is_read_in_part(raw, problem):
-    resource, found = records.resource(raw)
+    resource, found = read_resource(raw)
     assert (found and found.partition(":")[0]) == problem
     assert list(resource.status.nodes) == raw.get("status", {}).get("nodes", [])
 

@@ -20,8 +20,9 @@ from bulkhead.diagnose.approval import preview, verdict
 from bulkhead.diagnose.joining import loan_lines
 from bulkhead.errors import BulkheadError
 from bulkhead.files import values
-from bulkhead.kube import borrows, kinds, records
+from bulkhead.kube import borrows, kinds
 from bulkhead.kube.client import Client
+from bulkhead.kube.resources import read_resource
 from bulkhead.kube.snapshot import optional_apis
 
 app = typer.Typer()
@@ -159,7 +160,7 @@ def _confirm_at_a_terminal(question: str, yes: bool) -> None:
 
 def _reservations(client: Client) -> list[InferenceReservation] | None:
     found = reading.visible(client, kinds.RESERVATION)
-    read = (records.resource(each)[0] for each in found or ())
+    read = (read_resource(each)[0] for each in found or ())
     return None if found is None else [each for each in read if isinstance(each, InferenceReservation)]
 
 

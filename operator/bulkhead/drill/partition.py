@@ -4,8 +4,9 @@ from bulkhead.api.conditions import Type
 from bulkhead.api.pool import BurstPool
 from bulkhead.api.reservation import InferenceReservation
 from bulkhead.errors import BulkheadError
-from bulkhead.kube import kinds, records
+from bulkhead.kube import kinds
 from bulkhead.kube.client import Client
+from bulkhead.kube.resources import read_resource
 from bulkhead.sandbox.processes import wait
 
 STORY = (
@@ -43,7 +44,7 @@ def apply(client: Client) -> None:
             for name in namespaces
             if not client.find(kinds.SERVICE_ACCOUNT, "default", name)
         ]
-        for pool, _ in map(records.resource, (*client.items(kinds.RESERVATION), *client.items(kinds.BURST_POOL))):
+        for pool, _ in map(read_resource, (*client.items(kinds.RESERVATION), *client.items(kinds.BURST_POOL))):
             if not pool.status.holds(Type.READY):
                 ready = pool.status.condition(Type.READY)
                 found.append(f"{pool.name}: {ready.message if ready else 'the operator has not seen it'}")

@@ -11,8 +11,9 @@ from bulkhead.drill import pods
 from bulkhead.drill.results import Check, Failed, Outcome, Skipped, judged, refusing_policy
 from bulkhead.drill.scenario import DRAIN, PER_POD, Scenario
 from bulkhead.drill.view import View
-from bulkhead.kube import kinds, records
+from bulkhead.kube import kinds
 from bulkhead.kube.client import ApiError
+from bulkhead.kube.resources import read_resource
 from bulkhead.planner.cluster_state import ManagedNode, gpus_of
 from bulkhead.planner.pools import Reservation
 from bulkhead.sandbox.kubelets.records import STOP_AFTER
@@ -186,7 +187,7 @@ def _only_ours(view: View) -> ManagedNode:
 
 def _healed(scenario: Scenario, before: set[str]) -> ReservationStatus | None:
     """The status, once it has a new node and a spare, or says that there is none to be had."""
-    reservation = records.resource(scenario.client.get(kinds.RESERVATION, scenario.name))[0]
+    reservation = read_resource(scenario.client.get(kinds.RESERVATION, scenario.name))[0]
     assert isinstance(reservation, InferenceReservation)
     status, filled = reservation.status, reservation.status.condition(Type.FILLED)
     short = filled is not None and filled.reason == Reason.SHORTFALL

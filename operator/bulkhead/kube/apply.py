@@ -9,10 +9,11 @@ from typing import Protocol
 
 from bulkhead.api import names
 from bulkhead.api.names import Json
-from bulkhead.kube import kinds, records
+from bulkhead.kube import kinds
 from bulkhead.kube.client import Client
 from bulkhead.kube.evictor import Evictor
 from bulkhead.kube.prober import PolicyProber
+from bulkhead.kube.resources import AnyResource
 from bulkhead.kube.snapshot import NOT_ENDED, RESOURCES
 from bulkhead.kube.store import Store
 from bulkhead.kube.syncer import BackgroundSyncer, ObjectSyncer
@@ -158,7 +159,7 @@ class Applier:
         others = [each for each in report.obj.metadata.finalizers if each != names.FINALIZER]
         self._patch(report.obj, {}, {"finalizers": [*others, names.FINALIZER] if held else others})
 
-    def _patch(self, resource: records.AnyResource, body: Json, metadata: Json, subresource: str | None = None) -> bool:
+    def _patch(self, resource: AnyResource, body: Json, metadata: Json, subresource: str | None = None) -> bool:
         kind = _KINDS[resource.kind]
         meta, cache = resource.metadata, self._store.resources[kind]
         patch = body | {"metadata": metadata | {"resourceVersion": meta.resource_version}}

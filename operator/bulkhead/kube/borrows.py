@@ -13,8 +13,9 @@ from bulkhead.api.borrow import BorrowSpec, BreakGlassBorrow
 from bulkhead.api.conditions import some
 from bulkhead.api.names import Json
 from bulkhead.errors import BulkheadError
-from bulkhead.kube import kinds, records
+from bulkhead.kube import kinds
 from bulkhead.kube.client import ApiError, Client
+from bulkhead.kube.resources import read_resource
 
 PATIENCE = 5
 """How many seconds a command waits to tell what the operator made of its write."""
@@ -124,7 +125,7 @@ def _write(client: Client, borrow: BreakGlassBorrow, status: Json, dry_run: bool
 
 
 def _read(raw: Json) -> BreakGlassBorrow:
-    borrow = records.resource(raw)[0]
+    borrow = read_resource(raw)[0]
     assert isinstance(borrow, BreakGlassBorrow)
     return borrow
 

@@ -11,6 +11,7 @@ from bulkhead.api.pool import BurstPool
 from bulkhead.api.reservation import InferenceReservation
 from bulkhead.kube import kinds, records
 from bulkhead.kube.client import ApiError, Client
+from bulkhead.kube.resources import AnyResource, read_resource
 from bulkhead.planner.snapshot import Snapshot
 
 OURS = f"{names.MANAGED_BY}={names.MANAGER}"
@@ -56,7 +57,7 @@ def with_apis(snapshot: Snapshot, versions: Sequence[str]) -> Snapshot:
     )
 
 
-def with_resources(snapshot: Snapshot, read: Sequence[tuple[records.AnyResource, str | None]]) -> Snapshot:
+def with_resources(snapshot: Snapshot, read: Sequence[tuple[AnyResource, str | None]]) -> Snapshot:
     return replace(
         snapshot,
         reservations=tuple(each for each, _ in read if isinstance(each, InferenceReservation)),
@@ -89,7 +90,7 @@ def snapshot_of(objects: Iterable[Json]) -> Snapshot:
         if exempt := (each["metadata"].get("annotations") or {}).get(names.EXEMPT):
             snapshot = replace(snapshot, exempt=frozenset(exempt.split(",")))
     snapshot = with_apis(snapshot, [version for each in by_kind[_VERSIONS] for version in each["versions"]])
-    return with_resources(snapshot, [records.resource(each) for kind in RESOURCES for each in by_kind[kind.name]])
+    return with_resources(snapshot, [read_resource(each) for kind in RESOURCES for each in by_kind[kind.name]])
 
 
 def key_of(obj: Json) -> tuple[str, str]:

@@ -12,6 +12,7 @@ from bulkhead.api.names import Json
 from bulkhead.kube import kinds, records
 from bulkhead.kube.cache import Cache, Key
 from bulkhead.kube.kinds import Kind
+from bulkhead.kube.resources import read_resource
 from bulkhead.kube.snapshot import RESOURCES, with_apis, with_resources
 from bulkhead.planner.snapshot import Node, Pod, Snapshot, Toleration
 
@@ -54,7 +55,7 @@ class Store:
         self.pods = self._cache(kinds.POD, records.pod, self._index_pod)
         self.namespaces = self._cache(kinds.NAMESPACE, lambda raw: "deletionTimestamp" not in raw["metadata"])
         self.daemon_sets = self._cache(kinds.DAEMON_SET, _daemon_tolerations)
-        self.resources = {kind: self._cache(kind, records.resource) for kind in RESOURCES}
+        self.resources = {kind: self._cache(kind, read_resource) for kind in RESOURCES}
         always = (kinds.PRIORITY_CLASS, kinds.POLICY, kinds.POLICY_BINDING, kinds.QUOTA)
         self.managed: Mapping[Kind, Cache[ManagedObject]] = {kind: self.cache_of_managed(kind) for kind in always}
         """Replaced whole, by `offer`, when an optional API comes or goes."""

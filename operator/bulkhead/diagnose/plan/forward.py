@@ -12,7 +12,7 @@ from bulkhead.api import names
 from bulkhead.api.borrow import BreakGlassBorrow
 from bulkhead.diagnose.plan.manifests import Key, Manifests, key_of
 from bulkhead.errors import BulkheadError
-from bulkhead.kube.records import AnyResource
+from bulkhead.kube.resources import AnyResource
 from bulkhead.kube.snapshot import with_resources
 from bulkhead.planner.actions import Eviction
 from bulkhead.planner.plan import Plan, plan

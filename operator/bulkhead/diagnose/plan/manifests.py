@@ -20,7 +20,7 @@ from bulkhead.errors import BulkheadError
 from bulkhead.files.documents import plainly, read_documents
 from bulkhead.files.source import display_name
 from bulkhead.files.values import quoted
-from bulkhead.kube.records import MODELS, AnyResource
+from bulkhead.kube.resources import MODELS, AnyResource
 
 Key = tuple[str, str, str]
 
