@@ -6,20 +6,21 @@ A plan holds the next safe step, not the end state: a move, for one, takes a pas
 swap it. Carrying out a plan and planning again reaches a fixed point, where the plan asks for nothing.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 
 from bulkhead.planner.actions import Deadline, Eviction, NodeChange, StatusUpdate
-from bulkhead.planner.admission import AdmissionConfig, PoolRules, ReservedNodes
-from bulkhead.planner.allocation import PoolAllocation, allocate
-from bulkhead.planner.borrows import BorrowPlan, settle
+from bulkhead.planner.admission import AdmissionConfig, ReservedNodes
+from bulkhead.planner.allocation import allocate
+from bulkhead.planner.borrows import settle
 from bulkhead.planner.clock import Clock
-from bulkhead.planner.cluster_state import ClusterState, gpus_of
+from bulkhead.planner.cluster_state import ClusterState
 from bulkhead.planner.evictions import evictions
 from bulkhead.planner.labelling import Labelling
 from bulkhead.planner.lender import Lender
-from bulkhead.planner.pools import Burst, Pool, Reservation, resolve
+from bulkhead.planner.policies import admission_config
+from bulkhead.planner.pools import Pool, Reservation, resolve
 from bulkhead.planner.queues import PoolQueue, queues
 from bulkhead.planner.quotas import Quota, quotas
 from bulkhead.planner.snapshot import Snapshot
@@ -52,7 +53,7 @@ def plan(snapshot: Snapshot, now: datetime) -> Plan:
     borrow_plan = settle(cluster, lenders)
     labelling = Labelling(cluster, borrow_plan.labels, _mutated(snapshot.observed.admission))
     enforced = [pool for pool in pools.reservations if pool.enforced]
-    guards = _guards(cluster, allocations, borrow_plan)
+    guards = admission_config(cluster, allocations, borrow_plan)
     limits = quotas(cluster, allocations, borrow_plan)
     return Plan(
         nodes=tuple(labelling.changes),
@@ -84,43 +85,3 @@ def _reserved_nodes(cluster: ClusterState, enforced: Sequence[Reservation]) -> R
 def _mutated(seen: AdmissionConfig | None) -> frozenset[str]:
     pools = seen.pools if seen and seen.mutation else ()
     return frozenset(namespace for pool in pools if pool.reserved and pool.enforced for namespace in pool.namespaces)
-
-
-def _guards(
-    cluster: ClusterState, allocations: Mapping[Pool, PoolAllocation], borrow_plan: BorrowPlan
-) -> AdmissionConfig:
-    pools, now = cluster.pools, cluster.clock.now
-    return AdmissionConfig(
-        pools=tuple(_pool_guard(cluster, pool) for _, pool in sorted(pools.by_name.items())),
-        loans=tuple(borrow_plan.open),
-        closed=frozenset(pool.name for pool in pools.bursts if not pool.obj.spec.is_open(now)),
-        full=frozenset(pool.name for pool in pools.reservations if _overflow_is_full(cluster, pool, allocations)),
-        exempt=cluster.snapshot.exempt,
-        mutation=cluster.snapshot.mutation,
-    )
-
-
-def _pool_guard(cluster: ClusterState, pool: Pool) -> PoolRules:
-    term = pool.obj.spec if isinstance(pool, Burst) else None
-    overflow = cluster.pools.overflow_of(pool) if isinstance(pool, Reservation) else None
-    return PoolRules(
-        name=pool.name,
-        reserved=isinstance(pool, Reservation),
-        enforced=pool.enforced,
-        resource=pool.node_spec.resource,
-        namespaces=pool.namespaces,
-        overflow=overflow.name if overflow else None,
-        starts_at=term.starts_at if term else None,
-        ends_at=term.ends_at if term else None,
-        owner=term.owner if term else None,
-    )
-
-
-def _overflow_is_full(cluster: ClusterState, pool: Reservation, allocations: Mapping[Pool, PoolAllocation]) -> bool:
-    target, overflow = cluster.pools.overflow_of(pool), pool.obj.spec.overflow
-    if target is None or overflow is None:
-        return False
-    there = (pod for node in allocations[target].nodes for pod in cluster.snapshot.pods.get(node.name, ()))
-    mine = (pod for pod in there if pod.namespace in pool.served and not pod.deletion_timestamp)
-    smallest = min((replica.gpus_per_pod for replica in pool.demand.replicas), default=1)
-    return gpus_of(mine, pool.node_spec.resource) + smallest > overflow.max_gpus
