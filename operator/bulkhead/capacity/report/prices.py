@@ -99,7 +99,7 @@ def read_prices(path: Path | str) -> Prices:
 
 
 def _price(row: Row) -> float:
-    return float(row.parse("price", lambda text: money.price(text, row.mark(money.without_currency(text)))))
+    return float(row.parse("price", lambda text: money.price(text, row.mark(money.figure(text)))))
 
 
 def _named(row: Row, column: str) -> str:

@@ -1,7 +1,16 @@
-"""Prices and terms, as contracts and spreadsheets write them."""
+"""Prices and terms, as contracts and spreadsheets write them.
+
+    quotes = [quote("$3.40"), quote("USD 16.80 per node-hour")]
+    currency = common_currency(each.currency for each in quotes)   # "USD". Two currencies are refused.
+    cents(quotes[1].per_gpu_hour(8), currency)                     # "USD 2.10"
+
+Currencies are never converted. A unit is converted to GPU-hours, or refused.
+"""
 
 import re
 import unicodedata
+from collections.abc import Iterable
+from dataclasses import dataclass
 from fractions import Fraction
 
 from bulkhead.capacity.sizing.steps import Exact
@@ -9,24 +18,160 @@ from bulkhead.files import values
 
 _MAX_MONTHS = 120
 _TERM = re.compile(r"([\d.,]+)[ -]*(?:(y|yrs?|years?)|m|mos?|months?)?")
+_AMOUNT = re.compile(r"[+-]?[.,]?\d(?:[\d.,'’ _]*\d)?\.?(?:[eE][+-]?\d+)?")
+_WORD = re.compile(r"\b(?:US|CA?|AU?|NZ|HK|SG?|NT|R|MX)\$|[^\W\d_]+|\d+|\S")
+
+_SIGNS = {
+    sign: codes.split()
+    for sign, codes in {
+        "$": "USD CAD AUD NZD SGD HKD TWD MXN BRL CLP COP ARS",
+        "€": "EUR",
+        "£": "GBP",
+        "¥": "JPY CNY",
+        "₹": "INR",
+        "₩": "KRW",
+        "₪": "ILS",
+        "kr": "SEK NOK DKK ISK",
+    }.items()
+}
+"""The currencies that each sign is used for, the usual one first."""
+_SPELLINGS = {
+    spelling: code
+    for code, spellings in {
+        "USD": "us$",
+        "CAD": "c$ ca$",
+        "AUD": "a$ au$",
+        "NZD": "nz$",
+        "HKD": "hk$",
+        "SGD": "s$ sg$",
+        "TWD": "nt$",
+        "BRL": "r$",
+        "MXN": "mx$",
+        "EUR": "euro euros",
+        "CNY": "rmb 元",
+        "JPY": "yen 円",
+        "PLN": "zł",
+        "$": "dollar dollars",
+        "kr": "kr",
+    }.items()
+    for spelling in spellings.split()
+} | {
+    code.lower(): code
+    for codes in (*_SIGNS.values(), ("CHF", "PLN", "CZK", "HUF", "RON", "AED", "SAR", "ZAR", "THB", "MYR", "IDR"))
+    for code in codes
+}
+_HOURS = {
+    word: Fraction(hours)
+    for words, hours in (
+        ("s sec second seconds", "1/3600"),
+        ("min minute minutes", "1/60"),
+        ("h hr hrs hour hours hourly", 1),
+        ("d day days daily", 24),
+        ("wk week weeks weekly", 168),
+        ("mo month months monthly", 730),
+        ("y yr year years yearly annual annually annum", 8760),
+    )
+    for word in words.split()
+}
+_PER_NODE = dict.fromkeys(("node", "instance", "server", "vm", "host", "machine"), True) | dict.fromkeys(
+    ("gpu", "card", "accelerator"), False
+)
+_PER = ("per", "/")
+_JOINERS = (*_PER, "a", "an", "and", "1", *"-–·*×_.,:()[]")
+_SCALES = ("k", "m", "cent", "cents", "ct", "¢", "pence", "thousand", "thousands", "million", "millions", "total")
 
 
-def without_currency(text: str) -> str:
-    return "".join(each for each in text if unicodedata.category(each) != "Sc").strip()
+@dataclass(frozen=True)
+class Quote:
+    """A price for an hour of one GPU or of one node."""
+
+    hourly: Fraction
+    currency: str = ""
+    """An ISO 4217 code or a sign. Empty where the price named none."""
+    per_node: bool = False
+
+    def per_gpu_hour(self, gpus_per_node: int | None = None) -> Fraction:
+        if not self.per_node:
+            return self.hourly
+        if not gpus_per_node:
+            raise values.BadValue("the price is for a node, whose size is not known. Give the price of one GPU")
+        return self.hourly / gpus_per_node
+
+
+def figure(text: str) -> str:
+    """The number in a price, without its currency and unit."""
+    found = _AMOUNT.search(unicodedata.normalize("NFKC", text))
+    return found[0] if found else text
+
+
+def quote(text: str, mark: str | None = None, heading: str = "") -> Quote:
+    """`2.10`, `$2.10`, `2,10 EUR` or `USD 12,264 per node-month`. With no unit, a price is for a GPU-hour.
+
+    `mark` is the decimal mark, if known. `heading` is the name of the price's column, which may hold a currency or a
+    unit among other words.
+    """
+    amount = values.number(figure(text), mark)
+    if not 0 <= amount <= 10**9 or re.match(r"\s*[-−(]", text):
+        raise values.BadValue(f"{values.quoted(text)} is not the price of a GPU-hour")
+    beside = _words(unicodedata.normalize("NFKC", text).replace(figure(text), " ", 1))
+    above = _words(heading)
+    strange = [word for word in beside if not _is_known(word) and not re.fullmatch("[A-Z]{3}", word)]
+    # A heading may say anything, but what follows "per", and any scale, changes the price.
+    per = next((at for at, word in enumerate(above) if word.lower() in _PER), len(above))
+    strange += [word for word in above[per : per + 2] if not _is_known(word)]
+    strange += [word for word in above if word.lower() in _SCALES or (re.fullmatch("1?00+", word))]
+    if strange:
+        raise values.BadValue(
+            f"the unit {values.quoted(strange[0])} is not understood. Give the price of a GPU-hour, like 2.10 or "
+            "USD 2.10, or name a unit like per node-hour or per GPU-month"
+        )
+    words = [word.lower() for word in (*beside, *above)]
+    hours, per_node = ({table[word] for word in words if word in table} for table in (_HOURS, _PER_NODE))
+    if len(hours) > 1 or len(per_node) > 1:
+        raise values.BadValue(f"{values.quoted(f'{text} {heading}'.strip())} names two units. Keep one")
+    named = {_currency(word) or word for word in beside if _currency(word) or not _is_known(word)}
+    named |= set(map(_currency, above))
+    # Beside a code, a sign only repeats it: $3.40 under "Price (CAD)".
+    currency = common_currency(each for each in named if named.isdisjoint(_SIGNS.get(each, ())))
+    return Quote(amount / max(hours, default=1), currency, any(per_node))
+
+
+def _words(text: str) -> list[str]:
+    return _WORD.findall(re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=GPU)(?=[Hh])", " ", unicodedata.normalize("NFKC", text)))
+
+
+def _currency(word: str) -> str:
+    is_sign = len(word) == 1 and unicodedata.category(word) == "Sc" and word not in _SCALES
+    return word if is_sign else _SPELLINGS.get(word.lower(), "")
+
+
+def _is_known(word: str) -> bool:
+    return bool(_currency(word)) or any(word.lower() in each for each in (_HOURS, _PER_NODE, _JOINERS))
+
+
+def common_currency(currencies: Iterable[str]) -> str:
+    """The one currency of several prices, or "" if none names one. A price that names none takes the others'."""
+    named = set(currencies) - {""}
+    distinct = sorted(each for each in named if _SIGNS.get(each, [""])[0] not in named)
+    if len(distinct) > 1:
+        raise values.BadValue(f"the prices are in {' and '.join(distinct)}. Convert them to one currency")
+    return distinct[0] if distinct else ""
 
 
 def price(text: str, mark: str | None = None) -> Fraction:
-    """`2.10` or `$2.10`."""
-    amount = values.number(without_currency(text) or text, mark)
-    if not 0 <= amount <= 10**9:
-        raise values.BadValue(f"{values.quoted(text)} is not the price of a GPU-hour")
-    return amount
+    """The price of a GPU-hour, for a caller that has no use for its currency."""
+    return quote(text, mark).per_gpu_hour()
 
 
-def cents(amount: Exact | float) -> str:
-    """`1,250.50`."""
-    whole, part = divmod(int(Fraction(amount) * 100 + Fraction(1, 2)), 100)
-    return f"{whole:,}.{part:02d}"
+def with_currency(number: str, currency: str) -> str:
+    """`$1,250` or `USD 1,250`."""
+    return f"{currency}{' ' * currency.isalpha()}{number}"
+
+
+def cents(amount: Exact | float, currency: str = "") -> str:
+    """`1,250.50`, `$1,250.50` or `USD 1,250.50`."""
+    rounded = int(abs(Fraction(amount)) * 100 + Fraction(1, 2))
+    return "-" * (amount < 0 < rounded) + with_currency(f"{rounded // 100:,}.{rounded % 100:02d}", currency)
 
 
 def months(text: str) -> int:
