@@ -323,6 +323,19 @@ spec:
                 description: The generation that the operator last acted on; -1 until
                   it has seen the resource.
                 type: integer
+              offer:
+                description: What it would get, while it waits for a decision.
+                properties:
+                  gpus:
+                    description: The GPUs of the nodes that it would get, or 0.
+                    type: integer
+                  message:
+                    description: The nodes, or why there are none, for the approver.
+                    type: string
+                required:
+                - gpus
+                - message
+                type: object
               phase:
                 default: Pending
                 description: Where the borrow stands.

@@ -1,7 +1,6 @@
-"""Which news cuts a long run of writes short."""
+"""Which events make a large batch of writes pause."""
 
 import time
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import pytest
@@ -9,10 +8,16 @@ import pytest
 from bulkhead.api import names
 from bulkhead.controller.trigger import ReconcileTrigger
 from bulkhead.kube import kinds
+from bulkhead.kube.resources import read_resource
 from bulkhead.planner.node_fields import ManagedNodeFields
 from bulkhead.planner.plan import plan
 from bulkhead.planner.snapshot import Node, Pod
+from e2e.harness import borrow
 from hack.bench_planner import NOW, busy_cluster
+
+
+def stored(**status):
+    return read_resource(borrow() | {"status": status})
 
 
 @pytest.mark.parametrize(
@@ -36,7 +41,8 @@ def test_only_the_echo_of_our_own_write_is_not_urgent(besides, urgent):
 @pytest.mark.parametrize(
     ("kind", "name", "old", "new", "urgent"),
     [
-        (kinds.BORROW, "finetune", "Active", "Reclaiming", True),
+        (kinds.BORROW, "finetune", stored(phase="Active", nodes=["a"]), stored(phase="Reclaiming", nodes=["a"]), True),
+        (kinds.BORROW, "finetune", stored(), stored(reclaimWithin="1m"), False),
         (kinds.QUOTA, names.BORROWED_CLASS, "open", "shut", True),
         (kinds.POD, "job", Pod("research", "job", "uid", NOW, "gpu-0", loan="id"), None, True),
         (kinds.NODE, "gpu-0", Node("gpu-0", managed=ManagedNodeFields(loan="id")), Node("gpu-0"), True),
@@ -46,6 +52,5 @@ def test_only_the_echo_of_our_own_write_is_not_urgent(besides, urgent):
 )
 def test_of_our_own_writes_those_of_a_loan_are_urgent(kind, name, old, new, urgent):
     trigger = ReconcileTrigger()
-    with ThreadPoolExecutor(1, "write") as writer:
-        writer.submit(trigger.on_change, kind, ("", name), old, new).result()
+    trigger.on_change(kind, ("", name), old, new, True)
     assert trigger.urgent == urgent

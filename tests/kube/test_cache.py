@@ -1,4 +1,4 @@
-"""Lists, watches and our own writes race. The table ends with the newest of each object, whatever their order."""
+"""Lists, watches and our own writes race. The cache ends with the newest of each object, whatever their order."""
 
 import threading
 
@@ -14,7 +14,7 @@ def obj(version, value=None, name="a", uid="first"):
 
 def cache(*listed, at=10):
     changes = []
-    made = Cache(threading.RLock(), lambda raw: raw["value"], lambda _, old, new: changes.append((old, new)))
+    made = Cache(threading.RLock(), lambda raw: raw["value"], lambda _, old, new, own: changes.append((old, new)))
     made.relist([Page(list(listed), str(at))])
     changes.clear()
     return made, changes
@@ -49,7 +49,7 @@ def test_our_deletion_outlasts_older_events_and_its_own_event_spares_a_successor
     assert values(made) == {"a": 13}
 
 
-def test_a_heartbeat_moves_the_version_and_is_no_news():
+def test_a_heartbeat_moves_the_version_and_is_no_change():
     made, changes = cache(obj(5, "same"))
     made.observe("MODIFIED", obj(11, "same"))
     assert (changes, made.entries[KEY].version) == ([], 11)
@@ -72,3 +72,31 @@ def test_after_a_restore_of_etcd_the_older_versions_are_the_truth():
     made.relist([Page([obj(5)], "10")])
     made.observe("MODIFIED", obj(11))
     assert values(made) == {"a": 11}
+
+
+def test_an_object_that_cannot_be_parsed_keeps_its_last_record_and_stops_no_other(caplog):
+    def broken(version, name):
+        return {"metadata": obj(version, name=name)["metadata"]}
+
+    made, _ = cache(broken(4, "listed"), obj(5))
+    for event in (broken(11, "a"), broken(12, "a"), broken(13, "new"), obj(14, name="fine")):
+        made.observe("MODIFIED", event)
+    assert values(made) == {"a": 5, "fine": 14}
+    assert {name for _, name in made.unreadable} == {"listed", "a", "new"}
+    assert len(caplog.records) == 3
+
+    made.observe("MODIFIED", obj(15))
+    made.observe("DELETED", broken(16, "new"))
+    assert made.unreadable == {("", "listed")}
+    made.relist([Page([obj(15)], "20")])
+    assert (values(made), made.unreadable) == ({"a": 15}, set())
+
+
+def test_only_an_answer_counts_as_our_own_change():
+    own = []
+    made = Cache(threading.RLock(), lambda raw: raw["value"], lambda *change: own.append(change[-1]))
+    made.relist([Page([obj(5)], "10")])
+    made.observe("MODIFIED", obj(11))
+    made.put(obj(12))
+    made.forget(KEY, "first")
+    assert own == [False, False, True, True]

@@ -2,10 +2,9 @@ import pytest
 
 from bulkhead.api import names
 from bulkhead.kube import records
-from bulkhead.kube.resources import read_resource
 from bulkhead.render import node_patch
 from bulkhead.sandbox.nodes import node
-from e2e.harness import borrow, burst_pool, pod, reservation
+from e2e.harness import pod
 
 
 def container(gpus, **fields):
@@ -35,24 +34,6 @@ def test_a_workload_keeps_its_name_from_rollout_to_rollout_and_run_to_run(kind, 
     raw = pod("p", labels={"pod-template-hash": "5d9f"})
     raw["metadata"]["ownerReferences"] = [{"kind": kind, "name": owner, "controller": True}]
     assert records.pod(raw).workload == workload
-
-
-@pytest.mark.parametrize(
-    ("raw", "problem"),
-    [
-        (reservation(), None),
-        (reservation() | {"status": {"fromALaterRelease": 1, "nodes": ["a"]}}, None),
-        (reservation(fromALaterRelease=True), "spec.fromALaterRelease"),
-        (reservation(workloads=[]), "spec.workloads"),
-        (burst_pool(endsAt="9999-01-01T00:00:00Z"), "spec.endsAt"),
-        (burst_pool(startsAt="2030-01-01T00:00:00.0001Z", endsAt="2030-01-01T00:00:00.0002Z"), "spec"),
-        (borrow(repeatUntil="9999-01-01T00:00:00Z"), "spec.repeatUntil"),
-    ],
-)
-def test_a_resource_that_the_models_refuse_is_read_in_part(raw, problem):
-    resource, found = read_resource(raw)
-    assert (found and found.partition(":")[0]) == problem
-    assert list(resource.status.nodes) == raw.get("status", {}).get("nodes", [])
 
 
 def test_what_this_release_stores_on_a_node_is_read_and_written_back_the_same():

@@ -87,6 +87,15 @@ class Revocation(Model):
     """A note for the record."""
 
 
+class Offer(Model):
+    """What a borrow would get if it were approved now."""
+
+    gpus: int
+    """The GPUs of the nodes that it would get, or 0."""
+    message: str
+    """The nodes, or why there are none, for the approver."""
+
+
 class Reclaim(Model):
     """A reclaim that has begun."""
 
@@ -126,6 +135,8 @@ class BorrowStatus(Status):
     """The second person's decision."""
     revocation: Revocation | None = None
     """Ends the borrow early."""
+    offer: Offer | None = None
+    """What it would get, while it waits for a decision."""
     decided_at: Time | None = None
     """When the operator saw the decision."""
     nodes: tuple[str, ...] = ()

@@ -110,7 +110,7 @@ def conditions(
     result = []
     for kind, finding in findings.items():
         before = old.condition(kind)
-        unchanged = before is not None and old.holds(kind) == finding.ok
+        unchanged = before is not None and before.status == str(finding.ok)
         result.append(
             Condition(
                 type=kind.value,

@@ -7,7 +7,6 @@ from dataclasses import replace
 from datetime import UTC, datetime
 
 from bulkhead.api import names
-from bulkhead.api.conditions import Reason, Type
 from bulkhead.controller.metrics import Metrics
 from bulkhead.controller.recorder import EventRecorder
 from bulkhead.controller.trigger import ReconcileTrigger
@@ -148,7 +147,7 @@ class Reconciler(threading.Thread):
             )
             current = self._plan(snapshot)
         held = [each for each in leaving if names.FINALIZER in each.obj.metadata.finalizers]
-        ready = next((each for each in current.borrows if _lacks_only_the_rule(each)), None)
+        ready = next((each for each in current.borrows if each.needs_approval_probe), None)
         if ready is None:
             return current, held, False
         try:
@@ -161,8 +160,3 @@ class Reconciler(threading.Thread):
     def _plan(self, snapshot: Snapshot, approval_since: datetime | None = None) -> Plan:
         observed = replace(self._prober.observed, approval_since=approval_since)
         return plan(replace(snapshot, observed=observed), datetime.now(UTC))
-
-
-def _lacks_only_the_rule(report: StatusUpdate) -> bool:
-    ready = report.status.condition(Type.READY)
-    return ready is not None and ready.reason == Reason.APPROVAL_UNGUARDED and report.keep

@@ -1,7 +1,7 @@
-"""Decides when the next pass is due, so that churn which changes nothing does not cost a pass each time.
+"""Turns watch events into reconciles, and debounces those that cannot call for a write now.
 
-News that may call for a write now wakes the loop at once. The rest, which at most changes a status or a metric, is
-gathered for a moment: the longer, the more a pass costs.
+An event that may need a write starts a reconcile at once. Any other, which at most changes a status or a metric, waits
+for a debounce period that grows with the cost of a reconcile. Events of most pods start none at all.
 """
 
 import threading
@@ -19,14 +19,14 @@ from bulkhead.planner.node_fields import ManagedNodeFields
 from bulkhead.planner.plan import Plan
 from bulkhead.planner.snapshot import UNBOUND, Node, Pod
 
-_SHORTEST_GATHERING = 0.2
+_SHORTEST_DEBOUNCE = 0.2
 _DUTY = 0.03
-"""The share of its time that the loop gives to such news."""
+"""The share of its time that the reconciler may spend on debounced events."""
 
 
 @dataclass(frozen=True, slots=True)
 class _Interests:
-    """From the last plan. News that comes before a newer one is in hand is seen by the pass that follows it."""
+    """The namespaces and nodes whose pods mattered to the last plan. A change in them starts one more reconcile."""
 
     serving: Collection[str] = ()
     training: Collection[str] = ()
@@ -36,44 +36,50 @@ class _Interests:
 
 
 class ReconcileTrigger:
+    """The time at which the next reconcile is due. The caches bring it forward, and the reconciler waits for it."""
+
     def __init__(self) -> None:
         self._changed = threading.Condition()
         self._interests = _Interests()
         self._intended: Mapping[str, ManagedNodeFields] = {}
-        self._gathering = _SHORTEST_GATHERING
+        self._debounce = _SHORTEST_DEBOUNCE
         self._due: float | None = None
         self.urgent = False
-        """There is news that should not wait for a long run of writes: somebody else's, or any of a loan."""
+        """Whether a large batch of writes should pause: someone else changed something, or a loan took a step."""
 
-    def on_change(self, kind: Kind, key: Key, old: Any, new: Any) -> None:
-        if _is_a_loans_step(kind, key, old, new):
-            self._set(0, urgent=True)
-        elif kind is kinds.POD:
-            pods = [each for each in (old, new) if each and self._matters(each)]
-            if pods:
-                self.enqueue(now=any(map(self._presses, pods)))
-        elif kind is kinds.NODE and self._is_echo(old, new):
-            self._set(0, urgent=False)
+    def on_change(self, kind: Kind, key: Key, old: Any, new: Any, own: bool = False) -> None:
+        """`own` is true for a change that the operator learnt of from the answer to its own request."""
+        if _affects_a_loan(kind, key, old, new):
+            self._schedule(0, urgent=True)
+            return
+        if kind is kinds.POD:
+            pods = [each for each in (old, new) if each and self._is_relevant(each)]
+            if not pods:
+                return
+            at_once = any(map(self._may_need_a_write, pods))
         else:
-            self.enqueue(now=not _is_recount(old, new))
+            at_once = not _is_status_only(old, new)
+            own = own or (kind is kinds.NODE and self._is_echo(old, new))
+        self._schedule(0 if at_once else self._debounce, urgent=at_once and not own)
 
-    def enqueue(self, *, now: bool = True) -> None:
-        ours = threading.current_thread().name.startswith(("write", "loop"))
-        self._set(0 if now else self._gathering, urgent=now and not ours)
+    def enqueue(self) -> None:
+        """Ask for a reconcile as soon as the one that runs has ended."""
+        self._schedule(0, urgent=False)
 
     def wait(self, until: float) -> bool:
-        """Sleep until a pass is due, and return True, or else until that time of the monotonic clock."""
+        """Sleep until a reconcile is due, and return True, or else until that time of the monotonic clock."""
         with self._changed:
             while (left := min(until, self._due or until) - time.monotonic()) > 0:
                 self._changed.wait(left)
             return self._due is not None and self._due <= time.monotonic()
 
     def reset(self) -> None:
-        """Call before taking a snapshot."""
+        """Forget the events so far. Call this just before taking a snapshot, which then includes them."""
         with self._changed:
             self._due, self.urgent = None, False
 
     def learn(self, plan: Plan, seconds: float) -> None:
+        """Judge later events by this plan, which took `seconds` to make."""
         pools, reserved = plan.cluster.pools, plan.reserved_nodes.reserved
         lenders = {borrow.spec.reservation for borrow in plan.cluster.lent.values()}
         interests = _Interests(
@@ -83,12 +89,12 @@ class ReconcileTrigger:
             lending=frozenset().union(*(nodes for pool, nodes in reserved if pool in lenders)),
         )
         self._intended = {change.node.name: change.managed for change in plan.nodes}
-        self._gathering = max(_SHORTEST_GATHERING, seconds / _DUTY)
+        self._debounce = max(_SHORTEST_DEBOUNCE, seconds / _DUTY)
         if interests != self._interests:
             self._interests = interests
-            self.enqueue(now=False)
+            self._schedule(self._debounce, urgent=False)
 
-    def _set(self, seconds: float, *, urgent: bool) -> None:
+    def _schedule(self, seconds: float, *, urgent: bool) -> None:
         with self._changed:
             self.urgent |= urgent
             due = time.monotonic() + seconds
@@ -97,32 +103,35 @@ class ReconcileTrigger:
                 self._changed.notify_all()
 
     def _is_echo(self, old: Node | None, new: Node | None) -> bool:
-        """Whether this is our own write, of which the watch often tells before the answer does."""
+        """Whether this is the operator's own node update, which the watch often reports before the answer comes."""
         if old is None or new is None or self._intended.get(new.name) != new.managed:
             return False
         return replace(old, managed=new.managed) == new
 
-    def _matters(self, pod: Pod) -> bool:
+    def _is_relevant(self, pod: Pod) -> bool:
         return bool(pod.requests or pod.claims or pod.daemon_set) or (
             pod.node != UNBOUND and pod.namespace in self._interests.training
         )
 
-    def _presses(self, pod: Pod) -> bool:
+    def _may_need_a_write(self, pod: Pod) -> bool:
+        """True for a serving pod that may need a lent node back, and for any other pod on a reserved node."""
         known = self._interests
         if pod.namespace in known.serving:
             return pod.unschedulable or pod.nominated is not None or pod.node in known.lending
         return pod.node in known.reserved
 
 
-def _is_a_loans_step(kind: Kind, key: Key, old: Any, new: Any) -> bool:
-    """Each calls for the next, whoever took it."""
+def _affects_a_loan(kind: Kind, key: Key, old: Any, new: Any) -> bool:
+    """True for any change to a borrow that holds nodes, its quota, its node label or its pods."""
     if kind is kinds.POD:
         return bool((old or new).loan)
     if kind is kinds.NODE:
         return bool(old and new and old.managed.loan != new.managed.loan)
-    return kind is kinds.BORROW or (kind is kinds.QUOTA and key[1] == names.BORROWED_CLASS)
+    if kind is kinds.BORROW:
+        return any(borrow.status.holds_nodes for borrow, _ in filter(None, (old, new)))
+    return kind is kinds.QUOTA and key[1] == names.BORROWED_CLASS
 
 
-def _is_recount(old: object, new: object) -> bool:
-    """Whether a quota was only counted."""
+def _is_status_only(old: object, new: object) -> bool:
+    """Whether only the status of an object that the operator made has changed, as when a quota is counted."""
     return isinstance(old, ManagedObject) and isinstance(new, ManagedObject) and old.body == new.body

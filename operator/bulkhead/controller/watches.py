@@ -117,9 +117,9 @@ class Watches:
         async def on_event(event: kopf.RawEvent, **_: Any) -> None:
             raw: Any = event["object"]
             if event["type"] == "DELETED":
-                caches[raw["kind"]].forget(key_of(raw), raw["metadata"]["uid"])
+                caches[raw["kind"]].forget(key_of(raw), raw["metadata"]["uid"], own=False)
             else:
-                caches[raw["kind"]].put(raw)
+                caches[raw["kind"]].put(raw, own=False)
 
         for kind in self._store.resources:
             kopf.on.event(names.GROUP, names.VERSION, kind.plural, registry=registry)(on_event)

@@ -4,13 +4,12 @@ The times follow from the lending terms. The nodes come from the operator's own 
 approval added. An approver who may not see every pod gets the offer that the operator wrote into the borrow instead.
 """
 
-import re
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 
 from bulkhead.api import names
 from bulkhead.api.base import format_duration, format_time
-from bulkhead.api.borrow import Approval, BorrowStatus, BreakGlassBorrow, Phase
+from bulkhead.api.borrow import Approval, BorrowStatus, BreakGlassBorrow, Offer, Phase
 from bulkhead.api.conditions import Reason, Type, count, some
 from bulkhead.api.reservation import InferenceReservation
 from bulkhead.planner import terms, windows
@@ -20,6 +19,8 @@ from bulkhead.planner.snapshot import ObservedPolicies, Snapshot
 
 @dataclass(frozen=True, slots=True)
 class Preview:
+    """The lines that `bulkhead approve` shows before it asks."""
+
     who: str
     why: str
     asks: str
@@ -34,17 +35,15 @@ def preview(
     spec = borrow.spec
     outcome = if_approved(snapshot, borrow, now) if snapshot else None
     standing = f" in each window until {format_time(spec.repeat_until)}" if spec.repeat_until else ""
-    nodes = _nodes(borrow, outcome)
-    offer = re.search(r"It would get ([0-9,]+) GPU", nodes)
-    offered = int(offer[1].replace(",", "")) if offer else 0
+    offer = _offer(borrow, outcome)
     unknown = f"Not known: the reservation {spec.reservation} cannot be read."
     return Preview(
         who=f"{spec.requested_by}, in the namespace {borrow.namespace}, {span(borrow.created, now)} ago",
         why=spec.reason,
         asks=f"{count(spec.gpus, 'GPU')} of {spec.reservation} for {format_duration(spec.duration)}{standing}",
-        nodes=nodes,
-        keeps=_keeps(reservation, offered) if reservation else unknown,
-        back=_back(borrow, reservation, now, at_once=offered > 0) if reservation else unknown,
+        nodes=offer.message,
+        keeps=_keeps(reservation, offer.gpus) if reservation else unknown,
+        back=_back(borrow, reservation, now, at_once=offer.gpus > 0) if reservation else unknown,
     )
 
 
@@ -60,7 +59,7 @@ def if_approved(snapshot: Snapshot, borrow: BreakGlassBorrow, now: datetime) -> 
         borrows=(*(each for each in snapshot.borrows if each.metadata.uid != uid), approved),
         observed=ObservedPolicies(approval_since=datetime.min.replace(tzinfo=UTC)),
     )
-    status = next(report.status for report in plan(then, now).borrows if report.obj is approved)
+    status = next((each.status for each in plan(then, now).borrows if each.obj is approved), borrow.status)
     assert isinstance(status, BorrowStatus)
     return status
 
@@ -76,14 +75,14 @@ def span(start: datetime, end: datetime) -> str:
     return format_duration(timedelta(seconds=seconds if seconds < 600 else round(seconds / 60) * 60))
 
 
-def _nodes(borrow: BreakGlassBorrow, outcome: BorrowStatus | None) -> str:
+def _offer(borrow: BreakGlassBorrow, outcome: BorrowStatus | None) -> Offer:
     if outcome and outcome.nodes:
-        return f"It would get {count(outcome.gpus or 0, 'GPU')} on {some(outcome.nodes, 16)}."
+        gpus = outcome.gpus or 0
+        return Offer(gpus=gpus, message=f"It would get {count(gpus, 'GPU')} on {some(outcome.nodes, 16)}.")
     ready = outcome.condition(Type.READY) if outcome else None
     if outcome and ready and ready.reason != Reason.OUTSIDE_WINDOW:
-        return f"None{'' if outcome.phase is Phase.FINISHED else ' yet'}. {ready.message}"
-    stored = verdict(borrow.status)
-    return stored.partition(". ")[2] if borrow.status.conditions else stored  # past the call for a second person
+        return Offer(gpus=0, message=f"None{'' if outcome.phase is Phase.FINISHED else ' yet'}. {ready.message}")
+    return borrow.status.offer or Offer(gpus=0, message=verdict(borrow.status))
 
 
 def _keeps(reservation: InferenceReservation, offered: int) -> str:

@@ -8,6 +8,7 @@ from dataclasses import replace
 from typing import Protocol
 
 from bulkhead.api import names
+from bulkhead.api.borrow import BorrowStatus
 from bulkhead.api.names import Json
 from bulkhead.kube import kinds
 from bulkhead.kube.client import Client
@@ -64,8 +65,9 @@ class Applier:
         `leaving` holds the deleted resources that the plan was made without, and which go once it is carried out.
         """
         each = self.writer.each
-        each([r for r in (*plan.borrows, *plan.pools) if _is_bare(r)], lambda r: self._set_finalizer(r, held=True))
-        each([r for r in plan.borrows if _is_outdated(r)], self._report)
+        loans, requests = _split(plan.borrows)
+        each([r for r in (*loans, *plan.pools) if _is_bare(r)], lambda r: self._set_finalizer(r, held=True))
+        each([r for r in loans if _is_outdated(r)], self._report)
 
         quotas = self._syncer.differences(objects.quotas(plan), [kinds.QUOTA.name])
         each([d for d in quotas if d.key[1] == names.BORROWED_CLASS], self._syncer.sync)
@@ -92,9 +94,22 @@ class Applier:
         settled = finished and not changes  # or the next pass, which follows at once, has a truer status
         if settled or report:
             each([r for r in plan.pools if _is_outdated(r)], self._report)
-        done = [r for r in plan.borrows if not r.keep and _is_held(r)]
-        each([*done, *leaving] if finished and not unguarded else done, lambda r: self._set_finalizer(r, held=False))
+        if finished and not unguarded:
+            each(leaving, lambda r: self._set_finalizer(r, held=False))
+        # Anyone may create borrows by the hundred, so writes to those that hold no node never delay a reclaim.
+        reclaiming = any(borrow.status.reclaim for borrow in plan.cluster.lent.values()) or any(
+            map(_is_outdated, loans)
+        )
+        if requests and ((reclaiming and has_events()) or not each(requests, self._update_request, has_events)):
+            self.writer.look_again("the borrows")
         return settled or report
+
+    def _update_request(self, report: StatusUpdate) -> None:
+        """Make the next write that a borrow without nodes needs."""
+        if _is_outdated(report):
+            self._report(report)
+        else:
+            self._set_finalizer(report, held=report.keep)
 
     def _keep_guards(self, plan: Plan) -> bool:
         """True while any is not yet as it should be."""
@@ -105,9 +120,12 @@ class Applier:
         return bool(differences)
 
     def _is_current(self, plan: Plan) -> bool:
-        """Whether the resources are still as planned for. On an outdated spec, a serving pod may seem an intruder."""
-        for kind, cache in self._store.resources.items():
-            cache.relist(self._client.pages(kind))
+        """Whether the resources are still as planned for. On an outdated spec, a serving pod may seem an intruder.
+
+        Borrows need no list: only the leader lends, and it opens a loan only once its cache shows that loan.
+        """
+        for kind in (kinds.RESERVATION, kinds.BURST_POOL):
+            self._store.resources[kind].relist(self._client.pages(kind))
         before, now = plan.cluster.snapshot, self._store.snapshot()
         specs = [
             {(each.metadata.uid, each.metadata.generation) for each in (*snapshot.reservations, *snapshot.burst_pools)}
@@ -151,7 +169,9 @@ class Applier:
 
     def _report(self, report: StatusUpdate) -> None:
         before, after = report.obj.status.to_json(), report.status.to_json()
-        mine = (before.keys() | after.keys()) - {"approval", "revocation"}
+        # A patch replaces a list whole, so one that has not changed is left alone, with any fields of a later release.
+        same = {field for field, value in after.items() if value and before.get(field) == value}
+        mine = (before.keys() | after.keys()) - same - {"approval", "revocation"}
         if self._patch(report.obj, {"status": {field: after.get(field) for field in mine}}, {}, "status"):
             self._listener.reported(report)
 
@@ -174,6 +194,22 @@ class Applier:
         return self.writer.attempt(kind.name, "/".join(filter(None, (meta.namespace, meta.name))), write)
 
 
+def _split(borrows: Sequence[StatusUpdate]) -> tuple[list[StatusUpdate], list[StatusUpdate]]:
+    """The borrows that hold nodes or are about to; and the others that need a write, with the approved ones first."""
+    loans: list[StatusUpdate] = []
+    approved: list[StatusUpdate] = []
+    others: list[StatusUpdate] = []
+    for report in borrows:
+        before, after = report.obj.status, report.status
+        assert isinstance(before, BorrowStatus)
+        assert isinstance(after, BorrowStatus)
+        if before.holds_nodes or after.holds_nodes:
+            loans.append(report)
+        elif _is_bare(report) or _is_outdated(report) or (_is_held(report) and not report.keep):
+            (approved if before.approval and report.keep else others).append(report)
+    return loans, approved + others
+
+
 def _is_held(report: StatusUpdate) -> bool:
     return names.FINALIZER in report.obj.metadata.finalizers
 
@@ -184,4 +220,4 @@ def _is_bare(report: StatusUpdate) -> bool:
 
 def _is_outdated(report: StatusUpdate) -> bool:
     """The status of a resource that has just been given its finalizer waits for the next pass."""
-    return report.status != report.obj.status and not _is_bare(report)
+    return report.status is not report.obj.status and report.status != report.obj.status and not _is_bare(report)

@@ -1,9 +1,10 @@
 """The cached records of one kind.
 
-News of an object comes three ways: from a list, from the watch, and in the answer to our own write. Versions put them
-in order. So the cache shows a write as soon as it is made, and no late event takes it back.
+An object reaches the cache three ways: in a list, in a watch event, and in the answer to the operator's own request.
+Resource versions put them in order, so the cache shows a write as soon as it is made and no late event undoes it.
 """
 
+import logging
 import threading
 import time
 from collections.abc import Callable, Iterable
@@ -13,47 +14,62 @@ from bulkhead.api.names import Json
 from bulkhead.kube.client import Page
 from bulkhead.kube.snapshot import key_of
 
+log = logging.getLogger(__name__)
+
 Key = tuple[str, str]
 T = TypeVar("T")
 
 
 class Entry(NamedTuple, Generic[T]):
+    """One object's parsed record, with its resource version and UID."""
+
     version: int
     uid: str
     record: T
 
 
 class Cache(Generic[T]):
+    """The newest known record of each object of one kind, by namespace and name."""
+
     def __init__(
         self,
         lock: threading.RLock,
         parse: Callable[[Json], T | None],
-        on_change: Callable[[Key, T | None, T | None], None],
+        on_change: Callable[[Key, T | None, T | None, bool], None],
     ) -> None:
-        """`parse` gives None for an object that is as good as gone. `on_change` is called with the lock held."""
+        """`parse` gives None for an object that need not be kept, such as a pod that has ended.
+
+        `on_change` is called with the lock held. It gets the record before and after, and whether the change came in
+        the answer to the operator's own request.
+        """
         self._lock, self._parse, self._on_change = lock, parse, on_change
         self.entries: dict[Key, Entry[T]] = {}
         self.heard_at: float | None = None
-        """When the API server last vouched for the table, by the monotonic clock. None until it is first listed."""
+        """When the cache was last known to be current, by the monotonic clock. None until it is first listed."""
+        self.unreadable: set[Key] = set()
+        """The objects whose newest version could not be parsed. Each keeps its last record, if it had one."""
         self._floor = 0
         """Everything up to this version has been seen."""
         self._gone: set[str] = set()
-        """The UIDs of objects whose deletion may be followed by older news."""
+        """The UIDs of objects whose deletion may be followed by an older event."""
         self._listing = threading.Lock()
 
-    def put(self, raw: Json) -> None:
+    def put(self, raw: Json, *, own: bool = True) -> None:
+        """Store an object unless a newer version is known. `own` is false for one that a watch reported."""
         meta, key = raw["metadata"], key_of(raw)
-        version, record = int(meta["resourceVersion"]), self._parse(raw)
+        version, record = int(meta["resourceVersion"]), self._read(raw)
         with self._lock:
             entry = self.entries.get(key)
             if version > max(self._floor, entry.version if entry else 0) and meta["uid"] not in self._gone:
-                self._set(key, None if record is None else Entry(version, meta["uid"], record))
+                self._set(key, None if record is None else Entry(version, meta["uid"], record), own=own)
 
-    def forget(self, key: Key, uid: str) -> None:
+    def forget(self, key: Key, uid: str, *, own: bool = True) -> None:
+        """Remove a deleted object, and ignore any older event of it that follows."""
         with self._lock:
             self._gone.add(uid)
+            self.unreadable.discard(key)
             if (entry := self.entries.get(key)) and entry.uid == uid:
-                self._set(key, None)
+                self._set(key, None, own=own)
 
     def observe(self, event: str, raw: Json) -> None:
         """Take one event of a watch that gives them in order."""
@@ -61,25 +77,27 @@ class Cache(Generic[T]):
         with self._lock:
             if event == "DELETED":
                 self._gone.discard(raw["metadata"]["uid"])
+                self.unreadable.discard(key_of(raw))
                 if (entry := self.entries.get(key_of(raw))) and entry.version <= version:
                     self._set(key_of(raw), None)
             elif event != "BOOKMARK":
-                self.put(raw)
+                self.put(raw, own=False)
             self._floor = max(self._floor, version)
         self.heard()
 
     def relist(self, pages: Iterable[Page]) -> str:
         """Take a whole list, and return the version to watch from.
 
-        A row that nothing touched meanwhile yields to the list even if it seems newer, as it may once etcd is restored.
+        The list replaces an entry that did not change meanwhile even if that seems newer, as after a restore of etcd.
         """
         with self._listing:
             with self._lock:
-                stale, gone = dict(self.entries), set(self._gone)
+                stale, gone, unlisted = dict(self.entries), set(self._gone), set(self.unreadable)
             version = ""
             for page in pages:
                 version = page.resource_version
                 for raw in page.items:
+                    unlisted.discard(key_of(raw))
                     self._take_listed(raw, stale.pop(key_of(raw), None))
             with self._lock:
                 for key, entry in stale.items():
@@ -87,6 +105,7 @@ class Cache(Generic[T]):
                         self._set(key, None)
                 self._floor = int(version)
                 self._gone -= gone
+                self.unreadable -= unlisted
             self.heard()
             return version
 
@@ -97,13 +116,27 @@ class Cache(Generic[T]):
         key, version, uid = key_of(raw), int(raw["metadata"]["resourceVersion"]), raw["metadata"]["uid"]
         if before and before.version == version:
             return
-        record = self._parse(raw)
+        record = self._read(raw)
         with self._lock:
             entry = self.entries.get(key)
             if uid not in self._gone and (entry is before or (entry and entry.version < version)):
                 self._set(key, None if record is None else Entry(version, uid, record))
 
-    def _set(self, key: Key, entry: Entry[T] | None) -> None:
+    def _read(self, raw: Json) -> T | None:
+        """The object's record. One that cannot be parsed must not end the watch that every other depends on."""
+        key = key_of(raw)
+        try:
+            record = self._parse(raw)
+        except Exception:
+            if key not in self.unreadable:
+                log.exception("cannot read the %s %s", raw.get("kind", "object"), "/".join(filter(None, key)))
+            self.unreadable.add(key)
+            last = self.entries.get(key)
+            return last.record if last and last.uid == raw["metadata"]["uid"] else None
+        self.unreadable.discard(key)
+        return record
+
+    def _set(self, key: Key, entry: Entry[T] | None, *, own: bool = False) -> None:
         before = self.entries.get(key)
         old, new = before.record if before else None, entry.record if entry else None
         same = old == new
@@ -112,4 +145,4 @@ class Cache(Generic[T]):
         else:
             self.entries[key] = entry._replace(record=before.record) if before and same else entry
         if not same:
-            self._on_change(key, old, new)
+            self._on_change(key, old, new, own)

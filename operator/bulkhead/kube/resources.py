@@ -1,11 +1,16 @@
-"""Reads a reservation, a burst pool or a borrow from the API server's JSON."""
+"""Reads a reservation, a burst pool or a borrow from the API server's JSON.
+
+The API server can hold what the models refuse: a field or a value from a later release, or a time zone that only Go
+knows. Only that one field is left out, so a pool keeps its workloads, namespaces and quotas, and a loan its deadline.
+"""
 
 import copy
 from collections.abc import Mapping
+from typing import Any
 
 from pydantic import ValidationError
 
-from bulkhead.api.borrow import BreakGlassBorrow
+from bulkhead.api.borrow import BreakGlassBorrow, Ending
 from bulkhead.api.names import Json
 from bulkhead.api.pool import BurstPool
 from bulkhead.api.reservation import InferenceReservation
@@ -15,47 +20,74 @@ MODELS: Mapping[str, type[AnyResource]] = {
     model.__name__: model for model in (InferenceReservation, BurstPool, BreakGlassBorrow)
 }
 
+_Path = tuple[int | str, ...]
 _STAND_INS: Json = {
-    "workloads": [{"name": "unreadable", "replicas": 0, "gpusPerReplica": 1}],
-    "reservation": "unreadable",
-    "gpus": 1,
-    "duration": "1s",
-    "reason": "unreadable",
-    "checkpointable": True,
-    "requestedBy": "unreadable",
+    "spec.workloads": [{"name": "unreadable", "replicas": 0, "gpusPerReplica": 1}],
+    "spec.teams.maxGpus": 0,
+    "spec.reservation": "unreadable",
+    "spec.gpus": 1,
+    "spec.duration": "1s",
+    "spec.reason": "unreadable",
+    "spec.checkpointable": True,
+    "spec.requestedBy": "unreadable",
+    "status.reclaim.reason": Ending.RECALLED.value,
+    "status.loans.reason": Ending.RECALLED.value,
 }
-"""For each required field of a spec, a value that asks for nothing."""
+"""Values that ask for nothing, for the required fields whose parent is too important to leave out."""
 
 
 def read_resource(raw: Json) -> tuple[AnyResource, str | None]:
-    """One of the three resources, and what is wrong with its spec, if anything.
-
-    The API server can hold what the models refuse: a field from a later release, or a time zone that only Go knows.
-    Such a field is left out, so that the resource keeps its nodes and can say why it takes no more.
-    """
-    model, problem = MODELS[raw["kind"]], None
+    """The resource, and the first thing in its spec that could not be read, if any."""
+    model, problem, readable = MODELS[raw["kind"]], None, raw
     while True:
         try:
-            return model.model_validate(raw), problem
-        except ValidationError as error:
-            first = error.errors()[0]
-            if first["loc"][:1] != ("status",):
-                where = ".".join(map(str, first["loc"]))
-                problem = problem or f"{where}: {first['msg'].removeprefix('Value error, ')}"
-            if (less := _without(raw, first["loc"])) == raw:
+            return model.model_validate(readable), problem
+        except ValidationError as refusal:
+            errors = refusal.errors()
+            unknown = [each["loc"] for each in errors if each["type"] == "extra_forbidden"]
+            first = errors[0]
+            if not problem and first["loc"][:1] != ("status",):
+                why = "this release does not know the field" if first["loc"] in unknown else first["msg"]
+                problem = f"{'.'.join(map(str, first['loc']))}: {why.removeprefix('Value error, ')}"
+            readable = copy.deepcopy(raw) if readable is raw else readable
+            for path in unknown:
+                del _at(readable, path[:-1])[path[-1]]
+            if not unknown and not _leave_out(model, readable, first["loc"]):
                 raise
-            raw = less
 
 
-def _without(raw: Json, where: tuple[int | str, ...]) -> Json:
-    raw = copy.deepcopy(raw)
-    match where:
-        case ("spec", str(field), *_) if field in _STAND_INS:
-            raw["spec"][field] = _STAND_INS[field]
-        case ("spec" | "status" as part, str(field), *_):
-            raw[part].pop(field, None)
-        case ("spec",):
-            raw["spec"] = {key: value for key, value in raw.get("spec", {}).items() if key != "endsAt"}
-        case (str(part), *_):
-            raw.pop(part, None)
+def _leave_out(model: type[AnyResource], raw: Json, path: _Path) -> bool:
+    """Remove or replace the least that mends the error at `path`. False if nothing can."""
+    if not path:
+        return False
+    parent, key = _at(raw, path[:-1]), path[-1]
+    value = parent[key] if isinstance(key, int) else parent.get(key)
+    stand_in = _STAND_INS.get(".".join(part for part in path if isinstance(part, str)))
+    if stand_in is not None and isinstance(key, str) and value != stand_in:
+        parent[key] = copy.deepcopy(stand_in)
+    elif isinstance(key, str) and key not in parent:  # a required field, without which its parent means nothing
+        return _leave_out(model, raw, path[:-1])
+    elif not (isinstance(value, dict) and _mend_rule(model, raw, path)):
+        del parent[key]
+    return True
+
+
+def _mend_rule(model: type[AnyResource], raw: Json, path: _Path) -> bool:
+    """The object at `path` breaks a rule across its fields. Remove one field, if that is enough."""
+    obj = _at(raw, path)
+    for field in sorted(obj):
+        value = obj.pop(field)
+        try:
+            model.model_validate(raw)
+        except ValidationError as refusal:
+            if any(each["loc"][: len(path)] == path for each in refusal.errors()):
+                obj[field] = value
+                continue
+        return True
+    return False
+
+
+def _at(raw: Any, path: _Path) -> Any:
+    for part in path:
+        raw = raw[part]
     return raw

@@ -42,7 +42,7 @@ class ManagedObject:
 
 
 class Store:
-    def __init__(self, exempt: frozenset[str], on_change: Callable[[Kind, Key, Any, Any], None]) -> None:
+    def __init__(self, exempt: frozenset[str], on_change: Callable[[Kind, Key, Any, Any, bool], None]) -> None:
         """`on_change` gets the record before and after, either of which may be None, with the lock held."""
         self.exempt, self._on_change = exempt, on_change
         self.lock = threading.RLock()
@@ -69,7 +69,7 @@ class Store:
         with self.lock:
             before, self.managed = self.managed, self._always | dict(optional)
             for kind in before.keys() ^ self.managed.keys():
-                self._on_change(kind, ("", ""), None, None)
+                self._on_change(kind, ("", ""), None, None, False)
 
     def caches(self) -> dict[Kind, Cache[Any]]:
         core: Sequence[tuple[Kind, Cache[Any]]] = (
@@ -109,10 +109,10 @@ class Store:
     ) -> Cache[T]:
         tell = partial(self._on_change, kind)
 
-        def changed(key: Key, old: T | None, new: T | None) -> None:
+        def changed(key: Key, old: T | None, new: T | None, own: bool) -> None:
             if index:
                 index(key, old, new)
-            tell(key, old, new)
+            tell(key, old, new, own)
 
         return Cache(self.lock, parse, changed)
 

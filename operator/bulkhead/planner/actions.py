@@ -68,3 +68,5 @@ class StatusUpdate:
     obj: AnyPool | BreakGlassBorrow
     status: PoolStatus | BorrowStatus
     keep: bool
+    needs_approval_probe: bool = False
+    """The borrow would start now, if the two-person rule had been seen in force."""

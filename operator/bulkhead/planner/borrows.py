@@ -1,6 +1,6 @@
 """A borrow's life: Pending, Approved, Active, Reclaiming, Finished.
 
-Each pass takes at most one step from the stored status, and only what is stored opens a door. So a crash between any
+Each pass takes at most one step from the stored status, and only a stored status admits pods. So a crash between any
 two writes leaves a state from which the next pass goes on.
 """
 
@@ -11,7 +11,7 @@ from math import ceil
 
 from bulkhead.api import names
 from bulkhead.api.base import format_duration, format_time
-from bulkhead.api.borrow import HISTORY, BreakGlassBorrow, Ending, PastLoan, Phase, Reclaim
+from bulkhead.api.borrow import HISTORY, BreakGlassBorrow, Ending, Offer, PastLoan, Phase, Reclaim
 from bulkhead.api.conditions import ConditionResult, Reason, Type, conditions, count, some
 from bulkhead.planner import terms, windows
 from bulkhead.planner.actions import Cause, Deadline, Eviction, StatusUpdate
@@ -23,7 +23,7 @@ from bulkhead.planner.snapshot import Pod
 
 BORROWED_QUOTA = "bulkhead-borrowed"
 MARGIN = timedelta(seconds=2)
-"""Time for the door to close and for a kubelet to report: reclaim starts so much early, and is overdue so much late."""
+"""Time for admission to close and a kubelet to report. A reclaim starts this much early and is overdue this late."""
 _SHORTEST = timedelta(seconds=5)
 """A window with less than this left is not worth opening a loan for."""
 _LOAN_FIELDS = ("gpus", "loan", "started_at", "expires_at", "reclaim_within", "reclaim")
@@ -31,6 +31,8 @@ _LOAN_FIELDS = ("gpus", "loan", "started_at", "expires_at", "reclaim_within", "r
 
 @dataclass(slots=True)
 class BorrowPlan:
+    """What the borrows need in this pass: their status, the open loans, and what ends the others."""
+
     reports: list[StatusUpdate] = field(default_factory=list)
     open: list[Loan] = field(default_factory=list)
     labels: dict[str, str] = field(default_factory=dict)
@@ -42,10 +44,15 @@ class BorrowPlan:
 
 
 def settle(cluster: ClusterState, lenders: Mapping[str, Lender]) -> BorrowPlan:
-    borrow_plan = BorrowPlan()
+    """End the loans that must end, then take the next step of every borrow, oldest first."""
+    borrow_plan, live = BorrowPlan(), []
+    for borrow in cluster.snapshot.borrows:
+        if borrow.status.phase is not Phase.FINISHED:
+            live.append(borrow)
+        elif names.FINALIZER in borrow.metadata.finalizers:  # Once that is removed, it is only a record.
+            borrow_plan.reports.append(StatusUpdate(borrow, borrow.status, keep=False))
     machines = [
-        BorrowStateMachine(cluster, borrow, lenders.get(borrow.spec.reservation), borrow_plan)
-        for borrow in cluster.snapshot.borrows
+        BorrowStateMachine(cluster, borrow, lenders.get(borrow.spec.reservation), borrow_plan) for borrow in live
     ]
     machines.sort(key=lambda machine: (machine.borrow.created, machine.borrow.namespace, machine.borrow.name))
     running = [machine for machine in machines if machine.status.holds_nodes and not machine.status.reclaim]
@@ -57,11 +64,13 @@ def settle(cluster: ClusterState, lenders: Mapping[str, Lender]) -> BorrowPlan:
         for machine in mine:
             if why := recalls.get(machine.borrow.loan):
                 machine.begin_reclaim(Ending.RECALLED, why)
-    borrow_plan.reports = [machine.advance() for machine in machines]
+    borrow_plan.reports += [machine.advance() for machine in machines]
     return borrow_plan
 
 
 class BorrowStateMachine:
+    """Works out one unfinished borrow's next status, and adds what its loan needs to the plan."""
+
     def __init__(
         self, cluster: ClusterState, borrow: BreakGlassBorrow, lender: Lender | None, borrow_plan: BorrowPlan
     ) -> None:
@@ -70,20 +79,20 @@ class BorrowStateMachine:
         self.terms = lender.terms if lender else None
         self.pods: list[Pod] = cluster.borrowers(borrow) if self.status.holds_nodes else []
         self.findings: dict[Type, ConditionResult] = {}
+        self.needs_approval_probe = False
 
     def advance(self) -> StatusUpdate:
         borrow = self.borrow
-        if self.status.phase is Phase.FINISHED:
-            return StatusUpdate(borrow, self.status, keep=False)
         if self.status.approval and not self.status.decided_at:
-            self._set(decided_at=self.clock.now)
+            self._set(decided_at=self.clock.now, offer=None)
         if self.status.reclaim:
             ready = self._reclaim(self.status.reclaim)
         else:
             ready = self._run() if self.status.holds_nodes else self._wait()
         generation = borrow.metadata.generation
         found = conditions(borrow.status, {Type.READY: ready} | self.findings, generation, self.clock.now)
-        return StatusUpdate(borrow, self.status.but(conditions=found, observed_generation=generation), keep=True)
+        self._set(conditions=found, observed_generation=generation)
+        return StatusUpdate(borrow, self.status, keep=True, needs_approval_probe=self.needs_approval_probe)
 
     # Before the loan.
 
@@ -93,6 +102,8 @@ class BorrowStateMachine:
             return self._finish(Ending.DENIED, _signed(f"Denied by {approval.by}", approval.comment))
         if why := self._revocation():
             return self._finish(Ending.REVOKED, why)
+        if problem := self.cluster.snapshot.invalid.get(borrow.metadata.uid):
+            return self._unreadable(problem)
         if why := self._refusal():
             return self._finish(Ending.REFUSED, why)
         if spec.repeat_until and self.clock.reached(spec.repeat_until):
@@ -100,23 +111,33 @@ class BorrowStateMachine:
         if why := self._lapse():
             return self._finish(Ending.LAPSED, why)
         if approval is None:
-            # A requester may not read the reservation, and needs this for the pods' grace period.
-            self._set(reclaim_within=self.terms.reclaim_within if self.terms else None)
+            offer = self._offer()
+            # A requester may not read the reservation, and needs reclaimWithin for the pods' grace period.
+            self._set(offer=offer, reclaim_within=self.terms.reclaim_within if self.terms else None)
             how = f"Waits for a second person to run `bulkhead approve {borrow.name} -n {borrow.namespace}`."
-            return ConditionResult(
-                False, Reason.AWAITING_APPROVAL, " ".join(filter(None, (how, self._closed(), self._prospect())))
-            )
+            return ConditionResult(False, Reason.AWAITING_APPROVAL, f"{how} {offer.message}")
         self._set(phase=Phase.APPROVED)
         return self._start()
 
-    def _prospect(self) -> str:
-        """For an approver, who may not see the pods from which this follows."""
-        if self.lender is None:
-            return self._no_reservation()
-        offer = self.lender.offer(self.borrow.spec.gpus)
-        if isinstance(offer, str):
-            return offer
-        return f"It would get {count(sum(map(self.lender.size, offer)), 'GPU')} on {some(s.name for s in offer)}."
+    def _unreadable(self, problem: str) -> ConditionResult:
+        """A borrow of a later release waits for that release. A refusal is final, and would outlast an upgrade."""
+        if not self.borrow.spec.repeat_until and (why := self._lapse()):
+            return self._finish(Ending.LAPSED, why)
+        if self.borrow.spec.repeat_until and self.clock.reached(self.borrow.spec.repeat_until):
+            return self._finish(Ending.LAPSED, "The time in repeatUntil has come.")
+        fix = "Upgrade Bulkhead, or create the borrow again without it."
+        return ConditionResult(False, Reason.INVALID_SPEC, f"{problem}. {fix}")
+
+    def _offer(self) -> Offer:
+        """What the borrow would get, for an approver who may not see the pods from which this follows."""
+        nodes = self.lender.offer(self.borrow.spec.gpus) if self.lender else self._no_reservation()
+        if isinstance(nodes, str):
+            gpus, message = 0, nodes
+        else:
+            assert self.lender
+            gpus = sum(map(self.lender.size, nodes))
+            message = f"It would get {count(gpus, 'GPU')} on {some(node.name for node in nodes)}."
+        return Offer(gpus=gpus, message=" ".join(filter(None, (self._closed(), message))))
 
     def _lapse(self) -> str | None:
         borrow, approved = self.borrow, self.status.approval is not None
@@ -145,8 +166,6 @@ class BorrowStateMachine:
 
     def _refusal(self) -> str | None:
         borrow, approval, pools = self.borrow, self.status.approval, self.cluster.pools
-        if problem := self.cluster.snapshot.invalid.get(borrow.metadata.uid):
-            return f"{problem}."
         if approval and (approval.uid != borrow.metadata.uid or approval.by == borrow.spec.requested_by):
             return "The approval is not a second person's approval of this very borrow. Create the borrow again."
         if approval and (since := self.observed.approval_since) and since >= borrow.created:
@@ -171,6 +190,7 @@ class BorrowStateMachine:
         if isinstance(offer, str):
             return ConditionResult(False, Reason.NOTHING_TO_LEND, offer)
         if self.observed.approval_since is None:
+            self.needs_approval_probe = True
             return ConditionResult(
                 False,
                 Reason.APPROVAL_UNGUARDED,
@@ -252,8 +272,8 @@ class BorrowStateMachine:
 
     def _reclaim(self, reclaim: Reclaim) -> ConditionResult:
         borrow, guards, clock = self.borrow, self.observed.admission, self.clock
-        # A policy takes up to a second to load, and a Job needs less to replace its pod. A quota of no pods shuts
-        # the door in milliseconds, so evictions need not wait for the policy.
+        # A policy takes up to a second to load, and a Job needs less to replace its pod. A quota of no pods closes
+        # admission in milliseconds, so evictions need not wait for the policy.
         shut = (guards is not None and not guards.lends(borrow.loan)) or clock.reached(reclaim.started_at + MARGIN)
         if not shut:
             self.borrow_plan.closing.add(borrow.namespace)
@@ -293,11 +313,13 @@ class BorrowStateMachine:
         return self._finish(reclaim.reason, message)
 
     def _finish(self, reason: Ending, message: str) -> ConditionResult:
-        self._set(phase=Phase.FINISHED, reason=reason, finished_at=self.clock.now)
+        self._set(phase=Phase.FINISHED, reason=reason, finished_at=self.clock.now, offer=None)
         return ConditionResult(True, Reason(reason.value), message)
 
     def _set(self, **changes: object) -> None:
-        self.status = self.status.but(**changes)
+        """Most borrows do not change in a pass, and then keep their stored status without the cost of a copy."""
+        if any(getattr(self.status, name) != value for name, value in changes.items()):
+            self.status = self.status.but(**changes)
 
     def _end(self) -> datetime:
         """`expiresAt`, or sooner if the terms have been tightened since."""

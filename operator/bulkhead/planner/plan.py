@@ -38,6 +38,8 @@ class Plan:
     queues: tuple[PoolQueue, ...]
     pools: tuple[StatusUpdate, ...]
     borrows: tuple[StatusUpdate, ...]
+    withheld: frozenset[str]
+    """The pools whose taint is withheld from some node, or would be under Enforce."""
     wake_at: datetime | None
     """When to plan again even if nothing on the cluster changes."""
     cluster: ClusterState = field(repr=False, compare=False)
@@ -68,6 +70,7 @@ def plan(snapshot: Snapshot, now: datetime) -> Plan:
         queues=tuple(queues(cluster, allocations)),
         pools=tuple(StatusBuilder(cluster, allocations, labelling, guards, limits).reports(lenders)),
         borrows=tuple(borrow_plan.reports),
+        withheld=frozenset(pool.name for pool in labelling.withheld),
         wake_at=clock.wake_at,  # last, when every question about the time has been asked
         cluster=cluster,
     )

@@ -235,6 +235,19 @@ spec:
                 required:
                 - by
                 type: object
+              offer:
+                description: What it would get, while it waits for a decision.
+                properties:
+                  gpus:
+                    description: The GPUs of the nodes that it would get, or 0.
+                    type: integer
+                  message:
+                    description: The nodes, or why there are none, for the approver.
+                    type: string
+                required:
+                - gpus
+                - message
+                type: object
               decidedAt:
                 format: date-time
                 type: string

@@ -231,7 +231,7 @@ def _conditions(outcome: Outcome) -> Iterator[Problem]:
     for pool in _all_pools(outcome):
         # Ready repeats another condition, which then has the last word.
         found = {each.reason: each.message for each in pool.status.conditions if each.reason not in _NO_PROBLEM}
-        if (tainted := pool.status.condition(Type.TAINTED)) and "withheld" in tainted.message:
+        if (tainted := pool.status.condition(Type.TAINTED)) and pool.name in outcome.plan.withheld:
             found[Reason.TAINT_WITHHELD.value] = tainted.message  # which Warn mode foretells
         if Reason.SHORTFALL in found:
             found.pop(Reason.NO_SPARE, None)

@@ -83,6 +83,8 @@ def _carried_out(snapshot: Snapshot, step: Plan) -> Snapshot:
         for each in (*step.pools, *step.borrows)
         if each.keep or not each.obj.deleting
     ]
+    reported = {each.obj.metadata.uid for each in step.borrows}
+    resources += [each for each in snapshot.borrows if each.metadata.uid not in reported and not each.deleting]
     written = replace(
         snapshot,
         nodes={**snapshot.nodes, **{each.node.name: replace(each.node, managed=each.managed) for each in step.nodes}},
