@@ -6,10 +6,12 @@ WORKDIR /src
 COPY pyproject.toml constraints.txt README.md ./
 COPY charts charts
 COPY operator operator
-# Only the sandbox uses py-rattler, which is large. Bytecode is kept, since a read-only pod cannot write its own.
+# The operator needs neither py-rattler (the sandbox) nor Matplotlib and its dependencies (charts), which are large.
+# Bytecode is kept, since a read-only pod cannot write its own.
 RUN python -m venv --without-pip /opt/bulkhead \
  && python -m pip --python /opt/bulkhead/bin/python install --quiet --no-cache-dir --constraint constraints.txt . \
- && python -m pip --python /opt/bulkhead/bin/python uninstall --quiet --yes py-rattler
+ && python -m pip --python /opt/bulkhead/bin/python uninstall --quiet --yes py-rattler \
+    matplotlib contourpy cycler fonttools kiwisolver numpy pillow pyparsing
 
 FROM ${BASE}
 LABEL org.opencontainers.image.title=Bulkhead \

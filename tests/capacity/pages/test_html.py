@@ -1,17 +1,20 @@
 """Pages stand alone, and keep users' text as text."""
 
+import re
+import subprocess
+import sys
 from datetime import UTC, datetime
 from html.parser import HTMLParser
 
 import pytest
 
-from bulkhead.capacity.pages import axes, html
 from bulkhead.capacity.pages import blocks as b
+from bulkhead.capacity.pages import html
 from bulkhead.capacity.sizing.steps import Step
 from bulkhead.cli.steps import print_page
 from bulkhead.errors import BulkheadError
 
-ODD = '<em id="x">R&D</em> [bold]\x1b[31m'
+ODD = '<em id="x">R&D</em> $a^$ 模型 [bold]\x1b[31m'
 
 
 def page_of(text):
@@ -61,10 +64,36 @@ def test_empty_drawings_are_drawn():
     assert html.render(b.Page("a", "b", empty)).count("<svg") == 4
 
 
-def test_axes_mark_round_values():
-    assert [label for _, label in axes.linear(764).ticks] == ["0", "200", "400", "600", "800"]
-    assert [label for _, label in axes.logarithmic([0.2, 30]).ticks] == ["0.1", "1", "10", "100"]
-    assert axes.dates(datetime(2027, 1, 4, 22, 30, tzinfo=UTC), 12).ticks[0] == (1.5, "05 Jan 00:00")
+def labels(drawing):
+    return re.findall(r"<text[^>]*>([^<]+)", html.render(b.Page("a", "b", [drawing])))
+
+
+def test_axes_mark_round_values_and_dates():
+    assert {"0", "2,000", "8,000"} <= set(labels(b.Plot("a", "x", "y", [b.Line("l", [(0, 7000), (1, 7640)])])))
+    assert {"0.1", "1", "10", "100"} <= set(
+        labels(b.Plot("a", "x", "y", [b.Line("l", [(0, 0.2), (1, 30)])], log_y=True))
+    )
+    start = datetime(2027, 1, 4, 22, 30, tzinfo=UTC)
+    assert "Jan-05" in labels(b.Plot("a", "x", "y", [b.Line("l", [(0, 1), (12, 1)])], x_origin=start))
+
+
+def test_a_chart_keeps_text_and_tooltips():
+    assert "$1 to $2" in labels(b.Bars("a", "$1 to $2", [], []))
+    assert "<title>chat, Idle: 7</title>" in html.render(
+        b.Page("a", "b", [b.Bars("a", "x", ["chat"], [b.Band("Idle", [7])])])
+    )
+
+
+def test_a_page_without_matplotlib_keeps_its_tables(monkeypatch):
+    monkeypatch.setitem(sys.modules, "matplotlib", None)
+    page = html.render(page_of("a"))
+    assert "<table>" in page
+    assert "pip install matplotlib" in page
+
+
+def test_no_command_imports_matplotlib_to_start():
+    code = "import sys; from bulkhead.cli.main import build; build(); sys.exit('matplotlib' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
 
 
 def test_a_folder_that_is_not_there(tmp_path):

@@ -11,11 +11,15 @@ Point = tuple[float, float]
 
 @dataclass(frozen=True)
 class Heading:
+    """The title of a section."""
+
     text: str
 
 
 @dataclass(frozen=True)
 class Paragraph:
+    """Running text."""
+
     text: str
     lead: str = ""
     """A few words that name a paragraph which should stand out."""
@@ -30,11 +34,15 @@ class Figures:
 
 @dataclass(frozen=True)
 class Steps:
+    """The arithmetic behind a result, one step a row."""
+
     steps: Sequence[Step]
 
 
 @dataclass(frozen=True)
 class Table:
+    """Rows of cells that are already formatted."""
+
     columns: Sequence[str]
     rows: Sequence[Sequence[str]]
     align: str = ""
@@ -48,6 +56,8 @@ class Table:
 
 @dataclass(frozen=True)
 class Line:
+    """A named series of points on a plot."""
+
     name: str
     points: Sequence[Point]
     marks: bool = False
@@ -117,6 +127,8 @@ class Slot:
 
 @dataclass(frozen=True)
 class Schedule:
+    """A Gantt chart: slots laid out in time, across named lanes."""
+
     title: str
     x_label: str
     lanes: Sequence[str]
@@ -130,6 +142,8 @@ Block = Heading | Paragraph | Figures | Steps | Table | Drawing
 
 @dataclass(frozen=True)
 class Page:
+    """A command's result for people, to print in a terminal or write as HTML."""
+
     title: str
     summary: str
     """The answer, in a sentence."""
