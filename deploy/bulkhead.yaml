@@ -1568,8 +1568,8 @@ spec:
             - --exempt-namespace=bulkhead-system
             - --lease-duration=15s
             - --log-level=info
-            - --metrics-address=0.0.0.0:8080
-            - --health-address=0.0.0.0:8081
+            - --metrics-address=:8080
+            - --health-address=:8081
           env:
             # NVIDIA's container runtime can show every GPU to a container that asks for none.
             - {name: NVIDIA_VISIBLE_DEVICES, value: void}

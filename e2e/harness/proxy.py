@@ -43,7 +43,8 @@ class Proxy:
         self._pool = urllib3.PoolManager(ca_certs=sandbox.client.configuration.ssl_ca_cert, maxsize=40, retries=False)
         self._server = _Server((LOOPBACK, 0), type("Handler", (_Handler,), {"proxy": self}))
         config = yaml.safe_load(sandbox.operator_kubeconfig().read_text())
-        config["clusters"][0]["cluster"] = {"server": f"http://{LOOPBACK}:{self._server.server_port}"}
+        self.url = f"http://{LOOPBACK}:{self._server.server_port}"
+        config["clusters"][0]["cluster"] = {"server": self.url}
         path = sandbox.home.state / "proxied.kubeconfig"
         path.touch(0o600)
         path.write_text(yaml.safe_dump(config))

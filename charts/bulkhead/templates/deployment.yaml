@@ -72,8 +72,8 @@ spec:
             {{- end }}
             - --lease-duration={{ .Values.leaseDuration }}
             - --log-level={{ .Values.logLevel }}
-            - --metrics-address=0.0.0.0:{{ .Values.ports.metrics }}
-            - --health-address=0.0.0.0:{{ .Values.ports.health }}
+            - --metrics-address=:{{ .Values.ports.metrics }}
+            - --health-address=:{{ .Values.ports.health }}
           env:
             # NVIDIA's container runtime can show every GPU to a container that asks for none.
             - {name: NVIDIA_VISIBLE_DEVICES, value: void}

@@ -67,7 +67,7 @@ def _lease_seconds(text: str) -> float:
 def _address(flag: str, text: str | None) -> Address | None:
     if text is None:
         return None
-    host, _, port = text.rpartition(":")
-    if not host or not port.isdecimal() or int(port) > 65535:
-        raise BulkheadError(f"{flag} takes HOST:PORT, such as 127.0.0.1:8080, not {text!r}.")
+    host, colon, port = text.rpartition(":")
+    if not colon or not port.isdecimal() or int(port) > 65535:
+        raise BulkheadError(f"{flag} takes HOST:PORT, such as 127.0.0.1:8080, [::1]:8080 or :8080, not {text!r}.")
     return Address(host.strip("[]"), int(port))

@@ -1,25 +1,40 @@
 """The two things that the operator serves: /metrics and /healthz."""
 
+import socket
 import threading
 from collections.abc import Callable
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from socketserver import TCPServer
 from typing import NamedTuple
 
-from prometheus_client import CollectorRegistry, start_http_server
+from prometheus_client import CollectorRegistry, MetricsHandler
 
 from bulkhead.errors import BulkheadError
 
 
 class Address(NamedTuple):
+    """Where to listen. An empty host means every address, of IPv4 and IPv6 alike."""
+
     host: str
     port: int
 
 
+class _Server(ThreadingHTTPServer):
+    """An HTTP server of the address's own family. An IPv6 wildcard takes IPv4 too, as a Go server's does."""
+
+    def __init__(self, address: Address, handler: type[BaseHTTPRequestHandler]) -> None:
+        host = address.host or ("::" if socket.has_dualstack_ipv6() else "0.0.0.0")
+        self.address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        super().__init__((host, address.port), handler)
+
+    def server_bind(self) -> None:
+        if self.address_family == socket.AF_INET6:
+            self.socket.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_V6ONLY, False)
+        TCPServer.server_bind(self)  # HTTPServer's own waits for a reverse DNS lookup
+
+
 def serve_metrics(address: Address, registry: CollectorRegistry) -> None:
-    try:
-        start_http_server(address.port, address.host, registry)
-    except OSError as error:
-        raise _taken(address, "--metrics-address", error) from error
+    _serve(address, MetricsHandler.factory(registry), "metrics")
 
 
 def serve_health(address: Address, trouble: Callable[[], str | None]) -> None:
@@ -36,12 +51,15 @@ def serve_health(address: Address, trouble: Callable[[], str | None]) -> None:
         def log_message(self, format: str, *args: object) -> None:
             pass
 
+    _serve(address, Handler, "health")
+
+
+def _serve(address: Address, handler: type[BaseHTTPRequestHandler], name: str) -> None:
     try:
-        server = ThreadingHTTPServer(address, Handler)
+        server = _Server(address, handler)
     except OSError as error:
-        raise _taken(address, "--health-address", error) from error
-    threading.Thread(target=server.serve_forever, name="health", daemon=True).start()
-
-
-def _taken(address: Address, flag: str, error: OSError) -> BulkheadError:
-    return BulkheadError(f"cannot listen on {address.host}:{address.port}: {error.strerror}. Give {flag} another.")
+        where = f"[{address.host}]" if ":" in address.host else address.host
+        raise BulkheadError(
+            f"cannot listen on {where}:{address.port}: {error.strerror}. Give --{name}-address another."
+        ) from error
+    threading.Thread(target=server.serve_forever, name=name, daemon=True).start()

@@ -39,6 +39,7 @@ class Settings:
 class Operator:
     def __init__(self, client: Client, settings: Settings) -> None:
         self._settings, seconds = settings, settings.lease_seconds
+        client.retries = 0  # no pass sleeps on a Retry-After: the writer and the watches schedule their own retries
         trigger = ReconcileTrigger()
         store = Store(settings.exempt, trigger.on_change)
         self._watches = Watches(client, store, round(WATCH_LEASES * seconds))

@@ -1,11 +1,11 @@
-"""A small, thread-safe face on the `kubernetes` client that speaks raw JSON.
+"""A small, thread-safe Kubernetes client that speaks raw JSON.
 
-The library finds the credentials, refreshes them and pools the connections. Its typed models are left out: they parse
-several times slower than JSON and drop the fields that they do not know.
+The `kubernetes` library's typed models are left out: they parse several times slower than JSON and drop the fields
+that they do not know.
 """
 
 import copy
-import os
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,12 +14,11 @@ from urllib.parse import urlencode
 
 import orjson
 import urllib3
-import yaml
-from kubernetes import config
-from kubernetes.client import ApiClient, Configuration
 
 from bulkhead.api.names import MANAGER, Json
-from bulkhead.errors import BulkheadError
+from bulkhead.kube import kubeconfig as kubeconfigs
+from bulkhead.kube.connection import Connection, Headers
+from bulkhead.kube.errors import ApiError as ApiError
 from bulkhead.kube.kinds import Kind, kind_of
 
 PAGE = 500
@@ -30,61 +29,42 @@ _CONTENT_TYPES = {
 }
 
 
-class ApiError(BulkheadError):
-    """The API server refused a request. `status` is 0 when no answer came, so a write may or may not have happened."""
-
-    def __init__(self, status: int, message: str, warnings: Sequence[str] = ()) -> None:
-        super().__init__(message)
-        self.status, self.warnings = status, warnings
-
-    @property
-    def transient(self) -> bool:
-        return self.status in (0, 429) or self.status >= 500
-
-
 @dataclass(frozen=True, slots=True)
 class Page:
+    """One page of a list, and the version of the whole list."""
+
     items: list[Json]
     resource_version: str
 
 
 class Client:
-    def __init__(self, configuration: Any, namespace: str = "default", timeout: float = 30) -> None:
-        configuration.retries = False
-        configuration.connection_pool_maxsize = 40
-        self.configuration = configuration
-        self.namespace = namespace
+    """Requests to one API server. A copy shares the connections, and can have its own timeout, hooks and user."""
+
+    def __init__(self, connection: Connection, timeout: float = 30) -> None:
+        self.connection, self.configuration = connection, connection.configuration
+        self.namespace = connection.namespace
         """The kubeconfig context's namespace."""
         self.timeout = timeout
+        self.retries = 10
+        """How often a request waits out the server's Retry-After and is sent again. Ten is kubectl's number."""
         self.before_write: Callable[[], None] = lambda: None
         """Called before every request but a GET; it raises to stop the write."""
         self.on_warning: Callable[[str], None] = lambda _: None
-        self._pool = ApiClient(configuration).rest_client.pool_manager
-        self._impersonation: list[tuple[str, str]] = []
+        self._impersonation = connection.impersonation
 
     @classmethod
     def connect(cls, kubeconfig: Path | str | None = None, context: str | None = None) -> Self:
         """Find a cluster as kubectl does: the given file, $KUBECONFIG, ~/.kube/config, or the pod's ServiceAccount."""
-        configuration = Configuration()
-        path = str(kubeconfig or os.environ.get("KUBECONFIG") or Path.home() / ".kube" / "config")
-        try:
-            if not kubeconfig and "KUBERNETES_SERVICE_HOST" in os.environ and not Path(path).exists():
-                config.load_incluster_config(configuration)
-                return cls(configuration)
-            config.load_kube_config(path, context, configuration, persist_config=False)
-            contexts, current = config.list_kube_config_contexts(path)
-        except (config.ConfigException, OSError, ValueError, TypeError, yaml.YAMLError) as error:
-            raise BulkheadError(
-                f"cannot use the kubeconfig {path}: {error}\n"
-                "Pass --kubeconfig and --context, or start a cluster with `bulkhead sandbox up`."
-            ) from error
-        chosen = next((each for each in contexts if each["name"] == context), current)
-        return cls(configuration, chosen["context"].get("namespace", "default"))
+        return cls(kubeconfigs.load(kubeconfig, context))
 
     def acting_as(self, user: str, groups: Sequence[str] = ()) -> Self:
         other = copy.copy(self)
-        other._impersonation = [("Impersonate-User", user), *(("Impersonate-Group", group) for group in groups)]
+        other._impersonation = kubeconfigs.impersonation(user, groups)
         return other
+
+    def headers(self) -> Headers:
+        """The headers that say who is asking."""
+        return [("User-Agent", MANAGER), *self.connection.authorization(), *self._impersonation]
 
     def request(
         self,
@@ -221,28 +201,32 @@ class Client:
         *,
         stream: bool,
     ) -> Any:
-        headers = urllib3.HTTPHeaderDict([("Accept", "application/json"), ("User-Agent", MANAGER)])
-        headers.extend(self._impersonation)
-        for auth in self.configuration.auth_settings().values():
-            headers[auth["key"]] = auth["value"]
-        if body is not None:
-            headers["Content-Type"] = content_type
-        host = self.configuration.host
-        try:
-            response = self._pool.request(
-                method,
-                f"{host}{path}?{urlencode({key: value for key, value in (query or {}).items() if value})}",
-                body=None if body is None else orjson.dumps(body),
-                headers=headers,
-                timeout=urllib3.Timeout(connect=min(timeout, 10), read=timeout),
-                preload_content=not stream,
-            )
-            if response.status >= 300:
-                raise ApiError(response.status, _message(response.data) or response.reason, _warnings(response))
-        except urllib3.exceptions.HTTPError as error:
-            cause = error.__cause__ or error
-            raise ApiError(0, f"no answer from {host}: {cause}. Is the cluster up, and the context right?") from error
-        return response
+        parameters = urlencode({key: value for key, value in (query or {}).items() if value})
+        retries = self.retries
+        while True:
+            headers = urllib3.HTTPHeaderDict([("Accept", "application/json"), *self.headers()])
+            if body is not None:
+                headers["Content-Type"] = content_type
+            try:
+                response = self.connection.pool.request(
+                    method,
+                    f"{self.configuration.host}{path}?{parameters}",
+                    body=None if body is None else orjson.dumps(body),
+                    headers=headers,
+                    timeout=urllib3.Timeout(connect=min(timeout, 10), read=timeout),
+                    preload_content=not stream,
+                )
+                if response.status < 300:
+                    return response
+                refusal = ApiError.of_response(response.status, response.headers, response.data, _warnings(response))
+            except urllib3.exceptions.HTTPError as error:
+                raise self.connection.unreachable(error) from error
+            if refusal.status == 401:
+                self.connection.reject_credential()
+            if refusal.retry_after is None or refusal.retry_after > timeout or not retries:
+                raise refusal
+            retries -= 1
+            time.sleep(refusal.retry_after)
 
 
 def _writing(dry_run: bool) -> dict[str, object]:
@@ -256,10 +240,3 @@ def _path(obj: Json, subresource: str | None = None) -> str:
 def _warnings(response: Any) -> list[str]:
     headers = response.headers.getlist("Warning")
     return [each.removeprefix('299 - "').removesuffix('"').replace('\\"', '"') for each in headers]
-
-
-def _message(data: bytes) -> str:
-    try:
-        return str(orjson.loads(data)["message"])
-    except (orjson.JSONDecodeError, KeyError, TypeError):
-        return data.decode(errors="replace").strip()[:500]

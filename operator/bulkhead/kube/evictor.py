@@ -15,19 +15,21 @@ _AFTER_REFUSAL = 1.5
 
 
 class Evictor:
+    """Evicts pods, and remembers for a few seconds which evictions were made or refused."""
+
     def __init__(self, client: Client, store: Store) -> None:
         self._client, self._store = client, store
         self._quiet_until: dict[tuple[str, bool, bool], float] = {}
 
     def due(self, evictions: tuple[Eviction, ...]) -> list[Eviction]:
-        """Those that were not just made, nor just refused by a disruption budget. Each pod is there once."""
+        """The evictions that were neither just made nor just refused, with at most one for each pod."""
         now = time.monotonic()
         self._quiet_until = {key: until for key, until in self._quiet_until.items() if until > now}
         first = {each.pod.uid: each for each in reversed(evictions)}
         return [each for each in reversed(first.values()) if _key(each) not in self._quiet_until]
 
     def evict(self, eviction: Eviction) -> bool:
-        """True if the pod's end began with this call."""
+        """True if this call started the pod's termination."""
         pod = eviction.pod
         if pod.deletion_timestamp:
             self._delete(eviction)
@@ -37,8 +39,7 @@ class Evictor:
         try:
             self._client.request("POST", kinds.POD.path(pod.name, pod.namespace, "eviction"), body)
         except ApiError as error:
-            # One budget refuses with 429, several with 500, and somebody's webhook with 403.
-            if error.status in (0, 404, 409):
+            if not _is_refusal(error, eviction):
                 raise
             if not eviction.force:
                 self._quiet_until[_key(eviction)] = time.monotonic() + _AFTER_REFUSAL
@@ -71,6 +72,15 @@ class Evictor:
         pod = eviction.pod
         self._client.delete(kinds.POD, pod.name, pod.namespace, uid=pod.uid, grace=eviction.grace)
         self._quiet_until[_key(eviction)] = time.monotonic() + _UNSEEN
+
+
+def _is_refusal(error: ApiError, eviction: Eviction) -> bool:
+    """Whether something objects to this eviction. A server that is throttling, failing or silent does not."""
+    if error.by_disruption_budget or error.by_webhook:
+        return True
+    if error.status in (0, 401, 404, 409, 429):
+        return False
+    return error.status < 500 or eviction.force  # a deadline does not wait for a broken Eviction API
 
 
 def _key(eviction: Eviction) -> tuple[str, bool, bool]:

@@ -35,5 +35,5 @@ class Reflector(threading.Thread):
                     since = ""
                 if error.status != 410:
                     log.warning("cannot watch %s: %s", self.kind.plural, error)
-                self.stopped.wait(pause)
+                self.stopped.wait(max(pause, error.retry_after or 0))
                 pause = min(2 * pause, _LONGEST_PAUSE)

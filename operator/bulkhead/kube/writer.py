@@ -46,6 +46,7 @@ class Writer:
             outrun = error.status in (404, 409)  # someone else wrote first, and the watch is about to say so
             self._count(kind, "conflict" if outrun else "error")
             pause = min(2 * failure.pause, _LONGEST_PAUSE[outrun or error.transient]) if failure else _FIRST_PAUSE
+            pause = max(pause, error.retry_after or 0)
             log.log(
                 logging.DEBUG if outrun and pause < 1 else logging.WARNING,
                 "cannot write the %s %s: %s",

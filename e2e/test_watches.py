@@ -1,0 +1,86 @@
+"""The operator's watch on its own resources, and its evictions, when the way to the API server is not smooth."""
+
+import time
+
+import pytest
+import urllib3
+import yaml
+
+from bulkhead.api import names
+from bulkhead.kube import kinds
+from e2e.harness import consistently, eventually, reservation
+from e2e.harness.loans import borrower, finished, lent_cluster, revoke
+from e2e.harness.proxy import Fault, Proxy
+
+pytestmark = pytest.mark.no_operator
+
+
+def test_the_watch_uses_the_clients_proxy_rules_and_impersonation(cluster, sandbox, tmp_path):
+    """With a Lease of ten minutes, nothing but the watch can show a change in time."""
+    impersonate = "--verb=impersonate", "--resource=serviceaccounts"
+    cluster.kubectl("create", "clusterrole", "impersonator", *impersonate)
+    cluster.kubectl(
+        "create", "clusterrolebinding", "jump", "--clusterrole=impersonator", "--serviceaccount=default:default"
+    )
+    config = yaml.safe_load(cluster.kubeconfig.read_text())
+    config["users"][0]["user"] = {
+        "token": cluster.kubectl("create", "token", "default", "--namespace=default").stdout.strip(),
+        "as": f"system:serviceaccount:{names.DEFAULT_NAMESPACE}:bulkhead",
+    }
+    (tmp_path / "config").write_text(yaml.safe_dump(config))
+    with Proxy(sandbox) as proxy:  # it cannot tunnel, so nothing that uses it gets through
+        env = {"https_proxy": proxy.url, "no_proxy": "127.0.0.1"}
+        operator = sandbox.start_operator(args=["--lease-duration=10m", f"--kubeconfig={tmp_path}/config"], env=env)
+        cluster.partition(reservation())
+        assert len(cluster.nodes("chat")) == 2
+        operator.stop()
+
+
+def test_a_failing_watch_is_logged_and_unhealthy_and_a_sound_one_lists_nothing(cluster, sandbox):
+    lists, failing = [], []
+
+    def hook(request):
+        if request.method == "GET" and request.path.partition("?")[0] == kinds.BORROW.path():
+            if not request.is_watch:
+                lists.append(time.monotonic())
+            elif failing:
+                raise Fault(403)
+
+    with Proxy(sandbox) as proxy:
+        proxy.before = hook
+        operator = sandbox.start_operator(args=["--lease-duration=1500ms", proxy.flag])
+        loan = lent_cluster(cluster)
+
+        failing.append(True)
+        proxy.cut_watches()
+        eventually(lambda: "cannot watch breakglassborrows: an injected fault" in operator.log.read_text())
+        revoke(cluster, loan)
+        finished(cluster, loan)
+        eventually(lambda: "BreakGlassBorrow" in urllib3.request("GET", operator.health_url).data.decode())
+
+        failing.clear()
+        eventually(lambda: operator.healthy)
+        eventually(lambda: time.monotonic() - lists[-1] > 7, "more than one watch's life without a list")
+        operator.stop()
+
+
+def test_a_throttled_eviction_is_tried_again_and_not_taken_for_a_disruption_budget(cluster, sandbox):
+    throttled = []
+
+    def hook(request):
+        if "/eviction" in request.path and request.is_write:
+            throttled.append(request)
+            raise Fault(429)
+
+    with Proxy(sandbox) as proxy:
+        operator = sandbox.start_operator(args=[proxy.flag])
+        loan = lent_cluster(cluster)
+        cluster.run(running := borrower(loan))
+        proxy.before = hook
+        revoke(cluster, loan)
+        eventually(lambda: len(throttled) > 1 and "cannot write the Eviction" in operator.log.read_text())
+        consistently(lambda: "deletionTimestamp" not in cluster.get(running)["metadata"], 1)
+
+        proxy.before = lambda request: None
+        finished(cluster, loan)
+        operator.stop()

@@ -1,0 +1,134 @@
+"""The ways in which a user proves who they are: a static token or certificate, a token file, or a credential plugin."""
+
+import json
+import math
+import os
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import AwareDatetime, BaseModel, ValidationError
+from pydantic.alias_generators import to_camel
+
+from bulkhead.api.names import Json
+from bulkhead.kube.errors import ApiError
+
+_REREAD_SECONDS = 60
+_EXEC_EXTENSION = "client.authentication.k8s.io/exec"
+
+
+@dataclass(frozen=True, slots=True)
+class Credential:
+    """What authenticates a request, and until when by the wall clock."""
+
+    authorization: str | None = field(default=None, repr=False)
+    certificate: str | None = field(default=None, repr=False)
+    """A client certificate and its key, in PEM."""
+    expires_at: float = math.inf
+
+
+Source = Callable[[], Credential]
+
+
+def from_library(configuration: Any) -> Source:
+    """What the `kubernetes` library loads and refreshes: a static token, OIDC, or a pod's ServiceAccount."""
+
+    def read() -> Credential:
+        header = next((each["value"] for each in configuration.auth_settings().values()), None)
+        return Credential(header and header.strip(), expires_at=time.time() + _REREAD_SECONDS)
+
+    return read
+
+
+def from_token_file(path: Path) -> Source:
+    def read() -> Credential:
+        try:
+            token = path.read_text().strip()
+        except OSError as error:
+            raise ApiError(401, f"cannot read the kubeconfig's tokenFile {path}: {error.strerror}.") from error
+        return Credential(f"Bearer {token}", expires_at=time.time() + _REREAD_SECONDS)
+
+    return read
+
+
+class _Variable(BaseModel):
+    """An environment variable for a credential plugin."""
+
+    name: str
+    value: str
+
+
+class _ExecStatus(BaseModel, alias_generator=to_camel):
+    """The `status` of an ExecCredential."""
+
+    token: str | None = None
+    client_certificate_data: str | None = None
+    client_key_data: str | None = None
+    expiration_timestamp: AwareDatetime | None = None
+
+
+class _ExecCredential(BaseModel):
+    """What a credential plugin prints."""
+
+    status: _ExecStatus
+
+
+class ExecPlugin(BaseModel, alias_generator=to_camel):
+    """A kubeconfig user's `exec`: a program that prints a short-lived token or client certificate."""
+
+    api_version: str
+    command: str
+    args: list[str] | None = None
+    env: list[_Variable] | None = None
+    install_hint: str | None = None
+    provide_cluster_info: bool = False
+    interactive_mode: Literal["Never", "IfAvailable", "Always"] = "IfAvailable"
+
+    def source(self, cluster: Json) -> Source:
+        return lambda: self._parse(self._run(cluster))
+
+    def _run(self, cluster: Json) -> bytes:
+        """The plugin keeps standard error, where it may ask the user to log in."""
+        interactive = self.interactive_mode != "Never" and bool(sys.stdin) and sys.stdin.isatty()
+        if self.interactive_mode == "Always" and not interactive:
+            raise self._failure("needs a terminal, and standard input is not one.")
+        spec: Json = {"interactive": interactive}
+        if self.provide_cluster_info:
+            extensions = {each.get("name"): each.get("extension") for each in cluster.get("extensions", ())}
+            spec["cluster"] = {key: value for key, value in cluster.items() if key != "extensions"}
+            spec["cluster"]["config"] = extensions.get(_EXEC_EXTENSION)
+        info = json.dumps({"apiVersion": self.api_version, "kind": "ExecCredential", "spec": spec})
+        try:
+            return subprocess.run(
+                [self.command, *(self.args or ())],
+                env=os.environ | {each.name: each.value for each in self.env or ()} | {"KUBERNETES_EXEC_INFO": info},
+                stdin=None if interactive else subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                check=True,
+            ).stdout
+        except OSError as error:
+            hint = self.install_hint or "Install it, or correct the kubeconfig."
+            raise self._failure(f"cannot be run: {error.strerror}. {hint}") from error
+        except subprocess.CalledProcessError as error:
+            raise self._failure(f"exited with {error.returncode}. You may have to log in again.") from error
+
+    def _parse(self, output: bytes) -> Credential:
+        try:
+            status = _ExecCredential.model_validate_json(output).status
+        except ValidationError:
+            raise self._failure("did not print an ExecCredential.") from None  # the cause would quote the token
+        pair = status.client_certificate_data, status.client_key_data
+        if not status.token and not all(pair):
+            raise self._failure("printed neither a token nor a certificate with its key.")
+        return Credential(
+            f"Bearer {status.token}" if status.token else None,
+            f"{pair[0]}\n{pair[1]}" if all(pair) else None,
+            status.expiration_timestamp.timestamp() if status.expiration_timestamp else math.inf,
+        )
+
+    def _failure(self, what: str) -> ApiError:
+        return ApiError(401, f"the kubeconfig's credential plugin {self.command} {what}")
