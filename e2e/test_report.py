@@ -248,7 +248,9 @@ def test_the_mix_reads_its_history_from_prometheus(bulkhead):
         "--from=2026-02-01T00:10",
         "--to=2026-02-04T00:10",
     )
-    found = json.loads(bulkhead(*mix, "--step=10m", "-o", "json"))
+    assert f"the history holds {H100}, {L4}" in bulkhead(*mix, code=1)
+    assert json.loads(bulkhead(*mix, "--step=10m", "--gpu-model=h100", "-o", "json"))["peakGpus"] == 64
+    found = json.loads(bulkhead(*mix, "--step=10m", "--gpu-model=all", "-o", "json"))
     assert (found["hours"], found["peakGpus"], found["reservedGpus"], found["totalCost"]) == (72, 65, 65, 65 * 72 * 2)
     assert "several series" in bulkhead(*mix, "--query=bulkhead_gpus", code=1)
     assert "parse error" in bulkhead(*mix, "--query=sum(", code=1)

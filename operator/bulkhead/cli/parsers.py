@@ -1,5 +1,6 @@
 """Options whose values are parsed like cells of a file, and those that name a Prometheus."""
 
+import re
 from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
 from fractions import Fraction
@@ -59,3 +60,22 @@ Headers = Annotated[
         rich_help_panel=PROMETHEUS,
     ),
 ]
+Labels = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--label",
+        metavar="NAME=VALUE",
+        help="Only series with this label, to choose one cluster. Repeatable.",
+        rich_help_panel=PROMETHEUS,
+    ),
+]
+
+
+def labels(pairs: list[str] | None) -> dict[str, str]:
+    """The values of `--label`, by name."""
+    for pair in pairs or ():
+        if not re.match(r"[A-Za-z_]\w*=", pair, re.ASCII):
+            raise BulkheadError(
+                f"--label {values.quoted(pair)} is not a label and its value. Write it like cluster=prod."
+            )
+    return dict(pair.partition("=")[::2] for pair in pairs or ())

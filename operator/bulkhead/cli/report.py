@@ -14,13 +14,12 @@ from bulkhead.capacity.report import export
 from bulkhead.capacity.report.page import page
 from bulkhead.capacity.report.period import Period
 from bulkhead.capacity.report.prices import read_prices
-from bulkhead.capacity.report.prometheus import LABEL_NAME, Prometheus, millis
+from bulkhead.capacity.report.prometheus import Prometheus, millis
 from bulkhead.capacity.report.review import review
 from bulkhead.cli import parsers
 from bulkhead.cli.output import Format
 from bulkhead.cli.parsers import option
 from bulkhead.cli.steps import Html, present
-from bulkhead.errors import BulkheadError
 from bulkhead.files import values
 
 app = typer.Typer()
@@ -32,15 +31,6 @@ class ReportFormat(StrEnum):
     YAML = "yaml"
     CSV = "csv"
     HTML = "html"
-
-
-def _labels(pairs: list[str]) -> dict[str, str]:
-    for pair in pairs:
-        if "=" not in pair or not LABEL_NAME.fullmatch(pair.partition("=")[0]):
-            raise BulkheadError(
-                f"--label {values.quoted(pair)} is not a label and its value. Write it like cluster=prod."
-            )
-    return dict(pair.partition("=")[::2] for pair in pairs)
 
 
 def _notice(text: str) -> Fraction:
@@ -62,15 +52,7 @@ def report(
         Fraction,
         option("--notice", _notice, "DAYS", "Flag commitments that end this soon after --to.", show_default="90"),
     ] = Fraction(90 * 86_400),
-    labels: Annotated[
-        list[str] | None,
-        typer.Option(
-            "--label",
-            metavar="NAME=VALUE",
-            help="Only series with this label, to choose one cluster. Repeatable.",
-            rich_help_panel=parsers.PROMETHEUS,
-        ),
-    ] = None,
+    labels: parsers.Labels = None,
     headers: parsers.Headers = None,
     output: Annotated[
         ReportFormat, typer.Option("--output", "-o", case_sensitive=False, help="Output format.")
@@ -81,7 +63,7 @@ def report(
     now = round(time.time() * 1000)
     period = Period(millis(start), min(millis(end), now) if end else now)
     listed = read_prices(prices) if prices else None
-    result = review(Prometheus(url, headers or ()), period, listed, int(notice * 1000), _labels(labels or []))
+    result = review(Prometheus(url, headers or ()), period, listed, int(notice * 1000), parsers.labels(labels))
     shown = page(result)
     if output is ReportFormat.CSV:
         present(shown, Format.TEXT, html, export.as_csv(result))

@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from bulkhead.capacity.pages import mix as pages
-from bulkhead.capacity.report.history import GPUS_IN_USE, query_samples
+from bulkhead.capacity.report.history import gpus_in_use, query_samples
 from bulkhead.capacity.report.prometheus import Prometheus
 from bulkhead.capacity.sizing import money
 from bulkhead.capacity.sizing.mix import compare
@@ -29,8 +29,8 @@ _FILE = "A history in a file"
 _PLAN = "The plan"
 
 
-def _price(text: str) -> Fraction:
-    if price := money.price(text):
+def _price(text: str) -> money.Quote:
+    if (price := money.quote(text)).per_gpu_hour():
         return price
     raise values.BadValue("a price must be above zero. For GPUs already paid for, give what they cost to run")
 
@@ -45,11 +45,11 @@ def _growth(text: str) -> Fraction:
 @app.command()
 def mix(
     reserved_price: Annotated[
-        Fraction, option("--reserved-price", _price, "PRICE", "For a reserved GPU-hour, used or not.")
+        money.Quote, option("--reserved-price", _price, "PRICE", "For a reserved GPU-hour, used or not.")
     ],
-    on_demand_price: Annotated[Fraction, option("--on-demand-price", _price, "PRICE", "For a GPU-hour on demand.")],
+    on_demand_price: Annotated[money.Quote, option("--on-demand-price", _price, "PRICE", "For a GPU-hour on demand.")],
     owned_price: Annotated[
-        Fraction | None,
+        money.Quote | None,
         option(
             "--owned-price", _price, "PRICE", "For an owned GPU-hour: purchase and running costs, spread over the term."
         ),
@@ -86,14 +86,19 @@ def mix(
         ),
     ] = None,
     query: Annotated[
-        str,
+        str | None,
         typer.Option(
             metavar="PROMQL",
             help="One series of GPUs in use.",
             show_default="Bulkhead's serving, training and lent GPUs",
             rich_help_panel=PROMETHEUS,
         ),
-    ] = GPUS_IN_USE,
+    ] = None,
+    labels: parsers.Labels = None,
+    gpu_model: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="Only GPUs of this product, or all.", rich_help_panel=PROMETHEUS),
+    ] = None,
     start: Annotated[
         datetime | None,
         option(
@@ -165,6 +170,8 @@ def mix(
 ) -> None:
     """Find the cheapest split of a usage history into owned, reserved and on-demand GPUs."""
     working = Working()
+    if (labels or gpu_model) and (query or not url):
+        raise BulkheadError("--label and --gpu-model narrow the default query of --prometheus. Leave them out here.")
     if usage and not url:
         if start or end:
             raise BulkheadError("--from and --to are for --prometheus. A file is read whole.")
@@ -175,13 +182,16 @@ def mix(
             Prometheus(url, headers or ()),
             (start or parsers.instant("30d"), end or parsers.instant("now")),
         )
+        query = query or gpus_in_use(prometheus, parsers.labels(labels), gpu_model, *period, math.ceil(step))
         samples = query_samples(prometheus, query, *period, math.ceil(step))
         for message in prometheus.warnings:
             working.warn(message)
     else:
         raise BulkheadError("give one history: --usage FILE or --prometheus URL.")
-    owned = Layer("owned", owned_price, owned_term) if owned_price else None
-    market = Market(on_demand_price, Layer("reserved", reserved_price, reserved_term), owned, multiple_of)
+    owned = Layer("owned", owned_price.hourly, owned_term) if owned_price else None
+    currency = money.common_currency(each.currency for each in (reserved_price, on_demand_price, owned_price) if each)
+    reserved = Layer("reserved", reserved_price.hourly, reserved_term)
+    market = Market(on_demand_price.hourly, reserved, owned, multiple_of, currency)
     history = history_of(samples, working, zeros_are_gaps=zeros_are_gaps)
     result = compare.compare(history, market, working, growth=growth, what_ifs=what_ifs or (), ratios=ratios or ())
     present(pages.page(result), output, html, pages.data(result))

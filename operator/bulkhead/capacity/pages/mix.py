@@ -7,15 +7,34 @@ from bulkhead.capacity.pages import svg
 from bulkhead.capacity.pages.blocks import Band, Block, Figures, Heading, Page, Paragraph, Plot, Steps, Table, Threshold
 from bulkhead.capacity.sizing.mix.compare import SUSTAINED, Mix, Strategy, signed
 from bulkhead.capacity.sizing.mix.history import origin
-from bulkhead.capacity.sizing.money import cents
+from bulkhead.capacity.sizing.mix.purchase import HOURS_A_MONTH
+from bulkhead.capacity.sizing.money import cents, with_currency
 from bulkhead.capacity.sizing.steps import count, percent, plain, show
 
 _COLUMNS = 400
 """How finely a curve is drawn."""
 
 
-def _money(amount: Fraction) -> str:
-    return show(amount, 0) if amount >= 1000 else cents(amount)
+def _money(amount: Fraction, mix: Mix) -> str:
+    return with_currency(show(amount, 0) if amount >= 1000 else cents(amount), mix.market.currency)
+
+
+def _monthly(cost: Fraction, mix: Mix) -> str:
+    """`cost` is for a period as long as the history."""
+    return _money(cost * HOURS_A_MONTH / mix.history.hours, mix)
+
+
+def _peaks(mix: Mix) -> Iterator[Block]:
+    """With growth, the chart and the purchases are sized for a peak that the history does not hold."""
+    if mix.growth:
+        peak, first = mix.history.curve.peak, len(mix.cheapest.terms[0].months)
+        later = f", and {show(peak * mix.scales[-1], 0)} in month {len(mix.scales)}" * (len(mix.scales) > first)
+        month = first if mix.growth > 0 else 1
+        yield Paragraph(
+            f"The history peaks at {count(peak, 'GPU')}. At {signed(mix.growth)} a year the peak is "
+            f"{show(peak * mix.scales[month - 1], 0)} in month {month}{later}. The next chart, and what is on demand "
+            f"at the peak, are for the forecast of the first {count(first, 'month')}."
+        )
 
 
 def _load_duration(mix: Mix) -> Plot:
@@ -33,10 +52,13 @@ def _load_duration(mix: Mix) -> Plot:
     ]
     marks = [Threshold(f"Committed: {count(committed, 'GPU')}", committed)]
     top = mix.market.owned if mix.market.owned and first.owned_gpus == committed > 0 else mix.market.reserved
-    if (crossover := top.price / mix.market.on_demand) < 1:
-        marks.append(Threshold(f"Crossover: {percent(crossover)}", float(crossover * 100), vertical=True))
+    # With growth, later terms decide the purchase too, and the first term's curve does not cross at this share.
+    if (crossover := top.price / mix.market.on_demand) < 1 and not (mix.growth and len(mix.cheapest.terms) > 1):
+        name = f"A commitment pays if busy over {percent(crossover)} of the time"
+        marks.append(Threshold(name, float(crossover * 100), vertical=True))
     return Plot(
-        "Load-duration curve" + f" of the first {count(len(scales), 'month')}" * bool(mix.growth),
+        "Demand, from the busiest hour to the quietest"
+        + f", as forecast for the first {count(len(scales), 'month')}" * bool(mix.growth),
         "Share of the time that at least this many GPUs are in use (%)",
         "GPUs",
         thresholds=marks,
@@ -60,7 +82,7 @@ def _over_time(mix: Mix) -> Plot:
     ]
     committed = first.owned_gpus + first.reserved_gpus
     return Plot(
-        "The history",
+        "The history, as measured",
         "UTC" if origin(start) else "Hours from the start",
         "GPUs",
         thresholds=[Threshold(f"Committed: {count(committed, 'GPU')}", committed)],
@@ -78,12 +100,21 @@ def _strategies(mix: Mix) -> Table:
             *(show(each.terms[0].owned_gpus), show(each.terms[0].reserved_gpus))[owned],
             show(each.on_demand_peak_gpus, 0),
             "-" if each.utilisation is None else percent(each.utilisation),
-            _money(each.cost),
+            _monthly(each.cost, mix),
+            _money(each.plan_cost, mix),
             signed(each.cost / least - 1) if each.cost != least else "",
         )
         for each in mix.strategies
     ]
-    columns = ("Mix", *("Owned", "Reserved")[owned], "On demand at peak", "Commitment used", "Cost", "Dearer by")
+    columns = (
+        "Mix",
+        *("Owned", "Reserved")[owned],
+        "On demand at peak",
+        "Commitment used",
+        "A month",
+        "In all",
+        "Dearer by",
+    )
     return Table(columns, rows, strong=frozenset({0}))
 
 
@@ -96,9 +127,29 @@ def _terms(mix: Mix) -> Iterator[Block]:
 
 
 def _what_if(mix: Mix) -> Table:
-    rows = [(each.name, *map(_money, each.cost_if)) for each in mix.strategies]
-    rows.append(("Had it been foreseen", *map(_money, mix.hindsight)))
+    rows = [(each.name, *(_monthly(cost, mix) for cost in each.cost_if)) for each in mix.strategies]
+    rows.append(("Cheapest, had it been foreseen", *(_monthly(cost, mix) for cost in mix.hindsight)))
     return Table(("Mix", *(f"{signed(growth)} a year" for growth in mix.what_ifs)), rows)
+
+
+def _committed_today(mix: Mix) -> Fraction:
+    """What today's purchases cost over their terms, whatever demand does."""
+    first, market = mix.cheapest.terms[0], mix.market
+    bought = ((first.owned_gpus, market.owned), (first.reserved_gpus, market.reserved))
+    return HOURS_A_MONTH * sum((gpus * layer.price * layer.months for gpus, layer in bought if layer), Fraction())
+
+
+def _later(mix: Mix) -> str:
+    """The purchases that the plan's cost counts on after today's."""
+    terms, layer = mix.cheapest.terms, mix.market.renewed
+    sizes = [term.reserved_gpus if layer.name == "reserved" else term.owned_gpus for term in terms]
+    changes = [(term, gpus) for term, gpus, before in zip(terms[1:], sizes[1:], sizes, strict=False) if gpus != before]
+    if len(changes) > 3:
+        return f" The plan then changes the {layer.name} GPUs {len(changes)} times, to {show(sizes[-1])} in the end."
+    if changes:
+        steps = " and ".join(f"{count(gpus, 'GPU')} from month {term.months[0] + 1}" for term, gpus in changes)
+        return f" The plan then {'reserves' if layer.name == 'reserved' else 'owns'} {steps}."
+    return f" The plan renews the {layer.name} GPUs every {count(layer.months, 'month')}." * any(sizes[1:])
 
 
 def _summary(mix: Mix) -> str:
@@ -112,10 +163,11 @@ def _summary(mix: Mix) -> str:
         )
         if gpus and layer
     ]
-    advice = f"{', '.join(bought)} and rent the rest" if bought else "commit to nothing now"
+    advice = f"{' and '.join(bought)}, which commits {_money(_committed_today(mix), mix)}" if bought else "buy nothing"
     return (
-        f"{advice[0].upper()}{advice[1:]}: {_money(best.cost)} for {show(mix.history.hours)} hours, "
-        f"{percent(1 - best.cost / to_peak.cost)} less than reserving to peak and "
+        f"Today, {advice}.{_later(mix)} With the rest on demand, {count(market.months, 'month')} "
+        f"cost{'s' * (market.months == 1)} {_money(best.plan_cost, mix)} in all, or "
+        f"{_monthly(best.cost, mix)} a month: {percent(1 - best.cost / to_peak.cost)} less than reserving to peak and "
         f"{percent(1 - best.cost / rented.cost)} less than all on demand."
     )
 
@@ -123,24 +175,29 @@ def _summary(mix: Mix) -> str:
 def page(mix: Mix) -> Page:
     best, first, months = mix.cheapest, mix.cheapest.terms[0], count(mix.market.months, "month")
     figures = [
-        *([("Owned GPUs", show(first.owned_gpus))] if mix.market.owned else []),
-        ("Reserved GPUs", show(first.reserved_gpus)),
+        *([("GPUs to own today", show(first.owned_gpus))] if mix.market.owned else []),
+        ("GPUs to reserve today", show(first.reserved_gpus)),
         ("On demand at peak", show(best.on_demand_peak_gpus, 0)),
-        (f"Cost of {show(mix.history.hours)} hours", _money(best.cost)),
-        (f"Cost of {months}", _money(best.plan_cost)),
+        ("A month, on average", _monthly(best.cost, mix)),
+        (f"Cost of {months}", _money(best.plan_cost, mix)),
     ]
-    averaged = f", averaged over {months} at {signed(mix.growth)} a year" if mix.growth else ""
+    unnamed = "" if mix.market.currency else " Amounts are in the currency of the prices, which named none."
     blocks: list[Block] = [
         Figures(figures),
+        *_peaks(mix),
         _load_duration(mix),
-        Heading("Arithmetic"),
-        Steps(mix.working.steps),
-        Heading(f"Cost of {show(mix.history.hours)} hours{averaged}"),
+        Heading(f"What each mix costs over {months}"),
         _strategies(mix),
         *_terms(mix),
         Heading("If demand turns out otherwise"),
-        Paragraph(f"The same cost, averaged over {months}. What is bought today stands until its term ends."),
+        Paragraph(f"The cost of a month, averaged over {months}. What is bought today stands until its term ends."),
         _what_if(mix),
+        Heading("Arithmetic"),
+        Paragraph(
+            f"Costs here are for {show(mix.history.hours)} hours, the length of the history, averaged over the plan. "
+            f"A month is {HOURS_A_MONTH} hours.{unnamed}"
+        ),
+        Steps(mix.working.steps),
         _over_time(mix),
     ]
     return Page("Owned, reserved and on demand", _summary(mix), blocks, mix.working.warnings)
@@ -173,6 +230,7 @@ def data(mix: Mix) -> dict[str, object]:
     curve = mix.history.curve
     return {
         **_strategy(mix.cheapest, mix),
+        "currency": mix.market.currency or None,
         "hours": plain(mix.history.hours),
         "planMonths": mix.market.months,
         "growth": plain(mix.growth),

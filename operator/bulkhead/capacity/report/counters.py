@@ -37,6 +37,8 @@ Key = InPool | Held
 
 
 class _Counter(NamedTuple):
+    """A counter metric, and the record that its labels are read into."""
+
     metric: str
     record: type[Key]
     labels: tuple[str, ...]
@@ -58,6 +60,8 @@ def _key(series: Series) -> Key:
 
 
 class Counters:
+    """Reads the GPU-seconds counters of one scrape target, scrape by scrape."""
+
     def __init__(self, prometheus: Prometheus, target: Mapping[str, str]) -> None:
         self._prometheus, self._target = prometheus, target
         self._at: int | None = None

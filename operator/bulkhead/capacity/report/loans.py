@@ -1,14 +1,16 @@
 """The borrow log. Finished borrows leave the cluster, so it is read from the series that each loan had."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 
+from bulkhead.capacity.report.clusters import Cluster
 from bulkhead.capacity.report.period import Period
-from bulkhead.capacity.report.prometheus import DAY, HOUR, Prometheus, Series, selector
+from bulkhead.capacity.report.prometheus import DAY, HOUR, Prometheus, Series
 
 
 @dataclass(frozen=True)
 class Loan:
+    """One grant of a BreakGlassBorrow. Times are Unix milliseconds."""
+
     team: str
     borrow: str
     reservation: str
@@ -22,13 +24,13 @@ class Loan:
     reclaim_seconds: float | None
 
 
-def read_loans(prometheus: Prometheus, period: Period, labels: Mapping[str, str]) -> list[Loan]:
+def read_loans(prometheus: Prometheus, period: Period, cluster: Cluster) -> list[Loan]:
     """Every loan that was live in the period, oldest first."""
     # A day on, to see the end of a loan that the period cuts through; an hour back, for one that began unscraped.
     until, window = period.end + DAY, period.length + DAY + HOUR
 
     def read(name: str) -> list[Series]:
-        return prometheus.query(f"max_over_time({selector(f'bulkhead_loan_{name}', labels)}[{window}ms])", until)
+        return prometheus.query(f"max_over_time({cluster.own(f'bulkhead_loan_{name}')}[{window}ms])", until)
 
     def by_loan(name: str) -> dict[str, float]:
         return {series.label("loan"): series.value for series in read(name)}

@@ -8,10 +8,11 @@ readings, GPU-seconds over accounted seconds is the mean number of GPUs, and tha
 
 from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
+from bulkhead.capacity.report.clusters import Labels, several
 from bulkhead.capacity.report.counters import Counters, Key
 from bulkhead.capacity.report.period import Period, date
 from bulkhead.capacity.report.prometheus import DAY, MINUTE, Prometheus, Series, selector
@@ -27,6 +28,8 @@ _STALL = MINUTE
 
 @dataclass(frozen=True)
 class Interval:
+    """The GPU-hours of one slice of the period."""
+
     start: int
     end: int
     hours: float
@@ -36,12 +39,16 @@ class Interval:
 
 @dataclass(frozen=True)
 class Metered:
+    """The GPU-hours of a whole period, and how complete their record is."""
+
     period: Period
     intervals: list[Interval]
     gaps: list[tuple[int, int]]
     """When nothing was counted, and nothing is assumed."""
     estimated_hours: float
     """Bridged, or taken as a share of a long span between two scrapes."""
+    targets: Sequence[Labels] = ()
+    """The labels of each scrape target that counted in the period."""
 
     @property
     def hours(self) -> float:
@@ -76,6 +83,8 @@ class _Process:
 
 @dataclass(frozen=True)
 class _Stretch:
+    """The mean number of GPUs in each series between two readings of one process."""
+
     start: int
     end: int
     gpus: Mapping[Key, float]
@@ -83,7 +92,11 @@ class _Stretch:
 
 
 def meter(prometheus: Prometheus, period: Period, labels: Mapping[str, str]) -> Metered:
-    stretches = [each for process in _processes(prometheus, period, labels) for each in _stretches(prometheus, process)]
+    processes = _processes(prometheus, period, labels)
+    targets = [each.target for each in processes if each.latest[-1][0] > period.start] or [
+        each.target for each in processes
+    ]
+    stretches = [each for process in _once(processes) for each in _stretches(prometheus, process)]
     hours = [0.0] * (len(period.edges) - 1)
     gpu_hours: list[dict[Key, float]] = [defaultdict(float) for _ in hours]
     gaps, estimated, reached = [], 0.0, period.start
@@ -110,7 +123,7 @@ def meter(prometheus: Prometheus, period: Period, labels: Mapping[str, str]) -> 
     if reached < period.end:
         gaps.append((reached, period.end))
     intervals = [Interval(*each) for each in zip(period.edges, period.edges[1:], hours, gpu_hours, strict=False)]
-    return Metered(period, intervals, gaps, estimated)
+    return Metered(period, intervals, gaps, estimated, targets)
 
 
 def _scrapes(prometheus: Prometheus, period: Period, labels: Mapping[str, str]) -> Iterator[Series]:
@@ -148,7 +161,7 @@ def _processes(prometheus: Prometheus, period: Period, labels: Mapping[str, str]
                 process.latest = (process.latest[-1], scrape)
     for process in found:
         process.readings.update(process.latest)
-    return _once([each for each in found if each.born < period.end and each.latest[-1][0] >= period.start - BRIDGE])
+    return [each for each in found if each.born < period.end and each.latest[-1][0] >= period.start - BRIDGE]
 
 
 def _once(processes: list[_Process]) -> list[_Process]:
@@ -185,14 +198,5 @@ def _in_turn(stretches: list[_Stretch], period: Period) -> list[tuple[int, int, 
             for other in over:
                 together = min(best.end, other.end, period.end) - max(best.start, other.start, period.start)
                 if together > 2 * _STALL and not best.process.is_twin(other.process):
-                    raise _several(best.process.target, other.process.target)
+                    raise several(best.process.target, other.process.target)
     return spans
-
-
-def _several(one: Mapping[str, str], other: Mapping[str, str]) -> BulkheadError:
-    differ = [name for name in sorted({*one, *other}) if one.get(name) != other.get(name)]
-    shown = (", ".join(f"{name}={target.get(name, '')}" for name in differ) for target in (one, other))
-    return BulkheadError(
-        f"two operators were counting at once ({' and '.join(shown)}), so this Prometheus holds several clusters. "
-        "Choose one, like --label cluster=prod."
-    )

@@ -19,7 +19,7 @@ def date(milliseconds: int) -> str:
 
 @dataclass(frozen=True)
 class Period:
-    """In Unix milliseconds."""
+    """The start and end of a report, in Unix milliseconds."""
 
     start: int
     end: int

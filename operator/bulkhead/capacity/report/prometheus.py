@@ -46,6 +46,8 @@ def selector(metric: str, labels: Mapping[str, str], patterns: Mapping[str, str]
 
 @dataclass(frozen=True)
 class Series:
+    """One time series of an answer. Samples are (Unix milliseconds, value)."""
+
     labels: Mapping[str, str]
     samples: list[tuple[int, float]]
 
@@ -59,6 +61,8 @@ class Series:
 
 
 class Prometheus:
+    """A client for one server's query API."""
+
     def __init__(self, url: str, headers: Iterable[str] = ()) -> None:
         """`headers` are `Name:value`. The URL may hold a user and password, which no message repeats."""
         self._url = (url if "://" in url else f"http://{url}").rstrip("/")

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from bulkhead.capacity.report import findings
+from bulkhead.capacity.report.clusters import Cluster
 from bulkhead.capacity.report.ledger import Ledger
 from bulkhead.capacity.report.loans import Loan, read_loans
 from bulkhead.capacity.report.meter import Metered, meter
@@ -33,7 +34,9 @@ def review(
     prometheus: Prometheus, period: Period, prices: Prices | None, notice: int, labels: Mapping[str, str]
 ) -> Review:
     """`notice` is how long before its end a commitment is flagged. `labels` choose one cluster's series."""
-    metered, loans = meter(prometheus, period, labels), read_loans(prometheus, period, labels)
+    metered = meter(prometheus, period, labels)
+    cluster = Cluster(labels, metered.targets)
+    loans = read_loans(prometheus, period, cluster)
     rates = blend(prices or Prices(), metered.intervals)
     commitments = sorted(prices.commitments if prices else (), key=lambda each: each.end)
     ledger = Ledger.of(metered, rates.per_gpu_hour)

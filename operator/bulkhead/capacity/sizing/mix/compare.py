@@ -135,7 +135,7 @@ def _terms(purchase: Purchase, market: Market) -> list[Term]:
 def _explain_demand(mix: Mix) -> None:
     curve, step = mix.history.curve, mix.working.step
     sustained = curve.percentile(SUSTAINED)
-    step("Peak", "the highest sample", count(curve.peak, "GPU"))
+    step("Peak", "the highest sample of the history", count(curve.peak, "GPU"))
     step("Mean", f"{percent(curve.mean / curve.peak)} of the peak", count(curve.mean, "GPU"))
     step(
         "Sustained",
@@ -179,4 +179,4 @@ def _explain_cost(mix: Mix) -> None:
         step(layer.name.capitalize(), working, cents(parts[-1]))
     parts.append(best.on_demand_gpu_hours * market.on_demand)
     step("On demand", f"{count(best.on_demand_gpu_hours, 'GPU-hour')} × {show(market.on_demand, 4)}", cents(parts[-1]))
-    step("Total", " + ".join(map(cents, parts)), cents(best.cost))
+    step("Total", " + ".join(map(cents, parts)), cents(best.cost, market.currency))

@@ -33,6 +33,7 @@ class Market:
     owned: Layer | None = None
     multiple_of: int = 1
     """Commitments come in multiples of this many GPUs."""
+    currency: str = ""
 
     @property
     def once(self) -> Layer | None:

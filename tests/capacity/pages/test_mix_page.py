@@ -1,0 +1,25 @@
+"""The page of `size mix`, as finance reads it."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+USAGE = Path(__file__).parents[3] / "examples/sizing/usage.csv"
+
+
+def mix(*flags):
+    command = [sys.executable, "-m", "bulkhead", "size", "mix", f"--usage={USAGE}", *flags]
+    return subprocess.run(command, capture_output=True, encoding="utf-8")
+
+
+def test_the_summary_names_the_currency_later_reservations_and_both_peaks():
+    said = mix("--reserved-price=USD 2.1", "--on-demand-price=$3.4", "--owned-price=1.6", "--growth=40%").stdout
+    assert f"own 105 GPUs for 36 months, which commits USD {105 * 1.6 * 730 * 36:,.0f}." in said
+    assert "then reserves 40 GPUs from month 25" in said
+    assert "The history peaks at 118 GPUs. At +40% a year the peak is 163 in month 12" in said
+
+
+def test_two_currencies_are_refused():
+    done = mix("--reserved-price=€2.1", "--on-demand-price=$3.4")
+    assert (done.returncode, done.stdout) == (1, "")
+    assert "Convert them to one currency" in done.stderr
