@@ -6,11 +6,12 @@ WORKDIR /src
 COPY pyproject.toml constraints.txt README.md ./
 COPY charts charts
 COPY operator operator
-# The operator needs neither py-rattler (the sandbox) nor Matplotlib and its dependencies (charts), which are large.
+# The operator needs none of py-rattler (the sandbox), DuckDB (tables) and Matplotlib (charts), which are large.
 # Bytecode is kept, since a read-only pod cannot write its own.
 RUN python -m venv --without-pip /opt/bulkhead \
  && python -m pip --python /opt/bulkhead/bin/python install --quiet --no-cache-dir --constraint constraints.txt . \
  && python -m pip --python /opt/bulkhead/bin/python uninstall --quiet --yes py-rattler \
+    duckdb xopen isal zlib-ng backports.zstd \
     matplotlib contourpy cycler fonttools kiwisolver numpy pillow pyparsing
 
 FROM ${BASE}

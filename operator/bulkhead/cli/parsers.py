@@ -49,6 +49,15 @@ def _header(text: str) -> str:
     return f"{name.strip()}:{value.strip()}"
 
 
+DayFirst = Annotated[
+    bool | None,
+    typer.Option("--day-first/--month-first", help="How to read a table's dates like 01/02/2027.", show_default=False),
+]
+Where = Annotated[
+    list[str] | None,
+    typer.Option(metavar="NAME=VALUE", help="Keep only the rows with this value, or pattern. Repeatable."),
+]
+
 PROMETHEUS = "Prometheus"
 Headers = Annotated[
     list[str] | None,

@@ -14,6 +14,7 @@ from bulkhead.capacity.pages.inference import as_json, page
 from bulkhead.capacity.sizing.inference import reservation
 from bulkhead.capacity.sizing.inference.brief import App, Brief
 from bulkhead.cli.output import Format, Output
+from bulkhead.cli.parsers import DayFirst, Where
 from bulkhead.cli.steps import Html, present
 from bulkhead.errors import BulkheadError
 from bulkhead.files import values
@@ -83,13 +84,16 @@ def _brief(
 def inference(
     context: typer.Context,
     qps: Annotated[str | None, _option(_DEMAND, "N", "Requests a second at the peak.")] = None,
-    trace: Annotated[Path | None, _option(_DEMAND, "FILE", "One request a row, as CSV or JSON Lines.")] = None,
+    trace: Annotated[Path | None, _option(_DEMAND, "FILE", "Requests or rates, as CSV, JSON or Parquet.")] = None,
     window: Annotated[
         str | None, _option(_DEMAND, "TIME", "The trace's peak is its busiest window. 60s by default.")
     ] = None,
     time_unit: Annotated[
         str | None, _option(_DEMAND, "s|ms|us", "For a trace whose times count from its start.")
     ] = None,
+    rate_column: Annotated[str | None, _option(_DEMAND, "NAME", "The trace's column of requests a second.")] = None,
+    where: Where = None,
+    day_first: DayFirst = None,
     headroom: Annotated[str | None, _option(_DEMAND, "10%", "Added to the peak. None by default.")] = None,
     file: Annotated[
         Path | None, _option(_DEMAND, "FILE", "Several apps of one SLA class, as YAML.", "--file", "-f")
@@ -139,6 +143,9 @@ def inference(
         qps=qps,
         trace=trace,
         time_unit=time_unit,
+        rate_column=rate_column,
+        where=where,
+        day_first=day_first,
         replica_qps=replica_qps,
         benchmark=benchmark,
         gpus_per_replica=gpus_per_replica,

@@ -1,1 +1,1 @@
-"""The one place that reads users' files: `table` for CSV, `documents` for YAML and JSON, `values` for their cells."""
+"""Opens users' files: `source` for their bytes and text, `documents` for YAML and JSON, `values` for what they hold."""

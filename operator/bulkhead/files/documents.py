@@ -6,7 +6,7 @@ counted before anything is built, so the size limit also holds for what aliases 
 
 import json
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -185,9 +185,3 @@ def read_document(path: Path | str, *, limit: int = LIMIT) -> Document:
     if len(found) > 1:
         raise found[1].error("a second document starts here, and only one is expected.")
     return found[0]
-
-
-def json_lines(lines: Iterable[str], name: str) -> Iterator[Document]:
-    """Streams JSON Lines from text that is already open."""
-    for number, line in enumerate(lines, 1):
-        yield from json_documents(line, name, number)

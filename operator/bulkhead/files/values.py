@@ -96,6 +96,14 @@ def percentage(value: object) -> Fraction:
     return share
 
 
+def pair(value: object) -> tuple[str, str]:
+    """A name and a value: `model=chat`."""
+    name, equals, wanted = str(value).partition("=")
+    if not (name.strip() and equals) or not isinstance(value, str):
+        raise BadValue(f"{quoted(value)} is not a name and a value. Write it like model=chat")
+    return name.strip(), wanted.strip()
+
+
 def boolean(value: object) -> bool:
     word = _plain(value).casefold().rstrip(".")
     if word in ("true", "yes", "y", "t", "on", "x", "1", "1.0"):
@@ -166,12 +174,16 @@ def _zone(name: str | None, offset: int | None) -> int | None:
 def _spelled(text: str, day_first: bool | None) -> datetime:
     # dateutil follows POSIX, where GMT+1 is an hour west. People mean east.
     text = re.sub(r"\b(?:GMT|UTC)(?=[+-])", "", text)
+    text = re.sub(r"^\[?(\d\d)/([A-Za-z]{3})/(\d{4}):([^\]]*)\]?$", r"\1 \2 \3 \4", text)  # nginx's and Apache's logs
     if found := _YEAR_FIRST.fullmatch(text):
         year, month, day = found[1], found[3], found[4]
     elif found := _YEAR_LAST.fullmatch(text):
         order = day_first if (proven := is_day_first(text)) is None else proven
         if order is None and int(found[1]) != int(found[3]):
-            raise Ambiguous(f"{quoted(text)} could be day first or month first. Write dates like 2025-01-31")
+            raise Ambiguous(
+                f"{quoted(text)} could be day first or month first. Write dates like 2025-01-31, or for a table pass "
+                "--day-first or --month-first"
+            )
         year, month, day = (found[4], found[3], found[1]) if order else (found[4], found[1], found[3])
     else:
         # Parsing against two defaults shows whether the text gave the whole date.

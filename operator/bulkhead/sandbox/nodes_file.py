@@ -4,6 +4,7 @@ A real node keeps what scheduling depends on: labels, annotations, taints, cordo
 addresses are dropped, so that the API server never dials a production machine.
 """
 
+import io
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -12,10 +13,12 @@ from typing import Annotated
 import pydantic
 
 from bulkhead.api.names import Json
+from bulkhead.capacity.tables.columns import Column
+from bulkhead.capacity.tables.load import Cells
+from bulkhead.capacity.tables.table import Reading, Table
 from bulkhead.errors import BulkheadError
 from bulkhead.files.documents import LIMIT, Document, documents_of
 from bulkhead.files.source import display_name, open_text
-from bulkhead.files.table import Column, rows_of
 from bulkhead.files.values import key, quoted
 from bulkhead.sandbox.nodes import KILLED, MACHINE, MAX_NODES, node, ready_condition
 
@@ -91,7 +94,8 @@ def read_nodes(path: Path) -> list[Json]:
 
 
 def _from_table(text: str, name: str) -> Iterator[tuple[str, Json]]:
-    for row in rows_of(text.splitlines(keepends=True), name, _COLUMNS):
+    cells = Cells(name, io.BufferedReader(io.BytesIO(text.encode())), _COLUMNS, _LIMIT)
+    for row in Table(cells, _COLUMNS, Reading()):
         # A kubelet lowers its host's name, and feature discovery joins a product's words with dashes.
         product = "-".join(row.text("product").split())
         if not _LABEL_VALUE.fullmatch(product):

@@ -37,7 +37,7 @@ def test_json_and_a_page_in_any_locale(name, tmp_path):
 @pytest.mark.parametrize(
     ("flags", "mib"),
     [
-        ("inference --replica-qps 1 --trace", 256),
+        ("inference --replica-qps 1 --trace", 2048),
         ("inference --qps 1 --ttft p99=1s --benchmark", 256),
         ("inference --file", 1),
         ("memory --config", 4),

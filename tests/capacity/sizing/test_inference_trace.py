@@ -1,20 +1,29 @@
 import random
+from collections import namedtuple
 from fractions import Fraction
 
+import numpy as np
 import pytest
 
 from bulkhead.capacity.sizing.inference.peak import explain_peak, find_peak
-from bulkhead.capacity.sizing.inference.trace import SECOND, Request, Trace, read_trace
+from bulkhead.capacity.sizing.inference.trace import SECOND, Trace, read_trace
 from bulkhead.capacity.sizing.steps import Working
+from bulkhead.capacity.tables.table import Reading
 from bulkhead.errors import BulkheadError
+
+Request = namedtuple("Request", "at input_tokens output_tokens")
+
+
+def trace_of(requests):
+    return Trace("trace", *np.array(requests).T, "s")
 
 
 @pytest.fixture
 def read(tmp_path):
     def read(text, unit=None):
         (tmp_path / "trace").write_text(text)
-        requests = read_trace(tmp_path / "trace", unit).requests
-        return [(each.at - requests[0].at, *each[1:]) for each in requests]
+        trace = read_trace(tmp_path / "trace", unit)
+        return list(zip(trace.at - trace.at[0], trace.input_tokens, trace.output_tokens, strict=True))
 
     return read
 
@@ -25,6 +34,9 @@ def read(tmp_path):
         "TIMESTAMP,ContextTokens,GeneratedTokens\n2024-01-31 10:00:00.0000000,10,1\n2024-01-31 10:00:01.5,20,2\n",
         "Gateway log\n\nTime;Prompt Tokens;Completion Tokens\n31.01.2024 10:00:01,5;20;2\n31.01.2024 10:00:00;10;1\n",
         "time (ms),input_tokens,output_tokens\n0,10,1\n1500,20,2\n",
+        "time,input_tokens,output_tokens\n31/Jan/2024:11:00:00 +0100,10,1\n2024-01-31T09:00:01.5000009-01:00,20,2\n",
+        '{"created": 1706695200, "usage": {"prompt_tokens": 10, "completion_tokens": 1}}\n'
+        '{"created": 1706695201.5, "usage": {"prompt_tokens": 20, "completion_tokens": 2}}\n',
         "arrival_s,input_tokens,output_tokens\n7,10,1\n8.5,20,2\n",
         "ts,input_tokens,output_tokens\n1706695200000,10,1\n1706695201500,20,2\n",
         '# exported today\n\n{"timestamp": 0, "input_length": 10, "output_length": 1}\n\n'
@@ -65,7 +77,14 @@ def test_offsets_need_a_unit(read):
         ("time\n2024-01-31\n2024-01-31\n", "the same time"),
         ("time\n2024-01-31\n1970-01-01\n", "more than a year"),
         ("time,input tokens\n2024-01-31,-4\n", "line 2: input tokens"),
-        ('{"time": "2024-01-31"}\n{"when": 1}\n', "line 2: timestamp is missing"),
+        ('{"time": "2024-01-31"}\n{"when": 1}\n', "line 2: time is empty"),
+        ("time_s,model\n0,big\n1,small\n", "2 values of model.*--where model=big"),
+        ("time_s,chat\n0,300\n60,350\n120,310\n300,20\n", "evenly spaced.*--rate-column"),
+        ("time_s,qps,rpm\n0,1,60\n60,1,60\n", "several rates"),
+        ("time_s,sum(rate(requests_total[5m])) * 60\n0,1\n60,1\n", "unit is not understood"),
+        ("time_s,qps\n0,1 GB/fortnight\n60,1\n", "unit is not understood"),
+        ("time (min),input tokens\n0,1\n1,1\n", "has a unit"),
+        ("time_s,input tokens (k)\n0,1\n1,1\n", "has a unit"),
         ('{"time": "2024-01-31"}\n{"time": \n', "line 2: not valid JSON"),
         ("[1, 2]\n", "no column timestamp"),
     ],
@@ -80,7 +99,7 @@ def test_the_peak_is_that_of_the_busiest_of_all_windows(seed):
     dice = random.Random(seed)
     requests = sorted(Request(dice.randrange(100) * SECOND, dice.randrange(99), dice.randrange(9)) for _ in range(60))
     windows = [[each for each in requests if 0 <= each.at - start * SECOND < 10 * SECOND] for start in range(100)]
-    peak = find_peak(Trace("trace", requests, "s"), Fraction(10))
+    peak = find_peak(trace_of(requests), Fraction(10))
     assert peak.requests == max(map(len, windows))
     assert peak.input_tokens == max(sum(each.input_tokens for each in window) for window in windows)
     assert peak.output_tokens == max(sum(each.output_tokens for each in window) for window in windows)
@@ -88,11 +107,36 @@ def test_the_peak_is_that_of_the_busiest_of_all_windows(seed):
 
 def test_a_trace_shorter_than_the_window_is_not_diluted():
     ten_a_second = [Request(n * SECOND // 10, 0, 0) for n in range(50)]
-    assert find_peak(Trace("trace", ten_a_second, "s"), Fraction(60)).qps == 10
+    assert find_peak(trace_of(ten_a_second), Fraction(60)).qps == 10
 
 
 @pytest.mark.parametrize(("gap", "doubted"), [(60 * SECOND, True), (SECOND // 10, False)])
 def test_samples_of_a_metric_are_not_taken_for_requests_in_silence(gap, doubted):
     working = Working()
-    explain_peak(Trace("trace", [Request(n * gap, 0, 0) for n in range(20)], "s"), Fraction(60), working)
+    explain_peak(trace_of([Request(n * gap, 0, 0) for n in range(20)]), Fraction(60), working)
     assert any("exactly 60 s apart" in each for each in working.warnings) is doubted
+
+
+@pytest.mark.parametrize(
+    ("heading", "cell", "options"),
+    [
+        ("sum(rate(vllm:request_success_total[5m]))", "500", {}),
+        ("QPS", "500", {}),
+        ("requests per minute", "30000", {}),
+        ("Requests (per hour)", "1800000", {}),
+        ("rpm", "30K", {}),
+        ("chat", "30000 req/min", {"rate_column": "chat"}),
+        ("meta-llama/Llama-3-8B", "500 req/s", {"rate_column": "meta-llama/Llama-3-8B"}),
+    ],
+)
+def test_a_series_of_rates_peaks_at_its_highest_sample(tmp_path, heading, cell, options):
+    (tmp_path / "rates").write_text(f"Time,{heading}\n2027-01-01,\n2027-01-02,{cell}\n2027-01-03,{cell}\n")
+    assert explain_peak(read_trace(tmp_path / "rates", **options), Fraction(60), Working()).qps == 500
+
+
+def test_one_model_is_chosen_and_unused_columns_are_named(tmp_path):
+    (tmp_path / "trace").write_text("time_s,model,status\n0,a,200\n1,b,200\n 2,a,429\n")
+    working = Working()
+    trace = read_trace(tmp_path / "trace", reading=Reading(where=[("model", "a")], warn=working.warn))
+    assert list(trace.at) == [0, 2 * SECOND]
+    assert '"status"' in working.warnings[0]

@@ -15,20 +15,21 @@ from bulkhead.capacity.report.counters import InPool
 from bulkhead.capacity.report.meter import Interval
 from bulkhead.capacity.report.prometheus import millis
 from bulkhead.capacity.sizing import money
+from bulkhead.capacity.tables.columns import Column
+from bulkhead.capacity.tables.table import Row, read_table
 from bulkhead.files import values
 from bulkhead.files.source import MIB
-from bulkhead.files.table import Column, Row, read_table
 
 MAX_ROWS = 1000
 _COLUMNS = (
-    Column("price", ("price per gpu hour", "price per hour", "hourly price", "rate")),
+    Column("price", ("price per gpu hour", "price per hour", "hourly price", "rate"), units=".*"),
     Column("sku", ("product", "gpu product", "gpu type"), required=False),
     Column("pool", required=False),
     Column("name", ("commitment", "contract"), required=False),
     Column("region", required=False),
     Column("gpus", ("gpu count", "quantity"), required=False),
     Column("start", ("starts", "start date"), required=False),
-    Column("term", ("term months", "months"), required=False),
+    Column("term", ("term months", "months"), required=False, units="months?|years?"),
     Column("end", ("ends", "end date", "expires", "expiry"), required=False),
 )
 

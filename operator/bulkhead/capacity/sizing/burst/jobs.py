@@ -10,10 +10,11 @@ from pathlib import Path
 
 from bulkhead.capacity.sizing.burst.units import gigabytes
 from bulkhead.capacity.sizing.steps import show
+from bulkhead.capacity.tables.columns import Column
+from bulkhead.capacity.tables.table import Row, read_table
 from bulkhead.errors import BulkheadError
 from bulkhead.files import values
 from bulkhead.files.source import MIB, display_name
-from bulkhead.files.table import Column, Row, read_table
 
 MAX_JOBS = 10_000
 MAX_GPUS = 32_768
@@ -21,16 +22,27 @@ _MAX_BYTES = 8 * MIB
 _MAX_SECONDS = 10 * 365 * 86_400
 _SECOND = timedelta(seconds=1)
 
+_TIME = "|".join(values.SECONDS)
 _COLUMNS = (
     Column("name", ("job", "job name", "id", "job id"), required=False),
     Column("kind", ("type", "job type"), required=False),
     Column("team", ("namespace",), required=False),
     Column("gpus", ("gpu", "gpu count", "num gpus", "gpu num")),
-    Column("hours", ("duration", "duration hours", "run time", "runtime hours")),
-    Column("earliest start", ("earliest", "start", "not before", "release", "earliest start hours"), required=False),
-    Column("deadline", ("due", "finish by", "deadline hours")),
+    Column("hours", ("duration", "duration hours", "run time", "runtime hours"), units=_TIME),
+    Column(
+        "earliest start",
+        ("earliest", "start", "not before", "release", "earliest start hours"),
+        required=False,
+        units=_TIME,
+    ),
+    Column("deadline", ("due", "finish by", "deadline hours"), units=_TIME),
     Column("must finish", required=False),
-    Column("checkpoint gb", ("checkpoint", "checkpoint size", "checkpoint size gb", "checkpoint gib"), required=False),
+    Column(
+        "checkpoint gb",
+        ("checkpoint", "checkpoint size", "checkpoint size gb", "checkpoint gib"),
+        required=False,
+        units="[kmgt]i?b",
+    ),
     Column("fabric", ("interconnect",), required=False),
 )
 _NOTHING = ("", "-", "none", "n/a", "no")

@@ -55,6 +55,7 @@ def _failover(value: object) -> object:
 
 
 Rate = Annotated[Fraction, PlainValidator(_rate)]
+Where = Annotated[tuple[tuple[str, str], ...], PlainValidator(lambda value: tuple(map(values.pair, _listed(value))))]
 Count = Annotated[int, BeforeValidator(lambda value: values.whole(value))]
 
 
@@ -73,6 +74,9 @@ class App(Targets):
     qps: Rate | None = None
     trace: Path | None = None
     time_unit: Literal["s", "ms", "us"] | None = None
+    day_first: bool | None = None
+    rate_column: str | None = None
+    where: Where = ()
     replica_qps: Rate | None = None
     benchmark: Annotated[tuple[Path, ...], BeforeValidator(_listed)] = ()
     replicas: Annotated[Count, Field(ge=1, le=MAX_REPLICAS)] | None = None

@@ -1,15 +1,17 @@
 """The busiest window of a trace. The window slides, so a burst that straddles two clock minutes is seen whole."""
 
-from collections import Counter
 from dataclasses import dataclass
 from fractions import Fraction
 from itertools import pairwise
+from statistics import median_low
 
-from bulkhead.capacity.sizing.inference.trace import SECOND, Trace
-from bulkhead.capacity.sizing.steps import Working, count, show
+from bulkhead.capacity.sizing.inference.trace import SECOND, Integers, RateSeries, Trace, moment
+from bulkhead.capacity.sizing.steps import Exact, Working, count, show
 
 _DAY = 86_400
 _PLOTTED = 600
+_AT_ONCE = 2**20
+"""The windows that are counted in one step, which bounds the memory of a long trace."""
 
 
 @dataclass(frozen=True)
@@ -17,7 +19,7 @@ class Peak:
     """Requests, input tokens and output tokens are each counted in their own busiest window."""
 
     window: Fraction
-    requests: int
+    requests: Exact
     input_tokens: int
     output_tokens: int
     start: int
@@ -36,66 +38,98 @@ def show_seconds(seconds: Fraction) -> str:
 
 def covered(trace: Trace) -> Fraction:
     """The seconds that the trace stands for: first arrival to last, and one mean gap for the last."""
-    number = len(trace.requests)
-    return Fraction((trace.requests[-1].at - trace.requests[0].at) * number, (number - 1) * SECOND)
+    number = len(trace.at)
+    return Fraction(int(trace.at[-1] - trace.at[0]) * number, (number - 1) * SECOND)
+
+
+def _busiest(at: Integers, width: int, weights: "Integers | None" = None) -> tuple[int, int]:
+    """The most requests, or the most weight, in any window, and the start of the first such window."""
+    totals = None if weights is None else weights.cumsum()
+    most, start = 0, int(at[0])
+    for index in range(0, len(at), _AT_ONCE):
+        starts = at[index : index + _AT_ONCE]
+        first, after = at.searchsorted(starts), at.searchsorted(starts + width)
+        held = (
+            after - first if totals is None or weights is None else totals[after - 1] - totals[first] + weights[first]
+        )
+        if held.max() > most:
+            most, start = int(held.max()), int(starts[held.argmax()])
+    return most, start
 
 
 def find_peak(trace: Trace, window: Fraction) -> Peak:
     window = min(window, covered(trace))
-    requests, width = trace.requests, -(-window * SECOND // 1)
-    oldest = inputs = outputs = most = most_inputs = most_outputs = start = 0
-    for newest, (at, input_tokens, output_tokens) in enumerate(requests):
-        inputs, outputs = inputs + input_tokens, outputs + output_tokens
-        while at - requests[oldest].at >= width:
-            inputs, outputs = inputs - requests[oldest].input_tokens, outputs - requests[oldest].output_tokens
-            oldest += 1
-        if newest - oldest + 1 > most:
-            most, start = newest - oldest + 1, requests[oldest].at
-        most_inputs, most_outputs = max(most_inputs, inputs), max(most_outputs, outputs)
-    return Peak(window, most, most_inputs, most_outputs, start)
+    width = -(-window * SECOND // 1)
+    requests, start = _busiest(trace.at, width)
+    inputs, outputs = (_busiest(trace.at, width, tokens)[0] for tokens in (trace.input_tokens, trace.output_tokens))
+    return Peak(window, requests, inputs, outputs, start)
 
 
-def _even_gap(trace: Trace) -> Fraction | None:
-    """The seconds between rows, where they come as regularly and as seldom as samples do."""
-    gap = trace.requests[1].at - trace.requests[0].at
-    is_even = len(trace.requests) >= 10 and all(later.at - each.at == gap for each, later in pairwise(trace.requests))
-    return Fraction(gap, SECOND) if is_even and gap >= SECOND else None
+def _when(demand: Trace | RateSeries, at: int, first: int) -> str:
+    date = moment(demand, at)
+    return f"from {date:%Y-%m-%d %H:%M:%S} UTC" if date else f"{show(Fraction(at - first, SECOND))} s into the trace"
 
 
-def explain_peak(trace: Trace, window: Fraction, working: Working) -> Peak:
-    peak, seconds, number = find_peak(trace, window), covered(trace), len(trace.requests)
+def _check_length(seconds: Fraction, working: Working, consequence: str = "") -> None:
+    if seconds < _DAY * Fraction(99, 100):
+        working.warn(
+            f"the trace covers only {show_seconds(seconds)}{consequence}. "
+            "Check that it holds the busiest hour of the week."
+        )
+
+
+def _explain_series(series: RateSeries, window: Fraction, working: Working) -> Peak:
+    samples = series.samples
+    apart = Fraction(median_low(later[0] - each[0] for each, later in pairwise(samples)), SECOND)
+    at, qps = max(samples, key=lambda sample: sample[1])
+    working.step("Rates", f"{series.heading}, every {show_seconds(apart)}", count(len(samples), "sample"))
+    working.step("Peak", f"the highest sample, {_when(series, at, samples[0][0])}", f"{show(qps)} req/s")
+    if apart > window:
+        working.warn(
+            f"the rates are {show_seconds(apart)} apart, so a shorter burst is not seen. "
+            f"Export a sample every {show_seconds(window)}, or add --headroom."
+        )
+    _check_length(Fraction(samples[-1][0] - samples[0][0], SECOND) + apart, working)
+    return Peak(apart, qps * apart, 0, 0, at)
+
+
+def explain_peak(trace: Trace | RateSeries, window: Fraction, working: Working) -> Peak:
+    if isinstance(trace, RateSeries):
+        return _explain_series(trace, window, working)
+    peak, seconds, number = find_peak(trace, window), covered(trace), len(trace.at)
     read_as = f" (times read as {trace.unit})" if trace.unit else ""
     working.step("Mean", f"{count(number, 'request')} / {show(seconds)} s{read_as}", f"{show(number / seconds)} req/s")
-    moment = trace.moment(peak.start)
-    offset = Fraction(peak.start - trace.requests[0].at, SECOND)
-    when = f"from {moment:%Y-%m-%d %H:%M:%S} UTC" if moment else f"{show(offset)} s into the trace"
+    when = _when(trace, peak.start, int(trace.at[0]))
     working.step(
         "Peak", f"{count(peak.requests, 'request')} / {show(peak.window)} s, {when}", f"{show(peak.qps)} req/s"
     )
-    if gap := _even_gap(trace):
+    gap = int(trace.at[1] - trace.at[0])
+    if number >= 10 and gap >= SECOND and (trace.at[1:] - trace.at[:-1] == gap).all():
         working.warn(
-            f"the rows are exactly {show_seconds(gap)} apart, like samples of a metric, yet each is counted as one "
-            "request. If they are samples, pass the peak as --qps."
+            f"the rows are exactly {show_seconds(Fraction(gap, SECOND))} apart, like samples of a metric, yet each is "
+            "counted as one request. If they are samples, name their rates with --rate-column."
         )
     if trace.uncounted:
         working.warn(
             f"a token count is missing for {count(trace.uncounted, 'request')}, so the trace's mean stands in."
         )
-    if seconds < _DAY * Fraction(99, 100):
-        mean = ", less than one window, so its mean stands in for the peak" if peak.window < window else ""
-        working.warn(
-            f"the trace covers only {show_seconds(seconds)}{mean}. Check that it holds the busiest hour of the week."
-        )
+    _check_length(
+        seconds, working, ", less than one window, so its mean stands in for the peak" * (peak.window < window)
+    )
     return peak
 
 
-def rates(trace: Trace, window: Fraction) -> list[tuple[float, float]]:
+def rates(trace: Trace | RateSeries, window: Fraction) -> list[tuple[float, float]]:
     """Points for a plot: seconds from the start, and the rate of the busiest window in each stretch."""
-    origin, width = trace.requests[0].at, int(window * SECOND) or 1
-    windows = (trace.requests[-1].at - origin) // width + 1
-    together = -(-windows // _PLOTTED)
-    busiest = [0] * -(-windows // together)
-    for index, number in Counter((each.at - origin) // width for each in trace.requests).items():
-        busiest[index // together] = max(busiest[index // together], number)
+    if isinstance(trace, RateSeries):
+        together, first = -(-len(trace.samples) // _PLOTTED), trace.samples[0][0]
+        stretches = (trace.samples[index : index + together] for index in range(0, len(trace.samples), together))
+        return [((each[0][0] - first) / SECOND, float(max(rate for _, rate in each))) for each in stretches]
+    width = int(window * SECOND) or 1
+    edges = range(int(trace.at[0]), int(trace.at[-1]) + 1, width)
+    together, points = -(-len(edges) // _PLOTTED), []
     # The last stretch is cut short, and would read as a fall in demand.
-    return [(index * together * float(window), number / float(window)) for index, number in enumerate(busiest[:-1])]
+    for index in range(0, len(edges) - together, together):
+        before = trace.at.searchsorted(edges[index : index + together + 1])
+        points.append((index * float(window), int((before[1:] - before[:-1]).max()) / float(window)))
+    return points

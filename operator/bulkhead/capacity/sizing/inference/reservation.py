@@ -13,6 +13,7 @@ from bulkhead.capacity.sizing.inference.peak import explain_peak, rates
 from bulkhead.capacity.sizing.inference.sweep import read_sweep
 from bulkhead.capacity.sizing.inference.trace import read_trace
 from bulkhead.capacity.sizing.steps import Working, count, percent, show
+from bulkhead.capacity.tables.table import Reading
 from bulkhead.errors import BulkheadError
 from bulkhead.planner.demand import nodes_needed
 
@@ -81,7 +82,8 @@ def size_app(app: App, gpus_per_node: int) -> SizedApp:
     if app.replicas:
         return SizedApp(_workload(app, app.replicas, gpus_per_node, working), working)
 
-    trace = read_trace(app.trace, app.time_unit) if app.trace else None
+    reading = Reading(app.day_first, app.where, working.warn)
+    trace = read_trace(app.trace, app.time_unit, app.rate_column, reading) if app.trace else None
     peak = explain_peak(trace, app.window, working) if trace else None
     peak_qps = peak.qps if peak else app.qps
     assert peak_qps is not None

@@ -1,20 +1,29 @@
-"""Reads a log of requests, one a row, from CSV or JSON."""
+"""Reads demand over time: a log with one request a row, or a series of rates such as a dashboard exports.
 
-import math
+A log may have tens of millions of rows. DuckDB converts the cells that are written in the usual ways, and only the
+other rows go through Python.
+"""
+
+import re
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
-from itertools import chain
+from fractions import Fraction
 from pathlib import Path
-from statistics import fmean
-from typing import NamedTuple
+from typing import TYPE_CHECKING, TypeAlias
 
+from bulkhead.capacity.tables.columns import Column, unit_of
+from bulkhead.capacity.tables.table import Reading, Row, Table, listed, read_table
 from bulkhead.errors import BulkheadError
 from bulkhead.files import values
-from bulkhead.files.records import Record, read_records
-from bulkhead.files.source import MIB, display_name
-from bulkhead.files.table import Column
+from bulkhead.files.source import MIB
 
-LIMIT = 256 * MIB
+if TYPE_CHECKING:
+    import numpy as np
+
+Integers: TypeAlias = "np.typing.NDArray[np.int64]"
+
+LIMIT = 2048 * MIB
+MAX_REQUESTS = 50_000_000
 SECOND = 10**6
 UNITS = {"s": SECOND, "ms": 1000, "us": 1}
 
@@ -29,10 +38,17 @@ _TIMES = (
     "datetime",
     "date",
     "ts",
+    "created",
+    "time local",
+    "time iso8601",
 )
 _SUFFIXES = {"ms": "ms", "millis": "ms", "milliseconds": "ms", "us": "us", "s": "s", "sec": "s", "seconds": "s"}
 _COLUMNS = (
-    Column("timestamp", (*_TIMES[1:], *(f"{time} {unit}" for time in _TIMES for unit in _SUFFIXES))),
+    Column(
+        "timestamp",
+        (*_TIMES[1:], *(f"{time} {unit}" for time in _TIMES for unit in _SUFFIXES)),
+        units="|".join(_SUFFIXES),
+    ),
     Column(
         "input tokens",
         (
@@ -58,35 +74,48 @@ _COLUMNS = (
         ),
         required=False,
     ),
-    Column("rate", ("qps", "rps", "requests", "request count", "requests per second", "count"), required=False),
+    Column("model", ("model name", "served model name", "model id"), required=False, uniform=True),
+    Column("cluster", required=False, uniform=True),
 )
+_TOKENS = ("input tokens", "output tokens")
+_COUNTS = Column("requests", ("request count", "count"), required=False, units=".*")
+_RATE = re.compile(r"^[qr]p[sm]\b|\bi?rate\(\S*request|req(uest)?s?[ _(]*(/|per)|^request[ _]rate", re.IGNORECASE)
+_PER = re.compile(r"(?:(?<=[a-z\s(])/|^/|per[ _]?|\b[qr]p(?=[sm]\b)|\breqp) *([a-z]+)")
+_CELL = re.compile(r"(.*?\d) *(k?) *([a-z][a-z/ ]*|/ *[a-z]+)?")
+_ISO = r"[12]\d{3}-\d\d-\d\d[T ]([01]\d|2[0-3]):\d\d:[0-5]\d(\.\d+)?(Z|[+-][01]\d:[0-5]\d)?"
 _EPOCH, _MICROSECOND = datetime(1970, 1, 1, tzinfo=UTC), timedelta(microseconds=1)
-_UNKNOWN = -1
+_UNKNOWN, _UNREAD = -1, -2
 _LONGEST = 366 * 86_400 * SECOND
-
-
-class Request(NamedTuple):
-    at: int
-    """In microseconds."""
-    input_tokens: int
-    output_tokens: int
 
 
 @dataclass(frozen=True)
 class Trace:
+    """Requests in order of arrival, as three arrays of one length. Times are in microseconds."""
+
     name: str
-    requests: list[Request]
-    """In order of arrival."""
+    at: Integers
+    input_tokens: Integers
+    output_tokens: Integers
     unit: str | None
     """The unit of a trace whose times are offsets, not dates."""
     uncounted: int = 0
     """Requests that lack a count of tokens which others have, as failed ones do. They are given the mean."""
 
-    def moment(self, at: int) -> datetime | None:
-        return None if self.unit else _EPOCH + at * _MICROSECOND
+
+@dataclass(frozen=True)
+class RateSeries:
+    """Samples of requests a second in order of time, which is in microseconds."""
+
+    heading: str
+    samples: list[tuple[int, Fraction]]
+    unit: str | None
 
 
-def _unit(first: Record, stated: str | None) -> str | None:
+def moment(demand: Trace | RateSeries, at: int) -> datetime | None:
+    return None if demand.unit else _EPOCH + at * _MICROSECOND
+
+
+def _unit(first: Row, stated: str | None) -> str | None:
     """Dates and Unix times speak for themselves. Reading an offset in the wrong unit is wrong a thousandfold."""
     try:
         offset = values.number(first.text("timestamp"), ".")
@@ -95,10 +124,12 @@ def _unit(first: Record, stated: str | None) -> str | None:
     if values.from_epoch(offset):
         return None
     heading = values.key(first.heading("timestamp"))
-    named = (_SUFFIXES.get(heading.removeprefix(values.key(time))) for time in _TIMES)
+    named = next(filter(None, (_SUFFIXES.get(heading.removeprefix(values.key(time))) for time in _TIMES)), None)
+    if stated and named and stated != named:
+        raise first.error(f"the heading says that times are in {named}, and --time-unit says {stated}. Keep one.")
     # Mooncake's format, which load generators have taken up, counts milliseconds.
     mooncake = "ms" if values.key(first.heading("input tokens")) == "inputlength" else None
-    if unit := stated or next(filter(None, named), mooncake):
+    if unit := stated or named or mooncake:
         return unit
     raise first.error(
         f"the time {values.quoted(first.text('timestamp'))} has no unit. If times count from the start, pass "
@@ -106,49 +137,145 @@ def _unit(first: Record, stated: str | None) -> str | None:
     )
 
 
-def _tokens(record: Record, column: str) -> int:
-    return _UNKNOWN if record.text(column).casefold() in values.NO_VALUE else record.whole(column)
+def _time(row: Row, unit: str | None) -> int:
+    at = int(row.number("timestamp") * UNITS[unit]) if unit else (row.timestamp("timestamp") - _EPOCH) // _MICROSECOND
+    if abs(at) > 2**61:
+        raise row.error("the time is out of range. Check it, and its unit.")
+    return at
 
 
-def _fill_in(requests: list[Request]) -> int:
+def _tokens(row: Row, column: str) -> int:
+    tokens = _UNKNOWN if row.text(column).casefold() in values.NO_VALUE else row.whole(column)
+    if tokens >= 10**9:
+        raise row.error(f"{tokens:,} is too many tokens for one request. Check {row.heading(column)}.")
+    return tokens
+
+
+def _time_sql(table: Table, unit: str | None) -> str:
+    """What `_time` gives for ISO 8601 and plain numbers, and NULL for any other spelling."""
+    cell, decimals = table.sql["timestamp"], r"(\.\d+)?" if table.cells.separator == "," else ""
+    if unit:
+        digits = f"split_part({cell}, '.', 1) || rpad(split_part({cell}, '.', 2), {len(str(UNITS[unit])) - 1}, '0')"
+        return rf"CASE WHEN {cell} ~ '\d{{1,12}}{decimals}' THEN ({digits})::BIGINT END"
+    return (
+        f"CASE WHEN {cell} ~ '{_ISO}' THEN epoch_us(try_cast({cell} AS TIMESTAMPTZ)) "
+        rf"WHEN {cell} ~ '[1-3]\d{{9}}(\d{{3}}){{0,3}}{decimals}' "
+        f"THEN rpad(replace({cell}, '.', ''), 16, '0')::BIGINT END"
+    )
+
+
+def _tokens_sql(table: Table, column: str) -> str:
+    cell = table.sql.get(column, "''")
+    return rf"CASE WHEN {cell} = '' THEN {_UNKNOWN} WHEN {cell} ~ '\d{{1,9}}' THEN {cell}::INT END"
+
+
+def _requests(table: Table, unit: str | None) -> list[Integers]:
+    """The times, input tokens and output tokens, in order of time."""
+    usual = [_time_sql(table, unit), *(_tokens_sql(table, column) for column in _TOKENS)]
+    selected = ", ".join(f"coalesce({each}, {_UNREAD}) AS v{n}" for n, each in enumerate(usual))
+    query = f"SELECT {selected} FROM cells WHERE {table.filter} LIMIT {MAX_REQUESTS + 1}"
+    at, inputs, outputs = arrays = table.cells.arrays(query)
+    if len(at) > MAX_REQUESTS:
+        raise BulkheadError(f"{table.name} has more than {MAX_REQUESTS:,} requests. Pass its busiest days.")
+    if len(unread := ((at == _UNREAD) | (inputs == _UNREAD) | (outputs == _UNREAD)).nonzero()[0]):
+        rows = table.rows(f"{table.filter} AND ({' OR '.join(f'{each} IS NULL' for each in usual)})")
+        for index, row in zip(unread, rows, strict=True):
+            at[index], inputs[index], outputs[index] = _time(row, unit), *(_tokens(row, each) for each in _TOKENS)
+    if (at[1:] < at[:-1]).any():
+        order = at.argsort()
+        for array in arrays:
+            array[:] = array[order]
+    return arrays
+
+
+def _fill_in(inputs: Integers, outputs: Integers) -> int:
     """Put the mean in place of each unknown count, and say how many requests needed it."""
-    inputs, outputs = (
-        math.ceil(fmean(known)) if (known := [each[side] for each in requests if each[side] != _UNKNOWN]) else 0
-        for side in (1, 2)
-    )
-    guessed = 0
-    for index, (at, given_in, given_out) in enumerate(requests):
-        if _UNKNOWN in (given_in, given_out):
-            filled = Request(
-                at, *(mean if n == _UNKNOWN else n for n, mean in ((given_in, inputs), (given_out, outputs)))
-            )
-            guessed += filled != (at, max(given_in, 0), max(given_out, 0))
-            requests[index] = filled
-    return guessed
+    guessed = []
+    for tokens in (inputs, outputs):
+        unknown = tokens == _UNKNOWN
+        known, total = len(tokens) - int(unknown.sum()), int(tokens.sum(where=~unknown))
+        tokens[unknown] = mean = -(-total // known) if known else 0
+        guessed.append(unknown & (mean > 0))
+    return int((guessed[0] | guessed[1]).sum())
 
 
-def read_trace(path: Path, time_unit: str | None = None) -> Trace:
-    records = read_records(path, _COLUMNS, limit=LIMIT)
-    first = next(records)
-    if heading := first.heading("rate"):
-        raise first.error(
-            f"the column {values.quoted(heading)} suggests totals per interval, but a trace has one row a request. "
-            "Pass the peak as --qps, or remove the column."
+def _rate(row: Row, column: str) -> Fraction:
+    """Requests a second, from a number whose cell or heading may give another unit: `1.2K req/min`."""
+
+    def parse(text: str) -> Fraction:
+        if not (cell := _CELL.fullmatch(text.lower())) or (rate := values.number(cell[1], row.mark(cell[1]))) < 0:
+            raise values.BadValue(f"{values.quoted(text)} is not a rate. Write it like 12.5 or 750 req/min")
+        heading = (row.heading(column) or "").lower()
+        named = _PER.search(cell[3] or heading)
+        is_scaled = re.search(r"\) *[*/] *\d|\d *\*", heading) or re.match(r"k\b|thousand|%", unit_of(heading))
+        if (not (cell[3] and named) and (is_scaled or cell[3])) or (named and named[1] not in values.SECONDS):
+            raise values.BadValue("its unit is not understood. Give requests a second, under the heading qps")
+        return rate * (1000 if cell[2] else 1) / (values.SECONDS[named[1]] if named else 1)
+
+    return row.parse(column, parse)
+
+
+def _series(table: Table, heading: str, unit: str | None) -> RateSeries:
+    table.add(Column(heading, units=".*"))
+    samples: dict[int, Fraction] = {}
+    for row in table:
+        if row.text(heading).casefold() in values.NO_VALUE:
+            continue
+        at, rate = _time(row, unit), _rate(row, heading)
+        if samples.get(at, rate) != rate and not table.reading.where:
+            raise row.error("this time came before with another rate. Choose rows with --where, which also adds them.")
+        samples[at] = rate + (samples.get(at, 0) if table.reading.where else 0)
+    if len(samples) < 2 or not any(samples.values()):
+        raise BulkheadError(f"{table.name} needs two or more rates under {heading}, not all zero. Or pass --qps.")
+    return RateSeries(table.headings[heading], sorted(samples.items()), unit)
+
+
+def _rate_heading(table: Table) -> str | None:
+    """The heading of the file's one column of rates. Totals for each interval are refused."""
+    found = [each for each in table.unused if _RATE.search(each)]
+    if len(found) > 1:
+        raise BulkheadError(f"{table.name} has several rates: {listed(found)}. Name one with --rate-column.")
+    table.add(_COUNTS)
+    if not found and (heading := table.headings.get(_COUNTS.name)):
+        raise BulkheadError(
+            f"{table.name}: the column {values.quoted(heading)} suggests totals, but a trace has one row a request. "
+            'Give the heading its unit, like "requests per minute", or remove the column.'
         )
-    unit = _unit(first, time_unit)
-    requests = sorted(
-        Request(
-            int(each.number("timestamp") * UNITS[unit])
-            if unit
-            else (each.timestamp("timestamp") - _EPOCH) // _MICROSECOND,
-            _tokens(each, "input tokens"),
-            _tokens(each, "output tokens"),
+    return found[0] if found else None
+
+
+def _looks_sampled(table: Table, at: Integers) -> bool:
+    """True for rows with no token counts whose times are mostly a fixed 5 s or more apart."""
+    if not table.unused or table.sql.keys() & _TOKENS:
+        return False
+    gaps = at[1:10_000] - at[:-1][:9_999]
+    gaps = gaps[gaps > 0]
+    return bool(len(gaps) > 1 and gaps.min() >= 5 * SECOND and (gaps == gaps.min()).mean() > 0.5)
+
+
+def read_trace(
+    path: Path, time_unit: str | None = None, rate_column: str | None = None, reading: Reading | None = None
+) -> Trace | RateSeries:
+    named = [Column(rate_column, units=".*")] if rate_column else []
+    table = read_table(path, [*_COLUMNS, *named], limit=LIMIT, reading=reading)
+    unit = _unit(table.first, time_unit)
+    if heading := rate_column or _rate_heading(table):
+        series = _series(table, heading, unit)
+        table.warn_of_unused()
+        return series
+    at, inputs, outputs = _requests(table, unit)
+    if _looks_sampled(table, at):
+        raise BulkheadError(
+            f"the rows of {table.name} are evenly spaced, like samples of a metric. Name its requests a second with "
+            f"--rate-column. If each row is one request, remove {listed(table.unused)}."
         )
-        for each in chain([first], records)
-    )
-    name, span = display_name(path), requests[-1].at - requests[0].at
-    if not span:
-        raise BulkheadError(f"every request in {name} has the same time, so it shows no rate. Pass a longer trace.")
-    if span > _LONGEST:
-        raise BulkheadError(f"{name} spans more than a year. Check its times and their unit, or pass a part of it.")
-    return Trace(name, requests, unit, _fill_in(requests))
+    if at[0] == at[-1]:
+        raise BulkheadError(
+            f"every request in {table.name} has the same time, so it shows no rate. Pass a longer trace."
+        )
+    if at[-1] - at[0] > _LONGEST:
+        raise BulkheadError(
+            f"{table.name} spans more than a year. Check its times and their unit, or pass a part of it."
+        )
+    table.warn_of_unused()
+    return Trace(table.name, at, inputs, outputs, unit, _fill_in(inputs, outputs))

@@ -5,10 +5,11 @@ from dataclasses import dataclass
 from fractions import Fraction
 from pathlib import Path
 
+from bulkhead.capacity.tables.columns import Column
+from bulkhead.capacity.tables.table import read_table
 from bulkhead.errors import BulkheadError
 from bulkhead.files import values
 from bulkhead.files.source import MIB
-from bulkhead.files.table import Column, read_table
 
 LIMIT = MIB
 _DRIVER_MIB = 469

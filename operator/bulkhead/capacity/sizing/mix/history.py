@@ -15,10 +15,11 @@ from pathlib import Path
 from statistics import median_low
 
 from bulkhead.capacity.sizing.steps import Exact, Working, count, percent, show
+from bulkhead.capacity.tables.columns import Column
+from bulkhead.capacity.tables.table import Row, read_table
 from bulkhead.errors import BulkheadError
 from bulkhead.files import values
 from bulkhead.files.source import MIB, display_name
-from bulkhead.files.table import Column, Row, read_table
 
 LIMIT = 64 * MIB
 MAX_GPUS = 10_000_000

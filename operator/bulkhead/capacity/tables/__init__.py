@@ -1,0 +1,1 @@
+"""Reads tables in CSV, JSON and Parquet. `load` hands a file to DuckDB, and `table` gives its cells their meaning."""

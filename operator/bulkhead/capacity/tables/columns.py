@@ -1,0 +1,62 @@
+"""Matches the columns that a command wants to the headings that a file has."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from bulkhead.errors import BulkheadError
+from bulkhead.files import values
+
+_BRACKETS = re.compile(r"[(\[（]\s*(.*?)[\s)\]）]*$", re.DOTALL)
+_SCALES = rf"{'|'.join(values.SECONDS)}|months?|years?|[kmgt]i?b(ps)?|k|thousands?|millions?|x?1?,?000s?|nodes?|per"
+_UNIT = re.compile(rf"[%/]|(?<!\w)({_SCALES})\b", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Column:
+    """A column that a command reads. It is matched in any case, spacing and punctuation, with or without brackets."""
+
+    name: str
+    aliases: tuple[str, ...] = ()
+    required: bool = True
+    units: str = ""
+    """A pattern of the units in the heading's brackets that the command honours. Any other unit is refused."""
+    uniform: bool = False
+    """Rows that differ here are unlike things, such as two models, and are only merged where the user asks."""
+
+
+def unit_of(heading: str | None) -> str:
+    """What a heading such as `Duration (min)` has in brackets, in lower case."""
+    return found[1].casefold() if (found := _BRACKETS.search(heading or "")) else ""
+
+
+def check_unit(column: Column, heading: str, file: str) -> None:
+    unit, is_named = unit_of(heading), values.key(heading) in map(values.key, (column.name, *column.aliases))
+    if _UNIT.search(unit) and not is_named and not re.fullmatch(column.units, unit):
+        raise BulkheadError(
+            f"{file}: the column {values.quoted(heading)} has a unit that is not read for {column.name}. "
+            "Convert its values, and remove the unit from the heading."
+        )
+
+
+def locate(header: Sequence[str], column: Column) -> list[list[int]]:
+    """The positions of the headings that match, in groups of equally good ones, best first."""
+    exact, bare = [values.key(cell) for cell in header], [values.key(_BRACKETS.sub("", cell)) for cell in header]
+    nested = [values.key(cell.rpartition(".")[2]) for cell in header]  # usage.prompt_tokens
+    names = [values.key(name) for name in (column.name, *column.aliases)]
+    groups = ([at for at, each in enumerate(keys) if each == name] for keys in (exact, bare, nested) for name in names)
+    return list(filter(None, groups))
+
+
+def missing(header: Sequence[str], columns: Sequence[Column]) -> list[Column]:
+    """The required columns that a header lacks, or all columns if it has none of them."""
+    absent = [column for column in columns if not locate(header, column)]
+    return [column for column in absent if column.required] or absent * (len(absent) == len(columns))
+
+
+def not_found(file: str, header: Sequence[str], columns: Sequence[Column]) -> BulkheadError:
+    wanted = " and no column ".join(
+        column.name + (f" (or {', '.join(column.aliases[:4])})" if column.aliases else "") for column in columns
+    )
+    present = ", ".join(values.quoted(cell) for cell in header[:20] if cell)
+    return BulkheadError(f"{file} has no column {wanted}. Its header seems to be: {present}.")

@@ -1,0 +1,152 @@
+"""Makes a file into the DuckDB view `cells`: a `line` number, and the text columns `c0`, `c1` and so on.
+
+DuckDB reads a private copy, because a pipe can be read only once and DuckDB does not report a row's line. Each line of
+the copy starts with its number. Titles, comments, repeated headers and totals are left out of it.
+"""
+
+import csv
+import json
+import re
+import shutil
+import tempfile
+import weakref
+from collections.abc import Iterable, Iterator, Sequence
+from io import BufferedReader
+from itertools import chain, islice
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from bulkhead.capacity.tables.columns import Column, missing, not_found
+from bulkhead.errors import BulkheadError
+from bulkhead.files.documents import json_documents
+from bulkhead.files.source import decoded, limited
+
+if TYPE_CHECKING:
+    import duckdb
+
+_HEADER_WITHIN = 50
+_COMMENT = r'[ "]*# |//|```'
+_SETTINGS: dict[str, Any] = {"threads": 1, "memory_limit": "512MB", "autoinstall_known_extensions": False}
+
+
+def literal(text: object) -> str:
+    return "'" + str(text).replace("'", "''").replace("\0", "") + "'"
+
+
+class Cells:
+    """A file that DuckDB can query. `place` is what its `line` numbers count: lines, or records."""
+
+    def __init__(self, name: str, stream: BufferedReader, columns: Sequence[Column], limit: int) -> None:
+        try:  # The operator's image leaves these out, and commands that read no table start sooner.
+            import duckdb
+            from xopen import xopen
+        except ModuleNotFoundError:
+            raise BulkheadError(f"reading {name} needs the packages duckdb and xopen. Install them with pip.") from None
+        self._error = duckdb.Error
+        self.name, self.place, self.separator, self.is_csv = name, "line", ",", False
+        self._copy = Path(tempfile.mkdtemp(prefix="bulkhead-"), "table")
+        weakref.finalize(self, shutil.rmtree, self._copy.parent, ignore_errors=True)
+        self._database = duckdb.connect(config={**_SETTINGS, "temp_directory": str(self._copy.parent)})
+        self.query("SET GLOBAL TimeZone = 'UTC'")
+        with xopen(stream, "rb", threads=0) as uncompressed:
+            data = limited(uncompressed, name, limit)
+            self.header = self._parquet(data) if data.peek(4)[:4] == b"PAR1" else self._text(decoded(data), columns)
+
+    def query(self, sql: str) -> "duckdb.DuckDBPyConnection":
+        try:
+            return self._database.cursor().execute(f"SET enable_progress_bar = false; {sql}")
+        except self._error as error:
+            cause = str(error).replace(str(self._copy), self.name)
+            line = found[1] if (found := re.search(r"Original Line:\s+(\d+)", cause)) else None
+            if line and "Expected Number of Columns" in cause:
+                cause = f"more cells than the header has. Put quotes around a value that holds {self.separator!r}"
+            elif line:
+                cause = "this row cannot be split into cells. Check its quotes"
+            raise BulkheadError(f"{self.name}{f', line {line}' if line else ''}: {cause.splitlines()[0]}.") from None
+
+    def arrays(self, sql: str) -> list[Any]:
+        """The result's columns as NumPy arrays."""
+        return list(self.query(sql).fetchnumpy().values())
+
+    def _parquet(self, stream: BufferedReader) -> list[str]:
+        with self._copy.open("wb") as copy:
+            shutil.copyfileobj(stream, copy)
+        self.place, file = "record", f"read_parquet({literal(self._copy)})"
+        header = [name for name, *_ in self.query(f"DESCRIBE FROM {file}").fetchall()]
+        cells = ", ".join(f"#{at + 1}::TEXT c{at}" for at in range(len(header)))
+        self.query(f"CREATE VIEW cells AS SELECT row_number() OVER () line, {cells} FROM {file}")
+        return header
+
+    def _text(self, text: Iterable[str], columns: Sequence[Column]) -> list[str]:
+        is_empty = re.compile(rf"{_COMMENT}|\s*$").match
+        lines = enumerate(text, 1)
+        if not (first := next((each for each in lines if not is_empty(each[1])), None)):
+            raise BulkheadError(f"{self.name} is empty.")
+        lines_from_first = chain([first], lines)
+        if not re.match(r"\s*(\{|\[\s*($|[{\]]))", first[1]):
+            return self._csv(lines_from_first, columns)
+        records: Iterable[tuple[int, str]] = (each for each in lines_from_first if not is_empty(each[1]))
+        if not re.fullmatch(r"\{.*\}", first[1].strip()):  # Not one record a line, so it is made into that.
+            whole = "".join("\n" if is_empty(line) else line for _, line in lines_from_first)
+            found = (each.data for each in json_documents(whole, self.name, first[0]))
+            items = chain.from_iterable(data if isinstance(data, list) else [data] for data in found)
+            self.place, records = "record", enumerate(map(json.dumps, items), 1)
+        return self._json(records)
+
+    def _spool(self, view: str, lines: Iterable[str], width: int, dialect: str) -> None:
+        with self._copy.open("w", encoding="utf-8", newline="") as copy:
+            copy.writelines(lines)
+        types = {"line": "BIGINT"} | {f"c{at}": "TEXT" for at in range(width)}
+        options = f"auto_detect=false, header=false, parallel=false, null_padding=true, columns={types}, {dialect}"
+        self.query(f"CREATE VIEW {view} AS FROM read_csv({literal(self._copy)}, {options})")
+
+    def _json(self, records: Iterable[tuple[int, str]]) -> list[str]:
+        self._spool("records", (f"{n}\x1f{line.strip()}\n" for n, line in records), 1, "sep='\x1f', quote=''")
+        is_object = "json_valid(c0) AND c0 ^@ '{'"
+        summary = f"min(line) FILTER (NOT ({is_object})), json_group_structure(if({is_object}, c0, '{{}}')::JSON)"
+        [(faulty, structure)] = self.query(f"SELECT {summary} FROM records").fetchall()
+        if faulty:
+            raise BulkheadError(f"{self.name}, {self.place} {faulty}: not valid JSON, or not an object with fields.")
+        if not (paths := list(_leaves(json.loads(structure or "{}")))):
+            raise BulkheadError(f"{self.name} has no records.")
+        pointers = ("".join("/" + key.replace("~", "~0").replace("/", "~1") for key in path) for path in paths)
+        cells = ", ".join(f"records.c0 ->> {literal(pointer)} AS c{at}" for at, pointer in enumerate(pointers))
+        self.query(f"CREATE VIEW cells AS SELECT line, {cells} FROM records")
+        return [".".join(path) for path in paths]
+
+    def _csv(self, lines: Iterator[tuple[int, str]], columns: Sequence[Column]) -> list[str]:
+        mark, header = self._find_header(lines, columns)
+        self.separator, self.is_csv, between = mark, True, re.escape(mark)
+        repeated = between.join(f' *"?{re.escape(cell)}"? *' for cell in header)
+        total = rf' *"?(?i:totals?|grand total):?"? *({between}[\d\s.,+"{between}-]*)?'
+        is_no_row = re.compile(rf'{_COMMENT}|(?:(?:[\s{between}]|"")*+|(?=.*--)[-:+\s{between}]*|{total}|{repeated})$')
+        padded = re.compile(rf'(?<={between}) +(?=")|(?:{between} *(?:"" *)?)+$')
+        rows = (f"{n}{mark}{line.rstrip()}\n" for n, line in lines if not is_no_row.match(line))
+        tidy = (padded.sub("", row) if '"' in row or " " + mark in row else row for row in rows)
+        # A quote that is never closed swallows the rest of the file, and with it this last line, numbered 0.
+        self._spool("lines", chain(tidy, ["0\n"]), len(header), f"sep={literal(mark)}, quote='\"', escape='\"'")
+        [(end, last)] = self.query("SELECT min(line), max(line) FROM lines").fetchall()
+        if end != 0:
+            raise BulkheadError(f"{self.name}, line {last}: a cell is never closed. Check the quotes in this row.")
+        self.query("CREATE VIEW cells AS FROM lines WHERE line > 0")
+        return header
+
+    def _find_header(self, lines: Iterator[tuple[int, str]], columns: Sequence[Column]) -> tuple[str, list[str]]:
+        """The header is the first line that has the required columns under one of the usual separators."""
+        tried = []
+        for _, line in islice(lines, _HEADER_WITHIN):
+            for mark in sorted(",;\t|", key=line.count, reverse=True):
+                cells = next(csv.reader([line[:100_000]], delimiter=mark, skipinitialspace=True))
+                header = [cell.strip() for cell in cells]
+                if not (absent := missing(header, columns)):
+                    return mark, header
+                tried.append((header, absent))
+        raise not_found(self.name, *min(tried, key=lambda each: (len(each[1]), -sum(map(bool, each[0])))))
+
+
+def _leaves(structure: dict[str, Any], path: tuple[str, ...] = ()) -> Iterator[tuple[str, ...]]:
+    for key, kind in structure.items():
+        if isinstance(kind, dict):
+            yield from _leaves(kind, (*path, key))
+        elif isinstance(kind, str):
+            yield (*path, key)
