@@ -1414,6 +1414,15 @@ metadata:
     app.kubernetes.io/instance: "bulkhead"
     app.kubernetes.io/version: "0.1.0"
 rules:
+  # With these, `bulkhead status` sees whether the operator is alive.
+  - apiGroups: [rbac.authorization.k8s.io]
+    resources: [clusterrolebindings]
+    resourceNames: [bulkhead-operator]
+    verbs: [get]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [bulkhead]
+    verbs: [get]
   - apiGroups: [bulkhead.dev]
     resources: [inferencereservations, burstpools, breakglassborrows]
     verbs: [get, list, watch]
@@ -1435,6 +1444,15 @@ metadata:
     app.kubernetes.io/version: "0.1.0"
     rbac.authorization.k8s.io/aggregate-to-view: "true"
 rules:
+  # With these, `bulkhead status` sees whether the operator is alive.
+  - apiGroups: [rbac.authorization.k8s.io]
+    resources: [clusterrolebindings]
+    resourceNames: [bulkhead-operator]
+    verbs: [get]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [bulkhead]
+    verbs: [get]
   - apiGroups: [bulkhead.dev]
     resources: [inferencereservations, burstpools, breakglassborrows]
     verbs: [get, list, watch]
@@ -1576,9 +1594,9 @@ spec:
           ports:
             - {name: metrics, containerPort: 8080}
             - {name: health, containerPort: 8081}
-          # /healthz fails when a watch or the loop is stuck. A standby is healthy.
+          # /livez fails when a watch or the loop is stuck, and /healthz also when status is stale.
           startupProbe:
-            httpGet: {path: /healthz, port: health}
+            httpGet: {path: /livez, port: health}
             periodSeconds: 2
             timeoutSeconds: 2
             failureThreshold: 150
@@ -1587,7 +1605,7 @@ spec:
             periodSeconds: 10
             timeoutSeconds: 5
           livenessProbe:
-            httpGet: {path: /healthz, port: health}
+            httpGet: {path: /livez, port: health}
             periodSeconds: 10
             timeoutSeconds: 5
             failureThreshold: 6

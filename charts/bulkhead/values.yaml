@@ -13,6 +13,8 @@ replicas: 2
 # How long a standby waits before it takes over from a leader that has gone silent.
 leaseDuration: 15s
 logLevel: info
+# Delete a borrow this long after it finished, such as 2160h. Empty keeps every borrow as a record.
+borrowRetention: ""
 
 # Pods of these namespaces may run on any node, and no policy looks at them. Whoever can create pods there can use
 # reserved GPUs. The release's own namespace is always exempt.

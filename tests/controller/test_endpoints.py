@@ -22,13 +22,13 @@ def free_address(host):
 def test_health_and_metrics_are_served_on_either_family(host, written):
     registry = CollectorRegistry()
     Gauge("answer", "", registry=registry).set(42)
-    serve_health(health := free_address(host), lambda: None)
+    serve_health(health := free_address(host), {"/healthz": lambda: None})
     serve_metrics(metrics := free_address(host), registry)
 
     assert urllib3.request("GET", f"http://{written}:{health.port}/healthz").data == b"ok\n"
     assert b"answer 42" in urllib3.request("GET", f"http://{written}:{metrics.port}/metrics").data
     with pytest.raises(BulkheadError, match="Give --health-address another"):
-        serve_health(health, lambda: None)
+        serve_health(health, {"/healthz": lambda: None})
 
 
 def test_the_chart_listens_on_every_address_of_the_pod():

@@ -67,6 +67,7 @@ groups:
         expr: |-
           sum(rate(bulkhead_passes_total{outcome!="ok"}[5m])) / sum(rate(bulkhead_passes_total[5m])) > 0.5
           or max(time() - bulkhead_last_pass_timestamp_seconds and bulkhead_leader == 1) > 600
+          or max(bulkhead_status_stale) == 1
         for: 10m
         labels: {severity: warning}
         annotations:

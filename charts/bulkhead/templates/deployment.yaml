@@ -70,6 +70,9 @@ spec:
             {{- range append .Values.exemptNamespaces .Release.Namespace | uniq }}
             - --exempt-namespace={{ . }}
             {{- end }}
+            {{- with .Values.borrowRetention }}
+            - --borrow-retention={{ . }}
+            {{- end }}
             - --lease-duration={{ .Values.leaseDuration }}
             - --log-level={{ .Values.logLevel }}
             - --metrics-address=:{{ .Values.ports.metrics }}
@@ -83,9 +86,9 @@ spec:
           ports:
             - {name: metrics, containerPort: {{ .Values.ports.metrics }}}
             - {name: health, containerPort: {{ .Values.ports.health }}}
-          # /healthz fails when a watch or the loop is stuck. A standby is healthy.
+          # /livez fails when a watch or the loop is stuck, and /healthz also when status is stale.
           startupProbe:
-            httpGet: {path: /healthz, port: health}
+            httpGet: {path: /livez, port: health}
             periodSeconds: 2
             timeoutSeconds: 2
             failureThreshold: 150
@@ -94,7 +97,7 @@ spec:
             periodSeconds: 10
             timeoutSeconds: 5
           livenessProbe:
-            httpGet: {path: /healthz, port: health}
+            httpGet: {path: /livez, port: health}
             periodSeconds: 10
             timeoutSeconds: 5
             failureThreshold: 6

@@ -20,6 +20,15 @@ metadata:
   name: bulkhead-approver
   labels: {{- include "bulkhead.labels" . | nindent 4 }}
 rules:
+  # With these, `bulkhead status` sees whether the operator is alive.
+  - apiGroups: [rbac.authorization.k8s.io]
+    resources: [clusterrolebindings]
+    resourceNames: [bulkhead-operator]
+    verbs: [get]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [bulkhead]
+    verbs: [get]
   - apiGroups: [bulkhead.dev]
     resources: [inferencereservations, burstpools, breakglassborrows]
     verbs: [get, list, watch]
@@ -37,6 +46,15 @@ metadata:
   labels: {{- include "bulkhead.labels" . | nindent 4 }}
     rbac.authorization.k8s.io/aggregate-to-view: "true"
 rules:
+  # With these, `bulkhead status` sees whether the operator is alive.
+  - apiGroups: [rbac.authorization.k8s.io]
+    resources: [clusterrolebindings]
+    resourceNames: [bulkhead-operator]
+    verbs: [get]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [bulkhead]
+    verbs: [get]
   - apiGroups: [bulkhead.dev]
     resources: [inferencereservations, burstpools, breakglassborrows]
     verbs: [get, list, watch]

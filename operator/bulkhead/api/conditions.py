@@ -27,6 +27,8 @@ class Reason(StrEnum):
     AS_DECLARED = "AsDeclared"
     # Pools.
     INVALID_SPEC = "InvalidSpec"
+    RECONCILE_FAILED = "ReconcileFailed"
+    STATUS_STALE = "StatusStale"
     NAME_CONFLICT = "NameConflict"
     NAMESPACE_CONFLICT = "NamespaceConflict"
     NODE_CONFLICT = "NodeConflict"
@@ -121,6 +123,26 @@ def conditions(
                 if before and unchanged
                 else now.replace(microsecond=0),
                 observed_generation=generation,
+            )
+        )
+    return tuple(result)
+
+
+def unknown(old: Status, why: ConditionResult, now: datetime) -> tuple[Condition, ...]:
+    """Ready and every other stored condition as Unknown, for a status that is no longer being refreshed."""
+    stored = {each.type: each for each in old.conditions}
+    result = []
+    for kind in stored or (Type.READY.value,):
+        before = stored.get(kind)
+        since = before.last_transition_time if before and before.status == "Unknown" else now.replace(microsecond=0)
+        result.append(
+            Condition(
+                type=kind,
+                status="Unknown",
+                reason=why.reason.value,
+                message=why.message,
+                last_transition_time=since,
+                observed_generation=before.observed_generation if before else 0,
             )
         )
     return tuple(result)

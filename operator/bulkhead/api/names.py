@@ -28,6 +28,8 @@ PROBE: Final = f"{GROUP}/probe"
 MANAGED_BY: Final = "app.kubernetes.io/managed-by"
 MANAGER: Final = "bulkhead"
 REVISION: Final = f"{GROUP}/revision"
+STALE: Final = f"{GROUP}/stale"
+"""On the Lease: why the leader cannot keep the status of the resources up to date."""
 EXEMPT: Final = f"{GROUP}/exempt-namespaces"
 
 SERVING_CLASS: Final = "bulkhead-serving"

@@ -38,6 +38,9 @@ def show(overview: Overview, now: datetime, *, brief: bool = False) -> None:
     listed = sum(len(pool.nodes) for pool in overview.pools) <= LISTED_NODES
     width = max((len(node.name) for pool in overview.pools for node in pool.nodes), default=0)
     margin = 4 if brief else 0
+    if overview.stale:
+        _print(Text(f"Status is out of date. {printable(overview.stale)} Run `bulkhead doctor`.", "bold red"), margin)
+        out.print()
     for pool in overview.pools:
         _print(_heading(pool, counted=overview.counted), margin)
         for line in _conditions(pool, brief=brief):
@@ -91,6 +94,9 @@ def _conditions(pool: PoolView, *, brief: bool) -> Iterator[Text]:
     resource, said = pool.obj, set()
     if resource.status.observed_generation != resource.metadata.generation:
         yield Text("The operator has not seen this spec yet. If that lasts, run `bulkhead doctor`.", "yellow")
+    if (ready := resource.status.condition(Type.READY)) and ready.status == "Unknown":
+        yield Text.assemble((f"Unknown ({ready.reason})", "bold yellow"), f": {printable(ready.message)}")
+        return
     for each in resource.status.conditions:
         holds = each.status == "True"
         if (not holds and each.message not in said) or (each.type in (Type.READY, Type.FAILOVER_READY) and not brief):

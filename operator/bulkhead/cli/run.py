@@ -1,5 +1,6 @@
 """`bulkhead run`."""
 
+from datetime import timedelta
 from enum import StrEnum
 from typing import Annotated
 
@@ -34,7 +35,13 @@ def run(
     ] = None,
     lease_duration: Annotated[str, typer.Option(help="How long a standby waits for a silent leader.")] = "15s",
     metrics_address: Annotated[str | None, typer.Option(metavar="HOST:PORT", help="Serve /metrics here.")] = None,
-    health_address: Annotated[str | None, typer.Option(metavar="HOST:PORT", help="Serve /healthz here.")] = None,
+    health_address: Annotated[
+        str | None, typer.Option(metavar="HOST:PORT", help="Serve /healthz and /livez here.")
+    ] = None,
+    borrow_retention: Annotated[
+        str | None,
+        typer.Option(metavar="DURATION", help="Delete a borrow this long after it finished. By default it is kept."),
+    ] = None,
     log_level: Annotated[Level, typer.Option(case_sensitive=False, help="Audit lines are logged at any.")] = Level.INFO,
     kubeconfig: options.Kubeconfig = None,
     context: options.Context = None,
@@ -48,6 +55,7 @@ def run(
         lease_seconds=_lease_seconds(lease_duration),
         metrics=_address("--metrics-address", metrics_address),
         health=_address("--health-address", health_address),
+        borrow_retention=_retention(borrow_retention),
     )
     client = Client.connect(kubeconfig, context)
     logs.configure(log_level.value)
@@ -62,6 +70,18 @@ def _lease_seconds(text: str) -> float:
     if not 1 <= seconds <= 600:
         raise BulkheadError(f"--lease-duration must be between 1s and 10m, not {text}.")
     return seconds
+
+
+def _retention(text: str | None) -> timedelta | None:
+    if text is None:
+        return None
+    try:
+        span = parse_duration(text)
+    except ValueError as error:
+        raise BulkheadError(f"--borrow-retention: {error}") from error
+    if not timedelta(seconds=1) <= span <= timedelta(hours=999_999):
+        raise BulkheadError(f"--borrow-retention must be between 1s and 999999h, not {text}. Leave it out to keep all.")
+    return span
 
 
 def _address(flag: str, text: str | None) -> Address | None:

@@ -9,7 +9,7 @@ from bulkhead.cli import node_map, options, reading
 from bulkhead.cli.output import Format, Output, emit, out, warn
 from bulkhead.diagnose.status import overview
 from bulkhead.errors import BulkheadError
-from bulkhead.kube import kinds
+from bulkhead.kube import installation, kinds
 from bulkhead.kube.client import Client
 from bulkhead.kube.snapshot import snapshot_of
 from bulkhead.planner.snapshot import Snapshot
@@ -30,6 +30,8 @@ def status(
     reading.require_bulkhead(client)
     whole, now = reading.whole(client), datetime.now(UTC)
     found = overview(whole or _resources(client, namespace or client.namespace), now, counted=whole is not None)
+    if why := installation.staleness(client):
+        found = found.outdated(why, now)
     if namespace:
         found = replace(found, borrows=tuple(each for each in found.borrows if each.namespace == namespace))
     if output is not Format.TEXT:

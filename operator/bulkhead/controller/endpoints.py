@@ -1,8 +1,8 @@
-"""The two things that the operator serves: /metrics and /healthz."""
+"""What the operator serves: /metrics, and the health checks."""
 
 import socket
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from socketserver import TCPServer
 from typing import NamedTuple
@@ -37,13 +37,15 @@ def serve_metrics(address: Address, registry: CollectorRegistry) -> None:
     _serve(address, MetricsHandler.factory(registry), "metrics")
 
 
-def serve_health(address: Address, trouble: Callable[[], str | None]) -> None:
+def serve_health(address: Address, checks: Mapping[str, Callable[[], str | None]]) -> None:
+    """`checks` has a function for each path, which returns what is wrong."""
+
     class Handler(BaseHTTPRequestHandler):
         timeout = 10
 
         def do_GET(self) -> None:
-            problem = trouble()
-            self.send_response(404 if self.path != "/healthz" else 503 if problem else 200)
+            problem = checks[self.path]() if self.path in checks else "not found"
+            self.send_response(404 if self.path not in checks else 503 if problem else 200)
             self.send_header("Content-Type", "text/plain; charset=utf-8")
             self.end_headers()
             self.wfile.write(f"{problem or 'ok'}\n".encode())

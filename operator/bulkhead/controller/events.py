@@ -1,4 +1,4 @@
-"""The steps that a change of status stands for, as people would tell them."""
+"""Works out which Events to post from the difference between a stored status and the next one."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -14,6 +14,8 @@ _CHOSEN = (Reason.WARN_MODE, Reason.DELETING, Reason.NOT_STARTED, Reason.ENDED)
 
 
 class Event(NamedTuple):
+    """The reason, message and type of a Kubernetes Event."""
+
     reason: str
     message: str
     warning: bool = False

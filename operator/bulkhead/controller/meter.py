@@ -1,7 +1,4 @@
-"""Counts GPUs by what they do, and adds those counts up over time.
-
-Only the nodes that changed since the last pass are counted again.
-"""
+"""Counts GPUs by what they do, and adds those counts up over time."""
 
 import threading
 import time
@@ -24,6 +21,8 @@ _KEPT = 3600.0
 
 
 class Capacity(NamedTuple):
+    """The labels of a series of a pool's GPUs in one state."""
+
     pool: str
     pool_class: str
     product: str
@@ -31,6 +30,8 @@ class Capacity(NamedTuple):
 
 
 class Use(NamedTuple):
+    """The labels of a series of the GPUs that one workload holds."""
+
     pool: str
     product: str
     namespace: str
@@ -47,11 +48,10 @@ def class_of(pool: Pool) -> str:
 
 
 class Meter:
+    """Integrates the latest GPU counts over time, into GPU-seconds."""
+
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._nodes: dict[str, tuple[tuple[object, ...], Counter[Series]]] = {}
-        self._pools: object = None
-        self._gpus: Counter[Series] = Counter()
         self._rates: Counter[Series] = Counter()
         self._totals: dict[Series, float] = defaultdict(float)
         self._grew_at: dict[Series, float] = {}
@@ -60,32 +60,15 @@ class Meter:
 
     def account(self, plan: Plan) -> Counter[Capacity]:
         """Count from now on as this plan saw things. Returns the GPUs in each state."""
-        cluster, pods = plan.cluster, plan.cluster.snapshot.pods
-        if (
-            pools := (plan.admission.pools, [pool.node_spec for pool in cluster.pools.by_name.values()])
-        ) != self._pools:
-            self._pools, self._nodes, self._gpus = pools, {}, Counter()
-        for name in self._nodes.keys() - cluster.nodes.keys():
-            self._gpus.subtract(self._nodes.pop(name)[1])
-        for name, node in cluster.nodes.items():
-            key = (
-                node.obj,
-                pods.get(name),
-                node.spare,
-                node.current_pool and node.current_pool.name,
-                name in cluster.lent,
-            )
-            known = self._nodes.get(name)
-            if known is None or known[0] != key:
-                counts = Counter(dict(_count(cluster, node)))
-                self._gpus.subtract(known[1] if known else ())
-                self._gpus.update(counts)
-                self._nodes[name] = key, counts
-        self._gpus = +self._gpus
+        gpus: Counter[Series] = Counter()
+        for node in plan.cluster.nodes.values():
+            for series, number in _count(plan.cluster, node):
+                gpus[series] += number
+        gpus = +gpus
         with self._lock:
             self._advance()
-            self._at, self._rates = time.monotonic(), self._bounded(self._gpus)
-        return Counter({series: gpus for series, gpus in self._gpus.items() if isinstance(series, Capacity)})
+            self._at, self._rates = time.monotonic(), self._bounded(gpus)
+        return Counter({series: number for series, number in gpus.items() if isinstance(series, Capacity)})
 
     def pause(self) -> None:
         """Another replica counts from here on."""
@@ -130,8 +113,8 @@ def waiting(cluster: ClusterState) -> Counter[str]:
             first.setdefault(namespace, pool)
     gpus: Counter[str] = Counter()
     for pod in cluster.snapshot.pods.get(UNBOUND, ()):
-        if pod.requests and (its := cluster.pools.by_name.get(pod.pool or "") or first.get(pod.namespace)):
-            gpus[its.name] += pod.gpus(its.node_spec.resource)
+        if pod.requests and (own := cluster.pools.by_name.get(pod.pool or "") or first.get(pod.namespace)):
+            gpus[own.name] += pod.gpus(own.node_spec.resource)
     return gpus
 
 

@@ -4,6 +4,8 @@ from typing import Literal, NamedTuple
 
 
 class Metric(NamedTuple):
+    """One metric family, as it is exported and documented."""
+
     name: str
     type: Literal["gauge", "counter", "histogram"]
     labels: tuple[str, ...]
@@ -80,5 +82,14 @@ PASSES = _metric(
 )
 PASS_SECONDS = _metric("pass_seconds", "histogram", "", "How long a pass took, its writes included.")
 LAST_PASS = _metric("last_pass_timestamp_seconds", "gauge", "", "When the last good pass ended.")
+STALE = _metric(
+    "status_stale",
+    "gauge",
+    "",
+    "1 on a leader whose reconciles keep failing, whose watches are stuck, or that cannot write some status.",
+)
+UNREADABLE = _metric(
+    "unreadable_objects", "gauge", "", "The watched objects that cannot be parsed. The log names them."
+)
 WATCH_AGE = _metric("watch_age_seconds", "gauge", "kind", "The time since the API server was last heard on each kind.")
 LEADER = _metric("leader", "gauge", "", "1 on the replica that holds the Lease.")

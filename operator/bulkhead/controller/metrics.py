@@ -1,5 +1,7 @@
-"""The exporter. Only the leader speaks of the cluster, so a sum over the replicas counts nothing twice."""
+"""The exporter. Only the leader exports metrics of the cluster, so a sum over the replicas counts nothing twice."""
 
+import logging
+import threading
 import time
 from collections import Counter as Tally
 from collections import defaultdict
@@ -15,15 +17,21 @@ from bulkhead.api.conditions import Type
 from bulkhead.api.reservation import ReservationStatus
 from bulkhead.controller import meter
 from bulkhead.controller import metric_definitions as the
+from bulkhead.controller.freshness import Freshness
 from bulkhead.controller.metric_definitions import Metric
+from bulkhead.kube.store import Store
 from bulkhead.planner.actions import Cause
 from bulkhead.planner.evictions import intruders
 from bulkhead.planner.plan import Plan
 from bulkhead.planner.pools import Reservation
 from bulkhead.planner.usage import State
 
+log = logging.getLogger(__name__)
+
 Sample = tuple[Metric, tuple[str, ...], float]
 
+_COUNTING_DUTY = 0.03
+"""The share of its time that the operator may spend on counting GPUs."""
 _MOST_LOANS = 200
 _LOAN_KEPT = timedelta(hours=1)
 _RECLAIM_BUCKETS = (1, 2, 5, 10, 20, 30, 45, 60, 90, 120, 300, 600, 1800, 3600)
@@ -31,16 +39,27 @@ _PASS_BUCKETS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60
 
 
 class _Ended(NamedTuple):
+    """A loan whose nodes are back, and its borrow."""
+
     borrow: BreakGlassBorrow
     loan: PastLoan
 
 
 class Metrics:
-    def __init__(self, leading: Callable[[], bool], watch_ages: Callable[[], Mapping[str, float | None]]) -> None:
+    """The Prometheus registry: counters that the reconciler moves, and gauges read from its latest plan."""
+
+    def __init__(
+        self,
+        leading: Callable[[], bool],
+        watch_ages: Callable[[], Mapping[str, float | None]],
+        freshness: Freshness,
+        store: Store,
+    ) -> None:
         disable_created_metrics()  # type: ignore[no-untyped-call]
         self.registry = CollectorRegistry()
         ProcessCollector(registry=self.registry)
         self._leading, self._watch_ages = leading, watch_ages
+        self._freshness, self._store = freshness, store
         self.evictions, self.repairs, self.writes, self._passes = (
             Counter(each.name, each.help, each.labels, registry=self.registry)
             for each in (the.EVICTIONS, the.REPAIRS, the.WRITES, the.PASSES)
@@ -50,22 +69,39 @@ class Metrics:
             for each, buckets in ((the.RECLAIM, _RECLAIM_BUCKETS), (the.PASS_SECONDS, _PASS_BUCKETS))
         )
         self._meter = meter.Meter()
-        self._seen: tuple[Plan, Tally[meter.Capacity]] | None = None
+        self._plan: Plan | None = None
+        self._capacity: Tally[meter.Capacity] | None = None
+        self._uncounted, self._counting = threading.Event(), threading.Lock()
         self._ended: dict[str, _Ended] = {}
         """By loan. Kept here too, because a borrow that is deleted takes its record with it."""
         self._last_pass = 0.0
         self.registry.register(self)
+        threading.Thread(target=self._count, name="meter", daemon=True).start()
 
     def account(self, plan: Plan) -> None:
-        self._seen = plan, self._meter.account(plan)
+        self._plan = plan
+        self._uncounted.set()
         for pool in plan.cluster.pools.reservations:  # a series that is born at 1 shows no increase
             self._reclaims.labels(pool.name)
             for cause in Cause:
                 self.evictions.labels(pool.name, cause.value)
 
     def stand_by(self) -> None:
-        self._seen = None
-        self._meter.pause()
+        with self._counting:
+            self._plan = self._capacity = None
+            self._meter.pause()
+
+    def _count(self) -> None:
+        """Count the latest plan's GPUs. That visits every pod, so it is kept out of the reconciler's thread."""
+        while self._uncounted.wait():
+            self._uncounted.clear()
+            began = time.thread_time()
+            with self._counting:
+                try:
+                    self._capacity = self._meter.account(plan) if (plan := self._plan) else None
+                except Exception:
+                    log.exception("cannot count the GPUs")
+            time.sleep((time.thread_time() - began) / _COUNTING_DUTY)
 
     def passed(self, outcome: str, seconds: float) -> None:
         self._passes.labels(outcome).inc()
@@ -89,8 +125,10 @@ class Metrics:
         return families.values()
 
     def _samples(self) -> Iterator[Sample]:
-        leading, seen = self._leading(), self._seen
+        leading, plan, capacity = self._leading(), self._plan, self._capacity
         yield the.LEADER, (), leading
+        yield the.STALE, (), leading and self._freshness.problem() is not None
+        yield the.UNREADABLE, (), sum(len(cache.unreadable) for cache in self._store.caches().values())
         if self._last_pass:
             yield the.LAST_PASS, (), self._last_pass
         yield from ((the.WATCH_AGE, (kind,), age) for kind, age in self._watch_ages().items() if age is not None)
@@ -98,13 +136,13 @@ class Metrics:
         yield the.ACCOUNTED, (), seconds
         for series, total in totals.items():
             yield the.USE_SECONDS if isinstance(series, meter.Use) else the.POOL_SECONDS, series, total
-        if leading and seen:
-            yield from _pools(*seen)
-            yield from _borrows(seen[0])
-            yield from _loans(seen[0], self._ended)
+        if leading and plan and capacity is not None:
+            yield from _pools(plan, capacity, trusted=self._freshness.doubt() is None)
+            yield from _borrows(plan)
+            yield from _loans(plan, self._ended)
 
 
-def _pools(plan: Plan, capacity: Tally[meter.Capacity]) -> Iterator[Sample]:
+def _pools(plan: Plan, capacity: Tally[meter.Capacity], *, trusted: bool) -> Iterator[Sample]:
     cluster = plan.cluster
     gpus = Tally({(pool, "waiting"): number for pool, number in meter.waiting(cluster).items()})
     for series, number in capacity.items():
@@ -120,9 +158,9 @@ def _pools(plan: Plan, capacity: Tally[meter.Capacity]) -> Iterator[Sample]:
             continue
         for state in (*(each.value for each in State), "waiting"):
             yield the.GPUS, (name, meter.class_of(pool), state), gpus[name, state]
-        yield the.READY, (name, meter.class_of(pool)), status.holds(Type.READY)
+        yield the.READY, (name, meter.class_of(pool)), trusted and status.holds(Type.READY)
         if isinstance(status, ReservationStatus):
-            yield the.FAILOVER_READY, (name,), status.holds(Type.FAILOVER_READY)
+            yield the.FAILOVER_READY, (name,), trusted and status.holds(Type.FAILOVER_READY)
             yield the.SHORTFALL, (name,), status.shortfall_gpus
             yield the.LENDABLE, (name,), status.lendable_gpus
             yield the.INTRUDERS, (name,), trespassing[name]

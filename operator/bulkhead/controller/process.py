@@ -8,8 +8,10 @@ import sys
 import threading
 import time
 from dataclasses import dataclass
+from datetime import timedelta
 
 from bulkhead.controller.endpoints import Address, serve_health, serve_metrics
+from bulkhead.controller.freshness import Freshness
 from bulkhead.controller.metrics import Metrics
 from bulkhead.controller.reconciler import Reconciler
 from bulkhead.controller.trigger import ReconcileTrigger
@@ -23,33 +25,43 @@ log = logging.getLogger(__name__)
 
 WATCH_LEASES, STUCK_LEASES = 3, 8
 """In Lease durations: the life of one watch, and the silence after which a watch or the loop counts as stuck."""
+_STALE_LEASES, _SOONEST_STALE = 2, 6.0
+"""How long reconciles or status writes fail before status counts as stale: in Lease durations, and at the least."""
 _WRITE_TIMEOUT = 10.0
 _GOODBYE = 2.0
 
 
 @dataclass(frozen=True, slots=True)
 class Settings:
+    """The flags of `bulkhead run`."""
+
     namespace: str
     exempt: frozenset[str]
     lease_seconds: float
     metrics: Address | None
     health: Address | None
+    borrow_retention: timedelta | None = None
 
 
 class Operator:
+    """One replica: it fills the caches, competes for the Lease, and reconciles while it holds it."""
+
     def __init__(self, client: Client, settings: Settings) -> None:
         self._settings, seconds = settings, settings.lease_seconds
         client.retries = 0  # no pass sleeps on a Retry-After: the writer and the watches schedule their own retries
         trigger = ReconcileTrigger()
         store = Store(settings.exempt, trigger.on_change)
         self._watches = Watches(client, store, round(WATCH_LEASES * seconds))
+        self._freshness = freshness = Freshness(max(_STALE_LEASES * seconds, _SOONEST_STALE), self._silence)
         self._lease = LeaderElector(
-            _with_timeout(client, max(1, seconds / 4)), settings.namespace, seconds, trigger.enqueue
+            _with_timeout(client, max(1, seconds / 4)), settings.namespace, seconds, trigger.enqueue, freshness.problem
         )
-        self._metrics = Metrics(lambda: self._lease.held, self._watches.ages)
+        self._metrics = Metrics(lambda: self._lease.held, self._watches.ages, freshness, store)
         writing = _with_timeout(client, _WRITE_TIMEOUT)
         writing.before_write = self._lease.fence
-        self._reconciler = Reconciler(writing, store, self._watches, trigger, self._lease, self._metrics)
+        self._reconciler = Reconciler(
+            writing, store, self._watches, trigger, self._lease, self._metrics, freshness, settings.borrow_retention
+        )
 
     def run(self) -> None:
         """Until SIGTERM or SIGINT, or until a thread fails: a restart is safer than going on half blind."""
@@ -71,7 +83,7 @@ class Operator:
         if self._settings.metrics:
             serve_metrics(self._settings.metrics, self._metrics.registry)
         if self._settings.health:
-            serve_health(self._settings.health, self.trouble)
+            serve_health(self._settings.health, {"/livez": self.stuck, "/healthz": self.trouble})
         self._watches.start()
         while not self._watches.synced:
             if stop.wait(0.02):
@@ -87,15 +99,20 @@ class Operator:
         self._lease.release()
 
     def trouble(self) -> str | None:
-        """Why this replica should be restarted. A standby is as healthy as a leader."""
-        limit, ages = STUCK_LEASES * self._settings.lease_seconds, self._watches.ages()
+        """Why this replica is not doing its job. A standby is as healthy as a leader."""
+        return self.stuck() or self._freshness.problem()
+
+    def stuck(self) -> str | None:
+        """Why this replica should be restarted. A refused write is no reason: a restart would only delay reclaims."""
         if not self._reconciler.is_alive():
             return "still reading the cluster" if not self._reconciler.ident else "the loop has ended"
-        if silent := [kind for kind, age in ages.items() if age is None or age > limit]:
-            return f"nothing heard for {limit:g} s on: {', '.join(silent)}"
-        if time.monotonic() - self._reconciler.beat_at > max(limit, 4 * _WRITE_TIMEOUT):
-            return "the loop is stuck"
-        return None
+        limit = max(STUCK_LEASES * self._settings.lease_seconds, 4 * _WRITE_TIMEOUT)
+        return self._silence() or ("the loop is stuck" if time.monotonic() - self._reconciler.beat_at > limit else None)
+
+    def _silence(self) -> str | None:
+        limit = STUCK_LEASES * self._settings.lease_seconds
+        silent = [kind for kind, age in self._watches.ages().items() if age is None or age > limit]
+        return f"nothing heard for {limit:g} s on: {', '.join(silent)}" if silent else None
 
 
 def _with_timeout(client: Client, seconds: float) -> Client:

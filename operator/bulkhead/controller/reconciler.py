@@ -1,17 +1,21 @@
-"""The loop: take a snapshot, plan, apply, and sleep until there is news or the plan's own time comes."""
+"""The reconcile loop: take a snapshot, plan, apply, and sleep until an event comes or the plan's next timer."""
 
 import logging
 import threading
 import time
 from dataclasses import replace
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
 from bulkhead.api import names
+from bulkhead.api.borrow import BreakGlassBorrow
+from bulkhead.api.conditions import ConditionResult, unknown
+from bulkhead.controller.freshness import Freshness
 from bulkhead.controller.metrics import Metrics
 from bulkhead.controller.recorder import EventRecorder
+from bulkhead.controller.retention import BorrowRetention
 from bulkhead.controller.trigger import ReconcileTrigger
 from bulkhead.controller.watches import Watches
-from bulkhead.kube import probes
+from bulkhead.kube import kinds, probes
 from bulkhead.kube.apply import Applier
 from bulkhead.kube.client import ApiError, Client
 from bulkhead.kube.leader_election import LeaderElector, NotLeader
@@ -19,12 +23,13 @@ from bulkhead.kube.prober import PolicyProber
 from bulkhead.kube.store import Store
 from bulkhead.planner.actions import StatusUpdate
 from bulkhead.planner.plan import Plan, plan
+from bulkhead.planner.pools import AnyPool
 from bulkhead.planner.snapshot import Snapshot
 
 log = logging.getLogger(__name__)
 
 _RESYNC = 60.0
-"""The longest time between passes, which also bounds the harm of a clock that jumps."""
+"""The longest time between reconciles, which also bounds the harm of a clock that jumps."""
 _STATUS_LAG = 2.0
 """How long a pool's status may wait for its nodes to stop changing, and so the longest run of writes on one plan."""
 _RETRY = 1.0
@@ -32,6 +37,8 @@ _BEAT = 1.0
 
 
 class Reconciler(threading.Thread):
+    """Reconciles the whole cluster, in one thread, for as long as this replica holds the Lease."""
+
     def __init__(
         self,
         client: Client,
@@ -40,12 +47,17 @@ class Reconciler(threading.Thread):
         trigger: ReconcileTrigger,
         lease: LeaderElector,
         metrics: Metrics,
+        freshness: Freshness,
+        borrow_retention: timedelta | None,
     ) -> None:
         super().__init__(name="loop", daemon=True)
         self._client, self._store, self._watches = client, store, watches
         self._trigger, self._lease, self._metrics = trigger, lease, metrics
+        self._freshness = freshness
+        self._retention = BorrowRetention(client, store, borrow_retention) if borrow_retention else None
         self.recorder = EventRecorder(client, metrics)
         self.beat_at = time.monotonic()
+        """When the loop last showed that it is not stuck, by the monotonic clock."""
         self._stopped = False
 
     def stop(self) -> None:
@@ -56,6 +68,7 @@ class Reconciler(threading.Thread):
         while not self._stopped:
             self.beat_at = time.monotonic()
             if not self._lease.held:
+                self._freshness.reset()
                 self._trigger.reset()
                 self._trigger.wait(0 if self._lease.held else self.beat_at + _BEAT)
                 continue
@@ -65,58 +78,76 @@ class Reconciler(threading.Thread):
                 log.warning("no longer leading: the Lease was not renewed in time")
             except ApiError as error:
                 log.warning("cannot begin to lead: %s", error)
+                self._freshness.failed(error)
                 time.sleep(_RETRY)
             self._metrics.stand_by()
 
     def _lead(self) -> None:
-        """One term. It trusts nothing that an earlier one knew."""
+        """One term as leader. It starts from a fresh list, since another replica may have written meanwhile."""
         term = self._lease.term
         self._watches.relist()
         self._prober = PolicyProber(self._client)
         self._applier = Applier(self._client, self._store, self._prober, self.recorder, self._trigger.enqueue)
         self._unreported_since: float | None = None
-        self._informed = False
+        self._probed = False
+        self._doubt: ConditionResult | None = None
         due = 0.0
         while not self._stopped and self._lease.term == term:
             self._lease.fence()
             now = self.beat_at = time.monotonic()
             look = self._prober.next_look
-            rang = self._trigger.wait(min(due, look or due, now + _BEAT))
-            if rang or time.monotonic() >= due:
+            triggered = self._trigger.wait(min(due, look or due, now + _BEAT))
+            if triggered or time.monotonic() >= due or self._freshness.doubt() != self._doubt:
                 due = self._try_reconcile()
             if (look := self._prober.next_look) and time.monotonic() >= look and self._prober.look():
                 due = 0.0
 
     def _try_reconcile(self) -> float:
-        began = time.monotonic()
+        began, self._doubt = time.monotonic(), self._freshness.doubt()
         try:
             due = self._reconcile()
         except NotLeader:
             raise
         except Exception as error:
-            log.error("the pass failed: %s", error, exc_info=not isinstance(error, ApiError))
+            log.error("the reconcile failed: %s", error, exc_info=not isinstance(error, ApiError))
             self._metrics.passed("error", time.monotonic() - began)
+            self._freshness.failed(error)
+            if self._doubt:
+                self._applier.report(
+                    [
+                        _doubted(StatusUpdate(pool, pool.status, keep=False), self._doubt)
+                        for pool in self._stored_pools()
+                    ]
+                )
             self._trigger.reset()
             return time.monotonic() + _RETRY
         self._metrics.passed("ok", time.monotonic() - began)
         return due
 
+    def _stored_pools(self) -> list[AnyPool]:
+        with self._store.lock:
+            caches = (self._store.resources[kind] for kind in (kinds.RESERVATION, kinds.BURST_POOL))
+            read = [entry.record[0] for cache in caches for entry in cache.entries.values()]
+        return [each for each in read if not isinstance(each, BreakGlassBorrow)]
+
     def _reconcile(self) -> float:
-        """Returns when the next is due, by the monotonic clock, if no news comes."""
+        """Returns when the next reconcile is due, by the monotonic clock, if no event comes."""
         self._trigger.reset()
         began = time.monotonic()
         snapshot = self._store.snapshot()
-        if not self._informed:
+        if not self._probed:
             # Learn what is in force before saying anything, so that a restart rewrites no status.
             self._prober.expect(self._plan(snapshot))
             self._prober.look()
-            self._informed = True
+            self._probed = True
         current, leaving, unguarded = self._decide(snapshot)
+        if self._doubt:  # Loans must still end, but what the plan says of the pools cannot be trusted.
+            current = replace(current, pools=tuple(_doubted(each, self._doubt) for each in current.pools))
         self._trigger.learn(current, time.monotonic() - began)
 
         due = began + (2 * _RETRY if unguarded else _RESYNC)
         if current.wake_at:
-            due = min(due, time.monotonic() + (current.wake_at - datetime.now(UTC)).total_seconds() + 0.001)
+            due = min(due, _monotonic(current.wake_at))
 
         def has_events() -> bool:
             self.beat_at = time.monotonic()
@@ -131,11 +162,14 @@ class Reconciler(threading.Thread):
             self._unreported_since, due = waiting, min(due, waiting + _STATUS_LAG)
         if self._prober.expecting:
             due = min(due, time.monotonic() + _RETRY)
+        if self._retention and (expiry := self._retention.sweep(snapshot.borrows, self._applier.writer, has_events)):
+            due = min(due, _monotonic(expiry))
         self._metrics.account(current)
+        self._freshness.reconciled((*current.pools, *current.borrows))
         return min(due, self._applier.writer.end_pass() or due)
 
     def _decide(self, snapshot: Snapshot) -> tuple[Plan, list[StatusUpdate], bool]:
-        """The plan, the pools that are done with, and whether a borrow waits for the two-person rule to be seen."""
+        """The plan, the deleted pools that can now go, and whether a borrow waits for the approval probe."""
         current = self._plan(snapshot)
         leaving = [each for each in current.pools if not each.keep and each.obj.deleting]
         if leaving:
@@ -160,3 +194,13 @@ class Reconciler(threading.Thread):
     def _plan(self, snapshot: Snapshot, approval_since: datetime | None = None) -> Plan:
         observed = replace(self._prober.observed, approval_since=approval_since)
         return plan(replace(snapshot, observed=observed), datetime.now(UTC))
+
+
+def _doubted(update: StatusUpdate, why: ConditionResult) -> StatusUpdate:
+    """The update with every condition Unknown."""
+    return replace(update, status=update.status.but(conditions=unknown(update.obj.status, why, datetime.now(UTC))))
+
+
+def _monotonic(moment: datetime) -> float:
+    """Just after a time of the wall clock, by the monotonic clock."""
+    return time.monotonic() + (moment - datetime.now(UTC)).total_seconds() + 0.001

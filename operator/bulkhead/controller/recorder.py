@@ -1,4 +1,4 @@
-"""Tells what the operator did: as Events, as audit lines in the log, and to the counters.
+"""Records what the operator did: as Events, as audit lines in the log, and in the counters.
 
 Events are posted from a thread of their own, so that none delays a reclaim. One that cannot be posted is dropped; the
 log line and the status remain.
@@ -29,6 +29,8 @@ _LONGEST_MESSAGE = 1024
 
 
 class EventRecorder:
+    """Hears of each write that the applier made, and records it."""
+
     def __init__(self, client: Client, metrics: Metrics) -> None:
         self._client, self._metrics = client, metrics
         self._events: queue.Queue[Json] = queue.Queue(_BACKLOG)
@@ -119,7 +121,7 @@ def _reference(resource: Resource) -> Json:
 
 
 def _record(borrow: BreakGlassBorrow, status: BorrowStatus) -> Json:
-    """Each line stands alone: who, what and when."""
+    """The fields of a borrow's audit line. Each line repeats who, what and when."""
     approval, revocation, ended = status.approval, status.revocation, status.loans != borrow.status.loans
     record = {
         "namespace": borrow.namespace,

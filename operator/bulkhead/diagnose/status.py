@@ -6,10 +6,11 @@ stored: only it has seen whether the policies are in force.
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 
 from bulkhead.api.borrow import BreakGlassBorrow, Phase
+from bulkhead.api.conditions import ConditionResult, Reason, unknown
 from bulkhead.api.names import Json
 from bulkhead.planner import usage
 from bulkhead.planner.cluster_state import ClusterState, ManagedNode
@@ -62,10 +63,20 @@ class Overview:
     """Those that are not finished."""
     counted: bool
     """False if the reader may not see nodes and pods, so that there is only what the resources say of themselves."""
+    stale: str | None = None
+    """Why the stored conditions are out of date."""
+
+    def outdated(self, why: str, now: datetime) -> "Overview":
+        """The same, with each pool's conditions Unknown because the operator is not refreshing them."""
+        doubt, pools = ConditionResult(False, Reason.STATUS_STALE, why), []
+        for pool in self.pools:
+            status = pool.obj.status.but(conditions=unknown(pool.obj.status, doubt, now))
+            pools.append(replace(pool, obj=pool.obj.model_copy(update={"status": status})))
+        return replace(self, pools=tuple(pools), stale=why)
 
     def to_json(self) -> Json:
-        unknown = () if self.counted else ("gpus", "waiting", "nodes")
-        pools = [{key: value for key, value in each.to_json().items() if key not in unknown} for each in self.pools]
+        hidden = () if self.counted else ("gpus", "waiting", "nodes")
+        pools = [{key: value for key, value in each.to_json().items() if key not in hidden} for each in self.pools]
         borrows = [
             {
                 "namespace": each.namespace,
@@ -75,7 +86,8 @@ class Overview:
             }
             for each in self.borrows
         ]
-        return {"pools": pools, "borrows": borrows} | ({"nodesInNoPool": list(self.outside)} if self.counted else {})
+        found = {"pools": pools, "borrows": borrows} | ({"stale": self.stale} if self.stale else {})
+        return found | ({"nodesInNoPool": list(self.outside)} if self.counted else {})
 
 
 def overview(snapshot: Snapshot, now: datetime, *, counted: bool = True) -> Overview:

@@ -104,6 +104,10 @@ class Applier:
             self.writer.look_again("the borrows")
         return settled or report
 
+    def report(self, reports: Sequence[StatusUpdate]) -> None:
+        """Write statuses without a plan."""
+        self.writer.each([r for r in reports if _is_outdated(r)], self._report)
+
     def _update_request(self, report: StatusUpdate) -> None:
         """Make the next write that a borrow without nodes needs."""
         if _is_outdated(report):

@@ -1,6 +1,6 @@
 """Where the operator is installed, and whether it is alive.
 
-Its Lease is the witness, since the operator may run outside the cluster. A Lease that looks fresh may be that of a
+Its Lease is the evidence, since the operator may run outside the cluster. A Lease that looks fresh may be that of a
 process killed a moment ago, so only a renewal counts as life.
 """
 
@@ -8,9 +8,10 @@ import time
 from datetime import datetime, timedelta
 
 from bulkhead.api import names
+from bulkhead.api.base import format_time
 from bulkhead.api.names import Json
 from bulkhead.kube import kinds
-from bulkhead.kube.client import Client
+from bulkhead.kube.client import ApiError, Client
 
 ROLE = "bulkhead-operator"
 """The operator's ClusterRole, and its binding."""
@@ -39,6 +40,27 @@ def leader(client: Client, namespace: str) -> str | None:
         if now.get("holderIdentity") and now.get("renewTime") != first["renewTime"]:
             return str(now["holderIdentity"])
     return None
+
+
+def staleness(client: Client, namespace: str | None = None) -> str | None:
+    """Why the stored status of the resources may be out of date, from one read of the Lease.
+
+    None if the operator keeps it up to date, or if the reader may not see the Lease.
+    """
+    try:
+        namespace = namespace or service_account(client)[0]
+        lease = client.find(kinds.LEASE, names.MANAGER, namespace)
+    except ApiError as error:
+        if error.status != 403:
+            raise
+        return None
+    spec = lease.get("spec", {}) if lease else {}
+    if not lease or not spec.get("renewTime"):
+        return f"No operator holds the Lease {namespace}/{names.MANAGER}."
+    renewed = datetime.fromisoformat(spec["renewTime"])
+    if server_time(client) > renewed + timedelta(seconds=spec.get("leaseDurationSeconds", 0)):
+        return f"No operator has run since {format_time(renewed.replace(microsecond=0))}."
+    return str(lease["metadata"].get("annotations", {}).get(names.STALE, "")) or None
 
 
 def server_time(client: Client) -> datetime:

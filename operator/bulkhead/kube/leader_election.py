@@ -1,7 +1,7 @@
 """One replica writes at a time: the one that holds the Lease.
 
-The holder stops writing once two thirds of the Lease have passed with no renewal, whatever became of the request.
-Another takes over only when all of it has.
+The holder stops writing once two thirds of the Lease's duration have passed without a renewal. Another replica takes
+over only when the whole duration has passed.
 """
 
 import logging
@@ -26,9 +26,19 @@ class NotLeader(Exception):
 
 
 class LeaderElector(threading.Thread):
-    def __init__(self, client: Client, namespace: str, duration: float, on_gain: Callable[[], None]) -> None:
+    """Acquires and renews the Lease. Each renewal also says whether the holder is keeping status up to date."""
+
+    def __init__(
+        self,
+        client: Client,
+        namespace: str,
+        duration: float,
+        on_gain: Callable[[], None],
+        staleness: Callable[[], str | None],
+    ) -> None:
         super().__init__(name="lease", daemon=True)
         self._client, self._namespace, self._duration, self._on_gain = client, namespace, duration, on_gain
+        self._staleness = staleness
         self.identity = f"{socket.gethostname()}_{uuid.uuid4().hex[:8]}"
         self.term = 0
         """Goes up each time that this replica starts to lead."""
@@ -42,6 +52,7 @@ class LeaderElector(threading.Thread):
         return time.monotonic() < self._safe_until
 
     def fence(self) -> None:
+        """Raise NotLeader unless it is safe to write."""
         if not self.held:
             raise NotLeader
 
@@ -49,7 +60,7 @@ class LeaderElector(threading.Thread):
         while not self._stopped.is_set():
             pause = self._duration / 15
             try:
-                if self._take():
+                if self._acquire_or_renew():
                     pause = self._duration / 5
             except ApiError as error:
                 if error.status != 409:
@@ -69,7 +80,7 @@ class LeaderElector(threading.Thread):
         except ApiError as error:
             log.warning("cannot release the Lease, so it will run out: %s", error)
 
-    def _take(self) -> bool:
+    def _acquire_or_renew(self) -> bool:
         began, now = time.monotonic(), datetime.now(UTC)
         lease = self._client.find(kinds.LEASE, names.MANAGER, self._namespace)
         spec: Json = lease["spec"] if lease else {}
@@ -86,6 +97,10 @@ class LeaderElector(threading.Thread):
             "renewTime": stamp,
         }
         if lease:
+            annotations = lease["metadata"].setdefault("annotations", {})
+            annotations.pop(names.STALE, None)
+            if problem := self._staleness():
+                annotations[names.STALE] = problem
             self._client.replace(lease)
         else:
             metadata = {"name": names.MANAGER, "namespace": self._namespace}

@@ -1,4 +1,4 @@
-"""Keeps one table in step with the API server: a paged list, then watches, each of which ends by itself."""
+"""Keeps one cache in step with the API server: a paged list, then one watch after another, each with a timeout."""
 
 import logging
 import threading
@@ -14,6 +14,8 @@ _FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 3.0
 
 
 class Reflector(threading.Thread):
+    """Lists and watches one kind until `stopped` is set. It lists again when a watch cannot be resumed."""
+
     def __init__(self, client: Client, kind: Kind, cache: Cache[Any], seconds: int, **selectors: str) -> None:
         """`seconds` is the life of one watch, and so about how long a connection can hang unnoticed."""
         super().__init__(name=f"watch-{kind.plural}", daemon=True)

@@ -1,4 +1,4 @@
-"""How every write is tried: alone, so that one that fails stops no other, and less often the more it has failed."""
+"""Runs writes concurrently, with a back-off for each object, so that one failing write stops no other."""
 
 import logging
 import threading
@@ -13,19 +13,23 @@ log = logging.getLogger(__name__)
 
 CONCURRENCY = 8
 _FIRST_PAUSE = 0.05
-_AFTER_DOUBT = 0.5
+_RECHECK = 0.5
 _LONGEST_PAUSE = {True: 2.0, False: 30.0}
-"""For a fault that should pass, and for a refusal."""
+"""By whether the error is transient."""
 
 T = TypeVar("T")
 
 
 class _Failure(NamedTuple):
+    """The back-off of one object: its length, and its end by the monotonic clock."""
+
     pause: float
     until: float
 
 
 class Writer:
+    """Attempts writes, remembers those that failed, and says when a reconcile should try them again."""
+
     def __init__(self, count: Callable[[str, str], None]) -> None:
         """`count` is told the kind and the outcome of each write."""
         self._count = count
@@ -43,25 +47,25 @@ class Writer:
         try:
             write()
         except ApiError as error:
-            outrun = error.status in (404, 409)  # someone else wrote first, and the watch is about to say so
-            self._count(kind, "conflict" if outrun else "error")
-            pause = min(2 * failure.pause, _LONGEST_PAUSE[outrun or error.transient]) if failure else _FIRST_PAUSE
+            conflict = error.status in (404, 409)  # someone else wrote first, and the watch is about to say so
+            self._count(kind, "conflict" if conflict else "error")
+            pause = min(2 * failure.pause, _LONGEST_PAUSE[conflict or error.transient]) if failure else _FIRST_PAUSE
             pause = max(pause, error.retry_after or 0)
             log.log(
-                logging.DEBUG if outrun and pause < 1 else logging.WARNING,
+                logging.DEBUG if conflict and pause < 1 else logging.WARNING,
                 "cannot write the %s %s: %s",
                 kind,
                 name,
                 error,
             )
-            self._failures[key] = _Failure(pause, time.monotonic() + (pause if failure or not outrun else 0))
+            self._failures[key] = _Failure(pause, time.monotonic() + (pause if failure or not conflict else 0))
             return False
         self._failures.pop(key, None)
         self._count(kind, "ok")
         return True
 
     def confirmed(self, what: str, check: Callable[[], bool]) -> bool:
-        """Whether a live read bears the plan out. If it does not, or fails, another pass is soon due."""
+        """Whether a live read confirms the plan. If it does not, or fails, another reconcile is soon due."""
         try:
             if check():
                 return True
@@ -71,8 +75,9 @@ class Writer:
         return False
 
     def look_again(self, what: str) -> None:
+        """Ask for another reconcile soon, though no write has failed."""
         self._asked.add(("", what))
-        self._failures["", what] = _Failure(0, time.monotonic() + _AFTER_DOUBT)
+        self._failures["", what] = _Failure(0, time.monotonic() + _RECHECK)
 
     def each(self, items: Sequence[T], write: Callable[[T], object], stop: Callable[[], bool] = bool) -> bool:
         """Write several at once, in order. After the first few, give up as soon as `stop` says so, and return False."""
@@ -103,7 +108,7 @@ class Writer:
         return not stopped.is_set()
 
     def end_pass(self) -> float | None:
-        """When a failed write is next due, by the monotonic clock. Those that nobody wants any more are dropped."""
+        """When a failed write is next due, by the monotonic clock. Those that are no longer planned are forgotten."""
         self._failures = {key: each for key, each in self._failures.items() if key in self._asked}
         self._asked.clear()
         soonest = min((each.until for each in self._failures.values()), default=None)

@@ -23,6 +23,7 @@ from bulkhead.render import cel, joining, policy
 
 OLDEST = (1, 30)
 _LOADS_POLICIES_SAFELY = (1, 34)
+_NOT_RECONCILED = (Reason.RECONCILE_FAILED, Reason.STATUS_STALE)
 
 
 class Result(StrEnum):
@@ -72,6 +73,8 @@ def examine(client: Client, namespace: str | None = None) -> Iterator[Check]:
 class _Doctor:
     def __init__(self, client: Client, namespace: str | None) -> None:
         self.client, self._namespace = client, namespace
+        self.stale: str | None = None
+        """Why status is not being refreshed, once the operator has been checked."""
 
     @cached_property
     def account(self) -> tuple[str, str]:
@@ -94,6 +97,11 @@ class _Doctor:
     def reinstall(self) -> str:
         upgrade = f"helm upgrade bulkhead charts/bulkhead -n {self.account[0]} --reset-then-reuse-values"
         return f"Apply the chart again. Helm 4 needs --force-conflicts to undo an edit by hand.\n  {upgrade}"
+
+    @property
+    def see_logs(self) -> str:
+        kubectl = f"kubectl -n {self.account[0]}"
+        return f"See why:\n  {kubectl} get pods\n  {kubectl} logs -l app.kubernetes.io/name=bulkhead --tail=50 --prefix"
 
     @cached_property
     def version(self) -> str:
@@ -226,21 +234,31 @@ class _Doctor:
     def operator(self) -> _Found:
         namespace = self.account[0]
         if leader := installation.leader(self.client, namespace):
-            yield Result.OK, f"{leader} leads.", ""
+            self.stale = installation.staleness(self.client, namespace)
         else:
-            message = f"Nothing renews the Lease {namespace}/{names.MANAGER}. The partition holds, but nothing heals."
-            fix = f"See why:\n  kubectl -n {namespace} get pods\n  kubectl -n {namespace} logs deployment/bulkhead"
-            yield Result.FAIL, message, fix
+            self.stale = (
+                f"Nothing renews the Lease {namespace}/{names.MANAGER}. The partition holds, but nothing heals."
+            )
+        yield (Result.FAIL, self.stale, self.see_logs) if self.stale else (Result.OK, f"{leader} leads.", "")
 
     def pools(self) -> _Found:
         pools, troubled = self.all_pools, False
         for pool in pools:
             ready = pool.status.condition(Type.READY)
-            if not ready or ready.status != "True" or ready.reason == Reason.TAINT_WITHHELD:
+            if failed := next((each for each in pool.status.conditions if each.reason in _NOT_RECONCILED), None):
+                troubled = True
+                yield Result.FAIL, f"{pool.name}: {failed.message}", self.see_logs
+            elif not ready or ready.status != "True" or ready.reason == Reason.TAINT_WITHHELD:
                 troubled = True
                 message = ready.message if ready else "The operator has not seen it."
                 yield Result.WARN, f"{pool.name}: {message}", f"kubectl describe {pool.kind.lower()} {pool.name}"
-        if not troubled:
+        if pools and self.stale and not troubled:
+            yield (
+                Result.WARN,
+                "Their status is not being refreshed, so Ready may no longer be true.",
+                "Mend the operator.",
+            )
+        elif not troubled:
             yield Result.OK, f"{count(len(pools), 'pool')}, all Ready." if pools else "None yet.", ""
 
 
