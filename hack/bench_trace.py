@@ -21,7 +21,7 @@ def write(path: Path, rows: int) -> None:
     at = f"make_timestamp((1715299200000000 + {position} * {WEEK // rows} + hash(i) % 1000)::BIGINT)"
     spelled = at if path.suffix == ".parquet" else f"{at}::TEXT || '+00:00'"
     cells = f"{spelled} AS TIMESTAMP, hash(i) % 8000 AS ContextTokens, hash(-i) % 500 AS GeneratedTokens"
-    sql = f"SET threads = 1; COPY (SELECT {cells} FROM range({rows}) t(i)) TO '{path}'"
+    sql = f"SET threads = 1; SET enable_progress_bar = false; COPY (SELECT {cells} FROM range({rows}) t(i)) TO '{path}'"
     subprocess.run([sys.executable, "-c", "import duckdb, sys; duckdb.sql(sys.argv[1])", sql], check=True)
 
 

@@ -2,6 +2,7 @@
 
 import json
 import sys
+from collections.abc import Iterable
 from enum import StrEnum
 from typing import Annotated, NoReturn
 
@@ -28,10 +29,14 @@ def printable(text: str) -> str:
     return "".join(each if each.isprintable() or each == "\n" else repr(each)[1:-1] for each in text)
 
 
+def yaml_stream(documents: Iterable[object]) -> str:
+    return yaml.safe_dump_all(json.loads(json.dumps(list(documents))), sort_keys=False, allow_unicode=True)
+
+
 def emit(data: object, output: Format) -> None:
     """Print data for a program to read."""
     if output is Format.YAML:
-        yaml.safe_dump(json.loads(json.dumps(data)), sys.stdout, sort_keys=False, allow_unicode=True)
+        print(yaml_stream([data]), end="")
     else:
         print(json.dumps(data, indent=2, ensure_ascii=False))
 

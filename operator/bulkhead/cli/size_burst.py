@@ -9,15 +9,22 @@ import typer
 
 from bulkhead.capacity.pages import burst as pages
 from bulkhead.capacity.sizing.burst import jobs, units
-from bulkhead.capacity.sizing.burst.manifest import burst_pool
+from bulkhead.capacity.sizing.burst.manifest import burst_pools
 from bulkhead.capacity.sizing.burst.pool import Hardware, size_pool
 from bulkhead.cli import parsers
-from bulkhead.cli.output import Format, Output, err
+from bulkhead.cli.output import Format, Output, err, yaml_stream
 from bulkhead.cli.steps import Html, present
+from bulkhead.files import values
 
 app = typer.Typer()
 
 _POOL = "The BurstPool (-o yaml)"
+
+
+def _node_size(text: str) -> str:
+    if not 1 <= values.whole(values.pair(text)[1]) <= 128:
+        raise values.BadValue("a node has 1 to 128 GPUs")
+    return text
 
 
 @app.command()
@@ -28,11 +35,16 @@ def burst(
             "--jobs",
             "-f",
             metavar="FILE",
-            help="A CSV with the columns gpus, hours and deadline; optionally name, kind, team, "
-            "earliest start, must finish, checkpoint GB and fabric.",
+            help="A table of gpus, hours and deadline; optionally name, kind, team, nodes, GPU model, earliest start, "
+            "depends on, must finish, checkpoint GB and fabric. Or the output of sacct -P.",
         ),
     ],
     gpus_per_node: Annotated[int, typer.Option(min=1, max=128, metavar="N", help="GPUs in a node.")] = 8,
+    node_sizes: Annotated[
+        list[str] | None,
+        parsers.option("--node-size", _node_size, "MODEL=N", "The same for one GPU model, like L4=4. Repeatable."),
+    ] = None,
+    day_first: parsers.DayFirst = None,
     start: Annotated[
         datetime | None,
         parsers.option("--start", parsers.instant, "DATE", "When the list begins. By default, its earliest start."),
@@ -70,8 +82,12 @@ def burst(
     html: Html = None,
 ) -> None:
     """Find a small pool on which a list of jobs meets every deadline, and the schedule that proves it."""
-    sized = size_pool(jobs.read_jobs(job_list, team, start), Hardware(gpus_per_node, grace, bandwidth, fabric_label))
-    data = burst_pool(sized, name, products or ()).manifest() if output is Format.YAML else pages.data(sized)
+    sizes = {model: values.whole(size) for model, size in map(values.pair, node_sizes or ())}
+    listed = jobs.read_jobs(job_list, team, start, max([gpus_per_node, *sizes.values()]), day_first)
+    sized = size_pool(listed, Hardware(gpus_per_node, grace, bandwidth, fabric_label, sizes))
+    data: dict[str, object] | str = pages.data(sized)
+    if output is Format.YAML:
+        data = yaml_stream(pool.manifest() for pool in burst_pools(sized, name, products or ()))
     present(pages.page(sized), output, html, data)
     if output is Format.YAML:
         # A BurstPool takes the nodes that it finds, so the number that it needs is not in the manifest.

@@ -79,6 +79,8 @@ def mix(
             "--sum-repeats", help="Add up rows of one instant, as with a row for each team.", rich_help_panel=_FILE
         ),
     ] = False,
+    where: parsers.Where = None,
+    day_first: parsers.DayFirst = None,
     url: Annotated[
         str | None,
         typer.Option(
@@ -175,9 +177,21 @@ def mix(
     if usage and not url:
         if start or end:
             raise BulkheadError("--from and --to are for --prometheus. A file is read whole.")
-        columns = gpus_columns or ["gpus"]
-        samples = read_samples(usage, columns, working, time_column=time_column, sum_repeats=sum_repeats)
+        chosen = [values.pair(each) for each in where or ()]
+        samples = read_samples(
+            usage,
+            gpus_columns or (),
+            working,
+            time_column=time_column,
+            sum_repeats=sum_repeats,
+            day_first=day_first,
+            where=chosen,
+        )
     elif url and not usage:
+        if where or gpus_columns:
+            raise BulkheadError(
+                "--where and --gpus-column are for --usage. Narrow --prometheus with --label or --query."
+            )
         prometheus, period = (
             Prometheus(url, headers or ()),
             (start or parsers.instant("30d"), end or parsers.instant("now")),

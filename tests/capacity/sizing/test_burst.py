@@ -1,12 +1,14 @@
 """The burst pool: its schedule is checked from scratch, and its size and bound against exhaustive search."""
 
+import random
 from collections import Counter
+from dataclasses import replace
 from fractions import Fraction
 
 import pytest
 
 from bulkhead.capacity.sizing.burst.jobs import Job, JobList
-from bulkhead.capacity.sizing.burst.manifest import burst_pool
+from bulkhead.capacity.sizing.burst.manifest import burst_pools
 from bulkhead.capacity.sizing.burst.pool import Hardware, size_pool
 from bulkhead.errors import BulkheadError
 from hack.bench_burst import HOUR, mixed_list, optimum, small_list
@@ -24,11 +26,16 @@ def size(*jobs, **hardware):
 
 def assert_proves(sized, jobs):
     per_node, changes = sized.hardware.gpus_per_node, []
-    assert Counter(each.job for each in sized.schedule) == Counter(each for each in jobs if each.gpus)
+    assert Counter(replace(each.job, must_finish=False) for each in sized.schedule) == Counter(
+        replace(each, must_finish=False) for each in jobs if each.gpus
+    )
+    ends, models = {each.job.name: each.end for each in sized.schedule}, {}
     for each in sized.schedule:
+        assert all(ends.get(name, 0) <= each.start for name in each.job.after)
+        assert all(models.setdefault(node, each.job.model) == each.job.model for node in each.nodes)
         assert each.job.earliest <= each.start
         assert each.job.deadline is None or each.start + each.job.seconds <= each.job.deadline
-        assert len(set(each.nodes)) == -(-each.job.gpus // per_node), "a gang is placed whole"
+        assert len(set(each.nodes)) == max(-(-each.job.gpus // per_node), each.job.nodes), "a gang is placed whole"
         held = min(each.job.gpus, per_node)
         changes += [change for n in each.nodes for change in ((each.start, held, n), (each.end, -held, n))]
     used = Counter()
@@ -106,7 +113,7 @@ def test_multi_node_jobs_need_a_fabric():
 
 def test_the_burst_pool_has_each_teams_peak():
     jobs = job(8, 1, 0, 1, must_finish=True), job(4, 1, 0, 1), job(8, 1, 1, 2), job(2, 1, 0, 1, team="data-prep")
-    assert burst_pool(size(*jobs, fabric_label="example.com/block"), "training", ["H100"]).manifest()["spec"] == {
+    assert burst_pools(size(*jobs, fabric_label="example.com/block"), "training", ["H100"])[0].manifest()["spec"] == {
         "nodes": {"products": ["H100"], "fabricLabel": "example.com/block"},
         "teams": [
             {"namespace": "data-prep", "maxGpus": 2, "mustFinishGpus": 0},
@@ -118,4 +125,59 @@ def test_the_burst_pool_has_each_teams_peak():
 @pytest.mark.parametrize(("name", "products", "flag"), [("My Pool", [], "--name"), ("a", ["H 100"], "--product")])
 def test_a_burst_pool_that_would_be_refused_is_not_written(name, products, flag):
     with pytest.raises(BulkheadError, match=flag):
-        burst_pool(size(job(1, 1)), name, products)
+        burst_pools(size(job(1, 1)), name, products)
+
+
+def test_a_job_waits_for_its_prerequisites():
+    sized = size(job(8, 20, 0, 36, "train", after=("prep",)), job(8, 10, 0, 48, "prep"))
+    assert (sized.nodes, [each.job.name for each in sized.schedule]) == (1, ["prep", "train"])
+    [placed] = size(job(0, 5, name="download"), job(8, 1, after=("download",))).schedule
+    assert placed.start == 5 * HOUR, "a job with no GPU still takes its time"
+
+
+@pytest.mark.parametrize(
+    ("jobs", "message"),
+    [
+        ([job(1, 1, after=("prpe",))], '"prpe", and no job has that name'),
+        ([job(1, 1, name="a", after=("b",)), job(1, 1, name="b", after=("a",))], "wait for each other"),
+        ([job(1, 9, name="a"), job(1, 2, 0, 10, after=("a",))], "at least 1 h after its deadline"),
+    ],
+)
+def test_dependencies_that_cannot_hold(jobs, message):
+    with pytest.raises(BulkheadError, match=message):
+        size(*jobs)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_any_graph_over_two_models_gets_a_schedule_that_holds(seed):
+    dice, jobs, ends = random.Random(seed), [], {}
+    for name in map(str, range(9)):
+        after, hours = tuple(dice.sample(sorted(ends), min(len(ends), dice.randrange(3)))), dice.randint(1, 5)
+        ends[name] = max((ends[each] for each in after), default=0) + hours
+        model, deadline = dice.choice(("H100", "L4")), ends[name] + dice.randrange(6)
+        jobs.append(job(dice.choice((0, 2, 4, 8, 16)), hours, 0, deadline, name, after=after, model=model))
+    dice.shuffle(jobs)
+    assert all(pool.lower_bound_nodes <= pool.nodes for pool in size(*jobs).pools)
+
+
+def test_each_gpu_model_gets_a_pool():
+    sized = size(job(4, 10, 0, 10, model="H100"), job(4, 9, 0, 10, model="L4"))
+    pools = burst_pools(sized, "training", ["NVIDIA-L40S", "NVIDIA-L4", "NVIDIA-H100-80GB-HBM3"])
+    assert sized.nodes == 2
+    assert {pool.metadata.name: pool.spec.nodes.products for pool in pools} == {
+        "training-h100": ("NVIDIA-H100-80GB-HBM3",),
+        "training-l4": ("NVIDIA-L4",),
+    }
+    small = size_pool(JobList((job(8, 1, model="L4"),)), Hardware(node_sizes={"l4": 4}))
+    assert (small.nodes, small.gpus) == (2, 8)
+
+
+def test_what_must_finish_is_sized_apart_with_its_prerequisites():
+    ideas = [job(32, 24, 0, 24)] * 2
+    sized = size(job(8, 24, 0, 24, must_finish=True), *ideas)
+    assert (sized.must_finish_nodes, sized.nodes) == (1, 9)
+    assert size(job(16, 1, name="prep"), job(8, 1, must_finish=True, after=("prep",)), *ideas).must_finish_nodes == 2
+
+
+def test_a_job_gets_the_nodes_that_it_asks_for():
+    assert size(job(8, 1, nodes=4)).nodes == 4

@@ -75,3 +75,48 @@ def test_units():
     for bad in ("fast", "-1", "0", ""):
         with pytest.raises(BulkheadError):
             gigabytes_a_second(bad)
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("nodes,gpus per node,hours,deadline\n4,8,1,9", {"gpus": 32, "nodes": 4}),
+        ("nodes,GPUs (per node),hours,deadline\n4,2,1,9", {"gpus": 8, "nodes": 4}),
+        ("nodes,total gpus,hours,deadline\n4,8,1,9", {"gpus": 8, "nodes": 4}),
+        ("nodes,gpus,hours,deadline\n4,32,1,9", {"gpus": 32, "nodes": 4}),
+        ("gpus,hours,deadline\n8,1:30,9", {"seconds": 5400}),
+        ("gpus,duration (min),deadline\n8,1:30,9", {"seconds": 90}),
+        ("gpu type,gpus,hours,deadline\nL4,1,1,9", {"model": "L4"}),
+        ("name,gpus,hours,deadline,depends on\nz,1,1,9,a b; c d\na b,1,1,9,", {"after": ("a b", "c", "d")}),
+    ],
+)
+def test_what_a_job_asks_for(read, text, expected):
+    first = read(text).jobs[0]
+    assert {name: getattr(first, name) for name in expected} == expected
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("nodes,gpus,hours,deadline\n4,8,1,9", "8 in all or 32"),
+        ("gpus per node,hours,deadline\n8,1,9", "needs a number of nodes"),
+        ("gpus,duration,deadline\n8,1:30,9", "hours or minutes"),
+        ("gpus,duration (months),deadline\n8,1,9", "has a unit"),
+    ],
+)
+def test_a_job_with_two_readings_is_refused(read, text, message):
+    with pytest.raises(BulkheadError, match=message):
+        read(text)
+
+
+def test_slurms_accounting(read):
+    listed = read(
+        "JobID|JobName|Account|AllocTRES|Submit|Start|End|Elapsed|State\n"
+        "101|ft|vision|cpu=96,gres/gpu:a100=16,gres/gpu=16,gres/gpumem=9,node=2|2026-11-02T08:00:00|"
+        "2026-11-02T09:00:00|2026-11-03T11:00:00|1-02:00:00|COMPLETED\n"
+        "101.batch|batch|vision|gres/gpu=8,node=1|2026-11-02T09:00:00|2026-11-02T09:00:00|Unknown|1-02:00:00|FAILED\n"
+        "102|queued|vision||2026-11-02T08:00:00|Unknown|Unknown|00:00:00|PENDING\n"
+    )
+    assert listed.jobs == (Job("ft", 16, 26 * 3600, 0, 27 * 3600, team="vision", nodes=2, model="a100"),)
+    assert "due when it really ended" in listed.warnings[0]
+    assert '"State"' in listed.warnings[1]

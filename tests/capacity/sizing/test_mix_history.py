@@ -14,7 +14,7 @@ FORTNIGHT = {T0 + 3600 * hour: 10 for hour in range(14 * 24)}
 
 @pytest.fixture
 def read(tmp_path):
-    def read(text, columns=("gpus",), **options):
+    def read(text, columns=(), **options):
         (tmp_path / "usage.csv").write_text(text, encoding="utf-8")
         return read_samples(tmp_path / "usage.csv", columns, Working(), **options)
 
@@ -30,6 +30,9 @@ def read(tmp_path):
         ("time,a,b\n2027-01-01 00:00,1000,200\n2027-01-01 01:00,2,0.5\n", {"columns": ["a", "b"]}),
         ("time,gpus\n2027-01-01 00:00,600\n2027-01-01 00:00,600\n2027-01-01 01:00,2.5\n", {"sum_repeats": True}),
         ("when,gpus\n2027-01-01T01:00+01:00,1200\n2027-01-01T01:00Z,2.5\n", {"time_column": "When"}),
+        ("time,a,b\n2027-01-01 00:00,1000,200\n2027-01-01 01:00,2.5,\n", {"columns": ["a", "b"]}),
+        ('"Time","sum(bulkhead_gpus)"\n2027-01-01 00:00,1200\n2027-01-01 01:00,2.5\n', {}),
+        ("time,gpus,sku\n2027-01-01,1200,A\n2027-01-01,9,B\n2027-01-01 01:00,2.5,A\n", {"where": [("sku", "A")]}),
     ],
 )
 def test_spellings_of_one_history(read, text, options):
@@ -45,6 +48,9 @@ def test_spellings_of_one_history(read, text, options):
         ("time,gpus\n2027-01-01,\n", "no number under gpus"),
         ("time,gpus\n2027-01-01,1\n", "fewer than two samples"),
         ("time,gpus\n2027-01-01,0\n2027-01-02,0\n", "no GPU in use"),
+        ("time,gpu type,gpus\n2027-01-01,H100,1\n2027-01-02,L4,1\n", "2 values of gpu type"),
+        ("time,gpus (%)\n2027-01-01,1\n", "has a unit"),
+        ("time,avg(DCGM_FI_DEV_GPU_UTIL)\n2027-01-01,1\n", "no column gpus"),
     ],
 )
 def test_bad_histories(read, text, message):

@@ -9,7 +9,7 @@ from itertools import groupby
 from bulkhead.api.base import format_time
 from bulkhead.capacity.pages.blocks import Block, Figures, Heading, Page, Paragraph, Schedule, Slot, Steps, Table
 from bulkhead.capacity.pages.svg import ORANGE, SKY
-from bulkhead.capacity.sizing.burst.pool import Sized
+from bulkhead.capacity.sizing.burst.pool import Pool, Sized, TeamPeak
 from bulkhead.capacity.sizing.burst.search import Placement
 from bulkhead.capacity.sizing.steps import count, percent, plain, show
 
@@ -31,13 +31,13 @@ def _nodes(placed: Placement) -> str:
     return ", ".join(f"{first}-{first + size - 1}" if size > 1 else f"{first}" for first, size in _runs(placed.nodes))
 
 
-def _slots(sized: Sized) -> Iterator[Slot]:
-    per_node = sized.hardware.gpus_per_node
+def _slots(sized: Sized, pool: Pool) -> Iterator[Slot]:
+    per_node = pool.gpus_per_node
     free_from: dict[int, list[int]] = defaultdict(lambda: [0] * per_node)
-    for each in sized.schedule:
+    for each in pool.schedule:
         job = each.job
         boxes: list[tuple[float, float]] = list(_runs(each.nodes))
-        if job.gpus < per_node:
+        if job.gpus < per_node and len(each.nodes) == 1:
             # In order of start, any GPUs that are free at the start will do.
             node, cards = each.nodes[0], free_from[each.nodes[0]]
             taken = [card for card, at in enumerate(cards) if at <= each.start][: job.gpus]
@@ -51,10 +51,11 @@ def _slots(sized: Sized) -> Iterator[Slot]:
 
 
 def _drawing(sized: Sized) -> Block:
-    slots = list(_slots(sized))
+    slots = [slot for pool in sized.pools for slot in _slots(sized, pool)]
     if len(slots) > _MOST_SLOTS:
         return Paragraph("The schedule is too large to draw.")
-    lanes, origin = [f"node {number}" for number in range(sized.nodes)], sized.jobs.origin
+    models = [pool.model or "node" for pool in sized.pools for _ in range(pool.nodes)]
+    lanes, origin = [f"{model} {number}" for number, model in enumerate(models)], sized.jobs.origin
     return Schedule("Jobs on nodes", "UTC" if origin else "Hours from the start", lanes, slots, origin)
 
 
@@ -64,7 +65,10 @@ def summary(sized: Sized) -> str:
         if sized.nodes == sized.lower_bound_nodes
         else f"No pool under {count(sized.lower_bound_nodes, 'node')} can; for those between, no schedule was found."
     )
-    return f"A pool of {count(sized.nodes, 'node')} ({count(sized.gpus, 'GPU')}) meets every deadline. {verdict}"
+    sizes = [f"{count(pool.nodes, f'{pool.model} node'.strip())} ({count(pool.gpus, 'GPU')})" for pool in sized.pools]
+    pools = f"Pools of {' and '.join(sizes)} meet" if len(sizes) > 1 else f"A pool of {sizes[0]} meets"
+    urgent = f" The work that must finish needs {count(sized.must_finish_nodes, 'node')} on its own."
+    return f"{pools} every deadline. {verdict}{urgent * bool(sized.must_finish_nodes)}"
 
 
 def page(sized: Sized) -> Page:
@@ -86,10 +90,15 @@ def page(sized: Sized) -> Page:
         for each in sized.schedule
     ]
     columns = ("Job", "Team", "Must finish", "GPUs", "Nodes", f"Start ({unit})", f"End ({unit})", "Slack (h)")
-    teams = [(team.namespace, show(team.gpus), show(team.must_finish_gpus)) for team in sized.teams]
+    teams = [
+        (team.namespace + f" on {pool.model}" * bool(pool.model), show(team.gpus), show(team.must_finish_gpus))
+        for pool in sized.pools
+        for team in pool.teams
+    ]
     figures = (
         ("Nodes", show(sized.nodes)),
         ("GPUs", show(sized.gpus)),
+        *[("For must-finish work", count(sized.must_finish_nodes, "node"))] * bool(sized.must_finish_nodes),
         ("Lower bound", count(sized.lower_bound_nodes, "node")),
         ("Busy", percent(sized.utilisation)),
     )
@@ -104,6 +113,12 @@ def page(sized: Sized) -> Page:
         Table(("Team", "Most GPUs at once", "Of which must finish"), teams),
     ]
     return Page("Burst pool size", summary(sized), blocks, sized.working.warnings)
+
+
+def _teams(teams: Sequence[TeamPeak]) -> list[dict[str, object]]:
+    return [
+        {"namespace": team.namespace, "maxGpus": team.gpus, "mustFinishGpus": team.must_finish_gpus} for team in teams
+    ]
 
 
 def data(sized: Sized) -> dict[str, object]:
@@ -122,9 +137,18 @@ def data(sized: Sized) -> dict[str, object]:
         "lowerBoundNodes": sized.lower_bound_nodes,
         "gpuHours": plain(sized.gpu_hours),
         "utilisation": plain(sized.utilisation),
-        "teams": [
-            {"namespace": team.namespace, "maxGpus": team.gpus, "mustFinishGpus": team.must_finish_gpus}
-            for team in sized.teams
+        "mustFinishNodes": sized.must_finish_nodes,
+        "teams": _teams(sized.teams),
+        "pools": [
+            {
+                "gpuModel": pool.model or None,
+                "nodes": pool.nodes,
+                "gpus": pool.gpus,
+                "lowerBoundNodes": pool.lower_bound_nodes,
+                "mustFinishNodes": pool.must_finish_nodes,
+                "teams": _teams(pool.teams),
+            }
+            for pool in sized.pools
         ],
         "schedule": [
             {
@@ -133,6 +157,7 @@ def data(sized: Sized) -> dict[str, object]:
                 "team": each.job.team,
                 "mustFinish": each.job.must_finish,
                 "gpus": each.job.gpus,
+                "gpuModel": each.job.model or None,
                 "nodes": list(each.nodes),
                 **instant("start", each.start),
                 **instant("end", each.end),

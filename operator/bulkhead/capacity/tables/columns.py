@@ -23,6 +23,11 @@ class Column:
     """A pattern of the units in the heading's brackets that the command honours. Any other unit is refused."""
     uniform: bool = False
     """Rows that differ here are unlike things, such as two models, and are only merged where the user asks."""
+    pattern: str = ""
+    """Where no name matches, the column is the one heading that this matches in lower case."""
+
+
+GPU_MODEL = Column("gpu model", ("gpu type", "gpu product", "product", "sku", "accelerator"), required=False)
 
 
 def unit_of(heading: str | None) -> str:
@@ -31,7 +36,8 @@ def unit_of(heading: str | None) -> str:
 
 
 def check_unit(column: Column, heading: str, file: str) -> None:
-    unit, is_named = unit_of(heading), values.key(heading) in map(values.key, (column.name, *column.aliases))
+    unit, names = unit_of(heading), map(values.key, (column.name, *column.aliases))
+    is_named = values.key(unit) and values.key(heading) in names  # GPUs (per node)
     if _UNIT.search(unit) and not is_named and not re.fullmatch(column.units, unit):
         raise BulkheadError(
             f"{file}: the column {values.quoted(heading)} has a unit that is not read for {column.name}. "
@@ -45,7 +51,8 @@ def locate(header: Sequence[str], column: Column) -> list[list[int]]:
     nested = [values.key(cell.rpartition(".")[2]) for cell in header]  # usage.prompt_tokens
     names = [values.key(name) for name in (column.name, *column.aliases)]
     groups = ([at for at, each in enumerate(keys) if each == name] for keys in (exact, bare, nested) for name in names)
-    return list(filter(None, groups))
+    similar = [at for at, cell in enumerate(header) if column.pattern and re.fullmatch(column.pattern, cell.lower())]
+    return list(filter(None, groups)) or [similar] * (len(similar) == 1)
 
 
 def missing(header: Sequence[str], columns: Sequence[Column]) -> list[Column]:

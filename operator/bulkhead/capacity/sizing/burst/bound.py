@@ -11,7 +11,6 @@ from dataclasses import dataclass
 from fractions import Fraction
 
 from bulkhead.capacity.sizing.burst.jobs import Job
-from bulkhead.capacity.sizing.burst.timeline import Gang
 
 _ALL_WINDOWS_UP_TO = 200
 
@@ -37,7 +36,7 @@ _Work = tuple[int, int, int, int]
 
 def most_crowded(jobs: Sequence[Job], gpus_per_node: int) -> Crowding | None:
     """None if no job has a deadline."""
-    due = [(job, job.deadline, Gang.of(job.gpus, gpus_per_node)) for job in jobs if job.deadline is not None]
+    due = [(job, job.deadline, job.gang(gpus_per_node)) for job in jobs if job.deadline is not None]
     # Jobs of 3 GPUs leave 2 of every 8 unused. Counting in slots of 3 sees that, where counting GPUs does not.
     awkward = Counter(gang.gpus_each for _, _, gang in due if gpus_per_node % gang.gpus_each)
     found: list[Crowding] = []

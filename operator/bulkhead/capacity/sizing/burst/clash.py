@@ -12,7 +12,6 @@ from functools import partial
 from itertools import accumulate
 
 from bulkhead.capacity.sizing.burst.jobs import Job
-from bulkhead.capacity.sizing.burst.timeline import Gang
 
 _WIDEST = 100
 """Only so many jobs are tried, which keeps the time linear."""
@@ -20,6 +19,8 @@ _WIDEST = 100
 
 @dataclass(frozen=True)
 class Clash:
+    """A job, and the load that it cannot avoid running beside."""
+
     job: Job
     gpus: int
     """What it holds."""
@@ -29,7 +30,7 @@ class Clash:
 
 def worst_clash(jobs: Sequence[Job], gpus_per_node: int) -> Clash | None:
     """None if no job has a deadline."""
-    due = [(job, job.deadline, Gang.of(job.gpus, gpus_per_node).gpus) for job in jobs if job.deadline is not None]
+    due = [(job, job.deadline, job.gang(gpus_per_node).gpus) for job in jobs if job.deadline is not None]
     changes = Counter({0: 0})
     for job, deadline, gpus in due:
         if deadline - job.seconds < job.earliest + job.seconds:

@@ -2,19 +2,22 @@
 
 import math
 import re
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from fractions import Fraction
 from itertools import islice
 from pathlib import Path
 
+from bulkhead.capacity.sizing.burst import shape
+from bulkhead.capacity.sizing.burst.timeline import Gang
 from bulkhead.capacity.sizing.burst.units import gigabytes
 from bulkhead.capacity.sizing.steps import show
 from bulkhead.capacity.tables.columns import Column
-from bulkhead.capacity.tables.table import Row, read_table
+from bulkhead.capacity.tables.table import Reading, Row, Table, read_table
 from bulkhead.errors import BulkheadError
 from bulkhead.files import values
-from bulkhead.files.source import MIB, display_name
+from bulkhead.files.source import MIB
 
 MAX_JOBS = 10_000
 MAX_GPUS = 32_768
@@ -27,15 +30,15 @@ _COLUMNS = (
     Column("name", ("job", "job name", "id", "job id"), required=False),
     Column("kind", ("type", "job type"), required=False),
     Column("team", ("namespace",), required=False),
-    Column("gpus", ("gpu", "gpu count", "num gpus", "gpu num")),
-    Column("hours", ("duration", "duration hours", "run time", "runtime hours"), units=_TIME),
+    *shape.COLUMNS,
+    Column("hours", ("duration", "duration hours", "run time", "runtime hours", "elapsed"), units=_TIME),
     Column(
         "earliest start",
         ("earliest", "start", "not before", "release", "earliest start hours"),
         required=False,
         units=_TIME,
     ),
-    Column("deadline", ("due", "finish by", "deadline hours"), units=_TIME),
+    Column("deadline", ("due", "finish by", "deadline hours", "end"), units=_TIME),
     Column("must finish", required=False),
     Column(
         "checkpoint gb",
@@ -44,8 +47,10 @@ _COLUMNS = (
         units="[kmgt]i?b",
     ),
     Column("fabric", ("interconnect",), required=False),
+    Column("depends on", ("after", "depends", "dependency", "dependencies", "needs", "prerequisites"), required=False),
 )
-_NOTHING = ("", "-", "none", "n/a", "no")
+_SACCT = (Column("account"), Column("submit"), Column("job id", ("job id raw",)))
+_NOTHING = ("", "-", "none", "n/a", "no", "unknown")
 _DATE = re.compile(r"^\d{8}[T ]\d|\d[-/.]\d+[-/.]\d|^(?=.*\b\d{4}\b).*[A-Za-z]{3}.*\d")
 _SERIAL = re.compile(r"([45]\d{4}|\d{8,})([.,]\d+)?")
 """A date as a number: a spreadsheet's, 20270104, or Unix time. As hours it would pass for five years or more."""
@@ -54,6 +59,8 @@ _NAMESPACE = re.compile(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?")
 
 @dataclass(frozen=True)
 class Job:
+    """One gang, which runs without a break. `after` names the jobs that must end before it starts."""
+
     name: str
     gpus: int
     seconds: int
@@ -64,13 +71,24 @@ class Job:
     fabric: str = ""
     team: str = "research"
     kind: str = "training"
+    nodes: int = 1
+    """The fewest nodes that it asks for. A job on several nodes holds them whole."""
+    model: str = ""
+    after: tuple[str, ...] = ()
+
+    def gang(self, gpus_per_node: int) -> Gang:
+        nodes = max(self.nodes, -(-self.gpus // gpus_per_node))
+        return Gang(nodes, self.gpus if nodes == 1 else gpus_per_node)
 
 
 @dataclass(frozen=True)
 class JobList:
+    """Jobs, with what their reader had to warn of."""
+
     jobs: tuple[Job, ...]
     origin: datetime | None = None
     """When second 0 is, if the list has dates."""
+    warnings: tuple[str, ...] = ()
 
     def when(self, second: int) -> str:
         if not self.origin:
@@ -86,14 +104,50 @@ def namespace(text: str) -> str:
     return name
 
 
-def read_jobs(path: Path | str, team: str, start: datetime | None = None) -> JobList:
+def read_jobs(
+    path: Path | str, team: str, start: datetime | None = None, gpus_per_node: int = 8, day_first: bool | None = None
+) -> JobList:
     """`team` is for rows that name none. `start` is what hours count from, and no job starts before it."""
-    rows = list(islice(read_table(path, _COLUMNS, limit=_MAX_BYTES), MAX_JOBS + 1))
+    warnings: list[str] = []
+    table = read_table(path, _COLUMNS, limit=_MAX_BYTES, reading=Reading(day_first, warn=warnings.append))
+    rows = list(islice(_sacct_jobs(table) if shape.is_sacct(table.first) else table, MAX_JOBS + 1))
     if len(rows) > MAX_JOBS:
-        raise BulkheadError(f"{display_name(path)} lists more than {MAX_JOBS:,} jobs. Size its busiest weeks alone.")
-    windows = [(_instant(row, "earliest start"), _instant(row, "deadline")) for row in rows]
+        raise BulkheadError(f"{table.name} lists more than {MAX_JOBS:,} jobs. Size its busiest weeks alone.")
+    windows = [(_instant(row, _start_column(row)), _instant(row, "deadline")) for row in rows]
     origin = start or _origin(rows, windows)
-    return JobList(tuple(_job(row, window, origin, team) for row, window in zip(rows, windows, strict=True)), origin)
+    jobs = [_job(row, window, origin, team, gpus_per_node) for row, window in zip(rows, windows, strict=True)]
+    table.warn_of_unused()
+    return JobList(_linked(jobs, rows), origin, tuple(warnings))
+
+
+def _sacct_jobs(table: Table) -> Iterator[Row]:
+    """Slurm's accounting also has rows for each job's steps, such as 101.batch, and for jobs that never ran."""
+    for column in _SACCT:
+        table.add(column)
+    if "job id" not in table.headings:
+        raise BulkheadError(
+            f"{table.name} has no JobID, which tells jobs from their steps. Add it to sacct's --format."
+        )
+    if values.key(table.headings["deadline"]) == "end":
+        table.reading.warn("sacct records no deadline, so each job is due when it really ended.")
+    return (row for row in table if "." not in row.text("job id") and _seconds(row, "hours"))
+
+
+def _start_column(row: Row) -> str:
+    return "submit" if row.heading("submit") else "earliest start"
+
+
+def _linked(jobs: list[Job], rows: list[Row]) -> tuple[Job, ...]:
+    """A cell of dependencies is one job's name, or a list of names."""
+    names = {job.name for job in jobs}
+
+    def after(row: Row) -> tuple[str, ...]:
+        if (text := row.text("depends on")) in names:
+            return (text,)
+        parts = (part.strip() for part in re.split("[,;|\n]", text) if _given(row, "depends on"))
+        return tuple(dict.fromkeys(name for part in parts for name in ([part] if part in names else part.split())))
+
+    return tuple(replace(job, after=after(row)) for job, row in zip(jobs, rows, strict=True))
 
 
 _Instant = datetime | Fraction | None
@@ -103,21 +157,23 @@ def _given(row: Row, column: str) -> bool:
     return row.text(column).casefold() not in _NOTHING
 
 
-def _unit(row: Row, column: str) -> str | None:
-    """The unit that a heading such as `Duration (min)` gives in brackets."""
-    found = re.search(r"[(\[] *([A-Za-z]+) *[)\]]", row.heading(column) or "")
-    return found[1].lower() if found and found[1].lower() in values.SECONDS else None
-
-
 def _seconds(row: Row, column: str) -> Fraction:
-    return row.duration(column, _unit(row, column) or "h")
+    unit, heading = row.unit(column), values.key(row.heading(column))
+    unit = unit if unit in values.SECONDS else "h" if "hours" in heading else ""
+    if column == "hours" and (clock := re.fullmatch(r"(\d{1,6}):([0-5]\d)", row.text(column))):
+        if values.SECONDS.get(unit) not in (60, 3600):
+            raise row.error(f"{clock[0]} could be hours or minutes. Write it like 1:30:00, or name the column hours.")
+        return (int(clock[1]) + Fraction(int(clock[2]), 60)) * values.SECONDS[unit]
+    return row.duration(column, unit or "h")
 
 
 def _instant(row: Row, column: str) -> _Instant:
     """A date, or seconds from the start."""
     if not _given(row, column):
         return None
-    if _DATE.search(row.text(column)) or (_SERIAL.fullmatch(row.text(column)) and not _unit(row, column)):
+    if _DATE.search(row.text(column)) or (
+        _SERIAL.fullmatch(row.text(column)) and row.unit(column) not in values.SECONDS
+    ):
         return row.timestamp(column)
     return _seconds(row, column)
 
@@ -151,19 +207,22 @@ def _checkpoint(row: Row) -> Fraction:
     return row.parse("checkpoint gb", lambda text: gigabytes(text, unit, row.mark(text)))
 
 
-def _job(row: Row, window: tuple[_Instant, _Instant], origin: datetime | None, team: str) -> Job:
+def _job(row: Row, window: tuple[_Instant, _Instant], origin: datetime | None, team: str, gpus_per_node: int) -> Job:
     # Parts of a second round against the job, so that a schedule in whole seconds holds for the exact times too.
-    earliest, deadline = window
+    (earliest, deadline), asked = window, shape.read_shape(row, gpus_per_node)
+    owner = next((column for column in ("team", "account") if row.text(column)), None)
     job = Job(
         name=row.text("name") or f"line {row.line}",
-        gpus=row.whole("gpus"),
+        gpus=asked.gpus,
+        nodes=asked.nodes,
+        model=asked.model,
         seconds=math.ceil(_seconds(row, "hours")),
         earliest=0 if earliest is None else max(math.ceil(_offset(earliest, origin)), 0),
         deadline=None if deadline is None else math.floor(_offset(deadline, origin)),
         must_finish=_given(row, "must finish") and row.boolean("must finish"),
         checkpoint_gb=_checkpoint(row),
         fabric=row.text("fabric") if _given(row, "fabric") else "",
-        team=row.parse("team", namespace) if row.text("team") else team,
+        team=row.parse(owner, namespace) if owner else team,
         kind=row.text("kind").lower() or "training",
     )
     if job.seconds == 0:

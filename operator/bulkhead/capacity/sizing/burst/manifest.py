@@ -1,11 +1,13 @@
-"""The BurstPool whose limits let the schedule run."""
+"""The BurstPools whose limits let the schedule run."""
 
+import re
 from collections.abc import Sequence
 
 import pydantic
 
 from bulkhead.api.pool import BurstPool
-from bulkhead.capacity.sizing.burst.pool import Sized
+from bulkhead.capacity.report.products import matching
+from bulkhead.capacity.sizing.burst.pool import Pool, Sized
 from bulkhead.errors import BulkheadError
 
 _FIXES = {
@@ -14,11 +16,30 @@ _FIXES = {
 }
 
 
-def burst_pool(sized: Sized, name: str, products: Sequence[str]) -> BurstPool:
-    nodes = {"products": list(products), "fabricLabel": sized.hardware.fabric_label}
+def burst_pools(sized: Sized, name: str, products: Sequence[str]) -> list[BurstPool]:
+    """With several GPU models, each pool's name ends in its model, and it takes the products that match that."""
+    found = []
+    for pool in sized.pools:
+        own = matching(pool.model, products) if len(sized.pools) > 1 else products
+        if pool.model and not own:
+            own = ["-".join(pool.model.split())]
+            sized.working.warn(
+                f"the pool takes only nodes whose product label is exactly {own[0]}. "
+                "If yours say more, like NVIDIA-H100-80GB-HBM3, give that with --product."
+            )
+        found.append(burst_pool(pool, pool_name(name, pool, sized), own, sized.hardware.fabric_label))
+    return found
+
+
+def pool_name(name: str, pool: Pool, sized: Sized) -> str:
+    return "-".join([name, *re.findall("[a-z0-9]+", pool.model.lower())]) if len(sized.pools) > 1 else name
+
+
+def burst_pool(pool: Pool, name: str, products: Sequence[str], fabric_label: str | None) -> BurstPool:
+    nodes = {"products": list(products), "fabricLabel": fabric_label}
     teams = [
         {"namespace": team.namespace, "maxGpus": team.gpus, "mustFinishGpus": team.must_finish_gpus}
-        for team in sized.teams
+        for team in pool.teams
     ]
     chosen = {field: value for field, value in nodes.items() if value}
     spec = {"nodes": chosen, "teams": teams} if chosen else {"teams": teams}

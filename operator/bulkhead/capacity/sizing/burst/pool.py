@@ -1,27 +1,37 @@
-"""From a job list to a pool: its size, each team's limits, and what could still go wrong on it."""
+"""From a job list to a pool for each GPU model: its size, each team's limits, and what could still go wrong on it."""
 
 import math
-from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from fractions import Fraction
+from functools import cached_property
 from itertools import accumulate
 
 from bulkhead.capacity.sizing.burst.bound import Crowding, most_crowded
 from bulkhead.capacity.sizing.burst.clash import worst_clash
+from bulkhead.capacity.sizing.burst.dependencies import narrowed
 from bulkhead.capacity.sizing.burst.jobs import Job, JobList
-from bulkhead.capacity.sizing.burst.search import Placement, smallest_pool
-from bulkhead.capacity.sizing.burst.timeline import Gang
+from bulkhead.capacity.sizing.burst.search import Placement, smallest_pools
 from bulkhead.capacity.sizing.steps import Working, count, percent, show
 from bulkhead.errors import BulkheadError
+from bulkhead.files import values
 
 
 @dataclass(frozen=True)
 class Hardware:
+    """The nodes, and the paths to storage and between nodes, that the jobs will have."""
+
     gpus_per_node: int = 8
     grace_seconds: Fraction = Fraction(120)
     checkpoint_gb_per_second: Fraction | None = None
     fabric_label: str | None = None
+    node_sizes: Mapping[str, int] = field(default_factory=dict)
+    """The GPUs in a node of each model that differs from `gpus_per_node`."""
+
+    def node_size(self, model: str) -> int:
+        own = (size for name, size in self.node_sizes.items() if values.key(name) == values.key(model))
+        return next(own, self.gpus_per_node)
 
 
 @dataclass(frozen=True)
@@ -34,51 +44,161 @@ class TeamPeak:
 
 
 @dataclass(frozen=True)
-class Sized:
-    jobs: JobList
-    hardware: Hardware
+class Pool:
+    """The nodes of one GPU model. The model is empty where the jobs name none."""
+
+    model: str
+    gpus_per_node: int
     nodes: int
     lower_bound_nodes: int
+    must_finish_nodes: int
+    """Enough for the jobs that must finish, without the others."""
     schedule: Sequence[Placement]
+    """In order of start. Nodes are numbered through all the pools."""
     teams: Sequence[TeamPeak]
-    gpu_hours: Fraction
-    utilisation: Fraction
-    """Of the pool, from the first start to the last end."""
-    working: Working
 
     @property
     def gpus(self) -> int:
-        return self.nodes * self.hardware.gpus_per_node
+        return self.nodes * self.gpus_per_node
+
+
+@dataclass(frozen=True)
+class Sized:
+    """The pools on which a job list meets its deadlines. Its properties are totals over them."""
+
+    jobs: JobList
+    hardware: Hardware
+    pools: Sequence[Pool]
+    working: Working
+
+    @property
+    def nodes(self) -> int:
+        return sum(pool.nodes for pool in self.pools)
+
+    @property
+    def lower_bound_nodes(self) -> int:
+        return sum(pool.lower_bound_nodes for pool in self.pools)
+
+    @property
+    def must_finish_nodes(self) -> int:
+        return sum(pool.must_finish_nodes for pool in self.pools)
+
+    @property
+    def gpus(self) -> int:
+        return sum(pool.gpus for pool in self.pools)
+
+    @cached_property
+    def schedule(self) -> list[Placement]:
+        return sorted((each for pool in self.pools for each in pool.schedule), key=_by_start)
+
+    @property
+    def teams(self) -> list[TeamPeak]:
+        return _teams(self.schedule)
+
+    @property
+    def gpu_hours(self) -> Fraction:
+        return Fraction(sum(each.job.gpus * each.job.seconds for each in self.schedule), 3600)
+
+    @property
+    def hours(self) -> Fraction:
+        """From the first start to the last end."""
+        return Fraction(max(each.end for each in self.schedule) - self.schedule[0].start, 3600)
+
+    @property
+    def utilisation(self) -> Fraction:
+        return self.gpu_hours / (self.gpus * self.hours)
+
+
+def _by_start(placed: Placement) -> tuple[int, tuple[int, ...]]:
+    return placed.start, placed.nodes
+
+
+def _with_models(jobs: Sequence[Job], working: Working) -> tuple[list[Job], list[str]]:
+    """The jobs with one spelling for each GPU model, and the models by falling amount of work."""
+    spelled, work = {values.key(job.model): job.model for job in reversed(jobs)}, Counter[str]()
+    for job in jobs:
+        work[spelled[values.key(job.model)]] += job.gpus * job.seconds
+    models = [model for model, seconds in work.most_common() if model and seconds] or [""]
+    if work[""] and models[0]:
+        anywhere = [job.name for job in jobs if job.gpus and not job.model]
+        working.warn(f"no GPU model is named for {_some(anywhere)}, so the {models[0]} pool is sized to hold them.")
+    return [replace(job, model=spelled[values.key(job.model)] or models[0]) for job in jobs], models
+
+
+def _search(
+    jobs: Sequence[Job], listed: JobList, per_node: Mapping[str, int], working: Working
+) -> tuple[dict[str, int], dict[str, int], list[Placement]]:
+    """For each model that the jobs use, the lower bound and the nodes found. Then the schedule."""
+    bounds = {}
+    for model, size in per_node.items():
+        if own := [job for job in jobs if job.gpus and job.model == model]:
+            if len(per_node) > 1:
+                working.step("GPU model", f"{count(len(own), 'job')}, on nodes of {size}", model)
+            bounds[model] = _lower_bound(own, listed, size, working)
+    # Models are searched together only if jobs depend on each other. A job with no GPU then still takes its time.
+    if any(job.after for job in jobs):
+        return bounds, *smallest_pools(jobs, per_node, bounds)
+    apart = [
+        smallest_pools([job for job in jobs if job.gpus and job.model == model], per_node, {model: bound})
+        for model, bound in bounds.items()
+    ]
+    sizes = {model: nodes for found, _ in apart for model, nodes in found.items()}
+    return bounds, sizes, [each for _, schedule in apart for each in schedule]
 
 
 def size_pool(listed: JobList, hardware: Hardware) -> Sized:
-    working, per_node = Working(), hardware.gpus_per_node
-    jobs = [job for job in listed.jobs if job.gpus]
-    if not jobs:
+    working = Working(warnings=list(listed.warnings))
+    given, models = _with_models(listed.jobs, working)
+    if strange := [name for name in hardware.node_sizes if values.key(name) not in map(values.key, models)]:
+        working.warn(f"a node's size is given for {_some(strange)}, which no job asks for.")
+    if not (on_gpus := [job for job in given if job.gpus]):
         raise BulkheadError("no job asks for a GPU, so there is no pool to size. Check the gpus column.")
-    if len(jobs) < len(listed.jobs):
-        working.step("Left out", "no GPU asked for", count(len(listed.jobs) - len(jobs), "job"))
-    gpu_hours = Fraction(sum(job.gpus * job.seconds for job in jobs), 3600)
-    working.step("Work", f"GPUs × hours, over {count(len(jobs), 'job')}", count(gpu_hours, "GPU-hour"))
+    if len(on_gpus) < len(given):
+        working.step("Left out", "no GPU asked for", count(len(given) - len(on_gpus), "job"))
+    gpu_hours = Fraction(sum(job.gpus * job.seconds for job in on_gpus), 3600)
+    working.step("Work", f"GPUs × hours, over {count(len(on_gpus), 'job')}", count(gpu_hours, "GPU-hour"))
 
-    bound = _lower_bound(jobs, listed, per_node, working)
-    nodes, schedule = smallest_pool(jobs, per_node, bound)
-    gpus = nodes * per_node
-    working.step("Pool", "the fewest nodes on which a schedule was found", count(nodes, "node"))
-    working.step("GPUs", f"{nodes:,} × {per_node}", f"{gpus:,}")
-    hours = Fraction(max(each.end for each in schedule) - schedule[0].start, 3600)
-    utilisation = gpu_hours / (gpus * hours)
-    working.step("Busy", f"{show(gpu_hours)} / ({gpus:,} GPUs × {show(hours)} h)", percent(utilisation))
+    jobs, per_node = narrowed(given), {model: hardware.node_size(model) for model in models}
+    bounds, sizes, schedule = _search(jobs, listed, per_node, working)
+    urgent = [job for job in jobs if job.must_finish]
+    urgent_sizes = sizes if len(urgent) == len(jobs) else _search(urgent, listed, per_node, Working())[1]
+    # The schedule shows each job with the user's own times.
+    stated = {id(job): replace(own, must_finish=job.must_finish) for job, own in zip(jobs, given, strict=True)}
+    pools: list[Pool] = []
+    for model, nodes in sizes.items():
+        first = sum(pool.nodes for pool in pools)
+        own = [
+            Placement(stated[id(each.job)], each.start, tuple(first + node for node in each.nodes))
+            for each in sorted(schedule, key=_by_start)
+            if each.job.gpus and each.job.model == model
+        ]
+        least = min(urgent_sizes.get(model, 0), nodes)
+        pools.append(Pool(model, per_node[model], nodes, bounds[model], least, own, _teams(own)))
+        _check_fabric([each.job for each in own], per_node[model], hardware, working)
+    sized = Sized(listed, hardware, pools, working)
+    _explain_size(sized)
+    _check_checkpoints(on_gpus, hardware, working)
+    return sized
 
-    _check_checkpoints(jobs, hardware, working)
-    _check_fabric(jobs, hardware, working)
-    return Sized(listed, hardware, nodes, bound, schedule, _teams(schedule), gpu_hours, utilisation, working)
+
+def _explain_size(sized: Sized) -> None:
+    step = sized.working.step
+    for pool in sized.pools:
+        model = f", {pool.model}" * bool(pool.model)
+        step(f"Pool{model}", "the fewest nodes on which a schedule was found", count(pool.nodes, "node"))
+        if pool.must_finish_nodes:
+            why = "the same, for the jobs that must finish and those that they wait for"
+            step(f"Must finish{model}", why, count(pool.must_finish_nodes, "node"))
+    step("GPUs", " + ".join(f"{pool.nodes:,} × {pool.gpus_per_node}" for pool in sized.pools), f"{sized.gpus:,}")
+    busy = f"{show(sized.gpu_hours)} / ({sized.gpus:,} GPUs × {show(sized.hours)} h)"
+    step("Busy", busy, percent(sized.utilisation))
 
 
 def _lower_bound(jobs: Sequence[Job], listed: JobList, per_node: int, working: Working) -> int:
-    largest = max(jobs, key=lambda job: job.gpus)
-    needs = [Gang.of(largest.gpus, per_node).nodes]
-    working.step("Largest gang", f"{largest.name}: ceil({largest.gpus:,} / {per_node})", count(needs[0], "node"))
+    largest = max(jobs, key=lambda job: job.gang(per_node).gpus)
+    needs = [largest.gang(per_node).nodes]
+    why = "the nodes that it asks for" if largest.nodes == needs[0] > 1 else f"ceil({largest.gpus:,} / {per_node})"
+    working.step("Largest gang", f"{largest.name}: {why}", count(needs[0], "node"))
     if crowding := most_crowded(jobs, per_node):
         needs.append(math.ceil(crowding.nodes))
         _explain(crowding, listed, working)
@@ -147,8 +267,8 @@ def _check_checkpoints(jobs: Sequence[Job], hardware: Hardware, working: Working
         )
 
 
-def _check_fabric(jobs: Sequence[Job], hardware: Hardware, working: Working) -> None:
-    wide = [job for job in jobs if job.gpus > hardware.gpus_per_node]
+def _check_fabric(jobs: Sequence[Job], per_node: int, hardware: Hardware, working: Working) -> None:
+    wide = [job for job in jobs if job.gang(per_node).nodes > 1]
     if not hardware.fabric_label and (unnamed := [job.name for job in wide if not job.fabric]):
         working.warn(
             f"no fabric is named for multi-node {'job' if len(unnamed) == 1 else 'jobs'} {_some(unnamed)}. Over "
@@ -160,8 +280,8 @@ def _check_fabric(jobs: Sequence[Job], hardware: Hardware, working: Working) -> 
             f"the jobs name several fabrics ({_some(fabrics)}), and the schedule takes any node to serve any of them. "
             "If they are different nodes, size each fabric's jobs apart."
         )
-    if ragged := [job.name for job in wide if job.gpus % hardware.gpus_per_node]:
+    if ragged := [job.name for job in wide if job.gpus < job.gang(per_node).gpus]:
         working.warn(
             f"multi-node gangs hold whole nodes, so GPUs stand empty beside {_some(ragged)}. "
-            f"Use multiples of {hardware.gpus_per_node} GPUs."
+            f"Use multiples of {per_node} GPUs."
         )

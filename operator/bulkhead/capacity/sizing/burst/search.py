@@ -7,13 +7,14 @@ is counted in steps and the shuffles are seeded, so the same list gives the same
 
 import math
 import random
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import median_low
 
+from bulkhead.capacity.sizing.burst.dependencies import prerequisites_first
 from bulkhead.capacity.sizing.burst.jobs import Job
 from bulkhead.capacity.sizing.burst.levelling import levelled
-from bulkhead.capacity.sizing.burst.timeline import Gang, Timeline
+from bulkhead.capacity.sizing.burst.timeline import Timeline
 from bulkhead.errors import BulkheadError
 
 MAX_NODES = 4096
@@ -25,6 +26,8 @@ _GRAINS = (1, 10, 60, 300, 900, 1800, 3600)
 
 @dataclass(frozen=True)
 class Placement:
+    """When a job starts, and on which nodes."""
+
     job: Job
     start: int
     nodes: tuple[int, ...]
@@ -34,21 +37,36 @@ class Placement:
         return self.start + self.job.seconds
 
 
-def smallest_pool(jobs: Sequence[Job], gpus_per_node: int, at_least: int) -> tuple[int, list[Placement]]:
-    """The number of nodes, and the schedule on them in order of start. `at_least` must hold the largest gang."""
+def smallest_pools(
+    jobs: Sequence[Job], gpus_per_node: Mapping[str, int], at_least: Mapping[str, int]
+) -> tuple[dict[str, int], list[Placement]]:
+    """The nodes of each GPU model, and the schedule on them. `at_least` must hold each model's largest gang.
+
+    Models are sized in turn, each with those before it at their size and those after it unlimited.
+    """
     orders = [levelled(jobs), *(sorted(jobs, key=key) for key in _ORDERS)]
-    failed, nodes, stride = at_least - 1, at_least, max(at_least // 16, 1)
-    while nodes > MAX_NODES or (best := _schedule(orders, nodes, gpus_per_node)) is None:
-        if nodes >= MAX_NODES:
-            raise BulkheadError(f"these jobs need more than the limit of {MAX_NODES:,} nodes. Size them in parts.")
-        failed, nodes, stride = nodes, min(nodes + stride, MAX_NODES), stride * 2
-    while nodes - failed > 1:
-        middle = (failed + nodes) // 2
-        if (found := _schedule(orders, middle, gpus_per_node)) is None:
-            failed = middle
-        else:
-            nodes, best = middle, found
-    return nodes, sorted(best, key=lambda each: (each.start, each.nodes))
+    sizes: dict[str, int] = {}
+    best: list[Placement] = []
+
+    def attempt(model: str, nodes: int) -> list[Placement] | None:
+        return _schedule(orders, sizes | {model: nodes}, gpus_per_node) if nodes <= MAX_NODES else None
+
+    for model, least in at_least.items():
+        failed, nodes, stride = least - 1, least, max(least // 16, 1)
+        while (found := attempt(model, nodes)) is None:
+            if nodes >= MAX_NODES:
+                raise BulkheadError(f"these jobs need more than the limit of {MAX_NODES:,} nodes. Size them in parts.")
+            failed, nodes, stride = nodes, min(nodes + stride, MAX_NODES), stride * 2
+        best = found
+        while nodes - failed > 1:
+            middle = (failed + nodes) // 2
+            if (found := attempt(model, middle)) is None:
+                failed = middle
+            else:
+                nodes, best = middle, found
+        sizes[model] = nodes
+        orders.insert(0, [each.job for each in best])  # It still works if the next model has enough nodes.
+    return sizes, best
 
 
 def _grain(jobs: Sequence[Job]) -> int:
@@ -70,24 +88,35 @@ def _latest_start(job: Job) -> float:
 # These follow the levelled order. Best first, as hack/bench_burst.py measures them: a long list has effort for one.
 _ORDERS: tuple[Callable[[Job], tuple[float, ...]], ...] = (
     lambda job: (_latest_start(job), not job.must_finish, -job.gpus),
-    lambda job: (_latest_start(job) - 1800 * math.log2(job.gpus),),
+    lambda job: (_latest_start(job) - 1800 * math.log2(job.gpus or 1),),
     lambda job: (_due(job), -job.gpus, job.earliest),
     lambda job: (job.deadline is None, -job.gpus, _latest_start(job)),
 )
 
 
-def _schedule(orders: Sequence[list[Job]], nodes: int, gpus_per_node: int) -> list[Placement] | None:
+def _schedule(
+    orders: Sequence[list[Job]], sizes: Mapping[str, int], gpus_per_node: Mapping[str, int]
+) -> list[Placement] | None:
     jobs = orders[0]
     grain, chance, effort = _grain(jobs), random.Random(0), 0
-    gangs = {gpus: Gang.of(gpus, gpus_per_node) for gpus in {job.gpus for job in jobs}}
+    gangs = {id(job): job.gang(gpus_per_node[job.model]) for job in jobs if job.gpus and job.model in sizes}
 
     def attempt(order: list[Job]) -> tuple[list[Placement], list[int]]:
-        """The schedule, and the positions of its late jobs."""
+        """The schedule in the order of placing, and the positions in `order` of its late jobs."""
         nonlocal effort
-        timeline = Timeline(nodes, gpus_per_node, grain)
-        placed = [Placement(job, *timeline.place(gangs[job.gpus], job.earliest, job.seconds)) for job in order]
-        effort += timeline.effort + 30 * len(order)
-        return placed, [at for at, each in enumerate(placed) if each.end > _due(each.job)]
+        timelines = {model: Timeline(nodes, gpus_per_node[model], grain) for model, nodes in sizes.items()}
+        placed, late, ends = [], [], dict[str, int]()
+        for at in prerequisites_first(order):
+            job, nodes = order[at], tuple[int, ...]()
+            start = max(job.earliest, *(ends[name] for name in job.after)) if job.after else job.earliest
+            if gang := gangs.get(id(job)):
+                start, nodes = timelines[job.model].place(gang, start, job.seconds)
+            placed.append(Placement(job, start, nodes))
+            ends[job.name] = max(ends.get(job.name, 0), start + job.seconds)
+            if start + job.seconds > _due(job):
+                late.append(at)
+        effort += sum(each.effort for each in timelines.values()) + 30 * len(order)
+        return placed, late
 
     tried = []
     for order in orders:

@@ -7,7 +7,6 @@ lasts, so a pool of a thousand nodes is searched about as fast as a pool of ten.
 
 from bisect import bisect_left, bisect_right
 from dataclasses import dataclass
-from typing import Self
 
 
 @dataclass(frozen=True)
@@ -17,16 +16,14 @@ class Gang:
     nodes: int
     gpus_each: int
 
-    @classmethod
-    def of(cls, gpus: int, gpus_per_node: int) -> Self:
-        return cls(-(-gpus // gpus_per_node), min(gpus, gpus_per_node))
-
     @property
     def gpus(self) -> int:
         return self.nodes * self.gpus_each
 
 
 class Timeline:
+    """The bookings of one pool of equal nodes."""
+
     def __init__(self, nodes: int, gpus_per_node: int, grain: int = 1) -> None:
         """What a job holds is widened to multiples of `grain` seconds, which bounds the number of pieces."""
         self._gpus_per_node, self._grain = gpus_per_node, grain

@@ -20,6 +20,8 @@ _USUAL = (Ratio("Reserve to peak", Fraction(0), Fraction(1)), Ratio("All on dema
 
 @dataclass(frozen=True)
 class Term:
+    """The GPUs that are committed to for some months of the plan."""
+
     months: range
     owned_gpus: int
     reserved_gpus: int
@@ -27,7 +29,7 @@ class Term:
 
 @dataclass(frozen=True)
 class Strategy:
-    """Costs are for a period as long as the history, averaged over the plan."""
+    """One way to buy. Costs are for a period as long as the history, averaged over the plan."""
 
     name: str
     terms: Sequence[Term]
@@ -45,6 +47,8 @@ class Strategy:
 
 @dataclass(frozen=True)
 class Mix:
+    """A history priced under several strategies, as planned and under each what-if."""
+
     history: History
     market: Market
     growth: Fraction

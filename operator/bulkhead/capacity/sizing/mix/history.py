@@ -7,7 +7,7 @@ of it, so it is left out and not taken for zero.
 from bisect import bisect_left, bisect_right
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from fractions import Fraction
 from itertools import accumulate, pairwise
@@ -15,17 +15,18 @@ from pathlib import Path
 from statistics import median_low
 
 from bulkhead.capacity.sizing.steps import Exact, Working, count, percent, show
-from bulkhead.capacity.tables.columns import Column
-from bulkhead.capacity.tables.table import Row, read_table
+from bulkhead.capacity.tables.columns import GPU_MODEL, Column
+from bulkhead.capacity.tables.table import Reading, Row, read_table
 from bulkhead.errors import BulkheadError
 from bulkhead.files import values
-from bulkhead.files.source import MIB, display_name
+from bulkhead.files.source import MIB
 
 LIMIT = 64 * MIB
 MAX_GPUS = 10_000_000
 _FORTNIGHT = 14 * 86_400
 _COUNTED_IN = {"hour": 3600, "minute": 60, "day": 86_400}
 _TIME_COLUMNS = ("timestamp", "datetime", "date", "ts", "start", "period", *_COUNTED_IN)
+_SOME_GPUS = r"(?!.*(util|mem|temp|power|hour|second|cost|price|percent|%|model|type|product)).*gpus?(?![a-z]).*"
 _FIRST_DATE = 10**9
 
 Samples = dict[int, Exact]
@@ -39,18 +40,30 @@ def read_samples(
     *,
     time_column: str | None = None,
     sum_repeats: bool = False,
+    day_first: bool | None = None,
+    where: Sequence[tuple[str, str]] = (),
 ) -> Samples:
-    """Several columns are added up, and with `sum_repeats` so are rows of one instant, such as one for each team."""
+    """Several columns are added up, and with `sum_repeats` so are rows of one instant, such as one for each team.
+
+    With no `gpus_columns`, the column is `gpus`, or else the only one whose heading speaks of GPUs.
+    """
     if len({values.key(name) for name in gpus_columns}) < len(gpus_columns):
         raise BulkheadError("a --gpus-column is given twice, which would count its GPUs twice. Give each once.")
     time = Column(time_column) if time_column else Column("time", _TIME_COLUMNS)
+    wanted = [Column(name) for name in gpus_columns] or [Column("gpus", pattern=_SOME_GPUS)]
+    unlike = (replace(GPU_MODEL, uniform=True), Column("cluster", required=False, uniform=not sum_repeats))
+    reading = Reading(day_first, where, working.warn)
+    table = read_table(path, [replace(time, units="ms|s"), *wanted, *unlike], limit=LIMIT, reading=reading)
+    gpus_columns = [column.name for column in wanted]
     samples: Samples = {}
-    empty = repeats = 0
-    for row in read_table(path, [time, *map(Column, gpus_columns)], limit=LIMIT):
-        if any(row.text(name).casefold() in values.NO_VALUE for name in gpus_columns):
+    empty = partial = repeats = 0
+    for row in table:
+        given = [name for name in gpus_columns if row.text(name).casefold() not in values.NO_VALUE]
+        if not given:
             empty += 1
             continue
-        at, gpus = _second(row, time.name), sum(_gpus(row, name) for name in gpus_columns)
+        partial += len(given) < len(gpus_columns)
+        at, gpus = _second(row, time.name), sum(_gpus(row, name) for name in given)
         if at not in samples:
             samples[at] = gpus
         elif sum_repeats:
@@ -64,11 +77,14 @@ def read_samples(
                 "If another column has the full time, name it with --time-column."
             )
     if not samples:
-        raise BulkheadError(f"{display_name(path)} has no number under {', '.join(gpus_columns)}. Check --gpus-column.")
+        raise BulkheadError(f"{table.name} has no number under {', '.join(gpus_columns)}. Check --gpus-column.")
     if empty:
         working.warn(f"left out {count(empty, 'row')} with no number of GPUs.")
+    if partial:
+        working.warn(f"an empty cell beside a number counts as no GPUs, in {count(partial, 'row')}.")
     if repeats:
         working.warn(f"left out {count(repeats, 'row')} with the time and value of another. --sum-repeats adds them.")
+    table.warn_of_unused()
     return samples
 
 
@@ -120,6 +136,8 @@ class Curve:
 
 @dataclass(frozen=True)
 class History:
+    """Samples of GPUs in use, the usual seconds between them, and their load-duration curve."""
+
     samples: Sequence[tuple[int, Exact]]
     """In order of time."""
     interval: int

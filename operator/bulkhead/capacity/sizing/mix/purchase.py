@@ -20,6 +20,8 @@ HOURS_A_MONTH = 730
 
 @dataclass(frozen=True)
 class Layer:
+    """A way to commit to GPUs, with its price and term."""
+
     name: Literal["owned", "reserved"]
     price: Fraction
     """For a GPU-hour, used or not."""
@@ -28,6 +30,8 @@ class Layer:
 
 @dataclass(frozen=True)
 class Market:
+    """The prices and terms on offer for one GPU model."""
+
     on_demand: Fraction
     reserved: Layer
     owned: Layer | None = None
