@@ -7,7 +7,7 @@ import pytest
 from bulkhead.capacity.report.history import gpus_in_use, query_samples
 from bulkhead.capacity.report.period import Period
 from bulkhead.capacity.report.prometheus import millis, selector
-from bulkhead.capacity.report.review import review
+from bulkhead.capacity.report.review import Options, review
 from bulkhead.errors import BulkheadError
 from e2e.prometheus import serve
 
@@ -51,7 +51,7 @@ def peak(prometheus, case, model=None, **labels):
 
 
 def gpu_hours(prometheus, case, **labels):
-    return review(prometheus, Period(*map(millis, day_of(case))), None, 0, labels).ledger.bill.gpu_hours
+    return review(prometheus, Period(*map(millis, day_of(case))), Options(labels=labels)).ledger.bill.gpu_hours
 
 
 @pytest.mark.parametrize("command", [peak, gpu_hours])

@@ -4,6 +4,7 @@ import time
 from datetime import datetime
 from enum import StrEnum
 from fractions import Fraction
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -15,7 +16,8 @@ from bulkhead.capacity.report.page import page
 from bulkhead.capacity.report.period import Period
 from bulkhead.capacity.report.prices import read_prices
 from bulkhead.capacity.report.prometheus import Prometheus, millis
-from bulkhead.capacity.report.review import review
+from bulkhead.capacity.report.review import Options, review
+from bulkhead.capacity.sizing.inference.slo import Metric, Objective, parse_objective
 from bulkhead.cli import parsers
 from bulkhead.cli.output import Format
 from bulkhead.cli.parsers import option
@@ -24,8 +26,13 @@ from bulkhead.files import values
 
 app = typer.Typer()
 
+_COST = "Cost"
+_SLO = "SLO attainment, from vLLM or SGLang"
+
 
 class ReportFormat(StrEnum):
+    """The values of `--output`: those of other commands, CSV and HTML."""
+
     TEXT = "text"
     JSON = "json"
     YAML = "yaml"
@@ -35,6 +42,12 @@ class ReportFormat(StrEnum):
 
 def _notice(text: str) -> Fraction:
     return values.duration(text, "d")
+
+
+def _objective(metric: Metric, text: str) -> Objective:
+    if (objective := parse_objective(metric, text)).percentile is None:
+        raise values.BadValue("attainment is a share of requests, so it needs a percentile. Write it like p99=200ms")
+    return objective
 
 
 @app.command()
@@ -47,10 +60,60 @@ def report(
             "--to", parsers.instant, "DATE", "The end. A date alone means the start of that day.", show_default="now"
         ),
     ] = None,
-    prices: Annotated[Path | None, typer.Option(metavar="FILE", help="A CSV of prices and commitments.")] = None,
+    prices: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="A CSV of prices and commitments.", rich_help_panel=_COST)
+    ] = None,
+    region: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Leave out the prices of other regions.", rich_help_panel=_COST)
+    ] = None,
+    gpus_per_node: Annotated[
+        int | None,
+        typer.Option(min=1, max=4096, metavar="N", help="For prices that are for a node.", rich_help_panel=_COST),
+    ] = None,
+    charge_out: Annotated[
+        bool,
+        typer.Option(
+            "--charge-out", help="Share idle, spare and unused hours out among the teams.", rich_help_panel=_COST
+        ),
+    ] = False,
+    group_by: Annotated[
+        str | None,
+        typer.Option(
+            metavar="LABEL",
+            help="Add teams up by a label of their namespaces, such as cost-centre.",
+            rich_help_panel=_COST,
+        ),
+    ] = None,
+    ttft: Annotated[
+        Objective | None,
+        option(
+            "--ttft",
+            partial(_objective, Metric.TTFT),
+            "SLO",
+            "Time to first token, like p99=500ms.",
+            rich_help_panel=_SLO,
+        ),
+    ] = None,
+    tpot: Annotated[
+        Objective | None,
+        option(
+            "--tpot",
+            partial(_objective, Metric.TPOT),
+            "SLO",
+            "Time per output token, like p95=50ms.",
+            rich_help_panel=_SLO,
+        ),
+    ] = None,
     notice: Annotated[
         Fraction,
-        option("--notice", _notice, "DAYS", "Flag commitments that end this soon after --to.", show_default="90"),
+        option(
+            "--notice",
+            _notice,
+            "DAYS",
+            "Flag commitments that end this soon after --to.",
+            show_default="90",
+            rich_help_panel=_COST,
+        ),
     ] = Fraction(90 * 86_400),
     labels: parsers.Labels = None,
     headers: parsers.Headers = None,
@@ -59,11 +122,19 @@ def report(
     ] = ReportFormat.TEXT,
     html: Html = None,
 ) -> None:
-    """Review GPU-hours and cost by pool, team and workload, with the borrow log."""
+    """Review GPU-hours and cost by pool, team, model and workload, with the borrow log."""
     now = round(time.time() * 1000)
     period = Period(millis(start), min(millis(end), now) if end else now)
-    listed = read_prices(prices) if prices else None
-    result = review(Prometheus(url, headers or ()), period, listed, int(notice * 1000), parsers.labels(labels))
+    options = Options(
+        prices=read_prices(prices, gpus_per_node) if prices else None,
+        region=region,
+        notice=int(notice * 1000),
+        labels=parsers.labels(labels),
+        charge_out=charge_out,
+        group_by=group_by,
+        objectives=[each for each in (ttft, tpot) if each],
+    )
+    result = review(Prometheus(url, headers or ()), period, options)
     shown = page(result)
     if output is ReportFormat.CSV:
         present(shown, Format.TEXT, html, export.as_csv(result))

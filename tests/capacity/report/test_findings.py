@@ -26,7 +26,7 @@ def test_a_reservation_is_stranded_by_its_peak_not_its_mean(pool_class, peak, fl
 
 @pytest.mark.parametrize(("day", "said"), [(99, None), (110, "ended on"), (218, "90 days after"), (219, None)])
 def test_a_commitment_near_its_end(day, said):
-    commitment = Commitment("c", Scope(), "", 8, 2.0, None, day * DAY, None)
+    commitment = Commitment("c", Scope(), "", 2.0, 8, None, day * DAY, None)
     found = [each.message for each in findings.ending([commitment], FOUR_WEEKS, 90 * DAY)]
     assert [said in message for message in found] == [True] * bool(said)
 

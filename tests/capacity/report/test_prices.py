@@ -2,9 +2,10 @@
 
 import pytest
 
+from bulkhead.capacity.report.billing import applicable, blend
 from bulkhead.capacity.report.counters import InPool
 from bulkhead.capacity.report.meter import Interval
-from bulkhead.capacity.report.prices import blend, read_prices
+from bulkhead.capacity.report.prices import read_prices
 from bulkhead.capacity.report.prometheus import DAY
 from bulkhead.errors import BulkheadError
 
@@ -73,3 +74,65 @@ def test_spellings_of_one_commitment(read, text):
 def test_bad_rows(read, rows, message):
     with pytest.raises(BulkheadError, match=message):
         read(HEADER + rows)
+
+
+@pytest.mark.parametrize(
+    ("text", "currency"),
+    [
+        ("sku,price\nH100,USD 3.40\n,1.20", "USD"),
+        ("sku,Price (per node-hour),GPUs per node\nH100,27.20,8", ""),
+        ("sku,price,currency,unit\nH100,2482,eur,GPU-month", "EUR"),
+        ("sku,price,currency,unit\nH100,3.40,GBP,1 Hour", "GBP"),
+        ("sku;Price (€/GPU-hour)\nH100;3,40", "€"),
+    ],
+)
+def test_units_and_currencies_are_honoured(read, text, currency):
+    prices = read(text)
+    assert (prices.listed[0].price, prices.currency) == (3.4, currency)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("sku,price\nH100,$3.40\nL4,¥180", r"line 3: price: the prices are in \$ and ¥"),
+        ("sku,price,currency\nH100,3.40,USD\nL4,180,JPY", "in JPY and USD"),
+        ("sku,Price (per node-hour)\nH100,27.20", "--gpus-per-node"),
+        ("sku,price,unit\nH100,27.20,rack-hour", '"rack" is not understood'),
+        ("sku,price,gpus per node,quantity,end\nH100,16/node,8,4,2028-01-01", "nodes or GPUs"),
+    ],
+)
+def test_units_and_currencies_are_refused(read, text, message):
+    with pytest.raises(BulkheadError, match=message):
+        read(text)
+
+
+@pytest.mark.parametrize(
+    ("rows", "region", "rates", "warning"),
+    [
+        pytest.param("H100,,,3\n,,,1", None, (3, 3, 1), "taken to mean NVIDIA-H100", id="a short SKU"),
+        pytest.param("H100,,,9\nNVIDIA-H100,,,3", None, (3, 3, None), "line 2 (H100)", id="yields to the full one"),
+        pytest.param("H10,,,3\n,chta,,2\n,,,1", None, (1, 1, 1), "line 3 (any GPU in chta), line 2", id="no match"),
+        pytest.param(",,,1\nL4,,us,2\nL4,,eu,3\nL4,,,4", "EU", (1, 1, 3), "", id="a region"),
+        pytest.param(",chat,eu,1\n,cloud,us,2", None, (1, 2, 1), "several regions", id="a region for each pool"),
+        pytest.param(",,,1\n,,us,0.5,99,2028-01-01\n,,eu,2", "eu", (2, 2, 2), "", id="another region's commitment"),
+        pytest.param(",,,1,99,2024-01-01\n,,,2,1,2028-01-01", None, (2, 2, 2), "ended before", id="an expired one"),
+        pytest.param(",,,1,99,2027-01-02", None, (None,) * 3, "", id="one that ends, with nothing after it"),
+    ],
+)
+def test_which_rows_apply(read, rows, region, rates, warning):
+    warnings = []
+    prices = applicable(read("sku,pool,region,price,gpus,end\n" + rows), TWO_DAYS, region, warnings.append)
+    assert [blend(prices, TWO_DAYS).per_gpu_hour.get(each) for each in FLEET] == pytest.approx(list(rates))
+    assert [warning in each for each in warnings] == [True] * bool(warning)
+
+
+@pytest.mark.parametrize(("region", "message"), [(None, "with --region: eu, us"), ("asia", "one of eu, us")])
+def test_a_region_must_be_chosen(read, region, message):
+    with pytest.raises(BulkheadError, match=message):
+        applicable(read("sku,region,price\nL4,us,2\nL4,eu,3"), TWO_DAYS, region, print)
+
+
+def test_a_short_sku_for_two_products_is_refused(read):
+    hours = {InPool("chat", "inference", sku, "idle"): 1 for sku in ("H100-PCIe", "H100-SXM")}
+    with pytest.raises(BulkheadError, match="any of H100-PCIe, H100-SXM"):
+        applicable(read("sku,price\nH100,2"), [Interval(0, DAY, 24, hours)], None, print)

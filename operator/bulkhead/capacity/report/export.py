@@ -8,12 +8,14 @@ from typing import Any
 from bulkhead.api.base import format_time
 from bulkhead.capacity.report.ledger import USES, Amount, Category, group
 from bulkhead.capacity.report.loans import Loan
+from bulkhead.capacity.report.models import Model
 from bulkhead.capacity.report.prometheus import moment
 from bulkhead.capacity.report.review import Review
 
 _COLUMNS = (
     *("section", "pool", "class", "product", "category", "team", "workload", "gpuHours", "cost"),
     *("borrow", "gpus", "requestedBy", "approvedBy", "start", "end", "reason", "reclaimSeconds", "message"),
+    *("currency", "group", "model", "promptTokens", "generatedTokens", "utilisation", "attainment"),
 )
 
 
@@ -41,6 +43,54 @@ def _loan(loan: Loan) -> dict[str, Any]:
     }
 
 
+def _rounded(number: float | None, places: int = 6) -> float | None:
+    return None if number is None else round(number, places)
+
+
+def _idle(review: Review, pool: str | None = None) -> dict[str, Any]:
+    off_peak, waste = review.ledger.idle(pool)
+    return {"offPeakInsurance": _amount(off_peak, review), "waste": _amount(waste, review)}
+
+
+def _totals(review: Review) -> dict[str, Any]:
+    ledger = review.ledger
+    parts = {"paid": ledger.paid, "unusedCommitments": ledger.unused, "commitmentsInGaps": ledger.uncounted}
+    return {name: _amount(each, review) for name, each in parts.items()} | _idle(review)
+
+
+def _model(model: Model, review: Review) -> dict[str, Any]:
+    return {
+        "team": model.team,
+        "model": model.name,
+        "promptTokens": model.prompt_tokens,
+        "generatedTokens": model.generated_tokens,
+        **(_amount(model.amount, review) if model.amount else {"gpuHours": None, "cost": None}),
+    }
+
+
+def _model_in_full(model: Model, review: Review) -> dict[str, Any]:
+    return _model(model, review) | {
+        "costPerMillionTokens": _rounded(model.cost_per_million(model.prompt_tokens + model.generated_tokens)),
+        "costPerMillionGeneratedTokens": _rounded(model.cost_per_million(model.generated_tokens)),
+        "ttftP99Seconds": model.ttft_p99_seconds,
+        "objectives": [
+            {
+                "objective": each.objective.name,
+                "seconds": float(each.objective.seconds),
+                "countedWithinSeconds": each.within_seconds,
+                "attainment": _rounded(each.share),
+                "met": each.met,
+            }
+            for each in model.attainment
+        ],
+    }
+
+
+def _charges(review: Review) -> list[dict[str, Any]]:
+    charged = group(review.charged, lambda key: key.team) if review.options.charge_out else {}
+    return [{"team": team, **_amount(each, review)} for team, each in charged.items()]
+
+
 def as_json(review: Review) -> dict[str, Any]:
     ledger, metered = review.ledger, review.metered
     in_pool = group(ledger.pools, lambda key: (key.pool, key.pool_class, Category.of(key)))
@@ -52,6 +102,8 @@ def as_json(review: Review) -> dict[str, Any]:
         "estimatedHours": round(metered.estimated_hours, 6),
         "gaps": [{"from": _time(start), "to": _time(end)} for start, end in metered.gaps],
         **_amount(ledger.bill, review),
+        "currency": review.currency or None,
+        **_totals(review),
         "categories": {each.value: _amount(ledger.spent_on(each), review) for each in Category},
         "recoveredByLending": _amount(ledger.recovered, review),
         "pools": [
@@ -62,6 +114,7 @@ def as_json(review: Review) -> dict[str, Any]:
                 "categories": {
                     each.value: _amount(in_pool.get((pool, kind, each), Amount()), review) for each in Category
                 },
+                **_idle(review, pool),
             }
             for (pool, kind), amount in group(ledger.pools, lambda key: (key.pool, key.pool_class)).items()
         ],
@@ -79,6 +132,17 @@ def as_json(review: Review) -> dict[str, Any]:
                 ledger.held, lambda key: (key.team, key.workload, key.pool, key.use)
             ).items()
         ],
+        "charges": _charges(review),
+        "groups": [
+            {"group": value or None, "teams": teams, **_amount(each, review)}
+            for value, (teams, each) in review.by_group.items()
+        ],
+        "models": [_model_in_full(each, review) for each in review.models],
+        "utilisation": [
+            {"team": team, "utilisation": _rounded(review.utilisation[team])}
+            for team in group(ledger.held, lambda key: key.team)
+            if team in review.utilisation
+        ],
         "borrows": [_loan(loan) for loan in review.loans],
         "findings": [{"kind": f.kind.value, "subject": f.subject, "message": f.message} for f in review.findings],
         "warnings": list(review.warnings),
@@ -91,7 +155,16 @@ def _rows(review: Review) -> Iterator[dict[str, Any]]:
     for names, amount in sorted(pools.items()):
         yield dict(zip(_COLUMNS, ("pool", *names), strict=False)) | _amount(amount, review) | period
     for team, amount in group(ledger.held, lambda key: key.team).items():
-        yield {"section": "team", "team": team} | _amount(amount, review) | period
+        yield (
+            {
+                "section": "team",
+                "team": team,
+                "group": review.groups.get(team),
+                "utilisation": review.utilisation.get(team),
+            }
+            | _amount(amount, review)
+            | period
+        )
     for key, amount in sorted(ledger.held.items()):
         named = {
             "pool": key.pool,
@@ -101,6 +174,15 @@ def _rows(review: Review) -> Iterator[dict[str, Any]]:
             "workload": key.workload,
         }
         yield {"section": "workload"} | named | _amount(amount, review) | period
+    yield from ({"section": "total", "category": name} | each | period for name, each in _totals(review).items())
+    yield from ({"section": "charge"} | each | period for each in _charges(review))
+    for value, (_, amount) in review.by_group.items():
+        yield {"section": "group", "group": value} | _amount(amount, review) | period
+    for model in review.models:
+        yield {"section": "model"} | _model(model, review) | period
+        for each in model.attainment:
+            named = {"team": model.team, "model": model.name, "category": str(each.objective)}
+            yield {"section": "objective", "attainment": each.share} | named | period
     yield from ({"section": "borrow"} | _loan(loan) for loan in review.loans)
     yield from ({"section": "finding", "category": f.kind.value, "message": f.message} for f in review.findings)
     yield from ({"section": "warning", "message": each} for each in review.warnings)
@@ -120,5 +202,7 @@ def as_csv(review: Review) -> str:
     text = io.StringIO()
     writer = csv.DictWriter(text, _COLUMNS, lineterminator="\n")
     writer.writeheader()
-    writer.writerows({column: _cell(value) for column, value in row.items()} for row in _rows(review))
+    for row in _rows(review):
+        currency = {} if row.get("cost") is None else {"currency": review.currency}
+        writer.writerow({column: _cell(value) for column, value in (row | currency).items()})
     return text.getvalue()

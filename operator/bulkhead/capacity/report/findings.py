@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from bulkhead.capacity.report.counters import InPool
-from bulkhead.capacity.report.ledger import Ledger, total
+from bulkhead.capacity.report.idle import OFF_PEAK
+from bulkhead.capacity.report.ledger import Ledger
 from bulkhead.capacity.report.loans import Loan
 from bulkhead.capacity.report.meter import Metered
 from bulkhead.capacity.report.period import Period, date
@@ -22,6 +23,8 @@ _LOANS_A_WEEK = 1
 
 
 class Kind(StrEnum):
+    """The rule that raised a finding. The values are public."""
+
     STRANDED = "StrandedReservation"
     ENDING = "CommitmentEnding"
     UNUSED = "CommitmentUnused"
@@ -30,29 +33,37 @@ class Kind(StrEnum):
 
 @dataclass(frozen=True)
 class Finding:
+    """Something to act on about one pool, commitment or team."""
+
     kind: Kind
     subject: str
     message: str
 
 
-def stranded(metered: Metered, ledger: Ledger, recent_peaks: Mapping[str, float]) -> Iterator[Finding]:
+def stranded(
+    metered: Metered, ledger: Ledger, recent_peaks: Mapping[str, float], currency: str = ""
+) -> Iterator[Finding]:
     """Judged by the peak, not the mean: a reservation is sized for its worst hour, and is idle by design at others."""
     latest = next(each for each in reversed(metered.intervals) if each.hours)
     held: dict[str, float] = defaultdict(float)
     for key, gpu_hours in latest.gpu_hours.items():
-        if isinstance(key, InPool) and key.pool_class == "inference" and key.state in ("serving", "idle", "lent"):
+        if (
+            isinstance(key, InPool)
+            and key.pool_class == "inference"
+            and key.state in ("serving", "idle", OFF_PEAK, "lent")
+        ):
             held[key.pool] += gpu_hours / latest.hours
     for pool, gpus in sorted(held.items()):
         if (peak := recent_peaks.get(pool)) is not None and round(gpus) and peak <= _STRANDED_SHARE * round(gpus):
-            idle = total(each for key, each in ledger.pools.items() if (key.pool, key.state) == (pool, "idle"))
+            _, waste = ledger.idle(pool)
             served = f"served on at most {show(peak)}" if peak else "served nothing"
-            cost = f", which cost {cents(idle.cost)}" if idle.cost else ""
+            cost = f", which cost {cents(waste.cost, currency)}" if waste.cost else ""
             yield Finding(
                 Kind.STRANDED,
                 pool,
                 f"Reservation {pool} holds {count(round(gpus), 'GPU')} besides its spare, and {served} in what "
-                f"is on record of the last {RECENT // DAY} days. In the period it stood idle for "
-                f"{show(idle.gpu_hours, 1)} GPU-hours{cost}. Unless its peak is still to come, shrink it, merge it "
+                f"is on record of the last {RECENT // DAY} days. In the period it wasted "
+                f"{show(waste.gpu_hours, 1)} GPU-hours{cost}. Unless its peak is still to come, shrink it, merge it "
                 "into another or delete it.",
             )
 
@@ -81,14 +92,14 @@ def ending(commitments: Sequence[Commitment], period: Period, notice: int) -> It
             )
 
 
-def unused(left_over: Sequence[tuple[Commitment, float]], hours: float) -> Iterator[Finding]:
+def unused(left_over: Sequence[tuple[Commitment, float]], hours: float, currency: str) -> Iterator[Finding]:
     for each, gpu_hours in left_over:
         if gpu_hours >= hours:  # At least one GPU, on average.
             yield Finding(
                 Kind.UNUSED,
                 each.name,
-                f"{_described(each)} paid {cents(gpu_hours * each.price)} for {show(gpu_hours, 1)} GPU-hours that no "
-                "pool held, on top of the total. Check its SKU and pool, and that its nodes are in this cluster.",
+                f"{_described(each)} paid {cents(gpu_hours * each.price, currency)} for {show(gpu_hours, 1)} "
+                "GPU-hours that no pool held. Check its SKU and pool, and that its nodes are in this cluster.",
             )
 
 

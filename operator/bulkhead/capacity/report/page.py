@@ -4,24 +4,26 @@ from collections.abc import Iterator, Sequence
 
 from bulkhead.capacity.pages import svg
 from bulkhead.capacity.pages.blocks import Band, Bars, Block, Figures, Heading, Page, Paragraph, Plot, Table
+from bulkhead.capacity.report import page_teams
+from bulkhead.capacity.report.cells import hours, in_currency, price, share, table, worth
 from bulkhead.capacity.report.counters import InPool
 from bulkhead.capacity.report.findings import Kind
-from bulkhead.capacity.report.ledger import USES, Amount, Category, group, total
+from bulkhead.capacity.report.idle import OFF_PEAK
+from bulkhead.capacity.report.ledger import Amount, Category, group, total
 from bulkhead.capacity.report.period import date
 from bulkhead.capacity.report.prometheus import HOUR, moment
 from bulkhead.capacity.report.review import Review
-from bulkhead.capacity.sizing.money import cents
-from bulkhead.capacity.sizing.steps import count, percent, show
+from bulkhead.capacity.sizing.steps import count, show
 
-_MOST_ROWS = 40
-_CATEGORIES = {
+_CATEGORIES: dict[str, tuple[str, int, str]] = {
     Category.SERVING: ("Serving", svg.BLUE, "Held by serving pods"),
     Category.TRAINING: ("Training", svg.GREEN, "Held by training pods"),
     Category.LENT: ("Lent", svg.YELLOW, "Idle, so on loan to a team"),
-    Category.INSURANCE: ("Insurance", svg.SKY, "The spare, kept empty for a failover"),
+    Category.INSURANCE: ("Spare", svg.SKY, "Insurance: kept empty for a failover"),
+    OFF_PEAK: ("Off-peak", svg.GREY, "Insurance: empty at the time, but needed at serving's peak"),
     Category.STRATEGIC: ("Strategic", svg.PINK, "A reserve, kept until a borrow opens it"),
-    Category.IDLE: ("Idle", svg.ORANGE, "True idle: paid for, and doing nothing"),
-    Category.UNAVAILABLE: ("Unavailable", svg.GREY, "On nodes that were down or cordoned"),
+    Category.IDLE: ("Waste", svg.ORANGE, "Empty in a burst pool, or above serving's peak"),
+    Category.UNAVAILABLE: ("Unavailable", svg.INK, "On nodes that were down or cordoned"),
 }
 _LEADS = {
     Kind.STRANDED: "Stranded",
@@ -29,48 +31,31 @@ _LEADS = {
     Kind.UNUSED: "Paid for, unused",
     Kind.BORROWER: "Borrows often",
 }
-_USE_COLOURS = dict(zip(USES, (svg.BLUE, svg.SKY, svg.GREEN, svg.YELLOW), strict=True))
 
 
-def _hours(amount: Amount) -> str:
-    return show(amount.gpu_hours, 0 if amount.gpu_hours >= 100 else 2)
+def _kind(key: InPool) -> str:
+    return OFF_PEAK if key.state == OFF_PEAK else Category.of(key)
 
 
-def _price(price: float) -> str:
-    """With two decimals, or up to four where it has them."""
-    return f"{price:,.4f}".removesuffix("0").removesuffix("0")
+def _paid(review: Review) -> Iterator[Block]:
+    ledger = review.ledger
+    parts = {
+        "GPUs in the pools": ledger.bill,
+        "Commitments that no pool held": ledger.unused,
+        "Commitments during gaps in the record": ledger.uncounted,
+    }
+    if len(rows := [((name,), each) for name, each in parts.items() if each.gpu_hours > 0.005]) > 1:
+        yield Heading("What was paid")
+        yield table(review, ("For",), rows, "l")
 
 
-def _cost(amount: Amount, review: Review) -> tuple[str, ...]:
-    """The cell of the cost column, which is absent without prices."""
-    return ("-" if amount.cost is None else cents(amount.cost),) * review.priced
-
-
-def _share(part: Amount, whole: Amount) -> str:
-    return percent(part.gpu_hours / whole.gpu_hours) if whole.gpu_hours else "-"
-
-
-def _table(
-    review: Review,
-    columns: Sequence[str],
-    rows: Sequence[tuple[Sequence[str], Amount]],
-    align: str,
-    sums: Sequence[Amount] = (),
-) -> Table:
-    """Each row ends in its GPU-hours and cost, and the last is the total, with the `sums` of the columns before."""
-    blank = [""] * (len(columns) - 1 - len(sums))
-    footer = ("Total", *blank, *map(_hours, sums)), total(amount for _, amount in rows)
-    cells = [(*names, _hours(amount), *_cost(amount, review)) for names, amount in (*rows, footer)]
-    return Table((*columns, "GPU-hours", *("Cost",) * review.priced), cells, align, frozenset({len(rows)}))
-
-
-def _over_time(review: Review, present: Sequence[Category]) -> Plot:
+def _over_time(review: Review, present: Sequence[str]) -> Plot:
     means = []
     for interval in review.metered.intervals:
-        gpus: dict[Category, float] = dict.fromkeys(Category, 0)
+        gpus = dict.fromkeys(_CATEGORIES, 0.0)
         for key, gpu_hours in interval.gpu_hours.items():
             if isinstance(key, InPool):
-                gpus[Category.of(key)] += gpu_hours / interval.hours
+                gpus[_kind(key)] += gpu_hours / interval.hours
         means.append(gpus)
     period = review.period
     steady_first = sorted(
@@ -88,48 +73,23 @@ def _over_time(review: Review, present: Sequence[Category]) -> Plot:
 
 def _pools(review: Review) -> Iterator[Block]:
     ledger = review.ledger
-    spent = {each: amount for each in Category if (amount := ledger.spent_on(each)).gpu_hours}
-    yield Heading("What the GPUs did")
+    kinds = group(ledger.pools, _kind)
+    spent = {each: kinds[each] for each in _CATEGORIES if each in kinds}
+    yield Heading("What the pools' GPUs did")
     yield _over_time(review, list(spent))
-    rows = [((_CATEGORIES[c][0], _CATEGORIES[c][2], _share(each, ledger.bill)), each) for c, each in spent.items()]
-    yield _table(review, ("Category", "Meaning", "Share"), rows, "ll")
+    rows = [((_CATEGORIES[c][0], _CATEGORIES[c][2], share(each, ledger.bill)), each) for c, each in spent.items()]
+    yield table(review, ("Category", "Meaning", "Share of hours"), rows, "ll")
 
     pools, parts = (
         group(ledger.pools, lambda key: key.pool),
-        group(ledger.pools, lambda key: (key.pool, Category.of(key))),
+        group(ledger.pools, lambda key: (key.pool, _kind(key))),
     )
     split = {c: [parts.get((pool, c), Amount()) for pool in pools] for c in spent}
     bands = [Band(_CATEGORIES[c][0], [each.gpu_hours for each in split[c]], _CATEGORIES[c][1]) for c in spent]
     yield Heading("By pool")
     yield Bars("GPU-hours of each pool", "GPU-hours", list(pools), bands)
-    lines = [((pool, *(_hours(split[c][n]) for c in spent)), amount) for n, (pool, amount) in enumerate(pools.items())]
-    yield _table(review, ("Pool", *(_CATEGORIES[c][0] for c in spent)), lines, "l", list(spent.values()))
-
-
-def _teams(review: Review) -> Iterator[Block]:
-    held = review.ledger.held
-    if not held:
-        return
-    teams, parts = group(held, lambda key: key.team), group(held, lambda key: (key.team, key.use))
-    split = {use: [parts.get((team, use), Amount()) for team in teams] for use in USES}
-    uses = [use for use in USES if total(split[use]).gpu_hours]
-    bands = [Band(u.capitalize(), [each.gpu_hours for each in split[u][:_MOST_ROWS]], _USE_COLOURS[u]) for u in uses]
-    yield Heading("By team")
-    yield Bars("GPU-hours that each team's pods held", "GPU-hours", list(teams)[:_MOST_ROWS], bands)
-    rows = [
-        ((team, *(_hours(split[use][n]) for use in uses)), amount) for n, (team, amount) in enumerate(teams.items())
-    ]
-    yield _table(review, ("Team", *(use.capitalize() for use in uses)), rows, "l", [total(split[use]) for use in uses])
-    if (unheld := review.ledger.unheld).gpu_hours > 0.005:
-        cost = f" ({cents(unheld.cost)})" if review.priced and unheld.cost else ""
-        yield Paragraph(f"No pod held the other {_hours(unheld)} GPU-hours{cost}, so they are charged to no team.")
-
-    workloads = list(group(held, lambda key: (key.workload or "(bare pods)", key.team, key.pool, key.use)).items())
-    if len(rest := workloads[_MOST_ROWS:]) > 1:
-        others = (f"{len(rest):,} more, listed in the CSV", "", "", ""), total(amount for _, amount in rest)
-        workloads[_MOST_ROWS:] = [others]
-    yield Heading("By workload")
-    yield _table(review, ("Workload", "Team", "Pool", "Use"), workloads, "llll")
+    lines = [((pool, *(hours(split[c][n]) for c in spent)), amount) for n, (pool, amount) in enumerate(pools.items())]
+    yield table(review, ("Pool", *(_CATEGORIES[c][0] for c in spent)), lines, "l", list(map(hours, spent.values())))
 
 
 def _prices(review: Review) -> Iterator[Block]:
@@ -137,11 +97,13 @@ def _prices(review: Review) -> Iterator[Block]:
         return
     amounts = group(review.ledger.pools, lambda key: (key.pool, key.product))
     rows = [
-        ((pool, product or "unlabelled", "-" if each.cost is None else _price(each.cost / each.gpu_hours)), each)
+        ((pool, product or "unlabelled", "-" if each.cost is None else price(each.cost / each.gpu_hours)), each)
         for (pool, product), each in amounts.items()
     ]
     yield Heading("Prices")
-    yield _table(review, ("Pool", "Product", "Price of a GPU-hour"), rows, "ll")
+    yield table(review, ("Pool", "Product", in_currency("A GPU-hour", review)), rows, "ll")
+    if not review.currency:
+        yield Paragraph("Amounts are in the currency of the prices, which name none.")
     if review.commitments:
         yield Paragraph("Each price blends these commitments with the list price of the hours beyond them.")
         listed = [
@@ -153,11 +115,15 @@ def _prices(review: Review) -> Iterator[Block]:
                 date(each.end)[:10],
                 count(each.months, "month") if each.months else "",
                 show(each.gpus),
-                _price(each.price),
+                price(each.price),
             )
             for each in review.commitments
         ]
-        yield Table(("Commitment", "SKU", "Pool", "Region", "Ends", "Term", "GPUs", "Price"), listed, "lllll")
+        yield Table(
+            ("Commitment", "SKU", "Pool", "Region", "Ends", "Term", "GPUs", in_currency("Price", review)),
+            listed,
+            "lllll",
+        )
 
 
 def _lending(review: Review) -> Iterator[Block]:
@@ -166,12 +132,12 @@ def _lending(review: Review) -> Iterator[Block]:
     if not (review.loans or lent.gpu_hours):
         yield Paragraph("Nothing was lent.")
         return
-    worth = f", worth {cents(recovered.cost)}" if review.priced and recovered.cost else ""
+    value = f", worth {worth(recovered, review)}" if review.priced and recovered.cost else ""
     reclaims = [each.reclaim_seconds for each in review.loans if each.reclaim_seconds is not None]
     slowest = f" The slowest reclaim took {show(max(reclaims), 1)} s." if reclaims else ""
     yield Paragraph(
-        f"{count(len(review.loans), 'loan')} lent {_hours(lent)} GPU-hours that would have stood idle. "
-        f"Borrowers used {_hours(recovered)} of them ({_share(recovered, lent)}){worth}.{slowest}"
+        f"{count(len(review.loans), 'loan')} lent {hours(lent)} GPU-hours that would have stood idle. "
+        f"Borrowers used {hours(recovered)} of them ({share(recovered, lent)}){value}.{slowest}"
     )
     rows = [
         (
@@ -192,30 +158,39 @@ def _lending(review: Review) -> Iterator[Block]:
 
 
 def page(review: Review) -> Page:
-    ledger, bill = review.ledger, review.ledger.bill
-    idle, insurance = ledger.spent_on(Category.IDLE), ledger.spent_on(Category.INSURANCE)
-    cost = cents(bill.cost) if review.priced and bill.cost is not None else None
-    figures = [
-        ("GPU-hours", _hours(bill)),
-        *([("Cost", cost)] if cost else []),
-        ("Insurance", _share(insurance, bill)),
-        ("True idle", _share(idle, bill)),
-        ("GPU-hours recovered", _hours(ledger.recovered)),
-    ]
+    ledger, (off_peak, waste) = review.ledger, review.ledger.idle()
+    has_cost = review.priced and ledger.paid.cost is not None
+    parts = {
+        "held by pods": total(ledger.held.values()),
+        "insurance": ledger.spent_on(Category.INSURANCE) + off_peak,
+        "waste": waste,
+        **({"unused commitments": ledger.unused} if ledger.unused.gpu_hours > 0.005 else {}),
+    }
+    shown = {name: worth(each, review) if has_cost else f"{hours(each)} GPU-hours" for name, each in parts.items()}
+    paid = worth(ledger.paid, review)
     blocks = [
-        Figures(figures),
+        Figures(
+            [
+                ("Paid" if review.priced else "In all", paid),
+                *((name.capitalize(), each) for name, each in shown.items()),
+            ]
+        ),
         Heading("To act on"),
         *(Paragraph(each.message, _LEADS[each.kind]) for each in review.findings),
         *([] if review.findings else [Paragraph("Nothing was flagged.")]),
+        *_paid(review),
         *_pools(review),
-        *_teams(review),
+        *page_teams.teams(review),
+        *page_teams.groups(review),
+        *page_teams.models(review),
+        *page_teams.workloads(review),
         *_prices(review),
         *_lending(review),
     ]
+    spent = f"{paid} was paid for {hours(ledger.paid)} GPU-hours" if has_cost else f"there were {paid}"
+    unused = f", and {shown['unused commitments']} went on commitments that no pool held" if len(shown) > 3 else ""
     summary = (
-        f"From {date(review.period.start)} to {date(review.period.end)} UTC the pools held {_hours(bill)} GPU-hours"
-        f"{f', which cost {cost}' if cost else ''}. "
+        f"From {date(review.period.start)} to {date(review.period.end)} UTC, {spent}. Of that, insurance against "
+        f"failures and peaks was {shown['insurance']} and waste was {shown['waste']}{unused}."
     )
-    if bill.gpu_hours:
-        summary += f"Insurance was {_share(insurance, bill)} of them, and true idle {_share(idle, bill)}."
-    return Page("GPU report", summary.strip(), blocks, review.warnings)
+    return Page("GPU report", summary, blocks, review.warnings)

@@ -1,26 +1,54 @@
-"""Gathers the whole review."""
+"""Gathers everything that the report shows."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
-from bulkhead.capacity.report import findings
+from bulkhead.capacity.report import billing, charges, findings, idle
 from bulkhead.capacity.report.clusters import Cluster
-from bulkhead.capacity.report.ledger import Ledger
+from bulkhead.capacity.report.counters import Held
+from bulkhead.capacity.report.ledger import Amount, Ledger, group
 from bulkhead.capacity.report.loans import Loan, read_loans
 from bulkhead.capacity.report.meter import Metered, meter
+from bulkhead.capacity.report.models import Model, ModelReader
 from bulkhead.capacity.report.period import Period, date
-from bulkhead.capacity.report.prices import Commitment, Prices, blend
-from bulkhead.capacity.report.prometheus import HOUR, Prometheus, selector
+from bulkhead.capacity.report.prices import Commitment, Prices
+from bulkhead.capacity.report.prometheus import DAY, HOUR, Prometheus
+from bulkhead.capacity.report.utilisation import read_utilisation
+from bulkhead.capacity.sizing.inference.slo import Objective
 from bulkhead.capacity.sizing.steps import percent, show
+from bulkhead.errors import BulkheadError
+
+
+@dataclass(frozen=True)
+class Options:
+    """What the user asked of a report, beyond its period."""
+
+    prices: Prices | None = None
+    region: str | None = None
+    notice: int = 90 * DAY
+    """How long before its end a commitment is flagged."""
+    labels: Mapping[str, str] = field(default_factory=dict)
+    """These choose one cluster's series."""
+    charge_out: bool = False
+    group_by: str | None = None
+    objectives: Sequence[Objective] = ()
 
 
 @dataclass(frozen=True)
 class Review:
+    """A period's GPU-hours and their cost, ready to be shown or exported."""
+
+    options: Options
     metered: Metered
     ledger: Ledger
-    priced: bool
     commitments: Sequence[Commitment]
     """Those that ran in the period, the first to end first."""
+    charged: Mapping[Held, Amount]
+    """What each workload pays: the hours that it held and, when charging out, its share of the rest."""
+    groups: Mapping[str, str]
+    """Each team's value of the label to group by."""
+    models: Sequence[Model]
+    utilisation: Mapping[str, float]
     loans: Sequence[Loan]
     findings: Sequence[findings.Finding]
     warnings: Sequence[str]
@@ -29,32 +57,56 @@ class Review:
     def period(self) -> Period:
         return self.metered.period
 
+    @property
+    def priced(self) -> bool:
+        return self.options.prices is not None
 
-def review(
-    prometheus: Prometheus, period: Period, prices: Prices | None, notice: int, labels: Mapping[str, str]
-) -> Review:
-    """`notice` is how long before its end a commitment is flagged. `labels` choose one cluster's series."""
-    metered = meter(prometheus, period, labels)
-    cluster = Cluster(labels, metered.targets)
-    loans = read_loans(prometheus, period, cluster)
-    rates = blend(prices or Prices(), metered.intervals)
-    commitments = sorted(prices.commitments if prices else (), key=lambda each: each.end)
-    ledger = Ledger.of(metered, rates.per_gpu_hour)
+    @property
+    def currency(self) -> str:
+        return self.options.prices.currency if self.options.prices else ""
+
+    @property
+    def by_group(self) -> dict[str, tuple[list[str], Amount]]:
+        """The teams and the charge of each value of the label. Teams without the label are under ""."""
+        teams = sorted({key.team for key in self.charged})
+        amounts = group(self.charged, lambda key: self.groups.get(key.team, "")) if self.options.group_by else {}
+        return {value: ([t for t in teams if self.groups.get(t, "") == value], each) for value, each in amounts.items()}
+
+
+def review(prometheus: Prometheus, period: Period, options: Options) -> Review:
+    metered = meter(prometheus, period, options.labels)
+    cluster, warnings = Cluster(options.labels, metered.targets), list(_coverage(metered))
+    peaks = recent_peaks = idle.serving_peaks(prometheus, cluster, period.end, findings.RECENT)
+    if period.length > findings.RECENT:
+        peaks = idle.serving_peaks(prometheus, cluster, period.end, period.length)
+    metered = idle.split_idle(metered, peaks)
+
+    prices = billing.applicable(options.prices or Prices(), metered.intervals, options.region, warnings.append)
+    rates = billing.blend(prices, metered.intervals)
+    ledger = Ledger.of(metered, rates.per_gpu_hour, rates.unused_gpu_hours, rates.uncounted_gpu_hours)
+    warnings += _unpriced(ledger, rates) if options.prices else ()
+    shares = charges.charge_out(ledger) if options.charge_out else {}
+    charged = {key: each + shares.get(key, Amount()) for key, each in ledger.held.items()}
+    label = options.group_by
+    groups = charges.namespace_labels(prometheus, period, cluster, label, warnings.append) if label else {}
+
+    loans, commitments = read_loans(prometheus, period, cluster), sorted(prices.commitments, key=lambda each: each.end)
+    models: Sequence[Model] = ()
+    utilisation: Mapping[str, float] = {}
+    try:  # The bill stands without these.
+        models = ModelReader(prometheus, cluster, metered, charged).read(options.objectives, warnings.append)
+        utilisation = read_utilisation(prometheus, period, cluster)
+    except BulkheadError as error:
+        warnings.append(f"models or utilisation are left out: {error}")
     found = [
-        *findings.stranded(metered, ledger, _recent_peaks(prometheus, period, labels)),
-        *findings.ending(commitments, period, notice),
-        *findings.unused(rates.unused_gpu_hours, metered.hours),
+        *findings.stranded(metered, ledger, recent_peaks, prices.currency),
+        *findings.ending(commitments, period, options.notice),
+        *findings.unused(rates.unused_gpu_hours, metered.hours, prices.currency),
         *findings.frequent_borrowers(loans, period, ledger),
     ]
-    warnings = [*_coverage(metered), *(_unpriced(ledger) if prices else ()), *dict.fromkeys(prometheus.warnings)]
-    running = [each for each in commitments if (each.start or 0) < period.end and each.end > period.start]
-    return Review(metered, ledger, prices is not None, running, loans, found, warnings)
-
-
-def _recent_peaks(prometheus: Prometheus, period: Period, labels: Mapping[str, str]) -> dict[str, float]:
-    serving = selector("bulkhead_gpus", {**labels, "state": "serving"})
-    peaks = prometheus.query(f"max_over_time({serving}[{findings.RECENT}ms])", period.end)
-    return {series.label("pool"): series.value for series in sorted(peaks, key=lambda series: series.value)}
+    warnings += dict.fromkeys(prometheus.warnings)
+    running = [each for each in commitments if each.runs(period.start, period.end)]
+    return Review(options, metered, ledger, running, charged, groups, models, utilisation, loans, found, warnings)
 
 
 def _coverage(metered: Metered) -> Iterator[str]:
@@ -75,7 +127,7 @@ def _coverage(metered: Metered) -> Iterator[str]:
         )
 
 
-def _unpriced(ledger: Ledger) -> Iterator[str]:
+def _unpriced(ledger: Ledger, rates: billing.Rates) -> Iterator[str]:
     unpriced = {
         f"{key.product or 'unlabelled GPUs'} in {key.pool}" for key, each in ledger.pools.items() if each.cost is None
     }
@@ -83,4 +135,9 @@ def _unpriced(ledger: Ledger) -> Iterator[str]:
         yield (
             f"there is no price for {', '.join(sorted(unpriced))}, so every cost that would include them is left "
             "empty. Add a row for each, or one with no SKU and no pool for all."
+        )
+    if guessed := ", ".join(f"{product} in {pool}" for pool, product in rates.guessed):
+        yield (
+            f"there is no list price for {guessed}, so the hours beyond its commitments are priced as if they were "
+            "committed. Add a row with no term."
         )
