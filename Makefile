@@ -20,7 +20,7 @@ lint: $(READY)
 	$(BIN)/lint-imports
 
 unit: $(READY)
-	$(BIN)/pytest -q tests -m "not slow"
+	$(BIN)/pytest -q tests -m "not slow" --numprocesses 2
 
 e2e: $(READY)
 	$(BIN)/pytest -q e2e -m "not slow" --numprocesses 4 --maxschedchunk 1

@@ -17,7 +17,7 @@ OLDEST = min(programs.KUBERNETES)
 NODES = 4
 MARKERS = (
     f"fleet(nodes): a count of 8-GPU nodes, or a list of node(...), in place of the usual {NODES}",
-    f"every_version: run on Kubernetes {OLDEST} as well",
+    f"every_version: run on Kubernetes {OLDEST} as well, in the slow tier",
     "mutation: needs mutating admission policies",
     f"no_mutation: needs a server without them, so runs on {OLDEST}",
     "operator(*args): more arguments for the operator",
@@ -54,7 +54,9 @@ def pytest_generate_tests(metafunc):
         if marked("no_mutation"):
             metafunc.parametrize("kubernetes", [OLDEST])
         elif marked("every_version") and not marked("mutation"):
-            metafunc.parametrize("kubernetes", [programs.DEFAULT_KUBERNETES, OLDEST])
+            metafunc.parametrize(
+                "kubernetes", [programs.DEFAULT_KUBERNETES, pytest.param(OLDEST, marks=pytest.mark.slow)]
+            )
 
 
 def pytest_collection_modifyitems(config, items):

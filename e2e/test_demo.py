@@ -13,6 +13,8 @@ import pytest
 
 from e2e.harness import eventually
 
+pytestmark = pytest.mark.slow
+
 CHECKOUT = Path(__file__).parents[1]
 DEMO = (sys.executable, "-m", "bulkhead", "demo")
 

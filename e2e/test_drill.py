@@ -72,6 +72,7 @@ def test_the_acceptance_tests_pass_beside_other_peoples_pods(cluster):
     assert undisturbed(cluster, *others)
 
 
+@pytest.mark.slow
 @pytest.mark.portable
 def test_a_borrow_runs_its_time_and_another_is_cut_short(cluster):
     cluster.partition(reservation("chat", workload(replicas=2), lending=LENDING), burst_pool("training"))
@@ -97,6 +98,7 @@ def test_what_would_disturb_somebody_is_skipped(cluster):
     assert cluster.get(loan)["status"]["phase"] == "Active"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("quota", ["used up", "left"])
 def test_it_gives_way_to_a_real_replica(cluster, quota):
     overflow = {"overflow": {"burstPool": "training", "maxGpus": 16}} if quota == "left" else {}
@@ -113,6 +115,7 @@ def test_it_gives_way_to_a_real_replica(cluster, quota):
     assert all(condition(cluster.node(name))["status"] == "True" for name in cluster.nodes())
 
 
+@pytest.mark.slow
 @pytest.mark.operator("--lease-duration=4s")
 def test_it_fails_for_each_guard_that_is_taken_away(cluster, sandbox):
     cluster.partition(reservation("chat", workload(replicas=2)), burst_pool("training"))
@@ -146,6 +149,7 @@ def admitted(cluster, manifest):
         return None
 
 
+@pytest.mark.slow
 def test_it_clears_up_when_interrupted_and_after_a_drill_that_was_killed(cluster):
     assert "no InferenceReservation" in cluster.bulkhead("drill", "--yes", code=1).stderr
     cluster.partition(reservation("chat", workload(replicas=2), lending=LENDING))

@@ -7,6 +7,8 @@ from bulkhead.sandbox.nodes_file import read_nodes
 from e2e.harness import burst_pool, consistently, reservation, workload
 from e2e.harness.state import settled
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.own_sandbox(nodes=0)
 def test_the_alibaba_fleet_splits_and_then_causes_no_writes(shared_data, cluster, sandbox):

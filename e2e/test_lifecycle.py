@@ -65,6 +65,7 @@ def made(cluster):
     return {each["metadata"]["name"] for kind in served for each in cluster.client.items(kind, labels=snapshot.OURS)}
 
 
+@pytest.mark.slow
 @pytest.mark.mutation
 @pytest.mark.own_sandbox(install=False, nodes=FLEET)
 def test_install_warn_enforce_upgrade_leader_loss_and_uninstall(cluster, sandbox, tmp_path):
@@ -156,6 +157,7 @@ def test_install_warn_enforce_upgrade_leader_loss_and_uninstall(cluster, sandbox
     assert not [each for each in sandbox.operator_writes() if each.resource.startswith("pods") and not each.dry_run]
 
 
+@pytest.mark.slow
 @pytest.mark.operator(LEASE)
 @pytest.mark.no_mutation
 def test_doctor_gives_fixes_that_work_and_uninstall_keeps_what_manifests_name(cluster, sandbox):
@@ -195,6 +197,7 @@ def test_doctor_gives_fixes_that_work_and_uninstall_keeps_what_manifests_name(cl
     assert made(cluster) == set()
 
 
+@pytest.mark.slow
 @pytest.mark.own_sandbox
 def test_uninstall_in_the_middle_of_a_loan_with_kueue(cluster, sandbox):
     queues = kinds.kueue_kinds(kinds.KUEUE_VERSIONS[0])

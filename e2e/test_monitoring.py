@@ -20,6 +20,7 @@ PRICE = 3600
 """For a GPU-hour, so that a cost is a number of GPU-seconds."""
 
 
+@pytest.mark.slow
 @pytest.mark.fleet(5)
 @pytest.mark.operator("--lease-duration=4s")
 def test_what_happened_is_what_is_shown(cluster, sandbox, tmp_path):

@@ -53,6 +53,7 @@ def test_a_leader_that_cannot_renew_stops_writing_and_the_standby_takes_over(clu
         first.stop()
 
 
+@pytest.mark.slow
 @pytest.mark.no_operator
 def test_health_fails_while_a_watch_is_stuck_and_nothing_missed_is_lost(cluster, sandbox):
     with Proxy(sandbox) as proxy:

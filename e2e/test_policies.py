@@ -106,6 +106,7 @@ def test_a_group_is_not_seen_in_force_while_its_advice_is_a_revision_behind(clus
     answers(after.objects, lambda answer: answer == after.answer)
 
 
+@pytest.mark.slow
 def test_loading_policies_under_traffic_does_not_crash_the_api_server(cluster):
     """With plain `variables.name`, 1.30 dies within a few loads."""
     cluster.namespace("research")
@@ -130,6 +131,7 @@ def test_loading_policies_under_traffic_does_not_crash_the_api_server(cluster):
     assert "reserved for serving" in refusal(cluster, pod("named", "research", 0, nodeName="new-9"))
 
 
+@pytest.mark.slow
 @pytest.mark.no_mutation
 def test_doctor_names_the_policies_that_could_crash_an_older_api_server(cluster):
     def finding():
@@ -149,6 +151,7 @@ def test_doctor_names_the_policies_that_could_crash_an_older_api_server(cluster)
     assert "passes through theirs," in finding()["message"]
 
 
+@pytest.mark.slow
 def test_policies_for_5000_long_node_names_and_5000_namespaces_load_and_decide(cluster):
     def node(number):
         return f"gke-production-inference-europe-west4-a3-highgpu-8g-{number:08}-x7kq.c.example-project.internal"

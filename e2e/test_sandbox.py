@@ -100,6 +100,7 @@ def test_a_bare_node_is_simulated_and_its_status_is_then_left_alone(cluster):
     consistently(lambda: cluster.get(bare)["status"] == written)
 
 
+@pytest.mark.slow
 def test_the_cluster_carries_on_after_etcd_and_the_api_server_restart(cluster, sandbox):
     before = cluster.run(pod("before"))
     sandbox.restart_etcd()

@@ -15,6 +15,8 @@ from bulkhead.kube.client import Client
 from bulkhead.sandbox.home import Home
 from e2e.harness import condition, eventually
 
+pytestmark = pytest.mark.slow
+
 CHECKOUT = Path(__file__).parents[1]
 SANDBOX = (sys.executable, "-m", "bulkhead", "sandbox")
 

@@ -7,6 +7,8 @@ import yaml
 
 from e2e.harness import burst_pool, condition
 
+pytestmark = pytest.mark.slow
+
 TESTS = ("burst", "replica", "idle")
 
 

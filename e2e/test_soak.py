@@ -13,6 +13,8 @@ from e2e.soak import checker
 from e2e.soak.recorder import Recorder
 from e2e.soak.run import NODES, soak
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.own_sandbox(nodes=NODES, operator=False)
 @pytest.mark.timeout(600)
