@@ -17,7 +17,7 @@ def files() -> dict[Path, str]:
         text = f"# {NOTICE}\n" + yaml.safe_dump(definition, sort_keys=False, width=120)
         for folder in ("crds", "charts/bulkhead/files/crds"):
             generated[ROOT / folder / f"{definition['spec']['names']['plural']}.yaml"] = text
-    for name, page in (("api", reference.api()), ("metrics", reference.metrics())):
+    for name, page in (("api", reference.api()), ("metrics", reference.metrics()), ("commands", reference.commands())):
         generated[ROOT / "docs" / "reference" / f"{name}.md"] = f"<!-- {NOTICE} -->\n\n{page}"
     return generated
 

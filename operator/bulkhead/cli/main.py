@@ -3,9 +3,10 @@
 import io
 import sys
 from importlib import import_module, metadata
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup, TyperOption
 
 from bulkhead.cli.output import fail
 from bulkhead.errors import BulkheadError
@@ -25,6 +26,7 @@ _MODULES: dict[str, tuple[str, ...]] = {
     "size": ("size",),
     "report": ("report",),
 }
+_HELP = ["-h", "--help"]
 
 
 def _show_version(wanted: bool) -> None:
@@ -39,12 +41,29 @@ def _root(
     """Split a GPU cluster into reserved inference pools and training burst pools, size the split, and prove it."""
 
 
+class _Root(TyperGroup):
+    """Typer's help would print `<bool>` after each flag, as if the flag took a value."""
+
+    def make_context(self, *args: Any, **kwargs: Any) -> Any:
+        _hide_flag_types(self)
+        return super().make_context(*args, **kwargs)
+
+
+def _hide_flag_types(command: Any) -> None:
+    for parameter in command.get_params(typer.Context(command, help_option_names=_HELP)):
+        if isinstance(parameter, TyperOption) and parameter.is_flag:
+            parameter.metavar = ""
+    for each in getattr(command, "commands", {}).values():
+        _hide_flag_types(each)
+
+
 def build(command: str | None = None) -> typer.Typer:
     app = typer.Typer(
+        cls=_Root,
         no_args_is_help=True,
         add_completion=False,
         pretty_exceptions_enable=False,
-        context_settings={"help_option_names": ["-h", "--help"]},
+        context_settings={"help_option_names": _HELP},
         callback=_root,
     )
     for module in [name for name, commands in _MODULES.items() if command in commands] or _MODULES:
