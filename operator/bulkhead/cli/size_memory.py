@@ -1,5 +1,6 @@
 """`bulkhead size memory`. Its flags are vLLM's, so that a serving command can be pasted in."""
 
+from dataclasses import replace
 from enum import StrEnum
 from fractions import Fraction
 from pathlib import Path
@@ -7,9 +8,9 @@ from typing import Annotated
 
 import typer
 
-from bulkhead.capacity.pages.memory import every_card, one_card
-from bulkhead.capacity.sizing.memory import cards, fit
-from bulkhead.capacity.sizing.memory.config import read_model
+from bulkhead.capacity.pages.memory import disaggregated, every_card, one_card
+from bulkhead.capacity.sizing.memory import cards, fit, releases
+from bulkhead.capacity.sizing.memory.config import Model, read_model
 from bulkhead.cli.output import Format, Output
 from bulkhead.cli.parsers import option
 from bulkhead.cli.steps import Html, present
@@ -19,6 +20,7 @@ from bulkhead.files import values
 app = typer.Typer()
 
 _VLLM = "As in vLLM"
+_PREFILL = "A separate prefill workload; the other flags then describe decode"
 _MOST = 10**9
 
 
@@ -53,9 +55,22 @@ def _tokens(text: str) -> int:
     return int(tokens)
 
 
-def _size(text: str, *names: str) -> typer.models.OptionInfo:
+def _release(model: Model, asked: str | None) -> tuple[Model, releases.Release]:
+    """The release to follow, and the model with a note where that is not the one asked for."""
+    try:
+        version = model.since if asked is None else releases.parse_version(asked)
+    except values.BadValue as error:
+        raise BulkheadError(f"--vllm-version: {error}.") from None
+    release = releases.release_for(version)
+    if release.version != version:
+        note = f"vLLM {version[0]}.{version[1]} is taken to be like {release}, the last known release before it."
+        model = replace(model, assumptions=(*model.assumptions, note))
+    return model, release
+
+
+def _size(text: str, *names: str, panel: str = _VLLM) -> typer.models.OptionInfo:
     made: typer.models.OptionInfo = typer.Option(
-        *names, min=1, max=_MOST, metavar="N", help=text, rich_help_panel=_VLLM
+        *names, min=1, max=_MOST, metavar="N", help=text, rich_help_panel=panel
     )
     return made
 
@@ -74,13 +89,23 @@ def memory(
         int | None, _size("Tensor-parallel GPUs. With --gpu, 1 by default.", "--tp", "--tensor-parallel-size")
     ] = None,
     pp: Annotated[int, _size("Pipeline stages.", "--pp", "--pipeline-parallel-size")] = 1,
+    dp: Annotated[int, _size("Data-parallel ranks of one replica.", "--dp", "--data-parallel-size")] = 1,
+    expert_parallel: Annotated[
+        bool,
+        typer.Option(
+            "--enable-expert-parallel", help="Give each GPU whole experts, not slices.", rich_help_panel=_VLLM
+        ),
+    ] = False,
     max_model_len: Annotated[
         int | None,
         option("--max-model-len", _tokens, "N", "The context. By default, the model's longest.", rich_help_panel=_VLLM),
     ] = None,
     gpu_memory_utilization: Annotated[
-        str, typer.Option(metavar="SHARE", help="The share of each card that vLLM takes.", rich_help_panel=_VLLM)
-    ] = "0.9",
+        str | None,
+        typer.Option(
+            metavar="SHARE", help="The share of each card that vLLM takes. 0.9 in vLLM 0.19.", rich_help_panel=_VLLM
+        ),
+    ] = None,
     quantization: Annotated[
         str | None,
         typer.Option(
@@ -95,6 +120,25 @@ def memory(
     ] = Dtype.AUTO,
     max_num_seqs: Annotated[int | None, _size("By default, vLLM's for the card.")] = None,
     max_num_batched_tokens: Annotated[int | None, _size("By default, vLLM's for the card.")] = None,
+    prefix_caching: Annotated[
+        bool | None,
+        typer.Option(
+            "--enable-prefix-caching/--no-enable-prefix-caching",
+            help="It changes only a hybrid model's cache.",
+            rich_help_panel=_VLLM,
+        ),
+    ] = None,
+    vllm_version: Annotated[
+        str | None,
+        typer.Option(
+            metavar="VERSION", help="Like 0.27, or latest. By default 0.19, or the first known to load the model."
+        ),
+    ] = None,
+    prefill_tp: Annotated[int | None, _size("Its tensor-parallel GPUs.", panel=_PREFILL)] = None,
+    prefill_dp: Annotated[int | None, _size("Its data-parallel ranks.", panel=_PREFILL)] = None,
+    prefill_concurrency: Annotated[
+        int | None, _size("Prompts that it holds at once. 1 by default.", panel=_PREFILL)
+    ] = None,
     output: Output = Format.TEXT,
     html: Html = None,
 ) -> None:
@@ -104,20 +148,31 @@ def memory(
         raise BulkheadError(f"{config} states no max_position_embeddings. Pass --max-model-len.")
     if kv_cache_dtype.lower() not in _CACHE_BYTES:
         raise BulkheadError(f"unknown --kv-cache-dtype {values.quoted(kv_cache_dtype)}. Use {', '.join(_CACHE_BYTES)}.")
+    model, release = _release(model, vllm_version)
     settings = fit.Settings(
         context=context,
         tp=tp or 1,
         pp=pp,
-        utilisation=_utilisation(gpu_memory_utilization),
+        dp=dp,
+        expert_parallel=expert_parallel,
+        utilisation=None if gpu_memory_utilization is None else _utilisation(gpu_memory_utilization),
         concurrency=concurrency,
         dtype_bytes=4 if dtype in (Dtype.FLOAT32, Dtype.FLOAT) else 2,
         cache_bytes=_CACHE_BYTES[kv_cache_dtype.lower()],
         max_sequences=max_num_seqs,
         max_batched_tokens=max_num_batched_tokens,
+        prefix_caching=prefix_caching,
+        release=release,
     )
     known = cards.catalogue(own_cards)
-    if gpu:
+    if prefill_tp or prefill_dp or prefill_concurrency:
+        if not gpu:
+            raise BulkheadError("a separate prefill workload is sized on one card. Pass --gpu.")
+        card = cards.find(known, gpu)
+        prefill = replace(settings, tp=prefill_tp or 1, dp=prefill_dp or 1, concurrency=prefill_concurrency or 1)
+        page, data = disaggregated(model, fit.estimate(model, card, prefill), fit.estimate(model, card, settings))
+    elif gpu:
         page, data = one_card(model, fit.estimate(model, cards.find(known, gpu), settings))
     else:
-        page, data = every_card(model, fit.rank(model, known, settings, [tp] if tp else fit.WIDTHS))
+        page, data = every_card(model, fit.rank(model, known, settings, tp))
     present(page, output, html, data)

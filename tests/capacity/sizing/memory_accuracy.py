@@ -13,6 +13,7 @@ from statistics import mean, median
 from bulkhead.capacity.sizing.memory import cards
 from bulkhead.capacity.sizing.memory.config import Model, model_of
 from bulkhead.capacity.sizing.memory.fit import GIB, Overheads, Settings, estimate
+from bulkhead.capacity.sizing.memory.releases import RELEASES
 from bulkhead.files.documents import Document, read_document
 
 DATA = Path(__file__).parents[4] / "shared/data/vllm-memory"
@@ -40,8 +41,8 @@ class Startup:
     def family(self):
         return self.model.shape.kind.rstrip("0123456789")
 
-    def estimate(self, overheads=None):
-        return estimate(self.model, H100, replace(self.settings, overheads=overheads or Overheads()))
+    def estimate(self, overheads=None, **changes):
+        return estimate(self.model, H100, replace(self.settings, overheads=overheads or Overheads(), **changes))
 
     def error(self, overheads=None):
         return self.estimate(overheads).tokens / int(self.logged["kv_cache_tokens"]) - 1
@@ -107,7 +108,12 @@ def main():
             f"{title}: {len(chosen)} start-ups, mean {mean(shipped):.2%}, worst {max(shipped):.2%}; "
             f"held out: mean {mean(held_out):.2%}, worst {max(held_out):.2%}"
         )
-    print("fitted on all, in MiB:", {name: round(size / 2**20) for name, size in vars(fitted(runs)).items()})
+    print("fitted on all, in MiB:", {name: round(size / 2**20) for name, size in [*vars(fitted(runs)).items()][:4]})
+    graphs = [
+        abs(run.estimate(release=RELEASES[1]).graphs / GIB - float(run.logged["cuda_graph_estimated_gib"]))
+        for run in runs
+    ]
+    print(f"CUDA graphs against vLLM's own estimate: mean {mean(graphs):.2f} GiB, worst {max(graphs):.2f} GiB")
 
 
 if __name__ == "__main__":

@@ -40,7 +40,7 @@ def test_json_and_a_page_in_any_locale(name, tmp_path):
         ("inference --replica-qps 1 --trace", 2048),
         ("inference --qps 1 --ttft p99=1s --benchmark", 256),
         ("inference --file", 1),
-        ("memory --config", 4),
+        ("memory --config", 16),
         ("memory --config config.json --cards", 1),
         ("burst --jobs", 8),
         ("mix --reserved-price 1 --on-demand-price 2 --usage", 64),

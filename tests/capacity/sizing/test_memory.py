@@ -73,9 +73,10 @@ def test_cache_tokens_match_measured_startups_even_held_out():
 
 
 @needs_data
-def test_weights_and_concurrency_match_measured_startups():
+def test_weights_concurrency_and_outcome_match_measured_startups():
     for each in memory_accuracy.startups():
         found, logged = each.estimate(), each.logged
+        assert found.fits == (logged["status"] == "ok"), logged["log_file"]
         name, weights = logged["model"], float(logged["weight_memory_gib"])
         assert found.weights.total / GIB == pytest.approx(weights, rel=0.015), name
         if logged["status"] == "ok":
@@ -164,7 +165,7 @@ def test_an_image_encoder_that_merges_patches():
 @pytest.mark.parametrize("pattern", [4, "LLLG"])
 def test_a_pattern_of_windows(pattern):
     config = {**MIXTRAL, "num_hidden_layers": 8, "sliding_window": 1024, "sliding_window_pattern": pattern}
-    assert model_of(Document(config, "config.json")).shape.windowed == {0, 1, 2, 4, 5, 6}
+    assert [n for n, each in enumerate(fit(config).caches) if each.window] == [0, 1, 2, 4, 5, 6]
 
 
 def test_a_window_raises_concurrency_but_not_the_logged_tokens():

@@ -18,6 +18,8 @@ _DRIVER_MIB = 469
 
 @dataclass(frozen=True)
 class Card:
+    """A model of GPU."""
+
     name: str
     memory_mib: int
     """As nvidia-smi and the node label nvidia.com/gpu.memory report it."""
@@ -38,9 +40,13 @@ CARDS = (
     Card("A100-40", 40_960, Fraction(1_555), ("A100-40GB", "A100-SXM4-40GB")),
     Card("A100-80", 81_920, Fraction(2_039), ("A100-80GB", "A100-SXM4-80GB")),
     Card("H100", 81_559, Fraction(3_350), ("H100-80", "H100-80GB", "H100-SXM", "H100-80GB-HBM3"), measured=True),
+    Card("RTX-PRO-6000", 97_887, Fraction(1_597), ("RTX-PRO-6000-Blackwell-Server-Edition",)),
     Card("H200", 143_771, Fraction(4_800)),
     Card("B200", 183_359, Fraction(7_700)),
+    Card("GB200", 189_471, Fraction(8_000)),
     Card("MI300X", 196_590, Fraction(5_300)),
+    Card("MI325X", 262_128, Fraction(6_000)),
+    Card("B300", 275_040, Fraction(7_750), ("B300-SXM6-AC",)),
 )
 
 _COLUMNS = (

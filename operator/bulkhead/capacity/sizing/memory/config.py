@@ -4,24 +4,30 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from bulkhead.capacity.sizing.memory import quantisation
-from bulkhead.capacity.sizing.memory.families import FAMILIES, NESTED_DEFAULTS, WITH_VISION, Family
+from bulkhead.capacity.sizing.memory.blocks import Attention, Layer
+from bulkhead.capacity.sizing.memory.families import FAMILIES, NESTED_DEFAULTS, VISION_SINCE, WITH_VISION, Family
 from bulkhead.capacity.sizing.memory.quantisation import Quantisation
-from bulkhead.capacity.sizing.memory.shape import Experts, Latent, Shape
+from bulkhead.capacity.sizing.memory.releases import Version
+from bulkhead.capacity.sizing.memory.shape import Shape
+from bulkhead.capacity.sizing.memory.stacks import read_stack
 from bulkhead.errors import BulkheadError
 from bulkhead.files import values
 from bulkhead.files.documents import Document, read_document
 from bulkhead.files.fields import Fields
 from bulkhead.files.source import MIB
 
-LIMIT = 4 * MIB
-_MOST_LAYERS = 1024
-_WINDOWED = {"full_attention": False, "sliding_attention": True, "chunked_attention": True}
+LIMIT = 16 * MIB
+_SHARED_INDEXERS_SINCE = (0, 27)
 
 
 @dataclass(frozen=True)
 class Model:
+    """A checkpoint as its config.json describes it."""
+
     shape: Shape
     quantisation: Quantisation
+    since: Version
+    """The first of the known releases of vLLM that loads it."""
     assumptions: tuple[str, ...] = ()
 
 
@@ -32,8 +38,8 @@ def read_model(path: Path, quantised_as: str | None = None) -> Model:
     path = path / "config.json" if path.is_dir() else path
     document = read_document(path, limit=LIMIT)
     # ModelOpt checkpoints keep their format in a file of its own, where vLLM looks too.
-    beside = path.parent / "hf_quant_config.json"
-    separate = read_document(beside, limit=LIMIT) if path.name == "config.json" and beside.is_file() else None
+    beside = path.parent / path.name.replace("config.json", "hf_quant_config.json")
+    separate = read_document(beside, limit=LIMIT) if beside != path and beside.is_file() else None
     return model_of(document, quantised_as, separate)
 
 
@@ -52,7 +58,13 @@ def model_of(document: Document, quantised_as: str | None = None, separate: Docu
             f"the config names no dtype or quantisation, so the weights are taken to be {quantised_as}, "
             f"as {kind} is released. Pass --quantization none if they are 16-bit.",
         )
-    return Model(_shape(top, text, kind, family), quantisation.choose(found, quantised_as), assumptions)
+    stored = quantisation.choose(found, quantised_as)
+    if kind == "deepseek_v4" and found and quantised_as in (None, "fp8"):
+        stored = quantisation.of_deepseek_v4(found, text.word("expert_dtype") or "fp4")
+    since = max(family.since, VISION_SINCE.get(top.word("model_type"), family.since))
+    if text.get("index_skip_topk_offset") is not None:
+        since = max(since, _SHARED_INDEXERS_SINCE)
+    return Model(_shape(top, text, kind, family), stored, since, assumptions)
 
 
 def _decoder(top: Fields) -> tuple[str, Fields]:
@@ -74,79 +86,29 @@ def _decoder(top: Fields) -> tuple[str, Fields]:
 
 
 def _shape(top: Fields, text: Fields, kind: str, family: Family) -> Shape:
-    layers = text.size("num_hidden_layers", most=_MOST_LAYERS)
-    hidden, heads = text.size("hidden_size"), text.size("num_attention_heads")
-    head_dim = text.optional("head_dim") or max(1, hidden // heads)
-    latent = _latent(text) if kind.startswith(("deepseek", "kimi")) or text.get("kv_lora_rank") else None
-    window, windowed = _windows(text, family, layers)
+    stack, hidden = read_stack(text, kind, family), text.size("hidden_size")
     context, tabled = _positions(text)
-    if family.local_rope and windowed:
-        tabled += text.optional("max_position_embeddings") or 0
     # Behind an image encoder this may be stated twice, and differently. Untied is then the safe reading.
     tied = [each.flag("tie_word_embeddings") for each in (top, text) if "tie_word_embeddings" in each.data]
+    encoders = _vision(top.within("vision_config"), hidden) + _audio(top.within("audio_config"))
     return Shape(
         kind=top.word("model_type"),
-        layers=layers,
+        stack=stack,
         hidden=hidden,
-        heads=heads,
-        kv_heads=text.optional("num_key_value_heads") or heads,
-        head_dim=head_dim,
-        intermediate=text.size("intermediate_size_mlp" if kind == "llama4_text" else "intermediate_size"),
         vocabulary=text.optional("vocab_size") or top.size("vocab_size"),
         tied=all(tied or [text.flag("tie_word_embeddings")]),
-        gated=family.gated,
         context=context,
-        rotary_entries=tabled * (latent.rope_dim if latent else head_dim),
-        window=window,
-        windowed=windowed,
-        latent=latent,
-        experts=_experts(text, kind, layers),
-        vision_parameters=_vision(top.within("vision_config"), hidden) if top.word("model_type") in WITH_VISION else 0,
+        rotary_entries=_rotary_entries(text, family, stack, tabled) if family.rotary else 0,
+        vision_parameters=encoders if top.word("model_type") in WITH_VISION else 0,
     )
 
 
-def _latent(text: Fields) -> Latent:
-    return Latent(
-        kv_rank=text.size("kv_lora_rank"),
-        query_rank=text.optional("q_lora_rank"),
-        rope_dim=text.size("qk_rope_head_dim"),
-        plain_dim=text.size("qk_nope_head_dim"),
-        value_dim=text.size("v_head_dim"),
-    )
-
-
-def _experts(text: Fields, kind: str, layers: int) -> Experts | None:
-    count = text.optional("n_routed_experts", "num_local_experts", "num_experts")
-    if not count:
-        return None
-    width = text.optional("moe_intermediate_size") or text.size("intermediate_size")
-    shared = text.optional("n_shared_experts") or int(kind == "llama4_text")
-    first, every = text.optional("first_k_dense_replace") or 0, text.optional("moe_layer_freq") or 1
-    step = text.optional("decoder_sparse_step", "interleave_moe_layer_step") or 1
-    dense = text.items("mlp_only_layers")
-    dense += [n for n, each in enumerate(text.items("mlp_layer_types")[:layers]) if each == "dense"]
-    return Experts(
-        count=count,
-        active=min(count, text.size("num_experts_per_tok", "experts_per_token")),
-        width=width,
-        shared_width=text.optional("shared_expert_intermediate_size") or shared * width,
-        layers=frozenset(n for n in range(first, layers) if n % every == 0 and (n + 1) % step == 0 and n not in dense),
-    )
-
-
-def _windows(text: Fields, family: Family, layers: int) -> tuple[int | None, frozenset[int]]:
-    window = text.optional("sliding_window", "attention_chunk_size")
-    listed = [str(each).strip().lower() for each in text.items("layer_types")]
-    if unknown := set(listed) - set(_WINDOWED):
-        raise text.error("layer_types", f"Bulkhead does not know how {values.quoted(min(unknown))} layers cache.")
-    if not window or text.flag("use_sliding_window") is False:
-        return None, frozenset()
-    if listed:
-        return window, frozenset(n for n, each in enumerate(listed[:layers]) if _WINDOWED[each])
-    if (pattern := text.word("sliding_window_pattern")).isalpha():  # LLLG: three local layers, then a global one
-        return window, frozenset(n for n in range(layers) if pattern[n % len(pattern)] == "l")
-    every = text.optional("sliding_window_pattern", "_sliding_window_pattern") or family.full_every
-    return window, frozenset(n for n in range(layers) if not every or (n + 1) % every)
+def _rotary_entries(text: Fields, family: Family, stack: tuple[Layer, ...], tabled: int) -> int:
+    sizes = {bool(each.window): each.head_dim for layer in stack for each in layer if isinstance(each, Attention)}
+    if not sizes:
+        return tabled * (text.optional("qk_rope_head_dim") or 0)
+    local = sizes.get(True, 0) * (text.optional("max_position_embeddings") or 0) if family.local_rope else 0
+    return local + int(tabled * max(sizes.values()) * (text.number("partial_rotary_factor") or 1))
 
 
 def _positions(text: Fields) -> tuple[int | None, int]:
@@ -173,9 +135,14 @@ def _vision(vision: Fields, decoder_width: int) -> int:
     width = vision.optional("embed_dim", "vt_hidden_size", "hidden_size") or 768
     inner = vision.optional("vt_intermediate_size", "intermediate_size") or 4 * width
     layers = vision.optional("vt_num_hidden_layers", "num_hidden_layers", "depth") or 12
-    gated = vision.word("model_type") == "pixtral" or vision.word("hidden_act") == "silu"
+    gated = vision.word("model_type") in ("pixtral", "gemma4_vision") or vision.word("hidden_act") == "silu"
     projector = 4 * width * decoder_width
     if merged := (vision.optional("spatial_merge_size", most=64) or 0) ** 2 * width:
         # Neighbouring patches are joined and then projected: at the end, and after each layer that is tapped.
         projector = merged * (merged + decoder_width) * (1 + len(vision.items("deepstack_visual_indexes")))
     return layers * (4 * width + (3 if gated else 2) * inner) * width + projector
+
+
+def _audio(audio: Fields) -> int:
+    """The parameters of a conformer: each layer has two feed-forward blocks, attention and a convolution."""
+    return 24 * audio.size("num_hidden_layers") * audio.size("hidden_size") ** 2 if audio.data else 0

@@ -1,81 +1,112 @@
 """A fit in words: its worked steps, its warnings and its verdict."""
 
+from collections import Counter
+from collections.abc import Iterator
 from fractions import Fraction
 
+from bulkhead.capacity.sizing.memory import releases
+from bulkhead.capacity.sizing.memory.blocks import Attention, Experts, Parallel, Recurrent
 from bulkhead.capacity.sizing.memory.config import Model
-from bulkhead.capacity.sizing.memory.fit import BLOCK, GIB, Fit, ceiling, read_per_step
+from bulkhead.capacity.sizing.memory.families import MEASURED, REPORTED
+from bulkhead.capacity.sizing.memory.fit import GIB, Fit, ceiling, gib, read_per_step
 from bulkhead.capacity.sizing.memory.weights import weigh
 from bulkhead.capacity.sizing.steps import Working, count, show
 
-_GRAPHS = 2 * GIB
-"""The most that CUDA graphs took in a measured start-up. They come out of what the budget leaves."""
-
-
-def gib(size: int | Fraction) -> str:
-    return f"{show(Fraction(size, GIB))} GiB"
+_MEASURED_FORMATS = {"fp8", "int8", "int4", "mxfp4"}
+_MEASURED_TP = 4
 
 
 def where(fit: Fit) -> str:
     return f"{fit.gpus} × {fit.card.name}"
 
 
-def too_long(model: Model, fit: Fit) -> bool:
-    return model.shape.context is not None and fit.settings.context > model.shape.context
+def layout(fit: Fit) -> str:
+    settings = fit.settings
+    parts = (f"TP {settings.tp}", settings.pp > 1 and f"PP {settings.pp}", settings.dp > 1 and f"DP {settings.dp}")
+    return " × ".join(each for each in parts if each) + (", expert-parallel" if settings.expert_parallel else "")
 
 
-def fits(model: Model, fit: Fit) -> bool:
-    return fit.fits and not too_long(model, fit)
+def unmeasured(model: Model, fit: Fit) -> list[str]:
+    """What this estimate has that none of the measured start-ups had."""
+    settings, formats = fit.settings, [each for _, each in model.quantisation.rules]
+    found = (
+        model.shape.kind not in MEASURED and model.shape.kind,
+        *(f"{each.name} weights" for each in formats if each.name not in _MEASURED_FORMATS),
+        not fit.card.measured and fit.card.name,
+        settings.release != releases.DEFAULT and str(settings.release),
+        (settings.tp > _MEASURED_TP or settings.dp > 1 or settings.expert_parallel) and layout(fit),
+    )
+    return list(dict.fromkeys(each for each in found if each))
+
+
+def _traits(model: Model) -> Iterator[str]:
+    shape = model.shape
+    yield f"{shape.kind}, {shape.layers} layers"
+    attention = shape.blocks(Attention)
+    yield f"{attention[0].heads} heads, {attention[0].kv_heads} for KV" if attention else "latent attention"
+    if routed := shape.blocks(Experts):
+        yield f"{routed[0].active} of {routed[0].count} experts active"
+    if windowed := sum(bool(each.window) for each in attention):
+        yield f"{windowed} layers windowed"
+    if recurrent := shape.blocks(Recurrent):
+        yield f"{len(recurrent)} layers recurrent"
+    if shape.vision_parameters:
+        yield "an image encoder"
 
 
 def _model_steps(model: Model, fit: Fit, working: Working) -> None:
     shape, settings = model.shape, fit.settings
-    whole = weigh(shape, model.quantisation, settings.dtype_bytes, 1, range(shape.layers))
-    traits = [
-        f"{shape.kind}, {shape.layers} layers",
-        "latent attention" if shape.latent else f"{shape.heads} heads, {shape.kv_heads} for KV",
-        *([f"{shape.experts.active} of {shape.experts.count} experts active"] if shape.experts else []),
-        *([f"{len(shape.windowed)} layers windowed"] if shape.windowed else []),
-        *(["an image encoder"] if shape.vision_parameters else []),
-    ]
-    working.step("Model", ", ".join(traits), f"{show(Fraction(whole.parameters, 10**9))} billion parameters")
+    whole = weigh(shape, model.quantisation, settings.dtype_bytes, Parallel(), range(shape.layers))
+    working.step("Model", ", ".join(_traits(model)), f"{show(Fraction(whole.parameters, 10**9))} billion parameters")
+    working.step("Engine", "its defaults and arithmetic; change it with --vllm-version", str(settings.release))
     if settings.pp > 1:
         working.step("Fullest stage", f"of {settings.pp}", f"layers {fit.layers.start + 1} to {fit.layers.stop}")
     stored = model.quantisation.name or f"{8 * settings.dtype_bytes}-bit"
-    working.step("Budget per GPU", f"{gib(fit.card.usable)} × {show(settings.utilisation, 4)}", gib(fit.budget))
+    budget = f"{gib(fit.card.usable)} × {show(settings.share, 4)}"
+    if fit.budget < int(fit.card.usable * settings.share):
+        budget = f"{gib(fit.card.usable)}, less the CUDA context and vLLM's margin"
+    working.step("Budget per GPU", budget, gib(fit.budget))
     working.step(
         "Weights per GPU",
-        f"{show(Fraction(fit.weights.parameters, 10**9))} billion at TP {settings.tp} × "
+        f"{show(Fraction(fit.weights.parameters, 10**9))} billion at {layout(fit)} × "
         f"{show(Fraction(fit.weights.total, fit.weights.parameters), 3)} bytes ({stored}, with overhead)",
         gib(fit.weights.total),
     )
 
 
-def _cache_steps(model: Model, fit: Fit, working: Working) -> None:
-    shape, settings, layers = model.shape, fit.settings, len(fit.layers)
-    working.step(
-        "Activations",
-        f"peak of {show(fit.batched_tokens)} batched tokens, {show(fit.sequences)} × {show(shape.vocabulary)} logits",
-        gib(fit.activations),
-    )
-    working.step("Outside PyTorch", f"measured at TP {'1' if settings.tp == 1 else '2 and 4'}", gib(fit.outside_torch))
-    parts = (fit.budget, fit.weights.total, fit.activations, fit.outside_torch)
+def _overhead_steps(model: Model, fit: Fit, working: Working) -> None:
+    logits = f"{show(fit.sequences)} × {show(model.shape.vocabulary)} logits"
+    working.step("Activations", f"peak of {show(fit.batched_tokens)} batched tokens, {logits}", gib(fit.activations))
+    is_alone = fit.outside_torch == fit.settings.overheads.alone
+    working.step("Outside PyTorch", f"measured at TP {'1' if is_alone else '2 and 4'}", gib(fit.outside_torch))
+    if fit.graphs:
+        working.step("CUDA graphs", f"for {count(len(fit.layers), 'layer')}", gib(fit.graphs))
+    parts = filter(None, (fit.budget, fit.weights.total, fit.activations, fit.outside_torch, fit.graphs))
     working.step("KV cache per GPU", " − ".join(show(Fraction(each, GIB)) for each in parts), gib(fit.cache))
-    formula = f"2 × {layers} layers × {count(shape.kv_heads_at(settings.tp), 'KV head')} × {shape.head_dim}"
-    if shape.latent:
-        formula = f"{layers} layers × ({shape.latent.kv_rank} + {shape.latent.rope_dim})"
+
+
+def _cache_steps(fit: Fit, working: Working) -> None:
+    settings, paging = fit.settings, fit.paging
+    sizes = Counter(each.per_token for each in fit.caches if each.per_token and not each.packed)
+    formula = " + ".join(f"{count(layers, 'layer')} × {show(size)}" for size, layers in sizes.items())
+    working.step("KV per token", formula, f"{show(fit.kv_bytes_per_token)} bytes")
+    if states := [each.state for each in fit.caches if each.state]:
+        working.step(
+            "State per request", f"{count(len(states), 'layer')} × {show(states[0])}", f"{show(sum(states))} bytes"
+        )
+    working.step("Cache blocks", f"{gib(max(fit.cache, 0))} / {show(paging.block_bytes)} bytes", show(fit.blocks))
     working.step(
-        "KV per token", f"{formula} × {count(fit.cache_bytes, 'byte')}", f"{show(fit.kv_bytes_per_token)} bytes"
+        "Blocks per request",
+        f"{show(settings.context)} tokens in blocks of {show(paging.block_tokens)}"
+        + (f", over {paging.groups} groups of layers" if paging.groups > 1 else "")
+        + (", with windowed layers keeping less" if any(each.window for each in fit.caches) else ""),
+        show(paging.per_request),
     )
-    padding = f" × {layers}/{fit.cache_layers} for padded layers" if fit.cache_layers != layers else ""
-    working.step(
-        "Cache tokens",
-        f"{gib(max(fit.cache, 0))} / {show(fit.kv_bytes_per_token)}{padding}, in blocks of {BLOCK}",
-        show(fit.tokens),
-    )
+    working.step("Cache tokens", f"as {settings.release} logs them", show(fit.tokens))
+    each = f"{show(fit.blocks)} / {show(paging.per_request)}"
     working.step(
         "Requests at once",
-        f"{show(fit.tokens)} / {show(settings.context)} tokens"
-        + (f", with windowed layers keeping less (window {show(shape.window or 0)})" if shape.windowed else ""),
+        f"{settings.dp} ranks × floor({each})" if settings.dp > 1 else each,
         f"{show(fit.concurrency)} (wanted: {show(settings.concurrency)})",
     )
 
@@ -97,15 +128,21 @@ def _speed_steps(model: Model, fit: Fit, working: Working) -> None:
 def work_out(model: Model, fit: Fit) -> Working:
     working = Working(warnings=list(model.assumptions))
     _model_steps(model, fit, working)
-    _cache_steps(model, fit, working)
-    if not fits(model, fit):
+    _overhead_steps(model, fit, working)
+    _cache_steps(fit, working)
+    if missing := unmeasured(model, fit):
+        kind = model.shape.kind
+        partly = f" Public logs of {kind} confirm only parts of the arithmetic." if kind in REPORTED else ""
+        working.warn(
+            f"no measured start-up log is behind this estimate for {'; '.join(missing)}. It follows vLLM's source, "
+            f"with overheads from {releases.DEFAULT} on H100.{partly} Confirm it with one real start-up."
+        )
+    if not fit.fits:
         return working
     _speed_steps(model, fit, working)
-    if not fit.card.measured:
-        working.warn(f"overheads were measured on H100 only, and are taken to be the same on {fit.card.name}.")
     if fit.cache < 2 * GIB or fit.cache * (1 - fit.settings.concurrency / fit.concurrency) < GIB // 2:
         working.warn("the fit is within the estimate's error of about 0.5 GiB. Confirm it with one real start-up.")
-    if (left := fit.card.usable - fit.budget) < _GRAPHS:
+    if (left := fit.card.usable - fit.budget) < 2 * GIB and not fit.settings.release.graphs_in_budget:
         working.warn(
             f"only {gib(left)} is left outside the budget for the CUDA context and graphs, so vLLM may run out of "
             "memory as it warms up. Lower --gpu-memory-utilization."
@@ -117,16 +154,14 @@ def work_out(model: Model, fit: Fit) -> Working:
     return working
 
 
-def verdict(model: Model, fit: Fit) -> str:
-    context = f"{show(fit.settings.context)} tokens"
-    if too_long(model, fit):
-        return (
-            f"Does not fit: vLLM refuses {context}, as the model's context is {show(model.shape.context or 0)}. "
-            "Lower --max-model-len, or add rope_scaling to the config."
-        )
+def verdict(fit: Fit) -> str:
+    place = where(fit) + (" with --enable-expert-parallel" if fit.settings.expert_parallel else "")
+    if fit.faults:
+        return f"Does not fit on {place}: {fit.faults[0]}"
     if fit.cache <= 0:
-        return f"Does not fit on {where(fit)}: each GPU is {gib(-fit.cache)} short before any cache."
-    holds = f"{show(fit.tokens)} tokens of cache hold {count(int(fit.concurrency), 'request')} of {context}"
+        return f"Does not fit on {place}: each GPU is {gib(-fit.cache)} short before any cache."
+    cache = f"{show(fit.tokens)} tokens of cache" + (" on each rank" if fit.settings.dp > 1 else "")
+    holds = f"{cache} hold {count(int(fit.concurrency), 'request')} of {show(fit.settings.context)} tokens"
     if fit.fits:
-        return f"Fits on {where(fit)}: {holds}."
-    return f"Does not fit on {where(fit)}: {holds}, not {show(fit.settings.concurrency)}."
+        return f"Fits on {place}: {holds}."
+    return f"Does not fit on {place}: {holds}, not {show(fit.settings.concurrency)}."

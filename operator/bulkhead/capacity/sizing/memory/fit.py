@@ -4,55 +4,79 @@ The trial step runs the largest batch through the model and then samples for the
 of the two is larger, and that is nearly always sampling, which grows with the vocabulary and is not split across GPUs.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
-from functools import lru_cache
 from itertools import accumulate, pairwise
+from math import ceil, gcd
 
+from bulkhead.capacity.sizing.memory import releases
+from bulkhead.capacity.sizing.memory.blocks import Cache, Experts, FeedForward, LatentAttention, Parallel
 from bulkhead.capacity.sizing.memory.cards import Card
 from bulkhead.capacity.sizing.memory.config import Model
+from bulkhead.capacity.sizing.memory.paging import Paging, Request, lay_out
+from bulkhead.capacity.sizing.memory.releases import Release
 from bulkhead.capacity.sizing.memory.shape import Shape
-from bulkhead.capacity.sizing.memory.weights import Weights, weigh
+from bulkhead.capacity.sizing.memory.weights import Weights, cut_scales, weigh
+from bulkhead.capacity.sizing.steps import show
 from bulkhead.errors import BulkheadError
 from bulkhead.files.source import MIB
 
 GIB = 1024 * MIB
-BLOCK = 16
-"""The tokens in one block of the cache."""
 SAMPLER_BYTES = 12
 """Sampling holds three float32 copies of the logits beside the model's own."""
 WIDTHS = (1, 2, 4, 8, 16)
-
-_weigh = lru_cache(maxsize=256)(weigh)
+_SMALLEST_BLOCK = 32
+"""The smallest block that a release which refines the experts' scales will cut them to."""
 
 
 @dataclass(frozen=True)
 class Overheads:
-    """The only figures that come from measurement, in bytes. They are the same for every model."""
+    """The only figures that come from measurement, in bytes."""
 
     alone: int = 256 * MIB
-    """Outside PyTorch, on a GPU that is in no tensor-parallel group."""
+    """Outside PyTorch, on a GPU that is in no tensor- or expert-parallel group."""
     in_group: int = 2140 * MIB
-    """Outside PyTorch, with the buffers of a tensor-parallel group."""
+    """Outside PyTorch, with the buffers of such a group."""
     scratch: int = 127 * MIB
     images: int = 137 * MIB
+    context_alone: int = 522 * MIB
+    """The CUDA context, which exists before vLLM starts to count and so is outside the budget."""
+    context_in_group: int = 1567 * MIB
+    graphs: int = 360 * MIB
+    graphs_per_layer: int = 17 * MIB
+    graphs_of_experts: int = 410 * MIB
+    gpt_oss_per_token: int = 320 * 1024
+    """What gpt-oss takes outside the budget as it warms up, for each batched token. It is set by two failed starts."""
 
 
 @dataclass(frozen=True)
 class Settings:
-    """vLLM's flags. None takes its default."""
+    """vLLM's flags. None takes the release's default."""
 
     context: int
     tp: int = 1
     pp: int = 1
-    utilisation: Fraction = Fraction(9, 10)
+    dp: int = 1
+    expert_parallel: bool = False
+    utilisation: Fraction | None = None
     concurrency: int = 1
     dtype_bytes: int = 2
     cache_bytes: int | None = None
     max_sequences: int | None = None
     max_batched_tokens: int | None = None
+    prefix_caching: bool | None = None
+    release: Release = releases.DEFAULT
     overheads: Overheads = Overheads()
+
+    @property
+    def parallel(self) -> Parallel:
+        return Parallel(self.tp, self.dp, self.expert_parallel)
+
+    @property
+    def share(self) -> Fraction:
+        """The share of each GPU that is vLLM's budget."""
+        return self.utilisation or self.release.utilisation
 
 
 @dataclass(frozen=True)
@@ -64,87 +88,187 @@ class Fit:
     layers: range
     sequences: int
     batched_tokens: int
-    cache_bytes: int
     budget: int
     weights: Weights
     activations: int
     outside_torch: int
-    kv_bytes_per_token: int
-    cache_layers: int
-    """The layers that the cache is laid out for: more than the model's, where windowed ones need padding."""
-    tokens: int
-    concurrency: Fraction
-    """Requests at full context that the cache holds."""
+    graphs: int
+    """The CUDA graphs, where the release counts them inside the budget."""
+    outside_budget: int
+    """What vLLM needs of the memory that the budget leaves."""
+    caches: tuple[Cache, ...]
+    paging: Paging
+    faults: tuple[str, ...] = ()
+    """Why vLLM would not start, other than for too small a cache, each with its fix."""
 
     @property
     def cache(self) -> int:
-        return self.budget - self.weights.total - self.activations - self.outside_torch
+        return self.budget - self.weights.total - self.activations - self.outside_torch - self.graphs
+
+    @property
+    def blocks(self) -> int:
+        return max(self.cache, 0) // self.paging.block_bytes
+
+    @property
+    def kv_bytes_per_token(self) -> int:
+        return ceil(sum(each.per_token for each in self.caches if not each.packed))
+
+    @property
+    def rank_concurrency(self) -> Fraction:
+        """Requests at full context that the cache of one data-parallel rank holds."""
+        return Fraction(self.blocks, self.paging.per_request)
+
+    @property
+    def concurrency(self) -> Fraction:
+        """The same for the replica. A request stays on one rank, so only whole ones add up."""
+        dp = self.settings.dp
+        return self.rank_concurrency if dp == 1 else Fraction(dp * int(self.rank_concurrency))
+
+    @property
+    def tokens(self) -> int:
+        """What each data-parallel rank logs as "GPU KV cache size"."""
+        if self.settings.release.logs_context_tokens:
+            return int(self.rank_concurrency * self.settings.context)
+        return self.blocks // self.paging.groups * self.paging.block_tokens
 
     @property
     def gpus(self) -> int:
-        return self.settings.tp * self.settings.pp
+        return self.settings.tp * self.settings.pp * self.settings.dp
 
     @property
     def fits(self) -> bool:
-        return self.concurrency >= self.settings.concurrency
+        return not self.faults and self.concurrency >= self.settings.concurrency
+
+
+def gib(size: int | Fraction) -> str:
+    return f"{show(Fraction(size, GIB))} GiB"
+
+
+def _is_large(card: Card) -> bool:
+    return card.usable >= 70 * GIB and "a100" not in card.name.lower()
 
 
 def _batch(card: Card, settings: Settings) -> tuple[int, int]:
-    is_large = card.usable >= 70 * GIB and "a100" not in card.name.lower()
-    tokens = settings.max_batched_tokens or (8192 if is_large else 2048)
-    return min(settings.max_sequences or (1024 if is_large else 256), tokens), tokens
+    usual = settings.release.largest_batch if card.usable >= 160 * GIB else 8192 if _is_large(card) else 2048
+    tokens = settings.max_batched_tokens or usual
+    return min(settings.max_sequences or (1024 if _is_large(card) else 256), tokens), tokens
+
+
+def _cache_bytes(model: Model, settings: Settings) -> int:
+    return settings.cache_bytes or (1 if model.quantisation.fp8_cache else settings.dtype_bytes)
+
+
+def _workspaces(model: Model, settings: Settings, tokens: int) -> int:
+    """The buffers that kernels keep from one step to the next."""
+    shape, held = model.shape, settings.overheads.images if model.shape.vision_parameters else 0
+    if (routed := shape.blocks(Experts)) and not any(each.padded for _, each in model.quantisation.rules):
+        # Two buffers, with a row for each expert that each token of each rank chooses. MXFP4's kernels keep none.
+        experts = routed[0]
+        width, hidden = experts.width_on(settings.parallel), experts.latent or shape.hidden
+        row = max(width, hidden) + max((1 + experts.gated) * width, hidden)
+        held += tokens * settings.dp * experts.active * row * settings.dtype_bytes
+    if any(each.attends for each in shape.blocks(LatentAttention)):
+        # Sparse attention gathers the indexer's keys for 40 contexts, and unpacks an FP8 cache for 5.
+        held += settings.context * (40 * 132 + (5 * 1152 if _cache_bytes(model, settings) == 1 else 0))
+    return held
 
 
 def _activations(model: Model, settings: Settings, batch: tuple[int, int], samples: bool) -> int:
-    shape = model.shape
-    (sequences, tokens), size, tp = batch, settings.dtype_bytes, settings.tp
-    widest = shape.intermediate
-    held = settings.overheads.images if shape.vision_parameters else 0
-    if experts := shape.experts:
-        widest = experts.shared_width if len(experts.layers) == shape.layers else max(widest, experts.shared_width)
-        # Expert kernels keep two buffers, with a row for each expert that each token chooses. MXFP4's do not.
-        row = max(experts.width // tp, shape.hidden) + max(2 * experts.width // tp, shape.hidden)
-        held += 0 if any(each.padded for _, each in model.quantisation.rules) else tokens * experts.active * row * size
-    forward = tokens * size * ((2 + shape.gated) * widest // tp + 4 * shape.hidden)
+    shape, (sequences, tokens), size = model.shape, batch, settings.dtype_bytes
+    widest = max(((2 + each.gated) * each.width for each in shape.blocks(FeedForward)), default=0)
+    forward = tokens * size * (widest // settings.tp + 4 * shape.hidden)
     sampling = sequences * shape.vocabulary * (SAMPLER_BYTES + size) + tokens * shape.hidden * size
-    return held + max(forward, sampling + settings.overheads.scratch if samples else 0)
+    return _workspaces(model, settings, tokens) + max(forward, sampling + settings.overheads.scratch if samples else 0)
 
 
-def _groups(shape: Shape, layers: range) -> tuple[int, int, int]:
-    """vLLM pages layers of one kind in groups of equal size: that size, and how many are full and windowed."""
-    windowed = len(shape.windowed.intersection(layers))
-    fewer, more = sorted((windowed, len(layers) - windowed))
-    size = more if not fewer or 2 * more < 3 * fewer else fewer
-    return size, -(-(len(layers) - windowed) // size), -(-windowed // size)
+def _graphs(shape: Shape, card: Card, overheads: Overheads, layers: range) -> int:
+    size = overheads.graphs + len(layers) * overheads.graphs_per_layer
+    size += overheads.graphs_of_experts if shape.blocks(Experts) else 0
+    return size if _is_large(card) else size * 86 // 102  # The default batch of a smaller card has fewer graphs.
+
+
+def _request(settings: Settings, batched_tokens: int) -> Request:
+    release = settings.release
+    prefixes = release.caches_hybrid_prefixes if settings.prefix_caching is None else settings.prefix_caching
+    return Request(
+        context=settings.context,
+        in_flight=batched_tokens * (settings.pp + release.extra_batches if release.extra_batches else 1),
+        states=2 if prefixes else 1,
+        snapshots=prefixes and not release.caches_hybrid_prefixes,
+    )
+
+
+def _caches(model: Model, settings: Settings, layers: range) -> tuple[Cache, ...]:
+    blocks = (block for index in layers for block in model.shape.stack[index])
+    sizes = settings.dtype_bytes, _cache_bytes(model, settings)
+    return tuple(cache for block in blocks for cache in block.caches(settings.tp, *sizes))
 
 
 def _stage(model: Model, card: Card, settings: Settings, layers: range) -> Fit:
-    shape, batch = model.shape, _batch(card, settings)
-    weights = _weigh(shape, model.quantisation, settings.dtype_bytes, settings.tp, layers)
-    cache_bytes = settings.cache_bytes or (1 if model.quantisation.fp8_cache else settings.dtype_bytes)
-    per_layer = shape.cached_per_layer(settings.tp) * cache_bytes
-    size, full, windowed = _groups(shape, layers)
-    empty = Fit(
+    shape, release, overheads, batch = model.shape, settings.release, settings.overheads, _batch(card, settings)
+    caches = _caches(model, settings, layers)
+    if not caches:
+        raise BulkheadError(f"layers {layers.start + 1} to {layers.stop} have no attention. Use fewer --pp stages.")
+    activations = _activations(model, settings, batch, samples=layers.stop == shape.layers)
+    in_group = settings.tp > 1 or (settings.dp > 1 and bool(shape.blocks(Experts)))
+    graphs = _graphs(shape, card, overheads, layers)
+    # The larger context was measured on GPUs joined by NVLink, which small cards lack.
+    outside = overheads.context_in_group if in_group and _is_large(card) else overheads.context_alone
+    if not release.graphs_in_budget:
+        outside += graphs + (overheads.gpt_oss_per_token * batch[1] if shape.kind == "gpt_oss" else 0)
+    budget = int(card.usable * settings.share)
+    if release.measures_cache:
+        budget = min(budget, card.usable - outside - max(GIB, activations * 3 // 4))
+    return Fit(
         card=card,
         settings=settings,
         layers=layers,
         sequences=batch[0],
         batched_tokens=batch[1],
-        cache_bytes=cache_bytes,
-        budget=int(card.usable * settings.utilisation),
-        weights=weights,
-        activations=_activations(model, settings, batch, samples=layers.stop == shape.layers),
-        outside_torch=settings.overheads.alone if settings.tp == 1 else settings.overheads.in_group,
-        kv_bytes_per_token=len(layers) * per_layer,
-        cache_layers=size * (full + windowed),
-        tokens=0,
-        concurrency=Fraction(),
+        budget=budget,
+        weights=weigh(shape, model.quantisation, settings.dtype_bytes, settings.parallel, layers),
+        activations=activations,
+        outside_torch=overheads.in_group if in_group else overheads.alone,
+        graphs=graphs if release.graphs_in_budget else 0,
+        outside_budget=outside,
+        caches=caches,
+        paging=lay_out(caches, _request(settings, batch[1])),
     )
-    blocks = max(empty.cache, 0) // (size * BLOCK * per_layer)
-    # A windowed layer keeps its window, the batch being prefilled, and a block for starting mid-block.
-    kept = min(settings.context, (shape.window or 0) - 1 + batch[1])
-    per_request = full * -(-settings.context // BLOCK) + windowed * (-(-kept // BLOCK) + 1)
-    return replace(empty, tokens=blocks // (full + windowed) * BLOCK, concurrency=Fraction(blocks, per_request))
+
+
+def _faults(model: Model, fit: Fit) -> Iterator[str]:
+    """The checks that stop vLLM, in the order that it meets them."""
+    shape, settings, release = model.shape, fit.settings, fit.settings.release
+    if release.version < model.since:
+        yield f"{release} cannot load this model. Use --vllm-version {model.since[0]}.{model.since[1]} or later."
+    if shape.context is not None and settings.context > shape.context:
+        yield (
+            f"vLLM refuses {show(settings.context)} tokens, as the model's context is {show(shape.context)}. "
+            "Lower --max-model-len, or add rope_scaling to the config."
+        )
+    for matrix, unit in cut_scales(shape, model.quantisation, settings.parallel):
+        if not (matrix.experts and release.refines_expert_blocks and gcd(unit, matrix.width) >= _SMALLEST_BLOCK):
+            what, fix = (
+                ("each expert", "Pass --enable-expert-parallel, or use") if matrix.experts else ("a layer", "Use")
+            )
+            yield (
+                f"{release} cannot load it, as a GPU's slice of {what} is {show(matrix.width)} wide, which is no "
+                f"multiple of the quantisation block of {unit}. {fix} a smaller --tp."
+            )
+    if fit.cache <= 0:
+        return
+    if (left := fit.card.usable - fit.budget) < fit.outside_budget:
+        most = Fraction(100 * (fit.card.usable - fit.outside_budget) // fit.card.usable, 100)
+        yield (
+            f"vLLM would run out of memory as it starts, as it needs about {gib(fit.outside_budget)} outside its "
+            f"budget, which leaves {gib(left)}. Lower --gpu-memory-utilization to {show(most)}."
+        )
+    has_state = any(each.state for each in fit.caches)
+    if has_state and release.needs_state_per_sequence and fit.paging.per_request <= fit.blocks < fit.sequences:
+        yield (
+            f"{release} needs a cache block for each of its {show(fit.sequences)} sequences, and has "
+            f"{show(fit.blocks)}. Pass --max-num-seqs {fit.blocks} or less."
+        )
 
 
 def stages(shape: Shape, pp: int) -> list[range]:
@@ -156,36 +280,49 @@ def stages(shape: Shape, pp: int) -> list[range]:
 
 def estimate(model: Model, card: Card, settings: Settings) -> Fit:
     shape = model.shape
-    if not shape.splits(settings.tp):
-        possible = ", ".join(str(tp) for tp in range(1, 17) if shape.splits(tp))
-        raise BulkheadError(
-            f"--tp {settings.tp} does not divide the model's {shape.heads} attention heads "
-            f"and {shape.kv_heads} KV heads evenly. Use one of {possible}."
-        )
+    if uneven := shape.uneven(settings.tp):
+        possible = ", ".join(str(tp) for tp in range(1, 17) if not shape.uneven(tp))
+        raise BulkheadError(f"--tp {settings.tp} does not divide the model's {uneven} evenly. Use one of {possible}.")
     if settings.pp > shape.layers:
         raise BulkheadError(f"--pp {settings.pp} is more than the model's {shape.layers} layers. Use fewer stages.")
+    if settings.expert_parallel and not shape.blocks(Experts):
+        raise BulkheadError("the model has no experts, so vLLM refuses --enable-expert-parallel. Leave it out.")
     each = (_stage(model, card, settings, layers) for layers in stages(shape, settings.pp))
-    return min(each, key=lambda stage: (stage.tokens, stage.cache))
+    fullest = min(each, key=lambda stage: (stage.rank_concurrency, stage.cache))
+    return replace(fullest, faults=tuple(dict.fromkeys(_faults(model, fullest))))
 
 
-def rank(model: Model, cards: Sequence[Card], settings: Settings, widths: Sequence[int] = WIDTHS) -> list[Fit]:
-    """Every card and width, fewest GPUs first and then the smallest card."""
-    usable = [tp for tp in widths if model.shape.splits(tp)] or widths
-    found = (estimate(model, card, replace(settings, tp=tp)) for card in cards for tp in usable)
+def rank(model: Model, cards: Sequence[Card], settings: Settings, tp: int | None = None) -> list[Fit]:
+    """Every card at this width or at all, fewest GPUs first and then the smallest card.
+
+    When it chooses the width, it turns on expert parallelism where the experts cannot be sliced that thin.
+    """
+
+    def at(card: Card, width: int) -> Fit:
+        found = estimate(model, card, replace(settings, tp=width))
+        cut = cut_scales(model.shape, model.quantisation, found.settings.parallel)
+        if not tp and found.faults and any(matrix.experts for matrix, _ in cut):
+            return estimate(model, card, replace(found.settings, expert_parallel=True))
+        return found
+
+    widths = [tp] if tp else [each for each in WIDTHS if not model.shape.uneven(each)]
+    found = (at(card, width) for card in cards for width in widths)
     return sorted(found, key=lambda each: (each.gpus, each.card.memory_mib))
 
 
 def read_per_step(model: Model, fit: Fit, requests: int, context: int) -> Fraction:
-    """The bytes that stand between one token and the next, for each of these requests at this context."""
-    shape, settings = model.shape, fit.settings
-    weights = _weigh(shape, model.quantisation, settings.dtype_bytes, settings.tp, range(shape.layers))
+    """The bytes that one GPU reads between one token and the next, when the replica runs these requests."""
+    shape, settings, every = model.shape, fit.settings, range(model.shape.layers)
+    weights = weigh(shape, model.quantisation, settings.dtype_bytes, settings.parallel, every)
     chosen = Fraction()
-    if experts := shape.experts:
+    if routed := shape.blocks(Experts):
         # With even routing, the chance that some request picks a given expert. A float, as the power is huge.
-        chosen = Fraction(1 - (1 - experts.active / experts.count) ** requests)
-    attended = sum(min(context, shape.window or 0) if n in shape.windowed else context for n in range(shape.layers))
-    cached = requests * attended * shape.cached_per_layer(settings.tp) * fit.cache_bytes
-    return weights.dense + chosen * weights.routed + cached
+        chosen = Fraction(1 - (1 - routed[0].active / routed[0].count) ** requests)
+    cached = sum(
+        each.state + each.per_token * min(context, each.window or each.attends or context)
+        for each in _caches(model, settings, every)
+    )
+    return weights.dense + chosen * weights.routed + -(-requests // settings.dp) * cached
 
 
 def ceiling(model: Model, fit: Fit, requests: int = 1, context: int = 0) -> Fraction:

@@ -6,9 +6,11 @@ model's dtype, as do the modules that the checkpoint lists as left out.
 
 import fnmatch
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
+from functools import lru_cache
 
 from bulkhead.errors import BulkheadError
 from bulkhead.files import values
@@ -17,14 +19,21 @@ from bulkhead.files.fields import Fields
 
 @dataclass(frozen=True)
 class Format:
+    """How a quantised matrix is stored."""
+
     name: str
     bits: Fraction
     padded: bool = False
     """MXFP4 kernels pad each expert to whole tiles."""
+    block: int | None = None
+    """The side of the square of weights that share a scale."""
+    group: int | None = None
+    """The integer weights of one row that share a scale."""
 
 
 def _format(name: str, bits: int, group: int | None = None, per_group: int = 16) -> Format:
-    return Format(name, bits + (Fraction(per_group, group) if group else Fraction()))
+    scales = Fraction(per_group, group) if group else Fraction()
+    return Format(name, bits + scales, group=group if name.startswith("int") else None)
 
 
 _FP8, _INT8, _INT4 = _format("fp8", 8), _format("int8", 8), _format("int4", 4, 128)
@@ -35,14 +44,15 @@ _NAMED = {
     **dict.fromkeys(("int8", "w8a8", "w8a16"), _INT8),
     **dict.fromkeys(("int4", "w4a16", "gptq", "gptq_marlin"), _INT4),
     **dict.fromkeys(("awq", "awq_marlin"), _format("int4", 4, 128, 20)),
-    "nvfp4": _NVFP4,
+    **dict.fromkeys(("nvfp4", "w4a16_nvfp4"), _NVFP4),
+    "mxfp8": _format("mxfp8", 8, 32, 8),
     "mxfp4": _MXFP4,
     "bitsandbytes": _NF4,
 }
 _CHOICES = "none, fp8, int8, int4, awq, gptq, nvfp4, mxfp4 or bitsandbytes"
 _LEFT_OUT = ("ignore", "modules_to_not_convert", "ignored_layers", "exclude_modules", "llm_int8_skip_modules")
 # Where checkpoints keep the decoder's layers.
-_PREFIXES = ("model.", "language_model.model.", "model.language_model.")
+_PREFIXES = ("model.", "language_model.model.", "model.language_model.", "backbone.")
 
 
 class Modules:
@@ -68,6 +78,8 @@ class Modules:
 
 @dataclass(frozen=True)
 class Quantisation:
+    """Which modules of a checkpoint are stored in which format."""
+
     rules: tuple[tuple[Modules | None, Format], ...] = ()
     """The first rule that holds a module gives its format. None holds them all."""
     left_out: Modules | None = None
@@ -77,11 +89,16 @@ class Quantisation:
     def name(self) -> str:
         return " and ".join(dict.fromkeys(each.name for _, each in self.rules))
 
-    def format_of(self, names: Sequence[str]) -> Format | None:
+    def format_of(self, names: tuple[str, ...]) -> Format | None:
         """`names` are the spellings of one module, from `layers.` on."""
-        if not self.rules or (self.left_out and self.left_out.hold(names)):
-            return None
-        return next((each for modules, each in self.rules if modules is None or modules.hold(names)), None)
+        return _format_of(self, names) if self.rules else None
+
+
+@lru_cache(maxsize=8192)
+def _format_of(quantisation: Quantisation, names: tuple[str, ...]) -> Format | None:
+    if quantisation.left_out and quantisation.left_out.hold(names):
+        return None
+    return next((each for modules, each in quantisation.rules if modules is None or modules.hold(names)), None)
 
 
 def _everywhere(each: Format) -> tuple[tuple[Modules | None, Format], ...]:
@@ -105,11 +122,36 @@ def choose(stated: Fields | None, named: str | None) -> Quantisation:
     return Quantisation(_everywhere(_NAMED[name])) if name else Quantisation()
 
 
+def of_deepseek_v4(stated: Fields, expert_dtype: str) -> Quantisation:
+    """Its quantization_config says FP8, which holds for all but the experts."""
+    four_bits = _NVFP4 if stated.word("moe_quant_algo") == "nvfp4" else _MXFP4
+    experts = ((Modules(["experts"]), four_bits),) if expert_dtype == "fp4" else ()
+    return Quantisation((*experts, (None, _blocked(_FP8, stated))), fp8_cache=True)
+
+
+def _rules(fields: Fields) -> tuple[tuple[Modules | None, Format], ...]:
+    if (layers := fields.within("quantized_layers")).data:  # ModelOpt's mixed precision lists every module.
+        modules = defaultdict(list)
+        for name in layers.data:
+            modules[_method(layers.within(name))].append(name)
+        return tuple((Modules(names), each) for each, names in modules.items())
+    return _groups(fields.within("config_groups")) if fields.get("config_groups") else _everywhere(_method(fields))
+
+
+def _blocked(each: Format, fields: Fields) -> Format:
+    for name in ("weight_block_size", "block_structure"):
+        if sides := fields.items(name):
+            if not all(isinstance(side, int) and side > 0 for side in sides):
+                raise fields.error(name, "expected whole numbers, like [128, 128].")
+            return replace(each, name=f"block-{each.name}", block=max(sides))
+    return each
+
+
 def _stated(stated: Fields) -> Quantisation:
     fields = stated.within("quantization") if stated.get("quantization") else stated
     cache = fields.get("kv_cache_scheme") or fields.get("kv_cache_quant_algo")
     return Quantisation(
-        _groups(fields.within("config_groups")) if fields.get("config_groups") else _everywhere(_method(fields)),
+        _rules(fields),
         Modules(fields.items(*_LEFT_OUT)),
         fp8_cache=cache.get("num_bits") == 8 if isinstance(cache, dict) else str(cache).lower() == "fp8",
     )
@@ -128,7 +170,7 @@ def _groups(groups: Fields) -> tuple[tuple[Modules | None, Format], ...]:
             bits, is_float = weights.size("num_bits", most=32), weights.word("type") == "float"
             per_group = 8 if is_float and bits == 4 else 16 + (bits if weights.flag("symmetric") is False else 0)
             each = _format(f"{'fp' if is_float else 'int'}{bits}", bits, _group_size(weights), per_group)
-            rules.append((None if not targets or "Linear" in targets else Modules(targets), each))
+            rules.append((None if not targets or "Linear" in targets else Modules(targets), _blocked(each, weights)))
     return tuple(sorted(rules, key=lambda rule: rule[0] is None))
 
 
@@ -140,7 +182,7 @@ def _method(fields: Fields) -> Format:
     if method == "bitsandbytes":
         return _INT8 if fields.flag("load_in_8bit") else _NF4
     if method.startswith("fp8") or method == "fbgemm_fp8":
-        return _FP8
+        return _blocked(_FP8, fields)
     if method in _NAMED:
         return _NAMED[method]
     raise fields.error(
