@@ -18,7 +18,8 @@ from bulkhead.api.pool import BurstPool
 from bulkhead.api.reservation import InferenceReservation
 from bulkhead.planner.node_fields import ManagedNodeFields
 from bulkhead.planner.plan import Plan, plan
-from bulkhead.planner.snapshot import Node, ObservedPolicies, Pod, Snapshot, Toleration
+from bulkhead.planner.snapshot import Node, ObservedPolicies, Pod, PodList, Snapshot
+from bulkhead.scheduling.selectors import Toleration
 
 NOW = datetime(2027, 1, 4, 12, tzinfo=UTC)
 SIZES = (500, 5_000, 50_000)
@@ -74,7 +75,7 @@ def busy_cluster(number: int) -> Snapshot:
         labels = {names.GPU_PRODUCT: _SKUS[pool % 2], names.ZONE: "abc"[index % 3], "kubernetes.io/hostname": name}
         nodes[name] = Node(name, labels, _EIGHT, _EIGHT)
         namespace = f"serving-{pool}" if place < each * 0.8 else f"team-{index % 20}" if place >= each * 1.1 else None
-        pods[name] = tuple(_pods(name, namespace))
+        pods[name] = PodList(_pods(name, namespace))
     teams = [{"namespace": f"team-{index}", "maxGpus": number} for index in range(20)]
     bursts = tuple(
         BurstPool.model_validate(_resource(sku.lower(), nodes={"products": [sku]}, teams=teams)) for sku in _SKUS

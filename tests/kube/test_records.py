@@ -23,7 +23,8 @@ def container(gpus, **fields):
     ],
 )
 def test_gpus_are_counted_as_the_scheduler_counts_them(containers, init, gpus):
-    assert records.requests({"containers": containers, "initContainers": init}) == ({names.GPU: gpus} if gpus else {})
+    raw = pod("p") | {"spec": {"containers": containers, "initContainers": init}}
+    assert records.pod(raw).requests == ({names.GPU: gpus} if gpus else {})
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,8 @@ from bulkhead.api import names
 from bulkhead.api.borrow import BreakGlassBorrow
 from bulkhead.api.pool import BurstPool
 from bulkhead.api.reservation import InferenceReservation
-from bulkhead.planner.snapshot import UNBOUND, Node, Pod, Toleration
+from bulkhead.planner.snapshot import UNBOUND, Node, Pod
+from bulkhead.scheduling.selectors import Toleration
 
 MONDAY_NOON = datetime(2027, 1, 4, 12, tzinfo=UTC)
 ANY_TAINT = (Toleration(exists=True),)
@@ -67,6 +68,7 @@ def tolerating(*pools):
 def pod(name, namespace, gpus=8, on=UNBOUND, *, resource=names.GPU, **record):
     """A pod that runs on a node already, or else is left to the scheduler."""
     record = {"created": MONDAY_NOON, "workload": name.rsplit("-", 1)[0]} | record
+    record.setdefault("priority", names.PRIORITIES.get(record.get("priority_class"), 0))
     return Pod(namespace, name, f"pod-{next(_serial)}", node=on, requests={resource: gpus} if gpus else {}, **record)
 
 

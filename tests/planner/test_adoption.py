@@ -3,7 +3,7 @@
 from bulkhead.api import names
 from bulkhead.planner.actions import Cause, NodeAction
 from bulkhead.planner.node_fields import ManagedNodeFields, pool_taint
-from bulkhead.planner.snapshot import Toleration
+from bulkhead.scheduling.selectors import Toleration
 from tests.planner.builders import (
     ANY_TAINT,
     NO_FAILOVER,

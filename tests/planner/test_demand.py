@@ -8,7 +8,7 @@ import pytest
 
 from bulkhead.errors import BulkheadError
 from bulkhead.planner.demand import Demand, Shape, nodes_needed
-from bulkhead.planner.packing import Sums, unplaced
+from bulkhead.planner.sums import Sums
 from tests.planner.builders import NO_FAILOVER, fleet, node, reservation, workload
 from tests.planner.world import World
 
@@ -119,7 +119,8 @@ def test_packing_against_exhaustive_search(sizes):
     for _ in range(300):
         nodes = chance.choices(range(9), k=4)
         pods = sorted(chance.choices(sizes, k=chance.randint(1, 6)), reverse=True)
-        packed, possible = not unplaced(Counter(nodes), Counter(pods)), fits(nodes, pods)
+        demand = Demand.of(reservation(*(workload(number, size) for size, number in Counter(pods).items())).spec)
+        packed, possible = not demand.missing(Counter(map(Shape, nodes))), fits(nodes, pods)
         assert packed == possible if 8 in sizes else packed <= possible, (nodes, pods)
 
 

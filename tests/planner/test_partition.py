@@ -112,7 +112,11 @@ SHORTFALLS = {
     "too small": (fleet(6, 4), {}, "(too small for a pod of 8). Split the replica with podsPerReplica"),
     "down": ([*fleet(2), node("x", ready=False)], {}, "Not counted: x (NotReady)."),
     "cordoned": ([*fleet(2), node("x", cordoned=True)], {}, "Not counted: x (cordoned)."),
-    "sliced": ([*fleet(2), node("x", product="T4-SHARED")], {}, "x (time-sliced, and not listed in"),
+    "sliced": (
+        [*fleet(2), node("x", product="T4-SHARED")],
+        {},
+        "x (time-sliced or split by MIG, and spec.nodes asks for whole GPUs)",
+    ),
     "busy": ([*fleet(3), pod("nb", "lab", 1, "gpu-1")], {}, "gpu-1 (busy with GPU pods of lab, which no pool lists)"),
     "one zone": (fleet(6, zone="a"), {"failover": {"unit": "Zone"}}, "The nodes are in 1 zone: add nodes in another"),
     "no zone label": (

@@ -8,19 +8,20 @@ checked against the promises, so each story tests them too.
 from collections import defaultdict
 from dataclasses import replace
 from datetime import timedelta
-from functools import partial
 from itertools import count
 
-from bulkhead.api import names
 from bulkhead.api.base import parse_duration
 from bulkhead.api.borrow import BreakGlassBorrow
 from bulkhead.api.pool import BurstPool
 from bulkhead.api.reservation import InferenceReservation
+from bulkhead.kube.write_order import apply_in_order
 from bulkhead.planner.node_fields import LAST_RESORT, NodeState
 from bulkhead.planner.plan import plan
-from bulkhead.planner.snapshot import UNBOUND, Node, ObservedPolicies, Pod, Snapshot, tolerated
+from bulkhead.planner.snapshot import UNBOUND, Node, ObservedPolicies, Pod, PodList, Snapshot
+from bulkhead.scheduling.selectors import tolerated
 from tests.planner import promises
 from tests.planner.builders import MONDAY_NOON
+from tests.planner.writes import Writes
 
 MOST_PASSES = 30
 
@@ -36,6 +37,10 @@ class World:
         """Pods that a finalizer keeps."""
         self.protected = set()
         """Pods whose disruption budget allows nothing."""
+        self.locked, self.refused = set(), {}
+        """Nodes whose pool label may not be changed, and those of them that the operator has found."""
+        self.unseen = set()
+        """Pods that the operator's watch has yet to report."""
         self.evicted, self.changes, self.writes = [], [], 0
         self.crash_after = None
         """The count of writes at which the rest of a pass is lost, once."""
@@ -181,7 +186,8 @@ class World:
     def snapshot(self):
         pods = defaultdict(list)
         for pod in self.pods.values():
-            pods[pod.node].append(pod)
+            if pod.name not in self.unseen:
+                pods[pod.node].append(pod)
         kinds = {
             kind: tuple(each for each in self.resources.values() if isinstance(each, kind))
             for kind in (InferenceReservation, BurstPool, BreakGlassBorrow)
@@ -190,10 +196,11 @@ class World:
         admitted = frozenset(loan.id for loan in self.admission.loans) if self.admission else frozenset()
         return Snapshot(
             nodes=dict(self.nodes),
-            pods={node: tuple(there) for node, there in pods.items()},
+            pods={node: PodList(there) for node, there in pods.items()},
             reservations=kinds[InferenceReservation],
             burst_pools=kinds[BurstPool],
             borrows=kinds[BreakGlassBorrow],
+            refused_nodes={name: why for name, why in self.refused.items() if name in self.locked},
             counted=dict(self.counted),
             observed=ObservedPolicies(self.admission, "", self.approval_since, admitted),
             **{"namespaces": named | {each.namespace for each in kinds[BreakGlassBorrow]}} | self.given,
@@ -202,31 +209,11 @@ class World:
     # The operator's writes.
 
     def due(self, plan):
-        """In the operator's order. As there, the pools' status waits for a pass that changes no node."""
-        reports = (*plan.pools, *plan.borrows)
-        for report in reports:
-            if report.keep and not report.obj.metadata.finalizers:
-                yield partial(self._finalize, report.obj, (names.FINALIZER,))
-        for report in plan.borrows:
-            if report.status != report.obj.status:
-                yield partial(self._report, report)
-        if (limits := {quota.key: quota.hard for quota in plan.quotas}) != self.counted:
-            yield partial(setattr, self, "counted", limits)
-        for eviction in plan.evictions:
-            if eviction.force or eviction.pod.name not in self.protected:
-                yield partial(self._evict, eviction)
-        if plan.admission != self.admission and self.policies_load:
-            yield partial(setattr, self, "admission", plan.admission)
-        for deadline in plan.deadlines:
-            yield partial(self._lower, deadline)
-        for change in plan.nodes:
-            yield partial(self._write_node, change)
-        for report in () if plan.nodes else plan.pools:
-            if report.status != report.obj.status:
-                yield partial(self._report, report)
-        for report in reports:
-            if not report.keep and report.obj.metadata.finalizers:
-                yield partial(self._finalize, report.obj, ())
+        """The plan's writes, in the order of the operator's own code."""
+        writes = Writes(self)
+        leaving = [each for each in plan.pools if not each.keep and each.obj.metadata.finalizers]
+        apply_in_order(writes, plan, leaving, bool, status_is_due=False)
+        return writes.due
 
     def _store(self, resource):
         self.resources[resource.kind, resource.name] = resource
@@ -236,23 +223,29 @@ class World:
     def _sign(self, name, **fields):
         self._store(self[name].but(status=self[name].status.but(**fields)))
 
-    def _finalize(self, resource, finalizers):
+    def finalize(self, resource, finalizers):
         if stored := self.resources.get((resource.kind, resource.name)):
             self._store(stored.but(metadata=stored.metadata.but(finalizers=finalizers)))
 
-    def _report(self, report):
+    def report(self, report):
         if stored := self.resources.get((report.obj.kind, report.obj.name)):
             self._store(stored.but(status=report.status.model_validate(report.status.to_json())))
 
-    def _write_node(self, change):
+    def write_node(self, change):
+        if change.node.name in self.locked and change.managed.pool != change.node.managed.pool:
+            self.refuse(change)
+            return
         marks = change.managed._replace(state=change.managed.state and NodeState.parse(change.managed.state.text()))
         self.nodes[change.node.name] = replace(change.node, managed=self._marks.setdefault(marks, marks))
         self.changes.append(change)
 
-    def _lower(self, deadline):
+    def refuse(self, change):
+        self.refused[change.node.name] = "the label is set by the node pool"
+
+    def lower(self, deadline):
         self.pods[deadline.pod.name] = replace(self.pods[deadline.pod.name], deadline=deadline.seconds)
 
-    def _evict(self, eviction):
+    def evict(self, eviction):
         pod = self.pods[eviction.pod.name]
         began = pod.deletion_timestamp - timedelta(seconds=pod.grace) if pod.deletion_timestamp else self.now
         grace = eviction.grace if pod.node else 0

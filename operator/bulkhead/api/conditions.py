@@ -34,6 +34,7 @@ class Reason(StrEnum):
     NODE_CONFLICT = "NodeConflict"
     SHORTFALL = "Shortfall"
     NO_NODES = "NoNodes"
+    NODE_REFUSED = "NodeRefused"
     NODES_PENDING = "NodesPending"
     QUOTAS_PENDING = "QuotasPending"
     POLICIES_PENDING = "PoliciesPending"

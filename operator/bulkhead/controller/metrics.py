@@ -150,7 +150,7 @@ def _pools(plan: Plan, capacity: Tally[meter.Capacity], *, trusted: bool) -> Ite
     trespassing: Tally[str] = Tally()
     for node in cluster.nodes.values():
         if isinstance(node.current_pool, Reservation) and node.current_pool.enforced:
-            trespassing[node.current_pool.name] += len(intruders(cluster, node))
+            trespassing[node.current_pool.name] += len(intruders(cluster, node, node.current_pool))
     for report in plan.pools:
         name, status = report.obj.name, report.status
         pool = cluster.pools.by_name.get(name)
@@ -170,7 +170,7 @@ def _borrows(plan: Plan) -> Iterator[Sample]:
     """A requester can name any reservation, so those that do not exist share one empty label."""
     groups: dict[str, list[BreakGlassBorrow]] = defaultdict(list, {p.name: [] for p in plan.cluster.pools.reservations})
     known, now = set(groups), datetime.now(UTC)
-    for borrow in plan.cluster.snapshot.borrows:
+    for borrow in plan.snapshot.borrows:
         groups[borrow.spec.reservation if borrow.spec.reservation in known else ""].append(borrow)
     for name, borrows in groups.items():
         phases = Tally(each.status.phase for each in borrows)
@@ -181,7 +181,7 @@ def _borrows(plan: Plan) -> Iterator[Sample]:
 
 
 def _loans(plan: Plan, ended: Mapping[str, _Ended]) -> Iterator[Sample]:
-    borrows, since = plan.cluster.snapshot.borrows, datetime.now(UTC) - _LOAN_KEPT
+    borrows, since = plan.snapshot.borrows, datetime.now(UTC) - _LOAN_KEPT
     past = {_loan_name(b, loan.started_at): _Ended(b, loan) for b in borrows for loan in b.status.loans} | dict(ended)
     loans: dict[str, tuple[datetime, BreakGlassBorrow, PastLoan | None]] = {
         _loan_name(each, each.status.started_at): (each.status.started_at, each, None)

@@ -48,7 +48,7 @@ class EventRecorder:
         self._metrics.repairs.labels(kind).inc()
         log.info("put the %s %s back as it should be", kind, name)
 
-    def marked(self, change: NodeChange, plan: Plan) -> None:
+    def node_changed(self, change: NodeChange, plan: Plan) -> None:
         name, pools = change.node.name, plan.cluster.pools.by_name
         fields = {"node": name, "step": change.step.value, "from": change.source, "to": change.target}
         log.log(
@@ -73,9 +73,9 @@ class EventRecorder:
             step = events.Event("IntruderEvicted", f"Evicted {pod.key} from {pod.node}.", warning=True)
             self._event(_reference(pool.obj), step)
 
-    def reported(self, report: StatusUpdate) -> None:
-        resource, status = report.obj, report.status
-        for step in events.steps(report):
+    def status_updated(self, update: StatusUpdate) -> None:
+        resource, status = update.obj, update.status
+        for step in events.steps(update):
             self._event(_reference(resource), step)
             if isinstance(resource, BreakGlassBorrow) and isinstance(status, BorrowStatus):
                 audit.info("%s", step.message, extra={"fields": {"event": step.reason} | _record(resource, status)})

@@ -14,7 +14,6 @@ from bulkhead.api.conditions import ConditionResult, Reason, unknown
 from bulkhead.api.names import Json
 from bulkhead.planner import usage
 from bulkhead.planner.cluster_state import ClusterState, ManagedNode
-from bulkhead.planner.plan import plan
 from bulkhead.planner.pools import AnyPool
 from bulkhead.planner.snapshot import UNBOUND, Snapshot
 from bulkhead.planner.usage import State
@@ -91,7 +90,7 @@ class Overview:
 
 
 def overview(snapshot: Snapshot, now: datetime, *, counted: bool = True) -> Overview:
-    cluster = plan(snapshot, now).cluster
+    cluster = ClusterState.of(snapshot, now)
     held: dict[str, list[NodeView]] = defaultdict(list)
     outside = []
     for node in sorted(cluster.nodes.values(), key=lambda node: (len(node.name), node.name)):

@@ -18,10 +18,10 @@ from bulkhead.diagnose.approval import verdict
 from bulkhead.diagnose.joining import loan_lines
 from bulkhead.planner.cluster_state import ClusterState, ManagedNode, gpus_of
 from bulkhead.planner.node_fields import pool_taint
-from bulkhead.planner.plan import plan
 from bulkhead.planner.pools import Pool, Reservation
-from bulkhead.planner.snapshot import UNBOUND, Pod, Snapshot, tolerated
+from bulkhead.planner.snapshot import UNBOUND, Pod, Snapshot
 from bulkhead.render import joining
+from bulkhead.scheduling.selectors import tolerated
 
 _NEW_POD = "A pod's spec cannot be edited, so change its template and create it again."
 _QUOTA_FIXES = {
@@ -54,7 +54,7 @@ def refused(message: str) -> Answer:
 
 def waiting(pod: Pod, selector: Json, snapshot: Snapshot, now: datetime) -> Answer | None:
     """Why a pod has no node. None if the partition has room for it, so that the cause lies elsewhere."""
-    checked = _WaitingPod(plan(snapshot, now).cluster, pod, selector)
+    checked = _WaitingPod(ClusterState.of(snapshot, now), pod, selector)
     checks: Sequence[Callable[[], Answer | None]] = (
         checked.preempting,
         checked.loan,

@@ -11,8 +11,7 @@ from bulkhead.api import names
 from bulkhead.api.conditions import some
 from bulkhead.api.names import Json
 from bulkhead.drill.results import Failed
-from bulkhead.planner.cluster_state import ManagedNode
-from bulkhead.planner.plan import plan
+from bulkhead.planner.cluster_state import ClusterState, ManagedNode
 from bulkhead.planner.pools import Burst, Reservation
 from bulkhead.planner.snapshot import Pod, Snapshot
 
@@ -20,7 +19,7 @@ from bulkhead.planner.snapshot import Pod, Snapshot
 class View:
     def __init__(self, snapshot: Snapshot, reservation: str, drill: str, now: datetime) -> None:
         """`drill` is the id in the names of the drill's own pods and borrows."""
-        self.snapshot, self.cluster, self._mark = snapshot, plan(snapshot, now).cluster, f"-{drill}-"
+        self.snapshot, self.cluster, self._mark = snapshot, ClusterState.of(snapshot, now), f"-{drill}-"
         pool = self.cluster.pools.by_name.get(reservation)
         if not isinstance(pool, Reservation):
             raise Failed(f"The reservation {reservation} is gone, or another pool has its name.")
@@ -29,7 +28,7 @@ class View:
         self.reserved = {
             node.name for node in self.cluster.nodes.values() if isinstance(node.current_pool, Reservation)
         }
-        self.spares = {node.name for node in self.nodes if node.spare}
+        self.spares = {node.name for node in self.nodes if node.state and node.state.spare}
 
     def is_mine(self, name: str) -> bool:
         return self._mark in name
@@ -71,7 +70,7 @@ class View:
         room = {
             node.name: node.obj.usable(self.resource) if node.name in first else self.free(node)
             for node in self.nodes
-            if node.name not in closed and node.desired_pool is self.pool
+            if node.name not in closed and not (node.state and node.state.moving_since)
         }
         for size, number in sorted((wanted - Counter(running)).items(), reverse=True):
             for name in sorted(room, key=lambda name: (name not in first, room[name])):

@@ -48,7 +48,7 @@ class PolicyProber:
 
     def expect(self, plan: Plan, unwritten: Sequence[Json] = ()) -> None:
         """Look out for a plan's policies and loans. One that has to be written again has to be seen again."""
-        waiting, snapshot = self.waiting, plan.cluster.snapshot
+        waiting, snapshot = self.waiting, plan.snapshot
         groups = admission.policies(plan.admission, plan.reserved_nodes)
         wanted = {name: group.answer for name, group in groups.items()}
         doubted = {name for name, group in groups.items() if any(each in unwritten for each in group.objects)}

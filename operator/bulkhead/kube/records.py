@@ -3,21 +3,35 @@
 A cluster has many pods and few kinds of pod, so equal parts are stored once.
 """
 
-from collections import Counter
 from collections.abc import Mapping
-from datetime import datetime
 from functools import lru_cache
 from sys import intern
 from typing import TypeVar
 
-from kubernetes.utils import parse_quantity
-
 from bulkhead.api import names
 from bulkhead.api.names import Json
-from bulkhead.planner.node_fields import AUTOSCALER_ANNOTATIONS, TAINT_KEYS, ManagedNodeFields, NodeState, Taint
-from bulkhead.planner.snapshot import UNBOUND, Node, Pod, Toleration
+from bulkhead.kube import constraints
+from bulkhead.kube.quantities import LATEST, amount, moment
+from bulkhead.planner.node_fields import AUTOSCALER_ANNOTATIONS, TAINT_KEYS, ManagedNodeFields, NodeState
+from bulkhead.planner.snapshot import LONGEST_GRACE, UNBOUND, UNMEASURED, Node, Pod
+from bulkhead.scheduling.model import Amounts
+from bulkhead.scheduling.selectors import Taint, Toleration
 
 _OUR_LABELS = frozenset({names.POOL, names.CLASS, names.LOAN})
+_REMOVAL_TAINTS = frozenset({"karpenter.sh/disrupted", "karpenter.sh/disruption", "ToBeDeletedByClusterAutoscaler"})
+GANG_KEYS = (
+    "jobset.sigs.k8s.io/jobset-name",
+    "leaderworkerset.sigs.k8s.io/group-key",
+    "kueue.x-k8s.io/pod-group-name",
+    "scheduling.x-k8s.io/pod-group",
+    "pod-group.scheduling.sigs.k8s.io",
+    "scheduling.k8s.io/group-name",
+    "pod-group-name",
+    "training.kubeflow.org/job-name",
+    "ray.io/cluster",
+)
+"""The labels and annotations that name a pod's gang, the widest grouping first."""
+_INDEPENDENT_OWNERS = ("ReplicaSet", "DaemonSet", "ReplicationController", "Node")
 
 T = TypeVar("T")
 
@@ -25,7 +39,7 @@ T = TypeVar("T")
 def node(raw: Json) -> Node:
     meta, spec, status = raw["metadata"], raw.get("spec") or {}, raw.get("status") or {}
     labels, annotations, taints = meta.get("labels") or {}, meta.get("annotations") or {}, spec.get("taints") or ()
-    marks = ManagedNodeFields(
+    managed = ManagedNodeFields(
         pool=labels.get(names.POOL),
         pool_class=labels.get(names.CLASS),
         loan=labels.get(names.LOAN),
@@ -33,14 +47,17 @@ def node(raw: Json) -> Node:
         state=NodeState.parse(annotations[names.STATE]) if names.STATE in annotations else None,
         autoscaler_annotations=frozenset(key for key in AUTOSCALER_ANNOTATIONS if annotations.get(key) == "true"),
     )
+    extended, machine = _split(_amounts(status.get("allocatable")))
     return Node(
         name=intern(meta["name"]),
         labels={intern(key): intern(value) for key, value in labels.items() if key not in _OUR_LABELS},
-        capacity=_amounts(_extended(status.get("capacity"))),
-        allocatable=_amounts(_extended(status.get("allocatable"))),
+        capacity=_shared_dict(_split(_amounts(status.get("capacity")))[0]),
+        allocatable=_shared_dict(extended),
+        machine=_shared_dict(tuple({**UNMEASURED, **dict(machine)}.items())),
+        leaving=bool(meta.get("deletionTimestamp")) or any(each["key"] in _REMOVAL_TAINTS for each in taints),
         ready=_condition(status, "Ready").get("status") == "True",
         cordoned=spec.get("unschedulable", False),
-        managed=_once(marks),
+        managed=_once(managed),
         other_taints=tuple(each for each in taints if each["key"] not in TAINT_KEYS),
         uid=meta.get("uid", ""),
         resource_version=meta.get("resourceVersion", ""),
@@ -55,53 +72,52 @@ def pod(raw: Json) -> Pod | None:
     selector = spec.get("nodeSelector") or {}
     owner: Json = next((each for each in meta.get("ownerReferences") or () if each.get("controller")), {})
     pool, loan, bound = selector.get(names.POOL), selector.get(names.LOAN), spec.get("nodeName")
+    namespace, labels = intern(meta.get("namespace", "default")), meta.get("labels") or {}
+    extended, machine = _split(+constraints.requests(spec))
+    priority_class = intern(spec.get("priorityClassName", ""))
+    grace = meta.get("deletionGracePeriodSeconds", spec.get("terminationGracePeriodSeconds", 30))
     return Pod(
-        namespace=intern(meta.get("namespace", "default")),
+        namespace=namespace,
         name=meta["name"],
         uid=meta.get("uid", ""),
-        created=_time(meta.get("creationTimestamp") or "8999-01-01T00:00:00Z"),
+        created=moment(meta["creationTimestamp"]) if meta.get("creationTimestamp") else LATEST,
         node=intern(bound) if bound else UNBOUND,
-        requests=requests(spec),
+        requests=_shared_dict(extended),
         claims=bool(spec.get("resourceClaims")),
-        priority_class=intern(spec.get("priorityClassName", "")),
+        priority_class=priority_class,
         tolerations=tolerations(spec),
         pool=pool and intern(pool),
         loan=loan and intern(loan),
         workload=intern(_workload(meta, owner)),
         daemon_set=intern(owner["name"]) if owner.get("kind") == "DaemonSet" else None,
-        grace=meta.get("deletionGracePeriodSeconds", spec.get("terminationGracePeriodSeconds", 30)),
+        grace=1 if grace < 0 else min(grace, LONGEST_GRACE),
         deadline=spec.get("activeDeadlineSeconds"),
         # Only a borrower's start matters. Any other pod's would be a change to plan for, to no end.
-        started=_time(status["startTime"]) if loan and status.get("startTime") else None,
-        deletion_timestamp=_time(meta["deletionTimestamp"]) if meta.get("deletionTimestamp") else None,
+        started=moment(status["startTime"]) if loan and status.get("startTime") else None,
+        deletion_timestamp=moment(meta["deletionTimestamp"]) if meta.get("deletionTimestamp") else None,
         unschedulable=not bound and _condition(status, "PodScheduled").get("reason") == "Unschedulable",
         nominated=None if bound else status.get("nominatedNodeName"),
+        gated=bool(spec.get("schedulingGates")),
+        priority=spec.get("priority", names.PRIORITIES.get(priority_class, 0)),
+        preempts=spec.get("preemptionPolicy") != "Never",
+        labels=_once(tuple(map(_once, sorted(labels.items())))),
+        machine=_once(machine),
+        constraints=_once(constraints.constraints(spec, namespace, labels, (names.POOL, names.LOAN))),
+        gang=intern(_gang(meta, owner)),
         resource_version=meta.get("resourceVersion", ""),
     )
 
 
-def requests(spec: Json) -> Mapping[str, int]:
-    """A pod's extended resources. Init containers run one at a time, each beside the sidecars before it."""
-    if not any(map(_asked, (*spec["containers"], *(spec.get("initContainers") or ())))):
-        return _amounts(())
-    running: Counter[str] = Counter()
-    peak: Counter[str] = Counter()
-    for container in spec.get("initContainers") or ():
-        asked = Counter(_amounts(_asked(container)))
-        if container.get("restartPolicy") == "Always":
-            running += asked
-        else:
-            peak |= running + asked
-    for container in spec["containers"]:
-        running.update(_amounts(_asked(container)))
-    return _amounts(tuple((peak | running).items()))
+def namespace_labels(raw: Json) -> Mapping[str, str] | None:
+    """None for a namespace that is being deleted."""
+    meta = raw["metadata"]
+    return None if meta.get("deletionTimestamp") else meta.get("labels") or {}
 
 
 def tolerations(spec: Json) -> tuple[Toleration, ...]:
     found = (
         Toleration(each.get("key", ""), each.get("operator") == "Exists", each.get("value", ""), each.get("effect", ""))
         for each in spec.get("tolerations") or ()
-        if each.get("effect") != "NoExecute"
     )
     return _once(tuple(found))
 
@@ -110,7 +126,7 @@ def counted(quota: Json) -> Mapping[str, int]:
     """The limits that a ResourceQuota enforces now."""
     status = quota.get("status") or {}
     hard, used = status.get("hard") or {}, status.get("used") or {}
-    return {name: int(parse_quantity(amount)) for name, amount in hard.items() if name in used}
+    return {name: amount(name, quantity) for name, quantity in hard.items() if name in used}
 
 
 def _workload(meta: Json, owner: Json) -> str:
@@ -126,22 +142,26 @@ def _condition(status: Json, kind: str) -> Json:
     return next((each for each in status.get("conditions") or () if each["type"] == kind), {})
 
 
-def _asked(container: Json) -> tuple[tuple[str, str], ...]:
-    return _extended((container.get("resources") or {}).get("limits"))
+def _gang(meta: Json, owner: Json) -> str:
+    marked = (meta.get("annotations") or {}) | (meta.get("labels") or {})
+    if key := next((each for each in GANG_KEYS if marked.get(each)), None):
+        return f"{key}={marked[key]}"
+    return "" if not owner or owner["kind"] in _INDEPENDENT_OWNERS else f"{owner['kind']}/{owner['name']}"
 
 
-def _extended(quantities: Json | None) -> tuple[tuple[str, str], ...]:
-    return tuple(each for each in quantities.items() if "/" in each[0]) if quantities else ()
+def _amounts(quantities: Json | None) -> dict[str, int]:
+    return {name: amount(name, quantity) for name, quantity in (quantities or {}).items()}
+
+
+def _split(amounts: Mapping[str, int]) -> tuple[Amounts, Amounts]:
+    """The extended resources, and the others."""
+    pairs = sorted(amounts.items())
+    return tuple(each for each in pairs if "/" in each[0]), tuple(each for each in pairs if "/" not in each[0])
 
 
 @lru_cache(4096)
-def _amounts(quantities: tuple[tuple[str, str | int], ...]) -> Mapping[str, int]:
-    return {name: int(parse_quantity(amount)) for name, amount in quantities}
-
-
-@lru_cache(4096)
-def _time(text: str) -> datetime:
-    return datetime.fromisoformat(text)
+def _shared_dict(amounts: Amounts) -> Mapping[str, int]:
+    return dict(amounts)
 
 
 @lru_cache(4096)

@@ -1,7 +1,7 @@
 """One reading of a cluster, for commands. The operator keeps its own up to date: see `store`."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from bulkhead.api import names
@@ -9,15 +9,18 @@ from bulkhead.api.borrow import BreakGlassBorrow
 from bulkhead.api.names import Json
 from bulkhead.api.pool import BurstPool
 from bulkhead.api.reservation import InferenceReservation
-from bulkhead.kube import kinds, records
+from bulkhead.kube import constraints, kinds, records
 from bulkhead.kube.client import ApiError, Client
 from bulkhead.kube.resources import AnyResource, read_resource
-from bulkhead.planner.snapshot import Snapshot
+from bulkhead.planner.snapshot import PodList, Snapshot
+from bulkhead.scheduling.volumes import Storage
 
 OURS = f"{names.MANAGED_BY}={names.MANAGER}"
 """The label selector for what the operator makes."""
 NOT_ENDED = "status.phase!=Succeeded,status.phase!=Failed"
 RESOURCES = (kinds.RESERVATION, kinds.BURST_POOL, kinds.BORROW)
+
+STORAGE = (kinds.CLAIM, kinds.VOLUME, kinds.STORAGE_CLASS)
 
 _VERSIONS = "APIVersions"
 
@@ -39,7 +42,17 @@ def fetch(client: Client) -> list[Json]:
         found += client.items(kind)
     for kind in (kinds.QUOTA, kinds.PRIORITY_CLASS):
         found += client.items(kind, labels=OURS)
-    return found + client.items(kinds.POD, fields=NOT_ENDED)
+    return found + _storage_objects(client) + client.items(kinds.POD, fields=NOT_ENDED)
+
+
+def _storage_objects(client: Client) -> list[Json]:
+    """None at all for a reader who may not list every kind. Volumes are then named as not checked."""
+    try:
+        return [each for kind in STORAGE for each in client.items(kind)]
+    except ApiError as error:
+        if error.status != 403:
+            raise
+        return []
 
 
 def optional_apis(client: Client) -> list[str]:
@@ -68,18 +81,21 @@ def with_resources(snapshot: Snapshot, read: Sequence[tuple[AnyResource, str | N
 
 
 def snapshot_of(objects: Iterable[Json]) -> Snapshot:
-    """Kinds that the planner does not read are passed over. The result has no evidence: only the operator probes."""
+    """Kinds that the planner does not read are passed over. No policy counts as observed: only the operator probes."""
     by_kind: dict[str, list[Json]] = defaultdict(list)
     for obj in objects:
         by_kind[obj["kind"]].append(obj)
     pods = defaultdict(list)
     for pod in filter(None, map(records.pod, by_kind[kinds.POD.name])):
         pods[pod.node].append(pod)
-    live = (each["metadata"] for each in by_kind[kinds.NAMESPACE.name])
+    labelled = ((key_of(each)[1], records.namespace_labels(each)) for each in by_kind[kinds.NAMESPACE.name])
+    namespaces = {name: labels for name, labels in labelled if labels is not None}
     snapshot = Snapshot(
         nodes={node.name: node for node in map(records.node, by_kind[kinds.NODE.name])},
-        pods={node: tuple(there) for node, there in pods.items()},
-        namespaces=frozenset(each["name"] for each in live if not each.get("deletionTimestamp")),
+        pods={node: PodList(there) for node, there in pods.items()},
+        namespaces=frozenset(namespaces),
+        namespace_labels=namespaces,
+        storage=_storage(by_kind),
         daemon_sets={
             key_of(each): records.tolerations(each["spec"]["template"]["spec"])
             for each in by_kind[kinds.DAEMON_SET.name]
@@ -91,6 +107,17 @@ def snapshot_of(objects: Iterable[Json]) -> Snapshot:
             snapshot = replace(snapshot, exempt=frozenset(exempt.split(",")))
     snapshot = with_apis(snapshot, [version for each in by_kind[_VERSIONS] for version in each["versions"]])
     return with_resources(snapshot, [read_resource(each) for kind in RESOURCES for each in by_kind[kind.name]])
+
+
+def _storage(by_kind: Mapping[str, Sequence[Json]]) -> Storage | None:
+    if not any(by_kind[kind.name] for kind in STORAGE):
+        return None
+    claims = ((key_of(each), constraints.claim(each)) for each in by_kind[kinds.CLAIM.name])
+    return Storage(
+        {key: claim for key, claim in claims if claim},
+        {key_of(each)[1]: constraints.volume_affinity(each) for each in by_kind[kinds.VOLUME.name]},
+        {key_of(each)[1] for each in by_kind[kinds.STORAGE_CLASS.name] if constraints.binds_late(each)},
+    )
 
 
 def key_of(obj: Json) -> tuple[str, str]:

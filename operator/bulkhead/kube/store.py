@@ -1,4 +1,4 @@
-"""The operator's picture of the cluster: a table for each kind, and a snapshot of them all for each pass."""
+"""The operator's picture of the cluster: a cache for each kind, and a snapshot of them all for each reconcile."""
 
 import threading
 from collections import defaultdict
@@ -9,12 +9,14 @@ from typing import Any, Self, TypeVar
 
 from bulkhead.api import names
 from bulkhead.api.names import Json
-from bulkhead.kube import kinds, records
+from bulkhead.kube import constraints, kinds, records
 from bulkhead.kube.cache import Cache, Key
 from bulkhead.kube.kinds import Kind
 from bulkhead.kube.resources import read_resource
 from bulkhead.kube.snapshot import RESOURCES, with_apis, with_resources
-from bulkhead.planner.snapshot import Node, Pod, Snapshot, Toleration
+from bulkhead.planner.snapshot import Node, Pod, PodList, Snapshot
+from bulkhead.scheduling.selectors import Toleration
+from bulkhead.scheduling.volumes import Storage
 
 T = TypeVar("T")
 _NOT_BODY = ("apiVersion", "kind", "metadata", "status")
@@ -42,19 +44,26 @@ class ManagedObject:
 
 
 class Store:
+    """Every cache of the operator, behind one lock."""
+
     def __init__(self, exempt: frozenset[str], on_change: Callable[[Kind, Key, Any, Any, bool], None]) -> None:
         """`on_change` gets the record before and after, either of which may be None, with the lock held."""
         self.exempt, self._on_change = exempt, on_change
         self.lock = threading.RLock()
         self._nodes: dict[str, Node] = {}
         self._pods: dict[str, dict[Key, Pod]] = defaultdict(dict)
-        self._pod_lists: dict[str, tuple[Pod, ...]] = {}
+        self._pod_lists: dict[str, PodList] = {}
         self._outdated_lists: set[str] = set()
 
         self.nodes = self._cache(kinds.NODE, records.node, self._index_node)
         self.pods = self._cache(kinds.POD, records.pod, self._index_pod)
-        self.namespaces = self._cache(kinds.NAMESPACE, lambda raw: "deletionTimestamp" not in raw["metadata"])
+        self.namespaces = self._cache(kinds.NAMESPACE, records.namespace_labels)
         self.daemon_sets = self._cache(kinds.DAEMON_SET, _daemon_tolerations)
+        self.claims = self._cache(kinds.CLAIM, constraints.claim)
+        self.volumes = self._cache(kinds.VOLUME, constraints.volume_affinity)
+        self.storage_classes = self._cache(kinds.STORAGE_CLASS, constraints.binds_late)
+        self.refused_nodes: Mapping[str, str] = {}
+        """By node, the API server's refusal to change its pool labels. The node writer replaces it whole."""
         self.resources = {kind: self._cache(kind, read_resource) for kind in RESOURCES}
         always = (kinds.PRIORITY_CLASS, kinds.POLICY, kinds.POLICY_BINDING, kinds.QUOTA)
         self.managed: Mapping[Kind, Cache[ManagedObject]] = {kind: self.cache_of_managed(kind) for kind in always}
@@ -65,7 +74,7 @@ class Store:
         return self._cache(kind, ManagedObject.of)
 
     def offer(self, optional: Mapping[Kind, Cache[ManagedObject]]) -> None:
-        """Set the tables of the optional APIs that the cluster serves."""
+        """Set the caches of the optional APIs that the cluster serves."""
         with self.lock:
             before, self.managed = self.managed, self._always | dict(optional)
             for kind in before.keys() ^ self.managed.keys():
@@ -77,6 +86,9 @@ class Store:
             (kinds.POD, self.pods),
             (kinds.NAMESPACE, self.namespaces),
             (kinds.DAEMON_SET, self.daemon_sets),
+            (kinds.CLAIM, self.claims),
+            (kinds.VOLUME, self.volumes),
+            (kinds.STORAGE_CLASS, self.storage_classes),
         )
         return dict((*core, *self.resources.items(), *self.managed.items()))
 
@@ -84,15 +96,23 @@ class Store:
         with self.lock:
             for node in self._outdated_lists:
                 if there := self._pods[node]:
-                    self._pod_lists[node] = tuple(there.values())
+                    self._pod_lists[node] = PodList(there.values())
                 else:
                     del self._pods[node]
                     self._pod_lists.pop(node, None)
             self._outdated_lists.clear()
+            namespaces = {name: entry.record for (_, name), entry in self.namespaces.entries.items()}
             snapshot = Snapshot(
                 nodes=dict(self._nodes),
                 pods=dict(self._pod_lists),
-                namespaces=frozenset(name for (_, name), entry in self.namespaces.entries.items() if entry.record),
+                namespaces=frozenset(namespaces),
+                namespace_labels=namespaces,
+                storage=Storage(
+                    {key: entry.record for key, entry in self.claims.entries.items()},
+                    {name: entry.record for (_, name), entry in self.volumes.entries.items()},
+                    {name for (_, name), entry in self.storage_classes.entries.items() if entry.record},
+                ),
+                refused_nodes=self.refused_nodes,
                 daemon_sets={key: entry.record for key, entry in self.daemon_sets.entries.items()},
                 counted={key: entry.record.counted for key, entry in self.managed[kinds.QUOTA].entries.items()},
                 exempt=self.exempt,

@@ -11,6 +11,8 @@ from bulkhead.planner.snapshot import Node, Pod
 
 
 class NodeAction(StrEnum):
+    """What a write to a node amounts to."""
+
     CLAIM = "Claim"
     """Into a pool, from outside any that is enforced."""
     CLOSE = "Close"
@@ -26,6 +28,8 @@ class NodeAction(StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class NodeChange:
+    """One write to a node: `managed` replaces the labels, taints and annotations that Bulkhead owns."""
+
     node: Node
     managed: ManagedNodeFields
     step: NodeAction
@@ -33,9 +37,13 @@ class NodeChange:
     """The pool that the node is in."""
     target: str | None
     """The pool that it is in after the change, or after the move that the change starts."""
+    after_move: ManagedNodeFields | None = None
+    """For the start of a move, the write that will end it. A dry run must accept that before the node is closed."""
 
 
 class Cause(StrEnum):
+    """Why a pod is evicted."""
+
     INTRUDER = "Intruder"
     RECLAIM = "Reclaim"
     DRAIN = "Drain"
@@ -44,6 +52,8 @@ class Cause(StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class Eviction:
+    """A pod that must leave its node within `grace` seconds."""
+
     pod: Pod
     pool: str
     cause: Cause

@@ -1,137 +1,171 @@
-"""Gives every node an owner: reservations first, by precedence, and then the burst pools.
+"""Decides which pool each node should be in: reservations first, by precedence, and then the burst pools.
 
-Nothing here remembers a decision. A pass reaches the same one again because what a pool already has ranks first.
+Nothing here remembers a decision. A reconcile reaches the same one again because what a pool already has ranks first.
 """
 
 from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from bulkhead.planner.allocator import ReservationAllocator
 from bulkhead.planner.cluster_state import ClusterState, ManagedNode
 from bulkhead.planner.demand import Shape
 from bulkhead.planner.pools import Burst, Pool, Reservation
-from bulkhead.planner.selection import Option, fewest, turns
+from bulkhead.planner.selection import Option, minimal_options, zone_turns
+from bulkhead.planner.serving_pods import ServingPods
 
 
-@dataclass(slots=True)
+@dataclass(frozen=True, slots=True)
 class PoolAllocation:
     """What one pool has once the plan is carried out."""
 
-    nodes: list[ManagedNode] = field(default_factory=list)
-    incoming: list[ManagedNode] = field(default_factory=list)
+    nodes: Sequence[ManagedNode]
+    incoming: Sequence[ManagedNode]
     """Nodes that must be closed and drained first."""
     shortfall: int = 0
-    rivals: set[str] = field(default_factory=set)
-    """The burst pools that hold nodes which this one matches too."""
-    busy: list[str] = field(default_factory=list)
-    """Nodes that a burst pool would take, but for the GPU pods of others."""
+    rivals: frozenset[str] = frozenset()
+    """The burst pools that hold nodes which this burst pool matches too."""
+    busy: Sequence[str] = ()
+    """Nodes that this burst pool would take, but for the GPU pods of others."""
 
 
-def allocate(cluster: ClusterState) -> dict[Pool, PoolAllocation]:
-    allocations = {pool: PoolAllocation() for pool in cluster.pools.by_name.values()}
-    allocators = _fill_reservations(cluster)
-    bursts_for: dict[frozenset[Pool], list[Burst]] = {}
+@dataclass(frozen=True, slots=True)
+class Allocation:
+    """The result of the allocation phase."""
+
+    desired_pools: Mapping[ManagedNode, Pool]
+    """A node that is absent should be in no pool."""
+    pools: Mapping[Pool, PoolAllocation]
+    needed: frozenset[ManagedNode]
+    """The nodes that their reservation counts on."""
+    spares: frozenset[ManagedNode]
+    serving: Mapping[Reservation, ServingPods] = field(repr=False)
+
+
+def allocate(cluster: ClusterState) -> Allocation:
+    desired: dict[ManagedNode, Pool] = {}
+    allocators = {each.pool: each for each in _fill_reservations(cluster, desired)}
+    nodes: dict[Pool, list[ManagedNode]] = defaultdict(list)
+    incoming: dict[Pool, list[ManagedNode]] = defaultdict(list)
+    rivals, busy = defaultdict(set), defaultdict(list)
+    matching: dict[frozenset[Pool], list[Burst]] = {}
     for node in cluster.nodes.values():
-        if node.desired_pool is None:
-            if (matching := bursts_for.get(node.matches)) is None:
-                matching = bursts_for[node.matches] = [p for p in cluster.pools.bursts if p in node.matches]
-            _give_to_burst(cluster, node, matching, allocations)
-        if desired_pool := node.desired_pool:
-            (
-                allocations[desired_pool].nodes
-                if desired_pool is node.current_pool or node.settled
-                else allocations[desired_pool].incoming
-            ).append(node)
-    for allocator in allocators:
-        allocations[allocator.pool].shortfall = allocator.shortfall
-        _choose_spares(cluster, allocator.pool, allocator.chosen)
-    return allocations
+        if (pool := desired.get(node)) is None:
+            if (bursts := matching.get(node.matches)) is None:
+                bursts = matching[node.matches] = [each for each in cluster.pools.bursts if each in node.matches]
+            pool, passed_over = _burst_pool_for(cluster, node, bursts)
+            for each in passed_over:
+                rivals[each].add(pool.name) if pool else busy[each].append(node.name)
+        if pool:
+            desired[node] = pool
+            (nodes if pool is node.current_pool or node.moves_at_once(pool) else incoming)[pool].append(node)
+    shortfalls: dict[Pool, int] = {pool: each.shortfall for pool, each in allocators.items()}
+    return Allocation(
+        desired_pools=desired,
+        pools={
+            pool: PoolAllocation(
+                nodes[pool], incoming[pool], shortfalls.get(pool, 0), frozenset(rivals[pool]), busy[pool]
+            )
+            for pool in cluster.pools.by_name.values()
+        },
+        needed=frozenset().union(*(nodes[pool] if pool.keeps_nodes else a.chosen for pool, a in allocators.items())),
+        spares=frozenset().union(*(_spares(cluster, each, nodes[pool]) for pool, each in allocators.items())),
+        serving={pool: each.serving for pool, each in allocators.items()},
+    )
 
 
-def _fill_reservations(cluster: ClusterState) -> list[ReservationAllocator]:
+def _fill_reservations(cluster: ClusterState, desired: dict[ManagedNode, Pool]) -> list[ReservationAllocator]:
     members: dict[Pool, list[ManagedNode]] = defaultdict(list)
-    expected: set[str] = set()
+    expecting: set[str] = set()
     for node in cluster.nodes.values():
         pool = node.current_pool
         if not isinstance(pool, Reservation):
-            pool = None if pool and pool.enforced else _already_serving(cluster, node)
+            pool = None if pool and (pool.enforced or pool.failed) else _already_serving(cluster, node)
         if pool:
             members[pool].append(node)
-            node.desired_pool = pool
+            desired[node] = pool
         if node.state and node.state.moving_to:
-            expected.add(node.state.moving_to)
-    allocators = [ReservationAllocator(cluster, pool, members[pool]) for pool in cluster.pools.reservations]
-    # Those that have enough let their surplus go first, so that no training is evicted while it stands idle.
+            expecting.add(node.state.moving_to)
+    allocators = [ReservationAllocator(cluster, pool, members[pool], desired) for pool in cluster.pools.reservations]
+    # Reservations that have enough let their surplus go first, so that no training is evicted while it stands idle.
     sufficient = [allocator.trim() for allocator in allocators]
     for allocator, enough in zip(allocators, sufficient, strict=True):
-        if not enough or allocator.robbed:
+        if not enough or allocator.lost_nodes:
             allocator.fill()
     for allocator in allocators:
-        allocator.allow_for_scatter(expecting=allocator.pool.name in expected)
+        allocator.make_room_for_pods(expecting=allocator.pool.name in expecting)
     return allocators
 
 
 def _already_serving(cluster: ClusterState, node: ManagedNode) -> Reservation | None:
-    """The reservation that takes a node outside any enforced pool because it serves there already."""
-    pods_there = cluster.pods_on(node)
-    if pods_there.undeclared:
+    """The reservation that takes a node outside any enforced pool, because its pods serve there already."""
+    pods = cluster.pods_on(node)
+    if pods.undeclared or node.name in cluster.snapshot.refused_nodes:
         return None
-    for pod in pods_there.serving:
+    for pod in pods.serving:
         for pool in () if cluster.may_overflow(pod) else cluster.reservations_of(pod):
             if pool in node.matches and node.obj.size(pool.node_spec.resource) and not pool.obj.deleting:
-                return None if pool.spec_invalid else pool
+                return None if pool.keeps_nodes else pool
     return None
 
 
-def _give_to_burst(
-    cluster: ClusterState, node: ManagedNode, matching: list[Burst], allocations: dict[Pool, PoolAllocation]
-) -> None:
-    current_pool, obj = node.current_pool, node.obj
-    if len(matching) == 1 and current_pool is matching[0] and obj.capacity.get(current_pool.node_spec.resource):
-        node.desired_pool = current_pool  # most nodes, in most passes
-        return
-    able: list[Pool] = [pool for pool in matching if not pool.spec_invalid and obj.size(pool.node_spec.resource)]
-    if isinstance(current_pool, Burst) and (
-        current_pool in able
-        or current_pool.spec_invalid
-        or cluster.on_trial(node)
-        or (
-            not able and current_pool in matching and current_pool.node_spec.resource in obj.capacity
-        )  # its driver is restarting
+def _burst_pool_for(cluster: ClusterState, node: ManagedNode, matching: list[Burst]) -> tuple[Pool | None, list[Pool]]:
+    """The burst pool that gets a node which no reservation wants, and the other burst pools that could have used it."""
+    current, obj = node.current_pool, node.obj
+    if len(matching) == 1 and current is matching[0] and obj.capacity.get(current.node_spec.resource):
+        return current, []  # most nodes, most of the time
+    if node.name in cluster.snapshot.refused_nodes:
+        return current, []
+    able: list[Pool] = [pool for pool in matching if not pool.keeps_nodes and obj.size(pool.node_spec.resource)]
+    chosen: Pool | None = None
+    if isinstance(current, Burst) and (
+        current in able or current.keeps_nodes or cluster.on_trial(node) or _is_restarting(node, current, bool(able))
     ):
-        node.desired_pool = current_pool
+        chosen = current
     elif able:
-        pods_there = cluster.pods_on(node)
-        if not pods_there.undeclared and all(cluster.may_overflow(pod) for pod in pods_there.serving):
-            node.desired_pool = able[0]
-    for pool in able:
-        if node.desired_pool is None:
-            allocations[pool].busy.append(node.name)
-        elif pool is not node.desired_pool:
-            allocations[pool].rivals.add(node.desired_pool.name)
+        pods = cluster.pods_on(node)
+        if not pods.undeclared and all(cluster.may_overflow(pod) for pod in pods.serving):
+            chosen = able[0]
+    return chosen, [pool for pool in able if pool is not chosen]
 
 
-def _choose_spares(cluster: ClusterState, pool: Reservation, chosen: dict[ManagedNode, Shape]) -> None:
-    """The spares are the empty nodes that the peak does not need; the largest, and those that are spares already."""
-    demand = pool.demand
+def _is_restarting(node: ManagedNode, pool: Burst, wanted_elsewhere: bool) -> bool:
+    """Whether a burst node only seems unsuitable because its device plugin or its feature discovery is restarting."""
+    spec, obj = pool.node_spec, node.obj
+    if pool in node.matches:
+        return not wanted_elsewhere and spec.resource in obj.capacity
+    unchanged = pool.obj.status.observed_generation == pool.obj.metadata.generation
+    return unchanged and spec.product_label not in obj.labels and spec.selector.matches(obj.labels)
+
+
+def _spares(cluster: ClusterState, allocator: ReservationAllocator, held: Sequence[ManagedNode]) -> set[ManagedNode]:
+    """The empty nodes that the peak does not need: those that suit the pods best, the largest, and today's spares."""
+    pool, demand = allocator.pool, allocator.pool.demand
+    if pool.keeps_nodes:
+        return {node for node in held if node.state and node.state.spare}
     if not demand.failures:
-        return
+        return set()
     in_use: list[Shape] = []
     empty: list[Option] = []
-    for node, shape in chosen.items():
+    for node, shape in allocator.chosen.items():
         state = node.state if node.current_pool is pool else None
         if state and state.replaced and state.out_since:
             continue
-        pods_there = cluster.pods_on(node)
-        if (pods_there.gpu_pods if state or node.settled else pods_there.serving) or node.name in cluster.lent:
+        pods = cluster.pods_on(node)
+        if (pods.gpu_pods if state or node.moves_at_once(pool) else pods.serving) or node.name in cluster.lent:
             in_use.append(shape)
         else:
-            empty.append(Option(node, shape))
+            doubted = state and state.out_since
+            empty.append(Option(node, shape, misfits=0 if doubted else allocator.serving.misfits(node, shape.gpus)))
+
+    def is_spare(option: Option) -> bool:
+        return bool(option.node.state and option.node.state.spare)
+
     busy = Counter(in_use)
-    empty.sort(key=lambda each: (each.shape.gpus, bool(each.node.state and each.node.state.spare), each.node.name))
-    if demand.zone_label:  # pods keep off spares, so each zone should have some of the others
-        turn = turns(busy, empty)
-        empty.sort(key=lambda each: (bool(each.node.state and each.node.state.spare), turn[each.node]))
-    working = {option.node for option in fewest(busy, empty, lambda fleet: not demand.missing(fleet))}
-    for option in empty:
-        option.node.spare = option.node not in working
+    empty = [each for each in empty if each.misfits < 1]
+    empty.sort(key=lambda each: (-each.misfits, each.shape.gpus, is_spare(each), each.node.name))
+    if demand.zone_label:  # pods keep off spares, so each zone should have some of the other nodes
+        turn = zone_turns(busy, empty)
+        empty.sort(key=lambda each: (is_spare(each), turn[each.node]))
+    working = minimal_options(busy, empty, lambda fleet: not demand.missing(fleet))
+    return {option.node for option in empty} - {option.node for option in working}

@@ -1,191 +1,192 @@
-"""Which nodes one reservation keeps, and which it takes."""
+"""Which nodes one reservation keeps, and which it takes.
+
+It goes in two steps. The first counts GPUs, and acts at once on a change of spec or a replaced node. The second asks
+the scheduling model about the real pods, and takes a node only once they have been without room for the healing delay.
+"""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import timedelta
 
 from bulkhead.api import names
 from bulkhead.api.conditions import Type
 from bulkhead.planner.cluster_state import ClusterState, ManagedNode, gpus_of
-from bulkhead.planner.demand import Fleet, Shape
-from bulkhead.planner.failover import Standing
+from bulkhead.planner.demand import Shape
+from bulkhead.planner.drain_cost import DrainCosts
 from bulkhead.planner.health import is_whole
+from bulkhead.planner.pod_needs import PodNeeds
 from bulkhead.planner.pools import Burst, Pool, Reservation
-from bulkhead.planner.selection import Option, Tier, choose, fewest, fleet_of
-from bulkhead.planner.snapshot import Pod
+from bulkhead.planner.selection import Option, Tier, choose, fleet_of
+from bulkhead.planner.serving_pods import ServingPods
 
 STUCK_AFTER = timedelta(minutes=1)
 """How long past its grace period a pod may hold up a drain before another node is tried."""
 
 
 class ReservationAllocator:
-    def __init__(self, cluster: ClusterState, pool: Reservation, members: list[ManagedNode]) -> None:
-        self.cluster, self.pool, self.members = cluster, pool, members
-        self.demand, self.resource = pool.demand, pool.node_spec.resource
+    """Chooses one reservation's nodes. `desired` is shared with the other reservations, and records who has which."""
+
+    def __init__(
+        self, cluster: ClusterState, pool: Reservation, members: list[ManagedNode], desired: dict[ManagedNode, Pool]
+    ) -> None:
+        self.pool, self._cluster, self._members, self._desired = pool, cluster, members, desired
+        self._demand, self._resource = pool.demand, pool.node_spec.resource
+        self._costs = DrainCosts(cluster, self._resource)
+        self.serving = ServingPods(cluster, pool, () if pool.failed else members)
         self.chosen: dict[ManagedNode, Shape] = {}
-        """The nodes that the reservation counts on, and as what."""
+        """The nodes that the reservation counts on, each with the shape that it counts as."""
         self.shortfall = 0
 
     @property
-    def robbed(self) -> bool:
-        """Whether a higher precedence has taken some of them since."""
-        return any(node.desired_pool is not self.pool for node in self.chosen)
+    def lost_nodes(self) -> bool:
+        """Whether a reservation of higher precedence has taken some of the chosen nodes since."""
+        return any(self._desired.get(node) is not self.pool for node in self.chosen)
 
     def trim(self) -> bool:
         """Keep only the members that are needed. False if they are not enough; then all that match are kept."""
-        if self.pool.spec_invalid:
-            for node in self.members:
-                node.needed = True
+        if self.pool.keeps_nodes:
             return True
-        if self.pool.obj.deleting and not any(self.cluster.pods_on(node).serving for node in self.members):
+        if self.pool.obj.deleting and not any(self._cluster.pods_on(node).serving for node in self._members):
             self._keep({})
             return True
-        fixed, options = self._own_options()
+        fixed, options = self._member_options(self._members)
         sound = [option for option in options if option.tier is not Tier.RECOVERING]
         fleet = Counter(fixed.values())
-        enough = not self.demand.missing_after_failure(fleet + fleet_of(sound))
-        self._keep(fixed | _shapes(choose(self.demand, fleet, sound) if enough else options))
+        enough = not self._demand.missing_after_failure(fleet + fleet_of(sound))
+        self._keep(fixed | _shapes(choose(self._demand, fleet, sound) if enough else options))
         return enough
 
     def fill(self) -> None:
-        """Take what is missing."""
-        self.members = [node for node in self.members if node.desired_pool in (self.pool, None)]
-        fixed, options = self._own_options()
-        if not self.pool.obj.deleting:
-            options += self._candidates(below_floor=self.demand.gpus - sum(map(self._serving_gpus, fixed)))
-        self._keep(fixed | _shapes(choose(self.demand, Counter(fixed.values()), options)))
-        self.shortfall = self.demand.missing_after_failure(Counter(self.chosen.values()))
-        for node in self.members if self.shortfall else ():  # with no replacement, a dead node is the best hope
-            if node.state and node.state.out_since and self.pool in node.matches:
-                node.desired_pool = self.pool
+        """Take the GPUs that are missing."""
+        pool = self.pool
+        self._members = [node for node in self._members if self._desired.get(node, pool) is pool]
+        fixed, options = self._member_options(self._members)
+        if not pool.obj.deleting:
+            options += self._candidates(below_floor=self._demand.gpus - sum(map(self._serving_gpus, fixed)))
+        self._keep(fixed | _shapes(choose(self._demand, Counter(fixed.values()), options)))
+        self.shortfall = self._demand.missing_after_failure(Counter(self.chosen.values()))
+        for node in self._members if self.shortfall else ():  # with no replacement, a node that is out is the best hope
+            unlabelled = pool.node_spec.products and pool.node_spec.product_label not in node.obj.labels
+            if node.state and node.state.out_since and (pool in node.matches or unlabelled):
+                self._desired[node] = pool
 
-    def allow_for_scatter(self, *, expecting: bool) -> None:
-        """The scheduler packs worse than the planner. Add the empty nodes that the pods, as they lie, need.
+    def make_room_for_pods(self, *, expecting: bool) -> None:
+        """Add the empty nodes that the real pods need beyond their GPUs, and drop members that these make needless.
 
-        Only serving that keeps to the spec earns them, and never from must-finish work or another reservation.
+        Pods need them when a member does not suit their constraints, or when the scheduler has scattered them.
+        `expecting` says that a node is on its way to the reservation already.
         """
-        pool, cluster = self.pool, self.cluster
-        if self.shortfall or not self.chosen or not pool.enforced:
+        pool = self.pool
+        if self.shortfall or not self.chosen or not pool.enforced or not self.serving.is_known:
             return
-        surplus = [node for node in self.members if node.desired_pool is None]
-        waiting = cluster.waiting.get(pool, [])
-        may_take = not pool.obj.deleting and (expecting or self._has_waited(waiting))
+        surplus = [node for node in self._members if node not in self._desired]
+        may_take = not pool.obj.deleting and (expecting or self._has_waited())
         if not surplus and not may_take:
             return
-        mine = {*self.chosen, *(node for node in self.members if node.desired_pool is pool)}
-        standing = Standing(cluster, pool, sorted(mine, key=lambda node: node.name), at_rest=True)
-        if standing.serving_gpus > self.demand.gpus:
-            return
-        if standing.serving_gpus + gpus_of(waiting, self.resource) > self.demand.gpus:
-            waiting = []
-        if standing.absorbs() and not standing.homeless(waiting):
-            return
-        options = [*self._own_options(surplus)[1], *(self._candidates() if may_take else ())]
-        options = [
-            o
-            for o in options
-            if o.tier <= Tier.BURST and not o.node.desired_pool and not cluster.pods_on(o.node).serving
-        ]
-        options.sort(key=lambda each: (each.tier, each.cost, each.rivals, each.shape.gpus))
-        everything = fleet_of(options)
-        homeless, absorbs = standing.homeless(waiting, extra=everything), standing.absorbs(extra=everything)
+        kept = {node for node in self._members if self._desired.get(node) is pool}.union(self.chosen)
+        idle = self._member_options(node for node in self.chosen if node.current_pool is pool)[1]
+        idle = [option for option in idle if option.tier is Tier.MEMBER]
+        offered = [*self._member_options(surplus)[1], *(self._candidates() if may_take else ())]
+        offered = [each for each in offered if each.node not in self._desired and not self._serving_gpus(each.node)]
+        kept -= {option.node for option in idle}
+        busy = {node: self.chosen.get(node) for node in sorted(kept, key=lambda node: node.name)}
+        needs = PodNeeds(self._cluster, pool, self.serving, busy, idle, offered)
+        if added := needs.nodes_to_add():
+            arriving = any(option.node.current_pool is not pool for option in added)
+            needless = () if arriving else needs.members_to_drop(added)
+            shapes = {option.node: option.shape._replace(classes=()) for option in added}
+            self._keep({node: shape for node, shape in self.chosen.items() if node not in needless} | shapes)
 
-        def enough(extra: Fleet) -> bool:
-            return standing.homeless(waiting, extra=extra) <= homeless and standing.absorbs(extra=extra) >= absorbs
-
-        self._keep(self.chosen | _shapes(fewest(Counter(), options, enough)))
-
-    def _has_waited(self, waiting: Sequence[Pod]) -> bool:
+    def _has_waited(self) -> bool:
         """Whether a pod, or the failover, has been without room for the healing delay."""
-        resource = self.pool.obj
-        since = [pod.created for pod in waiting]
-        if (failover := resource.status.condition(Type.FAILOVER_READY)) and failover.status == "False":
+        reservation = self.pool.obj
+        since = [pod.created for pod in self._cluster.waiting.get(self.pool, ())]
+        if (failover := reservation.status.condition(Type.FAILOVER_READY)) and failover.status == "False":
             since.append(failover.last_transition_time)
-        return bool(since) and self.cluster.clock.reached(min(since) + resource.spec.healing.after)
+        return bool(since) and self._cluster.clock.reached(min(since) + reservation.spec.healing.after)
 
     def _keep(self, chosen: dict[ManagedNode, Shape]) -> None:
-        pool = self.pool
+        pool, desired = self.pool, self._desired
         for node in self.chosen:
-            if node.desired_pool is pool and node not in chosen:
-                node.desired_pool, node.needed = None, False
-        for node in self.members:
-            if node not in chosen and node.desired_pool in (pool, None):
-                node.desired_pool = pool if self._pinned(node) else None
-        for node in chosen:
-            node.desired_pool, node.needed = pool, True
+            if node not in chosen and desired.get(node) is pool:
+                del desired[node]
+        for node in self._members:
+            if node not in chosen and desired.get(node, pool) is pool:
+                if self._must_stay(node):
+                    desired[node] = pool
+                else:
+                    desired.pop(node, None)
+        desired.update(dict.fromkeys(chosen, pool))
         self.chosen = chosen
 
-    def _pinned(self, node: ManagedNode) -> bool:
-        cluster, pods_there = self.cluster, self.cluster.pods_on(node)
+    def _must_stay(self, node: ManagedNode) -> bool:
+        cluster, pods = self._cluster, self._cluster.pods_on(node)
         trial = cluster.on_trial(node) and not self.pool.obj.deleting
-        return bool(pods_there.serving or pods_there.anchored) or node.name in cluster.lent or trial
+        refused = node.name in cluster.snapshot.refused_nodes
+        return bool(pods.serving or pods.anchored) or node.name in cluster.lent or trial or refused
 
-    def _own_options(self, nodes: Sequence[ManagedNode] | None = None) -> tuple[dict[ManagedNode, Shape], list[Option]]:
-        """The members that count: those that serve, and those that could be let go."""
+    def _member_options(self, nodes: Iterable[ManagedNode]) -> tuple[dict[ManagedNode, Shape], list[Option]]:
+        """The members that count: those that cannot leave, and those that could be let go."""
         fixed, options = {}, []
-        pool, cluster, shape_of = self.pool, self.cluster, self.demand.shape
-        for node in self.members if nodes is None else nodes:
+        pool, cluster, shape_of = self.pool, self._cluster, self._demand.shape
+        for node in nodes:
             if pool not in node.matches:
                 continue
-            obj, pods_there = node.obj, cluster.pods_on(node)
+            obj, pods = node.obj, cluster.pods_on(node)
             state = node.state if node.current_pool is pool else None
             if state and state.replaced:
-                options.append(Option(node, shape_of(obj.usable(self.resource), obj.labels), Tier.RECOVERING))
+                options.append(Option(node, shape_of(obj.usable(self._resource), obj.labels), Tier.RECOVERING))
                 continue
-            shape = shape_of(state.gpus if state else obj.size(self.resource), obj.labels)
-            if pods_there.serving or pods_there.anchored:
+            shape = shape_of(state.gpus if state else obj.size(self._resource), obj.labels)
+            if pods.serving or pods.anchored or node.name in cluster.snapshot.refused_nodes:
                 fixed[node] = shape
                 continue
             unsure = state and (state.out_since or state.moving_since or state.adopted_at or obj.managed.bare)
             tier = Tier.DOUBTFUL_MEMBER if unsure or node.name in cluster.lent else Tier.MEMBER
-            options.append(Option(node, shape, tier, self._cost(node)))
+            options.append(Option(node, shape, tier, self._costs.of(node)))
         return fixed, options
 
     def _serving_gpus(self, node: ManagedNode) -> int:
-        return gpus_of(self.cluster.pods_on(node).serving, self.resource)
+        return gpus_of(self._cluster.pods_on(node).serving, self._resource)
 
     def _candidates(self, below_floor: int = 0) -> Iterator[Option]:
         """`below_floor` is how many GPUs of overflow the reservation has room to take in with their nodes."""
-        own, precedence = set(self.members), self.pool.obj.spec.precedence
-        others = (each for each in self.cluster.pools.reservations if each is not self.pool)
+        cluster, own, precedence = self._cluster, set(self._members), self.pool.obj.spec.precedence
+        others = (each for each in cluster.pools.reservations if each is not self.pool)
         secure = {each for each in others if each.obj.spec.precedence >= precedence}
         rivals: dict[frozenset[Pool], int] = {}
-        for node in self.cluster.nodes.values():
-            if self.pool not in node.matches or node.desired_pool in secure or node in own:
+        for node in cluster.nodes.values():
+            if self.pool not in node.matches or self._desired.get(node) in secure or node in own:
                 continue
-            if not is_whole(node.obj, self.resource) or (tier := self._tier(node)) is None:
+            if not is_whole(node.obj, self._resource) or node.name in cluster.snapshot.refused_nodes:
                 continue
-            if self.cluster.pods_on(node).serving:
+            gpus = node.obj.size(self._resource)
+            if (tier := self._tier(node)) is None or (misfits := self.serving.misfits(node, gpus)) == 1:
+                continue
+            if cluster.pods_on(node).serving:
                 below_floor -= self._serving_gpus(node)
                 tier = tier if below_floor >= 0 else max(tier, Tier.OVERFLOW)
             if node.matches not in rivals:
                 rivals[node.matches] = sum(isinstance(each, Reservation) for each in node.matches)
-            shape = self.demand.shape(node.obj.size(self.resource), node.obj.labels)
-            yield Option(node, shape, tier, self._cost(node), rivals[node.matches])
+            shape = self._demand.shape(gpus, node.obj.labels)
+            yield Option(node, shape, tier, self._costs.of(node), rivals[node.matches], misfits)
 
     def _tier(self, node: ManagedNode) -> Tier | None:
-        pool, current_pool, desired_pool, pods_there = (
-            self.pool,
-            node.current_pool,
-            node.desired_pool,
-            self.cluster.pods_on(node),
-        )
-        taken = isinstance(desired_pool, Reservation) and desired_pool is not pool
-        if pods_there.undeclared or (current_pool and current_pool.spec_invalid):
+        """How much it hurts to take a node of another pool, or of none. None if it may not be taken."""
+        cluster, pool, current, desired = self._cluster, self.pool, node.current_pool, self._desired.get(node)
+        pods = cluster.pods_on(node)
+        taken = isinstance(desired, Reservation) and desired is not pool
+        if pods.undeclared or (current and current.keeps_nodes):
             return None
-        if taken and (pods_there.serving or pods_there.anchored):
+        if taken and (pods.serving or pods.anchored):
             return None
-        if pods_there.serving and any(pool not in self.cluster.reservations_of(pod) for pod in pods_there.serving):
+        if any(pool not in cluster.reservations_of(pod) for pod in pods.serving):
             return None
-        if current_pool and current_pool.enforced:
-            if not pool.enforced and (pods_there.foreign_pods or pods_there.borrowers or desired_pool):
+        if current and current.enforced:
+            if not pool.enforced and (pods.foreign_pods or pods.borrowers or desired):
                 return None  # Warn evicts nothing, and takes nothing that an enforced reservation needs
-            leaving = (
-                pod.deletion_timestamp
-                for pod in (*pods_there.foreign_pods, *pods_there.borrowers)
-                if pod.deletion_timestamp
-            )
-            if any(self.cluster.clock.reached(moment + STUCK_AFTER) for moment in leaving):
+            leaving = (pod.deletion_timestamp for pod in (*pods.foreign_pods, *pods.borrowers))
+            if any(moment and cluster.clock.reached(moment + STUCK_AFTER) for moment in leaving):
                 return Tier.STUCK
         moving_to = node.state.moving_to if node.state else None
         if moving_to == pool.name:
@@ -193,23 +194,11 @@ class ReservationAllocator:
         if taken:
             return Tier.LOWER_RESERVATION
         if any(
-            pod.priority_class == names.MUST_FINISH_CLASS and not pod.deletion_timestamp
-            for pod in pods_there.foreign_pods
+            pod.priority_class == names.MUST_FINISH_CLASS and not pod.deletion_timestamp for pod in pods.foreign_pods
         ):
             return Tier.MUST_FINISH
-        promised = isinstance(self.cluster.pools.by_name.get(moving_to or ""), Reservation)
-        return Tier.BURST if isinstance(current_pool, Burst) or promised else Tier.FREE
-
-    def _cost(self, node: ManagedNode) -> tuple[int, ...]:
-        pods_there = self.cluster.pods_on(node)
-        if not pods_there.foreign_pods and len(pods_there.gpu_pods) == len(pods_there.serving):
-            return (0, 0, 0)
-        dear = gpus = 0
-        for pod in pods_there.gpu_pods:
-            if not pod.deletion_timestamp and pod not in pods_there.serving:
-                gpus += (size := pod.gpus(self.resource))
-                dear += 0 if pod.priority_class == names.TROUGH_CLASS else size
-        return dear, gpus, len(pods_there.foreign_pods)
+        promised = isinstance(cluster.pools.by_name.get(moving_to or ""), Reservation)
+        return Tier.BURST if isinstance(current, Burst) or promised else Tier.FREE
 
 
 def _shapes(options: Sequence[Option]) -> dict[ManagedNode, Shape]:

@@ -4,6 +4,8 @@ from datetime import datetime
 
 
 class Clock:
+    """The time of one plan. `wake_at` is the earliest future moment that the planner asked about."""
+
     def __init__(self, now: datetime) -> None:
         self.now = now.replace(microsecond=now.microsecond // 1000 * 1000)  # times are stored in milliseconds
         self.wake_at: datetime | None = None

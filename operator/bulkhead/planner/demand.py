@@ -1,28 +1,34 @@
-"""What a reservation's spec needs from a set of nodes, before and after the failure that it declares."""
+"""What a reservation's peak needs from a set of nodes, before and after the failure that it declares."""
 
 from bisect import bisect_left
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
-from functools import lru_cache
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 from bulkhead.api import names
 from bulkhead.api.conditions import count
 from bulkhead.api.reservation import ReservationSpec, Role, Unit
 from bulkhead.errors import BulkheadError
-from bulkhead.planner.packing import merged, place_replicas, profile_of, slots, unplaced
+from bulkhead.scheduling.filters import Filters, NodeClass
+from bulkhead.scheduling.model import NodeInfo, PodInfo, PodSet, Surroundings
+from bulkhead.scheduling.simulate import simulate
 
 
 class Shape(NamedTuple):
-    """All that packing knows about a node. Zone and fabric are empty where the spec does not care."""
+    """What allocation knows of a node. Zone and fabric are empty where the spec does not care."""
 
     gpus: int
     zone: str = ""
     fabric: str = ""
+    classes: tuple[NodeClass, ...] = ()
+    """Where more than GPUs is judged, the node's class for each question. `Demand` reads the first."""
 
 
 class Replica(NamedTuple):
+    """The size of one replica of a workload."""
+
     gpus_per_pod: int
     pods: int
 
@@ -31,37 +37,63 @@ class Replica(NamedTuple):
         return self.gpus_per_pod * self.pods
 
 
+class Peak(NamedTuple):
+    """One workload at its peak, surge included."""
+
+    name: str
+    replica: Replica
+    replicas: int
+    pod: PodInfo
+    """Its GPUs alone, until `Demand.with_pods` says more."""
+
+
 Fleet = Counter[Shape]
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Demand:
-    replicas: Mapping[Replica, int]
+    """A reservation's workloads at their peak, and the failure that they must survive."""
+
+    workloads: tuple[Peak, ...]
+    resource: str
     unit: Unit
     failures: int
     zone_label: str | None
     fabric_label: str | None
     """Set only if some replica spans nodes."""
     silent_gpus: int
+    surroundings: Surroundings | None = None
 
     @classmethod
     def of(cls, spec: ReservationSpec) -> "Demand":
-        replicas: Counter[Replica] = Counter()
-        silent = 0
+        workloads, silent, failover = [], 0, spec.failover
         for each in spec.workloads:
-            peak = each.replicas + each.max_surge
-            replicas[Replica(each.gpus_per_replica // each.pods_per_replica, each.pods_per_replica)] += peak
-            silent += 0 if each.role is Role.SERVING else peak * each.gpus_per_replica
-        replicas = +replicas
-        failover = spec.failover
+            replica = Replica(each.gpus_per_replica // each.pods_per_replica, each.pods_per_replica)
+            if peak := each.replicas + each.max_surge:
+                pod = PodInfo(requests=((spec.nodes.resource, replica.gpus_per_pod),))
+                workloads.append(Peak(each.name, replica, peak, pod))
+            silent += 0 if each.role is Role.SERVING else peak * replica.gpus
         return cls(
-            replicas,
+            tuple(workloads),
+            spec.nodes.resource,
             failover.unit,
-            failover.count if replicas else 0,
+            failover.count if workloads else 0,
             (failover.topology_key or names.ZONE) if failover.unit is Unit.ZONE else None,
-            spec.nodes.fabric_label if any(each.pods > 1 for each in replicas) else None,
+            spec.nodes.fabric_label if any(each.replica.pods > 1 for each in workloads) else None,
             silent,
         )
+
+    def with_pods(self, pods: Mapping[str, PodInfo], surroundings: Surroundings) -> "Demand":
+        """The same demand, judged by each workload's real pod. Shapes must then carry a class from `filters`."""
+        workloads = tuple(each._replace(pod=pods[each.name]) for each in self.workloads)
+        return replace(self, workloads=workloads, surroundings=surroundings)
+
+    @cached_property
+    def replicas(self) -> Mapping[Replica, int]:
+        replicas: Counter[Replica] = Counter()
+        for each in self.workloads:
+            replicas[each.replica] += each.replicas
+        return replicas
 
     @property
     def gpus(self) -> int:
@@ -80,86 +112,111 @@ class Demand:
     def failure(self) -> str:
         return f"the loss of {count(self.failures, self.unit.value.lower())}"
 
+    @cached_property
+    def filters(self) -> Filters:
+        pods, keys = [each.pod for each in self.workloads], [self.fabric_label or ""]
+        return Filters(pods, self.surroundings, packed_resource=self.resource, topology_keys=keys)
+
     def shape(self, gpus: int, labels: Mapping[str, str]) -> Shape:
         if not self.zone_label and not self.fabric_label:
             return _shape(gpus)
         return _shape(gpus, labels.get(self.zone_label or "", ""), labels.get(self.fabric_label or "", ""))
 
-    def missing(self, fleet: Fleet) -> int:
+    def pod_set(self, pod: PodInfo, replica: Replica, replicas: int) -> PodSet:
+        if replica.pods > 1 and self.fabric_label:
+            return PodSet(pod, replicas, replica.pods, self.fabric_label)
+        return PodSet(pod, replicas * replica.pods)
+
+    def missing(self, fleet: Fleet, extra: Sequence[PodSet] = ()) -> int:
         """The GPUs of the pods that have no place at the peak."""
-        return self.unplaced(fleet, self.replicas)
+        nodes: dict[NodeClass, int] = defaultdict(int)
+        for shape, number in fleet.items():
+            nodes[self._class_of(shape)] += number
+        pod_sets = (*self._pod_sets, *extra)
+        unplaced = simulate(self.filters, nodes, pod_sets)
+        return sum(
+            pods * each.pod.request(self.resource) for each, pods in zip(pod_sets, unplaced, strict=True) if pods
+        )
 
     def missing_after_failure(self, fleet: Fleet) -> int:
-        """The same, after the worst failure of the declared kind."""
+        """The GPUs of the pods that have no place at the peak, after the worst failure of the declared kind."""
         if not self.failures:
             return self.missing(fleet)
         if self.unit is Unit.REPLICA:
-            extras = (Counter({each: self.failures}) for each in self.hardest_replicas)
-            return max(self.unplaced(fleet, Counter(self.replicas) + extra) for extra in extras)
+            hardest = self.hardest_replicas
+            extras = {self.pod_set(w.pod, w.replica, self.failures) for w in self.workloads if w.replica in hardest}
+            return max(self.missing(fleet, [extra]) for extra in extras)
         remains = self._without_nodes(fleet) if self.unit is Unit.NODE else self._without_zones(fleet)
-        return max(self.missing(each) for each in remains)
+        return max(map(self.missing, {frozenset(each.items()): each for each in remains}.values()))
 
-    def unplaced(self, fleet: Fleet, replicas: Mapping[Replica, int]) -> int:
-        rooms = _rooms(fleet, "fabric")
-        room = rooms.pop("", {})
-        pods: dict[int, int] = defaultdict(int)
-        for replica, number in replicas.items():
-            if replica.pods == 1 or not self.fabric_label:
-                pods[replica.gpus_per_pod] += number * replica.pods
-        if not rooms and not self.fabric_label:
-            return unplaced(room, pods)
-        fabrics = Counter(map(profile_of, rooms.values()))
-        spanning = sorted((each for each in replicas if each.pods > 1 and self.fabric_label), reverse=True)
-        missing = sum(place_replicas(fabrics, *each, replicas[each]) * each.gpus for each in spanning)
-        left = ({free: nodes * alike for free, nodes in profile} for profile, alike in fabrics.items())
-        return missing + unplaced(merged([room, *left]), pods)
+    @cached_property
+    def _pod_sets(self) -> tuple[PodSet, ...]:
+        merged: Counter[PodSet] = Counter()
+        for each in self.workloads:
+            pod_set = self.pod_set(each.pod, each.replica, each.replicas)
+            merged[pod_set._replace(count=0)] += pod_set.count
+        return tuple(pod_set._replace(count=number) for pod_set, number in merged.items())
+
+    @cached_property
+    def _classes(self) -> dict[Shape, NodeClass]:
+        return {}
+
+    def _class_of(self, shape: Shape) -> NodeClass:
+        if shape.classes:
+            return shape.classes[0]
+        if shape not in self._classes:
+            labels = {self.fabric_label: shape.fabric} if self.fabric_label and shape.fabric else {}
+            self._classes[shape] = self.filters.classify(NodeInfo("", {self.resource: shape.gpus}, labels))
+        return self._classes[shape]
+
+    def _slots(self, shape: Shape, pod: int) -> int:
+        return self.filters.slots(self._class_of(shape), pod)
 
     def _without_nodes(self, fleet: Fleet) -> Iterator[Fleet]:
-        """The fleet less its largest nodes, and less those whose loss breaks multi-node replicas soonest."""
-        left, to_lose = +fleet, self.failures
-        for shape in sorted(left, reverse=True):
-            lost = min(left[shape], to_lose)
-            left[shape] -= lost
-            to_lose -= lost
-        yield left
-        for replica in self.replicas:
-            if self.fabric_label and replica.pods > 1:
-                yield self._without_weakest_links(+fleet, replica)
+        """For each pod, the fleet less the nodes that hold the most of it, and less those that break a replica."""
+        for pod in range(len(self.filters.pods)):
+            left, to_lose = +fleet, self.failures
+            for shape in sorted(left, key=lambda shape: (self._slots(shape, pod), shape[:3]), reverse=True):
+                if not (lost := min(left[shape], to_lose)):
+                    break
+                left[shape] -= lost
+                to_lose -= lost
+            yield left
+        for each in self._pod_sets:
+            if each.topology_key:
+                yield self._without_weakest_links(+fleet, self.filters.index[each.pod], each.size)
 
-    def _without_weakest_links(self, left: Fleet, replica: Replica) -> Fleet:
-        size, pods = replica
-        held = {fabric: slots(room, size) for fabric, room in _rooms(left, "fabric").items()}
+    def _without_weakest_links(self, left: Fleet, pod: int, size: int) -> Fleet:
+        slots = {shape: self._slots(shape, pod) for shape in left}
+        held: Counter[str] = Counter()
+        for shape, nodes in left.items():
+            held[shape.fabric] += slots[shape] * nodes
         for _ in range(self.failures):
             if links := [
-                shape for shape, nodes in left.items() if nodes and shape.fabric and held[shape.fabric] >= pods
+                shape for shape, nodes in left.items() if nodes and shape.fabric and held[shape.fabric] >= size
             ]:
-                weakest = min((held[shape.fabric] % pods - shape.gpus // size, shape) for shape in links)[1]
+                weakest = min(links, key=lambda shape: (held[shape.fabric] % size - slots[shape], shape[:3]))
                 left[weakest] -= 1
-                held[weakest.fabric] -= weakest.gpus // size
+                held[weakest.fabric] -= slots[weakest]
         return left
 
     def _without_zones(self, fleet: Fleet) -> Iterator[Fleet]:
-        """For each size of pod, the fleet less the zones that hold the most of that size.
+        """For each pod, the fleet less the zones that hold the most of it.
 
-        A node with no zone label may be in any of them, so it is lost too.
+        A node with no zone label may be in any zone, so it is lost too.
         """
-        zones = _rooms(fleet, "zone")
-        for size in {each.gpus_per_pod for each in self.replicas}:
-            ranked = sorted((slots(room, size), slots(room, 1), zone) for zone, room in zones.items() if zone)
+        for pod in range(len(self.filters.pods)):
+            slots: Counter[str] = Counter()
+            gpus: Counter[str] = Counter()
+            for shape, nodes in fleet.items():
+                slots[shape.zone] += self._slots(shape, pod) * nodes
+                gpus[shape.zone] += shape.gpus * nodes
+            ranked = sorted((slots[zone], gpus[zone], zone) for zone in +gpus if zone)
             lost = {"", *(zone for _, _, zone in ranked[-self.failures :])}
             yield Counter({shape: nodes for shape, nodes in fleet.items() if shape.zone not in lost})
 
 
 _shape = lru_cache(maxsize=4096)(Shape)
-
-
-def _rooms(fleet: Fleet, by: str) -> dict[str, dict[int, int]]:
-    rooms: dict[str, dict[int, int]] = defaultdict(dict)
-    for shape, nodes in fleet.items():
-        if nodes:
-            room = rooms[getattr(shape, by)]
-            room[shape.gpus] = room.get(shape.gpus, 0) + nodes
-    return rooms
 
 
 def _spread(nodes: int, gpus: int, zones: int) -> Iterable[tuple[Shape, int]]:

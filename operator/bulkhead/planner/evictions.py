@@ -1,5 +1,6 @@
-"""Which pods must leave a reserved node. Serving pods are in none of the lists that are read here."""
+"""Which pods must leave a reserved node. No serving pod is in any list that is read here."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime, timedelta
 from math import ceil
@@ -7,9 +8,12 @@ from math import ceil
 from bulkhead.planner.actions import Cause, Eviction
 from bulkhead.planner.allocation import PoolAllocation
 from bulkhead.planner.clock import Clock
-from bulkhead.planner.cluster_state import ClusterState, ManagedNode, gpus_of
-from bulkhead.planner.pools import Reservation
-from bulkhead.planner.snapshot import Pod
+from bulkhead.planner.cluster_state import ClusterState, ManagedNode
+from bulkhead.planner.node_view import NodeView, Occupancy
+from bulkhead.planner.pools import Pool, Reservation
+from bulkhead.planner.snapshot import LONGEST_GRACE, Pod
+from bulkhead.scheduling.filters import Filters, NodeClass
+from bulkhead.scheduling.model import PodInfo
 
 _RETRY = timedelta(seconds=2)
 _SLACK = timedelta(seconds=2)
@@ -27,33 +31,34 @@ def leave_by(
 ) -> Iterator[Eviction]:
     """Evict with as much of each pod's grace period as the deadline leaves.
 
-    A polite eviction heeds disruption budgets for as long as the pod would still get its whole grace period.
+    With `respects_pdb`, disruption budgets hold for as long as the pod would still get its whole grace period.
     """
+    left = max(1, ceil((deadline - clock.now).total_seconds()))
     for pod in pods:
         if pod.deletion_timestamp is None:
-            grace = min(pod.grace, max(1, ceil((deadline - clock.now).total_seconds())))
             force = not respects_pdb or clock.reached(deadline - timedelta(seconds=pod.grace))
             if not force:
                 clock.reached(clock.now + _RETRY)
-            yield Eviction(pod, pool, cause, why, grace, force)
+            yield Eviction(pod, pool, cause, why, min(pod.grace, left), force)
+        elif pod.grace >= LONGEST_GRACE:  # its deletionTimestamp has overflowed, and says nothing
+            yield Eviction(pod, pool, cause, why, left)
         elif pod.deletion_timestamp > deadline + _SLACK and pod.grace > 1:
             # Someone else began the deletion, with more time. A shorter grace counts from when they did.
-            yield Eviction(
-                pod, pool, cause, why, max(1, pod.grace - ceil((pod.deletion_timestamp - deadline).total_seconds()))
-            )
+            excess = ceil((pod.deletion_timestamp - deadline).total_seconds())
+            yield Eviction(pod, pool, cause, why, max(1, pod.grace - excess))
 
 
-def tenants(cluster: ClusterState, node: ManagedNode) -> Sequence[Pod]:
-    """The outside pods that were on a node before its reservation was enforced."""
-    foreign_pods = cluster.pods_on(node).foreign_pods
-    if not foreign_pods or node.current_pool is not node.desired_pool or not node.state or not node.state.enforced:
-        return foreign_pods
-    listed, since = node.state.tenants, node.state.enforced_at
-    return [p for p in foreign_pods if p.uid in listed or (since and p.created < since and not cluster.is_gpu_pod(p))]
+def preexisting_pods(cluster: ClusterState, node: ManagedNode, pool: Pool) -> Sequence[Pod]:
+    """The foreign pods that were on a node before this reservation was enforced there. They may finish."""
+    foreign, state = cluster.pods_on(node).foreign_pods, node.state
+    if not foreign or node.current_pool is not pool or not state or not state.enforced:
+        return foreign
+    listed, since = state.tenants, state.enforced_at
+    return [p for p in foreign if p.uid in listed or (since and p.created < since and not cluster.is_gpu_pod(p))]
 
 
-def intruders(cluster: ClusterState, node: ManagedNode) -> list[Pod]:
-    allowed = {pod.uid for pod in tenants(cluster, node)}
+def intruders(cluster: ClusterState, node: ManagedNode, pool: Pool) -> list[Pod]:
+    allowed = {pod.uid for pod in preexisting_pods(cluster, node, pool)}
     return [pod for pod in cluster.pods_on(node).foreign_pods if pod.uid not in allowed]
 
 
@@ -62,46 +67,73 @@ def evictions(cluster: ClusterState, pool: Reservation, allocation: PoolAllocati
     for node in allocation.incoming:
         if node.state and node.state.moving_to == pool.name and node.state.moving_since:
             why = f"The node {node.name} is moving to the reservation {pool.name}."
-            pods = cluster.pods_on(node).foreign_pods
-            yield from leave_by(
-                pods, node.state.moving_since + within, pool.name, Cause.DRAIN, why, clock, respects_pdb=True
-            )
+            pods, deadline = cluster.pods_on(node).foreign_pods, node.state.moving_since + within
+            yield from leave_by(pods, deadline, pool.name, Cause.DRAIN, why, clock, respects_pdb=True)
     for node in allocation.nodes:
         if cluster.pods_on(node).foreign_pods:
             why = f"The node {node.name} is reserved for {pool.name}, and the pod has no loan."
-            pods = [pod for pod in intruders(cluster, node) if not pod.deletion_timestamp]
-            yield from leave_by(pods, clock.now + within, pool.name, Cause.INTRUDER, why, clock)
+            yield from leave_by(
+                intruders(cluster, node, pool), clock.now + within, pool.name, Cause.INTRUDER, why, clock
+            )
     why = f"Serving in the reservation {pool.name} needs these GPUs."
-    yield from leave_by(
-        _in_the_way(cluster, pool, allocation), clock.now + within, pool.name, Cause.DISPLACED, why, clock
-    )
+    displaced = _in_the_way(cluster, pool, allocation.nodes)
+    yield from leave_by(displaced, clock.now + within, pool.name, Cause.DISPLACED, why, clock)
 
 
-def _in_the_way(cluster: ClusterState, pool: Reservation, allocation: PoolAllocation) -> Iterator[Pod]:
-    """Tenants whose GPUs a serving pod waits for, where the scheduler could not preempt them itself."""
-    waiting, resource = cluster.waiting.get(pool), pool.node_spec.resource
-    if not waiting or not any(cluster.pods_on(node).foreign_pods for node in allocation.nodes):
+def _in_the_way(cluster: ClusterState, pool: Reservation, nodes: Sequence[ManagedNode]) -> Iterator[Pod]:
+    """The preexisting and yielding pods whose room a serving pod waits for, and has not got by preemption.
+
+    A pod is chosen only if the serving pod would then fit its node. A deletion that has begun already counts as room,
+    and is chosen again so that it cannot be drawn out.
+    """
+    if not (waiting := cluster.waiting.get(pool)):
         return
-    free, movable = {}, {}
-    for node in allocation.nodes:
-        pods_there = cluster.pods_on(node)
-        staying = (pod for pod in pods_there.gpu_pods if not pod.deletion_timestamp and pod not in pods_there.borrowers)
-        free[node.name] = node.obj.usable(resource) - gpus_of(staying, resource)
-        if pods := [pod for pod in tenants(cluster, node) if not pod.deletion_timestamp and pod.gpus(resource)]:
-            movable[node.name] = sorted(pods, key=lambda pod: pod.gpus(resource))
-    hopeless = set()
+    movable = {node: [*preexisting_pods(cluster, node, pool), *cluster.pods_on(node).yielding] for node in nodes}
+    if not (movable := {node: pods for node, pods in movable.items() if pods}):
+        return
+    view, resource = NodeView(cluster, pool, Occupancy.NOW), pool.node_spec.resource
+    wanted = {pod.uid: view.waiting(pod)._replace(preempts=False) for pod in waiting}
+    filters = Filters(wanted.values(), view.surroundings(without=nodes), packed_resource=resource)
+    staying = {n: {p.uid: p.info for p in n.pods if not p.deletion_timestamp and not p.loan} for n in nodes}
+
+    def class_of(node: ManagedNode, without: Iterable[Pod] = ()) -> NodeClass:
+        gone = {pod.uid for pod in without}
+        pods: tuple[PodInfo, ...] = tuple(info for uid, info in staying[node].items() if uid not in gone)
+        return filters.classify(view.node_info(node, node.obj.usable(resource))._replace(pods=pods))
+
+    classes, hopeless = {node: class_of(node) for node in nodes}, set[int]()
     for pod in sorted(waiting, key=lambda pod: (not pod.nominated, -pod.gpus(resource))):
-        size = pod.gpus(resource)
-        if size in hopeless:
+        if (index := filters.index[wanted[pod.uid]]) in hopeless:
             continue
-        target = pod.nominated if pod.nominated in free else next((name for name in free if free[name] >= size), None)
+        fleet = Counter(classes.values())
+        feasible = set(filters.feasible(fleet, index))
+        roomy = (node for node in nodes if node.name == pod.nominated or classes[node] in feasible)
+        target = max(roomy, key=lambda node: node.name == pod.nominated, default=None)
         if target is None:
-            able = (name for name, pods in movable.items() if free[name] + gpus_of(pods, resource) >= size)
-            if (target := max(able, key=free.__getitem__, default=None)) is None:
-                hopeless.add(size)
+
+            def fits(
+                node: ManagedNode, victims: Sequence[Pod], index: int = index, fleet: Counter[NodeClass] = fleet
+            ) -> bool:
+                after = class_of(node, victims)
+                return after in filters.feasible(fleet - Counter([classes[node]]) + Counter([after]), index)
+
+            able = (node for node, pods in movable.items() if fits(node, pods))
+            if (
+                target := min(able, key=lambda node: _gpus_in_use(staying[node].values(), resource), default=None)
+            ) is None:
+                hopeless.add(index)
                 continue
-            while free[target] < size:
-                victim = movable[target].pop()
-                free[target] += victim.gpus(resource)
-                yield victim
-        free[target] -= size
+            victims = sorted((p for p in movable[target] if p.uid in staying[target]), key=lambda p: p.gpus(resource))
+            for reprieved in list(victims):
+                if fits(target, rest := [each for each in victims if each is not reprieved]):
+                    victims = rest
+            for victim in victims:
+                del staying[target][victim.uid]
+            yield from victims
+        yield from (each for each in movable.get(target, ()) if each.deletion_timestamp)
+        staying[target][pod.uid] = wanted[pod.uid]
+        classes[target] = class_of(target)
+
+
+def _gpus_in_use(pods: Iterable[PodInfo], resource: str) -> int:
+    return sum(pod.request(resource) for pod in pods)

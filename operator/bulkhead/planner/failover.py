@@ -1,123 +1,290 @@
-"""Could the declared failure be absorbed now? Counted on the pods that really run, in whole pods per node."""
+"""Could the declared failure be absorbed now? Each failure is played through the scheduling model on the real pods."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
+from itertools import combinations_with_replacement
+from math import comb
 from typing import NamedTuple
 
 from bulkhead.api.reservation import Unit
-from bulkhead.planner.cluster_state import ClusterState, ManagedNode, NodePods, gpus_of
-from bulkhead.planner.demand import Fleet, Shape
-from bulkhead.planner.packing import Room, merged, slots, unplaced
+from bulkhead.planner.cluster_state import ClusterState, ManagedNode
+from bulkhead.planner.node_view import NodeView, Occupancy
 from bulkhead.planner.pools import Reservation
-from bulkhead.planner.snapshot import Pod
+from bulkhead.planner.serving_pods import ServingPods
+from bulkhead.planner.snapshot import PodKind
+from bulkhead.scheduling.filters import Filter, Filters, NodeClass
+from bulkhead.scheduling.model import PodInfo, PodSet
+from bulkhead.scheduling.simulate import at_risk, simulate
 
-_Node = tuple[Shape, int, tuple[int, ...]]
-"""A node's shape, the GPUs in use, and the sizes of its serving pods. A plain tuple, since there is one per node."""
-
-
-def _free(node: _Node) -> int:
-    return max(0, node[0].gpus - node[1])
-
-
-class _Domain(NamedTuple):
-    """What fails as one."""
-
-    room: Room
-    pods: Counter[int]
+_MOST_COMBINATIONS = 300
+"""With more ways for several nodes or zones to fail together, only the worst for each kind of pod are tried."""
 
 
-class Standing:
-    """A reservation's nodes. Each question may leave some out, as lending them would, or add empty ones."""
+class _Running(NamedTuple):
+    """A running serving pod."""
+
+    pod: int
+    """Its replacement, as an index of the filters' pods."""
+    replica_size: int
+
+
+class Host(NamedTuple):
+    """A node, as far as its failure is concerned."""
+
+    node_class: NodeClass
+    zone: str
+    pods: tuple[_Running, ...]
+
+
+class _Failure(NamedTuple):
+    """One way in which the declared failure can strike."""
+
+    nodes: Mapping[NodeClass, int]
+    """The nodes afterwards."""
+    recoveries: Sequence[Sequence[PodSet]]
+    """The ways to recover, of which one is enough."""
+
+
+class Risk(NamedTuple):
+    """A replacement that the scheduler might not place."""
+
+    pod_set: PodSet
+    nodes: Mapping[NodeClass, int]
+    """The nodes after the failure."""
+    unplaced_gpus: int
+    """Zero if there is room, but only for some orders of scheduling."""
+
+
+class FailoverModel:
+    """A reservation's nodes and pods. Each question may close some nodes, as lending them would, or add others."""
 
     def __init__(
-        self, cluster: ClusterState, pool: Reservation, nodes: Iterable[ManagedNode], *, at_rest: bool = False
+        self,
+        cluster: ClusterState,
+        pool: Reservation,
+        serving: ServingPods,
+        nodes: Mapping[ManagedNode, int],
+        occupancy: Occupancy = Occupancy.NOW,
+        *,
+        candidates: Collection[ManagedNode] = (),
     ) -> None:
-        """`at_rest` looks past what passes by itself: pods that leave or can be made to, and short outages."""
-        self.demand, self.resource = demand, resource = pool.demand, pool.node_spec.resource
-        self._exempt, self._at_rest = cluster.snapshot.exempt, at_rest
-        self._nodes: dict[str, _Node] = {}
-        usable = []
-        for node in nodes:
-            state = node.state if at_rest and node.current_pool is pool else None
-            if gpus := state.gpus if state and not state.replaced else node.obj.usable(resource):
-                pods_there, shape = cluster.pods_on(node), demand.shape(gpus, node.obj.labels)
-                sizes = sorted(
-                    [pod.requests.get(resource, 0) for pod in pods_there.serving if not pod.deletion_timestamp]
-                )
-                used = sum(sizes) + (self._others(pods_there) if len(sizes) < len(pods_there.gpu_pods) else 0)
-                self._nodes[node.name] = (shape, used, tuple(sizes))
-                if pool in node.matches:
-                    usable.append(shape)
-        self._alike = Counter(self._nodes.values())
-        self._usable: Fleet = Counter(usable)
+        """`nodes` has the usable GPUs of each node. `candidates` may be added to a question, as `host` gives them."""
+        self.demand, self._serving, self._nodes = pool.demand, serving, nodes
+        self._view = view = NodeView(cluster, pool, occupancy)
+        self._waiting = Counter(map(view.waiting, cluster.waiting.get(pool, ())))
+        self._filters = Filters(
+            (*serving.replacements.values(), *serving.absent.values(), *self._waiting),
+            view.surroundings(
+                without=[node for node in (*nodes, *candidates) if node in nodes or node.current_pool is pool]
+            ),
+            packed_resource=self.demand.resource,
+            topology_keys=[self.demand.fabric_label or ""],
+        )
+        self._running: dict[int, tuple[_Running, ...]] = {}
+        self._hosts = {node.name: self.host(node, gpus) for node, gpus in nodes.items()}
+        self._alike = Counter(self._hosts.values())
 
-    def _others(self, pods_there: NodePods) -> int:
-        """The GPUs in use by neither borrowers nor serving pods that stay."""
-        if self._at_rest:
-            return gpus_of((pod for pod in pods_there.gpu_pods if pod.namespace in self._exempt), self.resource)
-        staying = (pod for pod in pods_there.serving if not pod.deletion_timestamp)
-        return pods_there.used(self.resource) - gpus_of((*pods_there.borrowers, *staying), self.resource)
-
-    @property
-    def serving_gpus(self) -> int:
-        return sum(sum(sizes) * alike for (_, _, sizes), alike in self._alike.items())
+    def host(self, node: ManagedNode, gpus: int) -> Host:
+        kinds, zone_label = node.pods.kinds, self.demand.zone_label
+        if (pods := self._running.get(id(kinds))) is None:
+            pods = self._running[id(kinds)] = tuple(sorted(self._serving_among(kinds)))
+        zone = node.obj.labels.get(zone_label, "") if zone_label else ""
+        return Host(self._filters.classify(self._view.node_info(node, gpus)), zone, pods if gpus else ())
 
     @cached_property
-    def covers_the_spec(self) -> bool:
-        """Whether the healthy nodes, lent ones among them, would hold the peak after the failure."""
-        return not self.demand.missing_after_failure(self._usable)
+    def serving_gpus(self) -> int:
+        rules = self._filters.rules
+        return sum(rules[each.pod].requests[0] * alike for host, alike in self._alike.items() for each in host.pods)
 
-    def homeless(self, pods: Sequence[Pod], without: Collection[str] = (), extra: Fleet | None = None) -> int:
-        """The GPUs of the waiting pods that would find no room."""
-        room = merged({_free(node): alike} for node, alike in self._with(without, extra).items())
-        return unplaced(room, Counter(pod.gpus(self.resource) for pod in pods))
+    @property
+    def waiting_gpus(self) -> int:
+        return sum(pod.request(self.demand.resource) * number for pod, number in self._waiting.items())
 
-    def absorbs(self, without: Collection[str] = (), extra: Fleet | None = None) -> bool:
-        demand = self.demand
-        if not demand.failures:
-            return True
-        nodes = self._with(without, extra)
+    @property
+    def unjudged(self) -> list[str]:
+        """The serving pods' hard constraints that the model cannot evaluate."""
+        return sorted({each for pod in self._serving.replacements.values() for each in pod.constraints.unjudged})
+
+    def unplaced_waiting(self, without: Collection[str] = (), extra: Mapping[Host, int] | None = None) -> int:
+        """The GPUs of the waiting serving pods that would find no room."""
+        if not self._waiting:
+            return 0
+        pod_sets = [PodSet(pod, number) for pod, number in self._waiting.items()]
+        return self._gpus(pod_sets, simulate(self._filters, _classes(self._with(without, extra)), pod_sets))
+
+    def risks(
+        self, without: Collection[str] = (), extra: Mapping[Host, int] | None = None, *, any_order: bool = True
+    ) -> Iterator[Risk]:
+        """A risk for each failure that might not be absorbed. Without `any_order`, a good packing is enough."""
+        for nodes, recoveries in self._failures(self._with(without, extra)) if self.demand.failures else ():
+            found = []
+            for pod_sets in recoveries:
+                if (risk := self._risk(nodes, pod_sets, any_order=any_order)) is None:
+                    break
+                found.append(risk)
+            else:
+                yield found[0]
+
+    def absorbs(
+        self, without: Collection[str] = (), extra: Mapping[Host, int] | None = None, *, any_order: bool = True
+    ) -> bool:
+        return next(self.risks(without, extra, any_order=any_order), None) is None
+
+    def exposure(self, without: Collection[str] = ()) -> int:
+        """How far the nodes are from absorbing every failure, for comparing two sets of them."""
+        return sum(1 + risk.unplaced_gpus for risk in self.risks(without))
+
+    def workload_of(self, risk: Risk) -> str:
+        position = self._filters.index[risk.pod_set.pod]
+        for kind, pod in self._serving.replacements.items():
+            if self._filters.index[pod] == position:
+                return f"{pod.namespace}/{kind.workload}" if kind.workload else f"a pod in {pod.namespace}"
+        return next(each.name for each, pod in self._serving.absent.items() if self._filters.index[pod] == position)
+
+    def obstacles(self, risk: Risk, without: Collection[str] = ()) -> Mapping[str, list[str]]:
+        """The nodes that have the GPUs for a replacement and would still not take it, by the reason."""
+        filters, pod_set, found = self._filters, risk.pod_set, defaultdict(list)
+        pod, reasons = filters.index[pod_set.pod], dict[NodeClass, str | None]()
+        for node, gpus in self._nodes.items():
+            node_class = self._hosts[node.name].node_class
+            used = sum(each.gpus(self.demand.resource) for each in node.pods)
+            if node.name in without or gpus - used < filters.rules[pod].requests[0]:
+                continue
+            if filters.slots(node_class, pod) and not risk.nodes.get(node_class):
+                continue  # the node that failed
+            if not filters.slots(node_class, pod) or node_class not in reasons:
+                misfit = filters.misfit(self._view.node_info(node, gpus), pod, risk.nodes)
+                reasons[node_class] = misfit.message if misfit and misfit.filter is not Filter.UNSCHEDULABLE else None
+            if pod_set.domain is not None and filters.domain(node_class, pod_set.topology_key) != pod_set.domain:
+                found[f"the rest of its replica is in another {pod_set.topology_key}"].append(node.name)
+            elif reason := reasons[node_class]:
+                found[reason].append(node.name)
+        return found
+
+    def _serving_among(self, kinds: Iterable[PodKind]) -> Iterator[_Running]:
+        for kind in kinds:
+            if not kind.info.terminating and (pod := self._serving.replacements.get(kind)):
+                yield _Running(self._filters.index[pod], self._serving.replica_size(kind))
+
+    def _with(self, without: Collection[str], extra: Mapping[Host, int] | None) -> Counter[Host]:
+        closing = Counter(self._hosts[name] for name in without if name in self._hosts)
+        hosts = self._alike - closing
+        for host, alike in closing.items():
+            hosts[host._replace(node_class=host.node_class.closed())] += alike
+        hosts.update(extra or {})
+        return hosts
+
+    def _risk(self, nodes: Mapping[NodeClass, int], pod_sets: Sequence[PodSet], *, any_order: bool) -> Risk | None:
+        if any_order:
+            if (pod_set := at_risk(self._filters, nodes, pod_sets)) is None:
+                return None
+            return Risk(pod_set, nodes, self._gpus(pod_sets, simulate(self._filters, nodes, pod_sets)))
+        unplaced = simulate(self._filters, nodes, pod_sets)
+        starved = (pod_set for pod_set, pods in zip(pod_sets, unplaced, strict=True) if pods)
+        return next((Risk(pod_set, nodes, self._gpus(pod_sets, unplaced)) for pod_set in starved), None)
+
+    def _gpus(self, pod_sets: Sequence[PodSet], pods: Sequence[int]) -> int:
+        return sum(each.pod.request(self.demand.resource) * n for each, n in zip(pod_sets, pods, strict=True))
+
+    # The failures.
+
+    def _failures(self, hosts: Counter[Host]) -> Iterator[_Failure]:
+        demand, filters = self.demand, self._filters
+        nodes = _classes(hosts)
+        if not any(rules.beyond_node for rules in filters.rules):  # then a full node cannot matter
+            nodes = {node: alike for node, alike in nodes.items() if node.free[0]}
         if demand.unit is Unit.REPLICA:
-            free: Fleet = Counter()
-            for node, alike in nodes.items():
-                free[node[0]._replace(gpus=_free(node))] += alike
-            return not any(demand.unplaced(free, {each: demand.failures}) for each in demand.hardest_replicas)
-        room = merged({_free(node): alike} for node, alike in nodes.items())
-        if slots(room, demand.widest_pod) < demand.failures:
-            return False
-        return not any(
-            unplaced(room - merged(each.room for each in lost), merged(each.pods for each in lost))
-            for lost in self._worst_losses(self._domains(nodes))
-        )
+            yield from self._replica_failures(hosts, nodes)
+        else:
+            for lost in self._losses(hosts):
+                yield self._after_losing(lost, nodes)
+        # A workload that is scaled to zero has nothing to lose yet, and must still find its spare when it starts.
+        for workload, pod in self._serving.absent.items():
+            if demand.unit is Unit.REPLICA and workload.replica in demand.hardest_replicas:
+                yield _Failure(nodes, [[demand.pod_set(pod, workload.replica, demand.failures)]])
+            elif demand.unit is not Unit.REPLICA and workload.replica.gpus_per_pod == demand.widest_pod:
+                yield _Failure(nodes, [[PodSet(pod, demand.failures)]])
 
-    def _with(self, without: Collection[str], extra: Fleet | None) -> Counter[_Node]:
-        nodes = self._alike - Counter([self._nodes[name] for name in without if name in self._nodes])
-        nodes.update({(shape, 0, ()): alike for shape, alike in (extra or {}).items()})
-        return nodes
+    def _replica_failures(self, hosts: Counter[Host], nodes: Mapping[NodeClass, int]) -> Iterator[_Failure]:
+        """A replica is replaced while it is still terminating, and so still holds its node."""
+        filters, demand, seen = self._filters, self.demand, set()
+        for host in hosts:
+            for each in set(host.pods):
+                terminating = filters.with_terminating(host.node_class, each.pod)
+                changed = (host.node_class, terminating) if terminating != host.node_class else None
+                if (each, changed) not in seen:
+                    seen.add((each, changed))
+                    after = Counter(nodes)
+                    after.update({host.node_class: -1, terminating: 1} if changed else {})
+                    spans = demand.fabric_label if each.replica_size > 1 else None
+                    pod, size = filters.pods[each.pod], each.replica_size
+                    pod_set = (
+                        PodSet(pod, demand.failures, size, spans) if spans else PodSet(pod, demand.failures * size)
+                    )
+                    yield _Failure(after, [[pod_set]])
 
-    def _domains(self, nodes: Counter[_Node]) -> list[_Domain]:
+    def _losses(self, hosts: Counter[Host]) -> Iterator[Counter[Host]]:
+        """The sets of nodes that can fail together."""
+        domains: list[tuple[Counter[Host], int]]
         if self.demand.unit is Unit.NODE:
-            kinds: Counter[tuple[int, tuple[int, ...]]] = Counter()
-            for node, alike in nodes.items():
-                kinds[_free(node), node[2]] += alike
-            return [
-                _Domain(Counter([free]), Counter(sizes))
-                for (free, sizes), alike in kinds.items()
-                for _ in range(min(alike, self.demand.failures))
-            ]
-        zones: dict[str, _Domain] = defaultdict(lambda: _Domain(Counter(), Counter()))
-        for node, alike in nodes.items():
-            shape, _, sizes = node
-            zones[shape.zone].room[_free(node)] += alike
-            for size in sizes:
-                zones[shape.zone].pods[size] += alike
-        return list(zones.values())
+            domains = [(Counter([host]), alike) for host, alike in hosts.items()]
+        else:
+            zones: dict[str, Counter[Host]] = defaultdict(Counter)
+            for host, alike in hosts.items():
+                zones[host.zone][host] = alike
+            domains = [(zone, 1) for zone in zones.values()]
+        failures = min(self.demand.failures, sum(alike for _, alike in domains))
+        choices: Iterable[Sequence[int]]
+        if failures == 1 or comb(len(domains) + failures, failures) <= _MOST_COMBINATIONS:
+            choices = combinations_with_replacement(range(len(domains)), failures)
+        else:
+            choices = {self._worst_for(pod, domains, failures) for pod in range(len(self._filters.pods))}
+        for choice in choices:
+            if all(times <= domains[position][1] for position, times in Counter(choice).items()):
+                lost = sum((domains[position][0] for position in choice), Counter[Host]())
+                if any(host.pods for host in lost):
+                    yield lost
 
-    def _worst_losses(self, domains: list[_Domain]) -> list[list[_Domain]]:
-        """Every single loss; or for several at once, those that are worst for each size of pod."""
-        if self.demand.failures == 1:
-            return [[each] for each in domains]
-        sizes = {size for each in domains for size in each.pods if size}
-        ranked = (sorted(domains, key=lambda each: -slots(each.pods + each.room, size)) for size in sizes)
-        return [each[: self.demand.failures] for each in ranked]
+    def _worst_for(self, pod: int, domains: Sequence[tuple[Counter[Host], int]], failures: int) -> tuple[int, ...]:
+        """The domains that hold, or have room for, the most of one kind of pod."""
+        rules = self._filters.rules
+
+        def weight(host: Host) -> float:
+            running = sum(rules[each.pod].requests[0] for each in host.pods) / max(1, rules[pod].requests[0])
+            return running + self._filters.slots(host.node_class, pod) + any(each.pod == pod for each in host.pods) / 2
+
+        weights = [sum(weight(host) * alike for host, alike in hosts.items()) for hosts, _ in domains]
+        ranked = sorted(range(len(domains)), key=lambda position: -weights[position])
+        return tuple(position for position in ranked for _ in range(min(domains[position][1], failures)))[:failures]
+
+    def _after_losing(self, lost: Counter[Host], nodes: Mapping[NodeClass, int]) -> _Failure:
+        filters, fabric_label = self._filters, self.demand.fabric_label
+        after, single, spanning = dict(nodes), Counter[int](), Counter[tuple[_Running, str | None]]()
+        for host, alike in lost.items():
+            if host.node_class in after:
+                dead = filters.unreachable(host.node_class)
+                after[host.node_class] -= alike
+                after[dead] = after.get(dead, 0) + alike
+            for each in host.pods:
+                if fabric_label and each.replica_size > 1:
+                    spanning[each, filters.domain(host.node_class, fabric_label)] += alike
+                else:
+                    single[each.pod] += alike
+        singles = [PodSet(filters.pods[pod], number) for pod, number in single.items()]
+        if not fabric_label or not spanning:
+            return _Failure(after, [singles])
+        # A lost pod rejoins its replica in the same fabric, or else its whole replica starts again in another.
+        pods: list[tuple[PodInfo, int, int, str | None]] = [
+            (filters.pods[each.pod], number, each.replica_size, fabric) for (each, fabric), number in spanning.items()
+        ]
+        rejoin = [PodSet(pod, number, 1, fabric_label if fabric else "", fabric) for pod, number, _, fabric in pods]
+        restart = [PodSet(pod, number, size, fabric_label) for pod, number, size, _ in pods]
+        return _Failure(after, [singles + rejoin, singles + restart])
+
+
+def _classes(hosts: Mapping[Host, int]) -> dict[NodeClass, int]:
+    nodes: dict[NodeClass, int] = defaultdict(int)
+    for host, alike in hosts.items():
+        nodes[host.node_class] += alike
+    return dict(nodes)

@@ -1,4 +1,4 @@
-"""From each node's owner to the marks that it should carry, one safe step at a time."""
+"""Turns each node's desired pool into its labels, taints and annotations, one safe step at a time."""
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Mapping
@@ -8,8 +8,9 @@ from functools import lru_cache
 
 from bulkhead.api import names
 from bulkhead.planner.actions import NodeAction, NodeChange
+from bulkhead.planner.allocation import Allocation
 from bulkhead.planner.cluster_state import ClusterState, ManagedNode
-from bulkhead.planner.evictions import tenants
+from bulkhead.planner.evictions import preexisting_pods
 from bulkhead.planner.node_fields import (
     AUTOSCALER_ANNOTATIONS,
     LAST_RESORT,
@@ -19,10 +20,10 @@ from bulkhead.planner.node_fields import (
     pool_taint,
 )
 from bulkhead.planner.pools import Pool, Reservation
-from bulkhead.planner.snapshot import tolerated
+from bulkhead.scheduling.selectors import tolerated
 
 DWELL = timedelta(seconds=1)
-"""How long a closed node waits for the scheduler to see its taint and for the API server to load its guard."""
+"""How long a closed node waits for the scheduler to see its taint and for the API server to load its policy."""
 
 _NEW = NodeState("")
 _state = lru_cache(maxsize=1024)(NodeState)
@@ -30,15 +31,23 @@ _tolerated = lru_cache(maxsize=1024)(tolerated)
 
 
 class Labelling:
-    def __init__(self, cluster: ClusterState, loans: Mapping[str, str], mutated: frozenset[str]) -> None:
-        """`mutated` holds the serving namespaces whose new pods are seen to get their tolerations."""
-        self.cluster, self.loans, self.mutated = cluster, loans, mutated
+    """The writes that bring the nodes into line with an allocation, and the taints that have to be withheld."""
+
+    def __init__(self, cluster: ClusterState, allocation: Allocation, loans: Mapping[str, str]) -> None:
+        """`loans` has the loan label of each lent node."""
+        self.cluster, self.loans, self._allocation = cluster, loans, allocation
+        seen = cluster.snapshot.observed.admission
+        rules = seen.pools if seen and seen.mutation else ()
+        self._mutated = {
+            namespace for each in rules if each.reserved and each.enforced for namespace in each.namespaces
+        }
+        """The serving namespaces whose new pods are seen to get their tolerations."""
         self.withheld: dict[Pool, dict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
         """For each pool, what could not come back under its taint, and on which nodes. In Warn mode, a forecast."""
         self.changes: list[NodeChange] = []
         right: set[Hashable] = set()
         for node in cluster.nodes.values():
-            # Most nodes are of a kind with many others, and marks that are right on one are right on all.
+            # Most nodes are like many others, and fields that are right on one of them are right on all.
             if (kind := self._kind(node)) in right:
                 continue
             if change := self._change(node):
@@ -46,76 +55,104 @@ class Labelling:
             elif kind:
                 right.add(kind)
 
+    def _desired(self, node: ManagedNode) -> Pool | None:
+        return self._allocation.desired_pools.get(node)
+
     def _kind(self, node: ManagedNode) -> Hashable:
-        """All that the marks of a node at rest depend on; None for any other. Equal marks are mostly one object."""
-        state, marks, pool = node.state, node.obj.managed, node.current_pool
-        if state is None or state is not marks.state or pool is None or pool is not node.desired_pool:
+        """A key for all that the managed fields of a node at rest depend on, or None for any other node.
+
+        Nodes with equal managed fields usually share one instance, so identity works as part of the key.
+        """
+        state, managed, pool = node.state, node.obj.managed, node.current_pool
+        if (
+            state is None
+            or state is not managed.state
+            or pool is None
+            or pool.failed
+            or pool is not self._desired(node)
+        ):
             return None
         if state.tenants or state.adopted_at or node.name in self.loans:
             return None
-        return id(marks), node.needed, node.spare, state.untainted and self._may_taint(node, pool)
+        return (
+            id(managed),
+            node in self._allocation.needed,
+            node in self._allocation.spares,
+            state.untainted and self._may_taint(node, pool),
+        )
 
     def _change(self, node: ManagedNode) -> NodeChange | None:
-        current_pool, desired_pool, now = node.current_pool, node.desired_pool, node.obj.managed
-        if current_pool and not node.settled:
-            marks, step = self._move(node, current_pool)
+        current_pool, desired_pool, now = node.current_pool, self._desired(node), node.obj.managed
+        if current_pool and current_pool.failed:
+            managed, step = now._replace(loan=self.loans.get(node.name)), NodeAction.LOAN
+        elif current_pool and not node.moves_at_once(desired_pool):
+            managed, step = self._move(node, current_pool)
         elif desired_pool:
-            marks = self._member(node, desired_pool)
-            step = _step(now, marks) if current_pool is desired_pool else NodeAction.CLAIM
+            managed = self._member(node, desired_pool)
+            step = _step(now, managed) if current_pool is desired_pool else NodeAction.CLAIM
         elif now.state or current_pool:
-            marks, step = _unmarked(node), NodeAction.RELEASE
+            managed, step = _released(node), NodeAction.RELEASE
         else:
             return None
-        if marks == now:
+        if managed == now:
             return None
+        source, target = now.state.pool if now.state else None, desired_pool.name if desired_pool else None
         return NodeChange(
-            node.obj, marks, step, now.state.pool if now.state else None, desired_pool.name if desired_pool else None
+            node.obj, managed, step, source, target, self._after_move(node) if step is NodeAction.CLOSE else None
         )
 
+    def _after_move(self, node: ManagedNode) -> ManagedNodeFields:
+        pool = self._desired(node)
+        return self._member(node, pool) if pool else _released(node)
+
     def _move(self, node: ManagedNode, current_pool: Pool) -> tuple[ManagedNodeFields, NodeAction]:
-        desired_pool, state, clock = node.desired_pool, node.state, self.cluster.clock
-        target, pods_there = desired_pool.name if desired_pool else "", self.cluster.pods_on(node)
+        desired_pool, state, clock = self._desired(node), node.state, self.cluster.clock
+        target, pods = desired_pool.name if desired_pool else "", self.cluster.pods_on(node)
         since = state.moving_since if state and state.moving_to == target else None
         busy = (
-            pods_there.borrowers
-            or node.name in self.loans
-            or (isinstance(desired_pool, Reservation) and pods_there.foreign_pods)
+            pods.borrowers or node.name in self.loans or (isinstance(desired_pool, Reservation) and pods.foreign_pods)
         )
         if since and clock.reached(since + DWELL) and not busy:
-            return self._member(node, desired_pool) if desired_pool else _unmarked(node), NodeAction.SWAP
-        marks = self._member(node, current_pool)
-        moving = replace(marks.state or NodeState(current_pool.name), moving_to=target, moving_since=since or clock.now)
-        marks = marks._replace(taints=marks.taints | {moving_taint(target)}, state=moving)
-        return marks, _step(node.obj.managed, marks) if since else NodeAction.CLOSE
+            return self._after_move(node), NodeAction.SWAP
+        managed = self._member(node, current_pool)
+        moving = replace(
+            managed.state or NodeState(current_pool.name), moving_to=target, moving_since=since or clock.now
+        )
+        managed = managed._replace(taints=managed.taints | {moving_taint(target)}, state=moving)
+        return managed, _step(node.obj.managed, managed) if since else NodeAction.CLOSE
 
     def _member(self, node: ManagedNode, pool: Pool) -> ManagedNodeFields:
         now = node.obj.managed
         state = node.state if node.current_pool is pool and node.state else _NEW
         adopted_at = state.adopted_at if state.adopted_at and self.cluster.on_trial(node) else None
         taints = {pool_taint(pool.name)} if self._may_taint(node, pool) and pool.enforced else set()
-        others_guards = now.autoscaler_annotations and _unmarked(node).autoscaler_annotations
+        others_annotations = now.autoscaler_annotations and _released(node).autoscaler_annotations
         if not isinstance(pool, Reservation):
             state = _state(pool.name, untainted=not taints, adopted_at=adopted_at)
             return ManagedNodeFields(
-                pool.name, names.BURST, self.loans.get(node.name), frozenset(taints), state, others_guards
+                pool.name, names.BURST, self.loans.get(node.name), frozenset(taints), state, others_annotations
             )
-        staying = node.desired_pool is pool
-        loan, spare = self.loans.get(node.name), node.spare and staying
+        staying = self._desired(node) is pool
+        loan, spare = self.loans.get(node.name), node in self._allocation.spares and staying
         if pool.enforced and (loan or spare):
             taints.add(LAST_RESORT)
-        guards = AUTOSCALER_ANNOTATIONS - others_guards if pool.enforced and node.needed and staying else frozenset()
-        there = self._tenants(node, pool) if pool.enforced else []
+        annotations = (
+            AUTOSCALER_ANNOTATIONS - others_annotations
+            if pool.enforced and node in self._allocation.needed and staying
+            else frozenset()
+        )
+        there = self._preexisting(node, pool) if pool.enforced else []
         since = state.enforced_at if state.enforced else self.cluster.clock.now.replace(microsecond=0)
         state = _state(
             pool=pool.name,
             untainted=pool_taint(pool.name) not in taints,
-            gpus=max(state.gpus, node.obj.size(pool.node_spec.resource)),
+            gpus=state.gpus or node.obj.size(pool.node_spec.resource),
             enforced=pool.enforced,
-            # The list is not rewritten as each tenant ends, only dropped with the last.
+            # The list is not rewritten as each preexisting pod ends, only dropped with the last.
             tenants=() if not there else state.tenants if state.enforced else tuple(sorted(there)),
             enforced_at=since if pool.enforced else None,
             spare=spare,
-            guards=tuple(sorted(guards)),
+            guards=tuple(sorted(annotations)),
             adopted_at=adopted_at,
             out_since=state.out_since,
             cordoned=state.cordoned,
@@ -123,12 +160,14 @@ class Labelling:
             outages=state.outages,
             back_since=state.back_since,
         )
-        return ManagedNodeFields(pool.name, names.INFERENCE, loan, frozenset(taints), state, others_guards | guards)
+        return ManagedNodeFields(
+            pool.name, names.INFERENCE, loan, frozenset(taints), state, others_annotations | annotations
+        )
 
-    def _tenants(self, node: ManagedNode, pool: Reservation) -> list[str]:
+    def _preexisting(self, node: ManagedNode, pool: Reservation) -> list[str]:
         """Another reservation's serving pod is listed too, so that it may finish if that reservation goes."""
         guests = (pod for pod in self.cluster.pods_on(node).serving if pod.namespace not in pool.served)
-        return [pod.uid for pod in (*tenants(self.cluster, node), *guests)]
+        return [pod.uid for pod in (*preexisting_pods(self.cluster, node, pool), *guests)]
 
     def _may_taint(self, node: ManagedNode, pool: Pool) -> bool:
         if pool_taint(pool.name) in node.obj.managed.taints:
@@ -141,8 +180,8 @@ class Labelling:
         return not stranded
 
     def _stranded(self, node: ManagedNode, pool: Pool) -> Iterator[str]:
-        pods_there, taint, cluster = self.cluster.pods_on(node), pool_taint(pool.name), self.cluster
-        unwelcome = pods_there.foreign_pods if isinstance(pool, Reservation) else ()
+        pods, taint, cluster = self.cluster.pods_on(node), pool_taint(pool.name), self.cluster
+        unwelcome = pods.foreign_pods if isinstance(pool, Reservation) else ()
         for pod in cluster.snapshot.pods.get(node.name, ()):
             if pod.daemon_set and not pod.deletion_timestamp and pod not in unwelcome:
                 template = cluster.snapshot.daemon_sets.get((pod.namespace, pod.daemon_set), pod.tolerations)
@@ -150,16 +189,16 @@ class Labelling:
                     yield f"DaemonSet {pod.namespace}/{pod.daemon_set}"
         if not pool.enforced and cluster.snapshot.mutation:
             return  # Enforce will bring the mutation with it
-        for pod in pods_there.serving:
+        for pod in pods.serving:
             if (
                 not pod.deletion_timestamp
-                and pod.namespace not in self.mutated
+                and pod.namespace not in self._mutated
                 and not _tolerated(taint, pod.tolerations)
             ):
                 yield f"serving workload {pod.namespace}/{pod.workload or pod.name}"
 
 
-def _unmarked(node: ManagedNode) -> ManagedNodeFields:
+def _released(node: ManagedNode) -> ManagedNodeFields:
     now = node.obj.managed
     state = now.state or node.state
     return ManagedNodeFields(

@@ -7,37 +7,82 @@ from functools import cached_property
 
 from bulkhead.api.borrow import BreakGlassBorrow
 from bulkhead.api.conditions import count, some
-from bulkhead.planner.allocation import PoolAllocation
+from bulkhead.planner.allocation import Allocation
 from bulkhead.planner.cluster_state import ClusterState, ManagedNode
-from bulkhead.planner.failover import Standing
+from bulkhead.planner.failover import FailoverModel
 from bulkhead.planner.health import is_whole
-from bulkhead.planner.packing import Sums
 from bulkhead.planner.pools import Reservation
+from bulkhead.planner.sums import Sums
 
 
 class Lender:
-    def __init__(self, cluster: ClusterState, pool: Reservation, allocation: PoolAllocation) -> None:
-        self.cluster, self.pool, self.allocation = cluster, pool, allocation
+    """One reservation's idle capacity. `lend` records a new loan, so that later borrows see what is left."""
+
+    def __init__(self, cluster: ClusterState, pool: Reservation, allocation: Allocation) -> None:
+        self.cluster, self.pool, self.allocation = cluster, pool, allocation.pools[pool]
+        self.serving, self._needed, self._spares = allocation.serving[pool], allocation.needed, allocation.spares
+        self._desired_pools = allocation.desired_pools
         self.terms, self.resource = pool.obj.spec.lending, pool.node_spec.resource
-        self.standing = Standing(cluster, pool, allocation.nodes)
         loans = [b for b in cluster.snapshot.borrows if b.spec.reservation == pool.name and b.status.holds_nodes]
         self.lent = {node for borrow in loans for node in borrow.status.nodes}
         self.lent_gpus = sum(borrow.status.gpus or 0 for borrow in loans)
+        self._offers: dict[int, list[ManagedNode] | str] = {}
+
+    @cached_property
+    def failover(self) -> FailoverModel:
+        return FailoverModel(self.cluster, self.pool, self.serving, self._gpus)
+
+    @cached_property
+    def _gpus(self) -> dict[ManagedNode, int]:
+        return {node: self.size(node) for node in self.allocation.nodes}
+
+    @cached_property
+    def has_the_gpus(self) -> bool:
+        """Whether the healthy nodes, lent ones among them, have the GPUs for the peak after the failure."""
+        pool, shape = self.pool, self.pool.demand.shape
+        fleet = Counter([shape(gpus, n.obj.labels) for n, gpus in self._gpus.items() if gpus and pool in n.matches])
+        return not pool.demand.missing_after_failure(fleet)
+
+    @cached_property
+    def holds_the_peak(self) -> bool:
+        """Whether those nodes also suit the real pods' other constraints."""
+        pool, serving = self.pool, self.serving
+        if not serving.is_known:
+            return True
+        fleet = Counter(
+            [serving.shape(node, gpus) for node, gpus in self._gpus.items() if gpus and pool in node.matches]
+        )
+        return not serving.demand.missing_after_failure(fleet)
+
+    @cached_property
+    def _out(self) -> list[ManagedNode]:
+        """The needed nodes that are out, and within the healing delay."""
+        out = (
+            node for node in self.allocation.nodes if node.state and node.state.out_since and not node.state.replaced
+        )
+        return [node for node in out if node in self._needed]
+
+    @property
+    def doubted(self) -> list[str]:
+        """The nodes that are out only for their labels or their GPU count. That stops new loans, and recalls none."""
+        return [node.name for node in self._out if not node.is_down]
 
     @cached_property
     def trouble(self) -> str | None:
         """Why the reservation needs every node that it has."""
-        name, nodes = self.pool.name, self.allocation.nodes
-        if out := [s.name for s in nodes if s.state and s.state.out_since and s.needed and not s.state.replaced]:
+        name = self.pool.name
+        if out := [node.name for node in self._out if node.is_down]:
             return f"The reservation {name} has a node out: {some(out)}."
         if self.allocation.shortfall:
             return f"The reservation {name} is short of {count(self.allocation.shortfall, 'GPU')}."
-        if not self.standing.covers_the_spec:
+        if not self.has_the_gpus:
             return f"The reservation {name} is waiting for nodes."
         return None
 
     def recalls(self, running: Sequence[BreakGlassBorrow]) -> dict[str, str]:
         """Which of the running loans must end, by loan, and why. The newest go first, and no more than it takes."""
+        if self.pool.failed:
+            return {}
         recalled = {borrow.loan: why for borrow in running if (why := self.trouble or self._intrusion(borrow))}
         rest = [each for each in running if each.loan not in recalled]
         kept: list[BreakGlassBorrow] = []
@@ -53,7 +98,7 @@ class Lender:
         """The idle nodes that can all be lent at once, the cap aside."""
         if not self.terms or not self.pool.enforced or self.pool.obj.deleting:
             return []
-        if self.trouble or self._serving_needs(self.lent):
+        if self._reason_to_lend_nothing():
             return []
         idle = [
             node for node in self.allocation.nodes if not self.cluster.pods_on(node).gpu_pods and self._is_idle(node)
@@ -62,7 +107,8 @@ class Lender:
         idle.sort(key=lambda node: (-fabrics[self._fabric(node)], self._fabric(node), self.size(node)))
 
         def too_many(number: int) -> bool:
-            return self._serving_needs(self.lent.union(node.name for node in idle[:number])) is not None
+            lent = self.lent.union(node.name for node in idle[:number])
+            return self._waiting_pods_need(lent) or not self.failover.absorbs(lent)
 
         return idle[: bisect_left(range(1, len(idle)), True, key=too_many)] if too_many(len(idle)) else idle
 
@@ -71,6 +117,11 @@ class Lender:
 
     def offer(self, gpus: int) -> list[ManagedNode] | str:
         """The nodes with the fewest GPUs that make up the request, or why there are none and what there is."""
+        if gpus not in self._offers:
+            self._offers[gpus] = self._best_offer(gpus)
+        return self._offers[gpus]
+
+    def _best_offer(self, gpus: int) -> list[ManagedNode] | str:
         groups = defaultdict(list)
         for node in self.lendable:
             groups[self._fabric(node) or (node.name if self.pool.node_spec.fabric_label else "")].append(node)
@@ -88,10 +139,13 @@ class Lender:
     def lend(self, nodes: Sequence[ManagedNode]) -> None:
         self.lent.update(node.name for node in nodes)
         self.lent_gpus += sum(self.size(node) for node in nodes)
+        self._offers.clear()
         del self.lendable
 
     def size(self, node: ManagedNode) -> int:
-        return node.obj.usable(self.resource)
+        """The GPUs that a node offers now. One that is in doubt counts for no more than it had."""
+        usable, state = node.obj.usable(self.resource), node.state
+        return min(usable, state.gpus) if state and state.out_since else usable
 
     def _room(self) -> int:
         return max(0, self.terms.max_gpus - self.lent_gpus) if self.terms else 0
@@ -103,13 +157,13 @@ class Lender:
         pods_there, state = self.cluster.pods_on(node), node.state
         return (
             node.current_pool is self.pool
-            and node.needed
-            and not node.spare
+            and node in self._needed
+            and node not in self._spares
             and node.name not in self.lent
             and node.obj.managed.tainted
             and node.obj.managed.loan is None
             and state is not None
-            and not (state.replaced or state.moving_since or pods_there.foreign_pods)
+            and not (state.replaced or state.out_since or state.moving_since or pods_there.foreign_pods)
             and is_whole(node.obj, self.resource, state.gpus)
         )
 
@@ -118,9 +172,9 @@ class Lender:
         nominated = {pod.nominated for pod in self.cluster.waiting.get(self.pool, ())}
         for name in borrow.status.nodes:
             node = self.cluster.nodes.get(name)
-            if node is None or node.desired_pool is not self.pool:
+            if node is None or self._desired_pools.get(node) is not self.pool:
                 return f"The lent node {name} has left the reservation."
-            if node.state and node.state.out_since:
+            if node.is_down:
                 return f"The lent node {name} is out."
             if name in nominated or self.cluster.pods_on(node).serving:
                 return f"Serving needs the lent node {name}."
@@ -132,16 +186,31 @@ class Lender:
         return self._serving_needs({node for each in loans for node in each.status.nodes})
 
     def _serving_needs(self, lent: set[str]) -> str | None:
-        waiting = self.cluster.waiting.get(self.pool)
-        if waiting and self.standing.homeless(waiting, lent) > self.standing.homeless(waiting):
+        """Why serving would be better off with these nodes back. A node that would not help is not needed."""
+        if self._waiting_pods_need(lent):
             return f"Serving pods wait for GPUs in the reservation {self.pool.name}."
-        if not self.standing.absorbs(lent):
+        if not self.failover.absorbs(lent) and self.failover.exposure(lent) > self.failover.exposure():
             return f"The reservation {self.pool.name} needs its idle nodes to absorb a failure."
+        return None
+
+    def _waiting_pods_need(self, lent: set[str]) -> bool:
+        return self.failover.unplaced_waiting(lent) > self.failover.unplaced_waiting()
+
+    def _reason_to_lend_nothing(self) -> str | None:
+        name = self.pool.name
+        if self.pool.keeps_nodes:
+            return (
+                f"The reservation {name} lends nothing until it is Ready again; `kubectl describe ir {name}` says why."
+            )
+        if why := self.trouble or self._serving_needs(self.lent):
+            return why
+        if self.doubted or not self.failover.absorbs(self.lent) or not self.holds_the_peak:
+            return f"The reservation {name} needs its idle nodes to absorb a failure."
         return None
 
     def _obstacle(self, gpus: int) -> str:
         name, idle = self.pool.name, sum(self.size(node) for node in self.lendable)
-        if why := self.trouble or self._serving_needs(self.lent):
+        if why := self._reason_to_lend_nothing():
             return why
         if idle < gpus:
             return f"The reservation {name} has too few whole idle nodes, and its spare is never lent."

@@ -9,17 +9,12 @@ from pydantic.alias_generators import to_camel
 
 from bulkhead.api import names
 from bulkhead.api.base import Time
+from bulkhead.scheduling.selectors import Taint
 
 AUTOSCALER_ANNOTATIONS: Final = frozenset(
     {"cluster-autoscaler.kubernetes.io/scale-down-disabled", "karpenter.sh/do-not-disrupt"}
 )
 """The annotations, each "true", that keep an autoscaler from removing an idle node."""
-
-
-class Taint(NamedTuple):
-    key: str
-    value: str
-    effect: str
 
 
 LAST_RESORT: Final = Taint(names.LAST_RESORT, "", "PreferNoSchedule")
@@ -42,9 +37,9 @@ class NodeState:
 
     pool: str
     untainted: bool = False
-    """We left the taint off, so adding it is no repair."""
+    """The operator left the pool's taint off on purpose, so adding it later is not a repair of drift."""
     gpus: int = 0
-    """The most GPUs that a reserved node has shown, so that a loss is noticed."""
+    """The GPUs that a reserved node has when it is well, so that a change is noticed."""
     enforced: bool = False
     tenants: tuple[str, ...] = ()
     """The UIDs of outside pods that were there when enforcement began, and may finish."""
@@ -63,7 +58,7 @@ class NodeState:
     replaced: bool = False
     """The outage has outlasted the healing delay."""
     outages: int = 0
-    """How many recent ones have."""
+    """How many recent outages outlasted the healing delay."""
     back_since: Time | None = None
 
     @staticmethod
@@ -83,6 +78,8 @@ _STATE = TypeAdapter(NodeState)
 
 
 class ManagedNodeFields(NamedTuple):
+    """The labels, taints and annotations of a node that Bulkhead owns."""
+
     pool: str | None = None
     pool_class: str | None = None
     loan: str | None = None
@@ -95,6 +92,11 @@ class ManagedNodeFields(NamedTuple):
     def bare(self) -> bool:
         """Nothing on the node says that it is in a pool, though a pool's status may."""
         return self.pool is None and self.state is None
+
+    @property
+    def labels(self) -> dict[str, str]:
+        labels = {names.POOL: self.pool, names.CLASS: self.pool_class, names.LOAN: self.loan}
+        return {key: value for key, value in labels.items() if value is not None}
 
     @property
     def tainted(self) -> bool:

@@ -1,18 +1,18 @@
-"""The planner's one entry point.
+"""The planner's entry point. Each phase is a pure function of the cluster and of the phases before it.
 
-    pools ─> survey ─> allocation ─> loans ─> marks, evictions, guards, quotas ─> status
+    ClusterState ─> allocation ─> borrows ─> node changes, evictions, admission, quotas, queues ─> status
 
-A plan holds the next safe step, not the end state: a move, for one, takes a pass to close the node and a later one to
-swap it. Carrying out a plan and planning again reaches a fixed point, where the plan asks for nothing.
+A plan holds the next safe step, not the end state: a move, for one, takes one plan to close the node and a later one to
+swap its labels. Carrying out a plan and planning again reaches a fixed point, where the plan asks for nothing.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 
 from bulkhead.planner.actions import Deadline, Eviction, NodeChange, StatusUpdate
 from bulkhead.planner.admission import AdmissionConfig, ReservedNodes
-from bulkhead.planner.allocation import allocate
+from bulkhead.planner.allocation import Allocation, allocate
 from bulkhead.planner.borrows import settle
 from bulkhead.planner.clock import Clock
 from bulkhead.planner.cluster_state import ClusterState
@@ -20,7 +20,7 @@ from bulkhead.planner.evictions import evictions
 from bulkhead.planner.labelling import Labelling
 from bulkhead.planner.lender import Lender
 from bulkhead.planner.policies import admission_config
-from bulkhead.planner.pools import Pool, Reservation, resolve
+from bulkhead.planner.pools import Pool, resolve
 from bulkhead.planner.queues import PoolQueue, queues
 from bulkhead.planner.quotas import Quota, quotas
 from bulkhead.planner.snapshot import Snapshot
@@ -29,6 +29,8 @@ from bulkhead.planner.status import StatusBuilder
 
 @dataclass(frozen=True, slots=True)
 class Plan:
+    """What should be written to the cluster next."""
+
     nodes: tuple[NodeChange, ...]
     evictions: tuple[Eviction, ...]
     deadlines: tuple[Deadline, ...]
@@ -40,51 +42,81 @@ class Plan:
     borrows: tuple[StatusUpdate, ...]
     withheld: frozenset[str]
     """The pools whose taint is withheld from some node, or would be under Enforce."""
+    failures: Mapping[str, Exception]
+    """The error of each pool that could not be planned, by name."""
     wake_at: datetime | None
     """When to plan again even if nothing on the cluster changes."""
     cluster: ClusterState = field(repr=False, compare=False)
-    """How the plan saw each node and pod, for those who explain or count."""
+    """The input that the plan was made from, for metrics. No phase changes it."""
+
+    @property
+    def snapshot(self) -> Snapshot:
+        return self.cluster.snapshot
 
 
 def plan(snapshot: Snapshot, now: datetime) -> Plan:
-    clock = Clock(now)
-    pools = resolve(snapshot)
-    cluster = ClusterState(snapshot, pools, clock)
-    allocations = allocate(cluster)
-    lenders = {pool.name: Lender(cluster, pool, allocations[pool]) for pool in pools.reservations}
+    """A pool whose planning raises an error is set aside, so that the other pools go on and its own loans still end."""
+    try:
+        return _plan(snapshot, now, {})
+    except Exception as error:
+        pools = resolve(snapshot)
+        suspects = [pool.name for pool in (*pools.bursts, *pools.reservations)]
+        failures = dict.fromkeys(suspects, error)
+        _plan(snapshot, now, failures)  # if this raises too, no pool is to blame
+        _clear(snapshot, now, suspects, failures)
+        return _plan(snapshot, now, failures)
+
+
+def _clear(snapshot: Snapshot, now: datetime, suspects: Sequence[str], failures: dict[str, Exception]) -> None:
+    """Take out of `failures` each suspect with which planning succeeds, by halving the list."""
+    try:
+        _plan(snapshot, now, {name: error for name, error in failures.items() if name not in suspects})
+    except Exception as error:
+        if len(suspects) == 1:
+            failures[suspects[0]] = error
+            return
+        for half in (suspects[: len(suspects) // 2], suspects[len(suspects) // 2 :]):
+            _clear(snapshot, now, half, failures)
+    else:
+        for name in suspects:
+            del failures[name]
+
+
+def _plan(snapshot: Snapshot, now: datetime, failures: Mapping[str, Exception]) -> Plan:
+    cluster = ClusterState(snapshot, resolve(snapshot, failures), Clock(now))
+    allocation = allocate(cluster)
+    allocations, reservations = allocation.pools, cluster.pools.reservations
+    lenders = {pool.name: Lender(cluster, pool, allocation) for pool in reservations}
     borrow_plan = settle(cluster, lenders)
-    labelling = Labelling(cluster, borrow_plan.labels, _mutated(snapshot.observed.admission))
-    enforced = [pool for pool in pools.reservations if pool.enforced]
-    guards = admission_config(cluster, allocations, borrow_plan)
+    labelling = Labelling(cluster, allocation, borrow_plan.labels)
+    evicting = (pool for pool in reservations if pool.enforced and not pool.failed)
+    admission = admission_config(cluster, allocations, borrow_plan)
     limits = quotas(cluster, allocations, borrow_plan)
     return Plan(
         nodes=tuple(labelling.changes),
         evictions=(
             *borrow_plan.evictions,
-            *(each for pool in enforced for each in evictions(cluster, pool, allocations[pool])),
+            *(each for pool in evicting for each in evictions(cluster, pool, allocations[pool])),
         ),
         deadlines=tuple(borrow_plan.deadlines),
-        admission=guards,
-        reserved_nodes=_reserved_nodes(cluster, enforced),
+        admission=admission,
+        reserved_nodes=_reserved_nodes(cluster, allocation),
         quotas=tuple(limits),
         queues=tuple(queues(cluster, allocations)),
-        pools=tuple(StatusBuilder(cluster, allocations, labelling, guards, limits).reports(lenders)),
+        pools=tuple(StatusBuilder(cluster, allocation, labelling, admission, limits).reports(lenders)),
         borrows=tuple(borrow_plan.reports),
         withheld=frozenset(pool.name for pool in labelling.withheld),
-        wake_at=clock.wake_at,  # last, when every question about the time has been asked
+        failures=dict(failures),
+        wake_at=cluster.clock.wake_at,  # last, when every question about the time has been asked
         cluster=cluster,
     )
 
 
-def _reserved_nodes(cluster: ClusterState, enforced: Sequence[Reservation]) -> ReservedNodes:
-    """A node is guarded from when it sets out for a reservation until it has lost that reservation's marks."""
-    guarded: dict[Pool | None, list[str]] = {pool: [] for pool in enforced}
+def _reserved_nodes(cluster: ClusterState, allocation: Allocation) -> ReservedNodes:
+    """Admission protects a node from when it sets out for a reservation until it has lost that reservation's labels."""
+    enforced = [pool for pool in cluster.pools.reservations if pool.enforced]
+    protected: dict[Pool | None, list[str]] = {pool: [] for pool in enforced}
     for node in cluster.nodes.values():
-        if (nodes := guarded.get(node.desired_pool, guarded.get(node.current_pool))) is not None:
+        if (nodes := protected.get(allocation.desired_pools.get(node), protected.get(node.current_pool))) is not None:
             nodes.append(node.name)
-    return ReservedNodes(tuple(sorted((pool.name, tuple(sorted(guarded[pool]))) for pool in enforced)))
-
-
-def _mutated(seen: AdmissionConfig | None) -> frozenset[str]:
-    pools = seen.pools if seen and seen.mutation else ()
-    return frozenset(namespace for pool in pools if pool.reserved and pool.enforced for namespace in pool.namespaces)
+    return ReservedNodes(tuple(sorted((pool.name, tuple(protected[pool])) for pool in enforced)))

@@ -4,7 +4,7 @@ In a conflict the incumbent keeps what it has, then the older wins, then the fir
 """
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -21,11 +21,15 @@ AnyPool = InferenceReservation | BurstPool
 
 @dataclass(eq=False)
 class Pool:
+    """An InferenceReservation or a BurstPool, once its name and namespaces are settled."""
+
     obj: AnyPool
     namespaces: tuple[str, ...]
     objection: ConditionResult | None
     spec_invalid: bool
-    """Its spec could be read only in part, so it keeps the nodes that it has and takes no more."""
+    """Its spec could be read only in part."""
+    failed: bool
+    """Planning it raised an error, so nothing is decided for it beyond ending its loans."""
     name: str = field(init=False)
     node_spec: NodeChoice = field(init=False)
     enforced: bool = field(init=False)
@@ -36,13 +40,22 @@ class Pool:
         self.enforced = self.obj.spec.mode is Mode.ENFORCE
 
     @property
+    def keeps_nodes(self) -> bool:
+        """Whether it keeps the nodes that it has, and neither takes nor lends any."""
+        return self.spec_invalid or self.failed
+
+    @property
     def pool_class(self) -> str:
         return names.INFERENCE if isinstance(self, Reservation) else names.BURST
 
 
 @dataclass(eq=False)
 class Reservation(Pool):
+    """An InferenceReservation that has its name."""
+
     obj: InferenceReservation
+    inherited: frozenset[str] = frozenset()
+    """Namespaces whose pods were serving on its nodes under an earlier reservation of the same name."""
 
     @cached_property
     def demand(self) -> Demand:
@@ -52,16 +65,20 @@ class Reservation(Pool):
     def served(self) -> frozenset[str]:
         """The namespaces whose pods count as serving on its nodes, whatever the spec now says."""
         status = self.obj.status
-        return frozenset((*self.namespaces, *status.namespaces, *status.leaving_namespaces))
+        return frozenset((*self.namespaces, *status.namespaces, *status.leaving_namespaces, *self.inherited))
 
 
 @dataclass(eq=False)
 class Burst(Pool):
+    """A BurstPool that has its name and is not being deleted."""
+
     obj: BurstPool
 
 
 @dataclass(frozen=True)
 class Pools:
+    """All the pools of a cluster."""
+
     reservations: tuple[Reservation, ...]
     """In the order in which they are filled."""
     bursts: tuple[Burst, ...]
@@ -93,7 +110,8 @@ class Pools:
         return target if isinstance(target, Burst) else None
 
 
-def resolve(snapshot: Snapshot) -> Pools:
+def resolve(snapshot: Snapshot, failures: Mapping[str, Exception] | None = None) -> Pools:
+    """`failures` has the error of each pool that could not be planned, by name."""
     everyone: list[AnyPool] = [*snapshot.reservations, *snapshot.burst_pools]
     everyone.sort(key=lambda each: (each.created, each.name, each.kind))
     named: dict[str, AnyPool] = {}
@@ -119,17 +137,47 @@ def resolve(snapshot: Snapshot) -> Pools:
                 if namespace in held or not incumbents_only:
                     first.setdefault(namespace, each)
 
+    teams = {namespace for namespace, pool in first.items() if isinstance(pool, BurstPool)}
     reservations, bursts = [], []
     for each in live:
         granted = tuple(n for n in each.spec.namespaces if first[n].kind == each.kind and n not in snapshot.exempt)
         problem = snapshot.invalid.get(each.metadata.uid)
         objection = _invalid(problem) if problem else _lost_namespaces(each, granted, first, snapshot.exempt)
+        failure = (failures or {}).get(each.name)
+        objection = _failed(failure) if failure else objection
         if isinstance(each, InferenceReservation):
-            reservations.append(Reservation(each, granted, objection, bool(problem)))
+            inherited = frozenset() if each.status.conditions else _inherited(snapshot, each, teams)
+            reservations.append(Reservation(each, granted, objection, bool(problem), bool(failure), inherited))
         else:
-            bursts.append(Burst(each, granted, objection, bool(problem)))
+            bursts.append(Burst(each, granted, objection, bool(problem), bool(failure)))
     reservations.sort(key=lambda pool: -pool.obj.spec.precedence)
     return Pools(tuple(reservations), tuple(bursts), tuple(inert))
+
+
+def _inherited(snapshot: Snapshot, pool: InferenceReservation, teams: Collection[str]) -> frozenset[str]:
+    """A recreated reservation has lost its status, and with it the list of namespaces that still serve on its nodes.
+
+    The nodes remember. A GPU pod that an earlier reservation of this name left in peace was serving for it.
+    """
+    found = set()
+    for name, node in snapshot.nodes.items():
+        state = node.managed.state
+        if state and state.pool == pool.name and state.enforced_at and state.enforced_at < pool.created:
+            for pod in snapshot.pods.get(name, ()):
+                own = pod.priority_class == names.SERVING_CLASS
+                outsider = pod.uid in state.tenants or pod.loan or pod.namespace in teams
+                if pod.requests and pod.created < pool.created and (own or not outsider):
+                    found.add(pod.namespace)
+    return frozenset(found - snapshot.exempt)
+
+
+def _failed(error: Exception) -> ConditionResult:
+    return ConditionResult(
+        False,
+        Reason.RECONCILE_FAILED,
+        f"Planning this pool failed ({type(error).__name__}: {str(error)[:200]}). It keeps its nodes and ends its "
+        "loans, but it does not heal or lend. Report this, with the operator's log and `bulkhead snapshot`.",
+    )
 
 
 def _has_its_name(pool: AnyPool) -> bool:

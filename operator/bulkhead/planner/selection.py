@@ -12,6 +12,9 @@ from typing import NamedTuple
 
 from bulkhead.planner.cluster_state import ManagedNode
 from bulkhead.planner.demand import Demand, Fleet, Shape
+from bulkhead.planner.drain_cost import FREE, DrainCost, Work
+
+_NO_GANG = [(0, ("", ""))]
 
 
 class Tier(IntEnum):
@@ -34,37 +37,40 @@ class Tier(IntEnum):
 
 
 class Option(NamedTuple):
+    """A node that a reservation could keep or take, and what that would cost."""
+
     node: ManagedNode
     shape: Shape
     tier: Tier = Tier.MEMBER
-    cost: tuple[int, ...] = (0, 0, 0)
-    """What it takes to empty the node: GPUs of work above trough, all GPUs, pods."""
+    cost: DrainCost = FREE
     rivals: int = 0
     """How many reservations could use it."""
+    misfits: float = 0
+    """The share of the reservation's workloads that could not use it."""
 
 
 def fleet_of(options: Iterable[Option]) -> Fleet:
     return Counter([option.shape for option in options])
 
 
-def fewest(fixed: Fleet, ranked: Sequence[Option], enough: Callable[[Fleet], bool]) -> list[Option]:
+def minimal_options(fixed: Fleet, ranked: Sequence[Option], enough: Callable[[Fleet], bool]) -> list[Option]:
     """The options to add to the fixed nodes; all of them if even that is not enough."""
     fleet = fixed + fleet_of(ranked)
-    doubted = list(reversed(ranked))
-    del doubted[: _shed(fleet, doubted, enough)]
+    undecided = list(reversed(ranked))
+    del undecided[: _drop_needless(fleet, undecided, enough)]
     if any(shape.fabric for shape in fleet):
-        doubted = _by_layer(fleet, doubted)
+        undecided = _by_layer(fleet, undecided)
     kept: set[ManagedNode] = set()
-    while doubted := doubted[_shed(fleet, doubted, enough) :]:
+    while undecided := undecided[_drop_needless(fleet, undecided, enough) :]:
         kinds = _kinds(fleet)
-        essential = kinds[doubted[0].shape]
-        kept.update(option.node for option in doubted if kinds[option.shape] == essential)
-        doubted = [option for option in doubted if option.node not in kept]
+        essential = kinds[undecided[0].shape]
+        kept.update(option.node for option in undecided if kinds[option.shape] == essential)
+        undecided = [option for option in undecided if option.node not in kept]
     return [option for option in ranked if option.node in kept]
 
 
-def _shed(fleet: Fleet, options: Sequence[Option], enough: Callable[[Fleet], bool]) -> int:
-    """Take out of the fleet the longest run of the options that it can do without, and return its length."""
+def _drop_needless(fleet: Fleet, options: Sequence[Option], enough: Callable[[Fleet], bool]) -> int:
+    """Take out of the fleet the longest prefix of the options that it can do without, and return that length."""
 
     def too_many(number: int) -> bool:
         return not enough(fleet - fleet_of(options[:number]))
@@ -80,10 +86,10 @@ def _kinds(fleet: Fleet) -> dict[Shape, int]:
     """Numbers the shapes so that those which differ only in the name of a like fabric share one."""
     fabrics = defaultdict(set)
     for shape, nodes in fleet.items():
-        fabrics[shape.fabric].add((shape.gpus, shape.zone, nodes))
+        fabrics[shape.fabric].add((shape.gpus, shape.zone, shape.classes, nodes))
     profiles = {fabric: frozenset(profile) if fabric else None for fabric, profile in fabrics.items()}
     numbers: dict[object, int] = {}
-    return {s: numbers.setdefault((s.gpus, s.zone, profiles[s.fabric]), len(numbers)) for s in fleet}
+    return {s: numbers.setdefault((s.gpus, s.zone, s.classes, profiles[s.fabric]), len(numbers)) for s in fleet}
 
 
 def _by_layer(fleet: Fleet, worst_first: list[Option]) -> list[Option]:
@@ -106,21 +112,38 @@ def choose(demand: Demand, fixed: Fleet, options: Sequence[Option]) -> list[Opti
 
     # The spare must be as large as the largest node, so small nodes can be cheaper in all. Try both ends.
     directions = (-1, 1) if len({shape.gpus for shape in everything}) > 1 else (1,)
-    choices = [fewest(fixed, _ranked(demand, fixed, options, each), enough) for each in directions]
+    choices = [minimal_options(fixed, _ranked(demand, fixed, options, each), enough) for each in directions]
+    # Several nodes of one large job may cost less than one node each of several small jobs.
+    if (drained := sum(each.cost != FREE for each in choices[0])) > 1 and any(each.cost.gangs for each in options):
+        choices += [minimal_options(fixed, _ranked(demand, fixed, options, d, drained), enough) for d in directions]
     return min(choices, key=_harm) if len(choices) > 1 else choices[0]
 
 
-def _harm(chosen: Sequence[Option]) -> tuple[int, ...]:
+def _harm(chosen: Sequence[Option]) -> tuple[float, ...]:
+    gangs = {gang for option in chosen for gang in option.cost.gangs}
     return (
         max((option.tier for option in chosen), default=0),
-        sum(option.cost[0] for option in chosen),
-        sum(option.cost[1] for option in chosen),
+        sum(option.misfits for option in chosen),
+        *Work.total([*(option.cost.alone for option in chosen), *(gang.work for gang in gangs)]),
+        len(gangs) + sum(bool(option.cost.alone.gpus) for option in chosen),
         sum(option.shape.gpus for option in chosen),
         len(chosen),
     )
 
 
-def turns(fixed: Fleet, ranked: Sequence[Option]) -> dict[ManagedNode, int]:
+def by_harm(options: Iterable[Option], by_size: int = 1, nodes_needed: int = 1) -> list[Option]:
+    """The options, least harmful first. One gang's nodes stand together, and among equals the larger gang's first."""
+
+    def harm(option: Option) -> tuple[object, ...]:
+        cost = option.cost
+        work = cost.share(nodes_needed) if cost.gangs else cost.alone
+        gangs = [(-gang.nodes, gang.name) for gang in cost.gangs] if cost.gangs else _NO_GANG
+        return option.tier, option.misfits, work, gangs, cost.pods, option.rivals, by_size * option.shape.gpus
+
+    return sorted(options, key=harm)
+
+
+def zone_turns(fixed: Fleet, ranked: Sequence[Option]) -> dict[ManagedNode, int]:
     """For each option, the GPUs that its zone has before it. Taken in that order, they level the zones."""
     level: Counter[str] = Counter()
     for shape, nodes in fixed.items():
@@ -132,10 +155,10 @@ def turns(fixed: Fleet, ranked: Sequence[Option]) -> dict[ManagedNode, int]:
     return turn
 
 
-def _ranked(demand: Demand, fixed: Fleet, options: Sequence[Option], by_size: int) -> list[Option]:
-    ranked = sorted(options, key=lambda each: (each.tier, each.cost, each.rivals, by_size * each.shape.gpus))
+def _ranked(demand: Demand, fixed: Fleet, options: Sequence[Option], by_size: int, drained: int = 1) -> list[Option]:
+    ranked = by_harm(options, by_size, drained)
     if demand.zone_label:  # level the zones, since the fullest is the one that is lost
-        turn = turns(fixed, ranked)
+        turn = zone_turns(fixed, ranked)
         ranked.sort(key=lambda each: (each.tier, turn[each.node]))
     elif demand.fabric_label:  # fill one fabric before the next, since a replica cannot straddle two
         held: Counter[str] = Counter()

@@ -3,12 +3,14 @@
 from collections import defaultdict
 
 from bulkhead.api.conditions import count, some
+from bulkhead.planner.allocation import Allocation
 from bulkhead.planner.cluster_state import ClusterState, ManagedNode
 from bulkhead.planner.health import is_whole
 from bulkhead.planner.pools import Reservation
 
 
-def shortfall(cluster: ClusterState, pool: Reservation, gpus: int) -> str:
+def shortfall(cluster: ClusterState, pool: Reservation, allocation: Allocation) -> str:
+    gpus = allocation.pools[pool].shortfall
     demand, choice = pool.demand, pool.node_spec
     failure = f", after {demand.failure}" if demand.failures else ""
     short = f"Short of {count(gpus, 'GPU')} for a peak of {demand.gpus}{failure}."
@@ -22,18 +24,20 @@ def shortfall(cluster: ClusterState, pool: Reservation, gpus: int) -> str:
         return f"{short} No node with {choice.resource} matches spec.nodes.{seen}"
     causes = defaultdict(list)
     for node in matching:
-        if cause := _unfit(cluster, pool, node):
+        if cause := _unfit(cluster, pool, node, allocation):
             causes[cause].append(node.name)
     passed = "; ".join(f"{some(nodes, 3)} ({cause})" for cause, nodes in causes.items())
     parts = (short, passed and f"Not counted: {passed}.", _remedy(pool, matching))
     return " ".join(filter(None, parts))
 
 
-def _unfit(cluster: ClusterState, pool: Reservation, node: ManagedNode) -> str | None:
-    demand, obj, desired_pool = pool.demand, node.obj, node.desired_pool
+def _unfit(cluster: ClusterState, pool: Reservation, node: ManagedNode, allocation: Allocation) -> str | None:
+    demand, obj, desired_pool = pool.demand, node.obj, allocation.desired_pools.get(node)
     if pool not in node.matches:
-        return "time-sliced, and not listed in spec.nodes.products"
+        return "time-sliced or split by MIG, and spec.nodes asks for whole GPUs"
     if not is_whole(obj, pool.node_spec.resource, node.state.gpus if node.state and node.current_pool is pool else 0):
+        if obj.leaving:
+            return "being removed"
         return "NotReady" if not obj.ready else "cordoned" if obj.cordoned else "short of GPUs"
     if obj.size(pool.node_spec.resource) < demand.widest_pod:
         return f"too small for a pod of {demand.widest_pod}"
@@ -42,16 +46,19 @@ def _unfit(cluster: ClusterState, pool: Reservation, node: ManagedNode) -> str |
             return f"no label {label}"
     if desired_pool is pool:
         return None
-    pods_there = cluster.pods_on(node)
+    if refusal := cluster.snapshot.refused_nodes.get(node.name):
+        return f"its labels cannot be changed: {refusal}"
+    serving, gpus = allocation.serving[pool], obj.size(pool.node_spec.resource)
+    if serving.misfits(node, gpus) == 1:
+        return f"no serving pod fits: {serving.why_unusable(node, gpus)}"
+    pods = cluster.pods_on(node)
     if isinstance(desired_pool, Reservation):
         return f"held by {desired_pool.name}"
-    if pods_there.undeclared:
-        return f"busy with GPU pods of {some({pod.namespace for pod in pods_there.undeclared}, 3)}, which no pool lists"
-    if pods_there.serving:
+    if pods.undeclared:
+        return f"busy with GPU pods of {some({pod.namespace for pod in pods.undeclared}, 3)}, which no pool lists"
+    if pods.serving:
         return "busy with another reservation's pods"
-    return (
-        "busy with training, which Warn mode does not evict" if pods_there.foreign_pods and not pool.enforced else None
-    )
+    return "busy with training, which Warn mode does not evict" if pods.foreign_pods and not pool.enforced else None
 
 
 def _remedy(pool: Reservation, matching: list[ManagedNode]) -> str:

@@ -10,8 +10,9 @@ from bulkhead.api.nodes import PoolStatus
 from bulkhead.api.reservation import ReservationStatus
 from bulkhead.planner.actions import NodeAction, StatusUpdate
 from bulkhead.planner.admission import AdmissionConfig
-from bulkhead.planner.allocation import PoolAllocation
+from bulkhead.planner.allocation import Allocation
 from bulkhead.planner.cluster_state import ClusterState, ManagedNode
+from bulkhead.planner.failover_status import failover_ready
 from bulkhead.planner.health import is_whole
 from bulkhead.planner.labelling import Labelling
 from bulkhead.planner.lender import Lender
@@ -23,16 +24,23 @@ _FINE = ConditionResult(True, Reason.AS_DECLARED, "")
 
 
 class StatusBuilder:
+    """Works out each pool's status from the results of the other phases."""
+
     def __init__(
         self,
         cluster: ClusterState,
-        allocations: Mapping[Pool, PoolAllocation],
+        allocation: Allocation,
         labelling: Labelling,
         guards: AdmissionConfig,
         quotas: Sequence[Quota],
     ) -> None:
-        self.cluster, self.allocations, self.withheld, self.guards = cluster, allocations, labelling.withheld, guards
-        snapshot = cluster.snapshot
+        self.cluster, self.allocations, self.withheld, self.guards = (
+            cluster,
+            allocation.pools,
+            labelling.withheld,
+            guards,
+        )
+        self.allocation, snapshot = allocation, cluster.snapshot
         seen = snapshot.observed.admission
         self.in_force = {each.name for each in set(guards.pools).intersection(seen.pools)} if seen else set()
         self.uncounted = {
@@ -45,7 +53,7 @@ class StatusBuilder:
             before, after = change.node.managed, change.managed
             if (before.pool, before.tainted) != (after.pool, after.tainted):
                 self.unwritten[after.pool].append(change.node.name)
-        # A node that leaves is struck off at once, or the list would restore it as one whose marks were removed.
+        # A node that leaves is struck off at once. Otherwise it would seem a member whose labels were removed by hand.
         leaving = {
             change.node.name for change in labelling.changes if change.step in (NodeAction.SWAP, NodeAction.RELEASE)
         }
@@ -54,7 +62,7 @@ class StatusBuilder:
         for name, node in cluster.nodes.items():
             if state := node.obj.managed.state:
                 self.marked.add(state.pool)
-            elif node.current_pool is node.desired_pool and node.state and not node.state.adopted_at:
+            elif node.current_pool is allocation.desired_pools.get(node) and node.state and not node.state.adopted_at:
                 state = node.state
             if state and name not in leaving:
                 self.held[state.pool].append(node)
@@ -78,8 +86,10 @@ class StatusBuilder:
         serving = [pod for pods_there in loads for pod in pods_there.serving] + [
             pod for pods_there in loads for pod in pods_there.anchored
         ]
-        spares = [s.name for s in held if s.spare and s.state and is_whole(s.obj, resource, s.state.gpus)]
-        findings = self._common(pool, {Type.FAILOVER_READY: _failover(pool, lender)} | self._overflow(pool))
+        spares = [
+            s.name for s in held if s in self.allocation.spares and s.state and is_whole(s.obj, resource, s.state.gpus)
+        ]
+        findings = self._common(pool, {Type.FAILOVER_READY: failover_ready(lender)} | self._overflow(pool))
         if pool.obj.deleting:
             waits = f"Waits for its serving pods to go: {some(pod.key for pod in serving)}."
             findings[Type.READY] = ConditionResult(
@@ -140,8 +150,8 @@ class StatusBuilder:
     def _filled(self, pool: Pool) -> ConditionResult:
         allocation = self.allocations[pool]
         if allocation.shortfall and isinstance(pool, Reservation):
-            return ConditionResult(False, Reason.SHORTFALL, shortfall(self.cluster, pool, allocation.shortfall))
-        if pending := [*self.unwritten[pool.name], *(node.name for node in allocation.incoming)]:
+            return ConditionResult(False, Reason.SHORTFALL, shortfall(self.cluster, pool, self.allocation))
+        if pending := {*self.unwritten[pool.name], *(node.name for node in allocation.incoming)}:
             drained = allocation.incoming if isinstance(pool, Reservation) else ()
             pods = [pod.key for node in drained for pod in self.cluster.pods_on(node).foreign_pods]
             wait = f", once these pods have left: {some(pods)}" if pods else ""
@@ -151,10 +161,21 @@ class StatusBuilder:
             if allocation.busy
             else ""
         )
+        if refused := self._refused(pool):
+            held = f"Holds {count(len(self.held[pool.name]), 'node')}.{busy}"
+            return ConditionResult(True, Reason.NODE_REFUSED, f"{held} {refused}")
         if not allocation.nodes and isinstance(pool, Burst):
             message = f"No free node matches spec.nodes and has {pool.node_spec.resource}.{busy}"
             return ConditionResult(True, Reason.NO_NODES, message)
         return ConditionResult(True, Reason.AS_DECLARED, f"Holds {count(len(self.held[pool.name]), 'node')}.{busy}")
+
+    def _refused(self, pool: Pool) -> str:
+        """Names the nodes, held or matched by the pool, that cannot change pools."""
+        refusals, nodes = self.cluster.snapshot.refused_nodes, self.cluster.nodes
+        mine = [n for n in sorted(refusals) if n in nodes and pool in (*nodes[n].matches, nodes[n].current_pool)]
+        if not mine:
+            return ""
+        return f"Left where they are, since their labels cannot be changed: {some(mine)} ({refusals[mine[0]]})."
 
     def _tainted(self, pool: Pool) -> ConditionResult:
         withheld = ""
@@ -227,29 +248,6 @@ class StatusBuilder:
             message = f"Serving has all that overflow.maxGpus allows on {overflow.burst_pool}: {overflow.max_gpus}."
             finding = ConditionResult(False, Reason.LIMIT_REACHED, message)
         return {Type.OVERFLOW_READY: finding}
-
-
-def _failover(pool: Reservation, lender: Lender) -> ConditionResult:
-    demand, standing = pool.demand, lender.standing
-    if not standing.covers_the_spec:
-        return ConditionResult(False, Reason.NO_SPARE, lender.trouble or "Too few nodes are healthy.")
-    if not demand.failures:
-        return ConditionResult(True, Reason.NO_FAILOVER_DECLARED, "The spec asks for no spare.")
-    if standing.absorbs(lender.lent):
-        return ConditionResult(True, Reason.AS_DECLARED, f"Would absorb {demand.failure}.")
-    others = [
-        pod.key for node in lender.allocation.nodes for pod in lender.cluster.pods_on(node).foreign_pods if pod.requests
-    ]
-    if standing.serving_gpus > demand.gpus:
-        cause = f"Serving uses {standing.serving_gpus} GPUs and spec.workloads declares {demand.gpus}: raise it."
-    elif standing.absorbs():
-        cause = f"Lent nodes are on their way back: {some(lender.lent)}."
-    elif others:
-        cause = f"Pods that were there before the reservation may finish: {some(others)}."
-    else:
-        cause = "The serving pods are scattered: pack them closer, or add a node."
-    message = f"The free GPUs, counted in whole pods per node, would not absorb {demand.failure}. {cause}"
-    return ConditionResult(False, Reason.NO_SPARE, message)
 
 
 def _first_failure(findings: Iterable[ConditionResult | None]) -> ConditionResult | None:

@@ -8,6 +8,8 @@ from bulkhead.planner.cluster_state import ClusterState, ManagedNode, gpus_of
 
 
 class State(StrEnum):
+    """What a GPU is doing."""
+
     SERVING = "serving"
     SPARE = "spare"
     IDLE = "idle"
@@ -33,15 +35,14 @@ def on_node(cluster: ClusterState, node: ManagedNode) -> Counter[State]:
     size = max(obj.size(resource), node.state.gpus if node.state else 0)
     if not obj.ready:
         return +Counter({State.UNAVAILABLE: size})
-    pods_there = cluster.pods_on(node)
-    serving = min(size, gpus_of(pods_there.serving, resource))
-    training = min(
-        size - serving, pods_there.used(resource) - gpus_of((*pods_there.serving, *pods_there.borrowers), resource)
-    )
+    pods = cluster.pods_on(node)
+    serving = min(size, gpus_of(pods.serving, resource))
+    training = min(size - serving, pods.used(resource) - gpus_of((*pods.serving, *pods.borrowers), resource))
     used = serving + training
     lent = node.name in cluster.lent
     free = max(0, (obj.allocatable.get(resource, 0) if lent else obj.usable(resource)) - used)
-    rest = State.LENT if lent else State.SPARE if node.spare and node.current_pool is node.desired_pool else State.IDLE
+    spare = node.state and node.state.spare and not pods.gpu_pods
+    rest = State.LENT if lent else State.SPARE if spare else State.IDLE
     return +Counter(
         {State.SERVING: serving, State.TRAINING: training, rest: free, State.UNAVAILABLE: size - used - free}
     )

@@ -21,7 +21,7 @@ def quotas(plan: Plan) -> list[Json]:
 
 
 def queues(plan: Plan) -> list[Json]:
-    version = plan.cluster.snapshot.kueue
+    version = plan.snapshot.kueue
     if version is None:
         return []
     return list(kueue.objects(plan.queues, list(loan_queues(plan.cluster, plan.admission)), version))

@@ -176,15 +176,26 @@ def test_markdown_keeps_names_as_text_and_fits_a_comment(plan):
     assert len(answer.out) < 65_536
 
 
+def test_a_snapshot_keeps_the_labels_that_an_affinity_selects_by():
+    term = {"topologyKey": "zone", "labelSelector": {"matchLabels": {"app": "db"}}}
+    shy = pod(
+        "model", "serving", affinity={"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}
+    )
+    other = pod("db", "data", labels={"app": "db", "owner": "ann"})
+
+    assert saved.stripped([shy, other])[1]["metadata"]["labels"] == {"app": "db"}
+
+
 def test_a_snapshot_keeps_no_secret():
     secret = {"env": [{"name": "TOKEN", "value": "hunter2"}], "args": ["hunter2"], "image": "hunter2"}
-    leaky = pod("model", "serving", annotations={"note": "hunter2"}, labels={"owner": "hunter2"}, volumes=["hunter2"])
+    volume = {"name": "hunter2", "secret": {"secretName": "hunter2"}}
+    leaky = pod("model", "serving", annotations={"note": "hunter2"}, labels={"owner": "hunter2"}, volumes=[volume])
     leaky["spec"]["containers"][0] |= secret
     leaky["spec"]["initContainers"] = [secret]
     nightly = job(leaky) | {"kind": "CronJob", "spec": {"jobTemplate": {"spec": job(leaky)["spec"]}}}
     machine = fleet(1)[0]
     machine["status"]["addresses"] = [{"address": "hunter2"}]
-    kept = json.dumps([saved.stripped(each) for each in (leaky, deployment(leaky), nightly, machine)])
+    kept = json.dumps(saved.stripped([leaky, deployment(leaky), nightly, machine]))
 
     assert "hunter2" not in kept
     assert kept.count(f'"limits": {{"{names.GPU}": "1"}}') == 3

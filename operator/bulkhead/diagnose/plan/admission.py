@@ -11,8 +11,8 @@ from datetime import datetime
 from bulkhead.api import names
 from bulkhead.kube.workloads import Term, Workload
 from bulkhead.planner.admission import KNOWN_GPUS, AdmissionConfig, Loan, PoolRules
-from bulkhead.planner.snapshot import Toleration
 from bulkhead.render import joining
+from bulkhead.scheduling.selectors import Toleration
 
 _MUST_FINISH = names.PRIORITIES[names.MUST_FINISH_CLASS]
 

@@ -16,7 +16,7 @@ from bulkhead.kube.resources import AnyResource
 from bulkhead.kube.snapshot import with_resources
 from bulkhead.planner.actions import Eviction
 from bulkhead.planner.plan import Plan, plan
-from bulkhead.planner.snapshot import ObservedPolicies, Pod, Snapshot
+from bulkhead.planner.snapshot import ObservedPolicies, PodList, Snapshot
 
 _HORIZON = timedelta(seconds=10)
 _MOST_PASSES = 100
@@ -114,5 +114,7 @@ def _with_metadata(resource: AnyResource, **changes: object) -> AnyResource:
     return resource.model_copy(update={"metadata": resource.metadata.but(**changes)})
 
 
-def _without(pods: Mapping[str, tuple[Pod, ...]], uids: Collection[str]) -> Mapping[str, tuple[Pod, ...]]:
-    return {node: tuple(pod for pod in there if pod.uid not in uids) for node, there in pods.items()} if uids else pods
+def _without(pods: Mapping[str, PodList], uids: Collection[str]) -> Mapping[str, PodList]:
+    if not uids:
+        return pods
+    return {node: PodList(pod for pod in there if pod.uid not in uids) for node, there in pods.items()}

@@ -1,11 +1,12 @@
 """A cluster in a file, for planning where no cluster can be reached.
 
 The format is a plain Kubernetes List, so `kubectl get -o yaml` writes one too, and `sandbox up --nodes-file` reads one.
-Only the fields listed here are saved, so nothing else, such as an environment or a command, can leak.
+Only the fields listed here are saved, so nothing else, such as an environment or a command, can leak. Nodes keep all
+their labels. Other objects keep only those that Bulkhead reads, or that some selector in the file selects by.
 """
 
 import json
-from collections.abc import Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
@@ -19,8 +20,9 @@ from bulkhead.errors import BulkheadError
 from bulkhead.files.documents import LIMIT, read_documents
 from bulkhead.files.source import display_name
 from bulkhead.files.values import key
-from bulkhead.kube import kinds, snapshot, workloads
+from bulkhead.kube import kinds, records, snapshot, workloads
 from bulkhead.kube.client import ApiError, Client
+from bulkhead.kube.constraints import VOLUME_TOPOLOGY
 from bulkhead.kube.workloads import Workload
 from bulkhead.planner.node_fields import AUTOSCALER_ANNOTATIONS
 from bulkhead.planner.snapshot import Snapshot
@@ -39,26 +41,42 @@ def _whole(*fields: str) -> Json:
 _METADATA = _whole("name", "namespace", "uid", "generation", "finalizers", "creationTimestamp", "deletionTimestamp") | {
     "deletionGracePeriodSeconds": None,
     "ownerReferences": _whole("apiVersion", "kind", "name", "uid", "controller"),
-    "labels": _whole(names.MANAGED_BY, names.BORROW, workloads.QUEUED, "pod-template-hash"),
-    "annotations": _whole(names.STATE, names.EXEMPT, *sorted(AUTOSCALER_ANNOTATIONS)),
+    "labels": None,
+    "annotations": _whole(names.STATE, names.EXEMPT, *sorted(AUTOSCALER_ANNOTATIONS), *records.GANG_KEYS),
 }
-_CONTAINER = _whole("name", "resources", "restartPolicy")
+_ALWAYS_KEPT_LABELS = frozenset(
+    (names.MANAGED_BY, names.BORROW, workloads.QUEUED, "pod-template-hash", *records.GANG_KEYS, *VOLUME_TOPOLOGY)
+)
+_PORT = _whole("hostPort", "containerPort", "protocol", "hostIP")
+_CONTAINER = _whole("name", "resources", "restartPolicy") | {"ports": _PORT}
+_CLAIM_SPEC = _whole("accessModes", "storageClassName", "volumeName")
+_VOLUME = {
+    "persistentVolumeClaim": _whole("claimName"),
+    "ephemeral": {"volumeClaimTemplate": {"spec": _CLAIM_SPEC}},
+}
 _POD_SPEC = _whole(
     "nodeName",
     "nodeSelector",
     "tolerations",
+    "affinity",
+    "topologySpreadConstraints",
+    "schedulerName",
+    "hostNetwork",
+    "overhead",
+    "resources",
+    "priority",
+    "preemptionPolicy",
     "priorityClassName",
     "resourceClaims",
     "schedulingGates",
     "terminationGracePeriodSeconds",
     "activeDeadlineSeconds",
-) | {"containers": _CONTAINER, "initContainers": _CONTAINER, "affinity": _whole("nodeAffinity")}
+) | {"containers": _CONTAINER, "initContainers": _CONTAINER, "volumes": _VOLUME}
 _LABELLED = {"metadata": {"labels": _METADATA["labels"]}}
 _TEMPLATE = {"template": _LABELLED | {"spec": _POD_SPEC}}
 _CONDITIONS = {"conditions": _whole("type", "status", "reason")}
 _KEPT: dict[str, Json] = {
     kinds.NODE.name: {
-        "metadata": _METADATA | _whole("labels"),
         "spec": _whole("taints", "unschedulable"),
         "status": _whole("capacity", "allocatable") | _CONDITIONS,
     },
@@ -68,6 +86,9 @@ _KEPT: dict[str, Json] = {
         for kind in workloads.CONTROLLERS
     },
     **{kind.name: _whole("spec", "status") for kind in (*snapshot.RESOURCES, kinds.QUOTA)},
+    kinds.CLAIM.name: {"spec": _CLAIM_SPEC},
+    kinds.VOLUME.name: {"spec": _whole("nodeAffinity")},
+    kinds.STORAGE_CLASS.name: _whole("volumeBindingMode"),
     kinds.PRIORITY_CLASS.name: _whole("value", "globalDefault"),
     "APIVersions": _whole("versions"),
 }
@@ -84,15 +105,39 @@ def take(client: Client) -> list[Json]:
     taken = {"takenAt": format_time(datetime.now(UTC))}
     note = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": _NOTE}, "data": taken}
     try:
-        return [note, *map(stripped, (*snapshot.fetch(client), *workloads.fetch(client)))]
+        return [note, *stripped([*snapshot.fetch(client), *workloads.fetch(client)])]
     except ApiError as error:
         if error.status != 403:
             raise
         raise BulkheadError(f"{error}. Ask for the role in examples/plan-reader.yaml, or for a snapshot.") from None
 
 
-def stripped(obj: Json) -> Json:
-    return dict(_pick(obj, _whole("apiVersion", "kind") | {"metadata": _METADATA} | _KEPT.get(obj["kind"], {})))
+def stripped(objects: Sequence[Json]) -> list[Json]:
+    shape = _whole("apiVersion", "kind") | {"metadata": _METADATA}
+    picked = [dict(_pick(obj, shape | _KEPT.get(obj["kind"], {}))) for obj in objects]
+    keys = _ALWAYS_KEPT_LABELS.union(_selected_keys(picked))
+    return [obj if obj["kind"] == kinds.NODE.name else _with_labels(obj, keys) for obj in picked]
+
+
+def _selected_keys(value: Any) -> Iterator[str]:
+    """The keys of every label selector, at any depth."""
+    if isinstance(value, dict):
+        yield from value.get("matchLabels") or ()
+        yield from (each["key"] for each in value.get("matchExpressions") or ())
+        yield from (*value.get("matchLabelKeys", ()), *value.get("mismatchLabelKeys", ()))
+        value = [each for field, each in value.items() if field not in ("labels", "matchLabels", "nodeSelector")]
+    for each in value if isinstance(value, list) else ():
+        yield from _selected_keys(each)
+
+
+def _with_labels(obj: Json, keys: Collection[str]) -> Json:
+    """The object, and the templates in it, with only these labels."""
+    kept: Json = {
+        field: _with_labels(obj[field], keys) for field in ("spec", "template", "jobTemplate") if field in obj
+    }
+    if labels := obj.get("metadata", {}).get("labels"):
+        kept["metadata"] = obj["metadata"] | {"labels": {key: each for key, each in labels.items() if key in keys}}
+    return obj | kept
 
 
 def as_json(objects: Sequence[Json]) -> str:

@@ -1,0 +1,69 @@
+"""The FailoverReady condition: whether kube-scheduler would place the replacements, and if not, why."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+
+from bulkhead.api.conditions import ConditionResult, Reason, some
+from bulkhead.planner.failover import Risk
+from bulkhead.planner.lender import Lender
+
+
+def failover_ready(lender: Lender) -> ConditionResult:
+    demand = lender.pool.demand
+    if lender.pool.failed:
+        return ConditionResult(False, Reason.RECONCILE_FAILED, "Not known, because planning this pool failed.")
+    if not lender.has_the_gpus:
+        return ConditionResult(False, Reason.NO_SPARE, lender.trouble or "Too few nodes are healthy.")
+    if lender.doubted:
+        message = f"The labels or the count of GPUs changed on {some(lender.doubted)}. If that lasts, it is replaced."
+        return ConditionResult(False, Reason.NO_SPARE, message)
+    if not demand.failures:
+        return ConditionResult(True, Reason.NO_FAILOVER_DECLARED, "The spec asks for no spare.")
+    unjudged = f" Not checked: {some(lender.failover.unjudged)}." if lender.failover.unjudged else ""
+    if risk := next(lender.failover.risks(lender.lent), None):
+        return ConditionResult(False, Reason.NO_SPARE, _explain(lender, risk) + unjudged)
+    if not lender.holds_the_peak:
+        return ConditionResult(False, Reason.NO_SPARE, _explain_peak(lender) + unjudged)
+    return ConditionResult(True, Reason.AS_DECLARED, f"Would absorb {demand.failure}.{unjudged}")
+
+
+def _explain(lender: Lender, risk: Risk) -> str:
+    demand, model = lender.pool.demand, lender.failover
+    if obstacles := model.obstacles(risk, lender.lent):
+        return f"After {demand.failure}, a replacement for {model.workload_of(risk)} {_would_not_fit(obstacles)}"
+    cluster, nodes = lender.cluster, lender.allocation.nodes
+    others = [pod.key for node in nodes for pod in cluster.pods_on(node).foreign_pods if pod.requests]
+    yielding = [pod.key for node in nodes for pod in cluster.pods_on(node).yielding]
+    if model.serving_gpus > demand.gpus:
+        cause = f"Serving uses {model.serving_gpus} GPUs and spec.workloads declares {demand.gpus}: raise it."
+    elif model.absorbs():
+        cause = f"Lent nodes are on their way back: {some(lender.lent)}."
+    elif not risk.unplaced_gpus:
+        return (
+            f"After {demand.failure} there is room only if the scheduler packs well, and it does not: other "
+            f"replacements could take the only place for {model.workload_of(risk)}. "
+            "Declare more replicas, for more nodes."
+        )
+    elif others:
+        cause = f"Pods that were there before the reservation may finish: {some(others)}."
+    elif yielding:
+        cause = f"Pods that yield are evicted only once serving waits: {some(yielding)}."
+    else:
+        cause = "The serving pods are scattered: pack them closer, or add a node."
+    return f"The free GPUs, counted in whole pods per node, would not absorb {demand.failure}. {cause}"
+
+
+def _explain_peak(lender: Lender) -> str:
+    reasons = defaultdict(list)
+    for node in lender.allocation.nodes:
+        if (gpus := lender.size(node)) and (reason := lender.serving.why_unusable(node, gpus)):
+            reasons[reason].append(node.name)
+    peak = f"After {lender.pool.demand.failure}, the declared peak would not fit."
+    if reasons:
+        return f"{peak} A serving pod {_would_not_fit(reasons)}"
+    return f"{peak} A node holds fewer pods than its GPUs allow, for their CPU, memory, host ports or anti-affinity."
+
+
+def _would_not_fit(obstacles: Mapping[str, Sequence[str]]) -> str:
+    parts = [f"{some(nodes, 3)} ({reason})" for reason, nodes in list(obstacles.items())[:3]]
+    return f"would not fit {', nor '.join(parts)}."
