@@ -1,6 +1,7 @@
 """From a real trace and sweep to a reservation that the cluster enforces."""
 
 import json
+from pathlib import Path
 
 import pytest
 import yaml
@@ -34,3 +35,16 @@ def test_a_sized_reservation_is_ready_and_passes_the_drill(cluster, shared_data)
 
     drilled = json.loads(cluster.bulkhead("drill", "--yes", *(f"--test={each}" for each in TESTS), "-o", "json").stdout)
     assert {each["name"]: each["outcome"] for each in drilled["tests"]} == dict.fromkeys(TESTS, "passed")
+
+
+@pytest.mark.fleet(6)
+def test_the_pools_of_a_plan_apply(cluster):
+    plan = Path(__file__).parents[1] / "examples/sizing/plan.yaml"
+    manifests = cluster.bulkhead("size", "plan", "-f", plan, "-o", "yaml").stdout
+    applied = cluster.kubectl("apply", "--dry-run=server", "-o", "name", "-f", "-", input=manifests).stdout
+    assert [line.partition("/")[2] for line in applied.split()] == [
+        "interactive",
+        "reserve",
+        "training-nvidia-h100-80gb-hbm3",
+        "training-nvidia-l4",
+    ]

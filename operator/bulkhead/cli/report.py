@@ -84,6 +84,7 @@ def report(
             rich_help_panel=_COST,
         ),
     ] = None,
+    day_first: parsers.DayFirst = None,
     ttft: Annotated[
         Objective | None,
         option(
@@ -126,7 +127,7 @@ def report(
     now = round(time.time() * 1000)
     period = Period(millis(start), min(millis(end), now) if end else now)
     options = Options(
-        prices=read_prices(prices, gpus_per_node) if prices else None,
+        prices=read_prices(prices, gpus_per_node, day_first) if prices else None,
         region=region,
         notice=int(notice * 1000),
         labels=parsers.labels(labels),

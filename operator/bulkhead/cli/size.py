@@ -2,10 +2,10 @@
 
 import typer
 
-from bulkhead.cli import size_burst, size_inference, size_memory, size_mix
+from bulkhead.cli import size_burst, size_inference, size_memory, size_mix, size_plan
 
 size = typer.Typer(name="size", no_args_is_help=True, help="Work out the split from evidence, with no cluster.")
-for module in (size_inference, size_memory, size_burst, size_mix):
+for module in (size_inference, size_memory, size_burst, size_mix, size_plan):
     size.add_typer(module.app)
 
 app = typer.Typer()

@@ -29,29 +29,21 @@ _FILE = "A history in a file"
 _PLAN = "The plan"
 
 
-def _price(text: str) -> money.Quote:
-    if (price := money.quote(text)).per_gpu_hour():
-        return price
-    raise values.BadValue("a price must be above zero. For GPUs already paid for, give what they cost to run")
-
-
-def _growth(text: str) -> Fraction:
-    growth = values.percentage(text)
-    if not -1 < growth <= 10:
-        raise values.BadValue(f"{values.quoted(text)} is not above -100% and at most 1000%")
-    return growth
-
-
 @app.command()
 def mix(
     reserved_price: Annotated[
-        money.Quote, option("--reserved-price", _price, "PRICE", "For a reserved GPU-hour, used or not.")
+        money.Quote, option("--reserved-price", money.offer, "PRICE", "For a reserved GPU-hour, used or not.")
     ],
-    on_demand_price: Annotated[money.Quote, option("--on-demand-price", _price, "PRICE", "For a GPU-hour on demand.")],
+    on_demand_price: Annotated[
+        money.Quote, option("--on-demand-price", money.offer, "PRICE", "For a GPU-hour on demand.")
+    ],
     owned_price: Annotated[
         money.Quote | None,
         option(
-            "--owned-price", _price, "PRICE", "For an owned GPU-hour: purchase and running costs, spread over the term."
+            "--owned-price",
+            money.offer,
+            "PRICE",
+            "For an owned GPU-hour: purchase and running costs, spread over the term.",
         ),
     ] = None,
     usage: Annotated[
@@ -134,13 +126,19 @@ def mix(
     ] = 36,
     growth: Annotated[
         Fraction,
-        option("--growth", _growth, "PERCENT", "The change in demand a year, like 40% or -20%.", rich_help_panel=_PLAN),
+        option(
+            "--growth",
+            compare.yearly_growth,
+            "PERCENT",
+            "The change in demand a year, like 40% or -20%.",
+            rich_help_panel=_PLAN,
+        ),
     ] = Fraction(0),
     what_ifs: Annotated[
         list[Fraction] | None,
         option(
             "--what-if",
-            _growth,
+            compare.yearly_growth,
             "PERCENT",
             "Another growth to try the plan against. Repeatable.",
             show_default="30 points either side",

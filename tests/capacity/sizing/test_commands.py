@@ -15,6 +15,7 @@ COMMANDS = {
     "memory": ("--config config.json --gpu H100 --tp 4", {"kvBytesPerToken": 81_920, "fits": True}),
     "burst": ("-f jobs.csv", {"nodes": 3, "lowerBoundNodes": 3}),
     "mix": ("--usage usage.csv --reserved-price 2.1 --on-demand-price 3.4", {"hours": 336}),
+    "plan": ("-f plan.yaml", {"planMonths": 36, "currency": "USD", "floorOnDemandGpus": 0}),
 }
 
 
@@ -43,6 +44,7 @@ def test_json_and_a_page_in_any_locale(name, tmp_path):
         ("memory --config", 16),
         ("memory --config config.json --cards", 1),
         ("burst --jobs", 8),
+        ("plan --file", 1),
         ("mix --reserved-price 1 --on-demand-price 2 --usage", 64),
     ],
 )

@@ -8,7 +8,7 @@ from bulkhead.capacity.pages.blocks import Band, Block, Figures, Heading, Page, 
 from bulkhead.capacity.sizing.mix.compare import SUSTAINED, Mix, Strategy, signed
 from bulkhead.capacity.sizing.mix.history import origin
 from bulkhead.capacity.sizing.mix.purchase import HOURS_A_MONTH
-from bulkhead.capacity.sizing.money import cents, with_currency
+from bulkhead.capacity.sizing.money import rounded
 from bulkhead.capacity.sizing.steps import count, percent, plain, show
 
 _COLUMNS = 400
@@ -16,7 +16,7 @@ _COLUMNS = 400
 
 
 def _money(amount: Fraction, mix: Mix) -> str:
-    return with_currency(show(amount, 0) if amount >= 1000 else cents(amount), mix.market.currency)
+    return rounded(amount, mix.market.currency)
 
 
 def _monthly(cost: Fraction, mix: Mix) -> str:

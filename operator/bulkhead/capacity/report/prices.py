@@ -9,7 +9,7 @@ from dateutil.relativedelta import relativedelta
 from bulkhead.capacity.report.prometheus import millis
 from bulkhead.capacity.sizing import money
 from bulkhead.capacity.tables.columns import Column
-from bulkhead.capacity.tables.table import Row, read_table
+from bulkhead.capacity.tables.table import Reading, Row, read_table
 from bulkhead.files import values
 from bulkhead.files.source import MIB
 
@@ -81,13 +81,16 @@ class Prices:
     listed: Sequence[ListPrice] = ()
     commitments: Sequence[Commitment] = ()
     currency: str = ""
+    warnings: Sequence[str] = ()
 
 
-def read_prices(path: Path | str, gpus_per_node: int | None = None) -> Prices:
+def read_prices(path: Path | str, gpus_per_node: int | None = None, day_first: bool | None = None) -> Prices:
     """`gpus_per_node` is for prices of a node whose row does not give its size."""
     listed: dict[tuple[str, ...], ListPrice] = {}
     commitments, currency = [], ""
-    for number, row in enumerate(read_table(path, _COLUMNS, limit=MIB)):
+    warnings: list[str] = []
+    table = read_table(path, _COLUMNS, limit=MIB, reading=Reading(day_first, warn=warnings.append))
+    for number, row in enumerate(table):
         if number == MAX_ROWS:
             raise row.error(f"there are more than {MAX_ROWS:,} prices. List those of this cluster alone.")
         scope = Scope(_named(row, "pool").lower(), _named(row, "sku"))
@@ -99,10 +102,12 @@ def read_prices(path: Path | str, gpus_per_node: int | None = None) -> Prices:
             raise row.error("a row with gpus or a start is a commitment, and needs a term or an end.")
         elif listed.setdefault((scope.pool, values.key(scope.sku), values.key(found.region)), found).price != price:
             raise row.error("an earlier row gives this pool and SKU another price. Keep one, or name their pools.")
+    table.warn_of_unused()
     return Prices(
         sorted(listed.values(), key=lambda each: (each.scope.breadth, not each.region)),
         sorted(commitments, key=lambda each: (each.scope.breadth, each.price)),
         currency,
+        warnings,
     )
 
 

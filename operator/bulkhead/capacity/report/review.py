@@ -82,6 +82,7 @@ def review(prometheus: Prometheus, period: Period, options: Options) -> Review:
     metered = idle.split_idle(metered, peaks)
 
     prices = billing.applicable(options.prices or Prices(), metered.intervals, options.region, warnings.append)
+    warnings += prices.warnings
     rates = billing.blend(prices, metered.intervals)
     ledger = Ledger.of(metered, rates.per_gpu_hour, rates.unused_gpu_hours, rates.uncounted_gpu_hours)
     warnings += _unpriced(ledger, rates) if options.prices else ()

@@ -13,7 +13,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from fractions import Fraction
 
-from bulkhead.capacity.sizing.steps import Exact
+from bulkhead.capacity.sizing.steps import Exact, show
 from bulkhead.files import values
 
 _MAX_MONTHS = 120
@@ -163,6 +163,13 @@ def price(text: str, mark: str | None = None) -> Fraction:
     return quote(text, mark).per_gpu_hour()
 
 
+def offer(text: str, mark: str | None = None) -> Quote:
+    """A price at which GPUs can be bought."""
+    if (found := quote(text, mark)).hourly:
+        return found
+    raise values.BadValue("a price must be above zero. For GPUs already paid for, give what they cost to run")
+
+
 def with_currency(number: str, currency: str) -> str:
     """`$1,250` or `USD 1,250`."""
     return f"{currency}{' ' * currency.isalpha()}{number}"
@@ -172,6 +179,11 @@ def cents(amount: Exact | float, currency: str = "") -> str:
     """`1,250.50`, `$1,250.50` or `USD 1,250.50`."""
     rounded = int(abs(Fraction(amount)) * 100 + Fraction(1, 2))
     return "-" * (amount < 0 < rounded) + with_currency(f"{rounded // 100:,}.{rounded % 100:02d}", currency)
+
+
+def rounded(amount: Exact, currency: str = "") -> str:
+    """A forecast: `USD 1,251`, with cents only where it is under a hundred."""
+    return cents(amount, currency) if 0 < amount < 100 else with_currency(show(amount, 0), currency)
 
 
 def months(text: str) -> int:

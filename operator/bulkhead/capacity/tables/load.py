@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 
 _HEADER_WITHIN = 50
 _COMMENT = r'[ "]*# |//|```'
-_SETTINGS: dict[str, Any] = {"threads": 1, "memory_limit": "512MB", "autoinstall_known_extensions": False}
+_SETTINGS: dict[str, Any] = {"threads": 1, "memory_limit": "192MB", "autoinstall_known_extensions": False}
 
 
 def literal(text: object) -> str:

@@ -7,7 +7,7 @@ import pydantic
 
 from bulkhead.api.pool import BurstPool
 from bulkhead.capacity.report.products import matching
-from bulkhead.capacity.sizing.burst.pool import Pool, Sized
+from bulkhead.capacity.sizing.burst.pool import Pool, Sized, TeamPeak
 from bulkhead.errors import BulkheadError
 
 _FIXES = {
@@ -27,7 +27,7 @@ def burst_pools(sized: Sized, name: str, products: Sequence[str]) -> list[BurstP
                 f"the pool takes only nodes whose product label is exactly {own[0]}. "
                 "If yours say more, like NVIDIA-H100-80GB-HBM3, give that with --product."
             )
-        found.append(burst_pool(pool, pool_name(name, pool, sized), own, sized.hardware.fabric_label))
+        found.append(burst_pool(pool.teams, pool_name(name, pool, sized), own, sized.hardware.fabric_label))
     return found
 
 
@@ -35,11 +35,10 @@ def pool_name(name: str, pool: Pool, sized: Sized) -> str:
     return "-".join([name, *re.findall("[a-z0-9]+", pool.model.lower())]) if len(sized.pools) > 1 else name
 
 
-def burst_pool(pool: Pool, name: str, products: Sequence[str], fabric_label: str | None) -> BurstPool:
+def burst_pool(peaks: Sequence[TeamPeak], name: str, products: Sequence[str], fabric_label: str | None) -> BurstPool:
     nodes = {"products": list(products), "fabricLabel": fabric_label}
     teams = [
-        {"namespace": team.namespace, "maxGpus": team.gpus, "mustFinishGpus": team.must_finish_gpus}
-        for team in pool.teams
+        {"namespace": team.namespace, "maxGpus": team.gpus, "mustFinishGpus": team.must_finish_gpus} for team in peaks
     ]
     chosen = {field: value for field, value in nodes.items() if value}
     spec = {"nodes": chosen, "teams": teams} if chosen else {"teams": teams}

@@ -107,7 +107,7 @@ class Brief(Targets):
         inherited = set(Targets.model_fields) - app.model_fields_set
         return app.model_copy(update={name: getattr(self, name) for name in inherited})
 
-    def relative_to(self, folder: Path) -> "Brief":
+    def relative_to(self, folder: Path) -> Self:
         """Paths in a file of apps start from that file."""
 
         def moved(app: App) -> App:

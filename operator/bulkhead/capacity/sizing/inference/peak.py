@@ -42,6 +42,13 @@ def covered(trace: Trace) -> Fraction:
     return Fraction(int(trace.at[-1] - trace.at[0]) * number, (number - 1) * SECOND)
 
 
+def mean_token_rate(trace: Trace | RateSeries | None) -> Fraction | None:
+    """Input and output tokens a second, where the trace counts both."""
+    if isinstance(trace, Trace) and all(totals := [int(trace.input_tokens.sum()), int(trace.output_tokens.sum())]):
+        return sum(totals) / covered(trace)
+    return None
+
+
 def _busiest(at: Integers, width: int, weights: "Integers | None" = None) -> tuple[int, int]:
     """The most requests, or the most weight, in any window, and the start of the first such window."""
     totals = None if weights is None else weights.cumsum()

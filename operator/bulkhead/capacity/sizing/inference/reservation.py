@@ -9,7 +9,7 @@ from pydantic import ValidationError
 from bulkhead.api.reservation import MAX_REPLICAS, Failover, InferenceReservation, Unit, Workload
 from bulkhead.capacity.sizing.inference.brief import App, Brief
 from bulkhead.capacity.sizing.inference.capacity import Capacity, capacity_at, token_factor
-from bulkhead.capacity.sizing.inference.peak import explain_peak, rates
+from bulkhead.capacity.sizing.inference.peak import explain_peak, mean_token_rate, rates
 from bulkhead.capacity.sizing.inference.sweep import read_sweep
 from bulkhead.capacity.sizing.inference.trace import read_trace
 from bulkhead.capacity.sizing.steps import Working, count, percent, show
@@ -26,6 +26,8 @@ class SizedApp:
     replica_qps: Fraction | None = None
     capacity: Capacity | None = None
     history: tuple[tuple[float, float], ...] = ()
+    tokens_per_second: Fraction | None = None
+    """The trace's mean, of input and output together."""
 
     @property
     def gpus(self) -> int:
@@ -110,7 +112,8 @@ def size_app(app: App, gpus_per_node: int) -> SizedApp:
     replicas = ceil(demand / replica_qps)
     working.step("Replicas", f"ceil({show(demand, 4)} / {show(replica_qps, 4)})", show(replicas))
     history = tuple(rates(trace, peak.window)) if trace and peak else ()
-    return SizedApp(_workload(app, replicas, gpus_per_node, working), working, peak_qps, replica_qps, capacity, history)
+    workload = _workload(app, replicas, gpus_per_node, working)
+    return SizedApp(workload, working, peak_qps, replica_qps, capacity, history, mean_token_rate(trace))
 
 
 def _sized_apps(brief: Brief) -> list[SizedApp]:

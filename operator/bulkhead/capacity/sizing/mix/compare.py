@@ -83,6 +83,13 @@ def ratio(text: str) -> Ratio:
     return Ratio("/".join(show(share * 100) for share in shares), owned, reserved)
 
 
+def yearly_growth(text: str) -> Fraction:
+    growth = values.percentage(text)
+    if not -1 < growth <= 10:
+        raise values.BadValue(f"{values.quoted(text)} is not above -100% and at most 1000%")
+    return growth
+
+
 def signed(growth: Fraction) -> str:
     return f"{'+' if growth > 0 else ''}{percent(growth)}"
 

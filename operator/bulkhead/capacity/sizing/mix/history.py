@@ -5,12 +5,13 @@ of it, so it is left out and not taken for zero.
 """
 
 from bisect import bisect_left, bisect_right
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from fractions import Fraction
 from itertools import accumulate, pairwise
+from math import lcm
 from pathlib import Path
 from statistics import median_low
 
@@ -118,6 +119,18 @@ class Curve:
         self.seconds = self._seconds_below[-1]
         self.peak = self.levels[-1]
         self.mean = Fraction(self._work_below[-1], self.seconds)
+
+    @staticmethod
+    def stacked(curves: "Sequence[Curve]") -> "Curve":
+        """Several demands whose busy times coincide: each percentile is the sum of theirs."""
+        whole = lcm(*(curve.seconds for curve in curves))
+        rises: dict[int, Exact] = defaultdict(int)
+        for curve in curves:
+            for below, (lower, level) in zip(curve._seconds_below, pairwise([0, *curve.levels]), strict=False):
+                rises[below * whole // curve.seconds] += level - lower
+        edges = sorted(rises)
+        lengths = (later - at for at, later in pairwise([*edges, whole]))
+        return Curve(zip(accumulate(rises[at] for at in edges), lengths, strict=True))
 
     def share_above(self, level: Exact) -> Fraction:
         """The share of the time in which demand is above the level."""

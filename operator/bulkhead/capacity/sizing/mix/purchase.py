@@ -76,14 +76,18 @@ class Ratio:
     reserved: Fraction
 
 
+def monthly_scales(growth: Fraction, months: int) -> list[Fraction]:
+    """Each month's demand as a multiple of today's. It is irrational, and is taken at mid-month to six decimals."""
+    scales = (float(1 + growth) ** ((month + 0.5) / 12) for month in range(months))
+    return [Fraction(max(round(scale * 10**6), 1), 10**6) for scale in scales]
+
+
 class Outlook:
     """A market, and demand that changes by `growth` a year."""
 
     def __init__(self, curve: Curve, market: Market, growth: Fraction) -> None:
         self.curve, self.market, self.growth = curve, market, growth
-        # The one rounded number: a month's scale is irrational, and is taken at mid-month to six decimals.
-        scales = (float(1 + growth) ** ((month + 0.5) / 12) for month in range(market.months))
-        self.scales = [Fraction(max(round(scale * 10**6), 1), 10**6) for scale in scales]
+        self.scales = monthly_scales(growth, market.months)
         self._levels = [self._least(partial(self._term_cost, 0, term=term)) for term in market.terms]
 
     def peak(self, term: range) -> Fraction:

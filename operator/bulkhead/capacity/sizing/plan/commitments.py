@@ -1,0 +1,62 @@
+"""Which of the commitments in a prices file a plan can count on."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from bulkhead.capacity.report.prices import Commitment, Prices
+from bulkhead.capacity.report.prometheus import millis
+from bulkhead.capacity.sizing.plan.spec import GpuModel, PlanSpec
+from bulkhead.capacity.sizing.plan.timeline import Calendar
+from bulkhead.capacity.sizing.steps import Working, count
+from bulkhead.errors import BulkheadError
+from bulkhead.files import values
+
+MAX_COUNTED = 64
+
+
+@dataclass(frozen=True)
+class Existing:
+    """A commitment, with the GPU model that it counts for or the reason that it does not count."""
+
+    commitment: Commitment
+    model: GpuModel | None = None
+    reason: str = ""
+
+
+def _judged(commitment: Commitment, spec: PlanSpec, calendar: Calendar) -> Existing:
+    if commitment.end <= millis(spec.start):
+        return Existing(commitment, reason="it has ended")
+    if (commitment.start or 0) >= millis(calendar.date(calendar.months)):
+        return Existing(commitment, reason="it starts after the plan ends")
+    if spec.region and values.key(commitment.region) not in ("", values.key(spec.region)):
+        return Existing(commitment, reason=f"it is in {commitment.region}, not {spec.region}")
+    match spec.models_named(commitment.scope.sku):
+        case []:
+            return Existing(commitment, reason=f"{commitment.scope.sku} is not under gpuModels")
+        case [model]:
+            return Existing(commitment, model)
+        case several:
+            listed = ", ".join(each.product for each in several)
+            raise BulkheadError(f"{commitment.name} could be for any of {listed}. Give its sku in full.")
+
+
+def existing_commitments(
+    prices: Prices, spec: PlanSpec, calendar: Calendar, pools: Collection[str], working: Working
+) -> list[Existing]:
+    found = [_judged(each, spec, calendar) for each in sorted(prices.commitments, key=lambda each: each.end)]
+    counted = [each.commitment for each in found if each.model]
+    if len(counted) > MAX_COUNTED:
+        raise BulkheadError(f"more than {MAX_COUNTED} commitments run in the plan. Add up those that end together.")
+    if len(regions := {values.key(each.region): each.region for each in counted if each.region}) > 1:
+        raise BulkheadError(f"they are in {' and '.join(sorted(regions.values()))}. Choose one with region.")
+    if not found:
+        working.warn("no row has a term or an end, so the file holds no commitment.")
+    elif prices.listed:
+        working.step("Left out", "the plan's prices are those under gpuModels", count(len(prices.listed), "list price"))
+    for each in found:
+        name, pool = each.commitment.name, each.commitment.scope.pool
+        if each.reason:
+            working.warn(f"{name} is in no cost of this plan, because {each.reason}.")
+        elif pool and pool not in pools:
+            working.warn(f"{name} is for the pool {pool}, which the plan does not have. Its GPUs count for any pool.")
+    return found
