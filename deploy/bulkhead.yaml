@@ -1363,7 +1363,15 @@ rules:
     verbs: [list, watch, create]
   - apiGroups: [scheduling.k8s.io]
     resources: [priorityclasses]
-    resourceNames: [bulkhead-serving, bulkhead-must-finish, bulkhead-burst, bulkhead-trough, bulkhead-borrowed]
+    resourceNames:
+      - bulkhead-serving
+      - bulkhead-serving-nonpreempting
+      - bulkhead-must-finish
+      - bulkhead-burst-high
+      - bulkhead-burst-high-nonpreempting
+      - bulkhead-burst
+      - bulkhead-trough
+      - bulkhead-borrowed
     verbs: [get, update, delete]
   - apiGroups: [admissionregistration.k8s.io]
     resources:

@@ -20,8 +20,6 @@ def following(message, manifest):
 @pytest.mark.mutation
 def test_existing_manifests_work_unchanged(cluster):
     cluster.partition(reservation(), burst_pool())
-    urgent = {"apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass", "metadata": {"name": "urgent"}}
-    cluster.apply(urgent | {"value": 5000})
     own = {"key": "example.com/own", "operator": "Exists"}
 
     replica = cluster.run(pod("replica", "serving", 8, tolerations=[own], nodeSelector={"kubernetes.io/os": "linux"}))
@@ -31,8 +29,7 @@ def test_existing_manifests_work_unchanged(cluster):
     assert replica["spec"]["nodeSelector"]["kubernetes.io/os"] == "linux"
 
     assert node_of(cluster.run(pod("job", "research", 8))) in cluster.nodes("training")
-    for asked, given in ((None, names.BURST_CLASS), (names.TROUGH_CLASS,) * 2, ("urgent", names.BURST_CLASS)):
-        eventually(lambda: admitted(cluster, pod("p", "default", 0, priority="urgent")))
+    for asked, given in ((None, names.BURST_CLASS), (names.TROUGH_CLASS,) * 2):
         assert admitted(cluster, pod("p", "research", priority=asked))["spec"]["priorityClassName"] == given
     for namespace in ("serving", "research"):
         spec = admitted(cluster, pod("no-gpu", namespace, 0))["spec"]

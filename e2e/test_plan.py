@@ -15,7 +15,7 @@ from bulkhead.diagnose.plan.forward import play
 from bulkhead.kube import kinds, snapshot, workloads
 from bulkhead.kube.client import ApiError
 from bulkhead.render import joining
-from e2e.harness import burst_pool, deployment, eventually, job, pod, reservation, team, workload
+from e2e.harness import burst_pool, deployment, eventually, job, pod, priority_class, reservation, team, workload
 from e2e.harness.loans import lend
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
@@ -81,6 +81,14 @@ def shapes(reserved, lent, loan):
         "blanket off serving": blanket | {"affinity": requiring(names.CLASS, "NotIn", names.INFERENCE)},
         **{f"class {name}": {"priority": name} for name in (*names.PRIORITIES, "urgent")},
         "urgent in a pool": {"priority": "urgent", "pool": "training"},
+        "critical": {"priority": "system-cluster-critical"},
+        "lowly": {"priority": "lowly"},
+        "lowly in the overflow": {"priority": "lowly", "pool": "training"},
+        "lowly blanket": blanket | {"priority": "lowly"},
+        "urgent and gated": {"priority": "urgent", "schedulingGates": [{"name": "example.com/queue"}]},
+        "lowly blanket on an L4": blanket | {"priority": "lowly", "nodeSelector": {names.GPU_PRODUCT: "L4"}},
+        "lowly blanket for an L4": blanket
+        | {"priority": "lowly", "affinity": requiring(names.GPU_PRODUCT, "In", "L4")},
         "gated": {"schedulingGates": [{"name": "example.com/queue"}]},
         "names a node": {"nodeName": reserved, "pool": "training"},
         "labelled": {"labels": {names.BORROW: "finetune"}},
@@ -99,11 +107,10 @@ def test_the_twin_of_the_policies_agrees_with_the_api_server(cluster):
     overflow = {"burstPool": "training", "maxGpus": 8}
     none = {"products": ["none"]}
     cluster.namespace("stranger")
-    cluster.apply(
-        {"apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass", "metadata": {"name": "urgent"}, "value": 5000}
-    )
+    cluster.apply(priority_class("urgent", 5000), priority_class("lowly", -1))
+    h100 = {"products": [cluster.node("gpu-0")["metadata"]["labels"][names.GPU_PRODUCT]]}
     cluster.partition(
-        reservation("chat", workload(replicas=2), lending=lending, overflow=overflow),
+        reservation("chat", workload(replicas=2), lending=lending, overflow=overflow, nodes=h100),
         burst_pool("training", team(), team("both")),
         burst_pool("ended", team("late"), team("both"), nodes=none, endsAt="2020-01-01T00:00:00Z"),
         burst_pool("trial", team("newcomer"), nodes=none, mode="Warn"),

@@ -56,6 +56,16 @@ def disruption_budget(app, namespace, **spec):
     return _object("policy/v1", "PodDisruptionBudget", app, namespace, spec)
 
 
+def priority_class(name, value, **fields):
+    metadata = {"name": name}
+    return {
+        "apiVersion": "scheduling.k8s.io/v1",
+        "kind": "PriorityClass",
+        "metadata": metadata,
+        "value": value,
+    } | fields
+
+
 def workload(name="model", replicas=1, gpus=8, **fields):
     return {"name": name, "replicas": replicas, "gpusPerReplica": gpus} | fields
 

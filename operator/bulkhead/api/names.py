@@ -23,6 +23,8 @@ BURST: Final = "burst"
 # On pods.
 BORROW: Final = f"{GROUP}/borrow"
 PROBE: Final = f"{GROUP}/probe"
+ADJUSTED: Final = f"{GROUP}/adjusted"
+"""A label on a pod of which admission changed a chosen value, and the annotation that says what it changed."""
 
 # On what the operator makes.
 MANAGED_BY: Final = "app.kubernetes.io/managed-by"
@@ -33,17 +35,32 @@ STALE: Final = f"{GROUP}/stale"
 EXEMPT: Final = f"{GROUP}/exempt-namespaces"
 
 SERVING_CLASS: Final = "bulkhead-serving"
+NONPREEMPTING_SERVING_CLASS: Final = "bulkhead-serving-nonpreempting"
 MUST_FINISH_CLASS: Final = "bulkhead-must-finish"
+HIGH_BURST_CLASS: Final = "bulkhead-burst-high"
+NONPREEMPTING_HIGH_BURST_CLASS: Final = "bulkhead-burst-high-nonpreempting"
 BURST_CLASS: Final = "bulkhead-burst"
 TROUGH_CLASS: Final = "bulkhead-trough"
 BORROWED_CLASS: Final = "bulkhead-borrowed"
 PRIORITIES: Final = {
     SERVING_CLASS: 1_000_000,
+    NONPREEMPTING_SERVING_CLASS: 1_000_000,
     MUST_FINISH_CLASS: 1000,
+    HIGH_BURST_CLASS: 999,
+    NONPREEMPTING_HIGH_BURST_CLASS: 999,
     BURST_CLASS: 0,
     TROUGH_CLASS: -5,
     BORROWED_CLASS: -100,
 }
+SERVING_CLASSES: Final = (SERVING_CLASS, NONPREEMPTING_SERVING_CLASS)
+NONPREEMPTING_CLASSES: Final = (
+    NONPREEMPTING_SERVING_CLASS,
+    NONPREEMPTING_HIGH_BURST_CLASS,
+    TROUGH_CLASS,
+    BORROWED_CLASS,
+)
+YIELDING_CLASSES: Final = (BURST_CLASS, TROUGH_CLASS, BORROWED_CLASS)
+"""A pod of a serving namespace that has one of these classes, or a negative priority, is not serving."""
 
 APPROVAL_POLICY: Final = "bulkhead-approval"
 """The admission policy, and its binding, that holds the two-person rule. The chart ships it."""

@@ -45,7 +45,7 @@ class View:
             node.name
             for node in self.nodes
             for pod in self.cluster.pods_on(node).gpu_pods
-            if pod.priority_class != names.SERVING_CLASS and not self.is_mine(pod.name)
+            if pod.priority_class not in names.SERVING_CLASSES and not self.is_mine(pod.name)
         }
 
     def in_the_way(self) -> str | None:

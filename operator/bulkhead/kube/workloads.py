@@ -27,7 +27,7 @@ QUEUED = "kueue.x-k8s.io/queue-name"
 
 
 class Term(NamedTuple):
-    """What a pod requires of one of Bulkhead's node labels."""
+    """What a pod requires of one node label."""
 
     key: str
     operator: str
@@ -48,6 +48,8 @@ class Workload:
     affinity: tuple[tuple[Term, ...], ...] = ()
     """Its required node affinity: alternatives, of which one must hold whole."""
     needs: frozenset[Term] = frozenset()
+    selector: tuple[Term, ...] = ()
+    """Its nodeSelector."""
 
     def __str__(self) -> str:
         return f"{self.kind} {self.pod.namespace}/{self.name}"
@@ -81,9 +83,12 @@ def workloads_of(objects: Sequence[Json]) -> list[Workload]:
 
 def needs(spec: Json) -> frozenset[Term]:
     """Those of Bulkhead's labels that a pod may not do without, by its selector or its required affinity."""
-    selector = (Term(key, "In", (value,)) for key, value in (spec.get("nodeSelector") or {}).items() if _is_ours(key))
     required = (term for terms in _affinity(spec) for term in terms if term.operator in ("In", "Exists"))
-    return frozenset((*selector, *required))
+    return frozenset(term for term in (*_selector(spec), *required) if _is_ours(term.key))
+
+
+def _selector(spec: Json) -> tuple[Term, ...]:
+    return tuple(Term(key, "In", (value,)) for key, value in (spec.get("nodeSelector") or {}).items())
 
 
 def _affinity(spec: Json) -> tuple[tuple[Term, ...], ...]:
@@ -93,7 +98,6 @@ def _affinity(spec: Json) -> tuple[tuple[Term, ...], ...]:
         tuple(
             Term(each["key"], each["operator"], tuple(each.get("values") or ()))
             for each in alternative.get("matchExpressions") or ()
-            if _is_ours(each["key"])
         )
         for alternative in required.get("nodeSelectorTerms") or ()
     )
@@ -126,6 +130,7 @@ def _workload(kind: str, name: str, pod: Pod, raw: Json, priorities: Mapping[str
         queued=bool(spec.get("schedulingGates")),
         affinity=_affinity(spec),
         needs=needs(spec),
+        selector=_selector(spec),
     )
 
 

@@ -18,6 +18,8 @@ KNOWN_GPUS: Final = (
 
 @dataclass(frozen=True, slots=True)
 class PoolRules:
+    """What the admission policies know of one pool's spec."""
+
     name: str
     reserved: bool
     enforced: bool
@@ -31,7 +33,7 @@ class PoolRules:
 
 @dataclass(frozen=True, slots=True)
 class Loan:
-    """A loan whose door is open."""
+    """A loan under which new pods are admitted."""
 
     id: str
     namespace: str
@@ -47,7 +49,7 @@ class Loan:
 
 @dataclass(frozen=True, slots=True)
 class AdmissionConfig:
-    """The rules for pods."""
+    """Everything that the admission policies for pods are rendered from."""
 
     pools: tuple[PoolRules, ...] = ()
     loans: tuple[Loan, ...] = ()
@@ -55,6 +57,10 @@ class AdmissionConfig:
     """Burst pools outside their term, which mutation passes over."""
     full: frozenset[str] = frozenset()
     """Reservations whose overflow is at its limit."""
+    nonpreempting: frozenset[str] = frozenset()
+    """Reservations whose new pods must not preempt, because replicas with a lower priority still run there."""
+    node_labels: tuple[tuple[str, str, tuple[str, ...]], ...] = ()
+    """A reservation, a node label, and the only values that the label can have on the reservation's nodes."""
     exempt: frozenset[str] = frozenset()
     mutation: str | None = None
 
@@ -64,7 +70,7 @@ class AdmissionConfig:
 
 @dataclass(frozen=True, slots=True)
 class ReservedNodes:
-    """The rules that name nodes. They stand apart because they are large and change for other reasons."""
+    """The nodes that admission guards by name. The list is long and changes often, so it has a policy of its own."""
 
     reserved: tuple[tuple[str, tuple[str, ...]], ...] = ()
     """Each enforced reservation with its nodes."""

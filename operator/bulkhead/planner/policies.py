@@ -1,12 +1,24 @@
 """Works out, from the pools and the open loans, what the admission policies must know."""
 
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
 
+from bulkhead.api import names
 from bulkhead.planner.admission import AdmissionConfig, PoolRules
 from bulkhead.planner.allocation import PoolAllocation
 from bulkhead.planner.borrows import BorrowPlan
 from bulkhead.planner.cluster_state import ClusterState, gpus_of
 from bulkhead.planner.pools import Burst, Pool, Reservation
+
+_HARDWARE_LABELS = (
+    names.GPU_PRODUCT,
+    "node.kubernetes.io/instance-type",
+    "cloud.google.com/gke-accelerator",
+    "karpenter.k8s.aws/instance-gpu-name",
+    "k8s.amazonaws.com/accelerator",
+    "amd.com/gpu.product-name",
+)
+"""The node labels by which pods usually ask for a kind of GPU."""
 
 
 def admission_config(
@@ -18,6 +30,7 @@ def admission_config(
         loans=tuple(borrow_plan.open),
         closed=frozenset(pool.name for pool in pools.bursts if not pool.obj.spec.is_open(now)),
         full=frozenset(pool.name for pool in pools.reservations if _overflow_is_full(cluster, pool, allocations)),
+        node_labels=tuple(_node_labels(cluster)),
         exempt=cluster.snapshot.exempt,
         mutation=cluster.snapshot.mutation,
     )
@@ -37,6 +50,31 @@ def _pool_rules(cluster: ClusterState, pool: Pool) -> PoolRules:
         ends_at=term.ends_at if term else None,
         owner=term.owner if term else None,
     )
+
+
+def _node_labels(cluster: ClusterState) -> Iterator[tuple[str, str, tuple[str, ...]]]:
+    """For each reservation, the labels that tell its nodes from others, with the values that its nodes can have.
+
+    The spec gives some. A hardware label is added while a GPU node that the spec rules out has a value of its own.
+    """
+    choosy = [pool for pool in cluster.pools.reservations if pool.node_spec.products or pool.node_spec.selector.labels]
+    kinds = {
+        (node.matches, tuple(map(node.obj.labels.get, _HARDWARE_LABELS)))
+        for node in (cluster.nodes.values() if choosy else ())
+        if node.obj.capacity
+    }
+    for pool in sorted(choosy, key=lambda each: each.name):
+        inside, outside = defaultdict[str, set[str]](set), defaultdict[str, set[str]](set)
+        for matches, values in kinds:
+            for key, value in zip(_HARDWARE_LABELS, values, strict=True):
+                if value is not None:
+                    (inside if pool in matches else outside)[key].add(value)
+        allowed = {key: values for key, values in inside.items() if outside[key] - values}
+        spec = pool.node_spec
+        allowed |= {each.key: set(each.values) for each in spec.selector.match_expressions if each.operator == "In"}
+        allowed |= {key: {value} for key, value in spec.selector.match_labels.items()}
+        allowed |= {spec.product_label: set(spec.products)} if spec.products else {}
+        yield from ((pool.name, key, tuple(sorted(values))) for key, values in sorted(allowed.items()))
 
 
 def _overflow_is_full(cluster: ClusterState, pool: Reservation, allocations: Mapping[Pool, PoolAllocation]) -> bool:

@@ -12,7 +12,17 @@ from functools import lru_cache
 from bulkhead.api import names
 from bulkhead.api.names import Json
 from bulkhead.planner.admission import AdmissionConfig, ReservedNodes
-from bulkhead.render import cel, loan_rules, node_rules, placement, pod_matching, pod_rules, policy
+from bulkhead.render import (
+    adjustments,
+    cel,
+    loan_deletions,
+    loan_rules,
+    node_rules,
+    placement,
+    pod_matching,
+    pod_rules,
+    policy,
+)
 from bulkhead.render.policy import Check
 
 IN_FORCE = "In force: "
@@ -21,13 +31,15 @@ _STAMP = f"object.metadata.?annotations[?'{names.REVISION}'].orValue('')"
 
 @dataclass(frozen=True, slots=True)
 class Policies:
+    """A group of policies and bindings that is written together, and probed as one."""
+
     objects: tuple[Json, ...] = ()
     answer: str | None = None
     """What follows IN_FORCE in the answer to a probe, once all of them are loaded."""
 
 
 def policies(config: AdmissionConfig, nodes: ReservedNodes) -> dict[str, Policies]:
-    """Each group, by the name of its policy that refuses. The first shuts a loan's door, so it is written first."""
+    """Each group, by the name of its policy that refuses. The first ends loans, so it is written first."""
     return {
         policy.LOANS: _for_loans(config),
         policy.NODES: _for_nodes(config, nodes),
@@ -46,8 +58,9 @@ def _for_loans(config: AdmissionConfig) -> Policies:
         mutation = Policies(
             *policy.mutating(config.mutation, policy.LOAN_PLACEMENT, asks, fields, loan_rules.PATCHES, policy.LOANS)
         )
+    deletions = Policies(loan_deletions.objects(config))
     matching = policy.matching(["pods"], ["CREATE", "UPDATE"], config.exempt, borrows=loan_rules.borrows(config))
-    return _group(policy.LOANS, matching, loan_rules.variables(config), loan_rules.CHECKS, mutation)
+    return _group(policy.LOANS, matching, loan_rules.variables(config), loan_rules.CHECKS, mutation, deletions)
 
 
 @lru_cache(2)
@@ -70,9 +83,10 @@ def _for_pods(config: AdmissionConfig) -> Policies:
     if config.mutation:
         asks = policy.matching(["pods"], ["CREATE"], config.exempt, gpuPod=placement.asks_to_be_placed(config))
         fields = placement.variables(config)
-        mutation = Policies(
-            *policy.mutating(config.mutation, policy.PLACEMENT, asks, fields, placement.PATCHES, policy.PODS)
+        objects, stamp = policy.mutating(
+            config.mutation, policy.PLACEMENT, asks, fields, placement.PATCHES, policy.PODS
         )
+        mutation = Policies((*adjustments.warning(config.exempt), *objects), stamp)
     checks = [*pod_rules.isolation(enforced), *pod_rules.training(enforced)]
     return _group(policy.PODS, matching, pod_rules.variables(config, enforced), checks, mutation, advice)
 
@@ -83,8 +97,8 @@ def _advice(config: AdmissionConfig, matching: Json) -> Policies:
     unplaced = [*pod_rules.training(warned), *pod_rules.serving(warned)]
     then = "With mode: Enforce, Bulkhead sees to this itself. " if config.mutation else "Due before mode: Enforce. "
     checks = [
-        *(Check(each.holds, f"'With mode: Enforce, this is refused. ' + {each.otherwise}") for each in refusals),
-        *(Check(each.holds, f"{cel.literal(then)} + {each.otherwise}") for each in unplaced),
+        *(Check(each.holds, f"'With mode: Enforce, this is refused. ' + ({each.otherwise})") for each in refusals),
+        *(Check(each.holds, f"{cel.literal(then)} + ({each.otherwise})") for each in unplaced),
         *pod_rules.serving([] if config.mutation else [pool for pool in config.pools if pool.enforced]),
     ]
     if not checks:
@@ -92,9 +106,7 @@ def _advice(config: AdmissionConfig, matching: Json) -> Policies:
     variables = pod_rules.variables(config, warned)
     revision = policy.revision(matching, variables, checks)
     probe = Check(f"!{policy.probed(policy.PODS)}", f"'{IN_FORCE}{revision}'")
-    advice, binding = policy.validating(policy.ADVICE, matching, variables, [probe, *checks], "Warn")
-    advice["spec"]["failurePolicy"] = "Ignore"
-    return Policies((advice, binding), revision)
+    return Policies(policy.validating(policy.ADVICE, matching, variables, [probe, *checks], "Warn"), revision)
 
 
 def _group(

@@ -5,6 +5,13 @@ import yaml
 from bulkhead.api import names
 from bulkhead.api.names import Json
 
+WITHOUT_DEADLINE = ("DaemonSet", "Deployment", "ReplicaSet", "ReplicationController", "StatefulSet")
+"""The kinds whose pod template may not have activeDeadlineSeconds."""
+CANNOT_BORROW = (
+    "A borrowing pod needs activeDeadlineSeconds, which the template of a Deployment, StatefulSet or DaemonSet may not "
+    "have. Run the work as a Job or a bare pod."
+)
+
 
 def to_pool(name: str, *, reserved: bool) -> Json:
     fields = {"nodeSelector": {names.POOL: name}, "tolerations": [toleration(name)]}

@@ -9,7 +9,10 @@ from bulkhead.render.policy import metadata
 
 _PURPOSES = {
     names.SERVING_CLASS: "Serving pods of an InferenceReservation. They preempt borrowers.",
+    names.NONPREEMPTING_SERVING_CLASS: "Serving pods that must not preempt. They rank with bulkhead-serving.",
     names.MUST_FINISH_CLASS: "Training within a team's mustFinishGpus. It preempts other training.",
+    names.HIGH_BURST_CLASS: "The highest priority of a team outside its mustFinishGpus.",
+    names.NONPREEMPTING_HIGH_BURST_CLASS: "Training that ranks with bulkhead-burst-high and must not preempt.",
     names.BURST_CLASS: "Ordinary training in a BurstPool. It preempts trough work.",
     names.TROUGH_CLASS: "Training that fills idle GPUs of a BurstPool and yields to all other.",
     names.BORROWED_CLASS: "Pods of a BreakGlassBorrow. They yield to serving.",
@@ -23,7 +26,7 @@ def priority_classes(exempt: Collection[str]) -> list[Json]:
             "kind": "PriorityClass",
             "metadata": metadata(name),
             "value": value,
-            "preemptionPolicy": "Never" if value < 0 else "PreemptLowerPriority",
+            "preemptionPolicy": "Never" if name in names.NONPREEMPTING_CLASSES else "PreemptLowerPriority",
             "description": _PURPOSES[name],
         }
         for name, value in names.PRIORITIES.items()

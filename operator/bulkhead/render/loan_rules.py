@@ -6,41 +6,66 @@ These policies change with each loan. They stand apart from the pools', which ar
 from bulkhead.api import names
 from bulkhead.api.base import format_time
 from bulkhead.planner.admission import AdmissionConfig, Loan
-from bulkhead.render import cel, joining, policy
+from bulkhead.render import adjustments, cel, joining, policy
 from bulkhead.render.cel import literal
 from bulkhead.render.policy import BORROW_LABEL, SELECTED_LOAN, Check, Patch, add
 
 _GRACE = "object.spec.?terminationGracePeriodSeconds.orValue(30)"
 _GATED = f"(has(object.spec.schedulingGates) && {SELECTED_LOAN} == '')"
+_CREATING = "request.operation == 'CREATE'"
+_SETS_A_FIELD = " || ".join(
+    f"dyn(object).{parent}.?{field}.orValue({{}}).exists(k, "
+    f"dyn(oldObject).{parent}.?{field}[?k] != dyn(object).{parent}.?{field}[?k])"
+    for parent, field in (("metadata", "labels"), ("metadata", "annotations"), ("spec", "nodeSelector"))
+)
 
 
 def borrows(config: AdmissionConfig) -> str:
     """The match condition. A pod that waits at a gate for its loan is judged when the gate is lifted."""
     gpu = f"has(dyn(object).spec.resourceClaims) || {policy.asks_for_any_gpu(config, policy.CONTAINERS)}"
     asks = f"{SELECTED_LOAN} != '' || {policy.CLASS} == '{names.BORROWED_CLASS}' || ({BORROW_LABEL} != '' && ({gpu}))"
-    whole = f"request.operation == 'CREATE' ? !{_GATED} : {policy.UNGATING}"
+    whole = f"{_CREATING} ? !{_GATED} : {policy.UNGATING}"
     return f"(({asks}) && ({whole})) || {policy.probed(policy.LOANS)}"
 
 
 def variables(config: AdmissionConfig) -> dict[str, str]:
     terms = _terms(config) | cel.lookup("lines", "variables.loan", {each.id: _lines(each) for each in config.loans}, "")
-    return terms | {"live": "variables.borrower == request.namespace"}
+    return terms | {
+        "live": "variables.borrower == request.namespace",
+        "writes": "dyn(object).metadata.?managedFields.orValue([]).filter(f, has(f.time)).map(f, f.time)",
+        # On a create, creationTimestamp is the API server's own clock, whatever the client sent. On an update, that
+        # clock shows only in managedFields, and only if the update sets a field. A client can forge the other times
+        # there, but no forgery hides the latest.
+        "timed": f"{_CREATING} || (size(variables.writes) > 0 && ({_SETS_A_FIELD}))",
+        "times": f"{_CREATING} ? [dyn(object).metadata.creationTimestamp] : variables.writes",
+        "withoutDeadline": (
+            "!has(object.spec.activeDeadlineSeconds) && dyn(object).metadata.?ownerReferences.orValue([]).exists(o, "
+            f"o.apiVersion in ['v1', 'apps/v1'] && o.kind in {literal(joining.WITHOUT_DEADLINE)})"
+        ),
+    }
 
 
 CHECKS = (
     Check(
-        # On a create this is the API server's own clock, whatever the client sent.
-        "variables.live && timestamp(object.metadata.creationTimestamp) < timestamp(variables.endsAt)",
+        "variables.live && variables.times.all(time, timestamp(time) < timestamp(variables.endsAt))",
         literal(
             f"This pod asks to borrow, by the label {names.BORROW}, the nodeSelector {names.LOAN} or the class "
             f"{names.BORROWED_CLASS}, but names no borrow of its namespace that is Active. See `kubectl get bgb`."
         ),
     ),
     Check(
+        "variables.timed",
+        literal(
+            "Only an update that sets a field shows whether the loan is still running. Lift the last gate of a "
+            "borrowing pod together with a new or changed label, annotation or nodeSelector."
+        ),
+    ),
+    Check(
         f"!variables.live || ({SELECTED_LOAN} != '' && {policy.CLASS} == '{names.BORROWED_CLASS}' && "
         f"{_GRACE} <= variables.longestGrace && "
         "has(object.spec.activeDeadlineSeconds) && object.spec.activeDeadlineSeconds <= variables.longestRun)",
-        cel.text(
+        f"variables.withoutDeadline ? {literal(joining.CANNOT_BORROW)} : "
+        + cel.text(
             "A borrowing pod must be able to yield. Give its spec these fields, the two times at most: <lines>",
             lines="variables.lines",
         ),
@@ -67,7 +92,38 @@ def placement_variables(config: AdmissionConfig) -> dict[str, str]:
             ".optMap(now, (timestamp(variables.endsAt) - timestamp(now)).getSeconds()).orValue(variables.longestRun)"
         ),
         "asked": "dyn(object).spec.?activeDeadlineSeconds.orValue(variables.longestRun)",
+        "allowed": (
+            "variables.left < 1 ? 1 : variables.left < variables.longestRun ? variables.left : variables.longestRun"
+        ),
+        "deadline": "variables.asked < variables.allowed ? int(variables.asked) : int(variables.allowed)",
+        "grace": f"{_GRACE} < variables.longestGrace ? int({_GRACE}) : variables.longestGrace",
+        "changes": " + ".join(f"({when} ? {what} : '')" for when, what in _CHANGES),
+        "adjustment": (
+            "!variables.live || variables.changes == '' ? '' : "
+            "'To fit its loan, this pod was changed.' + variables.changes"
+        ),
     }
+
+
+def _change(field: str, old: str, new: str) -> str:
+    return cel.text(f" Its {field} is <new>, not <old>.", old=f"string({old})", new=f"string({new})")
+
+
+_CHANGES = (
+    (f"variables.grace < {_GRACE}", _change("terminationGracePeriodSeconds", _GRACE, "variables.grace")),
+    (
+        "has(object.spec.activeDeadlineSeconds) && variables.deadline < variables.asked",
+        _change("activeDeadlineSeconds", "variables.asked", "variables.deadline"),
+    ),
+    (
+        f"!({policy.CLASS} in ['', '{names.BORROWED_CLASS}'])",
+        _change("priority class", policy.CLASS, f"'{names.BORROWED_CLASS}'"),
+    ),
+    (
+        f"{policy.SELECTED_POOL} != '' && {policy.SELECTED_POOL} != variables.lender",
+        _change("pool", policy.SELECTED_POOL, "variables.lender"),
+    ),
+)
 
 
 PATCHES = (
@@ -81,16 +137,12 @@ PATCHES = (
         [
             policy.select(names.POOL, "variables.lender"),
             policy.select(names.LOAN, "variables.loan"),
-            add("/spec/priorityClassName", f"'{names.BORROWED_CLASS}'"),
-            add("/spec/priority", str(names.PRIORITIES[names.BORROWED_CLASS])),
-            add("/spec/preemptionPolicy", "'Never'"),
-            add("/spec/terminationGracePeriodSeconds", f"[int({_GRACE}), variables.longestGrace].min()"),
-            add(
-                "/spec/activeDeadlineSeconds",
-                "[1, [int(variables.asked), int(variables.left), variables.longestRun].min()].max()",
-            ),
+            *policy.set_class(f"'{names.BORROWED_CLASS}'"),
+            add("/spec/terminationGracePeriodSeconds", "variables.grace"),
+            add("/spec/activeDeadlineSeconds", "variables.deadline"),
         ],
     ),
+    *adjustments.PATCHES,
 )
 
 

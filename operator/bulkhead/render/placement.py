@@ -1,26 +1,29 @@
-"""The mutation that puts a GPU pod in its pool, so that existing manifests work unchanged.
+"""The mutation that puts a GPU pod in its pool and gives it its priority, so that existing manifests work unchanged.
 
 It only saves typing. Whatever it writes is then validated like anything that a user wrote.
+
+Priorities keep their order: serving is raised to one value and a team's highest are capped at another, so two pods
+may come to tie, and never change places. A pod that must not preempt gets a class that does not.
 """
 
 from bulkhead.api import names
 from bulkhead.planner.admission import AdmissionConfig
-from bulkhead.render import cel, policy
+from bulkhead.render import adjustments, cel, policy
 from bulkhead.render.cel import literal
-from bulkhead.render.pod_rules import resource_of
-from bulkhead.render.policy import Patch, add
+from bulkhead.render.pod_rules import REQUIRED, TERMS, fits
+from bulkhead.render.policy import PRIORITY, Patch, add
 
-_REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 _PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
-_PRIORITY = "object.spec.?priority.orValue(0)"
-_ONE, _SEVERAL = "size(variables.targets) == 1", "size(variables.targets) > 1"
+_SERVING = names.PRIORITIES[names.SERVING_CLASS]
+_NEVER_PREEMPTS = "object.spec.?preemptionPolicy.orValue('') == 'Never'"
 
 
 def asks_to_be_placed(config: AdmissionConfig) -> str:
-    """The match condition. A borrower is placed by its loan."""
+    """The match condition. A borrower is placed by its loan. A pod with no GPU may need its priority capped."""
     return (
-        f"({policy.asks_for_any_gpu(config, policy.CONTAINERS)} && {policy.SELECTED_LOAN} == '' && "
-        f"{policy.BORROW_LABEL} == '') || {policy.probed(policy.PODS)}"
+        f"({policy.asks_for_any_gpu(config, policy.CONTAINERS)} ? "
+        f"{policy.SELECTED_LOAN} == '' && {policy.BORROW_LABEL} == '' : {policy.RIVALS_MUST_FINISH}) || "
+        f"{policy.probed(policy.PODS)}"
     )
 
 
@@ -30,24 +33,29 @@ def variables(config: AdmissionConfig) -> dict[str, str]:
         for pool in config.pools
         if pool.overflow and pool.name not in config.full and pool.overflow not in config.closed
     }
-    fits = policy.asks_for(resource_of(config, "p"), policy.CONTAINERS)
     is_open = f" && !(p in {literal(sorted(config.closed))})" if config.closed else ""
-    overflow = f" + variables.fitting.map(p, {literal(overflows)}[?p].orValue('')).filter(p, p != '')"
+    overflow = (
+        f" + variables.fitting.map(p, {literal(overflows)}[?p].orValue('')).filter(p, p != '' && !{policy.YIELDS})"
+    )
     return {
         "spec": "dyn(object.spec)",
         **cel.lookup("pools", "request.namespace", policy.pools_by_namespace(config), []),
-        "fitting": f"variables.pools.filter(p, {fits}{is_open})",
-        "enforced": f"variables.fitting.exists(p, p in {literal([p.name for p in config.pools if p.enforced])})",
-        "serving": f"variables.fitting.exists(p, p in {literal([p.name for p in config.pools if p.reserved])})",
         "selected": policy.SELECTED_POOL,
+        "terms": TERMS,
+        "fitting": f"variables.pools.filter(p, {fits(config, policy.CONTAINERS)}{is_open})",
+        "enforced": f"variables.fitting.exists(p, p in {literal([p.name for p in config.pools if p.enforced])})",
         "targets": (
             f"!variables.enforced ? [] : (variables.fitting{overflow if overflows else ''})"
             ".filter(p, variables.selected == '' || variables.selected == p)"
         ),
         "tolerations": "variables.spec.?tolerations.orValue([])",
         "missing": f"variables.targets.map(p, {policy.toleration('p')}).filter(t, !(t in variables.tolerations))",
+        "needsAffinity": (
+            "size(variables.targets) > 1 && !(size(variables.terms) > 0 && variables.terms.all(t, t.exists(e, "
+            f"e.key == '{names.POOL}' && e.operator == 'In' && e.values == variables.targets)))"
+        ),
         "required": (
-            f"variables.spec.?affinity.?nodeAffinity.?{_REQUIRED}.?nodeSelectorTerms.orValue([{{}}]).map(t, {{"
+            f"variables.spec.?affinity.?nodeAffinity.?{REQUIRED}.?nodeSelectorTerms.orValue([{{}}]).map(t, {{"
             f"'matchExpressions': dyn(t.?matchExpressions.orValue([]) + {_in_pools('variables.targets')}), "
             "'matchFields': dyn(t.?matchFields.orValue([]))})"
         ),
@@ -57,12 +65,51 @@ def variables(config: AdmissionConfig) -> dict[str, str]:
             "(size(variables.targets) == size(variables.fitting) ? [] : "
             f"[{{'weight': dyn(100), 'preference': dyn({{'matchExpressions': {_in_pools('variables.fitting')}}})}}])"
         ),
+        **_priority(config),
+    }
+
+
+def _priority(config: AdmissionConfig) -> dict[str, str]:
+    reserved = literal([pool.name for pool in config.pools if pool.reserved])
+    bursts = literal([pool.name for pool in config.pools if pool.enforced and not pool.reserved])
+    held_back = f"variables.fitting.exists(p, p in {literal(sorted(config.nonpreempting))})"
+    reaches_a_pool = (
+        f"size(variables.fitting) > 0 || has(variables.spec.schedulingGates) || {PRIORITY} >= {_SERVING} || "
+        f"variables.tolerations.exists(t, {policy.NAMES_OUR_TAINT} && t.?effect.orValue('') in ['', 'NoSchedule'])"
+    )
+    ours = literal([*names.SERVING_CLASSES, names.MUST_FINISH_CLASS])
+    causes = {
+        names.SERVING_CLASS: "Serving ranks above all training.",
+        names.NONPREEMPTING_SERVING_CLASS: (
+            "Serving ranks above all training. It preempts nothing if its own class did not, or while the reservation "
+            "runs replicas with a lower priority, which one rollout ends."
+        ),
+    }
+    capped = f"Outside its mustFinishGpus, a team ranks below {names.MUST_FINISH_CLASS}."
+    return {
         "class": policy.CLASS,
+        "serving": f"variables.enforced && variables.fitting.exists(p, p in {reserved})",
+        "servingClass": (
+            f"{policy.YIELDS} || ({PRIORITY} >= {_SERVING} && variables.class != '{names.SERVING_CLASS}') ? "
+            f"variables.class : {_NEVER_PREEMPTS} || {held_back} ? '{names.NONPREEMPTING_SERVING_CLASS}' : "
+            f"'{names.SERVING_CLASS}'"
+        ),
+        "capped": (
+            f"{policy.RIVALS_MUST_FINISH} && !(variables.class in {ours}) && "
+            f"variables.pools.exists(p, p in {bursts}) && ({reaches_a_pool})"
+        ),
         "newClass": (
-            "!variables.enforced ? '' : variables.serving ? "
-            f"({_PRIORITY} < {names.PRIORITIES[names.SERVING_CLASS]} ? '{names.SERVING_CLASS}' : '') : "
-            "variables.class == '' || (!variables.class.startsWith('bulkhead-') && "
-            f"{_PRIORITY} >= {names.PRIORITIES[names.MUST_FINISH_CLASS]}) ? '{names.BURST_CLASS}' : ''"
+            "variables.serving ? variables.servingClass : "
+            f"variables.enforced && variables.class == '' ? '{names.BURST_CLASS}' : "
+            f"!variables.capped ? variables.class : {_NEVER_PREEMPTS} ? '{names.NONPREEMPTING_HIGH_BURST_CLASS}' : "
+            f"'{names.HIGH_BURST_CLASS}'"
+        ),
+        "adjustment": "variables.class == '' || variables.newClass == variables.class ? '' : "
+        + cel.text(
+            "This pod's priority class is <new>, not <old>. <cause>",
+            new="variables.newClass",
+            old="variables.class",
+            cause=f"{literal(causes)}[?variables.newClass].orValue({literal(capped)})",
         ),
     }
 
@@ -71,21 +118,16 @@ def _in_pools(pools: str) -> str:
     return f"[{{'key': dyn('{names.POOL}'), 'operator': dyn('In'), 'values': dyn({pools})}}]"
 
 
+_ONE = "size(variables.targets) == 1"
 _AFFINITY = (
-    f"{{'{_REQUIRED}': dyn({{'nodeSelectorTerms': variables.required}}), '{_PREFERRED}': dyn(variables.preferred)}}"
+    f"{{'{REQUIRED}': dyn({{'nodeSelectorTerms': variables.required}}), '{_PREFERRED}': dyn(variables.preferred)}}"
 )
 PATCHES = (
     Patch(f"{_ONE} && !has(variables.spec.nodeSelector)", [add("/spec/nodeSelector", "{}")]),
-    Patch(_ONE, [policy.select(names.POOL, "variables.targets[0]")]),
-    Patch(f"{_SEVERAL} && !has(variables.spec.affinity)", [add("/spec/affinity", "{}")]),
-    Patch(_SEVERAL, [add("/spec/affinity/nodeAffinity", _AFFINITY)]),
+    Patch(f"{_ONE} && variables.selected == ''", [policy.select(names.POOL, "variables.targets[0]")]),
+    Patch("variables.needsAffinity && !has(variables.spec.affinity)", [add("/spec/affinity", "{}")]),
+    Patch("variables.needsAffinity", [add("/spec/affinity/nodeAffinity", _AFFINITY)]),
     Patch("size(variables.missing) > 0", [add("/spec/tolerations", "variables.tolerations + variables.missing")]),
-    Patch(
-        "variables.newClass != ''",
-        [
-            add("/spec/priorityClassName", "variables.newClass"),
-            add("/spec/priority", f"{literal(names.PRIORITIES)}[variables.newClass]"),
-            add("/spec/preemptionPolicy", "'PreemptLowerPriority'"),
-        ],
-    ),
+    Patch("variables.newClass != variables.class", policy.set_class("variables.newClass")),
+    *adjustments.PATCHES,
 )

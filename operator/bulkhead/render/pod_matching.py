@@ -17,11 +17,12 @@ _LONGEST_TABLES = 50_000
 
 
 def condition(config: AdmissionConfig) -> str:
-    """An update matters only if it adds a toleration or lifts the last gate. No other is ever refused."""
-    updates = f"{_TOLERATIONS}.size() != oldObject.spec.?tolerations.orValue([]).size() || ({policy.UNGATING})"
+    """An update matters only if it changes the tolerations or lifts the last gate. No other is ever refused."""
+    updates = f"{_TOLERATIONS} != oldObject.spec.?tolerations.orValue([]) || ({policy.UNGATING})"
     asks = (
         f"{SELECTED_POOL} != ''",
         f"{CLASS}.startsWith('bulkhead-')",
+        policy.RIVALS_MUST_FINISH,
         f"{_TOLERATIONS}.exists(t, {NAMES_OUR_TAINT})",
         policy.asks_for_any_gpu(config, policy.CONTAINERS),
     )
@@ -44,6 +45,6 @@ def _in_its_own_pool(config: AdmissionConfig) -> str:
         f"{SELECTED_POOL} in ({CLASS} == '{names.SERVING_CLASS}' ? {serving} : {training})"
         "[?request.namespace].orValue([]) &&\n"
         f"({CLASS} in ['{names.SERVING_CLASS}', '{must_finish}'] || "
-        f"object.spec.?priority.orValue(0) < {names.PRIORITIES[must_finish]}) &&\n"
+        f"!({policy.RIVALS_MUST_FINISH})) &&\n"
         f"{_TOLERATIONS}.filter(t, {NAMES_OUR_TAINT}) == [{policy.toleration(SELECTED_POOL)}]"
     )

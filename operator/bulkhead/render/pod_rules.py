@@ -12,14 +12,21 @@ from bulkhead.render import cel, joining, policy
 from bulkhead.render.cel import literal
 from bulkhead.render.policy import CONTAINERS, Check, asks_for, asks_for_any_gpu, pools_by_namespace
 
+REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+TERMS = (
+    f"variables.spec.?affinity.?nodeAffinity.?{REQUIRED}.?nodeSelectorTerms.orValue([])"
+    ".map(t, t.?matchExpressions.orValue([]))"
+)
+"""The alternatives of a pod's required node affinity, each as its list of requirements on labels."""
+
 _NAMESPACE = "request.namespace"
-_PREEMPTS_MUST_FINISH = names.PRIORITIES[names.MUST_FINISH_CLASS]
+_SERVING = names.PRIORITIES[names.SERVING_CLASS]
 
 
 def variables(config: AdmissionConfig, guarded: Sequence[PoolRules]) -> dict[str, str]:
     overflows = {pool.name: pool.overflow for pool in config.pools if pool.overflow}
-    overflow = f" + variables.pools.map(p, {literal(overflows)}[?p].orValue(p))" if overflows else ""
-    required = "affinity.?nodeAffinity.?requiredDuringSchedulingIgnoredDuringExecution.?nodeSelectorTerms"
+    overflow = f" + variables.pools.map(p, variables.yields ? p : {literal(overflows)}[?p].orValue(p))"
+    guarded_bursts, guarded_reservations = ([p.name for p in guarded if p.reserved is kind] for kind in (False, True))
     return {
         "spec": "dyn(object.spec)",
         "containers": CONTAINERS,
@@ -28,14 +35,22 @@ def variables(config: AdmissionConfig, guarded: Sequence[PoolRules]) -> dict[str
         "gated": "has(variables.spec.schedulingGates)",
         "whole": f"variables.creating || ({policy.UNGATING})",
         "class": policy.CLASS,
+        "yields": policy.YIELDS,
         "gpu": f"has(variables.spec.resourceClaims) || {asks_for_any_gpu(config)}",
         "guarded": literal([pool.name for pool in guarded]),
         **cel.lookup("pools", _NAMESPACE, pools_by_namespace(config), []),
         "training": f"variables.pools.exists(p, p in {literal([p.name for p in config.pools if not p.reserved])})",
         "restricted": "variables.training || variables.gpu",
-        "usable": f"variables.pools{overflow}",
-        "fitting": f"variables.pools.filter(p, {asks_for(resource_of(config, 'p'))})",
+        "guardedTeam": f"variables.pools.exists(p, p in {literal(guarded_bursts)})",
+        # A serving pod may tolerate every taint, unless that would let it into another reservation.
+        "mayRoam": (
+            "size(variables.pools) > 0 && !variables.training && !variables.yields && "
+            f"{literal(guarded_reservations)}.all(p, p in variables.pools)"
+        ),
+        "usable": f"variables.pools{overflow if overflows else ''}",
         "selected": policy.SELECTED_POOL,
+        "terms": TERMS,
+        "fitting": f"variables.pools.filter(p, {fits(config, 'variables.containers')})",
         # Such a pod fits lent nodes alone, and the policy for loans judges it.
         "onLoan": f"{policy.SELECTED_LOAN} != ''",
         "tolerations": (
@@ -46,7 +61,6 @@ def variables(config: AdmissionConfig, guarded: Sequence[PoolRules]) -> dict[str
         "blanket": "variables.tolerations.exists(t, t.?operator.orValue('') == 'Exists')",
         "named": "variables.tolerations.map(t, t.?value.orValue('')) + (variables.whole ? [variables.selected] : [])",
         "foreign": "variables.named.filter(p, p in variables.guarded && !(p in variables.usable))",
-        "terms": f"variables.spec.?{required}.orValue([]).map(t, t.?matchExpressions.orValue([]))",
         "joined": (
             "variables.selected in variables.usable || (size(variables.terms) > 0 && variables.terms.all(t, "
             f"t.exists(e, e.key == '{names.POOL}' && e.operator == 'In' && e.values.all(p, p in variables.usable))))"
@@ -65,10 +79,28 @@ def variables(config: AdmissionConfig, guarded: Sequence[PoolRules]) -> dict[str
     }
 
 
-def resource_of(config: AdmissionConfig, pool: str) -> str:
-    """The expression for the resource that a pool counts."""
+def fits(config: AdmissionConfig, containers: str) -> str:
+    """The expression for whether a pod belongs in the pool `p`. It needs the variables spec, selected and terms.
+
+    The pod must ask for the pool's resource, and must not insist on nodes of a kind that the pool cannot hold.
+    """
     resources = {each.name: each.resource for each in config.pools}
-    return literal(*set(resources.values())) if len(set(resources.values())) == 1 else f"{literal(resources)}[{pool}]"
+    distinct = set(resources.values())
+    asks = asks_for(literal(*distinct) if len(distinct) == 1 else f"{literal(resources)}[p]", containers)
+    labels: dict[str, list[dict[str, tuple[str, ...]]]] = {}
+    for pool, key, values in config.node_labels:
+        labels.setdefault(pool, [{}])[0][key] = values
+    if not labels:
+        return asks
+    by_selector = "variables.spec.?nodeSelector[?key].optMap(v, !(v in labels[key])).orValue(false)"
+    by_affinity = (
+        "size(variables.terms) > 0 && variables.terms.all(t, t.exists(e, e.key == key && (e.operator == 'In' ? "
+        "!labels[key].exists(v, v in e.values) : e.operator == 'NotIn' && labels[key].all(v, v in e.values))))"
+    )
+    unconstrained = "!has(variables.spec.nodeSelector) && !has(variables.spec.affinity)"
+    conflict = f"labels.exists(key, {by_selector} || ({by_affinity}))"
+    excluded = f"{literal(labels)}[?p].orValue([]).exists(labels, {conflict})"
+    return f"{asks} && (({unconstrained}) || variables.selected == p || !{excluded})"
 
 
 def isolation(guarded: Sequence[PoolRules]) -> Iterator[Check]:
@@ -83,7 +115,7 @@ def isolation(guarded: Sequence[PoolRules]) -> Iterator[Check]:
     )
     away = {"key": names.CLASS, "operator": "DoesNotExist"}
     yield Check(
-        "!variables.blanket || !variables.restricted || "
+        "!variables.blanket || !variables.restricted || variables.mayRoam || "
         "(variables.whole && (variables.joined || variables.keptOut || variables.onLoan))",
         literal(
             "A toleration of every taint, or of every pool, would let this pod onto nodes that are held for others. "
@@ -91,8 +123,9 @@ def isolation(guarded: Sequence[PoolRules]) -> Iterator[Check]:
             f"required node affinity {joining.one_line(away)}."
         ),
     )
+    restricted_classes = literal([*names.SERVING_CLASSES, names.MUST_FINISH_CLASS])
     yield Check(
-        f"!variables.creating || !(variables.class in ['{names.SERVING_CLASS}', '{names.MUST_FINISH_CLASS}']) || "
+        f"!variables.creating || !(variables.class in {restricted_classes}) || "
         f"(size(variables.pools) > 0 && variables.training == (variables.class == '{names.MUST_FINISH_CLASS}'))",
         literal(
             f"The priority class {names.SERVING_CLASS} is for the namespaces of a reservation, and "
@@ -109,12 +142,14 @@ def training(guarded: Sequence[PoolRules]) -> Iterator[Check]:
         return
     yield Check("!variables.training || !variables.mustJoin || variables.placed", _how_to_join(reserved=False))
     yield Check(
-        f"!variables.creating || variables.spec.?priority.orValue(0) < {_PREEMPTS_MUST_FINISH} || "
-        f"!variables.training || variables.class == '{names.MUST_FINISH_CLASS}' || "
-        "!variables.fitting.exists(p, p in variables.guarded)",
+        # A pod that cannot reach a pool's nodes may rank as it likes, below serving. A bound pod preempts no more.
+        f"!({policy.RIVALS_MUST_FINISH}) || !variables.guardedTeam || "
+        f"variables.class == '{names.MUST_FINISH_CLASS}' || "
+        "(!variables.creating && has(variables.spec.nodeName)) || !(size(variables.tolerations) > 0 || "
+        f"(variables.whole && (variables.gated || size(variables.fitting) > 0 || {policy.PRIORITY} >= {_SERVING})))",
         literal(
-            f"This priority would preempt must-finish work. Set priorityClassName to {names.BURST_CLASS}, or to "
-            f"{names.MUST_FINISH_CLASS} within the team's mustFinishGpus."
+            f"This priority would preempt must-finish work. Set priorityClassName to {names.HIGH_BURST_CLASS} or "
+            f"{names.BURST_CLASS}, or to {names.MUST_FINISH_CLASS} within the team's mustFinishGpus."
         ),
     )
 
@@ -124,8 +159,8 @@ def serving(pools: Sequence[PoolRules]) -> Iterator[Check]:
     if reserved := [pool.name for pool in pools if pool.reserved]:
         yield Check(
             f"!variables.creating || !variables.fitting.exists(p, p in {literal(reserved)}) || (variables.placed && "
-            f"variables.spec.?priority.orValue(0) >= {names.PRIORITIES[names.SERVING_CLASS]})",
-            _how_to_join(reserved=True),
+            f"(variables.yields || {policy.PRIORITY} >= {_SERVING}))",
+            f"variables.yields ? {_how_to_join(reserved=False)} : {_how_to_join(reserved=True)}",
         )
 
 
@@ -139,17 +174,15 @@ def _how_to_join(*, reserved: bool) -> str:
 
 
 def _term_variables(guarded: Sequence[PoolRules]) -> dict[str, str]:
-    shut = []
-    for pool in guarded:
-        early = [f"variables.now < {cel.timestamp(pool.starts_at)}"] if pool.starts_at else []
-        late = [f"variables.now >= {cel.timestamp(pool.ends_at)}"] if pool.ends_at else []
-        if early or late:
-            shut.append(f"{literal(pool.name)}: {' || '.join(early + late)}")
     # On a create this is the API server's own clock, whatever the client sent.
     now = "timestamp(object.metadata.creationTimestamp)"
-    return (
-        {"now": now, "shut": f"variables.fitting.filter(p, {{{', '.join(shut)}}}[?p].orValue(false))"} if shut else {}
-    )
+    shut = []
+    for pool in guarded:
+        early = [f"{now} < {cel.timestamp(pool.starts_at)}"] if pool.starts_at else []
+        late = [f"{now} >= {cel.timestamp(pool.ends_at)}"] if pool.ends_at else []
+        if early or late:
+            shut.append(f"{literal(pool.name)}: {' || '.join(early + late)}")
+    return {"shut": f"variables.fitting.filter(p, {{{', '.join(shut)}}}[?p].orValue(false))"} if shut else {}
 
 
 def _terms(guarded: Sequence[PoolRules]) -> Iterator[Check]:

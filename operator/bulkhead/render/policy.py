@@ -19,12 +19,18 @@ LOANS: Final = "bulkhead-loans"
 ADVICE: Final = "bulkhead-advice"
 PLACEMENT: Final = "bulkhead-placement"
 LOAN_PLACEMENT: Final = "bulkhead-loan-placement"
+LOAN_DELETIONS: Final = "bulkhead-loan-deletions"
+ADJUSTMENTS: Final = "bulkhead-adjustments"
 
 _VALIDATING = "admissionregistration.k8s.io/v1"
 
 # Expressions that several policies share. They name no variable, so a match condition can use them too.
 CONTAINERS: Final = "(dyn(object).spec.containers + dyn(object).spec.?initContainers.orValue([]))"
 CLASS: Final = "object.spec.?priorityClassName.orValue('')"
+PRIORITY: Final = "object.spec.?priority.orValue(0)"
+YIELDS: Final = f"({CLASS} in {cel.literal(names.YIELDING_CLASSES)} || {PRIORITY} < 0)"
+"""Whether a pod asks to yield. In a serving namespace, such a pod is not serving."""
+RIVALS_MUST_FINISH: Final = f"{PRIORITY} >= {names.PRIORITIES[names.MUST_FINISH_CLASS]}"
 SELECTED_POOL: Final = f"object.spec.?nodeSelector[?'{names.POOL}'].orValue('')"
 SELECTED_LOAN: Final = f"dyn(object).spec.?nodeSelector[?'{names.LOAN}'].orValue('')"
 BORROW_LABEL: Final = f"object.metadata.?labels[?'{names.BORROW}'].orValue('')"
@@ -34,12 +40,16 @@ UNGATING: Final = "has(oldObject.spec.schedulingGates) && !has(object.spec.sched
 
 
 class Check(NamedTuple):
+    """One validation of a policy, as two CEL expressions."""
+
     holds: str
     otherwise: str
     """The expression for the message."""
 
 
 class Patch(NamedTuple):
+    """JSON Patch operations, and the condition on which a mutation applies them. All are CEL expressions."""
+
     when: str
     steps: Sequence[str]
 
@@ -91,7 +101,7 @@ def validating(
         {"expression": cel.untyped(each.holds), "messageExpression": cel.untyped(each.otherwise), "reason": "Forbidden"}
         for each in checks
     ]
-    spec = matching | {"failurePolicy": "Fail", "validations": validations}
+    spec = matching | {"failurePolicy": "Fail" if action == "Deny" else "Ignore", "validations": validations}
     if variables:
         spec["variables"] = named({name: cel.untyped(each) for name, each in variables.items()})
     return _with_binding(_VALIDATING, "ValidatingAdmissionPolicy", name, spec, {"validationActions": [action]})
@@ -102,7 +112,8 @@ def mutating(
 ) -> tuple[tuple[Json, Json], str]:
     """A policy and its binding, and the revision that they stamp on the probe of the policy `prober`.
 
-    The patches are one expression, because the API server encodes the pod anew for each.
+    The patches are one expression, because the API server encodes the pod anew for each. They run again after a
+    webhook that changed the pod, and may have dropped our toleration, so they must leave a placed pod as it is.
     """
     changes = " +\n".join(f"({each.when} ? [{', '.join(each.steps)}] : [])" for each in patches)
     stamp = revision(matching, variables, changes)
@@ -111,7 +122,7 @@ def mutating(
     )
     spec = matching | {
         "failurePolicy": "Ignore",
-        "reinvocationPolicy": "Never",
+        "reinvocationPolicy": "IfNeeded",
         "variables": named(variables),
         "mutations": [{"patchType": "JSONPatch", "jsonPatch": {"expression": expression}}],
     }
@@ -124,6 +135,18 @@ def add(path: str, value: str) -> str:
 
 def select(label: str, value: str) -> str:
     return add(f"/spec/nodeSelector/{label.replace('/', '~1')}", value)
+
+
+def set_class(name: str) -> list[str]:
+    """The steps that give a pod one of our classes. The API server insists that the three fields agree."""
+    return [
+        add("/spec/priorityClassName", name),
+        add("/spec/priority", f"{cel.literal(names.PRIORITIES)}[{name}]"),
+        add(
+            "/spec/preemptionPolicy",
+            f"{name} in {cel.literal(names.NONPREEMPTING_CLASSES)} ? 'Never' : 'PreemptLowerPriority'",
+        ),
+    ]
 
 
 def _with_binding(api_version: str, kind: str, name: str, spec: Json, binding: Json) -> tuple[Json, Json]:
@@ -151,8 +174,7 @@ def matching(resources: Sequence[str], operations: Sequence[str], exempt: Collec
             "objectSelector": {},
             "resourceRules": [rule],
         },
-        "matchConditions": named(conditions),
-    }
+    } | ({"matchConditions": named(conditions)} if conditions else {})
 
 
 def named(expressions: Mapping[str, str]) -> list[Json]:

@@ -14,10 +14,13 @@ from bulkhead.planner.admission import KNOWN_GPUS, AdmissionConfig, Loan, PoolRu
 from bulkhead.render import joining
 from bulkhead.scheduling.selectors import Toleration
 
+_SERVING = names.PRIORITIES[names.SERVING_CLASS]
 _MUST_FINISH = names.PRIORITIES[names.MUST_FINISH_CLASS]
 
 
 class Admission:
+    """Mutates and judges a workload's next pod as the rendered policies would."""
+
     def __init__(self, config: AdmissionConfig, pool_of: Mapping[str, str | None], now: datetime) -> None:
         """`pool_of` gives each node's pool."""
         self.config, self.pool_of, self.now = config, pool_of, now
@@ -31,14 +34,36 @@ class Admission:
     def refusal(self, workload: Workload) -> str | None:
         if not self.enforced or workload.pod.namespace in self.config.exempt:
             return None
-        if self.config.mutation and self._asks_for_gpus(workload):
-            workload = self._placed(workload)
+        workload = self.mutated(workload)
         rules = (self._loan_rules, self._isolation, self._term, self._training, self._node_rule)
         return next((reason for rule in rules for reason in rule(workload)), None)
 
+    def mutated(self, workload: Workload) -> Workload:
+        return self._placed(workload) if self.config.mutation else workload
+
+    def ruled_out_by(self, workload: Workload, pool: PoolRules) -> str | None:
+        """The node label by which a workload insists on nodes that the pool cannot hold."""
+
+        def conflicts(terms: Sequence[Term], key: str, values: Sequence[str]) -> bool:
+            return any(
+                set(term.values).isdisjoint(values)
+                if term.operator == "In"
+                else term.operator == "NotIn" and set(term.values).issuperset(values)
+                for term in terms
+                if term.key == key
+            )
+
+        for name, key, values in self.config.node_labels:
+            if name == pool.name != workload.pod.pool and (
+                conflicts(workload.selector, key, values)
+                or (workload.affinity and all(conflicts(terms, key, values) for terms in workload.affinity))
+            ):
+                return key
+        return None
+
     def _placed(self, workload: Workload) -> Workload:
         pod = workload.pod
-        if loan := self._loan(workload):
+        if self._asks_for_gpus(workload) and (loan := self._loan(workload)):
             pod = replace(
                 pod,
                 pool=loan.reservation,
@@ -48,29 +73,43 @@ class Admission:
                 deadline=min(pod.deadline or loan.longest_run, loan.longest_run),
             )
             return replace(workload, pod=pod, priority=names.PRIORITIES[names.BORROWED_CLASS])
-        fitting = [pool for pool in self._fitting(workload) if pool.name not in self.config.closed]
-        if pod.loan or workload.borrow or not any(pool.enforced for pool in fitting):
+        if self._asks_for_gpus(workload) and (pod.loan or workload.borrow):
             return workload
-        if any(pool.reserved for pool in fitting):
-            lower = workload.priority < names.PRIORITIES[names.SERVING_CLASS]
-            given = names.SERVING_CLASS if lower else None
-        else:
-            too_high = not pod.priority_class.startswith("bulkhead-") and workload.priority >= _MUST_FINISH
-            given = names.BURST_CLASS if too_high or not pod.priority_class else None
-        overflows = (pool.overflow for pool in fitting if pool.name not in self.config.full)
+        fitting = [pool for pool in self._fitting(workload) if pool.name not in self.config.closed]
+        if given := self._new_class(workload, fitting):
+            pod = replace(pod, priority_class=given)
+            workload = replace(workload, pod=pod, priority=names.PRIORITIES[given])
+        if not any(pool.enforced for pool in fitting):
+            return workload
+        overflows = (pool.overflow for pool in fitting if pool.name not in self.config.full and not yields(workload))
         offered = [*(pool.name for pool in fitting), *(p for p in overflows if p and p not in self.config.closed)]
         targets = tuple(name for name in offered if pod.pool in (None, name))
         pod = replace(
             pod,
             pool=targets[0] if len(targets) == 1 else pod.pool,
             tolerations=(*pod.tolerations, *(Toleration(names.POOL, False, name) for name in targets)),
-            priority_class=given or pod.priority_class,
         )
         affinity = workload.affinity
         if len(targets) > 1:
             affinity = tuple((*terms, Term(names.POOL, "In", targets)) for terms in affinity or [()])
-        return replace(
-            workload, pod=pod, affinity=affinity, priority=names.PRIORITIES[given] if given else workload.priority
+        return replace(workload, pod=pod, affinity=affinity)
+
+    def _new_class(self, workload: Workload, fitting: Sequence[PoolRules]) -> str | None:
+        """The class that mutation gives. A nonpreempting class is judged like its plain one, which stands for it."""
+        enforced = any(pool.enforced for pool in fitting)
+        if enforced and any(pool.reserved for pool in fitting):
+            return names.SERVING_CLASS if workload.priority < _SERVING and not yields(workload) else None
+        if self._ranks_too_high(workload, fitting) and workload.pod.priority_class not in names.SERVING_CLASSES:
+            return names.HIGH_BURST_CLASS
+        return None
+
+    def _ranks_too_high(self, workload: Workload, fitting: Sequence[PoolRules]) -> bool:
+        pod = workload.pod
+        return (
+            workload.priority >= _MUST_FINISH
+            and pod.priority_class != names.MUST_FINISH_CLASS
+            and any(pool.enforced and not pool.reserved for pool in self.pools[pod.namespace])
+            and bool(fitting or workload.queued or _tolerations(workload) or workload.priority >= _SERVING)
         )
 
     def _loan_rules(self, workload: Workload) -> Iterator[str]:
@@ -80,6 +119,8 @@ class Admission:
             return
         if loan is None or loan.namespace != pod.namespace or self.now >= loan.ends_at:
             yield "It asks to borrow, and names no Active borrow of its namespace."
+        elif pod.deadline is None and workload.kind in joining.WITHOUT_DEADLINE:
+            yield joining.CANNOT_BORROW
         elif not (
             pod.loan
             and pod.priority_class == names.BORROWED_CLASS
@@ -95,9 +136,10 @@ class Admission:
             for name in _named(workload):
                 if name in self.enforced and name not in self._usable(workload):
                     yield f"It names the pool {name}, which is not open to {pod.namespace}. Take that out of its spec."
-            if _is_blanket(workload) and not (self._joined(workload) or _kept_out(workload, gpu=gpu)):
+            confined = self._joined(workload) or _kept_out(workload, gpu=gpu)
+            if _is_blanket(workload) and not confined and not self._may_roam(workload):
                 yield "It tolerates the taint of every pool. Narrow that toleration, or select a pool of its own."
-        if pod.priority_class in (names.SERVING_CLASS, names.MUST_FINISH_CLASS) and not (
+        if pod.priority_class in (*names.SERVING_CLASSES, names.MUST_FINISH_CLASS) and not (
             self.pools[pod.namespace] and training == (pod.priority_class == names.MUST_FINISH_CLASS)
         ):
             yield f"The priority class {pod.priority_class} is not for {pod.namespace}. Remove priorityClassName."
@@ -111,14 +153,13 @@ class Admission:
 
     def _training(self, workload: Workload) -> Iterator[str]:
         fitting, pod = self._fitting(workload), workload.pod
-        if not self._trains(workload) or not any(pool.enforced for pool in fitting):
-            return
-        if not (workload.queued or pod.loan or (self._joined(workload) and _tolerations(workload))):
+        must_join = self._trains(workload) and any(pool.enforced for pool in fitting)
+        if must_join and not (workload.queued or pod.loan or (self._joined(workload) and _tolerations(workload))):
             name = next((pool.name for pool in fitting if pool.name == pod.pool), fitting[0].name)
             fields = joining.to_pool(name, reserved=False)
             yield f"It belongs in the pool {name}. Add to its spec: {joining.one_line(fields)}"
-        if workload.priority >= _MUST_FINISH and pod.priority_class != names.MUST_FINISH_CLASS:
-            yield f"Its priority would preempt must-finish work. Set priorityClassName to {names.BURST_CLASS}."
+        if self._ranks_too_high(workload, fitting):
+            yield f"Its priority would preempt must-finish work. Set priorityClassName to {names.HIGH_BURST_CLASS}."
 
     def _node_rule(self, workload: Workload) -> Iterator[str]:
         pod = workload.pod
@@ -144,10 +185,19 @@ class Admission:
         return any(not pool.reserved for pool in self.pools[workload.pod.namespace])
 
     def _fitting(self, workload: Workload) -> list[PoolRules]:
-        return [pool for pool in self.pools[workload.pod.namespace] if workload.pod.gpus(pool.resource)]
+        pools = self.pools[workload.pod.namespace]
+        return [pool for pool in pools if workload.pod.gpus(pool.resource) and not self.ruled_out_by(workload, pool)]
+
+    def _may_roam(self, workload: Workload) -> bool:
+        """Whether it is serving, and no reservation but its own is enforced."""
+        pools = self.pools[workload.pod.namespace]
+        serving = bool(pools) and not self._trains(workload) and not yields(workload)
+        return serving and all(pool in pools for pool in self.enforced.values() if pool.reserved)
 
     def _usable(self, workload: Workload) -> set[str]:
-        return {name for pool in self.pools[workload.pod.namespace] for name in (pool.name, pool.overflow) if name}
+        pools = self.pools[workload.pod.namespace]
+        overflows = () if yields(workload) else (pool.overflow for pool in pools if pool.overflow)
+        return {*(pool.name for pool in pools), *overflows}
 
     def _joined(self, workload: Workload) -> bool:
         usable = self._usable(workload)
@@ -158,6 +208,10 @@ class Admission:
                 for terms in workload.affinity
             )
         )
+
+
+def yields(workload: Workload) -> bool:
+    return workload.pod.priority_class in names.YIELDING_CLASSES or workload.priority < 0
 
 
 def _tolerations(workload: Workload) -> Sequence[Toleration]:
