@@ -1,5 +1,7 @@
 """Priorities keep their order, and no team's pod pushes serving off."""
 
+import json
+
 import pytest
 
 from bulkhead.api import names
@@ -65,3 +67,11 @@ def test_no_pod_of_a_team_outranks_serving_or_must_finish(cluster):
         swap = [{"op": "replace", "path": "/spec/tolerations/1", "value": toleration(pool)}]
         with pytest.raises(ApiError, match=words):
             cluster.patch(waiting, swap, how="json")
+
+
+def test_doctor_names_what_can_take_a_reserved_node_from_outside_the_pools(cluster):
+    cluster.partition(reservation())
+    cluster.run(pod("agent", "tools", 0, priority=CRITICAL, tolerations=[{"operator": "Exists"}]))
+    checks = json.loads(cluster.bulkhead("doctor", "-o", "json").stdout)["checks"]
+    [found] = [each for each in checks if each["name"] == "Priorities"]
+    assert (found["result"], "tools" in found["message"], "Pod agent" in found["message"]) == ("warn", True, True)

@@ -23,6 +23,7 @@ CONTROLLERS = (
     Kind("batch/v1", "CronJob", "cronjobs", True),
 )
 _TEMPLATED = frozenset(kind.name for kind in CONTROLLERS)
+_BUILT_IN_PRIORITIES = {"system-cluster-critical": 2_000_000_000, "system-node-critical": 2_000_001_000}
 QUEUED = "kueue.x-k8s.io/queue-name"
 
 
@@ -62,7 +63,7 @@ def fetch(client: Client) -> list[Json]:
 
 
 def workloads_of(objects: Sequence[Json]) -> list[Workload]:
-    priorities = dict(names.PRIORITIES)
+    priorities = _BUILT_IN_PRIORITIES | names.PRIORITIES
     for obj in objects:
         if obj["kind"] == kinds.PRIORITY_CLASS.name:
             priorities[obj["metadata"]["name"]] = int(obj["value"])

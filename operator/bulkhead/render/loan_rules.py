@@ -54,7 +54,7 @@ CHECKS = (
         ),
     ),
     Check(
-        "variables.timed",
+        "variables.timed == true",
         literal(
             "Only an update that sets a field shows whether the loan is still running. Lift the last gate of a "
             "borrowing pod together with a new or changed label, annotation or nodeSelector."

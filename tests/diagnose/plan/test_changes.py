@@ -199,3 +199,29 @@ def test_a_snapshot_keeps_no_secret():
 
     assert "hunter2" not in kept
     assert kept.count(f'"limits": {{"{names.GPU}": "1"}}') == 3
+
+
+CRITICAL = {"priority": "system-node-critical", "tolerations": [{"operator": "Exists"}]}
+OFF_POOLS = {"nodeSelectorTerms": [{"matchExpressions": [{"key": names.CLASS, "operator": "DoesNotExist"}]}]}
+RIVALS = {
+    "critical, and tolerates everything": ("tools", {}, True),
+    "names a reserved node": ("tools", {"tolerations": [], "nodeName": "gpu-0"}, True),
+    "names a burst node": ("tools", {"nodeName": "gpu-3"}, False),
+    "ranks below serving": ("tools", {"priority": None}, False),
+    "tolerates nothing": ("tools", {"tolerations": []}, False),
+    "selects a burst pool": ("tools", {"nodeSelector": {names.POOL: "training"}}, False),
+    "shuns the pools": (
+        "tools",
+        {"affinity": {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": OFF_POOLS}}},
+        False,
+    ),
+    "is exempt": ("kube-system", {}, False),
+    "is serving's own": ("serving", {}, False),
+}
+
+
+@pytest.mark.parametrize(("namespace", "fields", "named"), RIVALS.values(), ids=RIVALS)
+def test_a_workload_outside_the_pools_that_can_take_a_reserved_node_is_named(plan, namespace, fields, named):
+    agent = deployment(pod("agent", namespace, 0, **CRITICAL | fields))
+    found = problems(plan([CHAT], [*converged(CHAT, TRAINING), agent]))
+    assert ("Deployment agent" in found.get("RivalsServing", "")) is named

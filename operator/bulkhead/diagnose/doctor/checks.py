@@ -6,6 +6,7 @@ Nothing is written: rights are asked about, and the policies are tried with dry 
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from enum import StrEnum
 from functools import cached_property
 from importlib import metadata
@@ -14,9 +15,11 @@ from textwrap import indent
 from bulkhead.api import names
 from bulkhead.api.conditions import Reason, Type, count, some
 from bulkhead.api.names import Json
+from bulkhead.diagnose import rivals
 from bulkhead.diagnose.doctor import daemon_sets, rights
-from bulkhead.kube import installation, kinds, probes, snapshot
+from bulkhead.kube import installation, kinds, probes, snapshot, workloads
 from bulkhead.kube.client import ApiError, Client
+from bulkhead.planner.cluster_state import ClusterState
 from bulkhead.planner.pools import AnyPool
 from bulkhead.planner.snapshot import Snapshot
 from bulkhead.render import cel, joining, policy
@@ -60,6 +63,7 @@ def examine(client: Client, namespace: str | None = None) -> Iterator[Check]:
             "Operator": doctor.operator,
             "Enforcement": doctor.enforcement,
             "Pools": doctor.pools,
+            "Priorities": doctor.priorities,
         }
     for name, check in checks.items():
         try:
@@ -230,6 +234,15 @@ class _Doctor:
         if refusals:
             fix = f"Let pods with the label {names.PROBE} past it. They are only ever dry runs."
             yield Result.FAIL, f"Something else refuses the pod that tests the policies. {refusals[0]}", fix
+
+    def priorities(self) -> _Found:
+        if not self.cluster.reservations:
+            return
+        known = workloads.workloads_of([*self.objects, *workloads.fetch(self.client)])
+        found = list(rivals.rivals(ClusterState.of(self.cluster, datetime.now(UTC)), known))
+        yield from ((Result.WARN, message, rivals.FIX) for message in found)
+        if not found:
+            yield Result.OK, "No workload outside the pools can take a reserved node from serving.", ""
 
     def operator(self) -> _Found:
         namespace = self.account[0]

@@ -10,6 +10,7 @@ from bulkhead.api.base import Model, Time
 from bulkhead.api.borrow import Ending, Phase
 from bulkhead.api.conditions import Reason, Type, count, some
 from bulkhead.api.reservation import InferenceReservation
+from bulkhead.diagnose import rivals
 from bulkhead.diagnose.plan.admission import Admission
 from bulkhead.diagnose.plan.forward import Outcome, applied, play, resources_of
 from bulkhead.diagnose.plan.manifests import Manifests
@@ -122,7 +123,7 @@ def preview(reading: Reading, manifests: Manifests, *, prune: bool = False) -> P
     described = {
         "refusals": tuple(_refusals(reading, outcome)),
         "pools": tuple(_pools(outcome)),
-        "problems": (*_conditions(outcome), *_absent(outcome), *_undeclared(outcome)),
+        "problems": (*_conditions(outcome), *_absent(outcome), *_undeclared(outcome), *_rivals(reading, outcome)),
     }
     return Preview.model_validate(
         {"changed": any(writes.values()), "taken_at": reading.taken_at, **writes, **described}
@@ -258,3 +259,8 @@ def _undeclared(outcome: Outcome) -> Iterator[Problem]:
             "or narrow spec.nodes."
         )
         yield Problem(pool=None, reason="NamespaceUndeclared", message=message)
+
+
+def _rivals(reading: Reading, outcome: Outcome) -> Iterator[Problem]:
+    for message in rivals.rivals(outcome.plan.cluster, reading.workloads):
+        yield Problem(pool=None, reason="RivalsServing", message=f"{message} {rivals.FIX}")

@@ -1,0 +1,57 @@
+"""Finds the workloads outside every pool that can take a reserved node from serving.
+
+Admission lets a pod with no GPU onto any node, because monitoring agents must run everywhere. If that pod also ranks
+with serving, it can preempt a replica for its CPU or memory, or hold a node that serving cannot take back. Nothing
+tells it from an agent, so it is named and not refused.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+
+from bulkhead.api import names
+from bulkhead.api.conditions import some
+from bulkhead.kube.workloads import Term, Workload
+from bulkhead.planner.cluster_state import ClusterState
+from bulkhead.planner.node_fields import pool_taint
+from bulkhead.planner.snapshot import tolerated
+
+FIX = (
+    f"Give each a priority below {names.PRIORITIES[names.SERVING_CLASS]:,}, or narrow its tolerations. If you trust "
+    "whoever creates pods in that namespace, add it to exemptNamespaces in Bulkhead's values."
+)
+
+
+def rivals(cluster: ClusterState, workloads: Iterable[Workload]) -> Iterator[str]:
+    """One sentence for each namespace that has such workloads."""
+    pools, found = cluster.pools, defaultdict(list)
+    accounted_for = {*pools.serving, *pools.training, *cluster.snapshot.exempt}
+    for each in workloads:
+        pod = each.pod
+        ranks_with_serving = each.priority >= names.PRIORITIES[names.SERVING_CLASS]
+        outside = ranks_with_serving and pod.namespace not in accounted_for and not cluster.is_gpu_pod(pod)
+        if outside and any(_reaches(cluster, each, pool.name) for pool in pools.reservations):
+            found[pod.namespace].append(f"{each.kind} {each.name}")
+    for namespace, described in sorted(found.items()):
+        yield (
+            f"The namespace {namespace} is in no pool, and can take the CPU and memory of a reserved node from "
+            f"serving, through {some(described)}."
+        )
+
+
+def _reaches(cluster: ClusterState, workload: Workload, reservation: str) -> bool:
+    if node := cluster.nodes.get(workload.pod.node):
+        return node.obj.managed.pool == reservation
+    labels = {names.POOL: reservation, names.CLASS: names.INFERENCE}
+
+    def allow(terms: Sequence[Term]) -> bool:
+        ours = (term for term in terms if term.key in labels)
+        return all(
+            (labels[key] in values) == (operator == "In") if values else operator == "Exists"
+            for key, operator, values in ours
+        )
+
+    return (
+        tolerated(pool_taint(reservation), workload.pod.tolerations)
+        and allow(workload.selector)
+        and any(map(allow, workload.affinity or [()]))
+    )
