@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: demo test test-slow lint unit e2e e2e-kubelet e2e-kind bench soak generate pins
+.PHONY: demo test test-slow lint unit e2e e2e-kubelet e2e-kind guards bench soak generate pins
 
 demo: $(READY) ## Start a sandbox and run the acceptance drill on it
 	$(BIN)/bulkhead demo
@@ -30,6 +30,9 @@ e2e-kubelet: $(READY) ## The image and the chart on real kubelets. Skipped witho
 
 e2e-kind: $(READY) ## The acceptance tests on kind. Needs docker, kind, helm and kubectl
 	$(BIN)/python -m hack.kind
+
+guards: $(READY) ## Take each guarantee's guard out, and see that a test fails
+	$(BIN)/python -m hack.guards
 
 bench: $(READY) ## Each figure beside its floor. Needs a quiet machine with 16 GiB
 	$(BIN)/python -m e2e.bench

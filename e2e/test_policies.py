@@ -41,6 +41,9 @@ def test_every_shape_compiles(cluster):
         AdmissionConfig((replace(CHAT, enforced=False, namespaces=()),)),
         AdmissionConfig((replace(CHAT, enforced=False), fancy), closed=frozenset({"training"})),
         AdmissionConfig((replace(CHAT, overflow="training"), replace(fancy, enforced=False)), (loan,)),
+        AdmissionConfig(
+            (CHAT,), nonpreempting=frozenset({"chat"}), node_labels=(("chat", "a", ()), ("chat", "b", ("c",)))
+        ),
     ]
     mutation = "admissionregistration.k8s.io/v1beta1" if cluster.has_mutation else None
     for shape in shapes:

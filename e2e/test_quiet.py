@@ -115,5 +115,5 @@ def test_deleting_the_pools_removes_what_they_made_and_nothing_else(cluster):
         cluster.gone(each)
     assert marks(cluster) == before
     assert {kind for kind, *_ in made(cluster)} == {"PriorityClass"}
-    assert len(cluster.client.items(kinds.PRIORITY_CLASS, labels=OURS)) == 5
+    assert len(cluster.client.items(kinds.PRIORITY_CLASS, labels=OURS)) == len(names.PRIORITIES)
     assert cluster.get(job)["status"]["phase"] == "Running"

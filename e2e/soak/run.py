@@ -6,6 +6,7 @@ from collections import Counter
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 
+from bulkhead.api import names
 from bulkhead.kube import kinds
 from e2e.harness import burst_pool, condition, eventually, pod, reservation, team, workload
 from e2e.harness.looks import admitted
@@ -132,7 +133,7 @@ def _converged(cluster, limit):
         ours = [each for each in nodes[name]["spec"]["taints"] if each["effect"] == "NoSchedule"]
         assert ours == [{"key": POOL, "value": pool, "effect": "NoSchedule"}], (name, ours)
         assert nodes[name]["metadata"]["labels"][CLASS] == ("burst" if pool == "training" else "inference")
-    assert len(cluster.client.items(kinds.PRIORITY_CLASS)) == 5 + 2
+    assert len(cluster.client.items(kinds.PRIORITY_CLASS)) == len(names.PRIORITIES) + 2
     reserved = [name for name, pool in listed if pool != "training"]
     assert not admitted(cluster, pod("sneak", "research", 0, pool="chat"))
     assert not admitted(cluster, pod("sneak", "research", 0, nodeName=reserved[0]))

@@ -13,7 +13,7 @@ from bulkhead.api.conditions import some
 from bulkhead.kube.workloads import Term, Workload
 from bulkhead.planner.cluster_state import ClusterState
 from bulkhead.planner.node_fields import pool_taint
-from bulkhead.planner.snapshot import tolerated
+from bulkhead.scheduling.selectors import Requirement, tolerated
 
 FIX = (
     f"Give each a priority below {names.PRIORITIES[names.SERVING_CLASS]:,}, or narrow its tolerations. If you trust "
@@ -44,11 +44,7 @@ def _reaches(cluster: ClusterState, workload: Workload, reservation: str) -> boo
     labels = {names.POOL: reservation, names.CLASS: names.INFERENCE}
 
     def allow(terms: Sequence[Term]) -> bool:
-        ours = (term for term in terms if term.key in labels)
-        return all(
-            (labels[key] in values) == (operator == "In") if values else operator == "Exists"
-            for key, operator, values in ours
-        )
+        return all(Requirement(*term).matches(labels) for term in terms if term.key in labels)
 
     return (
         tolerated(pool_taint(reservation), workload.pod.tolerations)

@@ -27,7 +27,6 @@ UNMEASURED: Final[Mapping[str, int]] = dict.fromkeys(("cpu", "memory", "ephemera
 """What a node is taken to have of a resource that every kubelet reports, if a hand-written Node leaves it out."""
 
 _UNCONSTRAINED = Constraints()
-_YIELDING_CLASSES = (names.TROUGH_CLASS, names.BURST_CLASS, names.BORROWED_CLASS)
 
 
 @dataclass(frozen=True, slots=True)
@@ -123,7 +122,7 @@ class Pod:
     @property
     def yields(self) -> bool:
         """Whether it asks to give way to serving. In a serving namespace, such a pod is not serving."""
-        return self.priority < 0 or self.priority_class in _YIELDING_CLASSES
+        return self.priority < 0 or self.priority_class in names.YIELDING_CLASSES
 
     @property
     def info(self) -> PodInfo:

@@ -92,7 +92,9 @@ def fits(config: AdmissionConfig, containers: str) -> str:
         labels.setdefault(pool, [{}])[0][key] = values
     if not labels:
         return asks
-    by_selector = "variables.spec.?nodeSelector[?key].optMap(v, !(v in labels[key])).orValue(false)"
+    by_selector = (
+        "(key in variables.spec.?nodeSelector.orValue({}) && !(variables.spec.nodeSelector[key] in labels[key]))"
+    )
     by_affinity = (
         "size(variables.terms) > 0 && variables.terms.all(t, t.exists(e, e.key == key && (e.operator == 'In' ? "
         "!labels[key].exists(v, v in e.values) : e.operator == 'NotIn' && labels[key].all(v, v in e.values))))"

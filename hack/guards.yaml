@@ -1,0 +1,72 @@
+# For hack/guards.py. A name starts with the number of its guarantee in docs/guarantees.md.
+
+- name: 1. Reserved nodes are known by name
+  file: operator/bulkhead/render/node_rules.py
+  code: "variables.reservation == '' || "
+  without: "true || "
+  test: e2e/test_isolation.py::test_no_manifest_gets_an_outsider_onto_a_reserved_node
+- name: 1. Every validation (unit tier)
+  file: operator/bulkhead/render/policy.py
+  code: cel.untyped(each.holds)
+  without: '"true"'
+  test: tests/render
+- name: 2. A node that serves stays
+  file: operator/bulkhead/planner/cluster_state.py
+  code: self._serving.get(pool) or self.pools.serving
+  without: self.pools.serving
+  test: e2e/test_adoption.py::test_a_node_that_serves_stays_whatever_the_spec_says_and_deletion_waits_for_it
+- name: 3. A taint is withheld
+  file: operator/bulkhead/planner/labelling.py
+  code: return not stranded
+  without: return True
+  test: e2e/test_adoption.py::test_a_taint_is_withheld_while_the_device_plugin_could_not_come_back
+- name: 4. The spare is kept empty
+  file: operator/bulkhead/planner/labelling.py
+  code: taints.add(LAST_RESORT)
+  without: pass
+  test: e2e/test_pools.py::test_the_spare_stays_empty_while_there_is_room_and_absorbs_a_replica
+- name: 5. A node that is out is replaced
+  file: operator/bulkhead/planner/health.py
+  code: clock.reached(state.out_since + delay)
+  without: "False"
+  test: e2e/test_healing.py::test_the_spare_absorbs_a_dead_node_and_the_cheapest_burst_node_replaces_it
+- name: 6. The approver is not the requester
+  file: charts/bulkhead/templates/approval-policy.yaml
+  code: dyn(variables).caller != dyn(variables).requester
+  without: "true"
+  test: e2e/test_approval.py::test_only_a_second_person_with_the_verb_decides_and_it_is_final
+- name: 7. No budget holds a reclaim up
+  file: operator/bulkhead/planner/evictions.py
+  code: force = not respects_pdb or
+  without: force = respects_pdb and
+  test: e2e/test_reclaim.py::test_an_expiring_job_gets_its_whole_grace_and_is_gone_on_time_past_its_budget
+- name: 7. A borrower cannot be deleted slowly
+  file: operator/bulkhead/render/loan_deletions.py
+  code: "{_ASKED} <= variables.longest"
+  without: "true"
+  test: e2e/test_borrowers.py
+- name: 7. A loan expires (unit tier)
+  file: operator/bulkhead/render/loan_rules.py
+  code: timestamp(time) < timestamp(variables.endsAt)
+  without: timestamp(time) > timestamp(variables.endsAt)
+  test: tests/render
+- name: 8. Borrowers rank below serving
+  file: operator/bulkhead/api/names.py
+  code: "BORROWED_CLASS: -100"
+  without: "BORROWED_CLASS: 1_000_000"
+  test: e2e/test_reclaim.py::test_with_the_operator_dead_serving_starts_and_preempts_the_borrower
+- name: 9. Only differences are written
+  file: operator/bulkhead/kube/syncer.py
+  code: if body_of(wanted) != body
+  without: if True
+  test: e2e/test_quiet.py::test_a_converged_cluster_gets_no_writes_even_from_a_new_operator
+- name: 10. A team's priority is capped
+  file: operator/bulkhead/render/placement.py
+  code: "!variables.capped ?"
+  without: "true ?"
+  test: e2e/test_priorities.py::test_no_pod_of_a_team_outranks_serving_or_must_finish
+- name: 10. Quotas count the right classes (unit tier)
+  file: operator/bulkhead/render/limits.py
+  code: '"NotIn" if total else "In"'
+  without: '"In" if total else "NotIn"'
+  test: tests/render

@@ -1,0 +1,19 @@
+"""`make guards` is too slow for every commit. This keeps its table in step with the code and the guarantees."""
+
+import re
+
+import pytest
+
+from hack.guards import ROOT, guards
+
+
+@pytest.mark.parametrize("guard", guards(), ids=lambda guard: guard.name)
+def test_a_guard_names_code_and_a_test_that_exist(guard):
+    path, _, function = guard.test.partition("::")
+    assert (ROOT / guard.file).read_text().count(guard.code) == 1
+    assert f"def {function}(" in (ROOT / path).read_text() if function else (ROOT / path).exists()
+
+
+def test_every_guarantee_has_a_guard_with_a_test_on_the_control_plane():
+    numbers = re.findall(r"^## (\d+)\.", (ROOT / "docs/guarantees.md").read_text(), re.MULTILINE)
+    assert {each.name.partition(".")[0] for each in guards() if each.test.startswith("e2e/")} == set(numbers)
