@@ -123,7 +123,7 @@ def _selected_keys(value: Any) -> Iterator[str]:
     """The keys of every label selector, at any depth."""
     if isinstance(value, dict):
         yield from value.get("matchLabels") or ()
-        yield from (each["key"] for each in value.get("matchExpressions") or ())
+        yield from (each["key"] for each in value.get("matchExpressions") or () if "key" in each)  # not a quota's
         yield from (*value.get("matchLabelKeys", ()), *value.get("mismatchLabelKeys", ()))
         value = [each for field, each in value.items() if field not in ("labels", "matchLabels", "nodeSelector")]
     for each in value if isinstance(value, list) else ():
