@@ -117,4 +117,4 @@ def test_a_standing_borrow_waits_for_its_window_and_ends_with_it(cluster):
     cluster.patch(lender(), {"spec": {"lending": {"windows": [window(60, 120)]}}})
     resting = cluster.until(nightly, lambda live: live["status"]["loans"])["status"]
     assert (resting["phase"], resting["nodes"], "expiresAt" in resting) == ("Approved", [], False)
-    assert cluster.get(job) is None
+    assert cluster.stopped(job)

@@ -62,7 +62,7 @@ def test_ask_approve_use_and_revoke(cluster, alice):
     revoked = cluster.bulkhead("revoke", "finetune", "--as=alice", "-n", "research", "-o", "json")
     assert json.loads(revoked.stdout)["status"]["revocation"]["by"] == "alice"
     assert cluster.phase(borrow(), "Finished")["status"]["reason"] == "Revoked"
-    assert not cluster.get(trainer)
+    assert cluster.stopped(trainer)
     assert "is over. Revoked by alice" in cluster.bulkhead("revoke", "finetune", "--as=bob").stdout
 
 

@@ -61,8 +61,14 @@ def test_the_acceptance_tests_pass_beside_other_peoples_pods(cluster):
     cluster.run(*others)
     [spare] = cluster.get(chat)["status"]["spareNodes"]
 
+    def drill_events():
+        """A cluster that was kept still has those of the last run."""
+        events = (each["metadata"]["name"] for each in cluster.client.items(kinds.EVENT))
+        return {name for name in events if "drill" in name}
+
+    earlier = drill_events()
     assert "not confirmed" in cluster.bulkhead("drill", input="n\n", code=1).stderr
-    assert not [each for each in cluster.client.items(kinds.EVENT) if "drill" in each["metadata"]["name"]]
+    assert drill_events() <= earlier
     tests = drill(cluster, *ACCEPTANCE)
 
     assert outcomes(tests) == dict.fromkeys(["burst", "replica", "idle"], "passed")

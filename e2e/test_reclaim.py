@@ -121,7 +121,7 @@ def test_with_the_operator_dead_serving_starts_and_preempts_the_borrower(cluster
 
     cluster.run(replica("first"))
     assert node_of(cluster.run(replica("second"))) == node_of(running)
-    assert cluster.get(running) is None
+    assert cluster.stopped(running)
 
     sandbox.start_operator()
     assert finished(cluster, loan)["reason"] == "Recalled"

@@ -81,8 +81,15 @@ class Cluster:
         return sorted(each["metadata"]["name"] for each in found)
 
     def pods(self, namespace=None, app=None, phase=None):
+        """Without the deleted pods that have ended, which a kubelet removes a moment later."""
         selectors = {"labels": f"app={app}" if app else "", "fields": f"status.phase={phase}" if phase else ""}
-        return self.client.items(kinds.POD, namespace, **selectors)
+        pods = self.client.items(kinds.POD, namespace, **selectors)
+        return [each for each in pods if not _awaits_removal(each)]
+
+    def stopped(self, pod):
+        """Whether a pod has been deleted and has ended, whether or not its kubelet has removed it yet."""
+        live = self.get(pod)
+        return not live or _awaits_removal(live)
 
     def events(self, obj):
         return self.client.items(kinds.EVENT, fields=f"involvedObject.name={obj['metadata']['name']}")
@@ -177,6 +184,10 @@ class Cluster:
         if code not in (None, result.returncode):
             pytest.fail(f"{command} exited with {result.returncode}, not {code}:\n{result.stdout}{result.stderr}")
         return result
+
+
+def _awaits_removal(pod):
+    return "deletionTimestamp" in pod["metadata"] and pod["status"]["phase"] in ("Succeeded", "Failed")
 
 
 def _key(obj):

@@ -13,6 +13,7 @@ from bulkhead.api.borrow import BorrowSpec, BreakGlassBorrow, Ending, Phase
 from bulkhead.api.conditions import count, some
 from bulkhead.api.names import Json
 from bulkhead.diagnose.approval import if_approved, verdict
+from bulkhead.drill import pods
 from bulkhead.drill.results import Check, Failed, Skipped, judged, refusing_policy
 from bulkhead.drill.scenario import Scenario, allows
 from bulkhead.kube import borrows, kinds
@@ -39,11 +40,11 @@ def borrow(scenario: Scenario) -> Iterator[Check]:
     if status.reason is not Ending.EXPIRED or status.expires_at is None:
         raise Skipped(f"The loan ended early. {verdict(status)}")
     early = (status.expires_at - status.loans[-1].returned_at).total_seconds()
-    gone = scenario.client.find(kinds.POD, pod, loan.namespace) is None
+    stopped = loan.has_stopped(pod)
     back = f"the node was back {abs(early):.1f} s {'before' if early >= 0 else 'after'} expiresAt"
     in_time = early >= -MARGIN.total_seconds()
     yield judged(
-        gone and in_time, "It is reclaimed on time", f"the pod {'was evicted' if gone else 'remains'}, and {back}"
+        stopped and in_time, "It is reclaimed on time", f"the pod {'was evicted' if stopped else 'remains'}, and {back}"
     )
     yield _refused("Afterwards, a pod is refused", scenario, loan.pod())
 
@@ -65,12 +66,13 @@ def spike(scenario: Scenario) -> Iterator[Check]:
     yield judged(True, "Serving climbs to its peak", f"{count(len(started), 'more pod')} Ready, also on {some(taken)}")
     limit = loan.borrow.status.reclaim_within or MARGIN
     status = loan.await_phase(Phase.FINISHED, limit).status
-    took, gone = status.loans[-1].reclaim_seconds, scenario.client.find(kinds.POD, pod, loan.namespace) is None
+    took, stopped = status.loans[-1].reclaim_seconds, loan.has_stopped(pod)
     over = f", and {format_duration(MARGIN)} more for a kubelet to report" * (took > limit.total_seconds())
     yield judged(
-        status.reason is Ending.RECALLED and gone and took <= (limit + MARGIN).total_seconds(),
+        status.reason is Ending.RECALLED and stopped and took <= (limit + MARGIN).total_seconds(),
         "The lent cards are back",
-        f"the borrow is {status.reason}; reclaim took {took:.1f} s of the {format_duration(limit)} allowed{over}",
+        f"the borrow is {status.reason}; reclaim took {took:.1f} s of the {format_duration(limit)} allowed{over}"
+        + ", but the pod remains" * (not stopped),
     )
 
 
@@ -132,6 +134,11 @@ class _Loan:
         if elsewhere := self.scenario.nodes_of([pod]).difference(self.borrow.status.nodes):
             raise Failed(f"The borrowing pod landed on {some(elsewhere)}, which is not lent.")
         return pod
+
+    def has_stopped(self, name: str) -> bool:
+        """An ended pod holds no GPU. Its kubelet removes it a moment later, or never if its deadline ended it."""
+        pod = self.scenario.client.find(kinds.POD, name, self.namespace)
+        return pod is None or pods.has_ended(pod)
 
     def await_phase(self, phase: Phase, extra: timedelta = timedelta()) -> BreakGlassBorrow:
         def reached() -> bool:
@@ -198,6 +205,6 @@ def _refused(claim: str, scenario: Scenario, pod: Json) -> Check:
     except ApiError as error:
         policy = refusing_policy(error)
         if policy or "exceeded quota: bulkhead-" in str(error):
-            return judged(True, claim, f"by {policy or 'the quota that shuts the door'}")
+            return judged(True, claim, f"by {policy or 'the quota of the ended loan'}")
         raise
     return judged(False, claim, f"the pod {name} was admitted")

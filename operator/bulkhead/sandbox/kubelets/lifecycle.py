@@ -17,6 +17,8 @@ _SIGTERM, _SIGKILL = 143, 137
 
 @dataclass(frozen=True, slots=True)
 class Transition:
+    """What a kubelet does next for a pod: write its status, remove it, or look again at `wake`."""
+
     status: Json | None = None
     remove: bool = False
     wake: float = math.inf

@@ -32,6 +32,8 @@ log = logging.getLogger(__name__)
 HEARTBEAT = 10
 """Seconds between a node's heartbeats, as on a real one, until the fleet would pass HEARTBEATS_A_SECOND."""
 HEARTBEATS_A_SECOND = 10
+REMOVAL_LAG = 0.6
+"""Seconds for which a deleted pod stays after it has ended. Real kubelets on kind took 0.5 to 0.8."""
 _RETRY = 0.5
 
 
@@ -43,10 +45,13 @@ class _Worker:
     admitted: bool = False
     writing: bool = False
     signalled: float | None = None
+    remove_at: float | None = None
     wake: float = math.inf
 
 
 class Kubelets:
+    """Plays the kubelet of every node: it admits, starts, stops and removes pods, and sends heartbeats."""
+
     def __init__(self, client: Client, version: str) -> None:
         self._client = client
         self._version = version
@@ -161,6 +166,9 @@ class Kubelets:
         else:
             step = self._admit(worker, node, now) or lifecycle.step(pod, now, worker.signalled)
             worker.signalled = step.signalled
+        if step.remove:
+            worker.remove_at = worker.remove_at or now + REMOVAL_LAG
+            step = step if now >= worker.remove_at else lifecycle.Transition(wake=worker.remove_at)
         if step.status or step.remove:
             worker.writing = True
             self._writers.submit(self._write, worker, pod, step)

@@ -24,6 +24,8 @@ WHOLE_GRACE = "grace"
 
 @dataclass(frozen=True, slots=True)
 class Node:
+    """What a kubelet checks a pod against before it admits the pod."""
+
     name: str
     uid: str
     killed: bool
@@ -55,6 +57,8 @@ class Needs:
 
 @dataclass(frozen=True, slots=True)
 class Pod:
+    """A bound pod's state, and the behaviour that its annotations ask the simulated kubelet for."""
+
     uid: str
     namespace: str
     name: str
