@@ -48,7 +48,7 @@ def test_the_charts_monitoring_objects(tmp_path):
     (tmp_path / "rules.yaml").write_text(json.dumps(rule["spec"]))
     assert f"{len(NAMES) - 1} rules found" in promtool("check", "rules", tmp_path / "rules.yaml")
     first = rule["spec"]["groups"][0]["rules"][0]
-    assert first["labels"] == RULES[1]["labels"] | {"team": "ml"}
+    assert first["labels"] == RULES[1]["labels"] | {"team": "ml", "namespace": "bulkhead-system"}
     assert first["annotations"] == RULES[1]["annotations"] | {
         "runbook_url": f"https://wiki.example/gpu#{NAMES[1].lower()}"
     }

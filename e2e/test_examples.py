@@ -56,6 +56,9 @@ def test_every_example(cluster):
     assert cluster.ready(*apply("strategic-reserve.yaml"))["status"]["nodeCount"] == 1
     apply("plan-reader.yaml")
 
+    [release] = [each for each in read("flux/bulkhead.yaml") if each["kind"] == "HelmRelease"]
+    assert release["spec"]["chart"]["spec"]["reconcileStrategy"] == "Revision"
+
     [settings] = read("argocd/health.yaml")
     cluster.apply(settings | {"data": {"url": "kept"}})
     cluster.kubectl("-n", "argocd", "patch", "configmap", "argocd-cm", "--patch-file", EXAMPLES / "argocd/health.yaml")

@@ -24,6 +24,8 @@ spec:
   chart:
     spec:
       chart: ./charts/bulkhead
+      # Upgrade on each new commit. By default Flux waits for the version in Chart.yaml to change.
+      reconcileStrategy: Revision
       sourceRef: {kind: GitRepository, name: bulkhead}
   values:
     image:

@@ -26,6 +26,10 @@ spec:
   {{- $kept := list }}
   {{- range $group.rules }}
     {{- if not (has .alert $alerts.disabled) }}
+      {{- /* An AlertmanagerConfig routes only the alerts of its own namespace. A team's alert keeps the team's. */}}
+      {{- if not (regexMatch `by \([^)]*\bnamespace\b` .expr) }}
+        {{- $_ := set .labels "namespace" $.Release.Namespace }}
+      {{- end }}
       {{- $_ := mergeOverwrite .labels $alerts.labels }}
       {{- $_ := set .annotations "runbook_url" (replace "docs/alerts.md" $alerts.runbookUrl .annotations.runbook_url) }}
       {{- $kept = append $kept . }}
