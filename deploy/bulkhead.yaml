@@ -1594,6 +1594,8 @@ spec:
             - --exempt-namespace=kube-node-lease
             - --exempt-namespace=gpu-operator
             - --exempt-namespace=nvidia-gpu-operator
+            - --exempt-namespace=dra-driver-nvidia-gpu
+            - --exempt-namespace=nvidia-dra-driver-gpu
             - --exempt-namespace=bulkhead-system
             - --lease-duration=15s
             - --log-level=info
@@ -1673,8 +1675,8 @@ spec:
       expression: "'approval' in dyn(variables).changed"
     - name: revoking
       expression: "'revocation' in dyn(variables).changed"
-    - name: machines
-      expression: "'^system:(serviceaccount:|node:|bootstrap:|kube-|anonymous$)'"
+    - name: robots
+      expression: "[\"^system:(serviceaccount:|node:|bootstrap:|kube-|anonymous$)\",\"\\\\.gserviceaccount\\\\.com$\",\"\\\\.svc\\\\.id\\\\.goog\\\\[\",\"^principal://iam\\\\.googleapis\\\\.com/.*/workloadIdentityPools/\",\"^eks:\",\":assumed-role/[^/]+/(i-[0-9a-f]{8,17}$|eks-|AWSCodeBuild-|GitHubActions$)\",\"(^|[:#])(repo:[^:]+/[^:]+:|project_path:|spiffe://|system:serviceaccount:)\"]"
     - name: mayApprove
       expression: >-
         authorizer.group('bulkhead.dev').resource('inferencereservations').name(object.spec.reservation)
@@ -1685,7 +1687,7 @@ spec:
     - expression: >-
         !dyn(variables).creating || dyn(variables).requester == dyn(variables).caller ||
         (dyn(variables).caller.startsWith('system:serviceaccount:') &&
-        !dyn(variables).requester.matches(dyn(variables).machines) &&
+        !dyn(variables).robots.exists(pattern, dyn(variables).requester.matches(pattern)) &&
         dyn(variables).borrows.check('delegate').allowed())
       messageExpression: >-
         'spec.requestedBy must be your own user name, ' + dyn(variables).caller +
@@ -1698,8 +1700,11 @@ spec:
     - expression: "!dyn(variables).deciding || dyn(variables).new.approval.by == dyn(variables).caller"
       messageExpression: "'status.approval.by must be your own user name, ' + dyn(variables).caller + '.'"
       reason: Forbidden
-    - expression: "!dyn(variables).deciding || !dyn(variables).caller.matches(dyn(variables).machines)"
-      message: Only a person may approve or deny a borrow, not a ServiceAccount.
+    - expression: >-
+        !dyn(variables).deciding || !dyn(variables).robots.exists(pattern, dyn(variables).caller.matches(pattern))
+      message: >-
+        Only a person may approve or deny a borrow, not a ServiceAccount or a user who matches the chart's
+        approval.robotPatterns.
       reason: Forbidden
     - expression: "!dyn(variables).deciding || dyn(variables).caller != dyn(variables).requester"
       message: You asked for this borrow, so a second person must decide on it. To withdraw it, revoke it.

@@ -71,6 +71,31 @@ def test_only_a_second_person_with_the_verb_decides_and_it_is_final(cluster):
             write_status(bob, request, approval=change)
 
 
+def test_no_robot_decides_and_no_person_is_taken_for_one(cluster):
+    cluster.namespace("research")
+    request = ask(cluster, borrow())
+    role = "arn:aws:sts::111122223333:assumed-role"
+
+    def approve(name):
+        body = {"status": {"approval": approval(request, name)}}
+        admin = cluster.client.acting_as(name, ["system:masters"])
+        return admin.patch(kinds.BORROW, "finetune", body, "research", subresource="status", dry_run=True)
+
+    for robot in (
+        "deploy@project.iam.gserviceaccount.com",
+        "serviceAccount:project.svc.id.goog[ci/deploy]",
+        f"{role}/ci/GitHubActions",
+        f"{role}/node/i-0123456789abcdef0",
+        "https://issuer.example#repo:org/app:ref:refs/heads/main",
+        "gitlab:project_path:org/app:ref_type:branch:ref:main",
+        "system:node:gpu-0",
+    ):
+        with pytest.raises(ApiError, match="Only a person"):
+            approve(robot)
+    for person in ("bob@example.com", "oidc:repo-admin", "system:admin", f"{role}/AWSReservedSSO_Admin_1/i-ting"):
+        assert approve(person)["status"]["approval"]["by"] == person
+
+
 def test_git_restarts_no_finished_borrow_and_a_recreated_one_needs_a_new_approval(cluster):
     cluster.partition(lender(), burst_pool())
     loan = lend(cluster)

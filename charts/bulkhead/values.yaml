@@ -23,6 +23,22 @@ exemptNamespaces:
   - kube-node-lease
   - gpu-operator
   - nvidia-gpu-operator
+  - dra-driver-nvidia-gpu
+  - nvidia-dra-driver-gpu
+
+approval:
+  # A user whose name matches one of these regular expressions (RE2, unanchored) is not a person, and cannot approve or
+  # deny a borrow. Kubernetes' own ServiceAccounts, nodes and components never can. A list that you set replaces this one.
+  robotPatterns:
+    # Google Cloud's service accounts and workload identities.
+    - '\.gserviceaccount\.com$'
+    - '\.svc\.id\.goog\['
+    - '^principal://iam\.googleapis\.com/.*/workloadIdentityPools/'
+    # EKS's components, and the session names of EC2 instances, pods, CodeBuild and GitHub Actions.
+    - '^eks:'
+    - ':assumed-role/[^/]+/(i-[0-9a-f]{8,17}$|eks-|AWSCodeBuild-|GitHubActions$)'
+    # The OIDC subjects of GitHub Actions, GitLab CI, SPIFFE and another cluster's ServiceAccounts, behind any prefix.
+    - '(^|[:#])(repo:[^:]+/[^:]+:|project_path:|spiffe://|system:serviceaccount:)'
 
 crds:
   # The CRDs are upgraded with the release, and stay when it is uninstalled. Turn this off to manage them yourself.
@@ -75,7 +91,7 @@ monitoring:
     enabled: false
     # Where your on-call can read docs/alerts.md.
     runbookUrl: docs/alerts.md
-    # On every alert, for routing.
+    # On every alert, for routing. `namespace` is the release's unless you set it here.
     labels: {}
     # Alerts to leave out, by name.
     disabled: []

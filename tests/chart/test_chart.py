@@ -1,3 +1,4 @@
+import json
 import subprocess
 import tomllib
 from functools import cache
@@ -76,6 +77,19 @@ def test_values():
     assert {each["metadata"].get("namespace") for each in rendered} == {None, "123"}
     assert pod["containers"][0]["image"] == f"bulkhead@{digest}"
     assert {each["key"] for each in pod["tolerations"]} == {names.POOL, names.MOVING}
+
+
+def test_robot_patterns_stay_text_and_never_replace_kubernetes_own():
+    def patterns(approval):
+        policy = of_kind("ValidatingAdmissionPolicy", chart.objects(chart.template({"approval": approval})))
+        variables = policy[names.APPROVAL_POLICY]["spec"]["variables"]
+        return json.loads(next(each["expression"] for each in variables if each["name"] == "robots"))
+
+    [own] = patterns(None)
+    assert own.startswith("^system:")
+    assert patterns({"robotPatterns": [r"""^ci\.'"<é>$"""]}) == [own, r"""^ci\.'"<é>$"""]
+    with pytest.raises(BulkheadError, match="error parsing regexp"):
+        patterns({"robotPatterns": ["*-bot"]})
 
 
 @pytest.mark.parametrize("values", [{"replica": 3}, {"exemptNamespaces": ["a: b"]}, {"leaseDuration": 15}])

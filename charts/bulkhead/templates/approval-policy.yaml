@@ -38,8 +38,13 @@ spec:
       expression: "'approval' in dyn(variables).changed"
     - name: revoking
       expression: "'revocation' in dyn(variables).changed"
-    - name: machines
-      expression: "'^system:(serviceaccount:|node:|bootstrap:|kube-|anonymous$)'"
+    {{- $robots := prepend ((.Values.approval).robotPatterns | default list) "^system:(serviceaccount:|node:|bootstrap:|kube-|anonymous$)" }}
+    {{- range $robots }}
+    {{- /* A pattern that does not compile would refuse every approval, so it fails the install. */}}
+    {{- $_ := mustRegexMatch . "" }}
+    {{- end }}
+    - name: robots
+      expression: {{ toRawJson $robots | quote }}
     - name: mayApprove
       expression: >-
         authorizer.group('bulkhead.dev').resource('inferencereservations').name(object.spec.reservation)
@@ -50,7 +55,7 @@ spec:
     - expression: >-
         !dyn(variables).creating || dyn(variables).requester == dyn(variables).caller ||
         (dyn(variables).caller.startsWith('system:serviceaccount:') &&
-        !dyn(variables).requester.matches(dyn(variables).machines) &&
+        !dyn(variables).robots.exists(pattern, dyn(variables).requester.matches(pattern)) &&
         dyn(variables).borrows.check('delegate').allowed())
       messageExpression: >-
         'spec.requestedBy must be your own user name, ' + dyn(variables).caller +
@@ -63,8 +68,11 @@ spec:
     - expression: "!dyn(variables).deciding || dyn(variables).new.approval.by == dyn(variables).caller"
       messageExpression: "'status.approval.by must be your own user name, ' + dyn(variables).caller + '.'"
       reason: Forbidden
-    - expression: "!dyn(variables).deciding || !dyn(variables).caller.matches(dyn(variables).machines)"
-      message: Only a person may approve or deny a borrow, not a ServiceAccount.
+    - expression: >-
+        !dyn(variables).deciding || !dyn(variables).robots.exists(pattern, dyn(variables).caller.matches(pattern))
+      message: >-
+        Only a person may approve or deny a borrow, not a ServiceAccount or a user who matches the chart's
+        approval.robotPatterns.
       reason: Forbidden
     - expression: "!dyn(variables).deciding || dyn(variables).caller != dyn(variables).requester"
       message: You asked for this borrow, so a second person must decide on it. To withdraw it, revoke it.

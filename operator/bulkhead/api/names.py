@@ -66,7 +66,14 @@ APPROVAL_POLICY: Final = "bulkhead-approval"
 """The admission policy, and its binding, that holds the two-person rule. The chart ships it."""
 
 DEFAULT_NAMESPACE: Final = "bulkhead-system"
-DEFAULT_EXEMPT: Final = ("kube-system", "kube-node-lease", "gpu-operator", "nvidia-gpu-operator")
+DEFAULT_EXEMPT: Final = (
+    "kube-system",
+    "kube-node-lease",
+    "gpu-operator",
+    "nvidia-gpu-operator",
+    "dra-driver-nvidia-gpu",
+    "nvidia-dra-driver-gpu",
+)
 GPU: Final = "nvidia.com/gpu"
 GPU_PRODUCT: Final = "nvidia.com/gpu.product"
 ZONE: Final = "topology.kubernetes.io/zone"

@@ -16,7 +16,7 @@ from bulkhead.api import names
 from bulkhead.api.conditions import Reason, Type, count, some
 from bulkhead.api.names import Json
 from bulkhead.diagnose import rivals
-from bulkhead.diagnose.doctor import daemon_sets, rights
+from bulkhead.diagnose.doctor import daemon_sets, helper_pods, rights
 from bulkhead.kube import installation, kinds, probes, snapshot, workloads
 from bulkhead.kube.client import ApiError, Client
 from bulkhead.planner.cluster_state import ClusterState
@@ -54,6 +54,7 @@ def examine(client: Client, namespace: str | None = None) -> Iterator[Check]:
         "Other policies": doctor.other_policies,
         "GPU nodes": doctor.gpu_nodes,
         "DaemonSets": doctor.daemon_sets,
+        "Helper pods": doctor.helper_pods,
         "CRDs": doctor.crds,
     }
     if any(map(client.serves, snapshot.RESOURCES)):
@@ -176,6 +177,15 @@ class _Doctor:
             yield Result.FAIL, message, f"Add {namespace} to exemptNamespaces in Bulkhead's values."
         if not stranded:
             yield Result.OK, f"Each one on a GPU node tolerates {names.POOL}.", ""
+
+    def helper_pods(self) -> _Found:
+        helpers = helper_pods.unexempted(self.objects, self.cluster)
+        for each in helpers:
+            message = f"{each.namespace} is not exempt. {each.evidence}, and a reserved node would refuse such a pod."
+            fix = f"If this is GPU software, add {each.namespace} to exemptNamespaces in Bulkhead's values."
+            yield Result.FAIL if each.certain else Result.WARN, message, fix
+        if not helpers:
+            yield Result.OK, "No GPU driver or scheduler was found outside the exempt namespaces.", ""
 
     def crds(self) -> _Found:
         found = {kind.name: self.client.find(kinds.CRD, f"{kind.plural}.{kind.group}") for kind in snapshot.RESOURCES}
