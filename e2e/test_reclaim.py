@@ -70,7 +70,7 @@ def test_a_node_is_back_only_when_its_pods_are_gone(cluster, sandbox):
     finally:
         sandbox.process("kubelets").resume()
     cluster.gone(loan)
-    assert (cluster.get(stuck), label(cluster, lent, names.LOAN)) == (None, None)
+    assert (cluster.stopped(stuck), label(cluster, lent, names.LOAN)) == (True, None)
 
 
 def test_a_lent_node_that_dies_during_reclaim_is_replaced_and_not_counted_as_returned(cluster, sandbox):
