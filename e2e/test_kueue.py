@@ -28,21 +28,55 @@ def named(cluster, kind):
     return {each["metadata"]["name"]: each["spec"] for each in cluster.client.items(kind)}
 
 
+def install(cluster):
+    """The CRDs refuse the queue of a team named vision, as Kueue's webhook might."""
+    for crd in map(bare_crd, KINDS):
+        [version] = crd["spec"]["versions"]
+        version["subresources"] = {"status": {}}
+        rule = {"rule": "!self.metadata.name.endsWith('.vision')"}
+        version["schema"]["openAPIV3Schema"]["x-kubernetes-validations"] = [rule]
+        cluster.apply(crd)
+
+
+def report(cluster, kind, name, namespace=None, status="True", reason="Ready", message=""):
+    """Writes a queue's Active condition, as Kueue does."""
+    body = {"status": {"conditions": [{"type": "Active", "status": status, "reason": reason, "message": message}]}}
+    cluster.client.patch(kind, name, body, namespace, subresource="status")
+
+
+def queue_ready(cluster, pool, reason):
+    return condition(cluster.until(pool, lambda live: condition(live, "QueueReady")["reason"] == reason), "QueueReady")
+
+
 @pytest.mark.own_sandbox(nodes=5)
 def test_queues_follow_the_pools_real_size_its_teams_and_its_loans(cluster, sandbox):
     pool = burst_pool("training", team(gpus=8), queue={"kueue": {}})
     assert condition(cluster.partition(lender(), pool), "QueueReady")["reason"] == "KueueMissing"
     assert "exceeded quota" in refusal(cluster, pod("gang", "research", 16, schedulingGates=GATE))
 
-    cluster.apply(*map(bare_crd, KINDS))
-    cluster.until(pool, lambda live: condition(live, "QueueReady")["status"] == "True")
+    install(cluster)
+    queue_ready(cluster, pool, "QueuesPending")
     flavor = "bulkhead-training"
     eventually(lambda: quotas(cluster) == {flavor: {flavor: ("16", None)}, f"{flavor}.research": {flavor: ("0", "8")}})
     eventually(lambda: named(cluster, LOCAL_QUEUE) == {"training": {"clusterQueue": f"{flavor}.research"}})
     eventually(lambda: admitted(cluster, pod("gang", "research", 16, schedulingGates=GATE)))
 
+    report(cluster, CLUSTER_QUEUE, flavor)
+    report(cluster, LOCAL_QUEUE, "training", "research")
+    report(cluster, CLUSTER_QUEUE, f"{flavor}.research", None, "False", "AdmissionCheckNotFound", "No such check.")
+    assert queue_ready(cluster, pool, "QueueInactive")["message"] == f"ClusterQueue {flavor}.research: No such check."
+    report(cluster, CLUSTER_QUEUE, f"{flavor}.research")
+    assert queue_ready(cluster, pool, "AsDeclared")["status"] == "True"
+
+    cluster.client.patch(CLUSTER_QUEUE, flavor, {"spec": {"queueingStrategy": "StrictFIFO"}})
     sandbox.kill_node(cluster.nodes("training")[0])
     eventually(lambda: quotas(cluster)[flavor] == {flavor: ("8", None)})
+    assert named(cluster, CLUSTER_QUEUE)[flavor]["queueingStrategy"] == "StrictFIFO"
+
+    cluster.apply(burst_pool("training", team(gpus=8), team("vision"), queue={"kueue": {}}))
+    assert "cannot be written" in queue_ready(cluster, pool, "QueueInactive")["message"]
+    cluster.apply(pool)
+    queue_ready(cluster, pool, "AsDeclared")
 
     loan = lend(cluster)
     name = f"bulkhead-loan-{loan['status']['loan']}"

@@ -5,7 +5,7 @@ from datetime import timedelta
 import pytest
 
 from bulkhead.api import names
-from bulkhead.planner.queues import PoolQueue
+from bulkhead.planner.queues import Flavor, PoolQueue
 from tests.planner.builders import (
     MONDAY_NOON,
     NO_FAILOVER,
@@ -128,11 +128,12 @@ def test_overflow_to_a_pool_that_is_missing():
 def test_a_queue_follows_the_pools_real_size_by_fabric():
     queued = burst_pool(team(gpus=24, must_finish=8), queue={"kueue": {}}, nodes={"fabricLabel": "fabric"})
     world = World(fleet(2, prefix="a", fabric="a"), node("b-0", fabric="b"), queued, kueue=KUEUE)
+    flavors = (Flavor("bulkhead-training.a", "a", 16), Flavor("bulkhead-training.b", "b", 8))
     assert world.plan.queues == (
-        PoolQueue("training", names.GPU, "fabric", (("a", 16), ("b", 8)), (("research", 24),), False, True),
+        PoolQueue("training", names.GPU, "fabric", flavors, (), (("research", 24),), False, True),
     )
     world.change("a-0", ready=False).add(reservation(workload(1, 8), failover=NO_FAILOVER)).wait("1s")
-    assert world.plan.queues[0].gpus == (("a", 0), ("b", 8))
+    assert [flavor.gpus for flavor in world.plan.queues[0].flavors] == [0, 8]
 
 
 def test_kueues_waiting_pods_meet_no_quota_of_ours_but_the_must_finish_share():

@@ -46,6 +46,9 @@ class Reason(StrEnum):
     NOT_STARTED = "NotStarted"
     ENDED = "Ended"
     KUEUE_MISSING = "KueueMissing"
+    QUEUES_PENDING = "QueuesPending"
+    QUEUE_INACTIVE = "QueueInactive"
+    TOO_MANY_FABRICS = "TooManyFabrics"
     POOL_MISSING = "PoolMissing"
     LIMIT_REACHED = "LimitReached"
     # Borrows.

@@ -14,7 +14,7 @@ from bulkhead.kube.cache import Cache, Key
 from bulkhead.kube.kinds import Kind
 from bulkhead.kube.resources import read_resource
 from bulkhead.kube.snapshot import RESOURCES, with_apis, with_resources
-from bulkhead.planner.snapshot import Node, Pod, PodList, Snapshot
+from bulkhead.planner.snapshot import Node, Pod, PodList, QueueState, Snapshot
 from bulkhead.scheduling.selectors import Toleration
 from bulkhead.scheduling.volumes import Storage
 
@@ -36,11 +36,24 @@ class ManagedObject:
     body: Json
     deleting: bool
     counted: Mapping[str, int]
+    queue_state: QueueState | None
 
     @classmethod
     def of(cls, raw: Json) -> Self:
         counted = records.counted(raw) if raw["kind"] == kinds.QUOTA.name else {}
-        return cls(body_of(raw), "deletionTimestamp" in raw["metadata"], counted)
+        return cls(body_of(raw), "deletionTimestamp" in raw["metadata"], counted, _queue_state(raw))
+
+
+def _queue_state(raw: Json) -> QueueState | None:
+    if raw["apiVersion"] not in kinds.KUEUE_VERSIONS:
+        return None
+    if "deletionTimestamp" in raw["metadata"]:
+        return QueueState(False, "It is being deleted, and is made again once its workloads have ended.")
+    active = next((each for each in raw.get("status", {}).get("conditions", ()) if each["type"] == "Active"), None)
+    if active is None:
+        return QueueState(None)
+    stopped = active.get("reason") in ("Stopped", "ClusterQueueIsInactive")
+    return QueueState(active["status"] == "True", active.get("message", ""), stopped)
 
 
 class Store:
@@ -69,6 +82,8 @@ class Store:
         self.managed: Mapping[Kind, Cache[ManagedObject]] = {kind: self.cache_of_managed(kind) for kind in always}
         """Replaced whole, by `offer`, when an optional API comes or goes."""
         self._always = dict(self.managed)
+        self.refused_objects: dict[tuple[str, Key], str] = {}
+        """By kind and key, why the last write of a managed object failed. The syncer keeps it, under the lock."""
 
     def cache_of_managed(self, kind: Kind) -> Cache[ManagedObject]:
         return self._cache(kind, ManagedObject.of)
@@ -116,10 +131,22 @@ class Store:
                 daemon_sets={key: entry.record for key, entry in self.daemon_sets.entries.items()},
                 counted={key: entry.record.counted for key, entry in self.managed[kinds.QUOTA].entries.items()},
                 exempt=self.exempt,
+                queue_states=self._queue_states(),
             )
             read = [entry.record for cache in self.resources.values() for entry in cache.entries.values()]
             optional = [kind.api_version for kind in self.managed if kind not in self._always]
             return with_resources(with_apis(snapshot, optional), read)
+
+    def _queue_states(self) -> dict[tuple[str, str, str], QueueState]:
+        return {
+            (kind.name, *key): entry.record.queue_state
+            for kind, cache in self.managed.items()
+            for key, entry in cache.entries.items()
+            if entry.record.queue_state
+        } | {
+            (kind, *key): QueueState(False, f"It cannot be written: {refusal}")
+            for (kind, key), refusal in self.refused_objects.items()
+        }
 
     def _cache(
         self,

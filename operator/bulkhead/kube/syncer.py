@@ -7,14 +7,17 @@ from dataclasses import dataclass
 from bulkhead.api.names import Json
 from bulkhead.kube.cache import Cache, Entry, Key
 from bulkhead.kube.client import ApiError, Client
-from bulkhead.kube.kinds import Kind
+from bulkhead.kube.kinds import KUEUE_VERSIONS, Kind
 from bulkhead.kube.snapshot import key_of
 from bulkhead.kube.store import ManagedObject, Store, body_of
 from bulkhead.kube.writer import Writer
+from bulkhead.render.kueue_merge import with_additions
 
 
 @dataclass(frozen=True, slots=True)
 class Difference:
+    """An object to create, replace or, where nothing is wanted, delete."""
+
     kind: Kind
     cache: Cache[ManagedObject]
     key: Key
@@ -23,6 +26,8 @@ class Difference:
 
 
 class ObjectSyncer:
+    """Compares the wanted objects with the cached ones, and writes each difference."""
+
     def __init__(self, client: Client, store: Store, writer: Writer, on_repair: Callable[[str, str], None]) -> None:
         self._client, self._store, self._writer, self._on_repair = client, store, writer, on_repair
         self._settled: dict[tuple[str, Key], tuple[Json, Json]] = {}
@@ -47,6 +52,10 @@ class ObjectSyncer:
                 for key, entry in entries.items()
                 if not entry.record.deleting
             ]
+        with self._store.lock:
+            refused, differing = self._store.refused_objects, {(each.kind.name, each.key) for each in found}
+            for settled in [each for each in refused if each[0] in owned and each not in differing]:
+                del refused[settled]
         return found
 
     def sync(self, difference: Difference) -> bool:
@@ -64,26 +73,39 @@ class ObjectSyncer:
     def _matches(self, wanted: Json, key: Key, body: Json) -> bool:
         if self._settled.get((wanted["kind"], key)) == (wanted, body):
             return True
-        if body_of(wanted) != body:
+        if body_of(_merged(wanted, body)) != body:
             return False
         self._settled[wanted["kind"], key] = wanted, body
         return True
 
     def _write(self, difference: Difference, wanted: Json) -> None:
+        key = difference.kind.name, difference.key
         try:
-            stored = self._replace(difference, wanted) if difference.live else self._client.create(wanted)
+            stored = self._create_or_replace(difference, wanted)
+        except ApiError as error:
+            if error.status not in (0, 404, 409, 429):
+                with self._store.lock:
+                    self._store.refused_objects[key] = str(error)[:500]
+            raise
+        with self._store.lock:
+            self._store.refused_objects.pop(key, None)
+        difference.cache.put(stored)
+        self._settled[key] = wanted, body_of(stored)
+
+    def _create_or_replace(self, difference: Difference, wanted: Json) -> Json:
+        try:
+            return self._replace(difference, wanted) if difference.live else self._client.create(wanted)
         except ApiError as error:
             if error.status != 409:
                 raise
             # It is there but has lost the label by which we watch, or a controller has just written its status.
-            stored = self._replace(difference, wanted)
-        difference.cache.put(stored)
-        self._settled[difference.kind.name, difference.key] = wanted, body_of(stored)
+            return self._replace(difference, wanted)
 
     def _replace(self, difference: Difference, wanted: Json) -> Json:
         """Other people's labels, annotations and finalizers stay."""
         namespace, name = difference.key
-        metadata = self._client.get(difference.kind, name, namespace)["metadata"]
+        live = self._client.get(difference.kind, name, namespace)
+        wanted, metadata = _merged(wanted, body_of(live)), live["metadata"]
         for part in ("labels", "annotations"):
             metadata[part] = metadata.get(part, {}) | wanted["metadata"].get(part, {})
         try:
@@ -105,7 +127,7 @@ class ObjectSyncer:
 
 
 class BackgroundSyncer:
-    """Mends in a thread of its own. The API server compiles a policy as it takes it, and no reclaim waits for that."""
+    """Syncs in a thread of its own. The API server compiles a policy as it takes it, and no reclaim waits for that."""
 
     def __init__(self, syncer: ObjectSyncer, writer: Writer, on_done: Callable[[], None]) -> None:
         self._syncer, self._writer, self._on_done = syncer, writer, on_done
@@ -113,7 +135,7 @@ class BackgroundSyncer:
         self._job: Future[bool] | None = None
 
     def keep(self, wanted: Iterable[Json], owned: Collection[str]) -> list[Difference]:
-        """Start on the differences, unless earlier ones are still being mended, and return them."""
+        """Start on the differences, unless earlier ones are still being synced, and return them."""
         busy = self._job is not None and not self._job.done()
         if self._job and not busy:
             job, self._job = self._job, None
@@ -128,6 +150,11 @@ class BackgroundSyncer:
         made = sum(map(self._syncer.sync, differences))
         self._writer.end_pass()
         return made > 0
+
+
+def _merged(wanted: Json, live_body: Json) -> Json:
+    """An admin may add to a queue. An addition to a policy or a quota could weaken it, and is removed."""
+    return with_additions(wanted, live_body) if wanted["apiVersion"] in KUEUE_VERSIONS else wanted
 
 
 def _is_immutable(message: str) -> bool:

@@ -183,6 +183,16 @@ def _shared_kinds(kinds: tuple[PodKind, ...]) -> tuple[PodKind, ...]:
 
 
 @dataclass(frozen=True, slots=True)
+class QueueState:
+    """The Active condition of a Kueue object, which is None until Kueue reports it."""
+
+    active: bool | None
+    message: str = ""
+    stopped: bool = False
+    """Whether the cause is its stopPolicy, or for a LocalQueue its ClusterQueue."""
+
+
+@dataclass(frozen=True, slots=True)
 class ObservedPolicies:
     """What the API server was seen to do. Policies never say that they are in force, so dry runs ask them."""
 
@@ -224,4 +234,6 @@ class Snapshot:
     """The API version of MutatingAdmissionPolicy, where it is served."""
     kueue: str | None = None
     """The API version of Kueue, where it is installed."""
+    queue_states: Mapping[tuple[str, str, str], QueueState] | None = None
+    """By kind, namespace and name, our objects in Kueue. Only the operator reads them."""
     observed: ObservedPolicies = field(default_factory=ObservedPolicies)

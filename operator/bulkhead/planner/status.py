@@ -17,6 +17,7 @@ from bulkhead.planner.health import is_whole
 from bulkhead.planner.labelling import Labelling
 from bulkhead.planner.lender import Lender
 from bulkhead.planner.pools import AnyPool, Burst, Pool, Reservation
+from bulkhead.planner.queues import queue_ready
 from bulkhead.planner.quotas import Quota
 from bulkhead.planner.shortfall import shortfall
 
@@ -229,9 +230,7 @@ class StatusBuilder:
     def _queue(self, pool: Burst) -> dict[Type, ConditionResult]:
         if pool.obj.spec.queue is None:
             return {}
-        message = "Kueue is not installed, so quotas alone limit the teams. Install it, or remove spec.queue."
-        missing = ConditionResult(False, Reason.KUEUE_MISSING, message)
-        return {Type.QUEUE_READY: _FINE if self.cluster.snapshot.kueue else missing}
+        return {Type.QUEUE_READY: queue_ready(self.cluster, pool, self.allocations[pool])}
 
     def _overflow(self, pool: Reservation) -> dict[Type, ConditionResult]:
         overflow = pool.obj.spec.overflow

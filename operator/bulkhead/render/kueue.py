@@ -5,18 +5,19 @@ borrows from it up to the team's limit. An approved borrow has a flavor and a qu
 queue is drained, so Kueue suspends its jobs, and resumes them when a standing borrow's next window opens.
 """
 
-import re
 from collections.abc import Iterator, Mapping, Sequence
 
 from bulkhead.api import names
 from bulkhead.api.names import Json
 from bulkhead.planner.queues import LoanQueue, PoolQueue
 from bulkhead.render.joining import toleration
+from bulkhead.render.kueue_merge import ownership
 from bulkhead.render.limits import quantity
-from bulkhead.render.policy import metadata, revision
+from bulkhead.render.policy import metadata
 
 _UNLIMITED = {"cpu": "1G", "memory": "1Ei", "ephemeral-storage": "1Ei"}
-"""Kueue admits a job only if its queue covers every resource that the job asks for."""
+"""Kueue admits a job only if its queue covers every resource that the job asks for. One queue of a cohort holds these
+and the teams borrow them, because Kueue adds a cohort's quotas up in 64 bits, which eight times 1Ei overflows."""
 _PREEMPTION = {
     "withinClusterQueue": "LowerPriority",
     "reclaimWithinCohort": "LowerPriority",
@@ -33,12 +34,10 @@ def objects(queues: Sequence[PoolQueue], loans: Sequence[LoanQueue], api_version
 
 
 def _pool(queue: PoolQueue, api_version: str) -> Iterator[Json]:
-    name, label = f"bulkhead-{queue.pool}", queue.fabric_label
-    # A flavor for the nodes that lack the label would match every fabric's nodes too.
-    fabrics = [(fabric, gpus) for fabric, gpus in queue.gpus if fabric] or queue.gpus
-    sizes = {_flavor_name(name, fabric): gpus for fabric, gpus in fabrics}
-    for flavor, (fabric, _) in zip(sizes, fabrics, strict=True):
-        yield _flavor(flavor, queue.pool, {label: fabric} if label and fabric else {})
+    name, label = queue.name, queue.fabric_label
+    sizes = {flavor.name: flavor.gpus for flavor in queue.flavors}
+    for each in queue.flavors:
+        yield _flavor(each.name, queue.pool, {label: each.fabric} if label and each.fabric else {})
     if queue.flavors_only:
         return
     cohort = {"cohort" if api_version.endswith("v1beta1") else "cohortName": name}
@@ -46,8 +45,12 @@ def _pool(queue: PoolQueue, api_version: str) -> Iterator[Json]:
     yield _object("ClusterQueue", name, cohort | _resources(queue.resource, held))
     for namespace, limit in queue.teams:
         borrowed = {flavor: {"nominalQuota": "0", "borrowingLimit": quantity(limit)} for flavor in sizes}
-        spec = cohort | _resources(queue.resource, borrowed) | {"preemption": _PREEMPTION}
-        yield from _queues(f"{name}.{namespace}", namespace, queue.pool, spec, "None" if queue.is_open else "Hold")
+        spec = (
+            cohort | _resources(queue.resource, borrowed, dict.fromkeys(_UNLIMITED, "0")) | {"preemption": _PREEMPTION}
+        )
+        yield from _queues(
+            queue.team_queue(namespace), namespace, queue.pool, spec, "None" if queue.is_open else "Hold"
+        )
 
 
 def _loan(loan: LoanQueue, *, flavors_only: bool) -> Iterator[Json]:
@@ -71,18 +74,11 @@ def _flavor(name: str, pool: str, labels: Mapping[str, str]) -> Json:
     return _object("ResourceFlavor", name, spec)
 
 
-def _flavor_name(stem: str, fabric: str) -> str:
-    """A label value may hold what a name may not."""
-    if re.fullmatch("[-a-z0-9]*", fabric):
-        return f"{stem}.{fabric}" if fabric else stem
-    return f"{stem}.{re.sub('[^a-z0-9]', '-', fabric.lower())}-{revision(fabric)[:6]}"
-
-
-def _resources(resource: str, quotas: Mapping[str, Json]) -> Json:
-    others = [{"name": name, "nominalQuota": amount} for name, amount in _UNLIMITED.items()]
+def _resources(resource: str, quotas: Mapping[str, Json], rest: Mapping[str, str] = _UNLIMITED) -> Json:
+    others = [{"name": name, "nominalQuota": amount} for name, amount in rest.items()]
     flavors = [{"name": name, "resources": [{"name": resource, **gpus}, *others]} for name, gpus in quotas.items()]
     return {"resourceGroups": [{"coveredResources": [resource, *_UNLIMITED], "flavors": flavors}]}
 
 
 def _object(kind: str, name: str, spec: Json, namespace: str | None = None) -> Json:
-    return {"kind": kind, "metadata": metadata(name, namespace), "spec": spec}
+    return {"kind": kind, "metadata": metadata(name, namespace) | {"annotations": ownership(spec)}, "spec": spec}
