@@ -31,7 +31,8 @@ def serving_stays_up(snapshot, plan):
     for eviction in plan.evictions:
         # A namespace that has left a reservation still serves on its nodes, and not on one that is drained for it.
         serving = (members if eviction.cause is Cause.DRAIN else served).get(eviction.pool, ())
-        assert eviction.cause is Cause.RECLAIM or eviction.pod.namespace not in serving, eviction
+        is_serving = eviction.pod.namespace in serving and not eviction.pod.yields
+        assert eviction.cause is Cause.RECLAIM or not is_serving, eviction
         assert eviction.cause is not Cause.RECLAIM or eviction.pod.loan, eviction
         assert eviction.pod.namespace not in snapshot.exempt, eviction
     for change in plan.nodes:

@@ -262,7 +262,9 @@ class World:
 
     def _run_pods(self):
         self.pods = {name: pod for name, pod in self.pods.items() if not (end := self._ends_at(pod)) or end > self.now}
-        for pod in [pod for pod in self.pods.values() if pod.node == UNBOUND and not pod.deletion_timestamp]:
+        for pod in [
+            pod for pod in self.pods.values() if pod.node == UNBOUND and not (pod.deletion_timestamp or pod.gated)
+        ]:
             if fitting := [node for node in self.nodes.values() if self._fits(pod, node)]:
                 best = min(fitting, key=lambda node: (LAST_RESORT in node.managed.taints, node.name))
                 self.pods[pod.name] = replace(pod, node=best.name, started=self.now, unschedulable=False)

@@ -209,19 +209,22 @@ class FailoverModel:
     def _replica_failures(self, hosts: Counter[Host], nodes: Mapping[NodeClass, int]) -> Iterator[_Failure]:
         """A replica is replaced while it is still terminating, and so still holds its node."""
         filters, demand, seen = self._filters, self.demand, set()
-        for host in hosts:
-            for each in set(host.pods):
-                terminating = filters.with_terminating(host.node_class, each.pod)
-                changed = (host.node_class, terminating) if terminating != host.node_class else None
-                if (each, changed) not in seen:
-                    seen.add((each, changed))
-                    after = Counter(nodes)
-                    after.update({host.node_class: -1, terminating: 1} if changed else {})
-                    spans = demand.fabric_label if each.replica_size > 1 else None
-                    pod, size = filters.pods[each.pod], each.replica_size
-                    pod_set = (
-                        PodSet(pod, demand.failures, size, spans) if spans else PodSet(pod, demand.failures * size)
-                    )
+        holders: dict[_Running, Counter[Host]] = defaultdict(Counter)
+        for host, alike in hosts.items():
+            for each in host.pods:
+                holders[each][host] += alike
+        for each, where in holders.items():
+            pod, size = filters.pods[each.pod], each.replica_size
+            spans = demand.fabric_label if size > 1 else None
+            pod_set = PodSet(pod, demand.failures, size, spans) if spans else PodSet(pod, demand.failures * size)
+            # Which pods make up a replica is known only if there is just one. Otherwise one pod stands for it.
+            for lost in [where] if where.total() == size else (Counter([host]) for host in where):
+                after = Counter(nodes)
+                for host, pods in lost.items():
+                    if (terminating := filters.with_terminating(host.node_class, each.pod)) != host.node_class:
+                        after.update({host.node_class: -min(pods, hosts[host]), terminating: min(pods, hosts[host])})
+                if (key := (each, frozenset(after.items()))) not in seen:
+                    seen.add(key)
                     yield _Failure(after, [[pod_set]])
 
     def _losses(self, hosts: Counter[Host]) -> Iterator[Counter[Host]]:

@@ -22,7 +22,8 @@ def failover_ready(lender: Lender) -> ConditionResult:
     unjudged = f" Not checked: {some(lender.failover.unjudged)}." if lender.failover.unjudged else ""
     if risk := next(lender.failover.risks(lender.lent), None):
         return ConditionResult(False, Reason.NO_SPARE, _explain(lender, risk) + unjudged)
-    if not lender.holds_the_peak:
+    # The running pods have been judged where they are. The declared peak stands in for those that do not run yet.
+    if lender.failover.serving_gpus < demand.gpus and not lender.holds_the_peak:
         return ConditionResult(False, Reason.NO_SPARE, _explain_peak(lender) + unjudged)
     return ConditionResult(True, Reason.AS_DECLARED, f"Would absorb {demand.failure}.{unjudged}")
 

@@ -1,0 +1,1 @@
+"""Compares FailoverReady with the real kube-scheduler, on seeded random clusters."""
