@@ -9,8 +9,8 @@ from bulkhead.api.conditions import Reason, Status, Type, count, some
 from bulkhead.api.nodes import PoolStatus
 from bulkhead.planner.actions import StatusUpdate
 
-_PASSING = (Reason.NODES_PENDING, Reason.QUOTAS_PENDING, Reason.POLICIES_PENDING)
-_CHOSEN = (Reason.WARN_MODE, Reason.DELETING, Reason.NOT_STARTED, Reason.ENDED)
+_TRANSIENT = (Reason.NODES_PENDING, Reason.QUOTAS_PENDING, Reason.POLICIES_PENDING)
+_INTENDED = (Reason.WARN_MODE, Reason.DELETING, Reason.NOT_STARTED, Reason.ENDED)
 
 
 class Event(NamedTuple):
@@ -21,8 +21,8 @@ class Event(NamedTuple):
     warning: bool = False
 
 
-def steps(report: StatusUpdate) -> Iterator[Event]:
-    resource, after = report.obj, report.status
+def of_update(update: StatusUpdate) -> Iterator[Event]:
+    resource, after = update.obj, update.status
     if isinstance(resource, BreakGlassBorrow):
         assert isinstance(after, BorrowStatus)
         return _borrow(resource, resource.status, after)
@@ -36,15 +36,15 @@ def _pool(before: PoolStatus, after: PoolStatus) -> Iterator[Event]:
     if removed := set(before.nodes).difference(after.nodes):
         yield Event("NodesRemoved", f"Gave up {count(len(removed), 'node')}: {some(removed)}.")
     told = {each.reason for each in before.conditions if each.status == "False"}
-    starting = not before.holds(Type.READY) and _reason(after) in _PASSING
+    starting = not before.holds(Type.READY) and _reason(after) in _TRANSIENT
     for each in after.conditions:
         kind = Type(each.type)
         if each.status == "True":
             if not before.holds(kind) and (kind is Type.READY or (kind is Type.FAILOVER_READY and before.conditions)):
                 yield Event(each.type, each.message)
-        elif each.reason not in (*told, *_PASSING) and not (starting and kind is Type.FAILOVER_READY):
+        elif each.reason not in (*told, *_TRANSIENT) and not (starting and kind is Type.FAILOVER_READY):
             told.add(each.reason)
-            yield Event(each.reason, each.message, warning=each.reason not in _CHOSEN)
+            yield Event(each.reason, each.message, warning=each.reason not in _INTENDED)
 
 
 def _borrow(borrow: BreakGlassBorrow, before: BorrowStatus, after: BorrowStatus) -> Iterator[Event]:

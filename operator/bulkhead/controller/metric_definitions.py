@@ -77,11 +77,9 @@ WRITES = _metric(
     "kind outcome",
     "Writes, Events and the Lease aside. The outcome is ok, conflict or error.",
 )
-PASSES = _metric(
-    "passes_total", "counter", "outcome", "Passes of the loop, ok or error. An idle leader makes one a minute."
-)
-PASS_SECONDS = _metric("pass_seconds", "histogram", "", "How long a pass took, its writes included.")
-LAST_PASS = _metric("last_pass_timestamp_seconds", "gauge", "", "When the last good pass ended.")
+PASSES = _metric("passes_total", "counter", "outcome", "Reconciles, ok or error. An idle leader makes one a minute.")
+PASS_SECONDS = _metric("pass_seconds", "histogram", "", "How long a reconcile took, its writes included.")
+LAST_PASS = _metric("last_pass_timestamp_seconds", "gauge", "", "When the last good reconcile ended.")
 STALE = _metric(
     "status_stale",
     "gauge",

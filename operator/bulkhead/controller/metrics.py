@@ -103,7 +103,7 @@ class Metrics:
                     log.exception("cannot count the GPUs")
             time.sleep((time.thread_time() - began) / _COUNTING_DUTY)
 
-    def passed(self, outcome: str, seconds: float) -> None:
+    def reconciled(self, outcome: str, seconds: float) -> None:
         self._passes.labels(outcome).inc()
         self._pass_seconds.observe(seconds)
         if outcome == "ok":
@@ -147,14 +147,14 @@ def _pools(plan: Plan, capacity: Tally[meter.Capacity], *, trusted: bool) -> Ite
     gpus = Tally({(pool, "waiting"): number for pool, number in meter.waiting(cluster).items()})
     for series, number in capacity.items():
         gpus[series.pool, series.state] += number
-    trespassing: Tally[str] = Tally()
+    intruding: Tally[str] = Tally()
     for node in cluster.nodes.values():
         if isinstance(node.current_pool, Reservation) and node.current_pool.enforced:
-            trespassing[node.current_pool.name] += len(intruders(cluster, node, node.current_pool))
-    for report in plan.pools:
-        name, status = report.obj.name, report.status
+            intruding[node.current_pool.name] += len(intruders(cluster, node, node.current_pool))
+    for update in plan.pools:
+        name, status = update.obj.name, update.status
         pool = cluster.pools.by_name.get(name)
-        if pool is None or pool.obj is not report.obj:
+        if pool is None or pool.obj is not update.obj:
             continue
         for state in (*(each.value for each in State), "waiting"):
             yield the.GPUS, (name, meter.class_of(pool), state), gpus[name, state]
@@ -163,7 +163,7 @@ def _pools(plan: Plan, capacity: Tally[meter.Capacity], *, trusted: bool) -> Ite
             yield the.FAILOVER_READY, (name,), trusted and status.holds(Type.FAILOVER_READY)
             yield the.SHORTFALL, (name,), status.shortfall_gpus
             yield the.LENDABLE, (name,), status.lendable_gpus
-            yield the.INTRUDERS, (name,), trespassing[name]
+            yield the.INTRUDERS, (name,), intruding[name]
 
 
 def _borrows(plan: Plan) -> Iterator[Sample]:

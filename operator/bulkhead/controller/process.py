@@ -24,11 +24,11 @@ from bulkhead.kube.store import Store
 log = logging.getLogger(__name__)
 
 WATCH_LEASES, STUCK_LEASES = 3, 8
-"""In Lease durations: the life of one watch, and the silence after which a watch or the loop counts as stuck."""
+"""In Lease durations: the life of one watch, and the silence after which a watch or the reconciler counts as stuck."""
 _STALE_LEASES, _SOONEST_STALE = 2, 6.0
 """How long reconciles or status writes fail before status counts as stale: in Lease durations, and at the least."""
 _WRITE_TIMEOUT = 10.0
-_GOODBYE = 2.0
+_FLUSH_TIMEOUT = 2.0
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,7 +48,7 @@ class Operator:
 
     def __init__(self, client: Client, settings: Settings) -> None:
         self._settings, seconds = settings, settings.lease_seconds
-        client.retries = 0  # no pass sleeps on a Retry-After: the writer and the watches schedule their own retries
+        client.retries = 0  # The writer and the watches schedule their own retries, so no reconcile sleeps.
         trigger = ReconcileTrigger()
         store = Store(settings.exempt, trigger.on_change)
         self._watches = Watches(client, store, round(WATCH_LEASES * seconds))
@@ -64,7 +64,7 @@ class Operator:
         )
 
     def run(self) -> None:
-        """Until SIGTERM or SIGINT, or until a thread fails: a restart is safer than going on half blind."""
+        """Until SIGTERM or SIGINT, or until a thread fails: a restart is safer than running without that thread."""
         stop, failed = threading.Event(), []
 
         def on_failure(failure: threading.ExceptHookArgs) -> None:
@@ -95,7 +95,7 @@ class Operator:
         stop.wait()
         self._reconciler.stop()
         self._reconciler.join(_WRITE_TIMEOUT)
-        self._reconciler.recorder.flush(_GOODBYE)
+        self._reconciler.recorder.flush(_FLUSH_TIMEOUT)
         self._lease.release()
 
     def trouble(self) -> str | None:
@@ -105,9 +105,11 @@ class Operator:
     def stuck(self) -> str | None:
         """Why this replica should be restarted. A refused write is no reason: a restart would only delay reclaims."""
         if not self._reconciler.is_alive():
-            return "still reading the cluster" if not self._reconciler.ident else "the loop has ended"
+            return "still reading the cluster" if not self._reconciler.ident else "the reconciler has ended"
         limit = max(STUCK_LEASES * self._settings.lease_seconds, 4 * _WRITE_TIMEOUT)
-        return self._silence() or ("the loop is stuck" if time.monotonic() - self._reconciler.beat_at > limit else None)
+        return self._silence() or (
+            "the reconciler is stuck" if time.monotonic() - self._reconciler.heartbeat_at > limit else None
+        )
 
     def _silence(self) -> str | None:
         limit = STUCK_LEASES * self._settings.lease_seconds

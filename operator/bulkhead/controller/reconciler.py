@@ -33,7 +33,7 @@ _RESYNC = 60.0
 _STATUS_LAG = 2.0
 """How long a pool's status may wait for its nodes to stop changing, and so the longest run of writes on one plan."""
 _RETRY = 1.0
-_BEAT = 1.0
+_HEARTBEAT = 1.0
 
 
 class Reconciler(threading.Thread):
@@ -50,14 +50,14 @@ class Reconciler(threading.Thread):
         freshness: Freshness,
         borrow_retention: timedelta | None,
     ) -> None:
-        super().__init__(name="loop", daemon=True)
+        super().__init__(name="reconciler", daemon=True)
         self._client, self._store, self._watches = client, store, watches
         self._trigger, self._lease, self._metrics = trigger, lease, metrics
         self._freshness = freshness
         self._retention = BorrowRetention(client, store, borrow_retention) if borrow_retention else None
         self.recorder = EventRecorder(client, metrics)
-        self.beat_at = time.monotonic()
-        """When the loop last showed that it is not stuck, by the monotonic clock."""
+        self.heartbeat_at = time.monotonic()
+        """When this thread last showed that it is not stuck, by the monotonic clock."""
         self._stopped = False
 
     def stop(self) -> None:
@@ -66,11 +66,11 @@ class Reconciler(threading.Thread):
 
     def run(self) -> None:
         while not self._stopped:
-            self.beat_at = time.monotonic()
+            self.heartbeat_at = time.monotonic()
             if not self._lease.held:
                 self._freshness.reset()
                 self._trigger.reset()
-                self._trigger.wait(0 if self._lease.held else self.beat_at + _BEAT)
+                self._trigger.wait(0 if self._lease.held else self.heartbeat_at + _HEARTBEAT)
                 continue
             try:
                 self._lead()
@@ -94,12 +94,12 @@ class Reconciler(threading.Thread):
         due = 0.0
         while not self._stopped and self._lease.term == term:
             self._lease.fence()
-            now = self.beat_at = time.monotonic()
-            look = self._prober.next_look
-            triggered = self._trigger.wait(min(due, look or due, now + _BEAT))
+            now = self.heartbeat_at = time.monotonic()
+            probe_at = self._prober.next_probe
+            triggered = self._trigger.wait(min(due, probe_at or due, now + _HEARTBEAT))
             if triggered or time.monotonic() >= due or self._freshness.doubt() != self._doubt:
                 due = self._try_reconcile()
-            if (look := self._prober.next_look) and time.monotonic() >= look and self._prober.look():
+            if (probe_at := self._prober.next_probe) and time.monotonic() >= probe_at and self._prober.probe():
                 due = 0.0
 
     def _try_reconcile(self) -> float:
@@ -110,18 +110,18 @@ class Reconciler(threading.Thread):
             raise
         except Exception as error:
             log.error("the reconcile failed: %s", error, exc_info=not isinstance(error, ApiError))
-            self._metrics.passed("error", time.monotonic() - began)
+            self._metrics.reconciled("error", time.monotonic() - began)
             self._freshness.failed(error)
             if self._doubt:
                 self._applier.report(
                     [
-                        _doubted(StatusUpdate(pool, pool.status, keep=False), self._doubt)
+                        _as_unknown(StatusUpdate(pool, pool.status, keep=False), self._doubt)
                         for pool in self._stored_pools()
                     ]
                 )
             self._trigger.reset()
             return time.monotonic() + _RETRY
-        self._metrics.passed("ok", time.monotonic() - began)
+        self._metrics.reconciled("ok", time.monotonic() - began)
         return due
 
     def _stored_pools(self) -> list[AnyPool]:
@@ -138,22 +138,22 @@ class Reconciler(threading.Thread):
         if not self._probed:
             # Learn what is in force before saying anything, so that a restart rewrites no status.
             self._prober.expect(self._plan(snapshot))
-            self._prober.look()
+            self._prober.probe()
             self._probed = True
-        current, leaving, unguarded = self._decide(snapshot)
+        current, leaving, awaits_approval_probe = self._decide(snapshot)
         if self._doubt:  # Loans must still end, but what the plan says of the pools cannot be trusted.
-            current = replace(current, pools=tuple(_doubted(each, self._doubt) for each in current.pools))
+            current = replace(current, pools=tuple(_as_unknown(each, self._doubt) for each in current.pools))
         self._trigger.learn(current, time.monotonic() - began)
 
-        due = began + (2 * _RETRY if unguarded else _RESYNC)
+        due = began + (2 * _RETRY if awaits_approval_probe else _RESYNC)
         if current.wake_at:
             due = min(due, _monotonic(current.wake_at))
 
         def has_events() -> bool:
-            self.beat_at = time.monotonic()
-            look = self._prober.next_look if self._prober.waiting else None
-            until = min(due, began + _STATUS_LAG, look or due)
-            return self._trigger.urgent or self.beat_at >= until or self._stopped
+            self.heartbeat_at = time.monotonic()
+            probe_at = self._prober.next_probe if self._prober.waiting else None
+            until = min(due, began + _STATUS_LAG, probe_at or due)
+            return self._trigger.urgent or self.heartbeat_at >= until or self._stopped
 
         waiting = self._unreported_since or began
         if self._applier.apply(current, leaving, has_events, report=began >= waiting + _STATUS_LAG):
@@ -166,7 +166,7 @@ class Reconciler(threading.Thread):
             due = min(due, _monotonic(expiry))
         self._metrics.account(current)
         self._freshness.reconciled((*current.pools, *current.borrows))
-        return min(due, self._applier.writer.end_pass() or due)
+        return min(due, self._applier.writer.end_reconcile() or due)
 
     def _decide(self, snapshot: Snapshot) -> tuple[Plan, list[StatusUpdate], bool]:
         """The plan, the deleted pools that can now go, and whether a borrow waits for the approval probe."""
@@ -196,7 +196,7 @@ class Reconciler(threading.Thread):
         return plan(replace(snapshot, observed=observed), datetime.now(UTC))
 
 
-def _doubted(update: StatusUpdate, why: ConditionResult) -> StatusUpdate:
+def _as_unknown(update: StatusUpdate, why: ConditionResult) -> StatusUpdate:
     """The update with every condition Unknown."""
     return replace(update, status=update.status.but(conditions=unknown(update.obj.status, why, datetime.now(UTC))))
 

@@ -29,7 +29,7 @@ _LONGEST_MESSAGE = 1024
 
 
 class EventRecorder:
-    """Hears of each write that the applier made, and records it."""
+    """Called by the applier after each write."""
 
     def __init__(self, client: Client, metrics: Metrics) -> None:
         self._client, self._metrics = client, metrics
@@ -58,8 +58,8 @@ class EventRecorder:
         )
         if change.step is NodeAction.REPAIR and (pool := pools.get(change.target or "")):
             self._metrics.repairs.labels("Node").inc()
-            step = events.Event("DriftRepaired", f"Put back the labels and taints of {name}.", warning=True)
-            self._event(_reference(pool.obj), step)
+            event = events.Event("DriftRepaired", f"Put back the labels and taints of {name}.", warning=True)
+            self._enqueue(_reference(pool.obj), event)
 
     def evicted(self, eviction: Eviction, plan: Plan) -> None:
         pod, cause = eviction.pod, eviction.cause
@@ -68,40 +68,40 @@ class EventRecorder:
         details = {"reservation": eviction.pool, "cause": cause.value, "graceSeconds": eviction.grace}
         audit.info("%s", eviction.message, extra={"fields": fields | details})
         about = {"apiVersion": "v1", "kind": "Pod", "namespace": pod.namespace, "name": pod.name, "uid": pod.uid}
-        self._event(about, events.Event("Evicted", eviction.message, warning=True))
+        self._enqueue(about, events.Event("Evicted", eviction.message, warning=True))
         if cause is Cause.INTRUDER and (pool := plan.cluster.pools.by_name.get(eviction.pool)):
-            step = events.Event("IntruderEvicted", f"Evicted {pod.key} from {pod.node}.", warning=True)
-            self._event(_reference(pool.obj), step)
+            event = events.Event("IntruderEvicted", f"Evicted {pod.key} from {pod.node}.", warning=True)
+            self._enqueue(_reference(pool.obj), event)
 
     def status_updated(self, update: StatusUpdate) -> None:
         resource, status = update.obj, update.status
-        for step in events.steps(update):
-            self._event(_reference(resource), step)
+        for event in events.of_update(update):
+            self._enqueue(_reference(resource), event)
             if isinstance(resource, BreakGlassBorrow) and isinstance(status, BorrowStatus):
-                audit.info("%s", step.message, extra={"fields": {"event": step.reason} | _record(resource, status)})
+                audit.info("%s", event.message, extra={"fields": {"event": event.reason} | _record(resource, status)})
             else:
-                log.info("%s", step.message, extra={"fields": {"event": step.reason, "pool": resource.name}})
+                log.info("%s", event.message, extra={"fields": {"event": event.reason, "pool": resource.name}})
         if isinstance(resource, BreakGlassBorrow) and isinstance(status, BorrowStatus):
             self._metrics.reported(resource, status)
 
-    def _event(self, about: Json, step: events.Event) -> None:
+    def _enqueue(self, about: Json, event: events.Event) -> None:
         now = format_time(datetime.now(UTC).replace(microsecond=0))
         name = f"{about['name'][:200].rstrip('.-')}.{time.time_ns():x}"
-        event = {
+        body = {
             "apiVersion": "v1",
             "kind": "Event",
             "metadata": {"name": name, "namespace": about.get("namespace", "default")},
             "involvedObject": about,
-            "type": "Warning" if step.warning else "Normal",
-            "reason": step.reason,
-            "message": step.message[:_LONGEST_MESSAGE],
+            "type": "Warning" if event.warning else "Normal",
+            "reason": event.reason,
+            "message": event.message[:_LONGEST_MESSAGE],
             "source": {"component": names.MANAGER},
             "firstTimestamp": now,
             "lastTimestamp": now,
             "count": 1,
         }
         try:
-            self._events.put_nowait(event)
+            self._events.put_nowait(body)
         except queue.Full:
             log.debug("dropped an Event: too many wait")
 

@@ -1,6 +1,6 @@
 """Where the operator is installed, and whether it is alive.
 
-Its Lease is the evidence, since the operator may run outside the cluster. A Lease that looks fresh may be that of a
+The operator may run outside the cluster, so only its Lease can tell. A Lease that looks fresh may be that of a
 process killed a moment ago, so only a renewal counts as life.
 """
 

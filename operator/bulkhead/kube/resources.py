@@ -57,7 +57,7 @@ def read_resource(raw: Json) -> tuple[AnyResource, str | None]:
 
 
 def _leave_out(model: type[AnyResource], raw: Json, path: _Path) -> bool:
-    """Remove or replace the least that mends the error at `path`. False if nothing can."""
+    """Remove or replace the least that corrects the error at `path`. False if nothing can."""
     if not path:
         return False
     parent, key = _at(raw, path[:-1]), path[-1]

@@ -131,7 +131,7 @@ class BackgroundSyncer:
 
     def __init__(self, syncer: ObjectSyncer, writer: Writer, on_done: Callable[[], None]) -> None:
         self._syncer, self._writer, self._on_done = syncer, writer, on_done
-        self._thread = ThreadPoolExecutor(1, "write-guards")
+        self._thread = ThreadPoolExecutor(1, "write-policies")
         self._job: Future[bool] | None = None
 
     def keep(self, wanted: Iterable[Json], owned: Collection[str]) -> list[Difference]:
@@ -148,7 +148,7 @@ class BackgroundSyncer:
 
     def _sync(self, differences: list[Difference]) -> bool:
         made = sum(map(self._syncer.sync, differences))
-        self._writer.end_pass()
+        self._writer.end_reconcile()
         return made > 0
 
 

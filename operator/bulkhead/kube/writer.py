@@ -107,7 +107,7 @@ class Writer:
                 raise error
         return not stopped.is_set()
 
-    def end_pass(self) -> float | None:
+    def end_reconcile(self) -> float | None:
         """When a failed write is next due, by the monotonic clock. Those that are no longer planned are forgotten."""
         self._failures = {key: each for key, each in self._failures.items() if key in self._asked}
         self._asked.clear()
