@@ -40,7 +40,9 @@ class Proxy:
         """The hooks. `after` runs once the API server has answered, and before the operator hears of it."""
         self._watches = set()
         self._upstream = sandbox.client.configuration.host
-        self._pool = urllib3.PoolManager(ca_certs=sandbox.client.configuration.ssl_ca_cert, maxsize=40, retries=False)
+        server = sandbox.client.configuration
+        authority = {"ca_certs": server.authority_file, "ca_cert_data": server.authority_pem}
+        self._pool = urllib3.PoolManager(**authority, maxsize=40, retries=False)
         self._server = _Server((LOOPBACK, 0), type("Handler", (_Handler,), {"proxy": self}))
         config = yaml.safe_load(sandbox.operator_kubeconfig().read_text())
         self.url = f"http://{LOOPBACK}:{self._server.server_port}"

@@ -156,6 +156,8 @@ def test_a_context_can_be_chosen_in_a_file_that_has_no_current_one(tmp_path, enc
         ({"auth-provider": {"name": "azure"}}, "auth-provider"),
         ({"tokenFile": "absent"}, "cannot read the kubeconfig's tokenFile"),
         ({"as-groups": ["admins"]}, "without `as`"),
+        ({"client-certificate-data": "bm90IFBFTQ=="}, "not valid PEM"),
+        ({"auth-provider": {"name": "oidc"}}, "no usable id-token"),
     ],
 )
 def test_a_user_that_cannot_be_used_is_an_error_and_never_anonymous(tmp_path, user, message):
@@ -268,3 +270,17 @@ def test_an_older_authority_is_trusted_and_a_wrong_certificate_is_not_blamed_on_
     for cluster in ({"certificate_authority": "ca.crt"}, {"tls_server_name": "api.test"}):
         with pytest.raises(ApiError, match=r"certificate of .* is not trusted"):
             get(**cluster)
+
+
+@pytest.mark.parametrize(
+    ("user", "header"),
+    [
+        ({"token": "static"}, "Bearer static"),
+        ({"token": "static", "tokenFile": "token"}, "Bearer newer"),
+        ({"username": "a", "password": "b"}, "Basic YTpi"),
+        ({"auth-provider": {"name": "oidc", "config": {"id-token": "e30.e30.e30"}}}, "Bearer e30.e30.e30"),
+    ],
+)
+def test_each_kind_of_static_credential_is_sent(tmp_path, user, header):
+    (tmp_path / "token").write_text("newer\n")
+    assert ("Authorization", header) in Client.connect(write(tmp_path / "a", user=user)).headers()

@@ -134,7 +134,6 @@ class Model(BaseModel):
         extra="forbid",
         alias_generator=to_camel,
         validate_by_name=True,
-        use_attribute_docstrings=True,
         json_schema_extra=_add_rules,
     )
     rules: ClassVar[tuple[Rule, ...]] = ()

@@ -1,8 +1,12 @@
 """CustomResourceDefinitions from the models: pydantic's JSON Schema, reduced to Kubernetes' structural subset."""
 
+import ast
+import inspect
+from itertools import pairwise
 from typing import Any
 
 from pydantic.json_schema import GenerateJsonSchema
+from pydantic_core.core_schema import ModelSchema
 
 from bulkhead.api import names
 from bulkhead.api.base import Model, Resource, format_duration
@@ -53,6 +57,25 @@ class _Schema(GenerateJsonSchema):
         if isinstance(dft, Model):
             return {}  # the API server fills it in from its fields' own defaults
         return format_duration(dft) if hasattr(dft, "total_seconds") else super().encode_default(dft)
+
+    def model_schema(self, schema: ModelSchema) -> Json:
+        made, model = super().model_schema(schema), schema["cls"]
+        for owner in reversed([each for each in model.__mro__ if issubclass(each, Model)]):
+            for name, text in _field_docstrings(owner).items():
+                if name in model.model_fields:
+                    made["properties"][model.model_fields[name].alias]["description"] = text
+        return made
+
+
+def _field_docstrings(model: type[Model]) -> dict[str, str]:
+    """pydantic's `use_attribute_docstrings` would parse the models' source at the start of every command."""
+    [definition] = ast.parse(inspect.getsource(model)).body
+    assert isinstance(definition, ast.ClassDef)
+    return {
+        ast.unparse(field.target): ast.literal_eval(following.value)
+        for field, following in pairwise(definition.body)
+        if isinstance(field, ast.AnnAssign) and isinstance(following, ast.Expr)
+    }
 
 
 def _structural(schema: Json, definitions: Json) -> Json:

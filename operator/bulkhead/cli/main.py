@@ -1,8 +1,9 @@
 """The entry point. Only the module of the command in use is imported, which keeps the operator small."""
 
+import gc
 import io
 import sys
-from importlib import import_module, metadata
+from importlib import import_module
 from typing import Annotated, Any
 
 import typer
@@ -31,6 +32,8 @@ _HELP = ["-h", "--help"]
 
 def _show_version(wanted: bool) -> None:
     if wanted:
+        from importlib import metadata
+
         print(metadata.version("gpu-bulkhead"))
         raise typer.Exit
 
@@ -74,7 +77,11 @@ def build(command: str | None = None) -> typer.Typer:
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # A pipe on Windows, or the C locale, cannot spell all that we print.
         sys.stdout.reconfigure(encoding="utf-8")
+    gc.disable()  # What the imports make lives as long as the process, so collecting it only costs time.
+    app = build(sys.argv[1] if len(sys.argv) > 1 else None)
+    gc.freeze()
+    gc.enable()
     try:
-        build(sys.argv[1] if len(sys.argv) > 1 else None)(prog_name="bulkhead")
+        app(prog_name="bulkhead")
     except BulkheadError as error:
         fail(str(error))

@@ -9,13 +9,14 @@ import threading
 import time
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from ipaddress import ip_address
+from pathlib import Path
 from typing import Any
 from urllib.parse import unquote, urlsplit
 from urllib.request import getproxies
 
 import urllib3
-from kubernetes.client.rest import should_bypass_proxies
 
 from bulkhead.errors import BulkheadError
 from bulkhead.kube.credentials import Source
@@ -32,21 +33,40 @@ def proxy_for(server: str) -> str | None:
     with suppress(ValueError):
         if url.hostname == "localhost" or ip_address(url.hostname or "").is_loopback:
             return None
-    if not (proxy := proxies.get(url.scheme)) or should_bypass_proxies(server, proxies.get("no", "")):
+    if not (proxy := proxies.get(url.scheme)):
+        return None
+    from kubernetes.client.rest import should_bypass_proxies  # slow to import, and seldom needed
+
+    if should_bypass_proxies(server, proxies.get("no", "")):
         return None
     return proxy if "://" in proxy else f"http://{proxy}"
+
+
+@dataclass(frozen=True, slots=True)
+class Configuration:
+    """An API server's address, and how its certificate is checked. With no authority, the system's are trusted."""
+
+    host: str
+    authority_file: str | None = None
+    authority_pem: str | None = None
+    verify: bool = True
+    server_name: str | None = None
 
 
 class Connection:
     """The settings and pooled connections for one API server and user. It is safe to share between threads."""
 
     def __init__(
-        self, configuration: Any, source: Source, proxy: str | None, namespace: str, impersonation: Headers = ()
+        self,
+        configuration: Configuration,
+        source: Source,
+        proxy: str | None,
+        namespace: str,
+        impersonation: Headers = (),
     ) -> None:
-        """`configuration` is the `kubernetes` library's, which holds the address and the paths of certificates."""
         self.configuration, self.proxy, self.namespace = configuration, proxy, namespace
         self.impersonation = impersonation
-        self.server_name: str | None = configuration.tls_server_name
+        self.server_name = configuration.server_name
         self._source, self._lock = source, threading.Lock()
         self._credential, self._rejected = source(), False
         self._open_pool()
@@ -90,20 +110,17 @@ class Connection:
 
     def _tls_context(self) -> ssl.SSLContext:
         configuration = self.configuration
-        context = ssl.create_default_context(cafile=configuration.ssl_ca_cert)
+        context = ssl.create_default_context(cafile=configuration.authority_file, cadata=configuration.authority_pem)
         # Python 3.13 turns on RFC 5280's strict checks. Go has none, and older EKS and GKE authorities fail them.
         context.verify_flags &= ~ssl.VERIFY_X509_STRICT
         context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
-        if not configuration.verify_ssl:
+        if not configuration.verify:
             context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
             urllib3.disable_warnings(urllib3.exceptions.InsecureRequestWarning)
         if self._credential.certificate:
-            with tempfile.NamedTemporaryFile("w") as file:  # `ssl` loads a certificate only from a file
-                file.write(self._credential.certificate)
-                file.flush()
-                context.load_cert_chain(file.name)
-        elif configuration.cert_file:
-            context.load_cert_chain(configuration.cert_file, configuration.key_file)
+            with tempfile.TemporaryDirectory() as directory:  # `ssl` loads a certificate only from a file
+                (file := Path(directory) / "client.pem").write_text(self._credential.certificate)
+                context.load_cert_chain(file)
         return context
 
 

@@ -6,6 +6,7 @@ import os
 import subprocess
 import sys
 import time
+from base64 import b64decode, b64encode
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -35,7 +36,7 @@ Source = Callable[[], Credential]
 
 
 def from_library(configuration: Any) -> Source:
-    """What the `kubernetes` library loads and refreshes: a static token, OIDC, or a pod's ServiceAccount."""
+    """What the `kubernetes` library loads and refreshes: an OIDC token, or a pod's ServiceAccount."""
 
     def read() -> Credential:
         header = next((each["value"] for each in configuration.auth_settings().values()), None)
@@ -44,13 +45,26 @@ def from_library(configuration: Any) -> Source:
     return read
 
 
-def from_token_file(path: Path) -> Source:
-    def read() -> Credential:
+def from_user(user: Json) -> Source:
+    """A kubeconfig user's token or password, and client certificate. Files are read again each minute."""
+
+    def text(field: str) -> str | None:
+        if encoded := user.get(f"{field}-data"):
+            return b64decode(encoded).decode()
         try:
-            token = path.read_text().strip()
+            return Path(user[field]).read_text() if field in user else None
         except OSError as error:
-            raise ApiError(401, f"cannot read the kubeconfig's tokenFile {path}: {error.strerror}.") from error
-        return Credential(f"Bearer {token}", expires_at=time.time() + _REREAD_SECONDS)
+            raise ApiError(401, f"cannot read the kubeconfig's {field} {user[field]}: {error.strerror}.") from error
+
+    def read() -> Credential:
+        header = None
+        if token := text("tokenFile") or user.get("token"):
+            header = f"Bearer {str(token).strip()}"
+        elif "username" in user:
+            header = "Basic " + b64encode(f"{user['username']}:{user.get('password', '')}".encode()).decode()
+        certificate = text("client-certificate")
+        pair = certificate and f"{certificate}\n{text('client-key') or ''}"
+        return Credential(header, pair, time.time() + _REREAD_SECONDS)
 
     return read
 
@@ -88,14 +102,15 @@ class ExecPlugin(BaseModel, alias_generator=to_camel):
     provide_cluster_info: bool = False
     interactive_mode: Literal["Never", "IfAvailable", "Always"] = "IfAvailable"
 
-    def source(self, cluster: Json) -> Source:
-        return lambda: self._parse(self._run(cluster))
+    def source(self, cluster: Json, timeout: float | None = None) -> Source:
+        """A plugin that has a time limit is one of several that run at once, so it does not get the terminal."""
+        return lambda: self._parse(self._run(cluster, timeout))
 
-    def _run(self, cluster: Json) -> bytes:
+    def _run(self, cluster: Json, timeout: float | None) -> bytes:
         """The plugin keeps standard error, where it may ask the user to log in."""
-        interactive = self.interactive_mode != "Never" and bool(sys.stdin) and sys.stdin.isatty()
+        interactive = self.interactive_mode != "Never" and not timeout and bool(sys.stdin) and sys.stdin.isatty()
         if self.interactive_mode == "Always" and not interactive:
-            raise self._failure("needs a terminal, and standard input is not one.")
+            raise self._failure("needs a terminal. Log in first, with kubectl or with one --context.")
         spec: Json = {"interactive": interactive}
         if self.provide_cluster_info:
             extensions = {each.get("name"): each.get("extension") for each in cluster.get("extensions", ())}
@@ -109,7 +124,10 @@ class ExecPlugin(BaseModel, alias_generator=to_camel):
                 stdin=None if interactive else subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
                 check=True,
+                timeout=timeout,
             ).stdout
+        except subprocess.TimeoutExpired as error:
+            raise self._failure(f"did not finish in {timeout:g} s. You may have to log in again.") from error
         except OSError as error:
             hint = self.install_hint or "Install it, or correct the kubeconfig."
             raise self._failure(f"cannot be run: {error.strerror}. {hint}") from error

@@ -1,27 +1,29 @@
 """Finds a cluster and a user by kubectl's rules.
 
-The `kubernetes` library reads certificates and static tokens. Choosing among files and contexts is done here, because
-the library lets the last file's `current-context` win and falls back to an anonymous user where kubectl fails.
+The `kubernetes` library lets the last file's `current-context` win, and falls back to an anonymous user where kubectl
+fails. It is also slow to import. So it is loaded only for the tokens that it refreshes: OIDC's and a ServiceAccount's.
 """
 
 import os
-from collections.abc import Iterator, Sequence
+import ssl
+from base64 import b64decode
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from urllib.parse import quote
 
 import yaml
-from kubernetes import config
-from kubernetes.client import Configuration
 from pydantic import BaseModel, Field, ValidationError
 
 from bulkhead.api.names import Json
 from bulkhead.errors import BulkheadError
 from bulkhead.kube import credentials
-from bulkhead.kube.connection import Connection, Headers, proxy_for
+from bulkhead.kube.connection import Configuration, Connection, Headers, proxy_for
 
 POD_NAMESPACE_FILE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 _PATH_FIELDS = ("certificate-authority", "client-certificate", "client-key", "tokenFile")
-_STATIC_FIELDS = ("token", "username", "client-certificate", "client-certificate-data")
+_STATIC_FIELDS = ("token", "tokenFile", "username", "client-certificate", "client-certificate-data")
 
 
 class _Entry(BaseModel, coerce_numbers_to_str=True):
@@ -74,7 +76,7 @@ def paths_of(kubeconfig: Path | str | None) -> list[Path]:
 def load(kubeconfig: Path | str | None, context: str | None) -> Connection:
     """A pod's own ServiceAccount is used only when no flag, variable or file names another cluster."""
     named = kubeconfig or os.environ.get("KUBECONFIG")
-    try:
+    with _explained(kubeconfig):
         paths = paths_of(kubeconfig)
         merged = Kubeconfig(paths)
         if "KUBERNETES_SERVICE_HOST" in os.environ and not (named or context or any(merged.entries.values())):
@@ -83,56 +85,96 @@ def load(kubeconfig: Path | str | None, context: str | None) -> Connection:
             raise ValueError("there is no such file.")
         if not (context := context or merged.current_context):
             raise ValueError("it sets no current-context.")
-        return _from_context(merged, merged.named("context", context))
-    except (config.ConfigException, OSError, ValueError, TypeError, yaml.YAMLError) as error:
-        raise BulkheadError(
-            f"cannot use the kubeconfig {named or '~/.kube/config'}: {_reason(error)}\n"
-            "Pass --kubeconfig and --context, or start a cluster with `bulkhead sandbox up`."
-        ) from error
+        return _from_context(merged, merged.named("context", context), None)
+
+
+def connectors(kubeconfig: Path | str | None, plugin_timeout: float) -> dict[str, Callable[[], Connection]]:
+    """For each context, a function that connects to it. The files are read once."""
+    with _explained(kubeconfig):
+        merged = Kubeconfig(paths_of(kubeconfig))
+        if not merged.entries["context"]:
+            raise ValueError("it has no contexts, or does not exist.")
+
+    def connect(context: Json) -> Connection:
+        with _explained(kubeconfig):
+            return _from_context(merged, context, plugin_timeout)
+
+    return {name: partial(connect, context) for name, context in sorted(merged.entries["context"].items())}
 
 
 def impersonation(user: str, groups: Sequence[str] = ()) -> Headers:
     return [("Impersonate-User", user), *(("Impersonate-Group", group) for group in groups)]
 
 
-def _in_cluster() -> Connection:
-    configuration = Configuration()
+@contextmanager
+def _explained(kubeconfig: Path | str | None) -> Iterator[None]:
     try:
-        config.load_incluster_config(configuration)
+        yield
+    except (OSError, ValueError, TypeError, yaml.YAMLError) as error:
+        named = kubeconfig or os.environ.get("KUBECONFIG") or "~/.kube/config"
+        raise BulkheadError(
+            f"cannot use the kubeconfig {named}: {_reason(error)}\n"
+            "Pass --kubeconfig and --context, or start a cluster with `bulkhead sandbox up`."
+        ) from error
+
+
+def _in_cluster() -> Connection:
+    from kubernetes import client, config
+
+    loaded = client.Configuration()
+    try:
+        config.load_incluster_config(loaded)
     except config.ConfigException as error:
         raise BulkheadError(
             f"there is no kubeconfig, and the pod's ServiceAccount cannot be used: {error}\n"
             "Pass --kubeconfig, or set automountServiceAccountToken on the pod."
         ) from error
     own = POD_NAMESPACE_FILE.read_text().strip() if POD_NAMESPACE_FILE.exists() else "default"
-    source = credentials.from_library(configuration)
-    return Connection(configuration, source, proxy_for(configuration.host), os.environ.get("POD_NAMESPACE") or own)
+    configuration, source = Configuration(loaded.host, loaded.ssl_ca_cert), credentials.from_library(loaded)
+    return Connection(configuration, source, proxy_for(loaded.host), os.environ.get("POD_NAMESPACE") or own)
 
 
-def _from_context(merged: Kubeconfig, context: Json) -> Connection:
+def _from_context(merged: Kubeconfig, context: Json, plugin_timeout: float | None) -> Connection:
     cluster = merged.named("cluster", context.get("cluster"))
     user = merged.named("user", context["user"]) if context.get("user") else {}
     if not isinstance(cluster.get("server"), str):
         raise ValueError(f"the cluster {context['cluster']!r} has no server.")
-    if "auth-provider" in user and dict(user["auth-provider"]).get("name") != "oidc":
-        raise ValueError("its auth-provider is one that kubectl has dropped. Use your cloud's credential plugin.")
-
-    static = {key: value for key, value in user.items() if key not in ("exec", "tokenFile")}
-    chosen = {
-        "clusters": [{"name": "chosen", "cluster": cluster}],
-        "users": [{"name": "chosen", "user": static}],
-        "contexts": [{"name": "chosen", "context": {"cluster": "chosen", "user": "chosen"}}],
-    }
-    configuration = Configuration()
-    config.load_kube_config_from_dict(chosen, "chosen", configuration, persist_config=False)
-    if "tokenFile" in user:
-        source = credentials.from_token_file(Path(user["tokenFile"]))
+    authority = cluster.get("certificate-authority-data")
+    configuration = Configuration(
+        host=cluster["server"].rstrip("/"),
+        authority_file=None if authority else cluster.get("certificate-authority"),
+        authority_pem=authority and b64decode(authority).decode(),
+        verify=cluster.get("insecure-skip-tls-verify") is not True,
+        server_name=cluster.get("tls-server-name"),
+    )
+    if "auth-provider" in user:
+        source = _oidc(user["auth-provider"], configuration.host)
     elif "exec" in user and not any(key in user for key in _STATIC_FIELDS):
-        source = credentials.ExecPlugin.model_validate(user["exec"]).source(cluster)
+        source = credentials.ExecPlugin.model_validate(user["exec"]).source(cluster, plugin_timeout)
     else:
-        source = credentials.from_library(configuration)
+        source = credentials.from_user(user)
     proxy = cluster.get("proxy-url") or proxy_for(configuration.host)
     return Connection(configuration, source, proxy, str(context.get("namespace", "default")), list(_acting_as(user)))
+
+
+def _oidc(provider: Json, server: str) -> credentials.Source:
+    if dict(provider).get("name") != "oidc":
+        raise ValueError("its auth-provider is one that kubectl has dropped. Use your cloud's credential plugin.")
+    from kubernetes import client, config
+
+    chosen = {
+        "clusters": [{"name": "chosen", "cluster": {"server": server}}],
+        "users": [{"name": "chosen", "user": {"auth-provider": provider}}],
+        "contexts": [{"name": "chosen", "context": {"cluster": "chosen", "user": "chosen"}}],
+    }
+    loaded = client.Configuration()
+    try:
+        config.load_kube_config_from_dict(chosen, "chosen", loaded, persist_config=False)
+    except config.ConfigException as error:
+        raise ValueError(str(error)) from error
+    if not loaded.auth_settings():
+        raise ValueError("its auth-provider has no usable id-token. Log in again.")
+    return credentials.from_library(loaded)
 
 
 def _acting_as(user: Json) -> Iterator[tuple[str, str]]:
@@ -160,6 +202,8 @@ def _reason(error: Exception) -> str:
     if isinstance(error, ValidationError):
         first = error.errors()[0]
         return f"{'.'.join(map(str, first['loc']))}: {first['msg']}." if first["loc"] else "it is not a kubeconfig."
+    if isinstance(error, ssl.SSLError):
+        return "one of its certificates or keys is not valid PEM, or the key is not the certificate's."
     if isinstance(error, yaml.MarkedYAMLError) and error.problem_mark:
         return f"line {error.problem_mark.line + 1}: {error.problem}."
     return str(error)

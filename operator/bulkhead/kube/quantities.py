@@ -1,12 +1,15 @@
 """Quantities and times, read so that no value which the API server accepts can overflow the planner's arithmetic."""
 
+import re
 from datetime import UTC, datetime
-from decimal import Decimal, Overflow
+from decimal import Decimal, InvalidOperation, Overflow
 from functools import lru_cache
 from math import ceil
 
-from kubernetes.utils import parse_quantity
-
+_SUFFIXES = {f"{letter}i": Decimal(1024) ** power for power, letter in enumerate("KMGTPE", 1)} | {
+    letter.strip(): Decimal(1000) ** power for power, letter in enumerate("num kMGTPE", -3)
+}
+_QUANTITY = re.compile(rf"([-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)({'|'.join(_SUFFIXES)})")
 _LARGEST = 1 << 62
 _EARLIEST, LATEST = datetime(1970, 1, 1, tzinfo=UTC), datetime(8999, 1, 1, tzinfo=UTC)
 
@@ -14,9 +17,12 @@ _EARLIEST, LATEST = datetime(1970, 1, 1, tzinfo=UTC), datetime(8999, 1, 1, tzinf
 @lru_cache(4096)
 def amount(resource: str, quantity: str | int) -> int:
     """As the scheduler counts it: CPU in thousandths, and all else in whole units, rounded up."""
+    # The `kubernetes` library has a parser, but importing it takes a third of a command's time.
+    if not (parts := _QUANTITY.fullmatch(str(quantity).strip())):
+        raise ValueError(f"{quantity!r} is not a quantity")
     try:
-        number = max(Decimal(0), min(Decimal(_LARGEST), parse_quantity(quantity)))
-    except Overflow:
+        number = max(Decimal(0), min(Decimal(_LARGEST), Decimal(parts[1]) * _SUFFIXES[parts[2]]))
+    except (Overflow, InvalidOperation):
         return _LARGEST
     return min(_LARGEST, ceil(number * 1000 if resource == "cpu" else number))
 
