@@ -1,5 +1,6 @@
 """`bulkhead borrow`, `approve`, `deny` and `revoke`. The API server holds the rules; these ask it, and report."""
 
+import shlex
 import sys
 from dataclasses import asdict
 from datetime import UTC, datetime, timedelta
@@ -13,8 +14,8 @@ from rich.text import Text
 from bulkhead.api.borrow import BreakGlassBorrow, Ending, Phase
 from bulkhead.api.conditions import Reason, Type, some
 from bulkhead.api.reservation import InferenceReservation
-from bulkhead.cli import options, parsers, reading
-from bulkhead.cli.output import Format, Output, emit, err, out, printable
+from bulkhead.cli import contexts, options, parsers, reading
+from bulkhead.cli.output import Format, Output, emit, err, out, printable, warn
 from bulkhead.cli.prose import hanging
 from bulkhead.diagnose.approval import preview, verdict
 from bulkhead.diagnose.joining import loan_lines
@@ -86,20 +87,28 @@ def approve(
     comment: Comment = "",
     yes: options.Yes = False,
     kubeconfig: options.Kubeconfig = None,
-    context: options.Context = None,
+    context: contexts.Contexts = None,
+    all_contexts: contexts.AllContexts = False,
+    timeout: contexts.Timeout = contexts.DEFAULT_TIMEOUT,
     namespace: options.Namespace = None,
     user: options.As = None,
     output: Output = Format.TEXT,
 ) -> None:
     """Show what a borrow would take and when it gives it back, then approve it. An approval is final."""
-    client = _connect(kubeconfig, context, user)
+    selection = contexts.Selection(kubeconfig, context, all_contexts, user, timeout)
+    chosen, where = selection.only_context, {}
+    if selection.is_several:
+        chosen, namespace = _locate(selection, name, namespace, unattended=yes)
+    client = _connect(kubeconfig, chosen, user)
+    if selection.is_several:
+        where = {"Cluster": f"{chosen} ({client.configuration.host})"}
     found = _undecided(client, name, namespace)
     borrows.decide(client, found, "Approved", comment, dry_run=True)  # so that nobody confirms what is then refused
     found = borrows.watch(client, found, lambda each: bool(each.status.conditions))
     lender = next((each for each in _reservations(client) or () if each.name == found.spec.reservation), None)
     shown = asdict(preview(found, lender, reading.whole(client), datetime.now(UTC)))
-    _print_facts(_console(output), found, {_TITLES[key]: text for key, text in shown.items()})
-    options.confirm("Approve?", yes)
+    _print_facts(_console(output), found, where | {_TITLES[key]: text for key, text in shown.items()})
+    options.confirm(printable(f"Approve on {chosen}?") if where else "Approve?", yes)
     borrows.decide(client, _undecided(client, found.name, found.namespace, found), "Approved", comment)
     _report(client, borrows.watch(client, found, _has_settled), output, "approved")
 
@@ -151,6 +160,27 @@ def _connect(kubeconfig: options.Kubeconfig, context: str | None, user: str | No
     client = options.connect(kubeconfig, context, user)
     reading.require_bulkhead(client)
     return client
+
+
+def _locate(selection: contexts.Selection, name: str, namespace: str | None, *, unattended: bool) -> tuple[str, str]:
+    """The context and namespace of the only borrow of that name that waits for a decision."""
+    answers = selection.ask(lambda client: borrows.waiting(client, name, namespace))
+    silent = [each for each in answers if each.error]
+    for each in silent:
+        warn(f"{each.context}: {each.error}")
+    found = [(answer.context, borrow.namespace) for answer in answers for borrow in answer.value or ()]
+    if not found:
+        among = some(each.context for each in answers if not each.error) or "any cluster that answered"
+        raise BulkheadError(f"no borrow called {name} waits for a decision on {among}.")
+    choices = " or ".join(f"--context={shlex.quote(context)} -n {where}" for context, where in found)
+    if len(found) > 1:
+        raise BulkheadError(f"several borrows called {name} wait. Choose one with {choices}")
+    if silent and unattended:
+        raise BulkheadError(
+            f"{some(each.context for each in silent)} might also have a borrow called {name}, so nothing was approved. "
+            f"Leave out --yes, or choose the one that was found with {choices}"
+        )
+    return found[0]
 
 
 def _confirm_at_a_terminal(question: str, yes: bool) -> None:

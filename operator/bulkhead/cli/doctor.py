@@ -6,7 +6,10 @@ from textwrap import indent
 import typer
 from rich.text import Text
 
-from bulkhead.cli.options import As, Context, Kubeconfig, Namespace, connect
+from bulkhead.api.conditions import count
+from bulkhead.api.names import Json
+from bulkhead.cli import contexts
+from bulkhead.cli.options import As, Kubeconfig, Namespace, connect
 from bulkhead.cli.output import Format, Output, emit, out, printable
 from bulkhead.diagnose.doctor.checks import Check, Result, examine
 
@@ -19,24 +22,54 @@ _STYLES = {Result.OK: "green", Result.WARN: "bold yellow", Result.FAIL: "bold re
 def doctor(
     output: Output = Format.TEXT,
     kubeconfig: Kubeconfig = None,
-    context: Context = None,
+    context: contexts.Contexts = None,
+    all_contexts: contexts.AllContexts = False,
+    timeout: contexts.Timeout = contexts.DEFAULT_TIMEOUT,
     namespace: Namespace = None,
     user: As = None,
 ) -> None:
     """Check versions, policy support, DaemonSets, RBAC and the operator, and give each fix. Exits 1 on a failure."""
+    selection = contexts.Selection(kubeconfig, context, all_contexts, user, timeout)
+    if selection.is_several:
+        answers = selection.ask(lambda client: list(examine(client, namespace)))
+        raise typer.Exit(0 if _show_several(answers, output) else 1)
     checks = []
-    for check in examine(connect(kubeconfig, context, user), namespace):
+    for check in examine(connect(kubeconfig, selection.only_context, user), namespace):
         checks.append(check)
         if output is Format.TEXT:
             _print(check)
-    healthy = all(each.result is not Result.FAIL for each in checks)
     if output is not Format.TEXT:
-        emit({"healthy": healthy, "checks": [asdict(each) for each in checks]}, output)
-    raise typer.Exit(0 if healthy else 1)
+        emit(_to_json(checks), output)
+    raise typer.Exit(0 if _is_healthy(checks) else 1)
 
 
-def _print(check: Check) -> None:
-    verdict = (f"{check.result.value:<6}", _STYLES[check.result])
+def _show_several(answers: list[contexts.Answer[list[Check]]], output: Format) -> bool:
+    """True if every cluster is healthy. As text, the checks that pass are only counted."""
+    healthy = all(each.value is not None and _is_healthy(each.value) for each in answers)
+    if output is not Format.TEXT:
+        emit({"healthy": healthy, "clusters": [each.to_json(_to_json) for each in answers]}, output)
+        return healthy
+    for answer in answers:
+        answer.print_heading()
+        if answer.value is not None:
+            faults = [each for each in answer.value if each.result is not Result.OK]
+            for check in faults:
+                _print(check, margin="  ")
+            passed = count(len(answer.value) - len(faults), "other check" if faults else "check")
+            out.print(Text.assemble(("  ok    ", _STYLES[Result.OK]), passed))
+    return healthy
+
+
+def _is_healthy(checks: list[Check]) -> bool:
+    return all(each.result is not Result.FAIL for each in checks)
+
+
+def _to_json(checks: list[Check]) -> Json:
+    return {"healthy": _is_healthy(checks), "checks": [asdict(each) for each in checks]}
+
+
+def _print(check: Check, margin: str = "") -> None:
+    verdict = (f"{margin}{check.result.value:<6}", _STYLES[check.result])
     out.print(Text.assemble(verdict, (f"{check.name}: ", "bold"), printable(check.message)), soft_wrap=True)
     if check.fix:
-        out.print(indent(printable(check.fix), " " * 6), soft_wrap=True)
+        out.print(indent(printable(check.fix), margin + " " * 6), soft_wrap=True)

@@ -63,6 +63,20 @@ def show(overview: Overview, now: datetime, *, brief: bool = False) -> None:
         _print(legend(listed=listed))
 
 
+def summarize(overview: Overview, now: datetime) -> None:
+    """One cluster among several: a line for each pool, each condition that does not hold, and each borrow."""
+    if overview.stale:
+        _print(Text(f"Status is out of date. {printable(overview.stale)}", "bold red"), 2)
+    for pool in overview.pools:
+        _print(_heading(pool, counted=overview.counted), 2)
+        for line in () if overview.stale else _conditions(pool, brief=True):
+            _print(line, 4)
+    for borrow in overview.borrows:
+        _print(_borrow(borrow, now), 2)
+    if overview.counted and not overview.pools:
+        _print(Text("There are no pools yet."), 2)
+
+
 def legend(*, listed: bool = True) -> Text:
     keys = Text("  ").join(Text.assemble(look, f" {state.value}") for state, look in _LOOK.items())
     if listed:

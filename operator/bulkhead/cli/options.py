@@ -10,12 +10,12 @@ from bulkhead.cli.output import err, warn
 from bulkhead.errors import BulkheadError
 from bulkhead.kube.client import Client
 
-_PANEL = "Cluster"
+PANEL = "Cluster"
 
-Kubeconfig = Annotated[Path | None, typer.Option("--kubeconfig", help="The kubeconfig file.", rich_help_panel=_PANEL)]
-Context = Annotated[str | None, typer.Option("--context", help="The kubeconfig context.", rich_help_panel=_PANEL)]
-Namespace = Annotated[str | None, typer.Option("--namespace", "-n", help="The namespace.", rich_help_panel=_PANEL)]
-As = Annotated[str | None, typer.Option("--as", help="The user to impersonate.", rich_help_panel=_PANEL)]
+Kubeconfig = Annotated[Path | None, typer.Option("--kubeconfig", help="The kubeconfig file.", rich_help_panel=PANEL)]
+Context = Annotated[str | None, typer.Option("--context", help="The kubeconfig context.", rich_help_panel=PANEL)]
+Namespace = Annotated[str | None, typer.Option("--namespace", "-n", help="The namespace.", rich_help_panel=PANEL)]
+As = Annotated[str | None, typer.Option("--as", help="The user to impersonate.", rich_help_panel=PANEL)]
 Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask for confirmation.")]
 
 

@@ -5,9 +5,9 @@ from datetime import UTC, datetime
 
 import typer
 
-from bulkhead.cli import node_map, options, reading
-from bulkhead.cli.output import Format, Output, emit, out, warn
-from bulkhead.diagnose.status import overview
+from bulkhead.cli import contexts, node_map, options, reading
+from bulkhead.cli.output import Format, Output, emit, out
+from bulkhead.diagnose.status import Overview, overview
 from bulkhead.errors import BulkheadError
 from bulkhead.kube import installation, kinds
 from bulkhead.kube.client import Client
@@ -20,13 +20,28 @@ app = typer.Typer()
 @app.command()
 def status(
     kubeconfig: options.Kubeconfig = None,
-    context: options.Context = None,
+    context: contexts.Contexts = None,
+    all_contexts: contexts.AllContexts = False,
+    timeout: contexts.Timeout = contexts.DEFAULT_TIMEOUT,
     namespace: options.Namespace = None,
     user: options.As = None,
     output: Output = Format.TEXT,
 ) -> None:
     """Show what every GPU is doing, each pool's conditions, and the live borrows (with -n, one namespace's)."""
-    client = options.connect(kubeconfig, context, user)
+    selection = contexts.Selection(kubeconfig, context, all_contexts, user, timeout)
+    if selection.is_several:
+        _show_several(selection.ask(lambda client: _overview(client, namespace)), output)
+        return
+    found = _overview(options.connect(kubeconfig, selection.only_context, user), namespace)
+    if output is not Format.TEXT:
+        emit(found.to_json(), output)
+        return
+    node_map.show(found, datetime.now(UTC))
+    if found.counted and not found.pools:
+        out.print("There are no pools yet. Apply an InferenceReservation and a BurstPool: see examples/.")
+
+
+def _overview(client: Client, namespace: str | None) -> Overview:
     reading.require_bulkhead(client)
     whole, now = reading.whole(client), datetime.now(UTC)
     found = overview(whole or _resources(client, namespace or client.namespace), now, counted=whole is not None)
@@ -34,12 +49,19 @@ def status(
         found = found.outdated(why, now)
     if namespace:
         found = replace(found, borrows=tuple(each for each in found.borrows if each.namespace == namespace))
-    if output is not Format.TEXT:
-        emit(found.to_json(), output)
-        return
-    node_map.show(found, now)
-    if whole and not found.pools:
-        out.print("There are no pools yet. Apply an InferenceReservation and a BurstPool: see examples/.")
+    return found
+
+
+def _show_several(answers: list[contexts.Answer[Overview]], output: Format) -> None:
+    if output is Format.TEXT:
+        for answer in answers:
+            answer.print_heading()
+            if answer.value:
+                node_map.summarize(answer.value, datetime.now(UTC))
+    else:
+        emit({"clusters": [each.to_json(Overview.to_json) for each in answers]}, output)
+    if any(each.error for each in answers):
+        raise typer.Exit(1)
 
 
 def _resources(client: Client, namespace: str) -> Snapshot:
@@ -54,5 +76,5 @@ def _resources(client: Client, namespace: str) -> Snapshot:
             "Pass your team's namespace with -n, or ask for the ClusterRole bulkhead-viewer."
         )
     missing = "there is no node map" if reservations is not None else f"this shows only the borrows in {namespace}"
-    warn(f"you may not list the whole cluster's nodes, pods and quotas, so {missing}.")
+    client.on_warning(f"you may not list the whole cluster's nodes, pods and quotas, so {missing}.")
     return snapshot_of([*(reservations or ()), *(bursts or ()), *(borrows or ())])

@@ -9,7 +9,7 @@ from pydantic import ValidationError
 from pydantic.alias_generators import to_camel
 
 from bulkhead.api import names
-from bulkhead.api.borrow import BorrowSpec, BreakGlassBorrow
+from bulkhead.api.borrow import BorrowSpec, BreakGlassBorrow, Phase
 from bulkhead.api.conditions import some
 from bulkhead.api.names import Json
 from bulkhead.errors import BulkheadError
@@ -82,6 +82,19 @@ def find(client: Client, name: str, namespace: str | None) -> BreakGlassBorrow:
         where = f" in the namespace {namespace}" if namespace else ""
         raise BulkheadError(f"there is no borrow called {name}{where}. `kubectl get bgb -A` lists them.")
     return found[0]
+
+
+def waiting(client: Client, name: str, namespace: str | None) -> list[BreakGlassBorrow]:
+    """The undecided borrows of that name. A cluster without Bulkhead has none."""
+    try:
+        named = [_read(each) for each in client.items(kinds.BORROW, namespace) if each["metadata"]["name"] == name]
+    except ApiError as error:
+        if error.status == 403 and namespace is None:
+            return waiting(client, name, client.namespace)
+        if error.status != 404:
+            raise
+        return []
+    return [each for each in named if each.status.phase is Phase.PENDING and not each.status.approval]
 
 
 def decide(
