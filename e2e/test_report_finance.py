@@ -6,6 +6,7 @@ The pools hold 2,688 hours of H100 and 192 of L4. Chat serves on 24 GPUs by day 
 import csv
 import io
 import json
+import re
 from collections import Counter
 
 import pytest
@@ -132,6 +133,20 @@ def test_idle_hours_up_to_the_peak_are_insurance(report):
     assert found["categories"]["idle"]["gpuHours"] == 16 * 12 + (8 + 16) * 24
     assert found["categories"]["insurance"]["gpuHours"] == 8 * 24
     assert {each["pool"]: each["waste"]["gpuHours"] for each in found["pools"]}["chat"] == 8 * 24
+
+
+def test_the_headline_figures_add_up(report):
+    page = report(prices=f"{CONTRACTS}c,{H100},2.10,256,2026-02-01,36\n,,1.20", output="html")
+    paid, *parts = (float(each.replace(",", "")) for each in re.findall("<dd>(.*?)</dd>", page))
+    assert sum(parts) == pytest.approx(paid)
+
+
+def test_a_column_that_is_not_used_is_named_and_a_flag_settles_dates(report):
+    prices = "price,gpus,end,discount\n1,200,01/12/2026,10%\n2,,,\n"
+    assert report("--day-first", prices=prices)["paid"]["cost"] == pytest.approx(200 * 24)
+    found = report("--month-first", prices=prices)
+    assert found["paid"]["cost"] == pytest.approx(2 * 2880)
+    assert any('no effect on the answer: "discount"' in each for each in found["warnings"])
 
 
 def test_charging_out_and_grouping(report):

@@ -62,6 +62,12 @@ def test_a_request_that_failed_is_still_demand(read, tmp_path, text):
     assert read_trace(tmp_path / "trace").uncounted == 2
 
 
+def test_a_cell_that_duckdb_cannot_convert_is_read_or_named(read):
+    assert read('time_s,input_tokens\n0,"1,313"\n1 000.5,7\n') == [(0, 1313, 0), (1_000_500_000, 7, 0)]
+    with pytest.raises(BulkheadError, match='line 3: input_tokens: "#DIV/0!" is not a number'):
+        read("time,input_tokens\n2024-01-31 10:00:00,1\n1706695201,#DIV/0!\n")
+
+
 def test_offsets_need_a_unit(read):
     with pytest.raises(BulkheadError, match=r"line 2: .*--time-unit"):
         read("timestamp\n0\n2\n")

@@ -164,8 +164,16 @@ def page(review: Review) -> Page:
         "held by pods": total(ledger.held.values()),
         "insurance": ledger.spent_on(Category.INSURANCE) + off_peak,
         "waste": waste,
-        **({"unused commitments": ledger.unused} if ledger.unused.gpu_hours > 0.005 else {}),
     }
+    # With these, the figures add up to what was paid.
+    rest = {
+        "strategic reserve": ledger.spent_on(Category.STRATEGIC),
+        "lent, not used": ledger.spent_on(Category.LENT) - ledger.recovered,
+        "unavailable": ledger.spent_on(Category.UNAVAILABLE),
+        "unused commitments": ledger.unused,
+        "not recorded": ledger.uncounted,
+    }
+    parts |= {name: each for name, each in rest.items() if each.gpu_hours > 0.005}
     shown = {name: worth(each, review) if has_cost else f"{hours(each)} GPU-hours" for name, each in parts.items()}
     paid = worth(ledger.paid, review)
     blocks = [
@@ -188,9 +196,9 @@ def page(review: Review) -> Page:
         *_lending(review),
     ]
     spent = f"{paid} was paid for {hours(ledger.paid)} GPU-hours" if has_cost else f"there were {paid}"
-    unused = f", and {shown['unused commitments']} went on commitments that no pool held" if len(shown) > 3 else ""
+    unused = f" Commitments that no pool held took {each}." if (each := shown.get("unused commitments")) else ""
     summary = (
         f"From {date(review.period.start)} to {date(review.period.end)} UTC, {spent}. Of that, insurance against "
-        f"failures and peaks was {shown['insurance']} and waste was {shown['waste']}{unused}."
+        f"failures and peaks was {shown['insurance']} and waste was {shown['waste']}.{unused}"
     )
     return Page("GPU report", summary, blocks, review.warnings)

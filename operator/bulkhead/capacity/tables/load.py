@@ -121,7 +121,9 @@ class Cells:
         total = rf' *"?(?i:totals?|grand total):?"? *({between}[\d\s.,+"{between}-]*)?'
         is_no_row = re.compile(rf'{_COMMENT}|(?:(?:[\s{between}]|"")*+|(?=.*--)[-:+\s{between}]*|{total}|{repeated})$')
         padded = re.compile(rf'(?<={between}) +(?=")|(?:{between} *(?:"" *)?)+$')
-        rows = (f"{n}{mark}{line.rstrip()}\n" for n, line in lines if not is_no_row.match(line))
+        # A long log's lines start with a digit. Sparing them the pattern saves much of its time.
+        digits = set("0123456789") - {header[0][:1]}
+        rows = (f"{n}{mark}{each.rstrip()}\n" for n, each in lines if each[0] in digits or not is_no_row.match(each))
         tidy = (padded.sub("", row) if '"' in row or " " + mark in row else row for row in rows)
         # A quote that is never closed swallows the rest of the file, and with it this last line, numbered 0.
         self._spool("lines", chain(tidy, ["0\n"]), len(header), f"sep={literal(mark)}, quote='\"', escape='\"'")

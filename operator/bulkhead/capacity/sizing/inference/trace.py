@@ -11,6 +11,7 @@ from fractions import Fraction
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
 
+from bulkhead.capacity.sizing.steps import count
 from bulkhead.capacity.tables.columns import Column, unit_of
 from bulkhead.capacity.tables.table import Reading, Row, Table, listed, read_table
 from bulkhead.errors import BulkheadError
@@ -152,21 +153,24 @@ def _tokens(row: Row, column: str) -> int:
 
 
 def _time_sql(table: Table, unit: str | None) -> str:
-    """What `_time` gives for ISO 8601 and plain numbers, and NULL for any other spelling."""
+    """What `_time` gives for ISO 8601 and plain numbers, and NULL for any other spelling.
+
+    No cast may fail, even in a branch that is not taken: DuckDB can move a repeated expression out of its CASE.
+    """
     cell, decimals = table.sql["timestamp"], r"(\.\d+)?" if table.cells.separator == "," else ""
     if unit:
         digits = f"split_part({cell}, '.', 1) || rpad(split_part({cell}, '.', 2), {len(str(UNITS[unit])) - 1}, '0')"
-        return rf"CASE WHEN {cell} ~ '\d{{1,12}}{decimals}' THEN ({digits})::BIGINT END"
+        return rf"CASE WHEN {cell} ~ '\d{{1,12}}{decimals}' THEN try_cast({digits} AS BIGINT) END"
     return (
         f"CASE WHEN {cell} ~ '{_ISO}' THEN epoch_us(try_cast({cell} AS TIMESTAMPTZ)) "
         rf"WHEN {cell} ~ '[1-3]\d{{9}}(\d{{3}}){{0,3}}{decimals}' "
-        f"THEN rpad(replace({cell}, '.', ''), 16, '0')::BIGINT END"
+        f"THEN try_cast(rpad(replace({cell}, '.', ''), 16, '0') AS BIGINT) END"
     )
 
 
 def _tokens_sql(table: Table, column: str) -> str:
     cell = table.sql.get(column, "''")
-    return rf"CASE WHEN {cell} = '' THEN {_UNKNOWN} WHEN {cell} ~ '\d{{1,9}}' THEN {cell}::INT END"
+    return rf"CASE WHEN {cell} = '' THEN {_UNKNOWN} WHEN {cell} ~ '\d{{1,9}}' THEN try_cast({cell} AS INT) END"
 
 
 def _requests(table: Table, unit: str | None) -> list[Integers]:
@@ -218,8 +222,10 @@ def _rate(row: Row, column: str) -> Fraction:
 def _series(table: Table, heading: str, unit: str | None) -> RateSeries:
     table.add(Column(heading, units=".*"))
     samples: dict[int, Fraction] = {}
+    empty = 0
     for row in table:
         if row.text(heading).casefold() in values.NO_VALUE:
+            empty += 1
             continue
         at, rate = _time(row, unit), _rate(row, heading)
         if samples.get(at, rate) != rate and not table.reading.where:
@@ -227,6 +233,8 @@ def _series(table: Table, heading: str, unit: str | None) -> RateSeries:
         samples[at] = rate + (samples.get(at, 0) if table.reading.where else 0)
     if len(samples) < 2 or not any(samples.values()):
         raise BulkheadError(f"{table.name} needs two or more rates under {heading}, not all zero. Or pass --qps.")
+    if empty:
+        table.reading.warn(f"{count(empty, 'row')} of {table.name} had no rate, so the peak may lie there unseen.")
     return RateSeries(table.headings[heading], sorted(samples.items()), unit)
 
 
