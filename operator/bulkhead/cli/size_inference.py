@@ -2,19 +2,24 @@
 
 import re
 from collections.abc import Mapping
+from datetime import datetime, timedelta
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
 import pydantic
 import typer
-from pydantic.alias_generators import to_camel, to_snake
 
 from bulkhead.api.reservation import Role
 from bulkhead.capacity.pages.inference import as_json, page
+from bulkhead.capacity.report import engines, served
+from bulkhead.capacity.report.prometheus import Prometheus, millis
+from bulkhead.capacity.report.traffic import Question
 from bulkhead.capacity.sizing.inference import reservation
 from bulkhead.capacity.sizing.inference.brief import App, Brief
+from bulkhead.capacity.sizing.steps import Working
+from bulkhead.cli import parsers
 from bulkhead.cli.output import Format, Output
-from bulkhead.cli.parsers import DayFirst, Where
+from bulkhead.cli.parsers import PROMETHEUS, DayFirst, Where
 from bulkhead.cli.steps import Html, present
 from bulkhead.errors import BulkheadError
 from bulkhead.files import values
@@ -34,7 +39,12 @@ def _option(panel: str, metavar: str, text: str, *names: str) -> Any:
 
 
 def _given(**flags: object) -> dict[str, object]:
-    return {to_camel(name): value for name, value in flags.items() if value not in (None, [])}
+    return {name: value for name, value in flags.items() if value not in (None, [])}
+
+
+def _when(flag: str, default: str) -> Any:
+    text = "A date, or a time ago."
+    return parsers.option(flag, parsers.instant, "DATE", text, show_default=default, rich_help_panel=PROMETHEUS)
 
 
 def _from_flags(model: type[M], flags: Mapping[str, object], flag: str | None = None) -> M:
@@ -42,7 +52,7 @@ def _from_flags(model: type[M], flags: Mapping[str, object], flag: str | None = 
         return model.model_validate(flags)
     except pydantic.ValidationError as invalid:
         fault = invalid.errors()[0]
-        name = flag or to_snake(str(fault["loc"][0])).replace("_", "-")
+        name = flag or str(fault["loc"][0]).replace("_", "-")
         raise BulkheadError(f"--{_FLAGS.get(name, name)}: {plainly(fault)}") from None
 
 
@@ -56,10 +66,15 @@ def _silent_load(role: Role, text: str, gpus: int) -> App:
 
 
 def _app_from_flags(flags: Mapping[str, object]) -> App:
-    if ("qps" in flags) == ("trace" in flags):
-        raise BulkheadError("give the demand as either --qps or --trace, or several apps with --file.")
-    if ("replicaQps" in flags) == ("benchmark" in flags):
+    if len(flags.keys() & {"qps", "trace", "model"}) != 1:
+        raise BulkheadError(
+            "give the demand as either --qps or --trace, read it with --prometheus, or give several apps with --file."
+        )
+    capacities = len(flags.keys() & {"replica_qps", "benchmark"})
+    if capacities > 1 or not (capacities or "model" in flags):
         raise BulkheadError("give a replica's capacity as either --replica-qps or --benchmark.")
+    if "tokens" in flags and "benchmark" not in flags:
+        raise BulkheadError("--tokens is compared with the lengths of a --benchmark. Give one, or leave it out.")
     return _from_flags(App, {"name": "serving", **flags})
 
 
@@ -67,7 +82,7 @@ def _brief(
     file: Path | None, one_app: Mapping[str, object], shared: Mapping[str, object], loads: Mapping[Role, str | None]
 ) -> Brief:
     if file and one_app:
-        flag = to_snake(next(iter(one_app))).replace("_", "-")
+        flag = next(iter(one_app)).replace("_", "-")
         raise BulkheadError(f"--{flag} describes one app. With --file, set it on the app in the file.")
     if file:
         base = read_document(file, limit=MIB).parse(Brief).relative_to(file.parent)
@@ -95,18 +110,42 @@ def inference(
     where: Where = None,
     day_first: DayFirst = None,
     headroom: Annotated[str | None, _option(_DEMAND, "10%", "Added to the peak. None by default.")] = None,
+    tokens: Annotated[
+        str | None, _option(_DEMAND, "IN/OUT", "A mean request's lengths, to compare with the benchmark's.")
+    ] = None,
     file: Annotated[
         Path | None, _option(_DEMAND, "FILE", "Several apps of one SLA class, as YAML.", "--file", "-f")
     ] = None,
+    url: Annotated[
+        str | None, _option(PROMETHEUS, "URL", "Read demand and capacity from the engines' metrics.", "--prometheus")
+    ] = None,
+    models: Annotated[
+        list[str] | None, _option(PROMETHEUS, "NAME", "Only this model or workload. Repeatable.", "--model")
+    ] = None,
+    start: Annotated[datetime | None, _when("--from", "a week before --to")] = None,
+    end: Annotated[datetime | None, _when("--to", "now")] = None,
+    metrics: Annotated[
+        str | None, _option(PROMETHEUS, "SOURCE", "vllm, sglang or llm-d. By default, what is there.")
+    ] = None,
+    queries: Annotated[
+        list[str] | None,
+        _option(PROMETHEUS, "NAME=PROMQL", f"Replace one of {', '.join(engines.QUERIES)}. Repeatable.", "--query"),
+    ] = None,
+    labels: parsers.Labels = None,
+    headers: parsers.Headers = None,
     replica_qps: Annotated[
         str | None, _option(_CAPACITY, "N", "Requests a second that it serves within the SLO.")
     ] = None,
     benchmark: Annotated[
         list[Path] | None,
-        _option(_CAPACITY, "PATH", "A sweep by inference-perf, vLLM or GuideLLM: a report or a folder. Repeatable."),
+        _option(_CAPACITY, "PATH", "A report or folder by inference-perf, vLLM, GuideLLM or AIPerf. Repeatable."),
     ] = None,
     ttft: Annotated[list[str] | None, _option(_CAPACITY, "p99=200ms", "SLO for the first token. Repeatable.")] = None,
     tpot: Annotated[list[str] | None, _option(_CAPACITY, "p95=50ms", "SLO for each later token. Repeatable.")] = None,
+    e2e: Annotated[list[str] | None, _option(_CAPACITY, "p99=5s", "SLO for the whole answer. Repeatable.")] = None,
+    cold_start: Annotated[
+        str | None, _option(_CAPACITY, "TIME", "How long it takes to start. Adds warm replicas for the failover.")
+    ] = None,
     gpus_per_replica: Annotated[int | None, _option(_CAPACITY, "N", "Its GPUs. 1 by default.")] = None,
     canary: Annotated[str | None, _option(_LOADS, "1x4", "Canary replicas.")] = None,
     evaluation: Annotated[str | None, _option(_LOADS, "1x2", "Evaluation replicas.", "--eval")] = None,
@@ -139,7 +178,13 @@ def inference(
         if not benchmark:
             raise BulkheadError(f"unexpected argument {values.quoted(context.args[0])}. See --help.")
         benchmark += map(Path, context.args)
+    if not url and any((models, start, end, metrics, queries, labels, headers)):
+        raise BulkheadError("--model, --from, --to, --metrics, --query, --label and --header need --prometheus.")
+    if file and models:
+        raise BulkheadError("with --file, name each app's model in the file, and leave out --model.")
     one_app = _given(
+        model="any" if url and not file else None,
+        tokens=tokens,
         qps=qps,
         trace=trace,
         time_unit=time_unit,
@@ -156,6 +201,8 @@ def inference(
         headroom=headroom,
         ttft=ttft,
         tpot=tpot,
+        e2e=e2e,
+        cold_start=cold_start,
         failover=failover,
         zones=zones,
         gpus_per_node=gpus_per_node,
@@ -165,6 +212,21 @@ def inference(
         fabric_label=fabric_label,
     )
     loads = {Role.CANARY: canary, Role.EVAL: evaluation, Role.EMBEDDING: embedding, Role.GUARD: guard}
-    sized = reservation.size(_brief(file, one_app, shared, loads))
+    brief, working = _brief(file, one_app, shared, loads), Working()
+    if url:
+        last = end or parsers.instant("now")
+        question = Question(
+            start=millis(start or last - timedelta(days=7)),
+            end=millis(last),
+            models=models or (),
+            labels=parsers.labels(labels),
+            engine=engines.engine_named(metrics) if metrics else None,
+            overrides=engines.parse_overrides(queries or []),
+        )
+        join = served.listed_workloads if file else served.every_workload
+        sized = reservation.size(*join(brief, Prometheus(url, headers or ()), question, working))
+        sized.working.warnings += working.warnings
+    else:
+        sized = reservation.size(brief)
     data = sized.reservation.manifest() if output is Format.YAML else as_json(sized)
     present(page(sized), output, html, data)

@@ -52,6 +52,27 @@ def test_the_answer_and_its_manifest_agree_with_the_planner(flags, replicas, gpu
     assert nodes_needed(spec, 4 if "--gpus-per-node" in flags else 8) == found["nodes"]
 
 
+@pytest.mark.parametrize(
+    ("flags", "needed", "warm", "warning"),
+    [
+        ("--qps 5", 1, 0, "outage for as long as its cold start"),
+        ("--qps 15", 2, 0, None),
+        ("--qps 5 --cold-start 5m", 1, 1, "no node holds more than 1 replica"),
+        ("--qps 5 --cold-start 5m --gpus-per-replica 8", 1, 1, None),
+        ("--qps 5 --cold-start 5m --gpus-per-replica 16 --fabric-label rack", 1, 1, None),
+        ("--qps 50 --cold-start 5m --gpus-per-replica 4 --failover node=2", 5, 4, None),
+        ("--qps 50 --cold-start 5m --failover replica=2", 5, 2, None),
+        ("--qps 50 --cold-start 5m --failover none", 5, 1, None),
+        ("--qps 50 --cold-start 5m --failover zone=1", 5, 3, "no zone holds more than 3 replicas"),
+        ("--qps 5 --cold-start 20s --e2e p99=1m", 1, 0, "SLO was not checked"),
+    ],
+)
+def test_warm_replicas_carry_the_peak_through_the_failure(flags, needed, warm, warning):
+    found = size(f"--replica-qps 10 {flags}")
+    assert (found["replicas"], found["apps"][0]["warmReplicas"]) == (needed + warm, warm)
+    assert [warning in each for each in found["warnings"]] == ([True] if warning else [])
+
+
 def test_apps_inherit_from_their_class_and_flags_override_it():
     def replicas(flags):
         return [each["replicas"] for each in size(flags, "-f", ROOT / "examples/sizing/apps.yaml")["apps"]]
@@ -98,6 +119,11 @@ def test_a_bad_file_of_apps(tmp_path, app_lines, message):
         ("--qps 1 --benchmark x", "--ttft p99=200ms"),
         ("--qps 1 --benchmark x --ttft 200ms", "--ttft: .*p99=200ms"),
         ("--qps 1 --benchmark x --ttft p99=200", "--ttft: .*with a unit"),
+        ("--qps 1 --benchmark x --e2e 2s", "--e2e: .*p99=200ms"),
+        ("--qps 1 --benchmark x --tokens 200", "--tokens: .*2000/300"),
+        ("--qps 1 --replica-qps 1 --tokens 200/20", "lengths of a --benchmark"),
+        ("--qps 1 --replica-qps 1 --cold-start 5", "--cold-start: .*with a unit"),
+        ("--qps 1 --replica-qps 1 --model chat", "need --prometheus"),
         ("--qps 1 -f x", "--qps describes one app"),
     ],
 )

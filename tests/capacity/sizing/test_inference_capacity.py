@@ -4,9 +4,9 @@ from fractions import Fraction
 import pytest
 
 from bulkhead.capacity.sizing.inference.capacity import capacity_at, token_factor
-from bulkhead.capacity.sizing.inference.peak import Peak
 from bulkhead.capacity.sizing.inference.slo import Metric, parse_objective
-from bulkhead.capacity.sizing.inference.sweep import read_sweep
+from bulkhead.capacity.sizing.inference.sweep import of_one_length, read_sweep
+from bulkhead.capacity.sizing.inference.tokens import Mix
 from bulkhead.capacity.sizing.steps import Working
 from bulkhead.errors import BulkheadError
 
@@ -82,6 +82,8 @@ def test_a_missing_percentile_is_computed_or_bounded_and_never_guessed(judge):
     [
         ([{"hello": 1}], "holds no benchmark stage"),
         ([stage(1, model_id="a"), stage(2, model_id="b")], "mixes the models a and b"),
+        ([stage(1, tp="2"), stage(2, tensor_parallel_size=4)], "mixes TP 2 and TP 4"),
+        ([stage(1, gpu="H100"), stage(2, gpu="L4")], "mixes GPU h100 and GPU l4"),
         ([stage(1, ttft=float("nan"))], "p99_ttft_ms"),
         ([stage(1, ttfts=["soon"])], "must hold numbers"),
         ([stage(1)] * 1001, "limit of 1000"),
@@ -104,6 +106,12 @@ def test_a_bad_sweep(judge, stages, message):
 )
 def test_token_mix(judge, tokens, factor, warning):
     working = Working()
-    peak = Peak(Fraction(60), 10, tokens[0] * 10, tokens[1] * 10, 0)
-    assert token_factor(judge([stage(10)])[0].stage, peak, working) == factor
+    assert token_factor(judge([stage(10)])[0].stage.tokens, Mix(*map(Fraction, tokens)), working) == factor
     assert [warning in each for each in working.warnings] == ([True] if warning else [])
+
+
+def test_stages_that_differ_only_by_chance_or_by_failing_are_one_sweep(tmp_path):
+    few = stage(1, num_prompts=10, completed=10, total_input_tokens=3000, total_output_tokens=400)
+    stages = [few, stage(10), stage(20, total_output_tokens=45_000), stage(30, completed=0)]
+    (tmp_path / "sweep.json").write_text(json.dumps(stages))
+    assert len(of_one_length(read_sweep([tmp_path]), None, Working())) == 4

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from fractions import Fraction
+from statistics import fmean
 
 from bulkhead.api.reservation import Role
 from bulkhead.capacity.pages.blocks import (
@@ -17,8 +18,9 @@ from bulkhead.capacity.pages.blocks import (
     Table,
     Threshold,
 )
-from bulkhead.capacity.pages.svg import BLUE, GREY, ORANGE, PINK, RED, SKY
+from bulkhead.capacity.pages.svg import BLUE, GREEN, GREY, ORANGE, PINK, RED, SKY
 from bulkhead.capacity.sizing.inference.capacity import Capacity
+from bulkhead.capacity.sizing.inference.history import Held
 from bulkhead.capacity.sizing.inference.peak import show_seconds
 from bulkhead.capacity.sizing.inference.reservation import Sized, SizedApp, describe
 from bulkhead.capacity.sizing.steps import Step, Working, count, plain, show
@@ -71,11 +73,23 @@ def _demand_plot(app: SizedApp, peak_qps: Fraction) -> Plot:
     return Plot("Demand", f"{unit} from the start", "requests a second", [line], [peak])
 
 
+def _held_plot(held: Held) -> Plot:
+    """The periods in at most 40 groups of neighbouring loads."""
+    together = max(-(-len(held.loads) // 40), min(5, len(held.loads) // 3))
+    groups = (held.loads[index : index + together] for index in range(0, len(held.loads), together))
+    points = [(fmean(load for load, _ in each), 100 * fmean(met for _, met in each)) for each in groups]
+    chosen = Threshold(f"{'a floor' if held.is_floor else 'chosen'}: {show(held.qps)}", float(held.qps), vertical=True)
+    line = Line("Periods that met the SLO", points, marks=True)
+    return Plot("Where the SLO held", "requests a second for each replica", "% of periods", [line], [chosen])
+
+
 def _split(sized: Sized) -> Bars:
     serving = [each.workload for each in sized.apps if each.workload.role is Role.SERVING]
     used, at_peak = sum(each.gpus for each in sized.apps), sized.nodes_at_peak * sized.brief.gpus_per_node
+    warm = sum(each.warm * each.workload.gpus_per_replica for each in sized.apps if each.workload in serving)
     parts = (
-        ("Serving", sum(each.replicas * each.gpus_per_replica for each in serving), BLUE),
+        ("Serving", sum(each.replicas * each.gpus_per_replica for each in serving) - warm, BLUE),
+        ("Warm replicas", warm, GREEN),
         ("Surge", sum(each.max_surge * each.gpus_per_replica for each in serving), SKY),
         ("Silent loads", sum(each.gpus for each in sized.apps if each.workload.role is not Role.SERVING), PINK),
         ("Left over on whole nodes", at_peak - used, GREY),
@@ -118,6 +132,8 @@ def page(sized: Sized) -> Page:
         blocks.append(Heading(f"App: {app.workload.name}"))
         if app.capacity:
             blocks += [_stage_table(app.capacity), *_latency_plots(app.capacity)]
+        if app.held:
+            blocks.append(_held_plot(app.held))
         if len(app.history) > 1:
             blocks.append(_demand_plot(app, app.peak_qps))
         blocks.append(Steps(app.working.steps))
@@ -148,7 +164,11 @@ def as_json(sized: Sized) -> dict[str, object]:
                 "role": each.workload.role.value,
                 "peakQps": _number(each.peak_qps),
                 "replicaQps": _number(each.replica_qps),
+                "replicaQpsIsFloor": bool(each.held and each.held.is_floor),
+                "inputTokens": _number((each.tokens.input or None) if each.tokens else None),
+                "outputTokens": _number((each.tokens.output or None) if each.tokens else None),
                 "replicas": each.workload.replicas,
+                "warmReplicas": each.warm,
                 "gpus": each.gpus,
             }
             for each in sized.apps

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from bulkhead.capacity.report.clusters import Cluster
 from bulkhead.capacity.report.counters import Held
+from bulkhead.capacity.report.engines import OF_A_SCRAPE
 from bulkhead.capacity.report.ledger import Amount, group, total
 from bulkhead.capacity.report.meter import Metered
 from bulkhead.capacity.report.prometheus import DAY, MINUTE, Prometheus, Series
@@ -24,8 +25,6 @@ _HISTOGRAMS = {
     Metric.TPOT: ("vllm:request_time_per_output_token_seconds_bucket",),
 }
 _BY_MODEL = "model_name, namespace, exported_namespace"
-_OF_A_SCRAPE = "job, service, endpoint, container, prometheus, prometheus_replica, replica"
-"""Series that differ only in these labels are one engine, scraped twice."""
 _LONGEST_QUERY = 31 * DAY
 _SERVING = ("serving", "overflow")
 
@@ -146,7 +145,7 @@ class ModelReader:
             for start in range(period.start, period.end, _LONGEST_QUERY):
                 end = min(start + _LONGEST_QUERY, period.end)
                 grown = f"increase({self._cluster.foreign(metric)}[{end - start}ms])"
-                yield from self._prometheus.query(f"sum by ({by}) (max without ({_OF_A_SCRAPE}) ({grown}))", end)
+                yield from self._prometheus.query(f"sum by ({by}) (max without ({OF_A_SCRAPE}) ({grown}))", end)
 
     def _tokens(self, metrics: Sequence[str]) -> Counter[_Source]:
         tokens: Counter[_Source] = Counter()

@@ -10,6 +10,7 @@ from pydantic import BeforeValidator, Field, PlainValidator, model_validator
 from bulkhead.api.base import LabelKey, LabelValue, Model, Name, PoolName, unique
 from bulkhead.api.reservation import MAX_REPLICAS, Failover, Role, Unit
 from bulkhead.capacity.sizing.inference.slo import Metric, Objective, parse_objective
+from bulkhead.capacity.sizing.inference.tokens import Mix, parse_mix
 from bulkhead.files import values
 
 
@@ -64,8 +65,14 @@ class Targets(Model):
 
     ttft: Annotated[tuple[Objective, ...], _objectives(Metric.TTFT)] = ()
     tpot: Annotated[tuple[Objective, ...], _objectives(Metric.TPOT)] = ()
+    e2e: Annotated[tuple[Objective, ...], _objectives(Metric.E2E), Field(alias="e2e")] = ()
     headroom: Annotated[Fraction, PlainValidator(_headroom)] = Fraction()
     window: Annotated[Fraction, PlainValidator(_window)] = Fraction(60)
+    cold_start: Annotated[Fraction | None, PlainValidator(lambda value: values.duration(value))] = None
+
+    @property
+    def objectives(self) -> tuple[Objective, ...]:
+        return (*self.ttft, *self.tpot, *self.e2e)
 
 
 class App(Targets):
@@ -73,6 +80,9 @@ class App(Targets):
     role: Annotated[Role, BeforeValidator(lambda value: str(value).title())] = Role.SERVING
     qps: Rate | None = None
     trace: Path | None = None
+    model: str | None = None
+    """The served model whose history in Prometheus gives the demand and, unless one is stated, the capacity."""
+    tokens: Annotated[Mix | None, PlainValidator(parse_mix)] = None
     time_unit: Literal["s", "ms", "us"] | None = None
     day_first: bool | None = None
     rate_column: str | None = None
@@ -85,10 +95,13 @@ class App(Targets):
 
     @model_validator(mode="after")
     def _is_complete(self) -> Self:
-        if sum(map(bool, (self.qps, self.trace, self.replicas))) != 1:
-            raise ValueError("give exactly one of qps, trace and replicas")
-        if sum(map(bool, (self.replica_qps, self.benchmark, self.replicas))) != 1:
+        if sum(map(bool, (self.qps, self.trace, self.model, self.replicas))) != 1:
+            raise ValueError("give exactly one of qps, trace, model and replicas")
+        capacities = sum(map(bool, (self.replica_qps, self.benchmark, self.replicas)))
+        if capacities > 1 or not (capacities or self.model):
             raise ValueError("give exactly one of replicaQps, benchmark and replicas")
+        if self.tokens and not self.benchmark:
+            raise ValueError("tokens is compared with a benchmark's lengths, so give a benchmark or leave it out")
         return self
 
 

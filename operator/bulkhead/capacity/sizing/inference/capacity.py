@@ -9,9 +9,10 @@ from dataclasses import dataclass
 from fractions import Fraction
 from itertools import dropwhile, takewhile
 
-from bulkhead.capacity.sizing.inference.peak import Peak, show_seconds
+from bulkhead.capacity.sizing.inference.peak import show_seconds
 from bulkhead.capacity.sizing.inference.slo import Metric, Objective, label
-from bulkhead.capacity.sizing.inference.sweep import Stage
+from bulkhead.capacity.sizing.inference.stage import Stage
+from bulkhead.capacity.sizing.inference.tokens import LIKE_MIX, Mix
 from bulkhead.capacity.sizing.steps import Working, count, percent, show
 from bulkhead.errors import BulkheadError
 
@@ -21,7 +22,6 @@ _MOST_WAIT = 1
 _HANDFUL = 10
 _MOST_FAILED = Fraction(1, 100)
 _LEAST_GAIN = Fraction(105, 100)
-_LIKE_MIX = Fraction(11, 10)
 
 
 @dataclass(frozen=True)
@@ -52,18 +52,15 @@ class Capacity:
 
 def _tail(stages: Sequence[Stage]) -> Fraction:
     """The seconds that a run lasts past its last arrival with no queue at all: the quickest answer of the sweep."""
-    decoding = ((each.mean(Metric.TPOT) or 0) * (each.output_tokens or 0) for each in stages)
+    decoding = ((each.mean(Metric.TPOT) or 0) * (each.tokens.output or 0) for each in stages)
     return Fraction(min(filter(None, decoding), default=0))
 
 
 def _saturation(stage: Stage, stages: Sequence[Stage], tail: Fraction) -> str | None:
     if stage.asked:
         # A handful of requests shows no rate. If each ended before the next began, there was no queue either.
-        if (
-            stage.completed < _HANDFUL
-            and stage.whole_request
-            and (stage.whole_request + stage.client_wait) * stage.asked < 1
-        ):
+        whole = stage.mean(Metric.E2E)
+        if stage.completed < _HANDFUL and whole and (whole + stage.client_wait) * stage.asked < 1:
             return None
         tail_share = min(tail * stage.served / stage.completed, _MOST_TAIL) if stage.completed else 0
         if stage.served < _KEEPS_UP * stage.asked * (1 - tail_share):
@@ -112,7 +109,9 @@ def _refusal(verdicts: Sequence[Verdict], objectives: Sequence[Objective]) -> Bu
         pairs = zip(objectives, each.latencies, strict=True)
         seen = "".join(f", {objective.name} {show_seconds(value)}" for objective, value in pairs if value is not None)
         lines.append(f"  {each.load}: served {show(each.stage.served)} req/s{seen}; {each.fault}")
-    if all(each.saturated for each in verdicts):
+    if missing := [each for n, each in enumerate(objectives) if all(one.latencies[n] is None for one in verdicts)]:
+        lines.append(f"No stage reports {missing[0].name}. Measure it, or state the SLO with --ttft, --tpot or --e2e.")
+    elif all(each.saturated for each in verdicts):
         lines.append("Every stage is saturated. Measure again at rates below those served, for a minute or more each.")
     else:
         lines.append("Measure lower rates, relax the SLO, or give a replica more GPUs and measure again.")
@@ -136,10 +135,10 @@ def _caveats(capacity: Capacity, working: Working) -> None:
     for each in capacity.objectives:
         if each.percentile and each.percentile < 100 and 0 < stage.completed * (100 - each.percentile) < 100:
             working.warn(f"the chosen stage has {count(stage.completed, 'request')}, too few to show a {each.name}.")
-    first, later = stage.mean(Metric.TTFT), stage.mean(Metric.TPOT)
+    first, later, whole = (stage.mean(each) for each in (Metric.TTFT, Metric.TPOT, Metric.E2E))
     has_tpot = any(each.metric is Metric.TPOT for each in capacity.objectives)
-    if has_tpot and first and later and stage.whole_request and stage.output_tokens and stage.output_tokens > 1:
-        implied = (stage.whole_request - first) / (stage.output_tokens - 1)
+    if has_tpot and first and later and whole and stage.tokens.output and stage.tokens.output > 1:
+        implied = (whole - first) / (stage.tokens.output - 1)
         if implied > later * Fraction(3, 2):
             working.warn(
                 f"the sweep states a mean TPOT of {show_seconds(later)}, but its request latency and token counts "
@@ -160,39 +159,31 @@ def capacity_at(stages: Sequence[Stage], objectives: Sequence[Objective], workin
     return capacity
 
 
-def _mix(input_tokens: Fraction | None, output_tokens: Fraction | None) -> str:
-    sides = ((input_tokens, "in"), (output_tokens, "out"))
-    return " and ".join(f"{show(tokens, 0)} {side}" for tokens, side in sides if tokens)
-
-
-def token_factor(stage: Stage, peak: Peak | None, working: Working) -> Fraction:
-    """How many of the benchmark's requests one of the trace's is worth, and never less than one.
+def token_factor(measured: Mix, demand: Mix | None, working: Working) -> Fraction:
+    """How many of the benchmark's requests one of the traffic's is worth, and never less than one.
 
     One sweep cannot tell what prefill costs from what decoding costs. Scaling by the larger of the two ratios keeps
     both rates of tokens within what was measured, whichever matters more.
     """
-    measured = _mix(stage.input_tokens, stage.output_tokens)
-    if peak is None:
-        working.step("Token mix", "requests are taken to be like the sweep's", measured or "not stated")
+    if demand is None:
+        working.step("Token mix", "requests are taken to be like the sweep's", str(measured) or "not stated")
         return Fraction(1)
-    real = Fraction(peak.input_tokens, peak.requests), Fraction(peak.output_tokens, peak.requests)
-    pairs = [pair for pair in zip(real, (stage.input_tokens, stage.output_tokens), strict=True) if all(pair)]
-    ratios = {f"{show(ours, 0)}/{show(theirs, 0)}": ours / theirs for ours, theirs in pairs if theirs}
-    if len(pairs) < 2:
-        working.warn("the trace or the sweep lacks token counts, so their token mix could not be compared in full.")
+    ratios = demand.ratios(measured)
+    if not ratios or any(bool(ours) != bool(theirs) for ours, theirs in zip(demand, measured, strict=True)):
+        working.warn("the traffic or the sweep lacks token counts, so their token mix could not be compared in full.")
     factor = max([Fraction(1), *ratios.values()])
     if ratios:
-        working.step("Token mix", f"trace over sweep: max(1, {', '.join(ratios)})", f"{show(factor)} ×")
-    differs = f"TOKEN MIX DIFFERS: at its peak the trace has {_mix(*real)} a request, and the sweep {measured}."
-    if factor > _LIKE_MIX:
+        working.step("Token mix", f"traffic over sweep: max(1, {', '.join(ratios)})", f"{show(factor)} ×")
+    differs = f"TOKEN MIX DIFFERS: at its peak the traffic has {demand} a request, and the sweep {measured}."
+    if factor > LIKE_MIX:
         working.warn(
             f"{differs} A replica's capacity was divided by {show(factor)}, to keep its tokens a second within what "
             "was measured. That does not prove the SLO, as longer requests are slower at any load. "
-            "Measure again with the trace's lengths."
+            "Measure again with the traffic's lengths."
         )
-    elif any(each * _LIKE_MIX < 1 for each in ratios.values()):
+    elif any(each * LIKE_MIX < 1 for each in ratios.values()):
         working.warn(
             f"{differs} Capacity is never scaled up, so this may reserve more than is needed. "
-            "Measure again with the trace's lengths."
+            "Measure again with the traffic's lengths."
         )
     return factor

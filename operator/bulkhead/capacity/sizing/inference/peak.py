@@ -5,6 +5,7 @@ from fractions import Fraction
 from itertools import pairwise
 from statistics import median_low
 
+from bulkhead.capacity.sizing.inference.tokens import Mix
 from bulkhead.capacity.sizing.inference.trace import SECOND, Integers, RateSeries, Trace, moment
 from bulkhead.capacity.sizing.steps import Exact, Working, count, show
 
@@ -27,6 +28,10 @@ class Peak:
     @property
     def qps(self) -> Fraction:
         return self.requests / self.window
+
+    @property
+    def tokens(self) -> Mix:
+        return Mix(Fraction(self.input_tokens, self.requests), Fraction(self.output_tokens, self.requests))
 
 
 def show_seconds(seconds: Fraction) -> str:
@@ -77,10 +82,10 @@ def _when(demand: Trace | RateSeries, at: int, first: int) -> str:
     return f"from {date:%Y-%m-%d %H:%M:%S} UTC" if date else f"{show(Fraction(at - first, SECOND))} s into the trace"
 
 
-def _check_length(seconds: Fraction, working: Working, consequence: str = "") -> None:
+def check_length(seconds: Fraction, working: Working, consequence: str = "", what: str = "trace") -> None:
     if seconds < _DAY * Fraction(99, 100):
         working.warn(
-            f"the trace covers only {show_seconds(seconds)}{consequence}. "
+            f"the {what} covers only {show_seconds(seconds)}{consequence}. "
             "Check that it holds the busiest hour of the week."
         )
 
@@ -96,7 +101,7 @@ def _explain_series(series: RateSeries, window: Fraction, working: Working) -> P
             f"the rates are {show_seconds(apart)} apart, so a shorter burst is not seen. "
             f"Export a sample every {show_seconds(window)}, or add --headroom."
         )
-    _check_length(Fraction(samples[-1][0] - samples[0][0], SECOND) + apart, working)
+    check_length(Fraction(samples[-1][0] - samples[0][0], SECOND) + apart, working)
     return Peak(apart, qps * apart, 0, 0, at)
 
 
@@ -120,7 +125,7 @@ def explain_peak(trace: Trace | RateSeries, window: Fraction, working: Working) 
         working.warn(
             f"a token count is missing for {count(trace.uncounted, 'request')}, so the trace's mean stands in."
         )
-    _check_length(
+    check_length(
         seconds, working, ", less than one window, so its mean stands in for the peak" * (peak.window < window)
     )
     return peak

@@ -13,6 +13,7 @@ from bulkhead.files import values
 class Metric(StrEnum):
     TTFT = "TTFT"
     TPOT = "TPOT"
+    E2E = "E2E"
 
 
 Percentile = Fraction | None

@@ -22,6 +22,7 @@ from bulkhead.capacity.sizing.burst.jobs import read_jobs
 from bulkhead.capacity.sizing.burst.pool import Hardware, Pool, TeamPeak, size_pool
 from bulkhead.capacity.sizing.inference import reservation
 from bulkhead.capacity.sizing.inference.brief import App
+from bulkhead.capacity.sizing.inference.warm import warm_replicas
 from bulkhead.capacity.sizing.mix.history import Curve, history_of, read_samples
 from bulkhead.capacity.sizing.mix.purchase import HOURS_A_MONTH
 from bulkhead.capacity.sizing.plan.spec import GpuModel, PlanSpec, Reserve, Serving, Work
@@ -94,7 +95,8 @@ def _grown_nodes(sized: reservation.Sized, scale: Fraction) -> int:
         replicas = app.workload.replicas
         if app.peak_qps and app.replica_qps:
             needed = app.peak_qps * (1 + sized.brief.settled(stated).headroom) / app.replica_qps
-            replicas += math.ceil(needed * scale) - math.ceil(needed)
+            replicas = math.ceil(needed * scale)
+            replicas += warm_replicas(sized.brief.settled(stated), replicas, sized.brief, Working())
         if replicas > MAX_REPLICAS:
             raise BulkheadError(f"{stated.name} would grow past {MAX_REPLICAS:,} replicas. Check growth.")
         workloads.append(app.workload.but(replicas=replicas))
