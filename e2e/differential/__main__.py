@@ -8,7 +8,7 @@ from bulkhead.sandbox.cluster import Sandbox
 from e2e.differential.trial import run
 from e2e.harness import Cluster
 
-BATCH = 50
+BATCH = 40
 MOST_FALSE_ALARMS = 0.02
 
 

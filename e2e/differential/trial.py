@@ -55,6 +55,8 @@ class _Batch:
             found = condition(live, "FailoverReady")
             trial.ready, trial.message = found["status"] == "True", found["message"]
             trial.failures = list(self._failures(trial))
+        # A failover needs no operator, and a live one would give up the nodes that are empty between two failures.
+        self.cluster.sandbox.operator().kill()
         while active := [each for each in self.trials if each.failures and not each.stuck]:
             self._fail([(each, *each.failures.pop()) for each in active])
         return self.trials
