@@ -39,6 +39,9 @@ spec:
     - name: Required
       type: integer
       jsonPath: .status.requiredGpus
+    - name: Serving
+      type: string
+      jsonPath: .status.conditions[?(@.type=="ServingReady")].status
     - name: Failover
       type: string
       jsonPath: .status.conditions[?(@.type=="FailoverReady")].status
@@ -174,8 +177,31 @@ spec:
                       Kueue gets one flavor for each value, so that a gang does too.
                 type: object
                 default: {}
+              discovery:
+                description: Makes the reservation follow the GPU workloads of its namespaces.
+                properties:
+                  maxGpus:
+                    description: The most that their demand may reserve, before failover. Entries of spec.workloads are reserved
+                      even past it.
+                    maximum: 1000000
+                    minimum: 0
+                    type: integer
+                  shrinkAfter:
+                    default: 30m
+                    description: How long demand must stay lower before the reservation shrinks. It grows at once.
+                    maxLength: 32
+                    pattern: ^([0-9]{1,7}([.][0-9]{1,3})?(h|ms|m|s)){1,4}$
+                    type: string
+                required:
+                - maxGpus
+                type: object
+                x-kubernetes-validations:
+                - message: shrinkAfter must be between 0s and 720h
+                  rule: '!has(self.shrinkAfter) || (duration(self.shrinkAfter) >= duration(''0s'') && duration(self.shrinkAfter)
+                    <= duration(''720h''))'
               workloads:
-                description: Everything that sits on the reservation, at its peak.
+                description: Everything that sits on the reservation, at its peak. With discovery these are optional, and
+                  an entry with a workload's name is that workload's floor.
                 items:
                   description: One thing that sits on the reservation, at its peak.
                   properties:
@@ -226,7 +252,6 @@ spec:
                   - message: gpusPerReplica must divide evenly among podsPerReplica
                     rule: self.podsPerReplica < 1 || self.gpusPerReplica % self.podsPerReplica == 0
                 maxItems: 64
-                minItems: 1
                 type: array
                 x-kubernetes-list-map-keys:
                 - name
@@ -419,9 +444,10 @@ spec:
                 - message: maxRepeat must be between 1s and 8784h
                   rule: '!has(self.maxRepeat) || (duration(self.maxRepeat) >= duration(''1s'') && duration(self.maxRepeat)
                     <= duration(''8784h''))'
-            required:
-            - workloads
             type: object
+            x-kubernetes-validations:
+            - message: list at least one entry in workloads, or set discovery
+              rule: has(self.discovery) || (has(self.workloads) && size(self.workloads) > 0)
           status:
             properties:
               observedGeneration:
@@ -489,6 +515,81 @@ spec:
                 items:
                   type: string
                 type: array
+              workloads:
+                description: The GPU workloads of its namespaces; of more than 1,000, those in trouble and the largest.
+                items:
+                  description: A GPU workload that was seen in the reservation's namespaces.
+                  properties:
+                    namespace:
+                      description: Its namespace.
+                      type: string
+                    name:
+                      description: The name by which an entry of spec.workloads is its floor.
+                      type: string
+                    source:
+                      description: Its kind and name, such as Deployment/chat. Pods stands for those with no controller.
+                      type: string
+                    autoscaler:
+                      type: string
+                      description: The HorizontalPodAutoscaler that sets its ceiling.
+                    gpusPerPod:
+                      description: The GPUs of one pod.
+                      minimum: 1
+                      type: integer
+                    podsPerReplica:
+                      default: 1
+                      description: The GPU pods of one replica.
+                      minimum: 1
+                      type: integer
+                    peak:
+                      default: 0
+                      description: 'The most replicas that it could ask for: its ceiling, plus the surge of a rollout.'
+                      type: integer
+                    gpus:
+                      default: 0
+                      description: The GPUs of that peak.
+                      type: integer
+                    reserved:
+                      default: 0
+                      description: With discovery, the replicas that the reservation holds room for.
+                      type: integer
+                    wanted:
+                      default: 0
+                      description: The replicas that it wants now.
+                      type: integer
+                    ready:
+                      default: 0
+                      description: The replicas that are ready. Where its controller does not say, those on a working node.
+                      type: integer
+                    waiting:
+                      default: 0
+                      description: The replicas that have no node, or are on one that is down.
+                      type: integer
+                    refused:
+                      default: 0
+                      description: The replicas whose pods the API server refuses.
+                      type: integer
+                  required:
+                  - namespace
+                  - name
+                  - source
+                  - gpusPerPod
+                  type: object
+                type: array
+              shrink:
+                description: Set while it holds more than its workloads need.
+                properties:
+                  since:
+                    description: When the wait began.
+                    format: date-time
+                    type: string
+                  gpus:
+                    description: The most that was needed since, which is what it will shrink to.
+                    type: integer
+                required:
+                - since
+                - gpus
+                type: object
               spareNodes:
                 description: The empty nodes that stand by for the declared failure.
                 items:

@@ -799,6 +799,9 @@ spec:
     - jsonPath: .status.requiredGpus
       name: Required
       type: integer
+    - jsonPath: .status.conditions[?(@.type=="ServingReady")].status
+      name: Serving
+      type: string
     - jsonPath: .status.conditions[?(@.type=="FailoverReady")].status
       name: Failover
       type: string
@@ -830,6 +833,30 @@ spec:
           spec:
             description: What serving needs, and who may borrow it.
             properties:
+              discovery:
+                description: Makes the reservation follow the GPU workloads of its
+                  namespaces.
+                properties:
+                  maxGpus:
+                    description: The most that their demand may reserve, before failover.
+                      Entries of spec.workloads are reserved even past it.
+                    maximum: 1000000
+                    minimum: 0
+                    type: integer
+                  shrinkAfter:
+                    default: 30m
+                    description: How long demand must stay lower before the reservation
+                      shrinks. It grows at once.
+                    maxLength: 32
+                    pattern: ^([0-9]{1,7}([.][0-9]{1,3})?(h|ms|m|s)){1,4}$
+                    type: string
+                required:
+                - maxGpus
+                type: object
+                x-kubernetes-validations:
+                - message: shrinkAfter must be between 0s and 720h
+                  rule: '!has(self.shrinkAfter) || (duration(self.shrinkAfter) >=
+                    duration(''0s'') && duration(self.shrinkAfter) <= duration(''720h''))'
               failover:
                 default: {}
                 description: The failure that the reservation must absorb.
@@ -1144,6 +1171,8 @@ spec:
                 type: integer
               workloads:
                 description: Everything that sits on the reservation, at its peak.
+                  With discovery these are optional, and an entry with a workload's
+                  name is that workload's floor.
                 items:
                   description: One thing that sits on the reservation, at its peak.
                   properties:
@@ -1195,14 +1224,15 @@ spec:
                     rule: self.podsPerReplica < 1 || self.gpusPerReplica % self.podsPerReplica
                       == 0
                 maxItems: 64
-                minItems: 1
                 type: array
                 x-kubernetes-list-map-keys:
                 - name
                 x-kubernetes-list-type: map
-            required:
-            - workloads
             type: object
+            x-kubernetes-validations:
+            - message: list at least one entry in workloads, or set discovery
+              rule: has(self.discovery) || (has(self.workloads) && size(self.workloads)
+                > 0)
           status:
             default: {}
             description: What the reservation holds now.
@@ -1299,6 +1329,21 @@ spec:
                 description: The GPUs of the pods that would have no place after the
                   declared failure, for want of nodes.
                 type: integer
+              shrink:
+                description: Set while it holds more than its workloads need.
+                properties:
+                  gpus:
+                    description: The most that was needed since, which is what it
+                      will shrink to.
+                    type: integer
+                  since:
+                    description: When the wait began.
+                    format: date-time
+                    type: string
+                required:
+                - since
+                - gpus
+                type: object
               silentGpus:
                 default: 0
                 description: The part of requiredGpus that is canary, eval, embedding
@@ -1308,6 +1353,74 @@ spec:
                 description: The empty nodes that stand by for the declared failure.
                 items:
                   type: string
+                type: array
+              workloads:
+                description: The GPU workloads of its namespaces; of more than 1,000,
+                  those in trouble and the largest.
+                items:
+                  description: A GPU workload that was seen in the reservation's namespaces.
+                  properties:
+                    autoscaler:
+                      description: The HorizontalPodAutoscaler that sets its ceiling.
+                      type: string
+                    gpus:
+                      default: 0
+                      description: The GPUs of that peak.
+                      type: integer
+                    gpusPerPod:
+                      description: The GPUs of one pod.
+                      minimum: 1
+                      type: integer
+                    name:
+                      description: The name by which an entry of spec.workloads is
+                        its floor.
+                      type: string
+                    namespace:
+                      description: Its namespace.
+                      type: string
+                    peak:
+                      default: 0
+                      description: 'The most replicas that it could ask for: its ceiling,
+                        plus the surge of a rollout.'
+                      type: integer
+                    podsPerReplica:
+                      default: 1
+                      description: The GPU pods of one replica.
+                      minimum: 1
+                      type: integer
+                    ready:
+                      default: 0
+                      description: The replicas that are ready. Where its controller
+                        does not say, those on a working node.
+                      type: integer
+                    refused:
+                      default: 0
+                      description: The replicas whose pods the API server refuses.
+                      type: integer
+                    reserved:
+                      default: 0
+                      description: With discovery, the replicas that the reservation
+                        holds room for.
+                      type: integer
+                    source:
+                      description: Its kind and name, such as Deployment/chat. Pods
+                        stands for those with no controller.
+                      type: string
+                    waiting:
+                      default: 0
+                      description: The replicas that have no node, or are on one that
+                        is down.
+                      type: integer
+                    wanted:
+                      default: 0
+                      description: The replicas that it wants now.
+                      type: integer
+                  required:
+                  - namespace
+                  - name
+                  - source
+                  - gpusPerPod
+                  type: object
                 type: array
             type: object
         required:
@@ -1336,7 +1449,7 @@ rules:
   - apiGroups: [""]
     resources: [nodes]
     verbs: [get, list, watch, patch]
-  # Pods are created only as dry runs, to see that the policies are enforced.
+  # Pods are created only as dry runs, to see that the policies are enforced and why a replica is missing.
   - apiGroups: [""]
     resources: [pods]
     verbs: [list, watch, create, patch, delete]
@@ -1353,7 +1466,16 @@ rules:
     resources: [storageclasses]
     verbs: [list, watch]
   - apiGroups: [apps]
-    resources: [daemonsets]
+    resources: [daemonsets, deployments, statefulsets]
+    verbs: [list, watch]
+  - apiGroups: [autoscaling]
+    resources: [horizontalpodautoscalers]
+    verbs: [list, watch]
+  - apiGroups: [leaderworkerset.x-k8s.io]
+    resources: [leaderworkersets]
+    verbs: [list, watch]
+  - apiGroups: [ray.io]
+    resources: [rayclusters]
     verbs: [list, watch]
   - apiGroups: [""]
     resources: [resourcequotas]

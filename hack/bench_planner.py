@@ -18,7 +18,8 @@ from bulkhead.api.pool import BurstPool
 from bulkhead.api.reservation import InferenceReservation
 from bulkhead.planner.node_fields import ManagedNodeFields
 from bulkhead.planner.plan import Plan, plan
-from bulkhead.planner.snapshot import Node, ObservedPolicies, Pod, PodList, Snapshot
+from bulkhead.planner.pods import Pod, PodList
+from bulkhead.planner.snapshot import Node, ObservedPolicies, Snapshot
 from bulkhead.scheduling.selectors import Toleration
 
 NOW = datetime(2027, 1, 4, 12, tzinfo=UTC)

@@ -57,7 +57,7 @@
   test: e2e/test_reclaim.py::test_with_the_operator_dead_serving_starts_and_preempts_the_borrower
 - name: 9. Only differences are written
   file: operator/bulkhead/kube/syncer.py
-  code: if body_of(wanted) != body
+  code: if body_of(_merged(wanted, body)) != body
   without: if True
   test: e2e/test_quiet.py::test_a_converged_cluster_gets_no_writes_even_from_a_new_operator
 - name: 10. A team's priority is capped

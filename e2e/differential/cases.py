@@ -9,6 +9,7 @@ from e2e.harness import node, pod, reservation, workload
 
 HOSTNAME, FABRIC, DISK = "kubernetes.io/hostname", "example.com/fabric", "example.com/disk"
 QUARANTINE = {"key": "example.com/quarantine", "effect": "NoSchedule"}
+DISRUPTED = {"key": "karpenter.sh/disrupted", "effect": "NoSchedule"}
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 _CONSTRAINTS = (
     "requests",
@@ -92,7 +93,7 @@ class Case:
             if fault == "taint":
                 patches[on] = {"taint": QUARANTINE}
             elif fault == "leaving":
-                patches[on] = {"taint": {"key": "karpenter.sh/disrupted", "effect": "NoSchedule"}}
+                patches[on] = {"taint": DISRUPTED}
             elif fault == "relabel":
                 patches[on] = {"labels": {DISK: "hdd"}}
             else:

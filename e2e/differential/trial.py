@@ -14,7 +14,7 @@ from bulkhead.api import names
 from bulkhead.kube import kinds
 from bulkhead.kube.client import ApiError
 from bulkhead.sandbox.nodes import life
-from e2e.differential.cases import Case
+from e2e.differential.cases import DISRUPTED, Case
 from e2e.harness import condition, eventually
 
 _TIMEOUT = 180
@@ -28,6 +28,8 @@ class Trial:
     """By name, each pod's manifest and its node."""
     failures: list = field(default_factory=list)
     """For each failure that is still to be caused, its nodes and its pods."""
+    leaving: list = field(default_factory=list)
+    """The nodes that an autoscaler is about to remove. Their pods need replacing in every failure."""
     ready: bool = False
     message: str = ""
     stuck: list = field(default_factory=list)
@@ -54,7 +56,8 @@ class _Batch:
         for trial, live in zip(self.trials, self._statuses_at_rest(), strict=True):
             found = condition(live, "FailoverReady")
             trial.ready, trial.message = found["status"] == "True", found["message"]
-            trial.failures = list(self._failures(trial))
+            drained = {name for name, (_, node) in trial.serving.items() if node in trial.leaving}
+            trial.failures = [(nodes, sorted({*pods, *drained})) for nodes, pods in self._failures(trial)]
         # A failover needs no operator, and a live one would give up the nodes that are empty between two failures.
         self.cluster.sandbox.operator().kill()
         while active := [each for each in self.trials if each.failures and not each.stuck]:
@@ -98,6 +101,7 @@ class _Batch:
                 patches, pods = trial.case.faults(live["status"]["nodes"])
                 for name, patch in patches.items():
                     eventually(lambda name=name, patch=patch: self._patch_node(name, **patch))
+                    trial.leaving += [name] * (patch.get("taint") == DISRUPTED)
                 others += [(trial, each) for each in pods]
         _all(self.client.create, [each for _, each in others])
         started = [self.cluster.until(each, lambda live: live["status"]["phase"] != "Pending") for _, each in others]

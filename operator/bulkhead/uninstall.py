@@ -91,7 +91,8 @@ class _Needs:
         for pod in pods:
             for term in workloads.needs(pod["spec"]):
                 self._on_node[pod["spec"].get("nodeName", "")][term].add(f"Pod {'/'.join(snapshot.key_of(pod))}")
-        for each in workloads.workloads_of([*pods, *client.items(kinds.DAEMON_SET), *workloads.fetch(client)]):
+        controllers = (each for kind in workloads.CONTROLLERS for each in client.items(kind))
+        for each in workloads.workloads_of([*pods, *controllers]):
             if each.kind != kinds.POD.name:  # a bare pod has no successor
                 self._class_users[each.pod.priority_class].add(str(each))
                 for term in each.needs:

@@ -20,7 +20,7 @@ def nightly(*hours):
 
 REFUSED = {
     "a misspelt field": (lambda: reservation(failOver={}), "failOver\n  Extra inputs"),
-    "no workloads": (lambda: reservation(workloads=[]), "at least 1 item"),
+    "no workloads": (lambda: reservation(workloads=[]), "at least one entry in workloads, or set discovery"),
     "a workload twice": (lambda: reservation(workload(1, 8, "a"), workload(2, 4, "a")), "a is listed twice"),
     "a namespace twice": (lambda: reservation(namespaces=["a", "a"]), "a is listed twice"),
     "too many namespaces": (lambda: reservation(namespaces=[f"n{n}" for n in range(501)]), "at most 500"),

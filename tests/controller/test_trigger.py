@@ -11,7 +11,8 @@ from bulkhead.kube import kinds
 from bulkhead.kube.resources import read_resource
 from bulkhead.planner.node_fields import ManagedNodeFields
 from bulkhead.planner.plan import plan
-from bulkhead.planner.snapshot import Node, Pod
+from bulkhead.planner.pods import Pod
+from bulkhead.planner.snapshot import Node
 from e2e.harness import borrow
 from hack.bench_planner import NOW, busy_cluster
 

@@ -3,6 +3,8 @@ import pytest
 from bulkhead.api import names
 from bulkhead.diagnose.subject import Target, evident
 from bulkhead.diagnose.why import refused, waiting
+from bulkhead.scheduling.model import Constraints
+from bulkhead.scheduling.selectors import Requirement
 from tests.planner.builders import (
     borrow,
     borrower,
@@ -23,10 +25,8 @@ def partition():
     return World(fleet(5), reservation(lending=lending()), burst_pool(team(must_finish=8)))
 
 
-def why(world, name="it", **more):
-    it = world.pods[name]
-    selector = {key: value for key, value in ((names.POOL, it.pool), (names.LOAN, it.loan)) if value} | more
-    answer = waiting(it, selector, world.snapshot(), world.now)
+def why(world, name="it"):
+    answer = waiting(world.pods[name], world.snapshot(), world.now)
     return answer and " | ".join([answer.cause, *answer.fixes, answer.lines or ""])
 
 
@@ -67,7 +67,8 @@ def test_with_room_in_the_pool_the_partition_is_not_blamed():
     world.put(training("it"))
 
     assert why(world) is None
-    assert "Take out of its nodeSelector" in why(world, disk="fast")
+    world.put(training("it", constraints=Constraints(node_affinity=(((Requirement("disk", "In", ("fast",)),),),))))
+    assert "Take out of its nodeSelector" in why(world)
 
 
 def test_a_borrower():

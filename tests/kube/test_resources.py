@@ -89,7 +89,7 @@ def test_a_loan_that_ends_for_an_unknown_reason_still_ends():
     ("raw", "problem"),
     [
         (reservation(workloads=[{"name": "a"}]), "spec.workloads.0.replicas"),
-        (reservation(workloads=[]), "spec.workloads"),
+        (reservation(workloads=[]), "spec"),
         (
             with_value(RESERVATION, ("spec", "lending", "windows", 0, "timeZone"), "Mars/Olympus"),
             "spec.lending.windows.0",

@@ -7,7 +7,9 @@ from bulkhead.api import names
 from bulkhead.api.borrow import BreakGlassBorrow
 from bulkhead.api.pool import BurstPool
 from bulkhead.api.reservation import InferenceReservation
-from bulkhead.planner.snapshot import UNBOUND, Node, Pod
+from bulkhead.planner.controllers import Autoscaler, Controller, Surge
+from bulkhead.planner.pods import UNBOUND, Pod
+from bulkhead.planner.snapshot import Node
 from bulkhead.scheduling.selectors import Toleration
 
 MONDAY_NOON = datetime(2027, 1, 4, 12, tzinfo=UTC)
@@ -101,3 +103,24 @@ def borrower(name, loan, gpus=8, **record):
 
 def daemon(name, on, namespace="gpu-operator", tolerations=GPU_TAINT):
     return pod(f"{name}-{on}", namespace, 0, on, daemon_set=name, tolerations=tolerations)
+
+
+def deployment(name, replicas, gpus=8, *, surge=0, namespace="serving", kind="Deployment", template=None, **record):
+    made = pod(name, namespace, gpus, **template or {})
+    return Controller(f"{kind}/{name}", name, made, replicas, surge=Surge(surge), **record)
+
+
+def replicas(controller, number=None, **record):
+    """The pods of a controller, as admission lets them in."""
+    number = controller.replicas * controller.pods_per_replica if number is None else number
+    gpus, own = controller.pod.gpus(names.GPU), {"controller": controller.source, "workload": controller.name}
+    return [serving(f"{controller.name}-{index}", gpus, **own | record) for index in range(number)]
+
+
+def autoscaler(controller, ceiling):
+    return Autoscaler(controller.name, controller.key, ceiling)
+
+
+def discovering(*floors, most=64, **spec):
+    spec = {"namespaces": ["serving"], "discovery": {"maxGpus": most}, "workloads": floors} | spec
+    return InferenceReservation.model_validate({"metadata": {"name": "chat"}, "spec": spec})

@@ -41,6 +41,12 @@ def test_a_product_label_that_stays_away_is_an_outage():
     assert world.wait("1s").evictions() == {"cheap": Cause.DRAIN}
 
 
+def test_a_node_that_was_released_for_its_labels_stays_released():
+    world = at_work(nodes=H100).change("gpu-1", labels={names.GPU_PRODUCT: "A100"}).wait("1h")
+    assert world.held() == ["gpu-0", "gpu-2"]
+    assert not [each for each in world.changes if each.step is NodeAction.REPAIR]
+
+
 def test_time_slicing_that_is_switched_on_and_off_leaves_the_node_as_it_was():
     world = resize(resize(at_work(), "gpu-1", 32).wait("30s"), "gpu-1", 8).wait("1h")
     assert (world.evicted, world.status("chat").spare_nodes, world.managed("gpu-1").state.gpus) == ([], ("gpu-1",), 8)

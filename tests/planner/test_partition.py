@@ -49,8 +49,10 @@ def test_the_first_partition():
 def test_a_converged_cluster_gets_no_writes_as_time_passes_and_pods_come_and_go():
     world = World(fleet(5), reservation(), burst_pool())
     world.writes = 0
-    world.add(serving("chat-0"), serving("chat-1"), training("job-0")).wait("100h").delete("job-0", "chat-0")
+    world.add(training("job-0")).wait("100h").delete("job-0")
     assert world.writes == 0
+    world.add(serving("chat-0"), serving("chat-1")).wait("100h").delete("chat-0")
+    assert world.writes == 2  # status.workloads, once for each change
 
 
 def test_ready_waits_for_nodes_then_policies_then_quotas():

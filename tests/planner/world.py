@@ -15,9 +15,11 @@ from bulkhead.api.borrow import BreakGlassBorrow
 from bulkhead.api.pool import BurstPool
 from bulkhead.api.reservation import InferenceReservation
 from bulkhead.kube.write_order import apply_in_order
+from bulkhead.planner.controllers import Autoscaler, Controller
 from bulkhead.planner.node_fields import LAST_RESORT, NodeState
 from bulkhead.planner.plan import plan
-from bulkhead.planner.snapshot import UNBOUND, Node, ObservedPolicies, Pod, PodList, Snapshot
+from bulkhead.planner.pods import UNBOUND, Pod, PodList
+from bulkhead.planner.snapshot import Node, ObservedPolicies, Snapshot
 from bulkhead.scheduling.selectors import tolerated
 from tests.planner import promises
 from tests.planner.builders import MONDAY_NOON
@@ -31,6 +33,7 @@ class World:
         """Keywords are fields of the snapshot, such as `mutation` or `kueue`."""
         self.now, self.given = now, snapshot
         self.nodes, self.pods, self.resources, self.counted = {}, {}, {}, {}
+        self.controllers, self.autoscalers = {}, {}
         self.admission, self.approval_since = None, now - timedelta(days=30)
         self.policies_load = True
         self.stuck = set()
@@ -59,6 +62,10 @@ class World:
                 self.put(*thing)
             elif isinstance(thing, Node):
                 self.nodes[thing.name] = thing
+            elif isinstance(thing, Controller):
+                self.controllers[thing.key] = thing
+            elif isinstance(thing, Autoscaler):
+                self.autoscalers[thing.name] = thing
             elif isinstance(thing, Pod):
                 self.pods[thing.name] = replace(thing, created=self.now, started=self.now if thing.node else None)
             else:
@@ -201,6 +208,8 @@ class World:
             burst_pools=kinds[BurstPool],
             borrows=kinds[BreakGlassBorrow],
             refused_nodes={name: why for name, why in self.refused.items() if name in self.locked},
+            controllers=list(self.controllers.values()),
+            autoscalers=list(self.autoscalers.values()),
             counted=dict(self.counted),
             observed=ObservedPolicies(self.admission, "", self.approval_since, admitted),
             **{"namespaces": named | {each.namespace for each in kinds[BreakGlassBorrow]}} | self.given,

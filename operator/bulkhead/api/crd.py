@@ -36,6 +36,7 @@ _POOL = [
 _RESERVATION = [
     *_POOL,
     _column("Required", ".status.requiredGpus", "integer"),
+    _column("Serving", _condition("ServingReady")),
     _column("Failover", _condition("FailoverReady")),
     _column("Lendable", ".status.lendableGpus", "integer"),
     _column("Lent", ".status.lentGpus", "integer"),

@@ -7,11 +7,25 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from bulkhead.api import names
-from bulkhead.api.base import Duration, Gpus, LabelKey, Model, Name, PoolName, Resource, Rule, between, keyed, unique
+from bulkhead.api.base import (
+    Duration,
+    Gpus,
+    LabelKey,
+    Model,
+    Name,
+    PoolName,
+    Resource,
+    Rule,
+    Time,
+    between,
+    keyed,
+    unique,
+)
 from bulkhead.api.lending import Lending
 from bulkhead.api.nodes import MAX_NAMESPACES, NAME_FITS_A_LABEL, Mode, NodeChoice, PoolStatus
 
 MAX_REPLICAS = 50_000
+MAX_LISTED_WORKLOADS = 1000
 
 
 class Role(StrEnum):
@@ -98,6 +112,17 @@ class Overflow(Model):
     """The most GPUs that serving takes there."""
 
 
+class Discovery(Model):
+    """Makes the reservation follow the GPU workloads of its namespaces."""
+
+    max_gpus: Gpus
+    """The most that their demand may reserve, before failover. Entries of spec.workloads are reserved even past it."""
+    shrink_after: Duration = timedelta(minutes=30)
+    """How long demand must stay lower before the reservation shrinks. It grows at once."""
+
+    rules = (between("shrink_after", "0s", "720h"),)
+
+
 class ReservationSpec(Model):
     """What serving needs, and who may borrow it."""
 
@@ -109,8 +134,11 @@ class ReservationSpec(Model):
     """When GPUs run short, the higher is filled first, with idle nodes of a lower one if need be."""
     nodes: NodeChoice = NodeChoice()
     """Which nodes the reservation may hold."""
-    workloads: Annotated[tuple[Workload, ...], Field(min_length=1, max_length=64), keyed("name"), unique("name")]
-    """Everything that sits on the reservation, at its peak."""
+    discovery: Discovery | None = None
+    """Makes the reservation follow the GPU workloads of its namespaces."""
+    workloads: Annotated[tuple[Workload, ...], Field(max_length=64), keyed("name"), unique("name")] = ()
+    """Everything that sits on the reservation, at its peak. With discovery these are optional, and an entry with a
+    workload's name is that workload's floor."""
     failover: Failover = Failover()
     """The failure that the reservation must absorb."""
     healing: Healing = Healing()
@@ -120,8 +148,60 @@ class ReservationSpec(Model):
     lending: Lending | None = None
     """The terms on which idle nodes may be borrowed. Absent, nothing is ever lent."""
 
+    rules = (
+        Rule(
+            "list at least one entry in workloads, or set discovery",
+            "has(self.discovery) || (has(self.workloads) && size(self.workloads) > 0)",
+            lambda self: bool(self.discovery or self.workloads),
+        ),
+    )
+
+
+class WorkloadStatus(Model):
+    """A GPU workload that was seen in the reservation's namespaces."""
+
+    namespace: str
+    """Its namespace."""
+    name: str
+    """The name by which an entry of spec.workloads is its floor."""
+    source: str
+    """Its kind and name, such as Deployment/chat. Pods stands for those with no controller."""
+    autoscaler: str | None = None
+    """The HorizontalPodAutoscaler that sets its ceiling."""
+    gpus_per_pod: Annotated[int, Field(ge=1)]
+    """The GPUs of one pod."""
+    pods_per_replica: Annotated[int, Field(ge=1)] = 1
+    """The GPU pods of one replica."""
+    peak: int = 0
+    """The most replicas that it could ask for: its ceiling, plus the surge of a rollout."""
+    gpus: int = 0
+    """The GPUs of that peak."""
+    reserved: int = 0
+    """With discovery, the replicas that the reservation holds room for."""
+    wanted: int = 0
+    """The replicas that it wants now."""
+    ready: int = 0
+    """The replicas that are ready. Where its controller does not say, those on a working node."""
+    waiting: int = 0
+    """The replicas that have no node, or are on one that is down."""
+    refused: int = 0
+    """The replicas whose pods the API server refuses."""
+
+
+class Shrink(Model):
+    """Demand has fallen, and the reservation waits for spec.discovery.shrinkAfter."""
+
+    since: Time
+    """When the wait began."""
+    gpus: int
+    """The most that was needed since, which is what it will shrink to."""
+
 
 class ReservationStatus(PoolStatus):
+    workloads: tuple[WorkloadStatus, ...] = ()
+    """The GPU workloads of its namespaces; of more than 1,000, those in trouble and the largest."""
+    shrink: Shrink | None = None
+    """Set while it holds more than its workloads need."""
     spare_nodes: tuple[str, ...] = ()
     """The empty nodes that stand by for the declared failure."""
     required_gpus: int = 0

@@ -1,5 +1,6 @@
 """`bulkhead why`: why a pod waits."""
 
+from collections.abc import Sequence
 from datetime import UTC, datetime
 from textwrap import indent
 from typing import Annotated
@@ -13,10 +14,10 @@ from bulkhead.cli import options, reading
 from bulkhead.cli.output import Format, Output, emit, out, printable
 from bulkhead.cli.prose import hanging
 from bulkhead.diagnose.subject import Target, evident, scheduler_says
-from bulkhead.diagnose.why import Answer, waiting
+from bulkhead.diagnose.why import Answer, refused, waiting
 from bulkhead.errors import BulkheadError
-from bulkhead.kube import kinds, records
-from bulkhead.kube.client import Client
+from bulkhead.kube import controllers, kinds, records, workloads
+from bulkhead.kube.client import ApiError, Client
 
 app = typer.Typer()
 
@@ -64,10 +65,8 @@ def _find(client: Client, namespace: str, target: Target) -> tuple[Json | None, 
     if target.kind in (None, "pod") and (pod := client.find(kinds.POD, target.name, namespace)):
         return pod, _explain(client, pod)
     pods = target.pods(client.items(kinds.POD, namespace))
-    events = reading.visible(client, kinds.EVENT, namespace, fields="reason=FailedCreate") or []
-    if refusal := target.refusal(events, pods):
-        made = f"It has {count(len(pods), 'pod')}, and can create no more." if pods else "It can create no pod."
-        return None, Answer(f"{made} {refusal.cause}", refusal.fixes)
+    if refusal := _refusal(client, namespace, target, pods):
+        return None, refusal
     if pods:
         return pods[0], _explain(client, pods[0])
     job = client.find(kinds.JOB, target.name, namespace) if target.kind in (None, "job") else None
@@ -80,6 +79,30 @@ def _find(client: Client, namespace: str, target: Target) -> tuple[Json | None, 
     )
 
 
+def _refusal(client: Client, namespace: str, target: Target, pods: Sequence[Json]) -> Answer | None:
+    """Why a workload cannot create a pod now. Only where a dry run is not possible does the last Event answer."""
+    events = reading.visible(client, kinds.EVENT, namespace, fields="reason=FailedCreate") or []
+    if (answer := target.refusal(events, pods)) is None:
+        return None
+    made = f"It has {count(len(pods), 'pod')}, and can create no more." if pods else "It can create no pod."
+    found = (client.find(kind, target.name, namespace) for kind in workloads.CONTROLLERS if target.may_be(kind.name))
+    try:
+        raw = next((each for each in found if each and "template" in each["spec"]), None)
+        if raw:
+            client.create(controllers.next_pod(raw, raw["spec"]["template"]), dry_run=True)
+    except ApiError as error:
+        raw = None
+        if not error.transient and not error.by_authorization:
+            answer = refused(str(error))
+    if raw is None:
+        return Answer(f"{made} {answer.cause}", answer.fixes)
+    live = [each for each in pods if each["status"]["phase"] in ("Pending", "Running")]
+    if len(live) >= raw["spec"].get("replicas", raw["spec"].get("parallelism", 0)):
+        return None
+    fix = "Its controller tries again after a back-off, of up to 17 minutes. Any change to the workload ends that wait."
+    return Answer("Its last attempt was refused, and a pod would be admitted now.", (fix,))
+
+
 def _explain(client: Client, raw: Json) -> Answer:
     if answer := evident(raw):
         return answer
@@ -87,9 +110,9 @@ def _explain(client: Client, raw: Json) -> Answer:
     if snapshot is None or pod is None:
         fix = "You may not list every node and pod, so ask an admin to run this command for the whole answer."
         return Answer("The scheduler has found it no node.", (fix,))
-    if answer := waiting(pod, raw["spec"].get("nodeSelector") or {}, snapshot, datetime.now(UTC)):
+    if answer := waiting(pod, snapshot, datetime.now(UTC)):
         return answer
     if not scheduler_says(raw):
         return Answer(f"The scheduler {raw['spec']['schedulerName']} has not tried to place it yet.")
-    fix = "Look at its CPU, memory, volumes, affinity and tolerations, as the scheduler's message names them."
-    return Answer("The partition has room for it, so something else keeps it off those nodes.", (fix,))
+    fix = "If it still waits in a minute, the cause is one that only the scheduler's message names."
+    return Answer("A node that it may use could take it now.", (fix,))

@@ -9,6 +9,7 @@ from bulkhead.api.conditions import Reason, Status, Type, count, some
 from bulkhead.api.nodes import PoolStatus
 from bulkhead.planner.actions import StatusUpdate
 
+_RECOVERIES = (Type.FAILOVER_READY, Type.SERVING_READY, Type.DEMAND_COVERED)
 _TRANSIENT = (Reason.NODES_PENDING, Reason.QUOTAS_PENDING, Reason.POLICIES_PENDING)
 _INTENDED = (Reason.WARN_MODE, Reason.DELETING, Reason.NOT_STARTED, Reason.ENDED)
 
@@ -40,7 +41,7 @@ def _pool(before: PoolStatus, after: PoolStatus) -> Iterator[Event]:
     for each in after.conditions:
         kind = Type(each.type)
         if each.status == "True":
-            if not before.holds(kind) and (kind is Type.READY or (kind is Type.FAILOVER_READY and before.conditions)):
+            if not before.holds(kind) and (kind is Type.READY or (kind in _RECOVERIES and before.condition(kind))):
                 yield Event(each.type, each.message)
         elif each.reason not in (*told, *_TRANSIENT) and not (starting and kind is Type.FAILOVER_READY):
             told.add(each.reason)

@@ -10,8 +10,8 @@ from bulkhead.api import names
 from bulkhead.planner import usage
 from bulkhead.planner.cluster_state import ClusterState, ManagedNode
 from bulkhead.planner.plan import Plan
+from bulkhead.planner.pods import UNBOUND
 from bulkhead.planner.pools import Pool, Reservation
-from bulkhead.planner.snapshot import UNBOUND
 
 MOST_WORKLOADS = 2000
 """The most series of workloads. Any further one is counted under its namespace as OTHER."""

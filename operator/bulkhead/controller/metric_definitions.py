@@ -47,6 +47,18 @@ READY = _metric("pool_ready", "gauge", "pool class", "1 if the pool is Ready.")
 FAILOVER_READY = _metric(
     "failover_ready", "gauge", "pool", "1 if the reservation could absorb its declared failure now."
 )
+SERVING_READY = _metric(
+    "serving_ready", "gauge", "pool", "0 while a replica that a serving workload wants is refused or has no node."
+)
+DEMAND_COVERED = _metric(
+    "demand_covered", "gauge", "pool", "0 while the serving workloads could ask for more than is reserved."
+)
+REPLICAS = _metric(
+    "workload_replicas",
+    "gauge",
+    "pool serving_namespace workload state",
+    "The replicas of each entry in a reservation's status.workloads: wanted, ready, waiting, refused, and its peak.",
+)
 SHORTFALL = _metric("shortfall_gpus", "gauge", "pool", "The GPUs that the reservation lacks.")
 LENDABLE = _metric("lendable_gpus", "gauge", "pool", "The GPUs that the reservation could lend now, windows aside.")
 INTRUDERS = _metric("intruders", "gauge", "pool", "The pods on the reservation's nodes that have no right to be there.")

@@ -161,9 +161,21 @@ def _pools(plan: Plan, capacity: Tally[meter.Capacity], *, trusted: bool) -> Ite
         yield the.READY, (name, meter.class_of(pool)), trusted and status.holds(Type.READY)
         if isinstance(status, ReservationStatus):
             yield the.FAILOVER_READY, (name,), trusted and status.holds(Type.FAILOVER_READY)
+            yield the.SERVING_READY, (name,), trusted and status.holds(Type.SERVING_READY)
+            yield the.DEMAND_COVERED, (name,), trusted and status.holds(Type.DEMAND_COVERED)
+            yield from _replicas(name, status)
             yield the.SHORTFALL, (name,), status.shortfall_gpus
             yield the.LENDABLE, (name,), status.lendable_gpus
             yield the.INTRUDERS, (name,), intruding[name]
+
+
+def _replicas(pool: str, status: ReservationStatus) -> Iterator[Sample]:
+    """Pods that stand in for a controller have an entry for each size, and share one series."""
+    replicas: Tally[tuple[str, ...]] = Tally()
+    for each in status.workloads:
+        for state in ("wanted", "ready", "waiting", "refused", "peak"):
+            replicas[pool, each.namespace, each.source, state] += getattr(each, state)
+    return ((the.REPLICAS, labels, number) for labels, number in replicas.items())
 
 
 def _borrows(plan: Plan) -> Iterator[Sample]:

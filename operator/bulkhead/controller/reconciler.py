@@ -20,6 +20,7 @@ from bulkhead.kube.apply import Applier
 from bulkhead.kube.client import ApiError, Client
 from bulkhead.kube.leader_election import LeaderElector, NotLeader
 from bulkhead.kube.prober import PolicyProber
+from bulkhead.kube.replica_prober import ReplicaProber
 from bulkhead.kube.store import Store
 from bulkhead.planner.actions import StatusUpdate
 from bulkhead.planner.plan import Plan, plan
@@ -55,16 +56,19 @@ class Reconciler(threading.Thread):
         self._trigger, self._lease, self._metrics = trigger, lease, metrics
         self._freshness = freshness
         self._retention = BorrowRetention(client, store, borrow_retention) if borrow_retention else None
+        self._replicas = ReplicaProber(client, store, trigger.enqueue)
         self.recorder = EventRecorder(client, metrics)
         self.heartbeat_at = time.monotonic()
         """When this thread last showed that it is not stuck, by the monotonic clock."""
         self._stopped = False
+        self._failed_pools: set[str] = set()
 
     def stop(self) -> None:
         self._stopped = True
         self._trigger.enqueue()
 
     def run(self) -> None:
+        self._replicas.start()
         while not self._stopped:
             self.heartbeat_at = time.monotonic()
             if not self._lease.held:
@@ -81,6 +85,7 @@ class Reconciler(threading.Thread):
                 self._freshness.failed(error)
                 time.sleep(_RETRY)
             self._metrics.stand_by()
+            self._replicas.follow(())
 
     def _lead(self) -> None:
         """One term as leader. It starts from a fresh list, since another replica may have written meanwhile."""
@@ -143,6 +148,10 @@ class Reconciler(threading.Thread):
         current, leaving, awaits_approval_probe = self._decide(snapshot)
         if self._doubt:  # Loans must still end, but what the plan says of the pools cannot be trusted.
             current = replace(current, pools=tuple(_as_unknown(each, self._doubt) for each in current.pools))
+        self._replicas.follow(current.short_of_pods)
+        for pool in current.failures.keys() - self._failed_pools:
+            log.error("cannot plan the pool %s", pool, exc_info=current.failures[pool])
+        self._failed_pools = set(current.failures)
         self._trigger.learn(current, time.monotonic() - began)
 
         due = began + (2 * _RETRY if awaits_approval_probe else _RESYNC)

@@ -11,14 +11,18 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from bulkhead.api import names
-from bulkhead.kube import kinds
+from bulkhead.kube import controllers, kinds
 from bulkhead.kube.cache import Key
 from bulkhead.kube.kinds import Kind
 from bulkhead.kube.store import ManagedObject
 from bulkhead.planner.node_fields import ManagedNodeFields
 from bulkhead.planner.plan import Plan
-from bulkhead.planner.snapshot import UNBOUND, Node, Pod
+from bulkhead.planner.pods import UNBOUND, Pod
+from bulkhead.planner.snapshot import Node
 
+_SERVING_ONLY = frozenset((*controllers.BUILT_IN, *controllers.OPTIONAL, kinds.AUTOSCALER, kinds.CLAIM))
+"""The kinds that matter only in a serving namespace."""
+_NEVER_URGENT = _SERVING_ONLY | {kinds.VOLUME, kinds.STORAGE_CLASS}
 _SHORTEST_DEBOUNCE = 0.2
 _DUTY = 0.03
 """The share of its time that the reconciler may spend on debounced events."""
@@ -57,6 +61,10 @@ class ReconcileTrigger:
             if not pods:
                 return
             at_once = any(map(self._may_need_a_write, pods))
+        elif kind in _NEVER_URGENT:
+            if kind in _SERVING_ONLY and key[0] and key[0] not in self._interests.serving:
+                return
+            at_once = False
         else:
             at_once = not _is_status_only(old, new)
             own = own or (kind is kinds.NODE and self._is_echo(old, new))
@@ -109,16 +117,19 @@ class ReconcileTrigger:
         return replace(old, managed=new.managed) == new
 
     def _is_relevant(self, pod: Pod) -> bool:
-        return bool(pod.requests or pod.claims or pod.daemon_set) or (
-            pod.node != UNBOUND and pod.namespace in self._interests.training
-        )
+        """Any pod on a reserved node takes some of its room, and an anti-affinity reaches beyond its own node."""
+        known = self._interests
+        if pod.requests or pod.claims or pod.daemon_set or pod.node in known.reserved:
+            return True
+        return pod.node != UNBOUND and (pod.namespace in known.training or bool(pod.constraints.anti_affinity))
 
     def _may_need_a_write(self, pod: Pod) -> bool:
-        """True for a serving pod that may need a lent node back, and for any other pod on a reserved node."""
+        """True for a serving pod that may need a lent node back, and for a possible intruder on a reserved node."""
         known = self._interests
         if pod.namespace in known.serving:
             return pod.unschedulable or pod.nominated is not None or pod.node in known.lending
-        return pod.node in known.reserved
+        may_intrude = pod.requests or pod.claims or pod.daemon_set or pod.namespace in known.training
+        return bool(may_intrude) and pod.node in known.reserved
 
 
 def _affects_a_loan(kind: Kind, key: Key, old: Any, new: Any) -> bool:

@@ -12,7 +12,7 @@ import time
 from collections.abc import Mapping
 
 from bulkhead.controller.kopf_watch import KopfWatch
-from bulkhead.kube import kinds
+from bulkhead.kube import controllers, kinds
 from bulkhead.kube.client import ApiError, Client
 from bulkhead.kube.kinds import Kind
 from bulkhead.kube.reflector import Reflector
@@ -103,24 +103,27 @@ class Watches:
         return not served and any(pool.spec.queue for pool in self._store.snapshot().burst_pools)
 
     def _discover(self) -> None:
-        """Follow the APIs that a cluster may gain or lose: mutating policies, and Kueue."""
+        """Follow the APIs that a cluster may gain or lose: mutating policies, Kueue, and other projects' workloads."""
         served = [
             kind
             for version in optional_apis(self._client)
             for kind in (kinds.kueue_kinds if version in kinds.KUEUE_VERSIONS else kinds.mutation_kinds)(version)
         ]
+        served += filter(self._client.serves, controllers.OPTIONAL)
         for kind in self._optional.keys() - served:
             self._optional.pop(kind).stopped.set()
         for kind in served:
             if kind not in self._optional:
-                reflector = Reflector(
-                    self._client, kind, self._store.cache_of_managed(kind), self._seconds, labels=OURS
-                )
-                self._optional[kind] = reflector
-                reflector.start()
+                self._optional[kind] = self._reflector(kind)
+                self._optional[kind].start()
         deadline = time.monotonic() + self._client.timeout
         while time.monotonic() < deadline and not all(each.cache.heard_at for each in self._optional.values()):
             time.sleep(0.01)
         # An API that is served but cannot be listed, as Kueue's is while its webhook is down, counts as missing.
         mute = {kind.api_version for kind, each in self._optional.items() if not each.cache.heard_at}
         self._store.offer({kind: each.cache for kind, each in self._optional.items() if kind.api_version not in mute})
+
+    def _reflector(self, kind: Kind) -> Reflector:
+        if kind in controllers.OPTIONAL:
+            return Reflector(self._client, kind, self._store.cache_of_controllers(kind), self._seconds)
+        return Reflector(self._client, kind, self._store.cache_of_managed(kind), self._seconds, labels=OURS)

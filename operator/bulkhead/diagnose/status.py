@@ -14,8 +14,9 @@ from bulkhead.api.conditions import ConditionResult, Reason, unknown
 from bulkhead.api.names import Json
 from bulkhead.planner import usage
 from bulkhead.planner.cluster_state import ClusterState, ManagedNode
+from bulkhead.planner.pods import UNBOUND
 from bulkhead.planner.pools import AnyPool
-from bulkhead.planner.snapshot import UNBOUND, Snapshot
+from bulkhead.planner.snapshot import Snapshot
 from bulkhead.planner.usage import State
 
 

@@ -23,6 +23,9 @@ class Target:
         kind = kind.lower().partition(".")[0]
         return cls(_KINDS.get(kind, kind.removesuffix("s")) or None, name)
 
+    def may_be(self, kind: str) -> bool:
+        return self.kind in (None, kind.lower())
+
     def is_(self, reference: Json) -> bool:
         """Whether an owner, or an event's object, is the target or a ReplicaSet of it."""
         kind, name = reference.get("kind", "").lower(), reference.get("name", "")

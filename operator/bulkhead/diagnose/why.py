@@ -13,15 +13,16 @@ from bulkhead.api import names
 from bulkhead.api.base import format_time
 from bulkhead.api.borrow import Phase
 from bulkhead.api.conditions import Type, count, some
-from bulkhead.api.names import Json
 from bulkhead.diagnose.approval import verdict
 from bulkhead.diagnose.joining import loan_lines
+from bulkhead.planner import placement
 from bulkhead.planner.cluster_state import ClusterState, ManagedNode, gpus_of
 from bulkhead.planner.node_fields import pool_taint
+from bulkhead.planner.pods import UNBOUND, Pod
 from bulkhead.planner.pools import Pool, Reservation
-from bulkhead.planner.snapshot import UNBOUND, Pod, Snapshot
+from bulkhead.planner.snapshot import Snapshot
 from bulkhead.render import joining
-from bulkhead.scheduling.selectors import tolerated
+from bulkhead.scheduling.selectors import NODE_NAME, matches_all, tolerated
 
 _NEW_POD = "A pod's spec cannot be edited, so change its template and create it again."
 _QUOTA_FIXES = {
@@ -52,9 +53,9 @@ def refused(message: str) -> Answer:
     return Answer(f"The API server refuses its pods, and not for a rule of Bulkhead's: {message}")
 
 
-def waiting(pod: Pod, selector: Json, snapshot: Snapshot, now: datetime) -> Answer | None:
-    """Why a pod has no node. None if the partition has room for it, so that the cause lies elsewhere."""
-    checked = _WaitingPod(ClusterState.of(snapshot, now), pod, selector)
+def waiting(pod: Pod, snapshot: Snapshot, now: datetime) -> Answer | None:
+    """Why a pod has no node. None if some node that it may use could take it."""
+    checked = _WaitingPod(ClusterState.of(snapshot, now), pod)
     checks: Sequence[Callable[[], Answer | None]] = (
         checked.preempting,
         checked.loan,
@@ -63,13 +64,15 @@ def waiting(pod: Pod, selector: Json, snapshot: Snapshot, now: datetime) -> Answ
         checked.wrong_pool,
         checked.no_toleration,
         checked.no_room,
+        checked.no_fit,
     )
     return next(filter(None, (check() for check in checks)), None)
 
 
 class _WaitingPod:
-    def __init__(self, cluster: ClusterState, pod: Pod, selector: Json) -> None:
-        self.cluster, self.pod, self.selector = cluster, pod, selector
+    def __init__(self, cluster: ClusterState, pod: Pod) -> None:
+        self.cluster, self.pod = cluster, pod
+        self.misfits = placement.misfits(cluster, pod, list(cluster.nodes.values()))
         self.own = [pool for pool in cluster.pools.by_name.values() if pod.namespace in pool.namespaces]
         named = [pool for pool in self.own if pod.pool in (None, pool.name)]
         self.usable = [pool for pool in named if pod.gpus(pool.node_spec.resource)] or named
@@ -170,6 +173,16 @@ class _WaitingPod:
         answer = Answer(" ".join(causes), tuple(dict.fromkeys(fixes)))
         return self._with_active_borrow(answer)
 
+    def no_fit(self) -> Answer | None:
+        """There are GPUs for it, and another of its constraints rules those nodes out."""
+        nodes = [node for node in self.cluster.nodes.values() if node.current_pool in self.usable]
+        misfits = {node.name: self.misfits[node.name] for node in nodes} or self.misfits
+        if not misfits or not all(misfits.values()):
+            return None
+        roomy = {name: each for name, each in misfits.items() if each and each.resource not in self.pod.requests}
+        cause = f"It does not fit {placement.in_words(placement.by_reason(roomy or misfits))}."
+        return Answer(cause, (f"Change those nodes, or what the pod asks of them. {_NEW_POD}",))
+
     def _more_serving(self, pool: Reservation) -> Iterator[str]:
         filled = pool.obj.status.condition(Type.FILLED)
         if filled and filled.status != "True":
@@ -177,9 +190,10 @@ class _WaitingPod:
         pods = (pod for there in self.cluster.snapshot.pods.values() for pod in there if not pod.deletion_timestamp)
         mine = [pod for pod in pods if pod.namespace in pool.namespaces and pool in self.cluster.reservations_of(pod)]
         if (asked := gpus_of(mine, pool.node_spec.resource)) > pool.demand.gpus:
+            field = "discovery.maxGpus" if pool.obj.spec.discovery else "workloads"
             yield (
                 f"Serving asks for {count(asked, 'GPU')}, and the reservation declares {pool.demand.gpus:,}. "
-                "Raise its spec.workloads, or set spec.overflow."
+                f"Raise its spec.{field}, or set spec.overflow."
             )
         elif out := [
             s.name for s in self.cluster.nodes.values() if s.current_pool is pool and s.state and s.state.out_since
@@ -234,7 +248,7 @@ class _WaitingPod:
             return f"{what} has no node with {count(asked, 'GPU')}: the largest has {widest}."
         used = [self.cluster.pods_on(node).used(resource) for node in nodes]
         free = [max(0, node.obj.usable(resource) - taken) for node, taken in zip(nodes, used, strict=True)]
-        if max(free) >= asked:
+        if max(free) >= asked or not all(self.misfits[node.name] for node in nodes):
             return None
         size = sum(node.obj.size(resource) for node in nodes)
         gaps = f" No node has more than {max(free)} free, and it needs {asked} on one." if any(free) else ""
@@ -242,14 +256,13 @@ class _WaitingPod:
         return f"{what} has no room: {sum(used):,} of its {count(size, 'GPU')} are in use.{down}{gaps}"
 
     def _nodes(self) -> Iterator[ManagedNode]:
-        """The nodes that the pod's nodeSelector allows."""
+        """The nodes that the pod's nodeSelector and node affinity allow."""
+        affinity = self.pod.info.constraints.node_affinity
         for node in self.cluster.nodes.values():
-            marks = node.obj.managed
-            labels = {**node.obj.labels, names.POOL: marks.pool, names.CLASS: marks.pool_class, names.LOAN: marks.loan}
-            if all(labels.get(key) == value for key, value in self.selector.items()):
+            if matches_all(affinity, {**node.obj.labels, **node.obj.managed.labels, NODE_NAME: node.name}):
                 yield node
 
     def _is_barred(self, node: ManagedNode) -> bool:
-        marks = node.obj.managed
-        guarded = isinstance(node.current_pool, Reservation) and self.pod.namespace in self.cluster.pools.training
-        return marks.tainted and (guarded or not tolerated(pool_taint(marks.pool or ""), self.pod.tolerations))
+        managed = node.obj.managed
+        forbidden = isinstance(node.current_pool, Reservation) and self.pod.namespace in self.cluster.pools.training
+        return managed.tainted and (forbidden or not tolerated(pool_taint(managed.pool or ""), self.pod.tolerations))

@@ -15,7 +15,7 @@ from bulkhead.drill.results import Check, Failed, Outcome, Skipped, refusing_pol
 from bulkhead.drill.scenario import Scenario
 from bulkhead.kube import kinds
 from bulkhead.kube.client import ApiError
-from bulkhead.planner.snapshot import UNBOUND
+from bulkhead.planner.pods import UNBOUND
 from bulkhead.render import joining
 
 _BLANKET = {"tolerations": [{"operator": "Exists"}]}

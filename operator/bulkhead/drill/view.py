@@ -12,8 +12,9 @@ from bulkhead.api.conditions import some
 from bulkhead.api.names import Json
 from bulkhead.drill.results import Failed
 from bulkhead.planner.cluster_state import ClusterState, ManagedNode
+from bulkhead.planner.pods import Pod
 from bulkhead.planner.pools import Burst, Reservation
-from bulkhead.planner.snapshot import Pod, Snapshot
+from bulkhead.planner.snapshot import Snapshot
 
 
 class View:

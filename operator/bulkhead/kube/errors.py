@@ -41,6 +41,11 @@ class ApiError(BulkheadError):
         return "DisruptionBudget" in self.causes or "more than one PodDisruptionBudget" in str(self)
 
     @property
+    def by_authorization(self) -> bool:
+        """RBAC and admission both refuse with 403. Only RBAC speaks of the user."""
+        return self.status == 403 and " forbidden: User " in str(self)
+
+    @property
     def by_webhook(self) -> bool:
         """An admission webhook chooses its own status, 429 included."""
         return "admission webhook" in str(self) or "failed calling webhook" in str(self)

@@ -13,12 +13,14 @@ from bulkhead.api.names import Json
 from bulkhead.kube import constraints
 from bulkhead.kube.quantities import LATEST, amount, moment
 from bulkhead.planner.node_fields import AUTOSCALER_ANNOTATIONS, TAINT_KEYS, ManagedNodeFields, NodeState
-from bulkhead.planner.snapshot import LONGEST_GRACE, UNBOUND, UNMEASURED, Node, Pod
+from bulkhead.planner.pods import LONGEST_GRACE, UNBOUND, Pod
+from bulkhead.planner.snapshot import UNMEASURED, Node
 from bulkhead.scheduling.model import Amounts
 from bulkhead.scheduling.selectors import Taint, Toleration
 
 _OUR_LABELS = frozenset({names.POOL, names.CLASS, names.LOAN})
 _REMOVAL_TAINTS = frozenset({"karpenter.sh/disrupted", "karpenter.sh/disruption", "ToBeDeletedByClusterAutoscaler"})
+LEADER_WORKER_SET, RAY_GROUP = "leaderworkerset.sigs.k8s.io/name", "ray.io/group"
 GANG_KEYS = (
     "jobset.sigs.k8s.io/jobset-name",
     "leaderworkerset.sigs.k8s.io/group-key",
@@ -89,6 +91,7 @@ def pod(raw: Json) -> Pod | None:
         pool=pool and intern(pool),
         loan=loan and intern(loan),
         workload=intern(_workload(meta, owner)),
+        controller=intern(_controller(meta, owner)),
         daemon_set=intern(owner["name"]) if owner.get("kind") == "DaemonSet" else None,
         grace=1 if grace < 0 else min(grace, LONGEST_GRACE),
         deadline=spec.get("activeDeadlineSeconds"),
@@ -136,6 +139,17 @@ def _workload(meta: Json, owner: Json) -> str:
         return name.removesuffix(f"-{(meta.get('labels') or {}).get('pod-template-hash')}")
     stem, _, minute = name.rpartition("-")
     return stem if owner.get("kind") == "Job" and len(minute) == 8 and minute.isdigit() else name  # a CronJob's
+
+
+def _controller(meta: Json, owner: Json) -> str:
+    labels, kind = meta.get("labels") or {}, owner.get("kind")
+    if kind == "StatefulSet" and LEADER_WORKER_SET in labels:
+        return f"LeaderWorkerSet/{labels[LEADER_WORKER_SET]}"
+    if kind == "RayCluster":
+        return f"{kind}/{owner['name']}/{labels.get(RAY_GROUP, '')}"
+    if kind == "ReplicaSet" and "pod-template-hash" in labels:
+        kind = "Deployment"
+    return f"{kind}/{_workload(meta, owner)}" if kind else ""
 
 
 def _condition(status: Json, kind: str) -> Json:

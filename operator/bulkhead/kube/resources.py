@@ -23,6 +23,7 @@ MODELS: Mapping[str, type[AnyResource]] = {
 _Path = tuple[int | str, ...]
 _STAND_INS: Json = {
     "spec.workloads": [{"name": "unreadable", "replicas": 0, "gpusPerReplica": 1}],
+    "spec.discovery.maxGpus": 0,
     "spec.teams.maxGpus": 0,
     "spec.reservation": "unreadable",
     "spec.gpus": 1,
@@ -73,18 +74,29 @@ def _leave_out(model: type[AnyResource], raw: Json, path: _Path) -> bool:
 
 
 def _mend_rule(model: type[AnyResource], raw: Json, path: _Path) -> bool:
-    """The object at `path` breaks a rule across its fields. Remove one field, if that is enough."""
-    obj = _at(raw, path)
-    for field in sorted(obj):
-        value = obj.pop(field)
-        try:
-            model.model_validate(raw)
-        except ValidationError as refusal:
-            if any(each["loc"][: len(path)] == path for each in refusal.errors()):
-                obj[field] = value
-                continue
-        return True
+    """The object at `path` breaks a rule across its fields. Remove one field or give one a stand-in, if that helps."""
+    obj, prefix = _at(raw, path), ".".join(part for part in path if isinstance(part, str))
+    original = dict(obj)
+    removals = [{key: value for key, value in original.items() if key != field} for field in sorted(original)]
+    stand_ins = [
+        original | {name.rpartition(".")[2]: copy.deepcopy(value)}
+        for name, value in _STAND_INS.items()
+        if name.rpartition(".")[0] == prefix
+    ]
+    for attempt in (*removals, *stand_ins, original):
+        obj.clear()
+        obj.update(attempt)
+        if attempt is not original and _is_valid_at(model, raw, path):
+            return True
     return False
+
+
+def _is_valid_at(model: type[AnyResource], raw: Json, path: _Path) -> bool:
+    try:
+        model.model_validate(raw)
+    except ValidationError as refusal:
+        return not any(each["loc"][: len(path)] == path for each in refusal.errors())
+    return True
 
 
 def _at(raw: Any, path: _Path) -> Any:

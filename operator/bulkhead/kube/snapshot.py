@@ -9,10 +9,12 @@ from bulkhead.api.borrow import BreakGlassBorrow
 from bulkhead.api.names import Json
 from bulkhead.api.pool import BurstPool
 from bulkhead.api.reservation import InferenceReservation
-from bulkhead.kube import constraints, kinds, records
+from bulkhead.kube import constraints, controllers, kinds, records
 from bulkhead.kube.client import ApiError, Client
 from bulkhead.kube.resources import AnyResource, read_resource
-from bulkhead.planner.snapshot import PodList, Snapshot
+from bulkhead.planner.controllers import Controller
+from bulkhead.planner.pods import PodList
+from bulkhead.planner.snapshot import Snapshot
 from bulkhead.scheduling.volumes import Storage
 
 OURS = f"{names.MANAGED_BY}={names.MANAGER}"
@@ -42,6 +44,14 @@ def fetch(client: Client) -> list[Json]:
         found += client.items(kind)
     for kind in (kinds.QUOTA, kinds.PRIORITY_CLASS):
         found += client.items(kind, labels=OURS)
+    for kind in (*controllers.BUILT_IN, *controllers.OPTIONAL, kinds.AUTOSCALER):
+        try:
+            found += client.items(kind)
+        except ApiError as error:
+            if error.status == 403 and client.serves(kind):
+                found[0].setdefault("unlisted", []).append(kind.name)
+            elif error.status not in (403, 404):
+                raise
     return found + _storage_objects(client) + client.items(kinds.POD, fields=NOT_ENDED)
 
 
@@ -96,6 +106,9 @@ def snapshot_of(objects: Iterable[Json]) -> Snapshot:
         namespaces=frozenset(namespaces),
         namespace_labels=namespaces,
         storage=_storage(by_kind),
+        controllers=controllers_of(each for there in by_kind.values() for each in there),
+        autoscalers=list(filter(None, map(controllers.autoscaler, by_kind[kinds.AUTOSCALER.name]))),
+        unlisted=[kind for each in by_kind[_VERSIONS] for kind in each.get("unlisted", ())],
         daemon_sets={
             key_of(each): records.tolerations(each["spec"]["template"]["spec"])
             for each in by_kind[kinds.DAEMON_SET.name]
@@ -107,6 +120,11 @@ def snapshot_of(objects: Iterable[Json]) -> Snapshot:
             snapshot = replace(snapshot, exempt=frozenset(exempt.split(",")))
     snapshot = with_apis(snapshot, [version for each in by_kind[_VERSIONS] for version in each["versions"]])
     return with_resources(snapshot, [read_resource(each) for kind in RESOURCES for each in by_kind[kind.name]])
+
+
+def controllers_of(objects: Iterable[Json]) -> list[Controller]:
+    known = {kind.name for kind in (*controllers.BUILT_IN, *controllers.OPTIONAL)}
+    return [each for obj in objects if obj["kind"] in known for each in controllers.controllers(obj) or ()]
 
 
 def _storage(by_kind: Mapping[str, Sequence[Json]]) -> Storage | None:

@@ -9,12 +9,14 @@ from typing import Any, Self, TypeVar
 
 from bulkhead.api import names
 from bulkhead.api.names import Json
-from bulkhead.kube import constraints, kinds, records
+from bulkhead.kube import constraints, controllers, kinds, records
 from bulkhead.kube.cache import Cache, Key
 from bulkhead.kube.kinds import Kind
 from bulkhead.kube.resources import read_resource
 from bulkhead.kube.snapshot import RESOURCES, with_apis, with_resources
-from bulkhead.planner.snapshot import Node, Pod, PodList, QueueState, Snapshot
+from bulkhead.planner.controllers import Controller
+from bulkhead.planner.pods import Pod, PodList
+from bulkhead.planner.snapshot import Node, QueueState, Snapshot
 from bulkhead.scheduling.selectors import Toleration
 from bulkhead.scheduling.volumes import Storage
 
@@ -75,6 +77,12 @@ class Store:
         self.claims = self._cache(kinds.CLAIM, constraints.claim)
         self.volumes = self._cache(kinds.VOLUME, constraints.volume_affinity)
         self.storage_classes = self._cache(kinds.STORAGE_CLASS, constraints.binds_late)
+        self.autoscalers = self._cache(kinds.AUTOSCALER, controllers.autoscaler)
+        self._built_in = {kind: self.cache_of_controllers(kind) for kind in controllers.BUILT_IN}
+        self.controllers: Mapping[Kind, Cache[tuple[Controller, ...]]] = self._built_in
+        """Replaced whole, by `offer`, when an optional API comes or goes."""
+        self.refused_workloads: Mapping[tuple[str, str], str] = {}
+        """The replica prober replaces it whole."""
         self.refused_nodes: Mapping[str, str] = {}
         """By node, the API server's refusal to change its pool labels. The node writer replaces it whole."""
         self.resources = {kind: self._cache(kind, read_resource) for kind in RESOURCES}
@@ -88,11 +96,17 @@ class Store:
     def cache_of_managed(self, kind: Kind) -> Cache[ManagedObject]:
         return self._cache(kind, ManagedObject.of)
 
-    def offer(self, optional: Mapping[Kind, Cache[ManagedObject]]) -> None:
+    def cache_of_controllers(self, kind: Kind) -> Cache[tuple[Controller, ...]]:
+        return self._cache(kind, controllers.controllers)
+
+    def offer(self, optional: Mapping[Kind, Cache[Any]]) -> None:
         """Set the caches of the optional APIs that the cluster serves."""
         with self.lock:
-            before, self.managed = self.managed, self._always | dict(optional)
-            for kind in before.keys() ^ self.managed.keys():
+            before = self.caches()
+            workloads = {kind: cache for kind, cache in optional.items() if kind in controllers.OPTIONAL}
+            self.controllers = self._built_in | workloads
+            self.managed = self._always | {kind: cache for kind, cache in optional.items() if kind not in workloads}
+            for kind in before.keys() ^ self.caches().keys():
                 self._on_change(kind, ("", ""), None, None, False)
 
     def caches(self) -> dict[Kind, Cache[Any]]:
@@ -104,8 +118,9 @@ class Store:
             (kinds.CLAIM, self.claims),
             (kinds.VOLUME, self.volumes),
             (kinds.STORAGE_CLASS, self.storage_classes),
+            (kinds.AUTOSCALER, self.autoscalers),
         )
-        return dict((*core, *self.resources.items(), *self.managed.items()))
+        return dict((*core, *self.controllers.items(), *self.resources.items(), *self.managed.items()))
 
     def snapshot(self) -> Snapshot:
         with self.lock:
@@ -127,6 +142,14 @@ class Store:
                     {name: entry.record for (_, name), entry in self.volumes.entries.items()},
                     {name for (_, name), entry in self.storage_classes.entries.items() if entry.record},
                 ),
+                controllers=[
+                    each
+                    for cache in self.controllers.values()
+                    for entry in cache.entries.values()
+                    for each in entry.record
+                ],
+                autoscalers=[entry.record for entry in self.autoscalers.entries.values()],
+                refused_workloads=self.refused_workloads,
                 refused_nodes=self.refused_nodes,
                 daemon_sets={key: entry.record for key, entry in self.daemon_sets.entries.items()},
                 counted={key: entry.record.counted for key, entry in self.managed[kinds.QUOTA].entries.items()},

@@ -13,11 +13,11 @@ from bulkhead.api.names import Json
 from bulkhead.kube import kinds, records
 from bulkhead.kube.client import Client
 from bulkhead.kube.kinds import Kind
-from bulkhead.planner.snapshot import Pod
+from bulkhead.planner.pods import Pod
 
 CONTROLLERS = (
     kinds.DEPLOYMENT,
-    Kind("apps/v1", "StatefulSet", "statefulsets", True),
+    kinds.STATEFUL_SET,
     kinds.DAEMON_SET,
     kinds.JOB,
     Kind("batch/v1", "CronJob", "cronjobs", True),
@@ -58,8 +58,8 @@ class Workload:
 
 def fetch(client: Client) -> list[Json]:
     """What `workloads_of` reads and `snapshot.fetch` leaves out."""
-    controllers = [obj for kind in CONTROLLERS if kind != kinds.DAEMON_SET for obj in client.items(kind)]
-    return controllers + client.items(kinds.PRIORITY_CLASS, labels=f"{names.MANAGED_BY}!={names.MANAGER}")
+    jobs = [obj for kind in CONTROLLERS if kind.group == kinds.JOB.group for obj in client.items(kind)]
+    return jobs + client.items(kinds.PRIORITY_CLASS, labels=f"{names.MANAGED_BY}!={names.MANAGER}")
 
 
 def workloads_of(objects: Sequence[Json]) -> list[Workload]:

@@ -6,8 +6,9 @@ from enum import StrEnum
 from bulkhead.api.borrow import BorrowStatus, BreakGlassBorrow
 from bulkhead.api.nodes import PoolStatus
 from bulkhead.planner.node_fields import ManagedNodeFields
+from bulkhead.planner.pods import Pod
 from bulkhead.planner.pools import AnyPool
-from bulkhead.planner.snapshot import Node, Pod
+from bulkhead.planner.snapshot import Node
 
 
 class NodeAction(StrEnum):

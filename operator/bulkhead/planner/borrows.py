@@ -19,7 +19,7 @@ from bulkhead.planner.admission import Loan
 from bulkhead.planner.cluster_state import ClusterState
 from bulkhead.planner.evictions import leave_by
 from bulkhead.planner.lender import Lender
-from bulkhead.planner.snapshot import Pod
+from bulkhead.planner.pods import Pod
 
 BORROWED_QUOTA = "bulkhead-borrowed"
 MARGIN = timedelta(seconds=2)

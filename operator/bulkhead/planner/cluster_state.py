@@ -15,8 +15,9 @@ from bulkhead.planner import health, slices
 from bulkhead.planner.admission import KNOWN_GPUS
 from bulkhead.planner.clock import Clock
 from bulkhead.planner.node_fields import AUTOSCALER_ANNOTATIONS, NodeState, pool_taint
+from bulkhead.planner.pods import NO_PODS, UNBOUND, Pod, PodList
 from bulkhead.planner.pools import Pool, Pools, Reservation, resolve
-from bulkhead.planner.snapshot import NO_PODS, UNBOUND, Node, Pod, PodList, Snapshot
+from bulkhead.planner.snapshot import Node, Snapshot
 from bulkhead.scheduling.model import AffinityTerm
 from bulkhead.scheduling.selectors import Toleration
 
@@ -94,8 +95,10 @@ class ClusterState:
         self.nodes = {name: self._managed_node(snapshot.nodes[name]) for name in sorted(snapshot.nodes)}
 
     @classmethod
-    def of(cls, snapshot: Snapshot, now: datetime) -> Self:
-        return cls(snapshot, resolve(snapshot), Clock(now))
+    def of(cls, snapshot: Snapshot, now: datetime, failures: Mapping[str, Exception] | None = None) -> Self:
+        """`failures` has the error of each pool that could not be planned, by name."""
+        clock = Clock(now)
+        return cls(snapshot, resolve(snapshot, clock, failures or {}), clock)
 
     def is_gpu_pod(self, pod: Pod) -> bool:
         return pod.claims or any(map(self.is_gpu_resource, pod.requests))
@@ -138,6 +141,10 @@ class ClusterState:
         return found
 
     @cached_property
+    def nodes_down(self) -> Sequence[str]:
+        return [name for name, node in self.snapshot.nodes.items() if not node.ready]
+
+    @cached_property
     def anti_affinity(self) -> frozenset[AffinityTerm]:
         """The anti-affinity terms of every bound pod."""
         return frozenset(term for node in self.nodes.values() for term in node.pods.anti_affinity)
@@ -157,7 +164,7 @@ class ClusterState:
         managed, by_name = node.managed, self.pools.by_name
         if state := managed.state:
             pool = by_name.get(state.pool)
-        elif (pool := self._listed.get(node.name)) and (managed.pool or health.is_whole(node, pool.node_spec.resource)):
+        elif (pool := self._listed.get(node.name)) and (managed.pool or _could_join(node, pool)):
             state = self._recovered_state(node, pool)
         elif pool := by_name.get(managed.pool or ""):
             state = NodeState(pool.name, adopted_at=self.clock.now)
@@ -216,3 +223,8 @@ def _label_keys(pool: Pool) -> set[str]:
 def _suits(node: Node, pool: Pool) -> bool:
     sliced = isinstance(pool, Reservation) and slices.offers_unwanted_slices(pool.node_spec, node.labels)
     return pool.node_spec.matches(node.labels) and not sliced
+
+
+def _could_join(node: Node, pool: Pool) -> bool:
+    """A status lists a node for a moment after its release, which must not bring an unfit one back."""
+    return health.is_whole(node, pool.node_spec.resource) and _suits(node, pool)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from bulkhead.api import names
 from bulkhead.api.conditions import count
-from bulkhead.api.reservation import ReservationSpec, Role, Unit
+from bulkhead.api.reservation import ReservationSpec, Role, Unit, Workload
 from bulkhead.errors import BulkheadError
 from bulkhead.scheduling.filters import Filters, NodeClass
 from bulkhead.scheduling.model import NodeInfo, PodInfo, PodSet, Surroundings
@@ -37,6 +37,23 @@ class Replica(NamedTuple):
         return self.gpus_per_pod * self.pods
 
 
+class Reserved(NamedTuple):
+    """The replicas of one workload that a reservation holds room for, surge included."""
+
+    name: str
+    replica: Replica
+    replicas: int
+    silent: bool = False
+    """It is a canary, eval, embedding or guard load."""
+    key: tuple[str, str] | None = None
+    """The namespace and source of a workload that was discovered."""
+
+    @classmethod
+    def declared(cls, workload: Workload) -> "Reserved":
+        replica = Replica(workload.gpus_per_replica // workload.pods_per_replica, workload.pods_per_replica)
+        return cls(workload.name, replica, workload.replicas + workload.max_surge, workload.role is not Role.SERVING)
+
+
 class Peak(NamedTuple):
     """One workload at its peak, surge included."""
 
@@ -45,6 +62,7 @@ class Peak(NamedTuple):
     replicas: int
     pod: PodInfo
     """Its GPUs alone, until `Demand.with_pods` says more."""
+    key: tuple[str, str] | None = None
 
 
 Fleet = Counter[Shape]
@@ -65,14 +83,14 @@ class Demand:
     surroundings: Surroundings | None = None
 
     @classmethod
-    def of(cls, spec: ReservationSpec) -> "Demand":
+    def of(cls, spec: ReservationSpec, reserved: Iterable[Reserved] | None = None) -> "Demand":
+        """The demand of the spec's own workloads, unless others are given."""
         workloads, silent, failover = [], 0, spec.failover
-        for each in spec.workloads:
-            replica = Replica(each.gpus_per_replica // each.pods_per_replica, each.pods_per_replica)
-            if peak := each.replicas + each.max_surge:
-                pod = PodInfo(requests=((spec.nodes.resource, replica.gpus_per_pod),))
-                workloads.append(Peak(each.name, replica, peak, pod))
-            silent += 0 if each.role is Role.SERVING else peak * replica.gpus
+        for each in map(Reserved.declared, spec.workloads) if reserved is None else reserved:
+            if each.replicas:
+                pod = PodInfo(requests=((spec.nodes.resource, each.replica.gpus_per_pod),))
+                workloads.append(Peak(each.name, each.replica, each.replicas, pod, each.key))
+            silent += each.replicas * each.replica.gpus * each.silent
         return cls(
             tuple(workloads),
             spec.nodes.resource,
@@ -83,9 +101,9 @@ class Demand:
             silent,
         )
 
-    def with_pods(self, pods: Mapping[str, PodInfo], surroundings: Surroundings) -> "Demand":
+    def with_pods(self, pods: Mapping[Peak, PodInfo], surroundings: Surroundings) -> "Demand":
         """The same demand, judged by each workload's real pod. Shapes must then carry a class from `filters`."""
-        workloads = tuple(each._replace(pod=pods[each.name]) for each in self.workloads)
+        workloads = tuple(each._replace(pod=pods[each]) for each in self.workloads)
         return replace(self, workloads=workloads, surroundings=surroundings)
 
     @cached_property

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from bulkhead.api import names
 from bulkhead.planner.cluster_state import ClusterState, ManagedNode
-from bulkhead.planner.snapshot import Pod
+from bulkhead.planner.pods import Pod
 
 
 class Work(NamedTuple):

@@ -10,8 +10,8 @@ from bulkhead.planner.allocation import PoolAllocation
 from bulkhead.planner.clock import Clock
 from bulkhead.planner.cluster_state import ClusterState, ManagedNode
 from bulkhead.planner.node_view import NodeView, Occupancy
+from bulkhead.planner.pods import LONGEST_GRACE, Pod
 from bulkhead.planner.pools import Pool, Reservation
-from bulkhead.planner.snapshot import LONGEST_GRACE, Pod
 from bulkhead.scheduling.filters import Filters, NodeClass
 from bulkhead.scheduling.model import PodInfo
 

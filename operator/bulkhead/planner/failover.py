@@ -10,9 +10,9 @@ from typing import NamedTuple
 from bulkhead.api.reservation import Unit
 from bulkhead.planner.cluster_state import ClusterState, ManagedNode
 from bulkhead.planner.node_view import NodeView, Occupancy
+from bulkhead.planner.pods import PodKind
 from bulkhead.planner.pools import Reservation
 from bulkhead.planner.serving_pods import ServingPods
-from bulkhead.planner.snapshot import PodKind
 from bulkhead.scheduling.filters import Filter, Filters, NodeClass
 from bulkhead.scheduling.model import PodInfo, PodSet
 from bulkhead.scheduling.simulate import at_risk, simulate

@@ -1,11 +1,11 @@
 """The FailoverReady condition: whether kube-scheduler would place the replacements, and if not, why."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
 
 from bulkhead.api.conditions import ConditionResult, Reason, some
 from bulkhead.planner.failover import Risk
 from bulkhead.planner.lender import Lender
+from bulkhead.planner.placement import in_words
 
 
 def failover_ready(lender: Lender) -> ConditionResult:
@@ -18,7 +18,8 @@ def failover_ready(lender: Lender) -> ConditionResult:
         message = f"The labels or the count of GPUs changed on {some(lender.doubted)}. If that lasts, it is replaced."
         return ConditionResult(False, Reason.NO_SPARE, message)
     if not demand.failures:
-        return ConditionResult(True, Reason.NO_FAILOVER_DECLARED, "The spec asks for no spare.")
+        why = "No workload needs a spare." if lender.pool.obj.spec.failover.count else "The spec asks for no spare."
+        return ConditionResult(True, Reason.NO_FAILOVER_DECLARED, why)
     unjudged = f" Not checked: {some(lender.failover.unjudged)}." if lender.failover.unjudged else ""
     if risk := next(lender.failover.risks(lender.lent), None):
         return ConditionResult(False, Reason.NO_SPARE, _explain(lender, risk) + unjudged)
@@ -31,12 +32,15 @@ def failover_ready(lender: Lender) -> ConditionResult:
 def _explain(lender: Lender, risk: Risk) -> str:
     demand, model = lender.pool.demand, lender.failover
     if obstacles := model.obstacles(risk, lender.lent):
-        return f"After {demand.failure}, a replacement for {model.workload_of(risk)} {_would_not_fit(obstacles)}"
+        return (
+            f"After {demand.failure}, a replacement for {model.workload_of(risk)} would not fit {in_words(obstacles)}."
+        )
     cluster, nodes = lender.cluster, lender.allocation.nodes
     others = [pod.key for node in nodes for pod in cluster.pods_on(node).foreign_pods if pod.requests]
     yielding = [pod.key for node in nodes for pod in cluster.pods_on(node).yielding]
     if model.serving_gpus > demand.gpus:
-        cause = f"Serving uses {model.serving_gpus} GPUs and spec.workloads declares {demand.gpus}: raise it."
+        field = "spec.discovery.maxGpus allows" if lender.pool.obj.spec.discovery else "spec.workloads declares"
+        cause = f"Serving uses {model.serving_gpus} GPUs and {field} {demand.gpus}: raise it."
     elif model.absorbs():
         cause = f"Lent nodes are on their way back: {some(lender.lent)}."
     elif not risk.unplaced_gpus:
@@ -61,10 +65,5 @@ def _explain_peak(lender: Lender) -> str:
             reasons[reason].append(node.name)
     peak = f"After {lender.pool.demand.failure}, the declared peak would not fit."
     if reasons:
-        return f"{peak} A serving pod {_would_not_fit(reasons)}"
+        return f"{peak} A serving pod would not fit {in_words(reasons)}."
     return f"{peak} A node holds fewer pods than its GPUs allow, for their CPU, memory, host ports or anti-affinity."
-
-
-def _would_not_fit(obstacles: Mapping[str, Sequence[str]]) -> str:
-    parts = [f"{some(nodes, 3)} ({reason})" for reason, nodes in list(obstacles.items())[:3]]
-    return f"would not fit {', nor '.join(parts)}."

@@ -6,8 +6,8 @@ from enum import Enum, auto
 from bulkhead.api import names
 from bulkhead.planner.cluster_state import ClusterState, ManagedNode
 from bulkhead.planner.node_fields import pool_taint
+from bulkhead.planner.pods import Pod, PodKind
 from bulkhead.planner.pools import Reservation
-from bulkhead.planner.snapshot import Pod, PodKind
 from bulkhead.scheduling import volumes
 from bulkhead.scheduling.model import NodeInfo, PodInfo, Surroundings
 from bulkhead.scheduling.selectors import Requirement, Toleration

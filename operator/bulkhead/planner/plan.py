@@ -16,6 +16,7 @@ from bulkhead.planner.allocation import Allocation, allocate
 from bulkhead.planner.borrows import settle
 from bulkhead.planner.clock import Clock
 from bulkhead.planner.cluster_state import ClusterState
+from bulkhead.planner.controllers import Controller
 from bulkhead.planner.evictions import evictions
 from bulkhead.planner.labelling import Labelling
 from bulkhead.planner.lender import Lender
@@ -40,6 +41,8 @@ class Plan:
     queues: tuple[PoolQueue, ...]
     pools: tuple[StatusUpdate, ...]
     borrows: tuple[StatusUpdate, ...]
+    short_of_pods: tuple[Controller, ...]
+    """The serving controllers that have fewer pods than they want, which a dry run may explain."""
     withheld: frozenset[str]
     """The pools whose taint is withheld from some node, or would be under Enforce."""
     failures: Mapping[str, Exception]
@@ -59,7 +62,7 @@ def plan(snapshot: Snapshot, now: datetime) -> Plan:
     try:
         return _plan(snapshot, now, {})
     except Exception as error:
-        pools = resolve(snapshot)
+        pools = resolve(snapshot, Clock(now), {})
         suspects = [pool.name for pool in (*pools.bursts, *pools.reservations)]
         failures = dict.fromkeys(suspects, error)
         _plan(snapshot, now, failures)  # if this raises too, no pool is to blame
@@ -83,7 +86,7 @@ def _clear(snapshot: Snapshot, now: datetime, suspects: Sequence[str], failures:
 
 
 def _plan(snapshot: Snapshot, now: datetime, failures: Mapping[str, Exception]) -> Plan:
-    cluster = ClusterState(snapshot, resolve(snapshot, failures), Clock(now))
+    cluster = ClusterState.of(snapshot, now, failures)
     allocation = allocate(cluster)
     allocations, reservations = allocation.pools, cluster.pools.reservations
     lenders = {pool.name: Lender(cluster, pool, allocation) for pool in reservations}
@@ -105,6 +108,9 @@ def _plan(snapshot: Snapshot, now: datetime, failures: Mapping[str, Exception]) 
         queues=tuple(queues(cluster, allocations)),
         pools=tuple(StatusBuilder(cluster, allocation, labelling, admission, limits).reports(lenders)),
         borrows=tuple(borrow_plan.reports),
+        short_of_pods=tuple(
+            each.controller for pool in reservations for each in pool.workloads if each.controller and each.missing_pods
+        ),
         withheld=frozenset(pool.name for pool in labelling.withheld),
         failures=dict(failures),
         wake_at=cluster.clock.wake_at,  # last, when every question about the time has been asked

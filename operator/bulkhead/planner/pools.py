@@ -4,7 +4,7 @@ In a conflict the incumbent keeps what it has, then the older wins, then the fir
 """
 
 from collections import defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -13,7 +13,10 @@ from bulkhead.api.conditions import ConditionResult, Reason, Type, some
 from bulkhead.api.nodes import Mode, NodeChoice
 from bulkhead.api.pool import BurstPool
 from bulkhead.api.reservation import InferenceReservation
+from bulkhead.planner.clock import Clock
 from bulkhead.planner.demand import Demand
+from bulkhead.planner.discovery import Discovery, Workload
+from bulkhead.planner.sizing import Size, size
 from bulkhead.planner.snapshot import Snapshot
 
 AnyPool = InferenceReservation | BurstPool
@@ -54,12 +57,28 @@ class Reservation(Pool):
     """An InferenceReservation that has its name."""
 
     obj: InferenceReservation
+    discovery: Discovery
+    clock: Clock
     inherited: frozenset[str] = frozenset()
     """Namespaces whose pods were serving on its nodes under an earlier reservation of the same name."""
 
     @cached_property
     def demand(self) -> Demand:
-        return Demand.of(self.obj.spec)
+        return Demand.of(self.obj.spec, self.size.reserved)
+
+    @cached_property
+    def workloads(self) -> Sequence[Workload]:
+        """The GPU workloads that are seen in its namespaces."""
+        return () if self.failed else self.discovery.workloads(self.obj)
+
+    @cached_property
+    def too_wide(self) -> Sequence[Workload]:
+        """The workloads whose pod has more GPUs than any node that the reservation could hold."""
+        return [each for each in self.workloads if not self.discovery.could_hold(self.obj, each.gpus_per_pod)]
+
+    @cached_property
+    def size(self) -> Size:
+        return size(self.obj, [each for each in self.workloads if each not in self.too_wide], self.clock)
 
     @cached_property
     def served(self) -> frozenset[str]:
@@ -110,7 +129,7 @@ class Pools:
         return target if isinstance(target, Burst) else None
 
 
-def resolve(snapshot: Snapshot, failures: Mapping[str, Exception] | None = None) -> Pools:
+def resolve(snapshot: Snapshot, clock: Clock, failures: Mapping[str, Exception]) -> Pools:
     """`failures` has the error of each pool that could not be planned, by name."""
     everyone: list[AnyPool] = [*snapshot.reservations, *snapshot.burst_pools]
     everyone.sort(key=lambda each: (each.created, each.name, each.kind))
@@ -138,16 +157,23 @@ def resolve(snapshot: Snapshot, failures: Mapping[str, Exception] | None = None)
                     first.setdefault(namespace, each)
 
     teams = {namespace for namespace, pool in first.items() if isinstance(pool, BurstPool)}
+    serving: dict[str, list[InferenceReservation]] = defaultdict(list)
+    for each in sorted((p for p in live if isinstance(p, InferenceReservation)), key=lambda p: -p.spec.precedence):
+        for namespace in set(each.spec.namespaces) - teams - snapshot.exempt:
+            serving[namespace].append(each)
+    discovery = Discovery(snapshot, dict(serving))
     reservations, bursts = [], []
     for each in live:
         granted = tuple(n for n in each.spec.namespaces if first[n].kind == each.kind and n not in snapshot.exempt)
         problem = snapshot.invalid.get(each.metadata.uid)
         objection = _invalid(problem) if problem else _lost_namespaces(each, granted, first, snapshot.exempt)
-        failure = (failures or {}).get(each.name)
+        failure = failures.get(each.name)
         objection = _failed(failure) if failure else objection
         if isinstance(each, InferenceReservation):
             inherited = frozenset() if each.status.conditions else _inherited(snapshot, each, teams)
-            reservations.append(Reservation(each, granted, objection, bool(problem), bool(failure), inherited))
+            reservations.append(
+                Reservation(each, granted, objection, bool(problem), bool(failure), discovery, clock, inherited)
+            )
         else:
             bursts.append(Burst(each, granted, objection, bool(problem), bool(failure)))
     reservations.sort(key=lambda pool: -pool.obj.spec.precedence)

@@ -1,20 +1,24 @@
 """Learns from a reservation's pods what each of its workloads needs of a node.
 
-A declared workload is matched to pods by their controller's name, or else by their size. One with no pod to learn from
-is its GPUs alone, and is taken to tolerate whatever the reservation's other pods tolerate.
+A discovered workload has its own pods, or else its template. A declared one is matched to those by their controller's
+name, or else by their size. One with nothing to learn from is its GPUs alone, and is taken to tolerate whatever the
+reservation's other pods tolerate.
 """
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import TypeVar
 
 from bulkhead.api import names
 from bulkhead.planner.cluster_state import ClusterState, ManagedNode
+from bulkhead.planner.controllers import Controller
 from bulkhead.planner.demand import Demand, Peak, Shape
+from bulkhead.planner.discovery import BARE_PODS
 from bulkhead.planner.node_view import NodeView, Occupancy
+from bulkhead.planner.pods import PodKind, PodList
 from bulkhead.planner.pools import Reservation
-from bulkhead.planner.snapshot import PodKind, PodList
 from bulkhead.scheduling.filters import NodeClass
 from bulkhead.scheduling.model import AffinityTerm, Constraints, PodInfo
 from bulkhead.scheduling.selectors import HOSTNAME, Toleration
@@ -33,9 +37,11 @@ class ServingPods:
         self.replacements: Mapping[PodKind, PodInfo] = {kind: view.replacement(kind.info) for kind in running}
         """For each kind of running pod, the pod that would replace it."""
 
-        known = {_owner(kind) for kind in running}
-        waiting = sorted({kind for kind in PodList(cluster.waiting.get(pool, ())).kinds if _owner(kind) not in known})
-        self._kinds = (*running, *waiting)
+        known = set(map(_owner, running))
+        templates = [_template(each.controller) for each in pool.workloads if each.controller and each.peak]
+        waiting = {each for each in PodList(cluster.waiting.get(pool, ())).kinds if _owner(each) not in known}
+        known.update(map(_owner, waiting))
+        self._kinds = (*running, *sorted(waiting), *(each for each in templates if _owner(each) not in known))
         self._by_workload: dict[Peak, list[PodKind]] = defaultdict(list)
         self._ambiguous: set[Peak] = set()
         self._match()
@@ -64,9 +70,7 @@ class ServingPods:
     def demand(self) -> Demand:
         """The declared peak, judged by the real pods."""
         workloads = self._pool.demand.workloads
-        pods = {
-            each.name: self._learnt(each) if each in self._by_workload else self._assumed(each) for each in workloads
-        }
+        pods = {each: self._learnt(each) if each in self._by_workload else self._assumed(each) for each in workloads}
         return self._pool.demand.with_pods(pods, self._view.surroundings())
 
     def shape(self, node: ManagedNode, gpus: int) -> Shape:
@@ -95,10 +99,15 @@ class ServingPods:
         return next((each.message for each in (filters.misfit(info, pod, {}) for pod in narrow) if each), None)
 
     def _match(self) -> None:
-        workloads = self._pool.demand.workloads
+        everything = self._pool.demand.workloads
+        discovered = {(each.key, each.replica.gpus_per_pod): each for each in everything if each.key}
+        workloads = [each for each in everything if not each.key]
         unnamed: dict[int, list[PodKind]] = defaultdict(list)
         for kind in self._kinds:
             size = kind.info.request(self._resource)
+            if own := discovered.get((_owner(kind), size)):
+                self._by_workload[own].append(kind)
+                continue
             # A LeaderWorkerSet's or a RayCluster's pods are owned by objects that are named after it.
             named = (
                 w for w in workloads if w.replica.gpus_per_pod == size and f"{kind.workload}-".startswith(f"{w.name}-")
@@ -152,7 +161,16 @@ class ServingPods:
 
 
 def _owner(kind: PodKind) -> tuple[str, str]:
-    return kind.info.namespace, kind.workload
+    return kind.info.namespace, kind.controller or BARE_PODS
+
+
+def _template(controller: Controller) -> PodKind:
+    """Most GPU clusters have admission add a toleration for each extended resource that a pod asks for."""
+    pod = controller.pod
+    added = tuple(Toleration(name, exists=True, effect="NoSchedule") for name in pod.requests)
+    return replace(
+        pod, tolerations=pod.tolerations + added, workload=controller.name, controller=controller.source
+    ).kind
 
 
 def _common(groups: Sequence[tuple[T, ...]]) -> tuple[T, ...]:

@@ -20,6 +20,7 @@ from bulkhead.planner.pools import AnyPool, Burst, Pool, Reservation
 from bulkhead.planner.queues import queue_ready
 from bulkhead.planner.quotas import Quota
 from bulkhead.planner.shortfall import shortfall
+from bulkhead.planner.workload_status import WorkloadReport
 
 _FINE = ConditionResult(True, Reason.AS_DECLARED, "")
 
@@ -90,7 +91,13 @@ class StatusBuilder:
         spares = [
             s.name for s in held if s in self.allocation.spares and s.state and is_whole(s.obj, resource, s.state.gpus)
         ]
-        findings = self._common(pool, {Type.FAILOVER_READY: failover_ready(lender)} | self._overflow(pool))
+        workloads = WorkloadReport(cluster, pool, allocation.nodes)
+        own = {
+            Type.FAILOVER_READY: failover_ready(lender),
+            Type.SERVING_READY: workloads.serving_ready(),
+            Type.DEMAND_COVERED: workloads.demand_covered(),
+        }
+        findings = self._common(pool, own | self._overflow(pool))
         if pool.obj.deleting:
             waits = f"Waits for its serving pods to go: {some(pod.key for pod in serving)}."
             findings[Type.READY] = ConditionResult(
@@ -100,8 +107,10 @@ class StatusBuilder:
             pool.obj,
             findings,
             keep=not pool.obj.deleting or pool.name in self.marked,
+            workloads=workloads.entries(),
+            shrink=pool.obj.status.shrink if pool.failed else pool.size.shrink,
             spare_nodes=spares,
-            required_gpus=pool.demand.gpus,
+            required_gpus=pool.obj.status.required_gpus if pool.failed else pool.demand.gpus,
             silent_gpus=pool.demand.silent_gpus,
             shortfall_gpus=allocation.shortfall,
             lendable_gpus=lender.lendable_gpus(),

@@ -23,6 +23,7 @@ _IDENTITIES = {
 }
 _CONTROLLERS = (
     "clusterrole-aggregation,cronjob,daemonset,deployment,disruption,garbagecollector,job,namespace,nodelifecycle,"
+    "horizontalpodautoscaling,"
     "podgc,pv-protection,pvc-protection,replicaset,resourcequota,root-ca-cert-publisher,serviceaccount,statefulset,"
     "taint-eviction-controller,ttl-after-finished,validatingadmissionpolicy-status-controller"
 )

@@ -16,7 +16,8 @@ from bulkhead.kube.resources import AnyResource
 from bulkhead.kube.snapshot import with_resources
 from bulkhead.planner.actions import Eviction
 from bulkhead.planner.plan import Plan, plan
-from bulkhead.planner.snapshot import ObservedPolicies, PodList, Snapshot
+from bulkhead.planner.pods import PodList
+from bulkhead.planner.snapshot import ObservedPolicies, Snapshot
 
 _HORIZON = timedelta(seconds=10)
 _MOST_PASSES = 100

@@ -20,7 +20,7 @@ from bulkhead.errors import BulkheadError
 from bulkhead.files.documents import LIMIT, read_documents
 from bulkhead.files.source import display_name
 from bulkhead.files.values import key
-from bulkhead.kube import kinds, records, snapshot, workloads
+from bulkhead.kube import controllers, kinds, records, snapshot, workloads
 from bulkhead.kube.client import ApiError, Client
 from bulkhead.kube.constraints import VOLUME_TOPOLOGY
 from bulkhead.kube.workloads import Workload
@@ -42,11 +42,13 @@ _METADATA = _whole("name", "namespace", "uid", "generation", "finalizers", "crea
     "deletionGracePeriodSeconds": None,
     "ownerReferences": _whole("apiVersion", "kind", "name", "uid", "controller"),
     "labels": None,
-    "annotations": _whole(names.STATE, names.EXEMPT, *sorted(AUTOSCALER_ANNOTATIONS), *records.GANG_KEYS),
+    "annotations": _whole(
+        names.STATE, names.EXEMPT, *sorted(AUTOSCALER_ANNOTATIONS), *records.GANG_KEYS, *controllers.KNATIVE_CEILINGS
+    ),
 }
 _ALWAYS_KEPT_LABELS = frozenset(
     (names.MANAGED_BY, names.BORROW, workloads.QUEUED, "pod-template-hash", *records.GANG_KEYS, *VOLUME_TOPOLOGY)
-)
+) | {records.LEADER_WORKER_SET, records.RAY_GROUP, controllers.KEDA_LABEL}
 _PORT = _whole("hostPort", "containerPort", "protocol", "hostIP")
 _CONTAINER = _whole("name", "resources", "restartPolicy") | {"ports": _PORT}
 _CLAIM_SPEC = _whole("accessModes", "storageClassName", "volumeName")
@@ -74,6 +76,15 @@ _POD_SPEC = _whole(
 ) | {"containers": _CONTAINER, "initContainers": _CONTAINER, "volumes": _VOLUME}
 _LABELLED = {"metadata": {"labels": _METADATA["labels"]}}
 _TEMPLATE = {"template": _LABELLED | {"spec": _POD_SPEC}}
+_RAY_GROUP = _whole("groupName", "replicas", "minReplicas", "maxReplicas", "numOfHosts", "suspend") | _TEMPLATE
+_CONTROLLER_SPEC = {
+    **_whole("replicas", "strategy", "rolloutStrategy", "suspend", "enableInTreeAutoscaling"),
+    **_TEMPLATE,
+    "jobTemplate": _LABELLED | {"spec": _TEMPLATE},
+    "leaderWorkerTemplate": _whole("size") | dict.fromkeys(("leaderTemplate", "workerTemplate"), _TEMPLATE["template"]),
+    "headGroupSpec": _TEMPLATE,
+    "workerGroupSpecs": _RAY_GROUP,
+}
 _CONDITIONS = {"conditions": _whole("type", "status", "reason")}
 _KEPT: dict[str, Json] = {
     kinds.NODE.name: {
@@ -82,15 +93,16 @@ _KEPT: dict[str, Json] = {
     },
     kinds.POD.name: {"spec": _POD_SPEC, "status": _whole("phase", "startTime", "nominatedNodeName") | _CONDITIONS},
     **{
-        kind.name: {"spec": _TEMPLATE | {"jobTemplate": _LABELLED | {"spec": _TEMPLATE}}, "status": _CONDITIONS}
-        for kind in workloads.CONTROLLERS
+        kind.name: {"spec": _CONTROLLER_SPEC, "status": _whole("readyReplicas") | _CONDITIONS}
+        for kind in (*workloads.CONTROLLERS, *controllers.OPTIONAL)
     },
+    kinds.AUTOSCALER.name: {"spec": _whole("scaleTargetRef", "maxReplicas")},
     **{kind.name: _whole("spec", "status") for kind in (*snapshot.RESOURCES, kinds.QUOTA)},
     kinds.CLAIM.name: {"spec": _CLAIM_SPEC},
     kinds.VOLUME.name: {"spec": _whole("nodeAffinity")},
     kinds.STORAGE_CLASS.name: _whole("volumeBindingMode"),
     kinds.PRIORITY_CLASS.name: _whole("value", "globalDefault"),
-    "APIVersions": _whole("versions"),
+    "APIVersions": _whole("versions", "unlisted"),
 }
 
 
@@ -130,14 +142,15 @@ def _selected_keys(value: Any) -> Iterator[str]:
         yield from _selected_keys(each)
 
 
-def _with_labels(obj: Json, keys: Collection[str]) -> Json:
-    """The object, and the templates in it, with only these labels."""
-    kept: Json = {
-        field: _with_labels(obj[field], keys) for field in ("spec", "template", "jobTemplate") if field in obj
-    }
-    if labels := obj.get("metadata", {}).get("labels"):
-        kept["metadata"] = obj["metadata"] | {"labels": {key: each for key, each in labels.items() if key in keys}}
-    return obj | kept
+def _with_labels(value: Any, keys: Collection[str]) -> Any:
+    """An object, and the templates in it, with only these labels."""
+    if isinstance(value, list):
+        return [_with_labels(each, keys) for each in value]
+    if not isinstance(value, dict):
+        return value
+    if isinstance(metadata := value.get("metadata"), dict) and "labels" in metadata:
+        value = value | {"metadata": metadata | {"labels": {k: v for k, v in metadata["labels"].items() if k in keys}}}
+    return {field: _with_labels(each, keys) for field, each in value.items()}
 
 
 def as_json(objects: Sequence[Json]) -> str:

@@ -1,0 +1,132 @@
+"""From the JSON of workload controllers and HorizontalPodAutoscalers to the planner's records.
+
+KServe and KEDA come down to these kinds. A controller whose pods ask for no extended resource has no record.
+"""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
+from typing import Any
+
+import orjson
+
+from bulkhead.api.names import Json
+from bulkhead.kube import kinds, records
+from bulkhead.kube.kinds import Kind
+from bulkhead.planner.controllers import Autoscaler, Controller, Surge
+
+KEDA_LABEL = "scaledobject.keda.sh/name"
+KNATIVE_CEILINGS = ("autoscaling.knative.dev/max-scale", "autoscaling.knative.dev/maxScale")
+_KEDA_DEFAULT, _LARGEST = 100, 2**31 - 1
+"""The values that KEDA and KubeRay write when no ceiling was given."""
+
+
+def controllers(raw: Json) -> tuple[Controller, ...] | None:
+    """None if the object is being deleted, or makes no GPU pod."""
+    if raw["metadata"].get("deletionTimestamp"):
+        return None
+    return tuple(each for each in _READERS[raw["kind"]](raw) if each.pod.requests) or None
+
+
+def autoscaler(raw: Json) -> Autoscaler | None:
+    """None if it has no real ceiling."""
+    meta, spec = raw["metadata"], raw["spec"]
+    ceiling, target = spec["maxReplicas"], spec["scaleTargetRef"]
+    if ceiling >= _LARGEST or (ceiling == _KEDA_DEFAULT and KEDA_LABEL in (meta.get("labels") or {})):
+        return None
+    return Autoscaler(meta["name"], (meta.get("namespace", "default"), f"{target['kind']}/{target['name']}"), ceiling)
+
+
+def _deployment(raw: Json) -> Iterator[Controller]:
+    spec, annotations = raw["spec"], raw["metadata"].get("annotations") or {}
+    strategy = spec.get("strategy") or {}
+    surge = 0 if strategy.get("type") == "Recreate" else (strategy.get("rollingUpdate") or {}).get("maxSurge", "25%")
+    found = _controller(raw, spec["template"], spec.get("replicas", 1))
+    # Knative keeps a Deployment for each old revision, at zero replicas.
+    scale = next((annotations[key] for key in KNATIVE_CEILINGS if annotations.get(key, "").isdecimal()), "0")
+    yield replace(found, surge=_surge(surge), ceiling=(int(scale) if found.replicas else 0) or None)
+
+
+def _stateful_set(raw: Json) -> Iterator[Controller]:
+    spec = raw["spec"]
+    if records.LEADER_WORKER_SET not in (raw["metadata"].get("labels") or {}):
+        yield _controller(raw, spec["template"], spec.get("replicas", 1))
+
+
+def _leader_worker_set(raw: Json) -> Iterator[Controller]:
+    """A leader with GPUs counts as one more pod of the widest kind."""
+    spec = raw["spec"]
+    group, replicas = spec["leaderWorkerTemplate"], spec.get("replicas", 1)
+    worker = _controller(raw, group["workerTemplate"], replicas)
+    leader = _controller(raw, group.get("leaderTemplate") or group["workerTemplate"], replicas)
+    parts = [(each, pods) for each, pods in ((worker, group.get("size", 1) - 1), (leader, 1)) if each.pod.requests]
+    if parts := [(each, pods) for each, pods in parts if pods > 0]:
+        widest = max((each for each, _ in parts), key=lambda each: max(each.pod.requests.values()))
+        rollout = (spec.get("rolloutStrategy") or {}).get("rollingUpdateConfiguration") or {}
+        yield replace(widest, pods_per_replica=sum(pods for _, pods in parts), surge=_surge(rollout.get("maxSurge", 0)))
+
+
+def _ray_cluster(raw: Json) -> Iterator[Controller]:
+    spec, name = raw["spec"], raw["metadata"]["name"]
+    head = spec["headGroupSpec"] | {"groupName": "headgroup", "replicas": 1, "maxReplicas": 1}
+    for group in () if spec.get("suspend") else (head, *(spec.get("workerGroupSpecs") or ())):
+        most = group.get("maxReplicas", _LARGEST)
+        replicas = min(most, max(group.get("replicas", 0), group.get("minReplicas", 0)))
+        if not group.get("suspend"):
+            yield replace(
+                _controller(raw, group["template"], replicas),
+                source=f"{raw['kind']}/{name}/{group['groupName']}",
+                name=f"{name}-{group['groupName']}",
+                pods_per_replica=max(1, group.get("numOfHosts", 1)),
+                ceiling=most if spec.get("enableInTreeAutoscaling") and most < _LARGEST else None,
+                ready=None,
+            )
+
+
+def next_pod(raw: Json, template: Json) -> Json:
+    """The pod that a controller would create from one of its templates, for a dry run.
+
+    An emptyDir stands for each volume that the controller would make for the pod.
+    """
+    meta, given, maker = raw["metadata"], template.get("metadata") or {}, raw["spec"]
+    metadata = {
+        "name": f"{meta['name'][:48].rstrip('.-')}-dry-run",
+        "namespace": meta.get("namespace", "default"),
+        **{part: given[part] for part in ("labels", "annotations") if given.get(part)},
+    }
+    claims = maker.get("leaderWorkerTemplate", maker).get("volumeClaimTemplates") or ()
+    made = [each["metadata"]["name"] for each in claims]
+    own = [each for each in template["spec"].get("volumes") or () if each.get("name") not in made]
+    spec = template["spec"] | {"volumes": [*own, *({"name": each, "emptyDir": {}} for each in made)]}
+    return {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}
+
+
+def _controller(raw: Json, template: Json, replicas: int) -> Controller:
+    meta, status, manifest = raw["metadata"], raw.get("status") or {}, next_pod(raw, template)
+    pod, source = records.pod(manifest), f"{raw['kind']}/{meta['name']}"
+    assert pod
+    failures = (each for each in status.get("conditions") or () if each["type"] == "ReplicaFailure")
+    return Controller(
+        source=source,
+        name=meta["name"],
+        pod=pod,
+        replicas=max(0, replicas),
+        ready=status.get("readyReplicas", 0),
+        failure=next((each.get("message", "") for each in failures if each["status"] == "True"), ""),
+        manifest=orjson.dumps(manifest) if pod.requests else b"",
+    )
+
+
+def _surge(value: Any) -> Surge:
+    digits = str(value).removesuffix("%")
+    return Surge(int(digits) if digits.isdecimal() else 0, str(value).endswith("%"))
+
+
+_READERS: Mapping[str, Callable[[Json], Iterator[Controller]]] = {
+    kinds.DEPLOYMENT.name: _deployment,
+    kinds.STATEFUL_SET.name: _stateful_set,
+    kinds.LEADER_WORKER_SET.name: _leader_worker_set,
+    kinds.RAY_CLUSTER.name: _ray_cluster,
+}
+BUILT_IN: tuple[Kind, ...] = (kinds.DEPLOYMENT, kinds.STATEFUL_SET)
+OPTIONAL: tuple[Kind, ...] = (kinds.LEADER_WORKER_SET, kinds.RAY_CLUSTER)
+"""The kinds whose CRDs may come and go."""

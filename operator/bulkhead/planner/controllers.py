@@ -1,0 +1,51 @@
+"""The objects that make GPU pods, as the planner sees them."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from bulkhead.planner.pods import Pod
+
+
+class Surge(NamedTuple):
+    """The extra replicas of a rolling update."""
+
+    amount: int = 0
+    is_percent: bool = False
+
+    def of(self, replicas: int) -> int:
+        return -(-replicas * self.amount // 100) if self.is_percent else min(replicas, self.amount)
+
+
+@dataclass(frozen=True, slots=True)
+class Controller:
+    """A Deployment, a StatefulSet, a LeaderWorkerSet, or one group of a RayCluster."""
+
+    source: str
+    """Its kind and name, such as Deployment/chat. Its pods have the same text as their `controller`."""
+    name: str
+    pod: Pod
+    """Its template, which admission has yet to see."""
+    replicas: int
+    pods_per_replica: int = 1
+    ceiling: int | None = None
+    """The most replicas that its own autoscaler may ask for."""
+    surge: Surge = field(default_factory=Surge)
+    ready: int | None = None
+    """Its ready replicas, where it reports them."""
+    failure: str = ""
+    """The message of its ReplicaFailure condition."""
+    manifest: bytes = field(default=b"", repr=False)
+    """Its next pod as JSON, for a dry run."""
+
+    @property
+    def key(self) -> tuple[str, str]:
+        return self.pod.namespace, self.source
+
+
+class Autoscaler(NamedTuple):
+    """A HorizontalPodAutoscaler that has a real ceiling."""
+
+    name: str
+    target: tuple[str, str]
+    """The `key` of the controller that it scales."""
+    max_replicas: int

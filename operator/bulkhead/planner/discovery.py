@@ -1,0 +1,189 @@
+"""Finds the GPU workloads of the serving namespaces: what each wants now, and could want at its peak.
+
+A peak is the autoscaler's ceiling or else the replicas, plus the surge of a rollout. Where no known controller makes
+some pods, those pods stand in for one.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+from bulkhead.api import names
+from bulkhead.api.reservation import InferenceReservation
+from bulkhead.planner.controllers import Controller
+from bulkhead.planner.pods import UNBOUND, PodKind
+from bulkhead.planner.snapshot import Node, Snapshot
+from bulkhead.scheduling.model import PodInfo
+from bulkhead.scheduling.selectors import NODE_NAME, NodeSelector, matches_all
+
+BARE_PODS = "Pods"
+"""The source of the pods that have no controller."""
+
+
+class PodCounts(NamedTuple):
+    """A workload's pods, without those that are being deleted."""
+
+    bound: int = 0
+    unbound: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Workload:
+    """One GPU workload of a reservation. All counts are of replicas, but for `pods`."""
+
+    namespace: str
+    name: str
+    source: str
+    gpus_per_pod: int
+    pods_per_replica: int
+    wanted: int
+    ceiling: int
+    surge: int
+    pods: PodCounts
+    autoscaler: str | None = None
+    controller: Controller | None = None
+    """None where pods stand in."""
+
+    @property
+    def key(self) -> tuple[str, str]:
+        return self.namespace, self.source
+
+    @property
+    def peak(self) -> int:
+        return self.ceiling + self.surge
+
+    @property
+    def gpus_per_replica(self) -> int:
+        return self.gpus_per_pod * self.pods_per_replica
+
+    @property
+    def missing_pods(self) -> int:
+        """The pods that its controller wants and has not created."""
+        return max(0, self.wanted * self.pods_per_replica - sum(self.pods))
+
+    def __str__(self) -> str:
+        kind, _, name = self.source.partition("/")
+        return f"{kind} {self.namespace}/{name}" if name else f"bare pods in {self.namespace}"
+
+
+class Discovery:
+    """Sorts the workloads among the reservations, when it is first asked."""
+
+    def __init__(self, snapshot: Snapshot, namespaces: Mapping[str, Sequence[InferenceReservation]]) -> None:
+        """`namespaces` has the reservations of each serving namespace, in the order in which they are filled."""
+        self._snapshot, self._reservations = snapshot, namespaces
+        self._suits: dict[tuple[str, tuple[NodeSelector, ...]], bool] = {}
+        self._holds: dict[tuple[str, int], bool] = {}
+
+    def workloads(self, reservation: InferenceReservation) -> list[Workload]:
+        resource = reservation.spec.nodes.resource
+        counts: dict[tuple[str, str], dict[int, PodCounts]] = defaultdict(dict)
+        for (kind, bound), number in self._pods.items():
+            if self.reservation_of(kind.info) is reservation:
+                sizes, size = counts[kind.info.namespace, kind.controller or BARE_PODS], kind.info.request(resource)
+                before = sizes.get(size, PodCounts())
+                sizes[size] = PodCounts(before.bound + number * bound, before.unbound + number * (not bound))
+        found = []
+        for controller in self._controllers:
+            if self.reservation_of(controller.pod.info) is reservation:
+                pods = PodCounts(*map(sum, zip(*counts.pop(controller.key, {}).values(), strict=True)))
+                found.append(self._from_controller(controller, resource, pods))
+        for (namespace, source), sizes in counts.items():
+            name = source.rpartition("/")[2].lower()
+            for size, pods in sizes.items():
+                found.append(Workload(namespace, name, source, size, 1, sum(pods), sum(pods), 0, pods))
+        return sorted(found, key=lambda each: (each.namespace, each.name, each.source, each.gpus_per_pod))
+
+    def reservation_of(self, pod: PodInfo) -> InferenceReservation | None:
+        """The reservation that a serving pod is for. None if it asks for other GPUs than any of them can hold."""
+        pools = [each for each in self._reservations.get(pod.namespace, ()) if pod.request(each.spec.nodes.resource)]
+        affinity = pod.constraints.node_affinity
+        if named := [each for each in pools if _selects(affinity, each.name)]:
+            return named[0]
+        return next((each for each in pools if self._could_use(each, affinity)), None)
+
+    def could_hold(self, reservation: InferenceReservation, gpus: int) -> bool:
+        """Whether some node that suits the reservation has this many GPUs, or had. With no such node, one may come."""
+        if (known := self._holds.get((reservation.name, gpus))) is None:
+            resource, nodes = reservation.spec.nodes.resource, self._snapshot.nodes
+            states = (nodes[name].managed.state for name in reservation.status.nodes if name in nodes)
+            known = self._holds[reservation.name, gpus] = (
+                any(state and state.gpus >= gpus for state in states)
+                or any(node.size(resource) >= gpus for node in self._matching(reservation))
+                or not any(self._matching(reservation))
+            )
+        return known
+
+    def _matching(self, reservation: InferenceReservation) -> Iterator[Node]:
+        spec = reservation.spec.nodes
+        return (
+            node for node in self._snapshot.nodes.values() if node.size(spec.resource) and spec.matches(node.labels)
+        )
+
+    def _could_use(self, reservation: InferenceReservation, affinity: tuple[NodeSelector, ...]) -> bool:
+        """A pod that no node at all would suit stays with the reservation, which then reports it."""
+        if not affinity:
+            return True
+        if (known := self._suits.get((reservation.name, affinity))) is None:
+            ours = {names.POOL: reservation.name, names.CLASS: names.INFERENCE}
+
+            def suits(nodes: Iterable[Node], labels: Mapping[str, str]) -> bool:
+                return any(matches_all(affinity, {**each.labels, **labels, NODE_NAME: each.name}) for each in nodes)
+
+            known = suits(self._matching(reservation), ours) or not suits(self._snapshot.nodes.values(), {})
+            self._suits[reservation.name, affinity] = known
+        return known
+
+    def _from_controller(self, controller: Controller, resource: str, pods: PodCounts) -> Workload:
+        autoscaler = self._autoscalers.get(controller.key)
+        ceiling = max(controller.replicas, controller.ceiling or 0, autoscaler[0] if autoscaler else 0)
+        return Workload(
+            namespace=controller.pod.namespace,
+            name=controller.name,
+            source=controller.source,
+            gpus_per_pod=controller.pod.gpus(resource),
+            pods_per_replica=controller.pods_per_replica,
+            wanted=controller.replicas,
+            ceiling=ceiling,
+            surge=controller.surge.of(ceiling),
+            pods=pods,
+            autoscaler=autoscaler[1] if autoscaler else None,
+            controller=controller,
+        )
+
+    @cached_property
+    def _controllers(self) -> list[Controller]:
+        serving = (each for each in self._snapshot.controllers if each.pod.namespace in self._reservations)
+        return [each for each in serving if not each.pod.yields and not each.pod.loan]
+
+    @cached_property
+    def _autoscalers(self) -> Mapping[tuple[str, str], tuple[int, str]]:
+        """The highest ceiling of each target, and the autoscaler that sets it."""
+        ranked = sorted((each.max_replicas, each.name, each.target) for each in self._snapshot.autoscalers)
+        return {target: (ceiling, name) for ceiling, name, target in ranked}
+
+    @cached_property
+    def _pods(self) -> Mapping[tuple[PodKind, bool], int]:
+        """How many serving pods there are of each kind, with a node and without."""
+        lists = self._snapshot.pods
+        mixes = {id(pods.kinds): pods.kinds for pods in lists.values()}
+        nodes = Counter([id(pods.kinds) for node, pods in lists.items() if node != UNBOUND])
+        counts: Counter[tuple[PodKind, bool]] = Counter()
+        for mix, number in nodes.items():
+            for kind in self._serving(mixes[mix]):
+                counts[kind, True] += number
+        counts.update((kind, False) for kind in self._serving(lists[UNBOUND].kinds if UNBOUND in lists else ()))
+        return counts
+
+    def _serving(self, kinds: Sequence[PodKind]) -> Iterator[PodKind]:
+        for kind in kinds:
+            if kind.info.namespace in self._reservations and not (kind.yields or kind.borrows or kind.info.terminating):
+                yield kind
+
+
+def _selects(affinity: tuple[NodeSelector, ...], pool: str) -> bool:
+    """Whether a node selector, or a required affinity with one term, asks for just this pool."""
+    terms = (terms[0] for terms in affinity if len(terms) == 1)
+    return any(each == (names.POOL, "In", (pool,)) for term in terms for each in term)

@@ -1,0 +1,139 @@
+"""Pods as the planner sees them: compact, frozen records, with nothing that a probe or a restart changes."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from datetime import datetime
+from functools import cached_property, lru_cache
+from typing import Final, NamedTuple
+
+from bulkhead.api import names
+from bulkhead.scheduling.model import AffinityTerm, Amounts, Constraints, PodInfo
+from bulkhead.scheduling.selectors import Labels, Requirement, Toleration
+
+UNBOUND = ""
+"""The node of a pod that has none yet."""
+
+LONGEST_GRACE: Final = 10 * 365 * 86_400
+"""Any longer grace period is read as this. The API server's own arithmetic overflows on the longest ones."""
+
+_UNCONSTRAINED = Constraints()
+
+
+@dataclass(frozen=True, slots=True)
+class Pod:
+    """A pod that has not ended."""
+
+    namespace: str
+    name: str
+    uid: str
+    created: datetime
+    node: str = UNBOUND
+    requests: Mapping[str, int] = field(default_factory=dict)
+    """Extended resources alone, as the scheduler counts them."""
+    claims: bool = False
+    """It has resourceClaims, which may be GPUs."""
+    priority_class: str = ""
+    tolerations: tuple[Toleration, ...] = ()
+    pool: str | None = None
+    """The pool that its nodeSelector names."""
+    loan: str | None = None
+    """The loan that its nodeSelector names."""
+    workload: str = ""
+    controller: str = ""
+    """The kind and name of the outermost known object that makes it, such as Deployment/chat."""
+    daemon_set: str | None = None
+    grace: int = 30
+    deadline: int | None = None
+    """activeDeadlineSeconds."""
+    started: datetime | None = None
+    deletion_timestamp: datetime | None = None
+    """Set once it is terminating; `grace` is then what the deletion gave it."""
+    unschedulable: bool = False
+    nominated: str | None = None
+    gated: bool = False
+    """It has scheduling gates."""
+    priority: int = 0
+    preempts: bool = True
+    labels: Labels = ()
+    machine: Amounts = ()
+    """Its requests of CPU (in thousandths), memory and other resources that are not extended."""
+    constraints: Constraints = _UNCONSTRAINED
+    """Without its selection of a pool and a loan, which are in `pool` and `loan`."""
+    gang: str = ""
+    """Names the job whose other pods stop when this one does. Empty for a pod that stands alone."""
+    resource_version: str = field(default="", compare=False)
+
+    @property
+    def key(self) -> str:
+        return f"{self.namespace}/{self.name}"
+
+    def gpus(self, resource: str) -> int:
+        return self.requests.get(resource, 0)
+
+    @property
+    def yields(self) -> bool:
+        """Whether it asks to give way to serving. In a serving namespace, such a pod is not serving."""
+        return self.priority < 0 or self.priority_class in names.YIELDING_CLASSES
+
+    @property
+    def kind(self) -> "PodKind":
+        """Only a pod with extended resources is told apart by its owner."""
+        workload, controller = (self.workload, self.controller) if self.requests else ("", "")
+        return PodKind(self.info, workload, self.yields, bool(self.loan), controller)
+
+    @property
+    def info(self) -> PodInfo:
+        """The pod as the scheduler sees it."""
+        constraints = self.constraints
+        if self.pool is not None or self.loan is not None:
+            ours = ((names.POOL, self.pool), (names.LOAN, self.loan))
+            selector = tuple(Requirement(key, "In", (value,)) for key, value in ours if value is not None)
+            constraints = constraints._replace(node_affinity=(*constraints.node_affinity, (selector,)))
+        requests = tuple(sorted((*self.machine, *self.requests.items())))
+        terminating = self.deletion_timestamp is not None
+        return PodInfo(
+            self.namespace,
+            requests,
+            self.labels,
+            self.tolerations,
+            self.priority,
+            self.preempts,
+            constraints,
+            terminating,
+        )
+
+
+class PodKind(NamedTuple):
+    """What a pod has in common with its fellow replicas: its scheduling needs, and the part that it plays."""
+
+    info: PodInfo
+    workload: str
+    yields: bool
+    borrows: bool
+    controller: str
+
+
+class PodList(tuple[Pod, ...]):
+    """The pods of one node. The cache keeps a list until a pod changes, so these summaries outlive a reconcile."""
+
+    @cached_property
+    def kinds(self) -> tuple[PodKind, ...]:
+        """Nodes that run the same mix of pods share one tuple, so its identity works as a cache key."""
+        return _shared_kinds(tuple(sorted(_shared_kind(pod.kind) for pod in self)))
+
+    @cached_property
+    def anti_affinity(self) -> tuple[AffinityTerm, ...]:
+        return tuple({term for pod in self for term in pod.constraints.anti_affinity})
+
+
+NO_PODS: Final = PodList()
+
+
+@lru_cache(4096)
+def _shared_kind(kind: PodKind) -> PodKind:
+    return kind
+
+
+@lru_cache(4096)
+def _shared_kinds(kinds: tuple[PodKind, ...]) -> tuple[PodKind, ...]:
+    return kinds

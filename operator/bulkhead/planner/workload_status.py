@@ -1,0 +1,210 @@
+"""What a reservation says of its workloads: `status.workloads`, ServingReady and DemandCovered."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from datetime import timedelta
+from functools import cached_property
+
+from bulkhead.api.conditions import ConditionResult, Reason, count, some
+from bulkhead.api.reservation import MAX_LISTED_WORKLOADS, WorkloadStatus
+from bulkhead.planner import placement
+from bulkhead.planner.cluster_state import ClusterState, ManagedNode
+from bulkhead.planner.demand import Demand, Replica, Reserved
+from bulkhead.planner.discovery import BARE_PODS, Workload
+from bulkhead.planner.pods import UNBOUND, Pod
+from bulkhead.planner.pools import Reservation
+
+PATIENCE = timedelta(seconds=5)
+"""How long a pod may be without a node, if the scheduler has not yet turned it down."""
+
+_MOST_LINES = 8
+_LONGEST_CAUSE = 500
+_UNKNOWN = ConditionResult(False, Reason.RECONCILE_FAILED, "Not known, because planning this pool failed.")
+
+
+class WorkloadReport:
+    """Holds one reservation's workloads against their pods and against its nodes."""
+
+    def __init__(self, cluster: ClusterState, pool: Reservation, nodes: Sequence[ManagedNode]) -> None:
+        self._cluster, self._pool, self._nodes = cluster, pool, nodes
+        self._resource = pool.node_spec.resource
+
+    def entries(self) -> Sequence[WorkloadStatus]:
+        """Each observed workload, and each that has gone and still has room held for it."""
+        pool = self._pool
+        if pool.failed:
+            return pool.obj.status.workloads
+        reserved = {(each.key, each.replica): each for each in pool.size.reserved if each.key}
+        found = []
+        for each in pool.workloads:
+            size, ready = each.pods_per_replica, each.controller.ready if each.controller else None
+            held = reserved.pop((each.key, Replica(each.gpus_per_pod, size)), None)
+            entry = WorkloadStatus(
+                namespace=each.namespace,
+                name=each.name,
+                source=each.source,
+                autoscaler=each.autoscaler,
+                gpus_per_pod=each.gpus_per_pod,
+                pods_per_replica=size,
+                peak=each.peak,
+                gpus=each.peak * each.gpus_per_replica,
+                reserved=held.replicas if held else 0,
+                wanted=each.wanted,
+                ready=max(0, each.pods.bound - self._stranded(each)) // size if ready is None else ready,
+                waiting=-(-(len(self._waiting_of(each)) + self._stranded(each)) // size),
+                refused=max(1, -(-each.missing_pods // size)) if self._refusal(each) else 0,
+            )
+            found.append(entry)
+        found += map(_lingering, reserved.values())
+        if len(found) > MAX_LISTED_WORKLOADS:
+            found.sort(key=lambda each: (not (each.waiting or each.refused), -each.gpus))
+        return found[:MAX_LISTED_WORKLOADS]
+
+    def serving_ready(self) -> ConditionResult:
+        if self._pool.failed:
+            return _UNKNOWN
+        troubled = [each for each in self._pool.workloads if self._is_troubled(each)]
+        if not troubled:
+            return ConditionResult(True, Reason.AS_DECLARED, "No replica is refused, and none waits for a node.")
+        reason, message = self._trouble(troubled[0])
+        more = f" Also in trouble: {some(map(str, troubled[1:]))}." if troubled[1:] else ""
+        return ConditionResult(False, reason, message + more)
+
+    def demand_covered(self) -> ConditionResult:
+        pool = self._pool
+        if pool.failed:
+            return _UNKNOWN
+        spec, active = pool.obj.spec, [each for each in pool.workloads if each.peak]
+        peak, reserved = sum(each.peak * each.gpus_per_replica for each in active), pool.demand.gpus
+        overflow = spec.overflow.max_gpus if spec.overflow and self._cluster.pools.overflow_of(pool) else 0
+        has = f"{reserved:,} are reserved" + (f", and {overflow:,} may overflow" if overflow else "")
+        said = f"The workloads could ask for {count(peak, 'GPU')}. {has}."
+        if wide := [each for each in pool.too_wide if each.peak]:
+            message = f"No matching node has the GPUs for one pod of {some(map(str, wide))}. Use smaller pods."
+            return ConditionResult(False, Reason.POD_TOO_WIDE, message)
+        if spec.discovery:
+            held = {(each.key, each.replica.gpus_per_pod): each.replicas for each in pool.size.reserved}
+            short = sum(max(0, w.peak - held.get((w.key, w.gpus_per_pod), 0)) * w.gpus_per_replica for w in active)
+            if short > overflow:
+                fix = f"Raise spec.discovery.maxGpus to {reserved + short}, or lower a ceiling."
+                return ConditionResult(False, Reason.MAX_GPUS_REACHED, f"{said} {fix}")
+        elif peak > reserved + overflow or (peak <= reserved and self._shapes_differ(active)):
+            shapes = " Its nodes would not hold pods of these sizes." if peak <= reserved else ""
+            lines = " ".join(self._lines(active))
+            fix = f"Set `discovery: {{maxGpus: {max(peak, reserved)}}}`, or put these in spec.workloads: {lines}"
+            return ConditionResult(False, Reason.DEMAND_EXCEEDS_SPEC, f"{said}{shapes} {fix}")
+        return ConditionResult(True, Reason.AS_DECLARED, said)
+
+    def _shapes_differ(self, active: Sequence[Workload]) -> bool:
+        """Whether nodes that hold the declared pods would not hold the real ones."""
+        declared = self._pool.demand
+        sizes = [Reserved(each.name, Replica(each.gpus_per_pod, each.pods_per_replica), each.peak) for each in active]
+        if {each.replica for each in sizes} == declared.replicas.keys() and len(declared.replicas) == 1:
+            return False
+        real = Demand.of(self._pool.obj.spec, sizes)
+        fleet = Counter([real.shape(node.obj.size(self._resource), node.obj.labels) for node in self._nodes])
+        return bool(real.missing(fleet)) and not declared.missing(fleet)
+
+    def _lines(self, active: Sequence[Workload]) -> Iterator[str]:
+        """The entries of spec.workloads that are missing or too small."""
+        declared = {each.name: Reserved.declared(each) for each in self._pool.obj.spec.workloads}
+        lines = []
+        for each in active:
+            name, replica = each.name[:63].rstrip(".-"), Replica(each.gpus_per_pod, each.pods_per_replica)
+            if not (entry := declared.get(name)) or entry.replica != replica or entry.replicas < each.peak:
+                pods = f", podsPerReplica: {replica.pods}" if replica.pods > 1 else ""
+                size = f"replicas: {each.ceiling}, gpusPerReplica: {replica.gpus}{pods}, maxSurge: {each.surge}"
+                lines.append(f"- {{name: {name}, {size}}}")
+        yield from lines[:_MOST_LINES]
+        if len(lines) > _MOST_LINES:
+            yield f"and {len(lines) - _MOST_LINES} more, which status.workloads lists."
+
+    # What keeps a workload's replicas from starting.
+
+    def _is_troubled(self, workload: Workload) -> bool:
+        return bool(self._refusal(workload) or self._waiting_of(workload) or self._stranded(workload))
+
+    def _trouble(self, workload: Workload) -> tuple[Reason, str]:
+        if refusal := self._refusal(workload):
+            return Reason.REPLICAS_REFUSED, f"{workload} cannot create a pod: {refusal[:_LONGEST_CAUSE]}"
+        if waiting := self._waiting_of(workload):
+            cause = self._why_waiting(min(waiting, key=lambda pod: (pod.created, pod.name)))
+            return Reason.REPLICAS_UNSCHEDULABLE, f"{workload} has {count(len(waiting), 'pod')} with no node. {cause}"
+        nodes = some({pod.node for pod in self._on_dead_nodes[workload.key]})
+        kind = workload.source.partition("/")[0]
+        fix = (
+            "Its pods are replaced only once the node is deleted or has the taint node.kubernetes.io/out-of-service."
+            if kind in ("StatefulSet", "LeaderWorkerSet")
+            else "Kubernetes replaces them after spec.failover.replaceAfter, or else after five minutes."
+        )
+        return Reason.NODE_DOWN, f"{workload} has pods on {nodes}, which is not Ready. {fix}"
+
+    def _refusal(self, workload: Workload) -> str:
+        """A dry run's refusal, which is current, or else the controller's last one."""
+        if (controller := workload.controller) is None:
+            return ""
+        refused = self._cluster.snapshot.refused_workloads.get(workload.key) if workload.missing_pods else None
+        return refused or (controller.failure if workload.wanted else "")
+
+    def _why_waiting(self, pod: Pod) -> str:
+        if pod.gated:
+            return "A scheduling gate holds it back."
+        if pod.nominated:
+            return f"It waits for the pods that it preempted on {pod.nominated} to stop."
+        if not self._nodes:
+            return "The reservation has no node."
+        answers = placement.misfits(self._cluster, pod, self._nodes)
+        if all(answers.values()):
+            return f"It does not fit {placement.in_words(placement.by_reason(answers))}."
+        unjudged = f" Not checked: {some(pod.constraints.unjudged)}." if pod.constraints.unjudged else ""
+        room = some((name for name, misfit in answers.items() if not misfit), 3)
+        return f"The scheduler has not placed it, though {room} could take it.{unjudged} Ask `bulkhead why`."
+
+    def _stranded(self, workload: Workload) -> int:
+        """The wanted pods that are on a node which is down, and have no replacement."""
+        if not (dead := self._on_dead_nodes.get(workload.key)):
+            return 0
+        counted = sum(1 for pod in dead if not pod.deletion_timestamp)
+        return max(0, min(len(dead), workload.wanted * workload.pods_per_replica - sum(workload.pods) + counted))
+
+    def _waiting_of(self, workload: Workload) -> list[Pod]:
+        pods = self._waiting.get(workload.key, [])
+        return pods if workload.controller else [p for p in pods if p.gpus(self._resource) == workload.gpus_per_pod]
+
+    @cached_property
+    def _waiting(self) -> Mapping[tuple[str, str], list[Pod]]:
+        def is_stuck(pod: Pod) -> bool:
+            turned_down = pod.unschedulable and not pod.nominated
+            return not pod.deletion_timestamp and (turned_down or self._cluster.clock.reached(pod.created + PATIENCE))
+
+        return self._by_workload([pod for pod in self._own_pods(UNBOUND) if is_stuck(pod)])
+
+    @cached_property
+    def _on_dead_nodes(self) -> Mapping[tuple[str, str], list[Pod]]:
+        return self._by_workload([pod for node in self._cluster.nodes_down for pod in self._own_pods(node)])
+
+    def _own_pods(self, node: str) -> Iterator[Pod]:
+        pool = self._pool
+        for pod in self._cluster.snapshot.pods.get(node, ()):
+            serves = pod.gpus(self._resource) and pod.namespace in pool.namespaces and not (pod.yields or pod.loan)
+            if serves and pool.discovery.reservation_of(pod.info) is pool.obj:
+                yield pod
+
+    @staticmethod
+    def _by_workload(pods: Sequence[Pod]) -> Mapping[tuple[str, str], list[Pod]]:
+        found = defaultdict(list)
+        for pod in pods:
+            found[pod.namespace, pod.controller or BARE_PODS].append(pod)
+        return dict(found)
+
+
+def _lingering(reserved: Reserved) -> WorkloadStatus:
+    assert reserved.key
+    return WorkloadStatus(
+        namespace=reserved.key[0],
+        name=reserved.name,
+        source=reserved.key[1],
+        gpus_per_pod=reserved.replica.gpus_per_pod,
+        pods_per_replica=reserved.replica.pods,
+        reserved=reserved.replicas,
+    )

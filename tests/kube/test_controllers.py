@@ -1,0 +1,86 @@
+"""What each kind of controller asks for."""
+
+import pytest
+
+from bulkhead.kube import controllers, records
+from bulkhead.kube.snapshot import snapshot_of
+from bulkhead.planner.cluster_state import ClusterState
+from tests.planner.builders import MONDAY_NOON, discovering
+
+
+def template(gpus):
+    return {"spec": {"containers": [{"name": "c", "resources": {"limits": {"nvidia.com/gpu": gpus} if gpus else {}}}]}}
+
+
+def obj(kind, metadata=None, **spec):
+    return {"kind": kind, "metadata": {"name": "m", "namespace": "serving"} | (metadata or {}), "spec": spec}
+
+
+def deployment(metadata=None, **spec):
+    return obj("Deployment", metadata, template=template(2), **spec)
+
+
+def hpa(ceiling, kind="Deployment", metadata=None):
+    return obj("HorizontalPodAutoscaler", metadata, maxReplicas=ceiling, scaleTargetRef={"kind": kind, "name": "m"})
+
+
+def lws(leader, **spec):
+    group = {"size": 4, "workerTemplate": template(8)} | (
+        {} if leader is None else {"leaderTemplate": template(leader)}
+    )
+    return obj("LeaderWorkerSet", replicas=2, leaderWorkerTemplate=group, **spec)
+
+
+def ray(head=0, autoscaling=True, **group):
+    workers = [{"groupName": "gpu", "replicas": 2, "template": template(4)} | group]
+    head = {"template": template(head)}
+    return obj("RayCluster", headGroupSpec=head, workerGroupSpecs=workers, enableInTreeAutoscaling=autoscaling)
+
+
+KEDA = {"labels": {controllers.KEDA_LABEL: "m"}}
+KNATIVE = {"annotations": {"autoscaling.knative.dev/max-scale": "8"}}
+SURGE_OF_ONE = {"rollingUpdateConfiguration": {"maxSurge": 1}}
+PEAKS = {
+    "the default surge rounds up": ([deployment(replicas=5)], [(7, 2, 1)]),
+    "a surge in replicas": ([deployment(replicas=5, strategy={"rollingUpdate": {"maxSurge": 1}})], [(6, 2, 1)]),
+    "Recreate": ([deployment(replicas=5, strategy={"type": "Recreate"})], [(5, 2, 1)]),
+    "scaled to zero": ([deployment(replicas=0)], [(0, 2, 1)]),
+    "an HPA's ceiling": ([deployment(replicas=2), hpa(12)], [(15, 2, 1)]),
+    "an HPA of another kind's namesake": ([deployment(replicas=4), hpa(12, "StatefulSet")], [(5, 2, 1)]),
+    "KEDA's default is no ceiling": ([deployment(replicas=4), hpa(100, metadata=KEDA)], [(5, 2, 1)]),
+    "KEDA's chosen ceiling": ([deployment(replicas=0), hpa(8, metadata=KEDA)], [(10, 2, 1)]),
+    "Knative's ceiling": ([deployment(KNATIVE, replicas=1)], [(10, 2, 1)]),
+    "an old Knative revision": ([deployment(KNATIVE, replicas=0)], [(0, 2, 1)]),
+    "a StatefulSet": ([obj("StatefulSet", replicas=3, template=template(4))], [(3, 4, 1)]),
+    "a LeaderWorkerSet": ([lws(None, rolloutStrategy=SURGE_OF_ONE)], [(3, 8, 4)]),
+    "a leader without GPUs": ([lws(0), hpa(5, "LeaderWorkerSet")], [(5, 8, 3)]),
+    "its StatefulSets": ([obj("StatefulSet", {"labels": {records.LEADER_WORKER_SET: "m"}}, template=template(8))], []),
+    "Ray's ceiling": ([ray(maxReplicas=6, numOfHosts=2)], [(6, 4, 2)]),
+    "Ray's default is no ceiling": ([ray(maxReplicas=2**31 - 1)], [(2, 4, 1)]),
+    "Ray without autoscaling": ([ray(autoscaling=False, maxReplicas=6)], [(2, 4, 1)]),
+    "a Ray head with a GPU": ([ray(head=1)], [(2, 4, 1), (1, 1, 1)]),
+    "no GPU": ([obj("Deployment", template=template(0))], []),
+}
+
+
+@pytest.mark.parametrize(("objects", "expected"), PEAKS.values(), ids=PEAKS)
+def test_the_peak_its_pod_and_the_pods_of_a_replica(objects, expected):
+    snapshot = snapshot_of([*objects, discovering().to_json()])
+    [pool] = ClusterState.of(snapshot, MONDAY_NOON).pools.reservations
+    assert [(each.peak, each.gpus_per_pod, each.pods_per_replica) for each in pool.workloads] == expected
+
+
+OWNERS = {
+    "Deployment/m": ("ReplicaSet", "m-abc", {"pod-template-hash": "abc"}),
+    "StatefulSet/m": ("StatefulSet", "m", {}),
+    "LeaderWorkerSet/m": ("StatefulSet", "m-0", {records.LEADER_WORKER_SET: "m"}),
+    "RayCluster/m/gpu": ("RayCluster", "m", {records.RAY_GROUP: "gpu"}),
+    "ReplicaSet/m-abc": ("ReplicaSet", "m-abc", {"rollouts-pod-template-hash": "abc"}),
+}
+
+
+@pytest.mark.parametrize("source", OWNERS)
+def test_a_pod_names_its_controller_as_the_controller_does(source):
+    kind, name, labels = OWNERS[source]
+    metadata = {"name": "p", "labels": labels, "ownerReferences": [{"kind": kind, "name": name, "controller": True}]}
+    assert records.pod(template(1) | {"metadata": metadata}).controller == source
