@@ -867,6 +867,12 @@ spec:
                     maximum: 100
                     minimum: 0
                     type: integer
+                  replaceAfter:
+                    description: The longest that serving pods stay on a node that
+                      is NotReady or unreachable. Kubernetes' default is 5m.
+                    maxLength: 32
+                    pattern: ^([0-9]{1,7}([.][0-9]{1,3})?(h|ms|m|s)){1,4}$
+                    type: string
                   topologyKey:
                     description: For Zone, the node label that names the zone; topology.kubernetes.io/zone
                       unless set.
@@ -883,6 +889,9 @@ spec:
                     type: string
                 type: object
                 x-kubernetes-validations:
+                - message: replaceAfter must be between 0s and 5m
+                  rule: '!has(self.replaceAfter) || (duration(self.replaceAfter) >=
+                    duration(''0s'') && duration(self.replaceAfter) <= duration(''5m''))'
                 - message: 'topologyKey is for unit: Zone alone'
                   rule: '!has(self.topologyKey) || self.unit == ''Zone'''
               healing:
@@ -1037,6 +1046,19 @@ spec:
                 - message: maxRepeat must be between 1s and 8784h
                   rule: '!has(self.maxRepeat) || (duration(self.maxRepeat) >= duration(''1s'')
                     && duration(self.maxRepeat) <= duration(''8784h''))'
+              limit:
+                description: A hard cap on serving's pods. Absent, none is refused
+                  that the reservation's nodes could run.
+                properties:
+                  maxGpus:
+                    description: The most GPUs that the serving pods of all the namespaces
+                      may ask for, with those that wait or are leaving.
+                    maximum: 1000000
+                    minimum: 0
+                    type: integer
+                required:
+                - maxGpus
+                type: object
               mode:
                 default: Enforce
                 description: Warn labels nodes and warns; it never taints, limits
@@ -1162,6 +1184,13 @@ spec:
                 - burstPool
                 - maxGpus
                 type: object
+              placement:
+                description: Pack fills the fewest nodes, so that the others can be
+                  lent. Unchanged, the default, leaves it to Kubernetes.
+                enum:
+                - Unchanged
+                - Pack
+                type: string
               precedence:
                 default: 0
                 description: When GPUs run short, the higher is filled first, with

@@ -107,7 +107,7 @@ def test_what_would_disturb_somebody_is_skipped(cluster):
 @pytest.mark.slow
 @pytest.mark.parametrize("quota", ["used up", "left"])
 def test_it_gives_way_to_a_real_replica(cluster, quota):
-    overflow = {"overflow": {"burstPool": "training", "maxGpus": 16}} if quota == "left" else {}
+    overflow = {"overflow": {"burstPool": "training", "maxGpus": 16}} if quota == "left" else {"limit": {"maxGpus": 24}}
     chat = reservation("chat", workload(replicas=2), healing={"after": "1m"}, **overflow)
     cluster.partition(chat, burst_pool("training"))
     with started(cluster, "--test=node") as running:

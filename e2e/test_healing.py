@@ -17,7 +17,7 @@ from e2e.harness import (
     workload,
 )
 from e2e.harness.loans import borrower, finished, lent_cluster
-from e2e.harness.looks import label, node_of, refusal
+from e2e.harness.looks import admitted, label, node_of, refusal
 
 pytestmark = pytest.mark.every_version
 
@@ -161,7 +161,11 @@ def test_replicas_above_the_floor_overflow_up_to_the_limit_and_pin_no_node(clust
 
     assert node_of(cluster.run(pod("floor", "serving", 8, **fields))) == floor
     above = node_of(cluster.run(pod("above", "serving", 8, **fields)))
-    assert "exceeded quota" in refusal(cluster, pod("too-many", "serving", 8, **fields))
     cluster.until(chat, lambda live: condition(live, "OverflowReady")["reason"] == "LimitReached")
+    if cluster.has_mutation:
+        extra = eventually(lambda: admitted(cluster, pod("too-many", "serving", 8)))
+        assert extra["spec"]["nodeSelector"] == {names.POOL: "chat"}
+    else:
+        assert "exceeded quota" in refusal(cluster, pod("too-many", "serving", 8, **fields))
     assert (label(cluster, above), cluster.nodes("chat")) == ("training", [floor])
     assert not cluster.warnings

@@ -36,6 +36,9 @@ def test_every_shape_compiles(cluster):
     fancy = replace(TRAINING, resource="example.com/npu", starts_at=NOW, ends_at=NOW, owner="\"'\\")
     shapes = [
         AdmissionConfig((replace(CHAT, namespaces=()),)),
+        AdmissionConfig(
+            (replace(CHAT, overflow="training", stays_for=0, packs_by=names.HALF), TRAINING), full=frozenset({"chat"})
+        ),
         AdmissionConfig((replace(CHAT, namespaces=()),), (loan,)),
         AdmissionConfig((replace(TRAINING, namespaces=()),)),
         AdmissionConfig((replace(CHAT, enforced=False, namespaces=()),)),

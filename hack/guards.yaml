@@ -50,10 +50,10 @@
   code: timestamp(time) < timestamp(variables.endsAt)
   without: timestamp(time) > timestamp(variables.endsAt)
   test: tests/render
-- name: 8. Borrowers rank below serving
+- name: 8. Serving preempts
   file: operator/bulkhead/api/names.py
-  code: "BORROWED_CLASS: -100"
-  without: "BORROWED_CLASS: 1_000_000"
+  code: "NONPREEMPTING_CLASSES: Final = ("
+  without: "NONPREEMPTING_CLASSES: Final = (SERVING_CLASS,"
   test: e2e/test_reclaim.py::test_with_the_operator_dead_serving_starts_and_preempts_the_borrower
 - name: 9. Only differences are written
   file: operator/bulkhead/kube/syncer.py
@@ -70,3 +70,13 @@
   code: '"NotIn" if total else "In"'
   without: '"In" if total else "NotIn"'
   test: tests/render
+- name: 11. The serving quota is far above the peak
+  file: operator/bulkhead/planner/serving_quota.py
+  code: _GENERATIONS = 3
+  without: _GENERATIONS = 1
+  test: e2e/test_serving_starts.py::test_no_quota_refuses_the_replacements_of_two_dead_nodes
+- name: 11. Waiting pods are put right
+  file: operator/bulkhead/planner/repairs.py
+  code: if seen and seen.pools == admission.pools
+  without: if False
+  test: e2e/test_serving_starts.py::test_pods_that_missed_their_placement_are_put_right

@@ -1,8 +1,9 @@
 """`python -m e2e.bench [PART...] [--trials 50] [--nodes 5000]`"""
 
 import argparse
+from pathlib import Path
 
-from e2e.bench import fleets, pods
+from e2e.bench import fleets, pods, serving
 from e2e.bench.measure import Row, show
 from hack import bench_planner
 
@@ -19,6 +20,8 @@ def main():
     parts = {
         "scheduling": lambda: pods.scheduling(options.trials),
         "admission": lambda: pods.admission(options.trials),
+        "packing": lambda: serving.packing(options.trace) if options.trace else [Row("Packing", "needs --trace")],
+        "failover": lambda: serving.failover(max(3, options.trials // 5)),
         "alibaba": lambda: fleets.alibaba(options.trials),
         "largest": lambda: fleets.largest(options.trials, options.nodes),
         "planner": planner,
@@ -27,6 +30,7 @@ def main():
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"Any of: {', '.join(parts)}. All by default.")
     parser.add_argument("--trials", type=int, default=50)
     parser.add_argument("--nodes", type=int, default=5000, help="The size of the largest fleet.")
+    parser.add_argument("--trace", type=Path, help="Azure's AzureLLMInferenceTrace_conv.csv of 2023, for packing.")
     options = parser.parse_args()
     if unknown := set(options.parts) - parts.keys():
         parser.error(f"no such part: {', '.join(sorted(unknown))}")

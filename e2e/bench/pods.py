@@ -15,6 +15,7 @@ from e2e.harness.state import settled
 
 _PLAIN = {"plain": "yes"}
 _EMPTY = "↳ with a quota and empty policies in Bulkhead's place"
+_AGAINST_EMPTY = "↳ against a quota and empty policies"
 _REST = 0.3
 """Each trial starts on a control plane at rest."""
 
@@ -30,16 +31,18 @@ def scheduling(trials):
         with Stopwatch(cluster.client, kinds.POD) as stopwatch:
             yield from _on_a_free_node(cluster, stopwatch, trials)
             yield from _on_a_lent_node(cluster, stopwatch, max(3, trials // 2))
+            cluster.partition(lender(1, failover={"count": 0}, nodes=only_held, placement="Pack"))
+            yield from _on_a_free_node(cluster, stopwatch, trials, "on a free node, with Pack")
 
 
-def _on_a_free_node(cluster, stopwatch, trials):
+def _on_a_free_node(cluster, stopwatch, trials, where="on a free node"):
     turns = [
         [_to_bound(cluster, stopwatch, each) for each in (pod("p", "serving", 8), _plain(LEAST), _plain(FLOOR))]
         for _ in range(trials)
     ]
     ours, empty, floors = zip(*turns, strict=True)
-    yield ratio("Pod created to bound, on a free node", ours, floors, goal=1.3)
-    yield ratio(_EMPTY, empty, floors)
+    yield ratio(f"Pod created to bound, {where}", ours, floors)
+    yield ratio(_AGAINST_EMPTY, ours, empty, goal=1.1)
 
 
 def _on_a_lent_node(cluster, stopwatch, trials):
@@ -98,17 +101,17 @@ def admission(trials):
         cluster.partition(*map(_pool, range(50)), timeout=300)
         settled(cluster)
 
-        def compare(figure, manifests, goal):
+        def compare(figure, manifests):
             turns = [
                 [_dry_run(cluster, each, namespace) for namespace in (each["metadata"]["namespace"], LEAST, FLOOR)]
                 for _ in range(trials * 10)
                 for each in manifests
             ]
             ours, empty, floors = zip(*turns, strict=True)
-            yield ratio(f"Pod create (dry run), 50 pools and 500 namespaces, {figure}", ours, floors, goal)
-            yield ratio(_EMPTY, empty, floors)
+            yield ratio(f"Pod create (dry run), 50 pools and 500 namespaces, {figure}", ours, floors)
+            yield ratio(_AGAINST_EMPTY, ours, empty, goal=1.1)
 
-        yield from compare("with mutation", [pod("p", "team-24-9"), pod("p", "team-25-9")], 1.5)
+        yield from compare("with mutation", [pod("p", "team-24-9"), pod("p", "team-25-9")])
 
         sandbox.operator().stop()
         for kind in kinds.mutation_kinds(kinds.MUTATION_VERSIONS[-1]):
@@ -119,8 +122,8 @@ def admission(trials):
             pod("p", "team-24-9", pool="pool-24", priority=names.SERVING_CLASS),
             pod("p", "team-25-9", pool="pool-25"),
         ]
-        yield from compare("validation alone", joined, 1.2)
-        yield from compare("a pod with no GPU", [pod("p", "team-24-9", 0), pod("p", "default", 0)], 1.2)
+        yield from compare("validation alone", joined)
+        yield from compare("a pod with no GPU", [pod("p", "team-24-9", 0), pod("p", "default", 0)])
 
 
 def _pool(number):

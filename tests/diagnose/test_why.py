@@ -58,7 +58,9 @@ CASES = {
 
 @pytest.mark.parametrize(("pods", "phrases"), CASES.values(), ids=CASES)
 def test_a_pod_that_waits(pods, phrases):
-    said = why(partition().add(*pods))
+    world = partition()
+    world.pods_are_put_right = False
+    said = why(world.add(*pods))
     assert [phrase for phrase in phrases if phrase not in said] == [], said
 
 

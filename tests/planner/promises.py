@@ -4,7 +4,7 @@ from collections import Counter
 
 from bulkhead.api import names
 from bulkhead.api.borrow import Phase
-from bulkhead.planner.actions import Cause, NodeAction
+from bulkhead.planner.actions import Cause, NodeAction, Recreate
 
 
 def check(snapshot, plan, now):
@@ -28,6 +28,7 @@ def no_node_is_in_two_pools(plan):
 def serving_stays_up(snapshot, plan):
     served = {pool.name: {*pool.status.namespaces, *pool.status.leaving_namespaces} for pool in snapshot.reservations}
     members = {pool.name: pool.status.namespaces for pool in snapshot.reservations}
+    assert not [each for each in plan.pods if isinstance(each, Recreate) and each.pod.node]
     for eviction in plan.evictions:
         # A namespace that has left a reservation still serves on its nodes, and not on one that is drained for it.
         serving = (members if eviction.cause is Cause.DRAIN else served).get(eviction.pool, ())

@@ -1,6 +1,7 @@
 """The figures in the concept pages are the planner's."""
 
 import re
+from math import prod
 from pathlib import Path
 
 import yaml
@@ -30,8 +31,8 @@ def test_the_table_of_failovers():
 
 
 def test_the_serving_quota():
-    [parts] = re.findall(r"that is (\d+) \+ (\d+) GPUs", POOLS)
-    assert applied(POOLS).quota("serving", "bulkhead-serving") == {"requests.nvidia.com/gpu": sum(map(int, parts))}
+    [parts] = re.findall(r"that is (\d+) × (\d+) GPUs", POOLS)
+    assert applied(POOLS).quota("serving", "bulkhead-serving") == {"requests.nvidia.com/gpu": prod(map(int, parts))}
 
 
 def test_the_lending_example_can_lend_its_cap():

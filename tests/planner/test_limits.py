@@ -2,8 +2,6 @@
 
 from datetime import timedelta
 
-import pytest
-
 from bulkhead.api import names
 from bulkhead.planner.queues import Flavor, PoolQueue
 from tests.planner.builders import (
@@ -31,32 +29,29 @@ def limits(world):
     return {(namespace, name[9:]): hard["requests.nvidia.com/gpu"] for (namespace, name), hard in world.counted.items()}
 
 
-SERVING = {
-    "the peak alone": ([workload(4, 4)], NO_FAILOVER, 16),
-    "a surge on a full reservation": ([workload(4, 4, maxSurge=1)], NO_FAILOVER, 20),
-    "a node's pods, while the failed ones still count": ([workload(4, 4)], {}, 24),
-    "never more replacements than pods": ([workload(1, 2)], {}, 4),
-    "all of a replica that lost one node": ([workload(2, 16, podsPerReplica=2)], {}, 48),
-    "one replica": ([workload(4, 4), workload(2, 1)], {"unit": "Replica"}, 22),
-    "a zone, which may hold every pod": ([workload(4, 4)], {"unit": "Zone"}, 32),
-}
+def test_the_serving_quota_is_a_backstop_that_needs_no_operator_and_outlasts_the_nodes():
+    world = World(fleet(3), reservation())
+    assert limits(world) == {("serving", "serving"): 72}
+    world.change("gpu-0", ready=False).change("gpu-1", allocatable={}, capacity={})
+    assert limits(world.delete("gpu-2").wait("1h"))["serving", "serving"] >= 48
 
 
-@pytest.mark.parametrize(("workloads", "failover", "gpus"), SERVING.values(), ids=SERVING)
-def test_the_serving_quota_leaves_room_for(workloads, failover, gpus):
-    world = World([fleet(3, prefix=zone, zone=zone) for zone in "ab"], reservation(*workloads, failover=failover))
-    assert limits(world) == {("serving", "serving"): gpus}
+def test_pods_that_can_never_start_leave_the_free_gpus_their_quota():
+    world = World(fleet(3), reservation(), serving("chat-0"), [serving(f"wide-{n}", 16) for n in range(9)])
+    assert limits(world) == {("serving", "serving"): 8 + 9 * 16 + 16}
+    assert world.condition("chat").status == "True"
 
 
-def test_the_serving_quota_does_not_fall_with_the_nodes():
-    world = World(fleet(3), reservation()).change("gpu-0", ready=False).change("gpu-1", allocatable={}, capacity={})
-    assert limits(world.delete("gpu-2").wait("1h")) == {("serving", "serving"): 24}
+def test_a_limit_covers_all_the_namespaces_and_not_the_pods_of_a_dead_node():
+    world = World(fleet(3), reservation(namespaces=["serving", "eval"], limit={"maxGpus": 20}), serving("chat-0"))
+    assert limits(world) == {("serving", "serving"): 20, ("eval", "serving"): 12}
+    assert limits(world.change("gpu-0", ready=False)) == {("serving", "serving"): 28, ("eval", "serving"): 20}
 
 
 def test_a_namespaces_quotas_add_up_over_its_pools():
     pools = [burst_pool(team(gpus=24, must_finish=8), team("prep", 8)), burst_pool(team(gpus=4), name="cloud")]
     assert limits(World(fleet(6), reservation(), reservation(name="batch", mode="Warn"), pools)) == {
-        ("serving", "serving"): 48,
+        ("serving", "serving"): 144,
         ("research", "burst"): 28,
         ("research", "must-finish"): 8,
         ("prep", "burst"): 8,
@@ -80,8 +75,8 @@ def test_a_namespace_that_does_not_exist_gets_no_quota_and_is_named():
     assert (world.counted, world.says("chat")) == ({}, "True AsDeclared: Holds 3 nodes. No such namespace: serving.")
 
 
-def overflowed():
-    world = World(fleet(6), reservation(overflow=OVERFLOW), burst_pool())
+def overflowed(**snapshot):
+    world = World(fleet(6), reservation(overflow=OVERFLOW), burst_pool(), **snapshot)
     return world.add(serving("chat-0"), serving("chat-1"), overflowing("chat-2", on="gpu-3"))
 
 
@@ -97,6 +92,21 @@ def test_overflow_runs_on_the_burst_pool_up_to_its_limit():
 def test_a_full_overflow_leaves_the_quota_room_for_a_failover():
     world = overflowed().add(overflowing("chat-3", on="gpu-4")).change("gpu-0", ready=False)
     assert limits(world)["serving", "serving"] == 40
+
+
+def test_the_quota_stops_guarding_the_overflow_only_once_the_mutation_is_seen_to():
+    world = overflowed(mutation="v1")
+    world.policies_load = False
+    assert limits(world.add(overflowing("chat-3", on="gpu-4")))["serving", "serving"] == 32
+    world.policies_load = True
+    assert limits(world.settle())["serving", "serving"] == 72
+    world.policies_load = False
+    assert limits(world.delete("chat-3"))["serving", "serving"] == 32
+
+
+def test_with_an_overflow_pods_that_hold_no_room_use_no_quota():
+    world = overflowed().add(serving("wide", 16)).change("chat-0", deletion_timestamp=MONDAY_NOON + timedelta(hours=1))
+    assert limits(world)["serving", "serving"] == 32 + 16 + 8
 
 
 def test_overflow_pins_no_node_and_holds_up_no_deletion():
@@ -122,7 +132,7 @@ def test_raising_the_floor_takes_in_the_node_that_overflow_fills():
 def test_overflow_to_a_pool_that_is_missing():
     world = World(fleet(3), reservation(overflow=OVERFLOW))
     assert world.says("chat", "OverflowReady").startswith("False PoolMissing: There is no BurstPool named training.")
-    assert (limits(world)["serving", "serving"], world.condition("chat").status) == (24, "True")
+    assert (limits(world)["serving", "serving"], world.condition("chat").status) == (72, "True")
 
 
 def test_a_queue_follows_the_pools_real_size_by_fabric():

@@ -10,11 +10,13 @@ from dataclasses import replace
 from datetime import timedelta
 from itertools import count
 
+from bulkhead.api import names
 from bulkhead.api.base import parse_duration
 from bulkhead.api.borrow import BreakGlassBorrow
 from bulkhead.api.pool import BurstPool
 from bulkhead.api.reservation import InferenceReservation
 from bulkhead.kube.write_order import apply_in_order
+from bulkhead.planner.actions import Recreate, Tolerate
 from bulkhead.planner.controllers import Autoscaler, Controller
 from bulkhead.planner.node_fields import LAST_RESORT, NodeState
 from bulkhead.planner.plan import plan
@@ -22,7 +24,7 @@ from bulkhead.planner.pods import UNBOUND, Pod, PodList
 from bulkhead.planner.snapshot import Node, ObservedPolicies, Snapshot
 from bulkhead.scheduling.selectors import tolerated
 from tests.planner import promises
-from tests.planner.builders import MONDAY_NOON
+from tests.planner.builders import MONDAY_NOON, tolerating
 from tests.planner.writes import Writes
 
 MOST_PASSES = 30
@@ -35,7 +37,7 @@ class World:
         self.nodes, self.pods, self.resources, self.counted = {}, {}, {}, {}
         self.controllers, self.autoscalers = {}, {}
         self.admission, self.approval_since = None, now - timedelta(days=30)
-        self.policies_load = True
+        self.policies_load = self.pods_are_put_right = True
         self.stuck = set()
         """Pods that a finalizer keeps."""
         self.protected = set()
@@ -45,6 +47,7 @@ class World:
         self.unseen = set()
         """Pods that the operator's watch has yet to report."""
         self.evicted, self.changes, self.writes = [], [], 0
+        self.pod_changes, self.rules_since = [], None
         self.crash_after = None
         """The count of writes at which the rest of a pass is lost, once."""
         self._uids, self._marks = count(), {}  # like the operator's cache, it keeps equal marks once
@@ -211,7 +214,7 @@ class World:
             controllers=list(self.controllers.values()),
             autoscalers=list(self.autoscalers.values()),
             counted=dict(self.counted),
-            observed=ObservedPolicies(self.admission, "", self.approval_since, admitted),
+            observed=ObservedPolicies(self.admission, "", self.approval_since, admitted, self.rules_since),
             **{"namespaces": named | {each.namespace for each in kinds[BreakGlassBorrow]}} | self.given,
         )
 
@@ -250,6 +253,19 @@ class World:
 
     def refuse(self, change):
         self.refused[change.node.name] = "the label is set by the node pool"
+
+    def write_pod(self, change):
+        pod = self.pods[change.pod.name]
+        self.pod_changes.append(change)
+        if isinstance(change, Recreate):
+            del self.pods[pod.name]
+        elif isinstance(change, Tolerate):
+            stay = pod.stays_for if change.stays_for is None else change.stays_for
+            self.pods[pod.name] = replace(pod, tolerations=tolerating(*change.pools) + pod.tolerations, stays_for=stay)
+        else:
+            cost = pod.deletion_cost if change.cost == pod.cost_of_ours else change.cost
+            labels = dict(pod.labels) | ({names.PACKED: "true"} if change.packed else {})
+            self.pods[pod.name] = replace(pod, deletion_cost=cost, labels=tuple(sorted(labels.items())))
 
     def lower(self, deadline):
         self.pods[deadline.pod.name] = replace(self.pods[deadline.pod.name], deadline=deadline.seconds)

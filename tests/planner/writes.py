@@ -37,7 +37,7 @@ class Writes:
 
     def sync_admission(self, plan):
         if plan.admission != self.world.admission and self.world.policies_load:
-            self.add(setattr, self.world, "admission", plan.admission)
+            self.add(vars(self.world).update, {"admission": plan.admission, "rules_since": self.world.now})
         return False
 
     def due_evictions(self, plan):
@@ -65,6 +65,10 @@ class Writes:
 
     def write_node(self, change, plan):
         self.add(self.world.write_node, change)
+
+    def write_pod(self, change):
+        if self.world.pods_are_put_right:
+            self.add(self.world.write_pod, change)
 
     def write_status(self, update):
         self.add(self.world.report, update)

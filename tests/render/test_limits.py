@@ -11,7 +11,7 @@ COUNTED = {
     names.BURST_CLASS: CLASSES - {names.BORROWED_CLASS},
     names.MUST_FINISH_CLASS: {names.MUST_FINISH_CLASS},
     names.BORROWED_CLASS: {names.BORROWED_CLASS},
-    names.SERVING_CLASS: {names.SERVING_CLASS},
+    names.SERVING_CLASS: CLASSES - set(names.YIELDING_CLASSES),
 }
 
 

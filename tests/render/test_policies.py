@@ -253,3 +253,24 @@ def test_a_second_mutation_restores_the_tolerations_and_changes_nothing_else(man
     once = api.admit(manifest).pod
     assert once["spec"]["tolerations"]
     assert api.admit(once | {"spec": once["spec"] | {"tolerations": []}}).pod == once
+
+
+def test_replace_after_shortens_a_serving_pods_stay_and_never_lengthens_it():
+    def stays(*tolerations, **fields):
+        api = server(mutation=True, pools=(replace(CHAT, stays_for=10),))
+        once = api.admit(pod("serving", tolerations=list(tolerations), **fields)).pod
+        assert api.admit(once).pod == once
+        return [each["tolerationSeconds"] for each in once["spec"]["tolerations"] if "tolerationSeconds" in each]
+
+    assert stays(*joining.short_stay(300)) == stays(BLANKET) == [10, 10]
+    assert stays(*joining.short_stay(3)) == [3, 3]
+    assert stays(*joining.short_stay(300), rank=-1) == [300, 300]
+
+
+def test_pack_adds_its_preferences_unless_the_pod_has_its_own():
+    api, fields = server(mutation=True, pools=(replace(CHAT, packs_by=names.HALF),)), joining.packing(names.HALF)
+    packed = api.admit(pod("serving", rank=5)).pod
+    assert fields.items() <= packed["spec"].items()
+    assert packed["metadata"]["labels"] == {names.PACKED: "true", names.ADJUSTED: "true"}
+    for own in ({"affinity": {"podAntiAffinity": {}}}, {"topologySpreadConstraints": [{"maxSkew": 1}]}):
+        assert own.items() <= api.admit(pod("serving", **own)).pod["spec"].items()

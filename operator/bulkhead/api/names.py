@@ -14,6 +14,7 @@ FINALIZER: Final = f"{GROUP}/cleanup"
 POOL: Final = f"{GROUP}/pool"
 CLASS: Final = f"{GROUP}/class"
 LOAN: Final = f"{GROUP}/loan"
+HALF: Final = f"{GROUP}/half"
 LAST_RESORT: Final = f"{GROUP}/last-resort"
 MOVING: Final = f"{GROUP}/moving"
 STATE: Final = f"{GROUP}/state"
@@ -23,6 +24,8 @@ BURST: Final = "burst"
 # On pods.
 BORROW: Final = f"{GROUP}/borrow"
 PROBE: Final = f"{GROUP}/probe"
+PACKED: Final = f"{GROUP}/packed"
+DELETION_COST: Final = "controller.kubernetes.io/pod-deletion-cost"
 ADJUSTED: Final = f"{GROUP}/adjusted"
 """A label on a pod of which admission changed a chosen value, and the annotation that says what it changed."""
 
@@ -77,6 +80,7 @@ DEFAULT_EXEMPT: Final = (
 GPU: Final = "nvidia.com/gpu"
 GPU_PRODUCT: Final = "nvidia.com/gpu.product"
 ZONE: Final = "topology.kubernetes.io/zone"
+OUTAGE_TAINTS: Final = ("node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable")
 
 
 def loan_id(uid: str) -> str:

@@ -42,6 +42,11 @@ class Unit(StrEnum):
     ZONE = "Zone"
 
 
+class Placement(StrEnum):
+    UNCHANGED = "Unchanged"
+    PACK = "Pack"
+
+
 class Workload(Model):
     """One thing that sits on the reservation, at its peak."""
 
@@ -76,8 +81,11 @@ class Failover(Model):
     """How many fail at once. 0 keeps no spare."""
     topology_key: LabelKey | None = None
     """For Zone, the node label that names the zone; topology.kubernetes.io/zone unless set."""
+    replace_after: Duration | None = None
+    """The longest that serving pods stay on a node that is NotReady or unreachable. Kubernetes' default is 5m."""
 
     rules = (
+        between("replace_after", "0s", "5m"),
         Rule(
             "topologyKey is for unit: Zone alone",
             "!has(self.topologyKey) || self.unit == 'Zone'",
@@ -123,6 +131,13 @@ class Discovery(Model):
     rules = (between("shrink_after", "0s", "720h"),)
 
 
+class Limit(Model):
+    """A hard cap on serving's pods."""
+
+    max_gpus: Gpus
+    """The most GPUs that the serving pods of all the namespaces may ask for, with those that wait or are leaving."""
+
+
 class ReservationSpec(Model):
     """What serving needs, and who may borrow it."""
 
@@ -139,6 +154,10 @@ class ReservationSpec(Model):
     workloads: Annotated[tuple[Workload, ...], Field(max_length=64), keyed("name"), unique("name")] = ()
     """Everything that sits on the reservation, at its peak. With discovery these are optional, and an entry with a
     workload's name is that workload's floor."""
+    limit: Limit | None = None
+    """A hard cap on serving's pods. Absent, none is refused that the reservation's nodes could run."""
+    placement: Placement | None = None
+    """Pack fills the fewest nodes, so that the others can be lent. Unchanged, the default, leaves it to Kubernetes."""
     failover: Failover = Failover()
     """The failure that the reservation must absorb."""
     healing: Healing = Healing()

@@ -19,8 +19,18 @@ from bulkhead.controller.logs import AUDIT
 from bulkhead.controller.metrics import Metrics
 from bulkhead.kube.client import ApiError, Client
 from bulkhead.kube.leader_election import NotLeader
-from bulkhead.planner.actions import Cause, Eviction, NodeAction, NodeChange, StatusUpdate
+from bulkhead.planner.actions import (
+    Cause,
+    Eviction,
+    NodeAction,
+    NodeChange,
+    PodChange,
+    Recreate,
+    StatusUpdate,
+    Tolerate,
+)
 from bulkhead.planner.plan import Plan
+from bulkhead.planner.pods import Pod
 
 log, audit = logging.getLogger(__name__), logging.getLogger(AUDIT)
 
@@ -67,11 +77,21 @@ class EventRecorder:
         fields = {"event": "Evicted", "namespace": pod.namespace, "pod": pod.name, "node": pod.node}
         details = {"reservation": eviction.pool, "cause": cause.value, "graceSeconds": eviction.grace}
         audit.info("%s", eviction.message, extra={"fields": fields | details})
-        about = {"apiVersion": "v1", "kind": "Pod", "namespace": pod.namespace, "name": pod.name, "uid": pod.uid}
-        self._enqueue(about, events.Event("Evicted", eviction.message, warning=True))
+        self._enqueue(_pod_reference(pod), events.Event("Evicted", eviction.message, warning=True))
         if cause is Cause.INTRUDER and (pool := plan.cluster.pools.by_name.get(eviction.pool)):
             event = events.Event("IntruderEvicted", f"Evicted {pod.key} from {pod.node}.", warning=True)
             self._enqueue(_reference(pool.obj), event)
+
+    def pod_changed(self, change: PodChange) -> None:
+        if isinstance(change, Recreate):
+            event = events.Event("WaitingPodDeleted", f"Deleted the pod before it had a node. {change.message}")
+        elif isinstance(change, Tolerate) and change.pools:
+            event = events.Event("TolerationAdded", f"Let the pod into {', '.join(change.pools)}, which it had missed.")
+        else:
+            return
+        fields = {"event": event.reason, "namespace": change.pod.namespace, "pod": change.pod.name}
+        audit.info("%s", event.message, extra={"fields": fields})
+        self._enqueue(_pod_reference(change.pod), event)
 
     def status_updated(self, update: StatusUpdate) -> None:
         resource, status = update.obj, update.status
@@ -112,6 +132,10 @@ class EventRecorder:
             except (ApiError, NotLeader) as error:
                 log.debug("dropped an Event: %r", error)
             self._events.task_done()
+
+
+def _pod_reference(pod: Pod) -> Json:
+    return {"apiVersion": "v1", "kind": "Pod", "namespace": pod.namespace, "name": pod.name, "uid": pod.uid}
 
 
 def _reference(resource: Resource) -> Json:

@@ -26,7 +26,7 @@ from bulkhead.scheduling.selectors import NODE_NAME, matches_all, tolerated
 
 _NEW_POD = "A pod's spec cannot be edited, so change its template and create it again."
 _QUOTA_FIXES = {
-    names.SERVING_CLASS: "Raise replicas or maxSurge in the InferenceReservation's spec.workloads, or run fewer.",
+    names.SERVING_CLASS: "Run fewer replicas, or raise the InferenceReservation's limit, overflow or workloads.",
     names.BURST_CLASS: "Wait for the team's other pods to end, or raise its maxGpus in the BurstPool's spec.teams.",
     names.MUST_FINISH_CLASS: f"Use the class {names.BURST_CLASS}, or raise the team's mustFinishGpus in the BurstPool.",
     names.BORROWED_CLASS: "Stay within the GPUs of the borrow, or ask for more with `bulkhead borrow`.",

@@ -9,6 +9,7 @@ from bulkhead.kube import kinds
 from bulkhead.kube.client import Client
 from bulkhead.kube.evictor import Evictor
 from bulkhead.kube.node_writer import NodeWriter
+from bulkhead.kube.pod_writer import PodWriter
 from bulkhead.kube.prober import PolicyProber
 from bulkhead.kube.resources import AnyResource
 from bulkhead.kube.snapshot import RESOURCES
@@ -16,7 +17,7 @@ from bulkhead.kube.store import Store
 from bulkhead.kube.syncer import BackgroundSyncer, Difference, ObjectSyncer
 from bulkhead.kube.write_order import apply_in_order, is_outdated
 from bulkhead.kube.writer import Writer
-from bulkhead.planner.actions import Deadline, Eviction, NodeChange, StatusUpdate
+from bulkhead.planner.actions import Deadline, Eviction, NodeChange, PodChange, StatusUpdate
 from bulkhead.planner.plan import Plan
 from bulkhead.render import objects
 
@@ -39,6 +40,7 @@ class Listener(Protocol):
     def repaired(self, kind: str, name: str) -> None: ...
     def node_changed(self, change: NodeChange, plan: Plan) -> None: ...
     def evicted(self, eviction: Eviction, plan: Plan) -> None: ...
+    def pod_changed(self, change: PodChange) -> None: ...
     def status_updated(self, update: StatusUpdate) -> None: ...
 
 
@@ -54,6 +56,7 @@ class Applier:
         slow = Writer(listener.wrote)
         self._admission = BackgroundSyncer(ObjectSyncer(client, store, slow, listener.repaired), slow, wake)
         self._evictor = Evictor(client, store)
+        self._pods = PodWriter(client, store, self.writer)
         self._nodes = NodeWriter(client, store, self.writer)
 
     def apply(
@@ -130,6 +133,10 @@ class Applier:
                 self._listener.evicted(eviction, plan)
 
         self.writer.attempt("Eviction", eviction.pod.key, evict)
+
+    def write_pod(self, change: PodChange) -> None:
+        if self._pods.write(change):
+            self._listener.pod_changed(change)
 
     def shorten(self, deadline: Deadline) -> None:
         self.writer.attempt("Pod", deadline.pod.key, lambda: self._evictor.shorten(deadline))

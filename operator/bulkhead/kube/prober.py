@@ -7,6 +7,7 @@ from the time that a policy is written until it gets the expected answer, and se
 import time
 from collections.abc import Sequence
 from dataclasses import replace
+from datetime import UTC, datetime
 
 from bulkhead.api import names
 from bulkhead.api.borrow import BreakGlassBorrow, Phase
@@ -38,6 +39,9 @@ class PolicyProber:
         self._configs: dict[tuple[str, str | None], AdmissionConfig] = {}
         """By policy and answer, the recent admission config that the policy was rendered from."""
         self._seen: dict[str, AdmissionConfig | None] = {}
+        self._answer: str | None = None
+        self._answered_at: datetime | None = None
+        """When the policies for pods first gave their present answer."""
         self._opening: list[Loan] = []
         self._namespaces: list[str] = []
         self._since = 0.0
@@ -88,7 +92,11 @@ class PolicyProber:
         self._opening = [each for each in self._opening if each not in opened]
         admitted = (loan for loan in (*before.admitted, *(each.id for each in opened)) if config and config.lends(loan))
         self.observed = replace(
-            before, admission=config, problem=problem if overdue else "", admitted=frozenset(admitted)
+            before,
+            admission=config,
+            problem=problem if overdue else "",
+            admitted=frozenset(admitted),
+            since=self._answered_at,
         )
         now = time.monotonic()
         pause = _FAST_INTERVAL if now < self._since + PATIENCE else _SLOW_INTERVAL
@@ -110,6 +118,8 @@ class PolicyProber:
                     return _explain(error)
             if (name, answer) in self._configs or not self.expecting:  # or it is halfway between two revisions
                 self._seen[name] = self._configs.get((name, answer))
+                if name == policy.PODS and answer != self._answer:
+                    self._answer, self._answered_at = answer, datetime.now(UTC)
             if answer == self._expected[name]:
                 self._unseen.discard(name)
         return problem

@@ -18,7 +18,7 @@ from bulkhead.planner.snapshot import UNMEASURED, Node
 from bulkhead.scheduling.model import Amounts
 from bulkhead.scheduling.selectors import Taint, Toleration
 
-_OUR_LABELS = frozenset({names.POOL, names.CLASS, names.LOAN})
+_OUR_LABELS = frozenset({names.POOL, names.CLASS, names.LOAN, names.HALF})
 _REMOVAL_TAINTS = frozenset({"karpenter.sh/disrupted", "karpenter.sh/disruption", "ToBeDeletedByClusterAutoscaler"})
 LEADER_WORKER_SET, RAY_GROUP = "leaderworkerset.sigs.k8s.io/name", "ray.io/group"
 GANG_KEYS = (
@@ -45,6 +45,7 @@ def node(raw: Json) -> Node:
         pool=labels.get(names.POOL),
         pool_class=labels.get(names.CLASS),
         loan=labels.get(names.LOAN),
+        half=labels.get(names.HALF),
         taints=frozenset(Taint(t["key"], t.get("value", ""), t["effect"]) for t in taints if t["key"] in TAINT_KEYS),
         state=NodeState.parse(annotations[names.STATE]) if names.STATE in annotations else None,
         autoscaler_annotations=frozenset(key for key in AUTOSCALER_ANNOTATIONS if annotations.get(key) == "true"),
@@ -107,6 +108,10 @@ def pod(raw: Json) -> Pod | None:
         machine=_once(machine),
         constraints=_once(constraints.constraints(spec, namespace, labels, (names.POOL, names.LOAN))),
         gang=intern(_gang(meta, owner)),
+        owner_kind=intern(owner.get("kind", "")),
+        stays_for=_once(max(_tolerated_for(spec, key) for key in names.OUTAGE_TAINTS)) if extended else LONGEST_GRACE,
+        deletion_cost=_deletion_cost(meta),
+        spreads=spreads(spec),
         resource_version=meta.get("resourceVersion", ""),
     )
 
@@ -123,6 +128,28 @@ def tolerations(spec: Json) -> tuple[Toleration, ...]:
         for each in spec.get("tolerations") or ()
     )
     return _once(tuple(found))
+
+
+def spreads(spec: Json) -> bool:
+    """Whether a pod says itself how its replicas should lie. The terms that packing adds select on its label."""
+    anti = (spec.get("affinity") or {}).get("podAntiAffinity") or {}
+    terms = (*(spec.get("topologySpreadConstraints") or ()), *(term for each in anti.values() for term in each or ()))
+    selectors = (term.get("podAffinityTerm", term).get("labelSelector") or {} for term in terms)
+    return any(names.PACKED not in (each.get("matchLabels") or ()) for each in selectors)
+
+
+def _tolerated_for(spec: Json, key: str) -> int:
+    """Kubernetes goes by the first toleration that matches a NoExecute taint."""
+    for raw, toleration in zip(spec.get("tolerations") or (), tolerations(spec), strict=True):
+        if toleration.tolerates(Taint(key, "", "NoExecute")):
+            return int(raw.get("tolerationSeconds", LONGEST_GRACE))
+    return 0
+
+
+def _deletion_cost(meta: Json) -> int | None:
+    """The API server accepts only whole numbers here."""
+    text = (meta.get("annotations") or {}).get(names.DELETION_COST)
+    return None if text is None else int(text)
 
 
 def counted(quota: Json) -> Mapping[str, int]:

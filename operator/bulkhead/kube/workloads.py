@@ -5,7 +5,7 @@ other controller, and for a bare pod, the pod that is there has to stand in.
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from bulkhead.api import names
@@ -51,6 +51,8 @@ class Workload:
     needs: frozenset[Term] = frozenset()
     selector: tuple[Term, ...] = ()
     """Its nodeSelector."""
+    spec: Json = field(default_factory=dict, compare=False, repr=False)
+    """The pod's spec as it was read."""
 
     def __str__(self) -> str:
         return f"{self.kind} {self.pod.namespace}/{self.name}"
@@ -132,6 +134,7 @@ def _workload(kind: str, name: str, pod: Pod, raw: Json, priorities: Mapping[str
         affinity=_affinity(spec),
         needs=needs(spec),
         selector=_selector(spec),
+        spec=spec,
     )
 
 

@@ -9,7 +9,7 @@ from typing import Protocol, TypeVar
 
 from bulkhead.api import names
 from bulkhead.api.borrow import BorrowStatus
-from bulkhead.planner.actions import Cause, Deadline, Eviction, NodeAction, NodeChange, StatusUpdate
+from bulkhead.planner.actions import Cause, Deadline, Eviction, NodeAction, NodeChange, PodChange, StatusUpdate
 from bulkhead.planner.plan import Plan
 
 T = TypeVar("T")
@@ -58,6 +58,8 @@ class ClusterWriter(Protocol[T]):
         """Whether a dry run accepts the write that will end the move."""
 
     def write_node(self, change: NodeChange, plan: Plan) -> None: ...
+
+    def write_pod(self, change: PodChange) -> None: ...
 
     def write_status(self, update: StatusUpdate) -> None: ...
 
@@ -120,6 +122,8 @@ def apply_in_order(
     settled = finished and not changes  # or the next reconcile, which follows at once, has a truer status
     if settled or status_is_due:
         each([u for u in plan.pools if is_outdated(u)], cluster.write_status)
+    if not admission_pending and not each(plan.pods, cluster.write_pod, has_events):
+        cluster.look_again("the pods")
     if finished and not admission_pending:
         each(leaving, lambda u: cluster.set_finalizer(u, held=False))
 

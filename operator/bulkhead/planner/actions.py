@@ -73,6 +73,35 @@ class Deadline:
 
 
 @dataclass(frozen=True, slots=True)
+class Tolerate:
+    """Tolerations to add to a pod: of pools that it missed, or of a node's outage for fewer seconds."""
+
+    pod: Pod
+    pools: tuple[str, ...] = ()
+    stays_for: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Recreate:
+    """A pod to delete while it has no node, so that its controller's next pod passes through admission."""
+
+    pod: Pod
+    message: str
+
+
+@dataclass(frozen=True, slots=True)
+class Rank:
+    """A pod's place in its ReplicaSet's scale-down order, and the label that draws other serving pods to its node."""
+
+    pod: Pod
+    cost: int | None
+    packed: bool = False
+
+
+PodChange = Tolerate | Recreate | Rank
+
+
+@dataclass(frozen=True, slots=True)
 class StatusUpdate:
     """A resource, the status that it should have, and whether anything remains to clean up after it."""
 

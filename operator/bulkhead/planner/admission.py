@@ -29,6 +29,9 @@ class PoolRules:
     starts_at: datetime | None = None
     ends_at: datetime | None = None
     owner: str | None = None
+    stays_for: int | None = None
+    """`failover.replaceAfter`, in seconds."""
+    packs_by: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,6 +66,11 @@ class AdmissionConfig:
     """A reservation, a node label, and the only values that the label can have on the reservation's nodes."""
     exempt: frozenset[str] = frozenset()
     mutation: str | None = None
+
+    def usable_by(self, namespace: str) -> set[str]:
+        """A namespace's pools, and those that they overflow to."""
+        mine = [pool for pool in self.pools if namespace in pool.namespaces]
+        return {name for pool in mine for name in (pool.name, pool.overflow) if name}
 
     def lends(self, loan: str) -> bool:
         return any(each.id == loan for each in self.loans)

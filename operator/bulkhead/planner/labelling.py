@@ -33,9 +33,12 @@ _tolerated = lru_cache(maxsize=1024)(tolerated)
 class Labelling:
     """The writes that bring the nodes into line with an allocation, and the taints that have to be withheld."""
 
-    def __init__(self, cluster: ClusterState, allocation: Allocation, loans: Mapping[str, str]) -> None:
+    def __init__(
+        self, cluster: ClusterState, allocation: Allocation, loans: Mapping[str, str], halves: Mapping[ManagedNode, str]
+    ) -> None:
         """`loans` has the loan label of each lent node."""
         self.cluster, self.loans, self._allocation = cluster, loans, allocation
+        self._halves = halves
         seen = cluster.snapshot.observed.admission
         rules = seen.pools if seen and seen.mutation else ()
         self._mutated = {
@@ -76,6 +79,7 @@ class Labelling:
             return None
         return (
             id(managed),
+            self._halves.get(node),
             node in self._allocation.needed,
             node in self._allocation.spares,
             state.untainted and self._may_taint(node, pool),
@@ -161,7 +165,13 @@ class Labelling:
             back_since=state.back_since,
         )
         return ManagedNodeFields(
-            pool.name, names.INFERENCE, loan, frozenset(taints), state, others_annotations | annotations
+            pool.name,
+            names.INFERENCE,
+            loan,
+            frozenset(taints),
+            state,
+            others_annotations | annotations,
+            self._halves.get(node) if staying else None,
         )
 
     def _preexisting(self, node: ManagedNode, pool: Reservation) -> list[str]:
@@ -219,4 +229,6 @@ def _step(now: ManagedNodeFields, wanted: ManagedNodeFields) -> NodeAction:
         return NodeAction.REPAIR
     if now.loan != wanted.loan:
         return NodeAction.LOAN
+    if now.half != wanted.half:
+        return NodeAction.UPDATE
     return NodeAction.REPAIR if before == after and wanted.taints >= now.taints else NodeAction.UPDATE

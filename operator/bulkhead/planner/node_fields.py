@@ -87,6 +87,7 @@ class ManagedNodeFields(NamedTuple):
     state: NodeState | None = None
     autoscaler_annotations: frozenset[str] = frozenset()
     """The autoscaler annotations that are set, whoever set them."""
+    half: str | None = None
 
     @property
     def bare(self) -> bool:
@@ -95,7 +96,7 @@ class ManagedNodeFields(NamedTuple):
 
     @property
     def labels(self) -> dict[str, str]:
-        labels = {names.POOL: self.pool, names.CLASS: self.pool_class, names.LOAN: self.loan}
+        labels = {names.POOL: self.pool, names.CLASS: self.pool_class, names.LOAN: self.loan, names.HALF: self.half}
         return {key: value for key, value in labels.items() if value is not None}
 
     @property

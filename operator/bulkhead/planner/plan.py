@@ -10,7 +10,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 
-from bulkhead.planner.actions import Deadline, Eviction, NodeChange, StatusUpdate
+from bulkhead.planner import packing
+from bulkhead.planner.actions import Deadline, Eviction, NodeChange, PodChange, StatusUpdate
 from bulkhead.planner.admission import AdmissionConfig, ReservedNodes
 from bulkhead.planner.allocation import Allocation, allocate
 from bulkhead.planner.borrows import settle
@@ -18,12 +19,14 @@ from bulkhead.planner.clock import Clock
 from bulkhead.planner.cluster_state import ClusterState
 from bulkhead.planner.controllers import Controller
 from bulkhead.planner.evictions import evictions
+from bulkhead.planner.gpu_use import GpuUse
 from bulkhead.planner.labelling import Labelling
 from bulkhead.planner.lender import Lender
 from bulkhead.planner.policies import admission_config
 from bulkhead.planner.pools import Pool, resolve
 from bulkhead.planner.queues import PoolQueue, queues
 from bulkhead.planner.quotas import Quota, quotas
+from bulkhead.planner.repairs import repairs
 from bulkhead.planner.snapshot import Snapshot
 from bulkhead.planner.status import StatusBuilder
 
@@ -35,6 +38,7 @@ class Plan:
     nodes: tuple[NodeChange, ...]
     evictions: tuple[Eviction, ...]
     deadlines: tuple[Deadline, ...]
+    pods: tuple[PodChange, ...]
     admission: AdmissionConfig
     reserved_nodes: ReservedNodes
     quotas: tuple[Quota, ...]
@@ -91,10 +95,11 @@ def _plan(snapshot: Snapshot, now: datetime, failures: Mapping[str, Exception]) 
     allocations, reservations = allocation.pools, cluster.pools.reservations
     lenders = {pool.name: Lender(cluster, pool, allocation) for pool in reservations}
     borrow_plan = settle(cluster, lenders)
-    labelling = Labelling(cluster, allocation, borrow_plan.labels)
+    labelling = Labelling(cluster, allocation, borrow_plan.labels, packing.halves(cluster, allocation))
     evicting = (pool for pool in reservations if pool.enforced and not pool.failed)
     admission = admission_config(cluster, allocations, borrow_plan)
-    limits = quotas(cluster, allocations, borrow_plan)
+    use = GpuUse(cluster)
+    limits = quotas(cluster, allocations, borrow_plan, admission, use)
     return Plan(
         nodes=tuple(labelling.changes),
         evictions=(
@@ -102,6 +107,7 @@ def _plan(snapshot: Snapshot, now: datetime, failures: Mapping[str, Exception]) 
             *(each for pool in evicting for each in evictions(cluster, pool, allocations[pool])),
         ),
         deadlines=tuple(borrow_plan.deadlines),
+        pods=(*repairs(cluster, allocations, admission, limits, use), *packing.ranks(cluster, allocation)),
         admission=admission,
         reserved_nodes=_reserved_nodes(cluster, allocation),
         quotas=tuple(limits),

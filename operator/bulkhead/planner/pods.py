@@ -16,6 +16,9 @@ UNBOUND = ""
 LONGEST_GRACE: Final = 10 * 365 * 86_400
 """Any longer grace period is read as this. The API server's own arithmetic overflows on the longest ones."""
 
+OUR_COSTS: Final = range(-2_000_000_000, -1_000_000_000)
+"""The pod deletion costs that Bulkhead writes. Any other is the user's."""
+
 _UNCONSTRAINED = Constraints()
 
 
@@ -61,6 +64,13 @@ class Pod:
     """Without its selection of a pool and a loan, which are in `pool` and `loan`."""
     gang: str = ""
     """Names the job whose other pods stop when this one does. Empty for a pod that stands alone."""
+    owner_kind: str = ""
+    """The kind of its controller."""
+    stays_for: int = LONGEST_GRACE
+    """The seconds for which it tolerates a node that is NotReady or unreachable."""
+    deletion_cost: int | None = None
+    spreads: bool = False
+    """It has a topology spread constraint or a pod anti-affinity of the user's."""
     resource_version: str = field(default="", compare=False)
 
     @property
@@ -71,6 +81,10 @@ class Pod:
         return self.requests.get(resource, 0)
 
     @property
+    def cost_of_ours(self) -> int | None:
+        return self.deletion_cost if self.deletion_cost is not None and self.deletion_cost in OUR_COSTS else None
+
+    @property
     def yields(self) -> bool:
         """Whether it asks to give way to serving. In a serving namespace, such a pod is not serving."""
         return self.priority < 0 or self.priority_class in names.YIELDING_CLASSES
@@ -79,7 +93,7 @@ class Pod:
     def kind(self) -> "PodKind":
         """Only a pod with extended resources is told apart by its owner."""
         workload, controller = (self.workload, self.controller) if self.requests else ("", "")
-        return PodKind(self.info, workload, self.yields, bool(self.loan), controller)
+        return PodKind(self.info, workload, self.yields, bool(self.loan), controller, self.priority_class)
 
     @property
     def info(self) -> PodInfo:
@@ -111,6 +125,7 @@ class PodKind(NamedTuple):
     yields: bool
     borrows: bool
     controller: str
+    priority_class: str
 
 
 class PodList(tuple[Pod, ...]):
@@ -120,6 +135,11 @@ class PodList(tuple[Pod, ...]):
     def kinds(self) -> tuple[PodKind, ...]:
         """Nodes that run the same mix of pods share one tuple, so its identity works as a cache key."""
         return _shared_kinds(tuple(sorted(_shared_kind(pod.kind) for pod in self)))
+
+    @cached_property
+    def ranked(self) -> tuple[Pod, ...]:
+        """The pods that have a deletion cost of Bulkhead's."""
+        return tuple(pod for pod in self if pod.cost_of_ours is not None)
 
     @cached_property
     def anti_affinity(self) -> tuple[AffinityTerm, ...]:

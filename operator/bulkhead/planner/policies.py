@@ -30,6 +30,7 @@ def admission_config(
         loans=tuple(borrow_plan.open),
         closed=frozenset(pool.name for pool in pools.bursts if not pool.obj.spec.is_open(now)),
         full=frozenset(pool.name for pool in pools.reservations if _overflow_is_full(cluster, pool, allocations)),
+        nonpreempting=frozenset(p.name for p in pools.reservations if _has_outranked_replicas(cluster, p, allocations)),
         node_labels=tuple(_node_labels(cluster)),
         exempt=cluster.snapshot.exempt,
         mutation=cluster.snapshot.mutation,
@@ -39,6 +40,7 @@ def admission_config(
 def _pool_rules(cluster: ClusterState, pool: Pool) -> PoolRules:
     term = pool.obj.spec if isinstance(pool, Burst) else None
     overflow = cluster.pools.overflow_of(pool) if isinstance(pool, Reservation) else None
+    stay = pool.obj.spec.failover.replace_after if isinstance(pool, Reservation) else None
     return PoolRules(
         name=pool.name,
         reserved=isinstance(pool, Reservation),
@@ -49,6 +51,8 @@ def _pool_rules(cluster: ClusterState, pool: Pool) -> PoolRules:
         starts_at=term.starts_at if term else None,
         ends_at=term.ends_at if term else None,
         owner=term.owner if term else None,
+        stays_for=None if stay is None else int(stay.total_seconds()),
+        packs_by=pool.packs_by if isinstance(pool, Reservation) else None,
     )
 
 
@@ -77,11 +81,28 @@ def _node_labels(cluster: ClusterState) -> Iterator[tuple[str, str, tuple[str, .
         yield from ((pool.name, key, tuple(sorted(values))) for key, values in sorted(allowed.items()))
 
 
+def _has_outranked_replicas(
+    cluster: ClusterState, pool: Reservation, allocations: Mapping[Pool, PoolAllocation]
+) -> bool:
+    """Whether serving pods from before the mutation still run, which a new pod of the serving class could preempt."""
+    if not (cluster.snapshot.mutation and pool.enforced):
+        return False
+    nodes = (*allocations[pool].nodes, *allocations[pool].incoming)
+    return any(
+        kind.info.priority < names.PRIORITIES[names.SERVING_CLASS]
+        and kind.info.namespace in pool.served
+        and kind.info.request(pool.node_spec.resource)
+        and not (kind.yields or kind.info.terminating)
+        for mix in {id(node.pods.kinds): node.pods.kinds for node in nodes}.values()
+        for kind in mix
+    )
+
+
 def _overflow_is_full(cluster: ClusterState, pool: Reservation, allocations: Mapping[Pool, PoolAllocation]) -> bool:
     target, overflow = cluster.pools.overflow_of(pool), pool.obj.spec.overflow
     if target is None or overflow is None:
         return False
     there = (pod for node in allocations[target].nodes for pod in cluster.snapshot.pods.get(node.name, ()))
-    mine = (pod for pod in there if pod.namespace in pool.served and not pod.deletion_timestamp)
+    mine = (pod for pod in there if pod.namespace in pool.served and not pod.deletion_timestamp and not pod.yields)
     smallest = min((replica.gpus_per_pod for replica in pool.demand.replicas), default=1)
     return gpus_of(mine, pool.node_spec.resource) + smallest > overflow.max_gpus

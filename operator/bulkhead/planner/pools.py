@@ -12,7 +12,7 @@ from bulkhead.api import names
 from bulkhead.api.conditions import ConditionResult, Reason, Type, some
 from bulkhead.api.nodes import Mode, NodeChoice
 from bulkhead.api.pool import BurstPool
-from bulkhead.api.reservation import InferenceReservation
+from bulkhead.api.reservation import InferenceReservation, Placement, Unit
 from bulkhead.planner.clock import Clock
 from bulkhead.planner.demand import Demand
 from bulkhead.planner.discovery import Discovery, Workload
@@ -79,6 +79,14 @@ class Reservation(Pool):
     @cached_property
     def size(self) -> Size:
         return size(self.obj, [each for each in self.workloads if each not in self.too_wide], self.clock)
+
+    @property
+    def packs_by(self) -> str | None:
+        """Under `placement: Pack`, the node label over whose values a workload's first replicas are spread."""
+        spec = self.obj.spec
+        if spec.placement is not Placement.PACK or not self.enforced:
+            return None
+        return (spec.failover.topology_key or names.ZONE) if spec.failover.unit is Unit.ZONE else names.HALF
 
     @cached_property
     def served(self) -> frozenset[str]:

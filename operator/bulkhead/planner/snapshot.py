@@ -85,6 +85,8 @@ class ObservedPolicies:
     """When the approval policy was created, if it was just seen to refuse a forged borrow."""
     admitted: frozenset[str] = frozenset()
     """The loans under which a dry-run pod got in."""
+    since: datetime | None = None
+    """When the pools' rules were first seen as they are now. An older pod may have been admitted under others."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -49,6 +49,7 @@ class StatusBuilder:
             quota.namespace
             for quota in quotas
             if quota.name != names.BORROWED_CLASS and snapshot.counted.get(quota.key) != quota.hard
+            if not (quota.follows_pods and quota.key in snapshot.counted)
         }
         self.unwritten: dict[str | None, list[str]] = defaultdict(list)
         for change in labelling.changes:

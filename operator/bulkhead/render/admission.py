@@ -84,10 +84,10 @@ def _for_pods(config: AdmissionConfig) -> Policies:
         asks = policy.matching(["pods"], ["CREATE"], config.exempt, gpuPod=placement.asks_to_be_placed(config))
         fields = placement.variables(config)
         objects, stamp = policy.mutating(
-            config.mutation, policy.PLACEMENT, asks, fields, placement.PATCHES, policy.PODS
+            config.mutation, policy.PLACEMENT, asks, fields, placement.patches(fields), policy.PODS
         )
         mutation = Policies((*adjustments.warning(config.exempt), *objects), stamp)
-    checks = [*pod_rules.isolation(enforced), *pod_rules.training(enforced)]
+    checks = [*pod_rules.isolation(enforced), *pod_rules.overflow(config), *pod_rules.training(enforced)]
     return _group(policy.PODS, matching, pod_rules.variables(config, enforced), checks, mutation, advice)
 
 

@@ -17,6 +17,13 @@ def literal(value: object) -> str:
     return json.dumps(value, ensure_ascii=False)
 
 
+def mixed(value: object) -> str:
+    """A literal whose maps hold values of several types, which Kubernetes' CEL accepts only as `dyn`."""
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{literal(key)}: dyn({mixed(each)})" for key, each in value.items()) + "}"
+    return f"[{', '.join(map(mixed, value))}]" if isinstance(value, list) else literal(value)
+
+
 def timestamp(moment: datetime) -> str:
     return f"timestamp({literal(format_time(moment))})"
 

@@ -5,6 +5,7 @@ import yaml
 from bulkhead.api import names
 from bulkhead.api.names import Json
 
+PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
 WITHOUT_DEADLINE = ("DaemonSet", "Deployment", "ReplicaSet", "ReplicationController", "StatefulSet")
 """The kinds whose pod template may not have activeDeadlineSeconds."""
 CANNOT_BORROW = (
@@ -30,6 +31,29 @@ def to_loan(reservation: str, loan: str, *, grace: int, deadline: int) -> Json:
 
 def toleration(pool: str) -> Json:
     return {"key": names.POOL, "operator": "Equal", "value": pool, "effect": "NoSchedule"}
+
+
+def short_stay(seconds: int | None) -> list[Json]:
+    """The tolerations with which a pod leaves a dead node after `failover.replaceAfter`."""
+    fields = {"operator": "Exists", "effect": "NoExecute", "tolerationSeconds": seconds}
+    return [] if seconds is None else [{"key": key} | fields for key in names.OUTAGE_TAINTS]
+
+
+def packing(topology_key: str) -> Json:
+    """The preferences of `placement: Pack`, which `planner.packing` explains. The pod also needs the label.
+
+    The weak anti-affinity only breaks the tie between the other two, for a workload's second replica.
+    """
+    packed = {"labelSelector": {"matchLabels": {names.PACKED: "true"}}}
+    own = packed | {"topologyKey": topology_key, "matchLabelKeys": ["pod-template-hash", "controller-revision-hash"]}
+    together = packed | {"topologyKey": "kubernetes.io/hostname", "namespaceSelector": {}}
+    return {
+        "topologySpreadConstraints": [own | {"maxSkew": 1, "whenUnsatisfiable": "ScheduleAnyway"}],
+        "affinity": {
+            "podAffinity": {PREFERRED: [{"weight": 100, "podAffinityTerm": together}]},
+            "podAntiAffinity": {PREFERRED: [{"weight": 10, "podAffinityTerm": own}]},
+        },
+    }
 
 
 def lines(fields: Json) -> str:

@@ -37,12 +37,13 @@ def priority_classes(exempt: Collection[str]) -> list[Json]:
 
 
 def quota(limits: Quota) -> Json:
-    """A team's total counts every pod that does not borrow, whatever class it names."""
-    total = limits.name == names.BURST_CLASS
+    """A team's total and serving's count every pod that they do not exclude, whatever class it names."""
+    excluded = {names.BURST_CLASS: [names.BORROWED_CLASS], names.SERVING_CLASS: list(names.YIELDING_CLASSES)}
+    total = limits.name in excluded
     scope = {
         "scopeName": "PriorityClass",
         "operator": "NotIn" if total else "In",
-        "values": [names.BORROWED_CLASS if total else limits.name],
+        "values": excluded.get(limits.name, [limits.name]),
     }
     return {
         "apiVersion": "v1",

@@ -18,7 +18,12 @@ def patch(node: Node, marks: ManagedNodeFields) -> Json:
         for key in sorted(marks.autoscaler_annotations ^ before.autoscaler_annotations)
     }
     metadata: Json = {
-        "labels": {names.POOL: marks.pool, names.CLASS: marks.pool_class, names.LOAN: marks.loan},
+        "labels": {
+            names.POOL: marks.pool,
+            names.CLASS: marks.pool_class,
+            names.LOAN: marks.loan,
+            names.HALF: marks.half,
+        },
         "annotations": annotations,
     }
     if node.resource_version:

@@ -6,14 +6,16 @@ Priorities keep their order: serving is raised to one value and a team's highest
 may come to tie, and never change places. A pod that must not preempt gets a class that does not.
 """
 
+from collections.abc import Iterator, Mapping
+
 from bulkhead.api import names
 from bulkhead.planner.admission import AdmissionConfig
-from bulkhead.render import adjustments, cel, policy
+from bulkhead.render import adjustments, cel, joining, policy
 from bulkhead.render.cel import literal
+from bulkhead.render.joining import PREFERRED
 from bulkhead.render.pod_rules import REQUIRED, TERMS, fits
 from bulkhead.render.policy import PRIORITY, Patch, add
 
-_PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
 _SERVING = names.PRIORITIES[names.SERVING_CLASS]
 _NEVER_PREEMPTS = "object.spec.?preemptionPolicy.orValue('') == 'Never'"
 
@@ -61,12 +63,52 @@ def variables(config: AdmissionConfig) -> dict[str, str]:
         ),
         # Its own pools before the one that it overflows to.
         "preferred": (
-            f"variables.spec.?affinity.?nodeAffinity.?{_PREFERRED}.orValue([]) + "
+            f"variables.spec.?affinity.?nodeAffinity.?{PREFERRED}.orValue([]) + "
             "(size(variables.targets) == size(variables.fitting) ? [] : "
             f"[{{'weight': dyn(100), 'preference': dyn({{'matchExpressions': {_in_pools('variables.fitting')}}})}}])"
         ),
         **_priority(config),
+        **_options(config),
     }
+
+
+def _options(config: AdmissionConfig) -> dict[str, str]:
+    """The variables for `replaceAfter` and `Pack`. A cluster that uses neither pays for neither."""
+
+    def of_its_reservation(table: Mapping[str, object]) -> str:
+        return f"!variables.serving || {policy.YIELDS} ? [] : variables.fitting.filter(p, p in {literal(list(table))})"
+
+    found: dict[str, str] = {}
+    if stays := {pool.name: pool.stays_for for pool in config.pools if pool.enforced and pool.stays_for is not None}:
+        shorter = cel.mixed(joining.short_stay(0)[0] | {"key": "<key>", "tolerationSeconds": "<seconds>"})
+        shorter = shorter.replace('"<key>"', "key").replace('"<seconds>"', "variables.stay")
+        found |= {
+            "hurrying": of_its_reservation(stays),
+            "stay": f"{literal(stays)}[variables.hurrying[0]]",
+            # Kubernetes goes by the first toleration that matches.
+            "slowKeys": (
+                f"size(variables.hurrying) == 0 ? [] : {literal(names.OUTAGE_TAINTS)}.filter(key, "
+                "variables.tolerations.filter(t, t.?key.orValue('') in ['', key] && "
+                "t.?effect.orValue('') in ['', 'NoExecute'])[?0].?tolerationSeconds.orValue(variables.stay + 1) > "
+                "variables.stay)"
+            ),
+            "hurried": (
+                f"dyn(variables.slowKeys.map(key, {shorter})) + "
+                "variables.tolerations.filter(t, !(t.?key.orValue('') in variables.slowKeys && "
+                "t.?effect.orValue('') == 'NoExecute'))"
+            ),
+        }
+    if keys := {pool.name: pool.packs_by for pool in config.pools if pool.packs_by}:
+        found |= {
+            "packing": of_its_reservation(keys),
+            "packs": (
+                "size(variables.packing) > 0 && !has(variables.spec.topologySpreadConstraints) && "
+                "!variables.spec.?affinity.?podAffinity.hasValue() && "
+                "!variables.spec.?affinity.?podAntiAffinity.hasValue()"
+            ),
+            "spreadKey": f"{literal(keys)}[variables.packing[0]]",
+        }
+    return found
 
 
 def _priority(config: AdmissionConfig) -> dict[str, str]:
@@ -120,14 +162,36 @@ def _in_pools(pools: str) -> str:
 
 _ONE = "size(variables.targets) == 1"
 _AFFINITY = (
-    f"{{'{REQUIRED}': dyn({{'nodeSelectorTerms': variables.required}}), '{_PREFERRED}': dyn(variables.preferred)}}"
+    f"{{'{REQUIRED}': dyn({{'nodeSelectorTerms': variables.required}}), '{PREFERRED}': dyn(variables.preferred)}}"
 )
-PATCHES = (
-    Patch(f"{_ONE} && !has(variables.spec.nodeSelector)", [add("/spec/nodeSelector", "{}")]),
-    Patch(f"{_ONE} && variables.selected == ''", [policy.select(names.POOL, "variables.targets[0]")]),
-    Patch("variables.needsAffinity && !has(variables.spec.affinity)", [add("/spec/affinity", "{}")]),
-    Patch("variables.needsAffinity", [add("/spec/affinity/nodeAffinity", _AFFINITY)]),
-    Patch("size(variables.missing) > 0", [add("/spec/tolerations", "variables.tolerations + variables.missing")]),
-    Patch("variables.newClass != variables.class", policy.set_class("variables.newClass")),
-    *adjustments.PATCHES,
-)
+
+
+def patches(variables: Mapping[str, str]) -> Iterator[Patch]:
+    yield Patch(f"{_ONE} && !has(variables.spec.nodeSelector)", [add("/spec/nodeSelector", "{}")])
+    yield Patch(f"{_ONE} && variables.selected == ''", [policy.select(names.POOL, "variables.targets[0]")])
+    yield Patch("variables.needsAffinity && !has(variables.spec.affinity)", [add("/spec/affinity", "{}")])
+    yield Patch("variables.needsAffinity", [add("/spec/affinity/nodeAffinity", _AFFINITY)])
+    if "hurried" in variables:
+        either = "size(variables.missing) + size(variables.slowKeys) > 0"
+        yield Patch(either, [add("/spec/tolerations", "variables.hurried + variables.missing")])
+    else:
+        yield Patch(
+            "size(variables.missing) > 0", [add("/spec/tolerations", "variables.tolerations + variables.missing")]
+        )
+    yield Patch("variables.newClass != variables.class", policy.set_class("variables.newClass"))
+    yield from adjustments.PATCHES
+    if "packs" in variables:
+        fields = joining.packing("<key>")
+        values = {"topologySpreadConstraints": fields["topologySpreadConstraints"]}
+        values |= {f"affinity/{name}": each for name, each in fields["affinity"].items()}
+        steps = [
+            add(f"/spec/{path}", cel.mixed(each).replace('"<key>"', "variables.spreadKey"))
+            for path, each in values.items()
+        ]
+        unlabelled = "!has(object.metadata.labels) && variables.adjustment == ''"
+        yield Patch(f"variables.packs && {unlabelled}", [add("/metadata/labels", "{}")])
+        yield Patch(
+            "variables.packs && !variables.needsAffinity && !has(variables.spec.affinity)",
+            [add("/spec/affinity", "{}")],
+        )
+        yield Patch("variables.packs", [add(f"/metadata/labels/{names.PACKED.replace('/', '~1')}", "'true'"), *steps])

@@ -138,6 +138,20 @@ def isolation(guarded: Sequence[PoolRules]) -> Iterator[Check]:
         yield from _terms(guarded)
 
 
+def overflow(config: AdmissionConfig) -> Iterator[Check]:
+    """While an overflow is at its limit the mutation keeps pods off it, but for those that select it themselves."""
+    if full := {pool.name: pool.overflow for pool in config.pools if pool.enforced and pool.name in config.full}:
+        yield Check(
+            "!variables.whole || !variables.gpu || variables.selected == '' || "
+            f"!variables.pools.exists(p, {literal(full)}[?p].orValue('') == variables.selected)",
+            cel.text(
+                "Serving has all that overflow.maxGpus allows on <pool>. Remove the nodeSelector, so that the pod can "
+                "use its reservation.",
+                pool="variables.selected",
+            ),
+        )
+
+
 def training(guarded: Sequence[PoolRules]) -> Iterator[Check]:
     """The rules that mutation, where there is any, meets on the pod's behalf."""
     if all(pool.reserved for pool in guarded):

@@ -9,7 +9,7 @@ from bulkhead.api import names
 from bulkhead.diagnose.plan import saved
 from bulkhead.diagnose.plan.forward import play, resources_of
 from bulkhead.kube import records
-from bulkhead.render import limits, node_patch
+from bulkhead.render import joining, limits, node_patch
 from bulkhead.sandbox.nodes import fleet
 from e2e.harness import borrow, burst_pool, daemon_set, deployment, job, pod, reservation, team, workload
 
@@ -62,7 +62,7 @@ def test_a_first_partition_starts_from_the_nodes_that_serve(plan):
     assert [(each["name"], each["before"], each["after"], each["used"]) for each in answer.json["quotas"]] == [
         (names.BURST_CLASS, None, 64, 0),
         (names.MUST_FINISH_CLASS, None, 0, 0),
-        (names.SERVING_CLASS, None, 16, 8),
+        (names.SERVING_CLASS, None, 48, 8),
     ]
     assert answer.json["evictions"] == answer.json["refusals"] == answer.json["problems"] == []
 
@@ -83,7 +83,7 @@ def test_a_larger_reservation_is_played_through_the_whole_move(plan):
     assert moves(answer) == {"gpu-3": ("training", "chat")}
     assert [(each["name"], each["node"], each["gpus"]) for each in answer.json["evictions"]] == [("cheap", "gpu-3", 4)]
     assert [(each["action"], each["fields"]) for each in answer.json["resources"]] == [("update", ["workloads"])]
-    assert [(each["before"], each["after"]) for each in answer.json["quotas"]] == [(16, 24)]
+    assert [(each["before"], each["after"]) for each in answer.json["quotas"]] == [(48, 72)]
 
 
 def test_a_shortfall_is_stated(plan):
@@ -225,3 +225,23 @@ def test_a_workload_outside_the_pools_that_can_take_a_reserved_node_is_named(pla
     agent = deployment(pod("agent", namespace, 0, **CRITICAL | fields))
     found = problems(plan([CHAT], [*converged(CHAT, TRAINING), agent]))
     assert ("Deployment agent" in found.get("RivalsServing", "")) is named
+
+
+def test_without_mutation_each_workload_gets_a_whole_patch(plan):
+    own = {"key": "example.com/own", "operator": "Exists"}
+    workloads = [
+        deployment(pod("model", "serving", tolerations=[own])),
+        deployment(pod("tolerates", "serving", pool="chat")),
+        deployment(pod("done", "serving", pool="chat", priority=names.SERVING_CLASS)),
+        deployment(pod("router", "serving", 0)),
+        job(pod("train", "research")),
+    ]
+    cluster = [*converged(CHAT, TRAINING)[1:], *workloads]
+    found = {each["name"]: each["patch"]["spec"]["template"]["spec"] for each in plan([CHAT], cluster).json["patches"]}
+    assert found == {
+        "model": joining.to_pool("chat", reserved=True) | {"tolerations": [own, joining.toleration("chat")]},
+        "tolerates": {"priorityClassName": names.SERVING_CLASS},
+        "train": joining.to_pool("training", reserved=False),
+    }
+    assert "kubectl -n serving patch deployment model --type=merge -p '{" in plan([CHAT], cluster, output="text").out
+    assert plan([CHAT], [MUTATION, *cluster]).json["patches"] == []

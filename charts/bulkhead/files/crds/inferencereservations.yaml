@@ -256,6 +256,25 @@ spec:
                 x-kubernetes-list-map-keys:
                 - name
                 x-kubernetes-list-type: map
+              limit:
+                description: A hard cap on serving's pods. Absent, none is refused that the reservation's nodes could run.
+                properties:
+                  maxGpus:
+                    description: The most GPUs that the serving pods of all the namespaces may ask for, with those that wait
+                      or are leaving.
+                    maximum: 1000000
+                    minimum: 0
+                    type: integer
+                required:
+                - maxGpus
+                type: object
+              placement:
+                enum:
+                - Unchanged
+                - Pack
+                type: string
+                description: Pack fills the fewest nodes, so that the others can be lent. Unchanged, the default, leaves it
+                  to Kubernetes.
               failover:
                 description: The failure that the reservation must absorb.
                 properties:
@@ -278,8 +297,17 @@ spec:
                     pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
                     type: string
                     description: For Zone, the node label that names the zone; topology.kubernetes.io/zone unless set.
+                  replaceAfter:
+                    maxLength: 32
+                    pattern: ^([0-9]{1,7}([.][0-9]{1,3})?(h|ms|m|s)){1,4}$
+                    type: string
+                    description: The longest that serving pods stay on a node that is NotReady or unreachable. Kubernetes'
+                      default is 5m.
                 type: object
                 x-kubernetes-validations:
+                - message: replaceAfter must be between 0s and 5m
+                  rule: '!has(self.replaceAfter) || (duration(self.replaceAfter) >= duration(''0s'') && duration(self.replaceAfter)
+                    <= duration(''5m''))'
                 - message: 'topologyKey is for unit: Zone alone'
                   rule: '!has(self.topologyKey) || self.unit == ''Zone'''
                 default: {}

@@ -139,6 +139,9 @@ class Admission:
             confined = self._joined(workload) or _kept_out(workload, gpu=gpu)
             if _is_blanket(workload) and not confined and not self._may_roam(workload):
                 yield "It tolerates the taint of every pool. Narrow that toleration, or select a pool of its own."
+        full = (pool for pool in self.pools[pod.namespace] if pool.enforced and pool.name in self.config.full)
+        if gpu and any(pool.overflow == pod.pool for pool in full):
+            yield f"It selects {pod.pool}, where serving has all that overflow.maxGpus allows. Remove the nodeSelector."
         if pod.priority_class in (*names.SERVING_CLASSES, names.MUST_FINISH_CLASS) and not (
             self.pools[pod.namespace] and training == (pod.priority_class == names.MUST_FINISH_CLASS)
         ):

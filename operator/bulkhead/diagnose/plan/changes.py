@@ -14,6 +14,7 @@ from bulkhead.diagnose import rivals
 from bulkhead.diagnose.plan.admission import Admission
 from bulkhead.diagnose.plan.forward import Outcome, applied, play, resources_of
 from bulkhead.diagnose.plan.manifests import Manifests
+from bulkhead.diagnose.plan.patches import Patch, patches
 from bulkhead.diagnose.plan.saved import Reading
 from bulkhead.planner.node_fields import ManagedNodeFields
 from bulkhead.planner.pools import AnyPool
@@ -102,6 +103,7 @@ class Preview(Model):
     quotas: tuple[QuotaChange, ...]
     borrows: tuple[BorrowChange, ...]
     refusals: tuple[Refusal, ...]
+    patches: tuple[Patch, ...]
     pools: tuple[PoolState, ...]
     problems: tuple[Problem, ...]
 
@@ -122,6 +124,7 @@ def preview(reading: Reading, manifests: Manifests, *, prune: bool = False) -> P
     }
     described = {
         "refusals": tuple(_refusals(reading, outcome)),
+        "patches": tuple(patches(outcome.plan.admission, reading.workloads, reading.taken_at)),
         "pools": tuple(_pools(outcome)),
         "problems": (*_conditions(outcome), *_absent(outcome), *_undeclared(outcome), *_rivals(reading, outcome)),
     }
@@ -164,8 +167,10 @@ def _quotas(before: Snapshot, outcome: Outcome) -> Iterator[QuotaChange]:
     after, serving = outcome.snapshot, outcome.plan.cluster.pools.serving
     used: Counter[tuple[str, str, str]] = Counter()
     for pod in (pod for there in after.pods.values() for pod in there):
-        # A serving pod counts by the class that its successor gets, and a team's total has all but the borrowed.
+        # Serving's quota counts all but the classes that yield, and a team's total all but the borrowed.
         total = names.SERVING_CLASS if pod.namespace in serving else names.BURST_CLASS
+        if pod.namespace in serving and pod.priority_class in names.YIELDING_CLASSES:
+            total = pod.priority_class
         for quota in (
             {pod.priority_class} if pod.priority_class == names.BORROWED_CLASS else {pod.priority_class, total}
         ):

@@ -1,6 +1,8 @@
 """A preview for people: one page, which the terminal prints or a pull request takes as Markdown."""
 
+import json
 import re
+import shlex
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
@@ -8,6 +10,7 @@ from bulkhead.api.base import format_time
 from bulkhead.api.conditions import count, some
 from bulkhead.capacity.pages.blocks import Block, Heading, Page, Paragraph, Table
 from bulkhead.diagnose.plan.changes import Place, Preview, QuotaChange
+from bulkhead.diagnose.plan.patches import Patch
 
 _NAMES = 12
 _ROWS = 25
@@ -19,6 +22,9 @@ def page(preview: Preview) -> Page:
     for title, table in _tables(preview):
         if table.rows:
             blocks += [Heading(title), table]
+    if preview.patches:
+        blocks += [Heading("Patches that manifests need, since this cluster has no mutating policies")]
+        blocks += [Paragraph(_command(each)) for each in preview.patches]
     if preview.problems:
         blocks.append(Heading("Problems"))
         about = ((f"{each.pool}: " if each.pool else "", each) for each in preview.problems)
@@ -27,6 +33,15 @@ def page(preview: Preview) -> Page:
         f"Bulkhead plan, for the cluster as of {format_time(preview.taken_at.replace(microsecond=0))}",
         _summary(preview),
         blocks,
+    )
+
+
+def _command(patch: Patch) -> str:
+    text = json.dumps(patch.patch, separators=(",", ":"))
+    if not patch.applies_in_place:
+        return f"{patch.kind} {patch.namespace}/{patch.name} must be created again, with this merged in: {text}"
+    return shlex.join(
+        ["kubectl", "-n", patch.namespace, "patch", patch.kind.lower(), patch.name, "--type=merge", "-p", text]
     )
 
 
@@ -66,6 +81,7 @@ def _summary(preview: Preview) -> str:
         (refused, "workload", "refused"),
         (len(preview.refusals) - refused, "workload", "refused once enforced"),
         (sum(each.shortfall_gpus for each in preview.pools), "GPU", "short"),
+        (len(preview.patches), "workload", "to patch"),
         (len(preview.problems), "problem", "to look at"),
     )
 

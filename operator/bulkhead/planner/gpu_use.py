@@ -1,0 +1,61 @@
+"""What each namespace's pods hold, as a ResourceQuota counts it, and how much of that runs where."""
+
+from collections import Counter, defaultdict
+from functools import cached_property
+
+from bulkhead.api import names
+from bulkhead.planner.cluster_state import ClusterState, ManagedNode
+from bulkhead.planner.pods import UNBOUND, PodKind
+from bulkhead.planner.pools import Pool, Reservation
+
+STARTING, UNSCHEDULABLE, LEAVING, LOST = "starting", "unschedulable", "leaving", "lost"
+Place = Pool | str | None
+"""The pool in which a pod runs, None outside every pool, or one of the four states above.
+
+A starting pod has no node yet, and nothing says that it will get none. A leaving pod is terminating, or is on a
+reserved node that takes no new pod. A lost pod is bound to a node that is down or gone.
+"""
+
+
+class GpuUse:
+    """Sums the pods of a cluster on first use. Nodes that run the same mix of pods are read once."""
+
+    def __init__(self, cluster: ClusterState) -> None:
+        self._cluster = cluster
+
+    def of(self, namespace: str, resource: str) -> Counter[Place]:
+        """The GPUs of the pods that the namespace's serving quota or team quota counts."""
+        return self._by_namespace.get((namespace, resource)) or Counter()
+
+    @cached_property
+    def _by_namespace(self) -> dict[tuple[str, str], Counter[Place]]:
+        cluster, found = self._cluster, defaultdict[tuple[str, str], Counter[Place]](Counter)
+
+        def add(kind: PodKind, place: Place, pods: int) -> None:
+            namespace = kind.info.namespace
+            uncounted = names.YIELDING_CLASSES if namespace in cluster.pools.serving else (names.BORROWED_CLASS,)
+            place = LEAVING if kind.info.terminating and place != LOST else place
+            for resource, gpus in kind.info.requests:
+                if resource in cluster.resources and kind.priority_class not in uncounted:
+                    found[namespace, resource][place] += gpus * pods
+
+        mixes: dict[int, tuple[PodKind, ...]] = {}
+        nodes: Counter[tuple[int, Place]] = Counter()
+        for name, pods in cluster.snapshot.pods.items():
+            if name != UNBOUND:
+                mixes[id(pods.kinds)] = pods.kinds
+                nodes[id(pods.kinds), _place(cluster.nodes.get(name))] += 1
+        for (mix, place), count in nodes.items():
+            for kind in mixes[mix]:
+                add(kind, place, count)
+        for pod in cluster.snapshot.pods.get(UNBOUND, ()):
+            if pod.requests:
+                add(pod.kind, UNSCHEDULABLE if pod.gated or (pod.unschedulable and not pod.nominated) else STARTING, 1)
+        return found
+
+
+def _place(node: ManagedNode | None) -> Place:
+    if node is None or not node.obj.ready:
+        return LOST
+    pool = node.current_pool
+    return LEAVING if isinstance(pool, Reservation) and not node.obj.usable(pool.node_spec.resource) else pool
