@@ -3,7 +3,7 @@
 from collections import Counter
 
 from bulkhead.api import names
-from bulkhead.api.borrow import Phase
+from bulkhead.api.borrow import Ending, Phase
 from bulkhead.planner.actions import Cause, NodeAction, Recreate
 
 
@@ -20,7 +20,9 @@ def no_node_is_in_two_pools(plan):
     assert _once(change.node.name for change in plan.nodes)
     assert _once(node for report in plan.pools for node in report.status.nodes)
     assert _once(node for _, nodes in plan.reserved_nodes.reserved for node in nodes)
-    assert _once(node for report in plan.borrows if report.status.holds_nodes for node in report.status.nodes)
+    holders = (report.status for report in plan.borrows if report.status.holds_nodes)
+    assert _once(node for node, _ in {(node, status.loan) for status in holders for node in status.nodes})
+    assert _once(loan.id for loan in plan.admission.loans)
     for change in plan.nodes:
         assert {taint.value for taint in change.managed.taints if taint.key == names.POOL} <= {change.managed.pool}
 
@@ -61,7 +63,7 @@ def only_whole_idle_nodes_are_lent(snapshot, plan):
     for report in plan.borrows:
         if report.status.holds_nodes:
             assert spares.isdisjoint(report.status.nodes), report
-        if report.status.holds_nodes and not report.obj.status.holds_nodes:
+        if report.status.holds_nodes and not report.obj.status.holds_nodes and not report.status.extension:
             for name in report.status.nodes:
                 node = snapshot.nodes[name]
                 assert node.managed.pool == report.obj.spec.reservation
@@ -71,12 +73,12 @@ def only_whole_idle_nodes_are_lent(snapshot, plan):
 
 def loans_keep_to_their_terms(snapshot, plan, now):
     terms = {pool.name: pool.spec.lending for pool in snapshot.reservations}
-    stored = {borrow.loan: borrow.status for borrow in snapshot.borrows}
+    stored = {borrow.loan: borrow.status for borrow in sorted(snapshot.borrows, key=lambda each: len(each.chain))}
     lent = Counter()
     for loan in plan.admission.loans:
         status = stored[loan.id]
         assert (status.approval.decision, status.revocation, status.reclaim) == ("Approved", None, None)
-        assert now < loan.ends_at <= min(status.expires_at, status.started_at + terms[loan.reservation].max_duration)
+        assert now < loan.ends_at <= min(status.expires_at, status.lent_since + terms[loan.reservation].max_duration)
         assert loan.namespace in terms[loan.reservation].to
         lent[loan.reservation] += loan.gpus
     assert all(gpus <= terms[name].max_gpus for name, gpus in lent.items())
@@ -84,8 +86,9 @@ def loans_keep_to_their_terms(snapshot, plan, now):
         before, status = report.obj.status, report.status
         if before.expires_at and status.expires_at != before.expires_at:
             assert (before.phase, status.phase, status.expires_at) == (Phase.RECLAIMING, Phase.APPROVED, None)
-        if before.holds_nodes and not status.holds_nodes:
-            pods = (pod for name in before.nodes for pod in snapshot.pods.get(name, ()))
+        if before.holds_nodes and status.reason is not Ending.EXTENDED:
+            returned = set(before.nodes).difference(status.nodes if status.holds_nodes else ())
+            pods = (pod for name in returned for pod in snapshot.pods.get(name, ()))
             assert not [pod for pod in pods if pod.loan == report.obj.loan]
 
 

@@ -403,3 +403,21 @@ def test_a_lent_node_goes_to_a_higher_precedence_last_and_only_once_it_is_back()
     world = on_loan().add(reservation(workload(2, 8), name="search", namespaces=["search"], precedence=1))
     assert world.wait("29s").held("search") == ["gpu-2", "gpu-3"]
     assert world.wait("1s").held("search") == ["gpu-1", "gpu-2", "gpu-3"]
+
+
+def test_when_one_node_is_overdue_the_others_go_back():
+    world = lender(3, maxGpus=24)
+    loan = world.lend(borrow(gpus=16))
+    world.add(borrower("stuck", loan), borrower("prompt", loan))
+    held, [freed] = world.pods["stuck"].node, set(loan.status.nodes) - {world.pods["stuck"].node}
+    world.stuck.add("stuck")
+    assert world.revoke().wait("61s").lent() == list(loan.status.nodes)
+
+    assert (world.wait("1s").lent(), world.status().nodes, world.status("chat").lent_gpus) == ([held], (held,), 8)
+    assert world.condition("finetune", "Overdue").status == "True"
+    assert freed in world.lend(borrow("next", gpus=16)).status.nodes
+
+    world.stuck.clear()
+    [record] = world.settle().status().loans
+    assert (state(world), record.nodes, record.gpus) == ("Finished Revoked", loan.status.nodes, 16)
+    assert (world.status().nodes, world.status().returned) == (loan.status.nodes, None)

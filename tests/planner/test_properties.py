@@ -77,6 +77,7 @@ class Chaos:
     def act(self):
         """One event, which the operator has yet to see."""
         work = (self.serve, self.serve, self.train, self.train, self.end_a_pod, self.borrow, self.borrow, self.revoke)
+        work += (self.extend,)
         trouble = (self.fail, self.repair, self.repair, self.replace_a_node, self.intrude, self.tamper)
         self.pick(*work, *trouble, self.edit, self.edit)()
 
@@ -110,11 +111,20 @@ class Chaos:
             "gpus": self.pick(1, 1, 4, 8, 9),
             "duration": self.pick("45s", "10m", "10m", "2h"),
             "repeatUntil": until,
+            "extendableTo": None if until else self.pick(None, "2h"),
         }
         request = make.borrow(self.name("loan"), reservation=self.pick(*["chat"] * 4, "search"), **asked)
         self.world.put(request)
         if decision := self.pick(*["Approved"] * 10, "Denied", None):
             self.world.put_decision(request.name, decision=decision)
+
+    def extend(self):
+        if active := [each for each in self.world.snapshot().borrows if each.status.phase is Phase.ACTIVE]:
+            before = self.pick(*active)
+            same = {"reservation": before.spec.reservation, "gpus": before.spec.gpus}
+            request = make.borrow(self.name("more"), extends=before.name, duration=self.pick("45s", "10m"), **same)
+            self.world.put(request)
+            self.world.put_decision(request.name)
 
     def use_the_loans(self):
         for loan in self.world.admission.loans:

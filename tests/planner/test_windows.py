@@ -115,9 +115,30 @@ def test_repeat_until_ends_a_night_early():
     assert world.wait("3h").status().phase == "Finished"
 
 
-def test_a_recalled_standing_borrow_sits_out_the_night_and_comes_back():
-    world = standing(lender(maxRepeat="720h"), gpus=16).wait("10h")
-    world.add(serving("chat-0", on="gpu-2")).wait("1h").delete("chat-0").until(utc("01-06 12:00"))
+def recalled_at_23(**spec):
+    world = standing(lender(maxRepeat="720h"), gpus=16, **spec).wait("10h")
+    return world.add(serving("chat-0", on="gpu-2")).wait("1h").delete("chat-0")
+
+
+@pytest.mark.parametrize("until", ["01-12 12:00", "01-05 04:00"], ids=["any night", "its last night"])
+def test_a_recalled_standing_borrow_resumes_once_the_nodes_have_been_free_for_a_while(until):
+    world = recalled_at_23(duration="6h", until=until)
+    assert world.says("finetune") == "True Resuming: Resumes at 2027-01-04T23:02:00Z, if the nodes stay free."
+    assert world.wait("119s").lent() == []
+    assert (world.wait("1s").status().phase, world.status().expires_at) == ("Active", utc("01-05 03:00"))
+    assert nights(world.until(utc("01-05 12:00"))) == [("01-04T21:00", "Recalled"), ("01-04T23:02", "Expired")]
+
+
+def test_the_wait_starts_again_when_serving_comes_back_and_doubles_with_each_recall():
+    world = recalled_at_23().wait("90s").add(serving("chat-0", on="gpu-2"))
+    assert (world.condition("finetune").reason, world.status().resumes_at) == ("NothingToLend", None)
+    assert world.wait("30s").delete("chat-0").status().resumes_at == utc("01-04 23:04")
+    world.wait("2m").add(serving("chat-0", on="gpu-2")).delete("chat-0")
+    assert world.status().resumes_at == utc("01-04 23:08")
+
+
+def test_a_recalled_standing_borrow_whose_duration_has_passed_waits_for_the_next_window():
+    world = recalled_at_23(duration="90m").until(utc("01-06 12:00"))
     assert nights(world) == [("01-04T21:00", "Recalled"), ("01-05T21:00", "Expired")]
 
 

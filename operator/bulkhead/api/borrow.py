@@ -1,6 +1,6 @@
 """BreakGlassBorrow."""
 
-from datetime import timedelta
+from datetime import datetime, timedelta
 from enum import StrEnum
 from typing import Annotated, Literal
 
@@ -31,6 +31,7 @@ class Ending(StrEnum):
     DENIED = "Denied"
     LAPSED = "Lapsed"
     REFUSED = "Refused"
+    EXTENDED = "Extended"
 
 
 class BorrowSpec(Model):
@@ -52,6 +53,10 @@ class BorrowSpec(Model):
     """A borrow that is not Active by then lapses. A standing borrow need only be approved by then."""
     repeat_until: Time | None = None
     """Makes a standing borrow: approved once, active in each window until then."""
+    extendable_to: Duration | None = None
+    """Its pods may run on through approved extensions, up to this in all. A dead operator leaves them until then."""
+    extends: PoolName | None = None
+    """Makes an extension: the nodes of this Active borrow, for `duration` from that borrow's end."""
 
     rules = (
         Rule("a borrow's spec cannot be changed; create another borrow", "self == oldSelf"),
@@ -62,6 +67,17 @@ class BorrowSpec(Model):
         ),
         between("duration", "1s", "720h"),
         between("start_within", "1s", "720h"),
+        between("extendable_to", "1s", "720h"),
+        Rule(
+            "extendableTo includes duration, so it cannot be shorter",
+            "!has(self.extendableTo) || duration(self.extendableTo) >= duration(self.duration)",
+            lambda self: self.extendable_to is None or self.extendable_to >= self.duration,
+        ),
+        Rule(
+            "set at most one of repeatUntil, extendableTo and extends",
+            "[has(self.repeatUntil), has(self.extendableTo), has(self.extends)].filter(set, set).size() <= 1",
+            lambda self: sum(each is not None for each in (self.repeat_until, self.extendable_to, self.extends)) <= 1,
+        ),
     )
 
 
@@ -126,6 +142,26 @@ class PastLoan(Model):
     """How long the reclaim really took."""
 
 
+class Extension(Model):
+    """The loan that an extension has taken over."""
+
+    borrows: Annotated[tuple[str, ...], Field(max_length=HISTORY)]
+    """The borrows that held the loan before, oldest first. Revoking any of them ends it."""
+    since: Time
+    """When the first of them got the nodes. maxDuration counts from then."""
+    extendable_to: Duration | None = None
+    """The first borrow's extendableTo."""
+
+
+class Returned(Model):
+    """The part of an overdue loan that is back."""
+
+    nodes: tuple[str, ...]
+    """The nodes."""
+    gpus: int
+    """Their GPUs."""
+
+
 class BorrowStatus(Status):
     phase: Phase = Phase.PENDING
     """Where the borrow stands."""
@@ -153,6 +189,12 @@ class BorrowStatus(Status):
     """The reservation's reclaimWithin. Once nodes are lent, it holds even if lending is switched off."""
     reclaim: Reclaim | None = None
     """The reclaim, once it has begun."""
+    returned: Returned | None = None
+    """The nodes that went back while others were overdue. They are no longer in `nodes`."""
+    extension: Extension | None = None
+    """Set once an extension has taken over its loan."""
+    resumes_at: Time | None = None
+    """When a recalled standing borrow gets nodes again in this window, if they stay free."""
     finished_at: Time | None = None
     """When the borrow finished."""
     loans: Annotated[tuple[PastLoan, ...], Field(max_length=HISTORY)] = ()
@@ -181,6 +223,11 @@ class BorrowStatus(Status):
     def holds_nodes(self) -> bool:
         return bool(self.nodes) and self.phase is not Phase.FINISHED
 
+    @property
+    def lent_since(self) -> datetime | None:
+        """When the loan began, which for an extension was under an earlier borrow."""
+        return self.extension.since if self.extension else self.started_at
+
 
 class BreakGlassBorrow(Resource):
     """A request to use a reservation's idle nodes for a bounded time. A second person must approve it."""
@@ -206,4 +253,14 @@ class BreakGlassBorrow(Resource):
 
     @property
     def loan(self) -> str:
-        return names.loan_id(self.metadata.uid)
+        """The value of its loan label. An extension keeps that of the first borrow."""
+        return self.status.loan or names.loan_id(self.metadata.uid)
+
+    @property
+    def chain(self) -> tuple[str, ...]:
+        """The names by which pods join its loan: those of the borrows that it extends, and its own."""
+        return (*(self.status.extension.borrows if self.status.extension else ()), self.name)
+
+    @property
+    def extendable_to(self) -> timedelta | None:
+        return (self.status.extension or self.spec).extendable_to

@@ -64,6 +64,7 @@ class Reason(StrEnum):
     APPROVAL_UNGUARDED = "ApprovalUnguarded"
     OUTSIDE_WINDOW = "OutsideWindow"
     NOTHING_TO_LEND = "NothingToLend"
+    RESUMING = "Resuming"
     ACTIVATING = "Activating"
     ACTIVE = "Active"
     RECLAIMING = "Reclaiming"
@@ -75,6 +76,7 @@ class Reason(StrEnum):
     DENIED = "Denied"
     LAPSED = "Lapsed"
     REFUSED = "Refused"
+    EXTENDED = "Extended"
 
 
 class Condition(Model):

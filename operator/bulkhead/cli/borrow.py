@@ -1,4 +1,4 @@
-"""`bulkhead borrow`, `approve`, `deny` and `revoke`. The API server holds the rules; these ask it, and report."""
+"""`bulkhead borrow`, `extend`, `approve`, `deny` and `revoke`. The API server holds the rules; these ask it."""
 
 import shlex
 import sys
@@ -59,6 +59,10 @@ def borrow(
         datetime | None,
         parsers.option("--repeat-until", values.timestamp, "DATE", "Borrow in each lending window until then."),
     ] = None,
+    extendable_to: Annotated[
+        timedelta | None,
+        parsers.option("--extendable-to", _span, "6h", "Pods may run on through extensions, up to this in all."),
+    ] = None,
     kubeconfig: options.Kubeconfig = None,
     context: options.Context = None,
     namespace: options.Namespace = None,
@@ -74,11 +78,29 @@ def borrow(
     client = _connect(kubeconfig, context, user)
     namespace = namespace or client.namespace
     terms = {"gpus": gpus, "duration": duration, "start_within": start_within, "repeat_until": repeat_until}
+    terms["extendable_to"] = extendable_to
     asked = borrows.ask(client, namespace, name, reservation or _lender(client, namespace), reason, terms)
     seen = borrows.watch(client, asked, lambda each: bool(each.status.conditions))
     _report(client, seen, output, "asked for")
     if output is Format.TEXT:
         _print_lines(client, seen)
+
+
+@app.command()
+def extend(
+    name: Name,
+    by: Annotated[timedelta, parsers.option("--by", _span, "1h", "How much longer, from the loan's present end.")],
+    reason: Annotated[str, typer.Option(help="Why, for the approver and the record.")],
+    kubeconfig: options.Kubeconfig = None,
+    context: options.Context = None,
+    namespace: options.Namespace = None,
+    user: options.As = None,
+    output: Output = Format.TEXT,
+) -> None:
+    """Ask to keep an Active borrow's nodes for longer. This makes a new borrow, which a second person must approve."""
+    client = _connect(kubeconfig, context, user)
+    asked = borrows.extend(client, borrows.holder(client, borrows.find(client, name, namespace)), by, reason)
+    _report(client, borrows.watch(client, asked, lambda each: bool(each.status.conditions)), output, "asked for")
 
 
 @app.command()
@@ -144,16 +166,17 @@ def revoke(
     user: options.As = None,
     output: Output = Format.TEXT,
 ) -> None:
-    """End a borrow now. Its pods are evicted with their grace period, and its nodes go back."""
+    """End a borrow now. Its pods are evicted with their grace period, and its nodes go back. Its extensions end too."""
     client = _connect(kubeconfig, context, user)
     found = borrows.find(client, name, namespace)
-    if not (found.status.revocation or _is_finished(found)):
+    holder = borrows.holder(client, found)
+    if not (found.status.revocation or _is_finished(holder)):
         evicts = f" Its pods on {some(found.status.nodes)} are evicted." if found.status.nodes else ""
         _confirm_at_a_terminal(
             f"Revoke {found.spec.requested_by}'s borrow {found.namespace}/{found.name}?{evicts}", yes
         )
         borrows.revoke(client, found, comment)
-    _report(client, borrows.watch(client, found, _is_finished), output, "over" if _is_finished(found) else "revoked")
+    _report(client, borrows.watch(client, holder, _is_finished), output, "over" if _is_finished(holder) else "revoked")
 
 
 def _connect(kubeconfig: options.Kubeconfig, context: str | None, user: str | None) -> Client:
@@ -246,8 +269,8 @@ def _report(client: Client, borrow: BreakGlassBorrow, output: Format, act: str) 
     status = borrow.status
     if output is not Format.TEXT:
         emit(client.get(kinds.BORROW, borrow.name, borrow.namespace), output)
-    if status.reason is Ending.REFUSED and act in ("asked for", "approved"):
-        raise BulkheadError(f"the borrow {borrow.name} is refused. {verdict(status)}")
+    if status.reason in (Ending.REFUSED, Ending.LAPSED) and act in ("asked for", "approved"):
+        raise BulkheadError(f"the borrow {borrow.name} is {status.reason.lower()}. {verdict(status)}")
     unheard = (status.phase is Phase.PENDING and act != "asked for") or (
         status.phase is Phase.ACTIVE and act == "revoked"
     )

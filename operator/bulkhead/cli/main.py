@@ -20,7 +20,7 @@ _MODULES: dict[str, tuple[str, ...]] = {
     "status": ("status",),
     "why": ("why",),
     "plan": ("plan", "snapshot"),
-    "borrow": ("borrow", "approve", "deny", "revoke"),
+    "borrow": ("borrow", "extend", "approve", "deny", "revoke"),
     "drill": ("drill",),
     "doctor": ("doctor",),
     "uninstall": ("uninstall",),

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector, disable_created_metrics
 from prometheus_client.core import Metric as Family
 
-from bulkhead.api.borrow import BorrowStatus, BreakGlassBorrow, PastLoan, Phase
+from bulkhead.api.borrow import BorrowStatus, BreakGlassBorrow, Ending, PastLoan, Phase
 from bulkhead.api.conditions import Type
 from bulkhead.api.reservation import ReservationStatus
 from bulkhead.controller import meter
@@ -112,7 +112,8 @@ class Metrics:
     def reported(self, borrow: BreakGlassBorrow, status: BorrowStatus) -> None:
         if status.loans != borrow.status.loans:
             loan = status.loans[-1]
-            self._reclaims.labels(borrow.spec.reservation).observe(loan.reclaim_seconds)
+            if loan.reason is not Ending.EXTENDED:
+                self._reclaims.labels(borrow.spec.reservation).observe(loan.reclaim_seconds)
             newest = dict([*self._ended.items()][-_MOST_LOANS:])
             self._ended = newest | {_loan_name(borrow, loan.started_at): _Ended(borrow, loan)}
 
@@ -211,9 +212,10 @@ def _loans(plan: Plan, ended: Mapping[str, _Ended]) -> Iterator[Sample]:
         yield the.LOAN_START, key, start.timestamp()
         if loan:
             yield the.LOAN_END, key, loan.returned_at.timestamp()
+        if loan and loan.reason is not Ending.EXTENDED:
             yield the.LOAN_RECLAIM, key, loan.reclaim_seconds
 
 
 def _loan_name(borrow: BreakGlassBorrow, start: datetime) -> str:
-    """Each night of a standing borrow is a loan of its own."""
-    return f"{borrow.loan}/{int(start.timestamp())}"
+    """Each night of a standing borrow, and each extension, is a loan of its own."""
+    return f"{borrow.metadata.uid}/{int(start.timestamp())}"

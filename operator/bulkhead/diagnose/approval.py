@@ -33,17 +33,34 @@ def preview(
     borrow: BreakGlassBorrow, reservation: InferenceReservation | None, snapshot: Snapshot | None, now: datetime
 ) -> Preview:
     spec = borrow.spec
+    who = f"{spec.requested_by}, in the namespace {borrow.namespace}, {span(borrow.created, now)} ago"
+    unknown = f"Not known: the reservation {spec.reservation} cannot be read."
+    if spec.extends:  # Its nodes are known, so the operator's offer says all.
+        more = format_duration(spec.duration)
+        return Preview(
+            who=who,
+            why=spec.reason,
+            asks=f"{more} more of {spec.reservation} for the borrow {spec.extends}",
+            nodes=_offer(borrow, None).message,
+            keeps=_keeps(reservation, 0) if reservation else unknown,
+            back=f"Up to {more} later than agreed so far, or sooner if serving needs them or you revoke.",
+        )
     outcome = if_approved(snapshot, borrow, now) if snapshot else None
     standing = f" in each window until {format_time(spec.repeat_until)}" if spec.repeat_until else ""
     offer = _offer(borrow, outcome)
-    unknown = f"Not known: the reservation {spec.reservation} cannot be read."
+    back = _back(borrow, reservation, now, at_once=offer.gpus > 0) if reservation else unknown
+    if spec.extendable_to:
+        longest = format_duration(spec.extendable_to)
+        back += (
+            f" It is extendable to {longest}: if the operator is dead, its pods stop only {longest} after it starts."
+        )
     return Preview(
-        who=f"{spec.requested_by}, in the namespace {borrow.namespace}, {span(borrow.created, now)} ago",
+        who=who,
         why=spec.reason,
         asks=f"{count(spec.gpus, 'GPU')} of {spec.reservation} for {format_duration(spec.duration)}{standing}",
         nodes=offer.message,
         keeps=_keeps(reservation, offer.gpus) if reservation else unknown,
-        back=_back(borrow, reservation, now, at_once=offer.gpus > 0) if reservation else unknown,
+        back=back,
     )
 
 

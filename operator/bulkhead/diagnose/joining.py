@@ -12,7 +12,8 @@ def loan_fields(borrow: BreakGlassBorrow) -> Json | None:
     """The fields of the pod's spec. None until the operator has told the borrow its reservation's terms."""
     if borrow.status.reclaim_within is None:
         return None
-    grace, deadline = borrow.status.reclaim_within.total_seconds(), borrow.spec.duration.total_seconds()
+    grace = borrow.status.reclaim_within.total_seconds()
+    deadline = (borrow.extendable_to or borrow.spec.duration).total_seconds()
     return joining.to_loan(borrow.spec.reservation, borrow.loan, grace=int(grace), deadline=ceil(deadline))
 
 

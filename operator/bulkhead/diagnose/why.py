@@ -92,7 +92,8 @@ class _WaitingPod:
         pod = self.pod
         if pod.loan is None:
             return None
-        borrow = next((each for each in self.cluster.snapshot.borrows if each.loan == pod.loan), None)
+        chain = (each for each in self.cluster.snapshot.borrows if each.loan == pod.loan)
+        borrow = max(chain, key=lambda each: len(each.chain), default=None)
         again = (f"Ask again with `bulkhead borrow`, or go back to the burst pool. {_NEW_POD}",)
         if borrow is None:
             return Answer("It selects the nodes of a borrow that no longer exists.", again)

@@ -1,15 +1,17 @@
 """A person's writes to a borrow. Each is made in the caller's own name, which the approval policy checks."""
 
+import itertools
 import re
 import time
 from collections.abc import Callable, Mapping
+from datetime import timedelta
 from typing import Literal
 
 from pydantic import ValidationError
 from pydantic.alias_generators import to_camel
 
 from bulkhead.api import names
-from bulkhead.api.borrow import BorrowSpec, BreakGlassBorrow, Phase
+from bulkhead.api.borrow import BorrowSpec, BreakGlassBorrow, Ending, Phase
 from bulkhead.api.conditions import some
 from bulkhead.api.names import Json
 from bulkhead.errors import BulkheadError
@@ -59,6 +61,32 @@ def ask(
         if error.status == 409:
             raise BulkheadError(f"{namespace} has a borrow called {name} already. Choose another name.") from error
         raise _plainly(error, f"bulkhead-requester in the namespace {namespace}, or check -n") from error
+
+
+def extend(client: Client, borrow: BreakGlassBorrow, by: timedelta, reason: str) -> BreakGlassBorrow:
+    """Ask for an extension, named after the chain's first borrow: finetune-2, finetune-3 and so on."""
+    if borrow.status.phase is not Phase.ACTIVE:
+        raise BulkheadError(
+            f"the borrow {borrow.name} is {borrow.status.phase}, and only an Active one can be extended. "
+            "For a new loan, use `bulkhead borrow`."
+        )
+    others = _in_namespace(client, borrow.namespace)
+    for each in others:
+        if each.spec.extends == borrow.name and each.status.phase in (Phase.PENDING, Phase.APPROVED):
+            raise BulkheadError(f"the extension {each.name} is waiting already. Have it approved, or revoke it first.")
+    taken = {each.name for each in others}
+    numbered = (f"{borrow.chain[0][:56].rstrip('.-')}-{number}" for number in itertools.count(2))
+    name = next(each for each in numbered if each not in taken)
+    terms = {"gpus": borrow.spec.gpus, "duration": by, "extends": borrow.name}
+    return ask(client, borrow.namespace, name, borrow.spec.reservation, reason, terms)
+
+
+def holder(client: Client, borrow: BreakGlassBorrow) -> BreakGlassBorrow:
+    """The borrow itself or, if it has been extended, the last borrow of its chain."""
+    if borrow.status.reason is not Ending.EXTENDED:
+        return borrow
+    chain = (each for each in _in_namespace(client, borrow.namespace) if each.loan == borrow.loan)
+    return max(chain, key=lambda each: len(each.chain), default=borrow)
 
 
 def find(client: Client, name: str, namespace: str | None) -> BreakGlassBorrow:
@@ -135,6 +163,10 @@ def _write(client: Client, borrow: BreakGlassBorrow, status: Json, dry_run: bool
         )
     except ApiError as error:
         raise _plainly(error, "bulkhead-approver") from error
+
+
+def _in_namespace(client: Client, namespace: str) -> list[BreakGlassBorrow]:
+    return [_read(each) for each in client.items(kinds.BORROW, namespace)]
 
 
 def _read(raw: Json) -> BreakGlassBorrow:

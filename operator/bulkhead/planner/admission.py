@@ -48,6 +48,10 @@ class Loan:
     ends_at: datetime
     longest_run: int
     longest_grace: int
+    stops_at: datetime | None = None
+    """When its pods' deadlines fall, if `extendableTo` makes that later than `ends_at`."""
+    extensions: tuple[str, ...] = ()
+    """The borrows that have extended it. Pods may name these as well as `borrow`."""
 
 
 @dataclass(frozen=True, slots=True)

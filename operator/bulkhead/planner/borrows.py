@@ -1,7 +1,7 @@
 """A borrow's life: Pending, Approved, Active, Reclaiming, Finished.
 
-Each pass takes at most one step from the stored status, and only a stored status admits pods. So a crash between any
-two writes leaves a state from which the next pass goes on.
+Each reconcile takes at most one step from the stored status, and only a stored status admits pods. So a crash between
+any two writes leaves a state from which the next reconcile goes on.
 """
 
 from collections.abc import Mapping
@@ -11,13 +11,14 @@ from math import ceil
 
 from bulkhead.api import names
 from bulkhead.api.base import format_duration, format_time
-from bulkhead.api.borrow import HISTORY, BreakGlassBorrow, Ending, Offer, PastLoan, Phase, Reclaim
+from bulkhead.api.borrow import HISTORY, BreakGlassBorrow, Ending, Offer, PastLoan, Phase, Reclaim, Returned
 from bulkhead.api.conditions import ConditionResult, Reason, Type, conditions, count, some
-from bulkhead.planner import terms, windows
+from bulkhead.planner import extensions, terms, windows
 from bulkhead.planner.actions import Cause, Deadline, Eviction, StatusUpdate
 from bulkhead.planner.admission import Loan
 from bulkhead.planner.cluster_state import ClusterState
 from bulkhead.planner.evictions import leave_by
+from bulkhead.planner.extensions import Chains
 from bulkhead.planner.lender import Lender
 from bulkhead.planner.pods import Pod
 
@@ -26,12 +27,14 @@ MARGIN = timedelta(seconds=2)
 """Time for admission to close and a kubelet to report. A reclaim starts this much early and is overdue this late."""
 _SHORTEST = timedelta(seconds=5)
 """A window with less than this left is not worth opening a loan for."""
+_FIRST_REST, _LONGEST_REST = timedelta(minutes=2), timedelta(hours=1)
+"""How long nodes must be free before a recalled standing borrow resumes. Each recall in a window doubles it."""
 _LOAN_FIELDS = ("gpus", "loan", "started_at", "expires_at", "reclaim_within", "reclaim")
 
 
 @dataclass(slots=True)
 class BorrowPlan:
-    """What the borrows need in this pass: their status, the open loans, and what ends the others."""
+    """What the borrows need in this reconcile: their status, the open loans, and what ends the others."""
 
     reports: list[StatusUpdate] = field(default_factory=list)
     open: list[Loan] = field(default_factory=list)
@@ -41,21 +44,26 @@ class BorrowPlan:
     """Namespaces in which a policy that is still in force admits pods to a loan that is being reclaimed."""
     evictions: list[Eviction] = field(default_factory=list)
     deadlines: list[Deadline] = field(default_factory=list)
+    extendable: set[str] = field(default_factory=set)
+    """The loans that go on, and that no extension has taken over in this plan."""
 
 
 def settle(cluster: ClusterState, lenders: Mapping[str, Lender]) -> BorrowPlan:
     """End the loans that must end, then take the next step of every borrow, oldest first."""
-    borrow_plan, live = BorrowPlan(), []
+    borrow_plan, live, chains = BorrowPlan(), [], Chains(cluster.snapshot.borrows)
     for borrow in cluster.snapshot.borrows:
         if borrow.status.phase is not Phase.FINISHED:
             live.append(borrow)
         elif names.FINALIZER in borrow.metadata.finalizers:  # Once that is removed, it is only a record.
-            borrow_plan.reports.append(StatusUpdate(borrow, borrow.status, keep=False))
+            successor = chains.successor(borrow)  # Deleting an extended borrow must still end its loan.
+            keep = successor is not None and successor.status.holds_nodes
+            borrow_plan.reports.append(StatusUpdate(borrow, borrow.status, keep=keep))
     machines = [
-        BorrowStateMachine(cluster, borrow, lenders.get(borrow.spec.reservation), borrow_plan) for borrow in live
+        BorrowStateMachine(cluster, borrow, lenders.get(borrow.spec.reservation), chains, borrow_plan)
+        for borrow in live
     ]
     machines.sort(key=lambda machine: (machine.borrow.created, machine.borrow.namespace, machine.borrow.name))
-    running = [machine for machine in machines if machine.status.holds_nodes and not machine.status.reclaim]
+    running = [machine for machine in machines if machine.is_running]
     for machine in running:
         machine.end_if_due()
     for name in {machine.borrow.spec.reservation for machine in running} & lenders.keys():
@@ -64,6 +72,7 @@ def settle(cluster: ClusterState, lenders: Mapping[str, Lender]) -> BorrowPlan:
         for machine in mine:
             if why := recalls.get(machine.borrow.loan):
                 machine.begin_reclaim(Ending.RECALLED, why)
+    borrow_plan.extendable = {machine.borrow.loan for machine in running if machine.is_running}
     borrow_plan.reports += [machine.advance() for machine in machines]
     return borrow_plan
 
@@ -72,20 +81,32 @@ class BorrowStateMachine:
     """Works out one unfinished borrow's next status, and adds what its loan needs to the plan."""
 
     def __init__(
-        self, cluster: ClusterState, borrow: BreakGlassBorrow, lender: Lender | None, borrow_plan: BorrowPlan
+        self,
+        cluster: ClusterState,
+        borrow: BreakGlassBorrow,
+        lender: Lender | None,
+        chains: Chains,
+        borrow_plan: BorrowPlan,
     ) -> None:
         self.cluster, self.borrow, self.lender, self.borrow_plan = cluster, borrow, lender, borrow_plan
         self.clock, self.observed, self.status = cluster.clock, cluster.snapshot.observed, borrow.status
-        self.terms = lender.terms if lender else None
+        self.terms, self.chains = lender.terms if lender else None, chains
+        self.successor = chains.successor(borrow) if self.status.holds_nodes else None
         self.pods: list[Pod] = cluster.borrowers(borrow) if self.status.holds_nodes else []
         self.findings: dict[Type, ConditionResult] = {}
         self.needs_approval_probe = False
+
+    @property
+    def is_running(self) -> bool:
+        return self.status.holds_nodes and not self.status.reclaim and not self.successor
 
     def advance(self) -> StatusUpdate:
         borrow = self.borrow
         if self.status.approval and not self.status.decided_at:
             self._set(decided_at=self.clock.now, offer=None)
-        if self.status.reclaim:
+        if self.successor:
+            ready = self._hand_over(self.successor)
+        elif self.status.reclaim:
             ready = self._reclaim(self.status.reclaim)
         else:
             ready = self._run() if self.status.holds_nodes else self._wait()
@@ -106,6 +127,8 @@ class BorrowStateMachine:
             return self._unreadable(problem)
         if why := self._refusal():
             return self._finish(Ending.REFUSED, why)
+        if ending := self._cannot_extend():
+            return self._finish(*ending)
         if spec.repeat_until and self.clock.reached(spec.repeat_until):
             return self._finish(Ending.EXPIRED if approval else Ending.LAPSED, "The time in repeatUntil has come.")
         if why := self._lapse():
@@ -116,8 +139,8 @@ class BorrowStateMachine:
             self._set(offer=offer, reclaim_within=self.terms.reclaim_within if self.terms else None)
             how = f"Waits for a second person to run `bulkhead approve {borrow.name} -n {borrow.namespace}`."
             return ConditionResult(False, Reason.AWAITING_APPROVAL, f"{how} {offer.message}")
-        self._set(phase=Phase.APPROVED)
-        return self._start()
+        self._set(phase=Phase.APPROVED, resumes_at=None)
+        return self._extend() if spec.extends else self._start()
 
     def _unreadable(self, problem: str) -> ConditionResult:
         """A borrow of a later release waits for that release. A refusal is final, and would outlast an upgrade."""
@@ -130,6 +153,9 @@ class BorrowStateMachine:
 
     def _offer(self) -> Offer:
         """What the borrow would get, for an approver who may not see the pods from which this follows."""
+        if self.borrow.spec.extends and self.terms and (before := self.chains.extended_by(self.borrow)):
+            status = extensions.taken_over(self.borrow, before, self.terms, self.clock.now)
+            return Offer(gpus=status.gpus or 0, message=extensions.describe(before, status, self.terms, self.clock.now))
         nodes = self.lender.offer(self.borrow.spec.gpus) if self.lender else self._no_reservation()
         if isinstance(nodes, str):
             gpus, message = 0, nodes
@@ -155,14 +181,28 @@ class BorrowStateMachine:
         if self.terms is None or not terms.bound_by_windows(borrow, self.terms):
             return None
         window = windows.current(self.terms.windows, clock.now, timedelta())
-        used = window and any(loan.started_at >= window.start for loan in self.status.loans)
-        if window and not used and not clock.reached(window.end - _SHORTEST):
-            return None
+        if window and all(loan.reason is Ending.RECALLED for loan in self._loans_in_this_window()):
+            end = self._end_in_this_window() if self._loans_in_this_window() else window.end
+            if not clock.reached(end - _SHORTEST):
+                return None
         opening = windows.next_opening(self.terms.windows, clock.now)
         clock.reached(opening)
         if borrow.spec.repeat_until is None and opening >= borrow.created + borrow.spec.start_within:
             return f"The next window opens at {format_time(opening)}, too late: ask again with a longer startWithin."
         return f"The next window opens at {format_time(opening)}."
+
+    def _loans_in_this_window(self) -> list[PastLoan]:
+        if not self.status.loans or not self.terms or not self.terms.windows:
+            return []
+        window = windows.current(self.terms.windows, self.clock.now, timedelta())
+        return [loan for loan in self.status.loans if window and loan.started_at >= window.start]
+
+    def _end_in_this_window(self) -> datetime:
+        """When a loan that starts now would end. One that resumes gets only what is left of the duration."""
+        assert self.terms
+        now, recalled = self.clock.now, self._loans_in_this_window()
+        start = recalled[0].started_at if recalled else now.replace(microsecond=0)
+        return terms.latest_end(self.borrow, self.terms, start, now)
 
     def _refusal(self) -> str | None:
         borrow, approval, pools = self.borrow, self.status.approval, self.cluster.pools
@@ -189,6 +229,33 @@ class BorrowStateMachine:
         offer = lender.offer(borrow.spec.gpus)
         if isinstance(offer, str):
             return ConditionResult(False, Reason.NOTHING_TO_LEND, offer)
+        if waiting := self._rest() or self._safeguards():
+            return waiting
+        lender.lend(offer)
+        self._set(
+            nodes=tuple(sorted(node.name for node in offer)),
+            gpus=sum(lender.size(node) for node in offer),
+            loan=borrow.loan,
+            started_at=now.replace(microsecond=0),
+            expires_at=self._end_in_this_window(),
+            resumes_at=None,
+            reclaim_within=self.terms.reclaim_within,
+        )
+        return self._activating()
+
+    def _rest(self) -> ConditionResult | None:
+        """After a recall, the nodes must stay free for a while, so that a loan does not flap with serving's load."""
+        if not (recalls := len(self._loans_in_this_window())):
+            return None
+        rest = min(_FIRST_REST * 2 ** (recalls - 1), _LONGEST_REST)
+        at = self.borrow.status.resumes_at or self.clock.now.replace(microsecond=0) + rest
+        self._set(resumes_at=at)
+        if self.clock.reached(at):
+            return None
+        return ConditionResult(True, Reason.RESUMING, f"Resumes at {format_time(at)}, if the nodes stay free.")
+
+    def _safeguards(self) -> ConditionResult | None:
+        """What must be in place before any borrow gets nodes."""
         if self.observed.approval_since is None:
             self.needs_approval_probe = True
             return ConditionResult(
@@ -197,19 +264,55 @@ class BorrowStateMachine:
                 f"The policy {names.APPROVAL_POLICY} has not been seen to enforce the two-person rule. "
                 "If this lasts, run `bulkhead doctor`.",
             )
-        if names.FINALIZER not in borrow.metadata.finalizers:  # without it, a deletion would lose track of the loan
+        if names.FINALIZER not in self.borrow.metadata.finalizers:  # or a deletion would lose track of the loan
             return ConditionResult(False, Reason.ACTIVATING, "Adding the finalizer.")
-        start = now.replace(microsecond=0)
-        lender.lend(offer)
-        self._set(
-            nodes=tuple(sorted(node.name for node in offer)),
-            gpus=sum(lender.size(node) for node in offer),
-            loan=borrow.loan,
-            started_at=start,
-            expires_at=terms.latest_end(borrow, self.terms, start, now),
-            reclaim_within=self.terms.reclaim_within,
-        )
-        return self._activating()
+        return None
+
+    # Extensions.
+
+    def _cannot_extend(self) -> tuple[Ending, str] | None:
+        if (name := self.borrow.spec.extends) is None:
+            return None
+        if (before := self.chains.extended_by(self.borrow)) is None:
+            return Ending.REFUSED, f"There was no borrow named {name} in this namespace to extend."
+        if successor := self.chains.successor(before):
+            return Ending.REFUSED, f"The borrow {name} has been extended already. Extend {successor.name}."
+        if before.status.started_at and (not self.terms or before.loan not in self.borrow_plan.extendable):
+            return Ending.LAPSED, f"The borrow {name} ended, or was extended by another, first."
+        if self.terms is None:
+            return Ending.REFUSED, self._no_reservation()
+        why = extensions.forbidden(self.borrow, before, self.terms, self.clock.now)
+        return (Ending.REFUSED, why) if why else None
+
+    def _extend(self) -> ConditionResult:
+        if waiting := self._safeguards():
+            return waiting
+        before = self.chains.extended_by(self.borrow)
+        assert before  # or _cannot_extend would have objected
+        assert self.terms
+        self.borrow_plan.extendable.remove(before.loan)
+        decided_at = self.status.decided_at
+        self.status = extensions.taken_over(self.borrow, before, self.terms, self.clock.now)
+        self._set(decided_at=decided_at, offer=None)
+        return self._active(self._end())
+
+    def _hand_over(self, successor: BreakGlassBorrow) -> ConditionResult:
+        self._record_loan(Ending.EXTENDED, timedelta(), successor.status.started_at or self.clock.now)
+        return self._finish(Ending.EXTENDED, f"The loan goes on under the borrow {successor.name}.")
+
+    def _restart_before_deadline(self, pod: Pod, end: datetime) -> None:
+        """Evict a pod whose deadline an extension has outrun. Left to the kubelet, it would count as a failure."""
+        earlier, now = self.chains.earlier(self.borrow), self.clock.now
+        if not (earlier and self.terms and pod.started and pod.deadline):
+            return
+        began = (each for each in (*earlier, self.borrow) if (each.status.started_at or now) + MARGIN <= pod.created)
+        admitted_under = [earlier[0], *began][-1]
+        limit = extensions.pods_stop_at(admitted_under, admitted_under.status.expires_at or end, self.terms, now)
+        stop = pod.started + timedelta(seconds=pod.deadline)
+        if limit - MARGIN <= stop < end - MARGIN and self.clock.reached(stop - timedelta(seconds=pod.grace) - MARGIN):
+            why = f"The loan goes on under the borrow {self.borrow.name}, but this pod's deadline cannot be raised."
+            pool = self.borrow.spec.reservation
+            self.borrow_plan.evictions += leave_by([pod], stop, pool, Cause.RECLAIM, why, self.clock)
 
     # The loan.
 
@@ -217,6 +320,10 @@ class BorrowStateMachine:
         if why := self._revocation():
             self.begin_reclaim(Ending.REVOKED, why)
             return
+        for earlier in self.chains.earlier(self.borrow):
+            if begun := earlier.status.reclaim:  # A write that seemed to have failed let the extension in after all.
+                self.begin_reclaim(begun.reason, begun.message, begun.deadline)
+                return
         if self.status.phase is Phase.APPROVED and (why := self._lapse()):
             self.begin_reclaim(Ending.LAPSED, why)
             return
@@ -236,30 +343,39 @@ class BorrowStateMachine:
     def _run(self) -> ConditionResult:
         borrow, status, end = self.borrow, self.status, self._end()
         assert self.lender  # or end_if_due would have recalled the loan
+        assert self.terms
+        stop = extensions.pods_stop_at(borrow, end, self.terms, self.clock.now)
+        durations = [each.spec.duration for each in (*self.chains.earlier(borrow), borrow)]
         self.borrow_plan.labels |= dict.fromkeys(status.nodes, borrow.loan)
         self.borrow_plan.open.append(
             Loan(
                 id=borrow.loan,
                 namespace=borrow.namespace,
-                borrow=borrow.name,
+                borrow=borrow.chain[0],
                 reservation=borrow.spec.reservation,
                 resource=self.lender.resource,
                 nodes=status.nodes,
                 gpus=status.gpus or 0,
                 ends_at=end,
-                longest_run=ceil(borrow.spec.duration.total_seconds()),
+                longest_run=ceil(max(sum(durations, timedelta()), borrow.extendable_to or timedelta()).total_seconds()),
                 longest_grace=int(self._reclaim_within().total_seconds()),
+                stops_at=stop if stop > end else None,
+                extensions=borrow.chain[1:],
             )
         )
         for pod in self.pods:
             if pod.started and not pod.deletion_timestamp:
-                seconds = max(1, int((end - pod.started).total_seconds()))
+                seconds = max(1, int((stop - pod.started).total_seconds()))
                 if pod.deadline is None or seconds < pod.deadline:
                     self.borrow_plan.deadlines.append(Deadline(pod, seconds))
+                self._restart_before_deadline(pod, end)
         if status.phase is Phase.APPROVED and not (borrow.loan in self.observed.admitted and all(self._labelled())):
             return self._activating()
         self._set(phase=Phase.ACTIVE)
-        lent = f"{count(status.gpus or 0, 'GPU')} on {some(status.nodes)}"
+        return self._active(end)
+
+    def _active(self, end: datetime) -> ConditionResult:
+        lent = f"{count(self.status.gpus or 0, 'GPU')} on {some(self.status.nodes)}"
         return ConditionResult(True, Reason.ACTIVE, f"Has {lent} until {format_time(end)}.")
 
     # After it.
@@ -281,43 +397,69 @@ class BorrowStateMachine:
             why = f"The borrow {borrow.name} is ending. {reclaim.message}"
             pool = borrow.spec.reservation
             self.borrow_plan.evictions += leave_by(self.pods, reclaim.deadline, pool, Cause.RECLAIM, why, clock)
-        if self.pods or not shut:
+        remaining = [pod for pod in self.pods if pod.node or not pod.deletion_timestamp]
+        overdue = bool(remaining) and clock.reached(reclaim.deadline + MARGIN)
+        if overdue and shut and all(pod.node for pod in remaining):
+            self._return_empty_nodes({pod.node for pod in remaining})
+        elif remaining or not shut:
             self.borrow_plan.labels |= dict.fromkeys(self.status.nodes, borrow.loan)
         elif not any(self._labelled()):
             return self._return(reclaim)
-        if self.pods and clock.reached(reclaim.deadline + MARGIN):
-            late = f"Still there after {format_time(reclaim.deadline)}: {some(pod.name for pod in self.pods)}."
+        if overdue:
+            late = f"Still there after {format_time(reclaim.deadline)}: {some(pod.name for pod in remaining)}."
             fix = "Look for a finalizer on the pod, or a node that is down."
             self.findings[Type.OVERDUE] = ConditionResult(True, Reason.PODS_REMAIN, f"{late} {fix}")
             return ConditionResult(False, Reason.PODS_REMAIN, late)
         return ConditionResult(False, Reason.RECLAIMING, f"{reclaim.message} Back by {format_time(reclaim.deadline)}.")
 
-    def _return(self, reclaim: Reclaim) -> ConditionResult:
-        status, now, until = self.status, self.clock.now, self.borrow.spec.repeat_until
-        took = now - reclaim.started_at
+    def _return_empty_nodes(self, occupied: set[str]) -> None:
+        """Give back the rest of an overdue loan. A node leaves the status only once its label is seen to be gone."""
+        status, nodes = self.status, self.cluster.snapshot.nodes
+        self.borrow_plan.labels |= dict.fromkeys(occupied, self.borrow.loan)
+        empty = (name for name in status.nodes if name not in occupied)
+        if not (back := [name for name in empty if name not in nodes or nodes[name].managed.loan != self.borrow.loan]):
+            return
+        sizes = (nodes[name].size(self.lender.resource) for name in back if self.lender and name in nodes)
+        gpus, before = min(sum(sizes), status.gpus or 0), status.returned or Returned(nodes=(), gpus=0)
+        self._set(
+            nodes=tuple(name for name in status.nodes if name not in back),
+            gpus=(status.gpus or 0) - gpus,
+            returned=Returned(nodes=(*before.nodes, *back), gpus=before.gpus + gpus),
+        )
+
+    def _record_loan(self, reason: Ending, took: timedelta, returned_at: datetime) -> None:
+        if returned := self.status.returned:  # The record is of the whole loan.
+            nodes = tuple(sorted((*self.status.nodes, *returned.nodes)))
+            self._set(nodes=nodes, gpus=(self.status.gpus or 0) + returned.gpus, returned=None)
         loan = PastLoan(
-            nodes=status.nodes,
-            gpus=status.gpus or 0,
-            started_at=status.started_at or now,
-            returned_at=now,
-            reason=reclaim.reason,
+            nodes=self.status.nodes,
+            gpus=self.status.gpus or 0,
+            started_at=self.status.started_at or returned_at,
+            returned_at=returned_at,
+            reason=reason,
             reclaim_seconds=took.total_seconds(),
         )
-        self._set(loans=(*status.loans, loan)[-HISTORY:])
+        self._set(loans=(*self.status.loans, loan)[-HISTORY:])
+
+    def _return(self, reclaim: Reclaim) -> ConditionResult:
+        now, until = self.clock.now, self.borrow.spec.repeat_until
+        took = now - reclaim.started_at
+        self._record_loan(reclaim.reason, took, now)
         if self.borrow.status.condition(Type.OVERDUE):
             self.findings[Type.OVERDUE] = ConditionResult(False, Reason.FINISHED, "The nodes came back late.")
         message = f"{reclaim.message} The nodes were back in {format_duration(took)}."
-        if until and until > max(now, status.expires_at or now) and not self._revocation() and not self._refusal():
+        used_until = now if reclaim.reason is Ending.RECALLED else max(now, self.status.expires_at or now)
+        if until and until > used_until and not self._revocation() and not self._refusal():
             self._set(phase=Phase.APPROVED, nodes=(), **dict.fromkeys(_LOAN_FIELDS))
             return ConditionResult(True, Reason.OUTSIDE_WINDOW, message)
         return self._finish(reclaim.reason, message)
 
     def _finish(self, reason: Ending, message: str) -> ConditionResult:
-        self._set(phase=Phase.FINISHED, reason=reason, finished_at=self.clock.now, offer=None)
+        self._set(phase=Phase.FINISHED, reason=reason, finished_at=self.clock.now, offer=None, resumes_at=None)
         return ConditionResult(True, Reason(reason.value), message)
 
     def _set(self, **changes: object) -> None:
-        """Most borrows do not change in a pass, and then keep their stored status without the cost of a copy."""
+        """Most borrows do not change in a reconcile, and then keep their stored status without the cost of a copy."""
         if any(getattr(self.status, name) != value for name, value in changes.items()):
             self.status = self.status.but(**changes)
 
@@ -326,7 +468,9 @@ class BorrowStateMachine:
         end = self.status.expires_at or self.clock.now
         if self.terms is None:
             return end
-        return min(end, terms.latest_end(self.borrow, self.terms, self.status.started_at or end, self.clock.now))
+        start = self.status.lent_since or end
+        length = end - start if self.status.extension else None
+        return min(end, terms.latest_end(self.borrow, self.terms, start, self.clock.now, length))
 
     def _reclaim_within(self) -> timedelta:
         spans = (self.status.reclaim_within, self.terms.reclaim_within if self.terms else None)
@@ -337,9 +481,14 @@ class BorrowStateMachine:
         return [nodes[name].managed.loan == self.borrow.loan for name in self.status.nodes if name in nodes]
 
     def _revocation(self) -> str | None:
-        if revocation := self.status.revocation:
-            return _signed(f"Revoked by {revocation.by}", revocation.comment)
-        return "The borrow was deleted." if self.borrow.deleting else None
+        for borrow in (self.borrow, *self.chains.ending_together(self.borrow)):
+            own = borrow is self.borrow
+            if revocation := borrow.status.revocation:
+                act = "Revoked" if own else f"The borrow {borrow.name} was revoked"
+                return _signed(f"{act} by {revocation.by}", revocation.comment)
+            if borrow.deleting:
+                return "The borrow was deleted." if own else f"The borrow {borrow.name} was deleted."
+        return None
 
     def _no_reservation(self) -> str:
         return f"There is no reservation named {self.borrow.spec.reservation}; `kubectl get ir` lists them."

@@ -23,7 +23,8 @@ class Lender:
         self.serving, self._needed, self._spares = allocation.serving[pool], allocation.needed, allocation.spares
         self._desired_pools = allocation.desired_pools
         self.terms, self.resource = pool.obj.spec.lending, pool.node_spec.resource
-        loans = [b for b in cluster.snapshot.borrows if b.spec.reservation == pool.name and b.status.holds_nodes]
+        holders = (b for b in cluster.snapshot.borrows if b.spec.reservation == pool.name and b.status.holds_nodes)
+        loans = {borrow.loan: borrow for borrow in holders}.values()  # two hold one loan while it is being extended
         self.lent = {node for borrow in loans for node in borrow.status.nodes}
         self.lent_gpus = sum(borrow.status.gpus or 0 for borrow in loans)
         self._offers: dict[int, list[ManagedNode] | str] = {}
@@ -223,4 +224,4 @@ class Lender:
 
 
 def _seniority(borrow: BreakGlassBorrow) -> tuple[object, ...]:
-    return borrow.status.started_at or borrow.created, borrow.created, borrow.namespace, borrow.name
+    return borrow.status.lent_since or borrow.created, borrow.created, borrow.namespace, borrow.name

@@ -1,6 +1,6 @@
 """The lending rules, one function each. They hold for a request and, just the same, for a loan under way."""
 
-from datetime import datetime
+from datetime import datetime, timedelta
 
 from bulkhead.api.base import format_duration, format_time
 from bulkhead.api.borrow import BreakGlassBorrow
@@ -28,9 +28,10 @@ def forbidden(borrow: BreakGlassBorrow, reservation: InferenceReservation) -> st
 
 def too_long(borrow: BreakGlassBorrow, reservation: InferenceReservation) -> str | None:
     name, terms = reservation.name, reservation.spec.lending
-    if terms is None or borrow.spec.duration <= terms.max_duration:
+    longest = borrow.spec.extendable_to or borrow.spec.duration
+    if terms is None or longest <= terms.max_duration:
         return None
-    limit, asked = format_duration(terms.max_duration), format_duration(borrow.spec.duration)
+    limit, asked = format_duration(terms.max_duration), format_duration(longest)
     return f"The reservation {name} lends for at most {limit}, not {asked}."
 
 
@@ -46,9 +47,11 @@ def bound_by_windows(borrow: BreakGlassBorrow, terms: Lending) -> bool:
     return bool(terms.windows) and (terms.outside_windows == "Deny" or borrow.spec.repeat_until is not None)
 
 
-def latest_end(borrow: BreakGlassBorrow, terms: Lending, start: datetime, now: datetime) -> datetime:
-    """When a loan that started then must end. That is `now` if no window is open."""
-    length = min(borrow.spec.duration, terms.max_duration)
+def latest_end(
+    borrow: BreakGlassBorrow, terms: Lending, start: datetime, now: datetime, length: timedelta | None = None
+) -> datetime:
+    """When a loan that started then must end, or `now` if no window is open. `length` replaces its duration."""
+    length = min(length or borrow.spec.duration, terms.max_duration)
     end = min(start + length, borrow.spec.repeat_until or start + length)
     if not bound_by_windows(borrow, terms):
         return end

@@ -35,3 +35,11 @@ def test_a_commitment_near_its_end(day, said):
 def test_a_team_that_borrows_every_week(days, loans, flagged):
     taken = [Loan("research", "b", "chat", "alice", "bob", 8, 0, 1, "Expired", 1)] * loans
     assert bool(list(findings.frequent_borrowers(taken, Period(0, days * DAY), Ledger({}, {})))) is flagged
+
+
+@pytest.mark.parametrize(("extensions", "flagged"), [(2, []), (3, ["research"])])
+def test_a_team_that_keeps_extending_is_not_taken_for_one_that_keeps_borrowing(extensions, flagged):
+    reasons = ["Extended"] * extensions + ["Expired"]
+    taken = [Loan("research", "b", "chat", "alice", "bob", 8, 0, 1, reason, None) for reason in reasons]
+    assert [each.subject for each in findings.frequent_extenders(taken)] == flagged
+    assert not list(findings.frequent_borrowers(taken, Period(0, DAY), Ledger({}, {})))

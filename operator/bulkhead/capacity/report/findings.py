@@ -1,10 +1,11 @@
 """What finance should act on. Each rule is one function."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 
+from bulkhead.api.borrow import Ending
 from bulkhead.capacity.report.counters import InPool
 from bulkhead.capacity.report.idle import OFF_PEAK
 from bulkhead.capacity.report.ledger import Ledger
@@ -20,6 +21,7 @@ RECENT = 14 * DAY
 _STRANDED_SHARE = 0.5
 _FEWEST_LOANS = 3
 _LOANS_A_WEEK = 1
+_FEWEST_EXTENSIONS = 3
 
 
 class Kind(StrEnum):
@@ -29,6 +31,7 @@ class Kind(StrEnum):
     ENDING = "CommitmentEnding"
     UNUSED = "CommitmentUnused"
     BORROWER = "FrequentBorrower"
+    EXTENDER = "FrequentExtender"
 
 
 @dataclass(frozen=True)
@@ -106,7 +109,8 @@ def unused(left_over: Sequence[tuple[Commitment, float]], hours: float, currency
 def frequent_borrowers(loans: Sequence[Loan], period: Period, ledger: Ledger) -> Iterator[Finding]:
     by_team = defaultdict(list)
     for loan in loans:
-        by_team[loan.team].append(loan)
+        if loan.reason != Ending.EXTENDED:  # A loan and its extensions count once.
+            by_team[loan.team].append(loan)
     for team, taken in sorted(by_team.items()):
         if len(taken) >= max(_FEWEST_LOANS, _LOANS_A_WEEK * period.length / (7 * DAY)):
             own = {key: each.gpu_hours for key, each in ledger.held.items() if key.team == team}
@@ -118,4 +122,15 @@ def frequent_borrowers(loans: Sequence[Loan], period: Period, ledger: Ledger) ->
                 f"Team {team} took {len(taken):,} loans of up to {count(max(each.gpus for each in taken), 'GPU')} and "
                 f"ran {share} of its GPU-hours on them, {show(borrowed * HOUR / period.length, 1)} GPUs on average. "
                 "Borrowed GPUs can be recalled at any time: if that work must finish, it needs a bigger pool.",
+            )
+
+
+def frequent_extenders(loans: Sequence[Loan]) -> Iterator[Finding]:
+    for team, times in sorted(Counter(each.team for each in loans if each.reason == Ending.EXTENDED).items()):
+        if times >= _FEWEST_EXTENSIONS:
+            yield Finding(
+                Kind.EXTENDER,
+                team,
+                f"Team {team} had its loans extended {times:,} times, and each took a second person's approval. "
+                "It should ask for the time that its work takes, or it needs a bigger pool.",
             )

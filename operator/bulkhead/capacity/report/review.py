@@ -104,6 +104,7 @@ def review(prometheus: Prometheus, period: Period, options: Options) -> Review:
         *findings.ending(commitments, period, options.notice),
         *findings.unused(rates.unused_gpu_hours, metered.hours, prices.currency),
         *findings.frequent_borrowers(loans, period, ledger),
+        *findings.frequent_extenders(loans),
     ]
     warnings += dict.fromkeys(prometheus.warnings)
     running = [each for each in commitments if each.runs(period.start, period.end)]
