@@ -104,6 +104,17 @@ spec:
                 format: date-time
                 type: string
                 description: 'Makes a standing borrow: approved once, active in each window until then.'
+              extendableTo:
+                maxLength: 32
+                pattern: ^([0-9]{1,7}([.][0-9]{1,3})?(h|ms|m|s)){1,4}$
+                type: string
+                description: Its pods may run on through approved extensions, up to this in all. A dead operator leaves them
+                  until then.
+              extends:
+                maxLength: 63
+                pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                type: string
+                description: 'Makes an extension: the nodes of this Active borrow, for `duration` from that borrow''s end.'
             required:
             - reservation
             - gpus
@@ -122,6 +133,13 @@ spec:
             - message: startWithin must be between 1s and 720h
               rule: '!has(self.startWithin) || (duration(self.startWithin) >= duration(''1s'') && duration(self.startWithin)
                 <= duration(''720h''))'
+            - message: extendableTo must be between 1s and 720h
+              rule: '!has(self.extendableTo) || (duration(self.extendableTo) >= duration(''1s'') && duration(self.extendableTo)
+                <= duration(''720h''))'
+            - message: extendableTo includes duration, so it cannot be shorter
+              rule: '!has(self.extendableTo) || duration(self.extendableTo) >= duration(self.duration)'
+            - message: set at most one of repeatUntil, extendableTo and extends
+              rule: '[has(self.repeatUntil), has(self.extendableTo), has(self.extends)].filter(set, set).size() <= 1'
           status:
             properties:
               observedGeneration:
@@ -189,6 +207,7 @@ spec:
                 - Denied
                 - Lapsed
                 - Refused
+                - Extended
                 type: string
                 description: Why it is Finished.
               approval:
@@ -300,6 +319,52 @@ spec:
                 - startedAt
                 - deadline
                 type: object
+              returned:
+                description: The nodes that went back while others were overdue. They are no longer in `nodes`.
+                properties:
+                  nodes:
+                    description: The nodes.
+                    items:
+                      type: string
+                    type: array
+                  gpus:
+                    description: Their GPUs.
+                    type: integer
+                required:
+                - nodes
+                - gpus
+                type: object
+              extension:
+                description: Set once an extension has taken over its loan.
+                properties:
+                  borrows:
+                    description: The borrows that held the loan before, oldest first. Revoking any of them ends it.
+                    items:
+                      type: string
+                    maxItems: 32
+                    type: array
+                  since:
+                    description: When the first of them got the nodes. maxDuration counts from then.
+                    format: date-time
+                    type: string
+                  extendableTo:
+                    maxLength: 32
+                    pattern: ^([0-9]{1,7}([.][0-9]{1,3})?(h|ms|m|s)){1,4}$
+                    type: string
+                    description: The first borrow's extendableTo.
+                required:
+                - borrows
+                - since
+                type: object
+              fullUntil:
+                format: date-time
+                type: string
+                description: Until then, pods that may borrow go to their burst pool, because one of them found no room on
+                  the loan.
+              resumesAt:
+                format: date-time
+                type: string
+                description: When a recalled standing borrow gets nodes again in this window, if they stay free.
               finishedAt:
                 format: date-time
                 type: string

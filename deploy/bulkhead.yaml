@@ -116,6 +116,18 @@ spec:
                 maxLength: 32
                 pattern: ^([0-9]{1,7}([.][0-9]{1,3})?(h|ms|m|s)){1,4}$
                 type: string
+              extendableTo:
+                description: Its pods may run on through approved extensions, up to
+                  this in all. A dead operator leaves them until then.
+                maxLength: 32
+                pattern: ^([0-9]{1,7}([.][0-9]{1,3})?(h|ms|m|s)){1,4}$
+                type: string
+              extends:
+                description: 'Makes an extension: the nodes of this Active borrow,
+                  for `duration` from that borrow''s end.'
+                maxLength: 63
+                pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                type: string
               gpus:
                 description: How many GPUs. They are rounded up to whole nodes, and
                   charged so.
@@ -170,6 +182,14 @@ spec:
             - message: startWithin must be between 1s and 720h
               rule: '!has(self.startWithin) || (duration(self.startWithin) >= duration(''1s'')
                 && duration(self.startWithin) <= duration(''720h''))'
+            - message: extendableTo must be between 1s and 720h
+              rule: '!has(self.extendableTo) || (duration(self.extendableTo) >= duration(''1s'')
+                && duration(self.extendableTo) <= duration(''720h''))'
+            - message: extendableTo includes duration, so it cannot be shorter
+              rule: '!has(self.extendableTo) || duration(self.extendableTo) >= duration(self.duration)'
+            - message: set at most one of repeatUntil, extendableTo and extends
+              rule: '[has(self.repeatUntil), has(self.extendableTo), has(self.extends)].filter(set,
+                set).size() <= 1'
           status:
             default: {}
             description: The decision, the loan and its record.
@@ -257,8 +277,37 @@ spec:
                   loan.
                 format: date-time
                 type: string
+              extension:
+                description: Set once an extension has taken over its loan.
+                properties:
+                  borrows:
+                    description: The borrows that held the loan before, oldest first.
+                      Revoking any of them ends it.
+                    items:
+                      type: string
+                    maxItems: 32
+                    type: array
+                  extendableTo:
+                    description: The first borrow's extendableTo.
+                    maxLength: 32
+                    pattern: ^([0-9]{1,7}([.][0-9]{1,3})?(h|ms|m|s)){1,4}$
+                    type: string
+                  since:
+                    description: When the first of them got the nodes. maxDuration
+                      counts from then.
+                    format: date-time
+                    type: string
+                required:
+                - borrows
+                - since
+                type: object
               finishedAt:
                 description: When the borrow finished.
+                format: date-time
+                type: string
+              fullUntil:
+                description: Until then, pods that may borrow go to their burst pool,
+                  because one of them found no room on the loan.
                 format: date-time
                 type: string
               gpus:
@@ -291,6 +340,7 @@ spec:
                       - Denied
                       - Lapsed
                       - Refused
+                      - Extended
                       type: string
                     reclaimSeconds:
                       description: How long the reclaim really took.
@@ -355,6 +405,7 @@ spec:
                 - Denied
                 - Lapsed
                 - Refused
+                - Extended
                 type: string
               reclaim:
                 description: The reclaim, once it has begun.
@@ -375,6 +426,7 @@ spec:
                     - Denied
                     - Lapsed
                     - Refused
+                    - Extended
                     type: string
                   startedAt:
                     description: When it began.
@@ -392,6 +444,27 @@ spec:
                 maxLength: 32
                 pattern: ^([0-9]{1,7}([.][0-9]{1,3})?(h|ms|m|s)){1,4}$
                 type: string
+              resumesAt:
+                description: When a recalled standing borrow gets nodes again in this
+                  window, if they stay free.
+                format: date-time
+                type: string
+              returned:
+                description: The nodes that went back while others were overdue. They
+                  are no longer in `nodes`.
+                properties:
+                  gpus:
+                    description: Their GPUs.
+                    type: integer
+                  nodes:
+                    description: The nodes.
+                    items:
+                      type: string
+                    type: array
+                required:
+                - nodes
+                - gpus
+                type: object
               revocation:
                 description: Ends the borrow early.
                 properties:

@@ -18,10 +18,11 @@ _ENV = cel.NewEnv(
     variables=dict.fromkeys(("object", "oldObject", "request", "variables", "drainsNodes"), cel.Type.DYN),
     extensions=[ext_optional.ExtOptional()],
 )
-# Two types that only Kubernetes has become plain values.
+# Two types and a function that only Kubernetes has become plain CEL.
 _REWRITES = (
     (r"JSONPatch\{op: 'add', path: ('[^']*'), value:", r"{'path': \1, 'value':"),
     (r"authorizer\.group\(''\)\.resource\('nodes'\)\.check\(verb\)\.allowed\(\)", "drainsNodes"),
+    (r"([\w.()]+gpus)\.sum\(\)", r"(\1[0] + \1[?1].orValue(0))"),
 )
 
 

@@ -193,6 +193,8 @@ class BorrowStatus(Status):
     """The nodes that went back while others were overdue. They are no longer in `nodes`."""
     extension: Extension | None = None
     """Set once an extension has taken over its loan."""
+    full_until: Time | None = None
+    """Until then, pods that may borrow go to their burst pool, because one of them found no room on the loan."""
     resumes_at: Time | None = None
     """When a recalled standing borrow gets nodes again in this window, if they stay free."""
     finished_at: Time | None = None

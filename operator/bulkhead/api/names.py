@@ -23,6 +23,7 @@ BURST: Final = "burst"
 
 # On pods.
 BORROW: Final = f"{GROUP}/borrow"
+MAY_BORROW: Final = f"{GROUP}/may-borrow"
 PROBE: Final = f"{GROUP}/probe"
 PACKED: Final = f"{GROUP}/packed"
 DELETION_COST: Final = "controller.kubernetes.io/pod-deletion-cost"

@@ -49,6 +49,7 @@ class Cause(StrEnum):
     RECLAIM = "Reclaim"
     DRAIN = "Drain"
     DISPLACED = "Displaced"
+    MOVED = "Moved"
 
 
 @dataclass(frozen=True, slots=True)

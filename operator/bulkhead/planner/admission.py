@@ -1,7 +1,7 @@
 """What admission must know, as plain values. `render` writes them into policies as literals."""
 
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Final
 
 KNOWN_GPUS: Final = (
@@ -52,6 +52,17 @@ class Loan:
     """When its pods' deadlines fall, if `extendableTo` makes that later than `ends_at`."""
     extensions: tuple[str, ...] = ()
     """The borrows that have extended it. Pods may name these as well as `borrow`."""
+    room: int = 0
+    """The GPUs of the largest pod with the label may-borrow that goes onto the loan now."""
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return self.borrow, *self.extensions
+
+    @property
+    def last_call(self) -> datetime:
+        """From then on, a pod that has a choice stays in its burst pool: on the loan it would be evicted at once."""
+        return self.ends_at - timedelta(seconds=self.longest_grace + 5)
 
 
 @dataclass(frozen=True, slots=True)

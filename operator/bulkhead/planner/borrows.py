@@ -5,7 +5,7 @@ any two writes leaves a state from which the next reconcile goes on.
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 from math import ceil
 
@@ -13,7 +13,7 @@ from bulkhead.api import names
 from bulkhead.api.base import format_duration, format_time
 from bulkhead.api.borrow import HISTORY, BreakGlassBorrow, Ending, Offer, PastLoan, Phase, Reclaim, Returned
 from bulkhead.api.conditions import ConditionResult, Reason, Type, conditions, count, some
-from bulkhead.planner import extensions, terms, windows
+from bulkhead.planner import extensions, may_borrow, terms, windows
 from bulkhead.planner.actions import Cause, Deadline, Eviction, StatusUpdate
 from bulkhead.planner.admission import Loan
 from bulkhead.planner.cluster_state import ClusterState
@@ -347,22 +347,26 @@ class BorrowStateMachine:
         stop = extensions.pods_stop_at(borrow, end, self.terms, self.clock.now)
         durations = [each.spec.duration for each in (*self.chains.earlier(borrow), borrow)]
         self.borrow_plan.labels |= dict.fromkeys(status.nodes, borrow.loan)
-        self.borrow_plan.open.append(
-            Loan(
-                id=borrow.loan,
-                namespace=borrow.namespace,
-                borrow=borrow.chain[0],
-                reservation=borrow.spec.reservation,
-                resource=self.lender.resource,
-                nodes=status.nodes,
-                gpus=status.gpus or 0,
-                ends_at=end,
-                longest_run=ceil(max(sum(durations, timedelta()), borrow.extendable_to or timedelta()).total_seconds()),
-                longest_grace=int(self._reclaim_within().total_seconds()),
-                stops_at=stop if stop > end else None,
-                extensions=borrow.chain[1:],
-            )
+        loan = Loan(
+            id=borrow.loan,
+            namespace=borrow.namespace,
+            borrow=borrow.chain[0],
+            reservation=borrow.spec.reservation,
+            resource=self.lender.resource,
+            nodes=status.nodes,
+            gpus=status.gpus or 0,
+            ends_at=end,
+            longest_run=ceil(max(sum(durations, timedelta()), borrow.extendable_to or timedelta()).total_seconds()),
+            longest_grace=int(self._reclaim_within().total_seconds()),
+            stops_at=stop if stop > end else None,
+            extensions=borrow.chain[1:],
         )
+        self._set(full_until=may_borrow.full_until(self.cluster, loan, status.full_until))
+        if not self.status.full_until:
+            loan = replace(loan, room=may_borrow.room(self.cluster, loan, self.pods))
+        self.borrow_plan.open.append(loan)
+        if status.phase is Phase.ACTIVE:
+            self.borrow_plan.evictions += may_borrow.moves(self.cluster, self.lender.pool, loan, self.pods)
         for pod in self.pods:
             if pod.started and not pod.deletion_timestamp:
                 seconds = max(1, int((stop - pod.started).total_seconds()))
@@ -384,7 +388,7 @@ class BorrowStateMachine:
         now = self.clock.now
         deadline = deadline or min(now + self._reclaim_within(), self.status.expires_at or now)
         reclaim = Reclaim(reason=reason, message=message, started_at=now, deadline=deadline)
-        self._set(phase=Phase.RECLAIMING, reclaim=reclaim)
+        self._set(phase=Phase.RECLAIMING, reclaim=reclaim, full_until=None)
 
     def _reclaim(self, reclaim: Reclaim) -> ConditionResult:
         borrow, guards, clock = self.borrow, self.observed.admission, self.clock

@@ -71,7 +71,14 @@ class Pod:
     deletion_cost: int | None = None
     spreads: bool = False
     """It has a topology spread constraint or a pod anti-affinity of the user's."""
+    of_job: bool = False
+    """A batch Job controls it."""
     resource_version: str = field(default="", compare=False)
+
+    @property
+    def may_borrow(self) -> str | None:
+        """The borrow that its label may-borrow names."""
+        return dict(self.labels).get(names.MAY_BORROW)
 
     @property
     def key(self) -> str:

@@ -73,14 +73,17 @@ class LoanQueue:
 
 
 def loan_queues(cluster: ClusterState, guards: AdmissionConfig) -> Iterator[LoanQueue]:
-    """One for each borrow, from its approval until it is finished."""
+    """One for each loan, from its borrow's approval until it is finished. An extension keeps the queue."""
+    found = {}
     for borrow in cluster.snapshot.borrows:
         pool, status = cluster.pools.by_name.get(borrow.spec.reservation), borrow.status
-        if pool and status.phase not in (Phase.PENDING, Phase.FINISHED):
+        has_no_loan = borrow.spec.extends and not status.extension
+        if pool and status.phase not in (Phase.PENDING, Phase.FINISHED) and not has_no_loan:
             gpus, is_open = status.gpus or borrow.spec.gpus, guards.lends(borrow.loan)
-            yield LoanQueue(
-                borrow.loan, borrow.namespace, borrow.name, pool.name, pool.node_spec.resource, gpus, is_open
+            found[borrow.loan] = LoanQueue(
+                borrow.loan, borrow.namespace, borrow.chain[0], pool.name, pool.node_spec.resource, gpus, is_open
             )
+    yield from found.values()
 
 
 def queues(cluster: ClusterState, allocations: Mapping[Pool, PoolAllocation]) -> list[PoolQueue]:

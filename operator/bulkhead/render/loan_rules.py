@@ -6,7 +6,7 @@ These policies change with each loan. They stand apart from the pools', which ar
 from bulkhead.api import names
 from bulkhead.api.base import format_time
 from bulkhead.planner.admission import AdmissionConfig, Loan
-from bulkhead.render import adjustments, cel, joining, policy
+from bulkhead.render import adjustments, cel, joining, may_borrow, policy
 from bulkhead.render.cel import literal
 from bulkhead.render.policy import BORROW_LABEL, SELECTED_LOAN, Check, Patch, add
 
@@ -76,12 +76,16 @@ CHECKS = (
 def asks_to_be_placed(config: AdmissionConfig) -> str:
     """The match condition of the mutation."""
     gpu = policy.asks_for_any_gpu(config, policy.CONTAINERS)
-    return f"(({SELECTED_LOAN} != '' || {BORROW_LABEL} != '') && {gpu}) || {policy.probed(policy.LOANS)}"
+    asks = f"{SELECTED_LOAN} != '' || {BORROW_LABEL} != '' || {may_borrow.LABEL} != ''"
+    return f"(({asks}) && {gpu}) || {policy.probed(policy.LOANS)}"
 
 
 def placement_variables(config: AdmissionConfig) -> dict[str, str]:
     toleration = literal(joining.toleration("<lender>")).replace('"<lender>"', "variables.lender")
-    return _terms(config) | {
+    stops = {each.id: format_time(each.stops_at or each.ends_at) for each in config.loans}
+    terms = may_borrow.variables(config) | _terms(config, otherwise="variables.optional ? variables.offered : ")
+    return terms | {
+        **cel.lookup("stopsAt", "variables.loan", stops, ""),
         **cel.lookup("lender", "variables.loan", {each.id: each.reservation for each in config.loans}, ""),
         "live": "variables.borrower == request.namespace",
         "toleration": toleration,
@@ -89,7 +93,7 @@ def placement_variables(config: AdmissionConfig) -> dict[str, str]:
         # The time in managedFields is near enough for a default, though not for a check.
         "left": (
             "dyn(object).metadata.?managedFields[?0].?time"
-            ".optMap(now, (timestamp(variables.endsAt) - timestamp(now)).getSeconds()).orValue(variables.longestRun)"
+            ".optMap(now, (timestamp(variables.stopsAt) - timestamp(now)).getSeconds()).orValue(variables.longestRun)"
         ),
         "asked": "dyn(object).spec.?activeDeadlineSeconds.orValue(variables.longestRun)",
         "allowed": (
@@ -116,11 +120,11 @@ _CHANGES = (
         _change("activeDeadlineSeconds", "variables.asked", "variables.deadline"),
     ),
     (
-        f"!({policy.CLASS} in ['', '{names.BORROWED_CLASS}'])",
+        f"!variables.optional && !({policy.CLASS} in ['', '{names.BORROWED_CLASS}'])",
         _change("priority class", policy.CLASS, f"'{names.BORROWED_CLASS}'"),
     ),
     (
-        f"{policy.SELECTED_POOL} != '' && {policy.SELECTED_POOL} != variables.lender",
+        f"!variables.optional && !({policy.SELECTED_POOL} in ['', variables.lender])",
         _change("pool", policy.SELECTED_POOL, "variables.lender"),
     ),
 )
@@ -142,16 +146,17 @@ PATCHES = (
             add("/spec/activeDeadlineSeconds", "variables.deadline"),
         ],
     ),
+    may_borrow.PATCH,
     *adjustments.PATCHES,
 )
 
 
-def _terms(config: AdmissionConfig) -> dict[str, str]:
+def _terms(config: AdmissionConfig, otherwise: str = "") -> dict[str, str]:
     loans = config.loans
-    by_name = {f"{loan.namespace}/{loan.borrow}": loan.id for loan in loans}
+    by_name = {f"{loan.namespace}/{name}": loan.id for loan in loans for name in loan.names}
     return {
         **cel.lookup("labelled", f"request.namespace + '/' + {BORROW_LABEL}", by_name, ""),
-        "loan": f"{SELECTED_LOAN} != '' ? string({SELECTED_LOAN}) : variables.labelled",
+        "loan": f"{SELECTED_LOAN} != '' ? string({SELECTED_LOAN}) : {otherwise}variables.labelled",
         **cel.lookup("borrower", "variables.loan", {each.id: each.namespace for each in loans}, ""),
         **cel.lookup("endsAt", "variables.loan", {each.id: format_time(each.ends_at) for each in loans}, ""),
         **cel.lookup("longestGrace", "variables.loan", {each.id: each.longest_grace for each in loans}, 0),

@@ -176,7 +176,7 @@ class Admission:
         pod, loans = workload.pod, self.config.loans
         if pod.loan:
             return next((each for each in loans if each.id == pod.loan), None)
-        return next((each for each in loans if (each.namespace, each.borrow) == (pod.namespace, workload.borrow)), None)
+        return next((each for each in loans if each.namespace == pod.namespace and workload.borrow in each.names), None)
 
     def _asks_for_gpus(self, workload: Workload) -> bool:
         return any(n and (r in self.resources or r.startswith(KNOWN_GPUS)) for r, n in workload.pod.requests.items())
