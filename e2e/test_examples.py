@@ -50,6 +50,8 @@ def test_every_example(cluster):
     lent = cluster.phase(borrow, "Active")["status"]["nodes"]
     apply("borrowing.yaml")
     assert nodes_of("research", 3) - set(cluster.nodes("training")) == set(lent)
+    apply("may-borrow.yaml")
+    assert nodes_of("research", 5) - set(cluster.nodes("training")) == set(lent)
 
     assert condition(cluster.ready(*apply("overflow.yaml")), "OverflowReady")["status"] == "True"
     assert condition(cluster.ready(*apply("kueue.yaml")), "QueueReady")["reason"] == "KueueMissing"

@@ -5,7 +5,7 @@ import pytest
 from bulkhead.api import names
 from bulkhead.kube import kinds
 from e2e.harness import burst_pool, condition, deployment, eventually, node, pod, reservation, team, workload
-from e2e.harness.looks import label, node_of, reasons, refusal, taints
+from e2e.harness.looks import admitted, label, node_of, reasons, refusal, taints
 
 pytestmark = pytest.mark.every_version
 
@@ -93,6 +93,22 @@ def test_teams_have_limits_and_must_finish_preempts_burst_which_preempts_trough(
     assert "exceeded quota: bulkhead-must-finish" in refusal(
         cluster, training("more", 1, priority=names.MUST_FINISH_CLASS)
     )
+
+
+def test_must_finish_displaces_its_own_teams_trough_work_when_that_fills_max_gpus(cluster):
+    pool = burst_pool("training", team(gpus=8, mustFinishGpus=4))
+    since = condition(cluster.partition(reservation(), pool))["lastTransitionTime"]
+    troughs = [cluster.run(training(f"trough-{n}", 4, priority=names.TROUGH_CLASS)) for n in range(2)]
+    assert "exceeded quota" in refusal(cluster, training("burst", 1))
+
+    launch = cluster.run(training("launch", 4, priority=names.MUST_FINISH_CLASS))
+    cluster.gone(troughs[1])
+    assert "deletionTimestamp" not in cluster.get(troughs[0])["metadata"]
+    again = training("again", 4, priority=names.TROUGH_CLASS)
+    assert "exceeded quota" in refusal(cluster, again)
+    cluster.delete(launch)
+    eventually(lambda: admitted(cluster, again))
+    assert condition(cluster.get(pool))["lastTransitionTime"] == since
 
 
 @pytest.mark.fleet(2)

@@ -53,6 +53,7 @@ def test_a_namespaces_quotas_add_up_over_its_pools():
     assert limits(World(fleet(6), reservation(), reservation(name="batch", mode="Warn"), pools)) == {
         ("serving", "serving"): 144,
         ("research", "burst"): 28,
+        ("research", "preemptible"): 28,
         ("research", "must-finish"): 8,
         ("prep", "burst"): 8,
         ("prep", "must-finish"): 0,

@@ -10,7 +10,7 @@ from bulkhead.scheduling.selectors import Requirement
 from tests.planner.builders import borrow, borrower, burst_pool, fleet, lending, reservation, training
 from tests.planner.world import World
 
-MAY = {"labels": ((names.MAY_BORROW, "finetune"),), "of_job": True}
+MAY = {"labels": ((names.MAY_BORROW, "finetune"),), "owner_kind": "Job"}
 
 
 def crowded(mutation="v1"):
@@ -41,7 +41,7 @@ L4 = Constraints(node_affinity=(((Requirement(names.GPU_PRODUCT, "In", ("L4",)),
 STAY = {
     "no label": {"labels": ()},
     "another borrow's label": {"labels": ((names.MAY_BORROW, "other"),)},
-    "no Job that would make another": {"of_job": False},
+    "no Job that would make another": {"owner_kind": ""},
     "it has preempted already": {"nominated": "gpu-3"},
     "the lent nodes are of another product": {"constraints": L4},
 }

@@ -66,6 +66,9 @@ NONPREEMPTING_CLASSES: Final = (
 YIELDING_CLASSES: Final = (BURST_CLASS, TROUGH_CLASS, BORROWED_CLASS)
 """A pod of a serving namespace that has one of these classes, or a negative priority, is not serving."""
 
+PREEMPTIBLE_QUOTA: Final = "bulkhead-preemptible"
+"""The one quota that is not named after a priority class. It limits a team's work that is not must-finish."""
+
 APPROVAL_POLICY: Final = "bulkhead-approval"
 """The admission policy, and its binding, that holds the two-person rule. The chart ships it."""
 

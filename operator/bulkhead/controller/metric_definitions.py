@@ -80,7 +80,10 @@ LOAN_START = _metric("loan_start_timestamp_seconds", "gauge", "namespace borrow 
 LOAN_END = _metric("loan_end_timestamp_seconds", "gauge", "namespace borrow loan", "When its nodes were back.")
 LOAN_RECLAIM = _metric("loan_reclaim_seconds", "gauge", "namespace borrow loan", "How long its reclaim took.")
 EVICTIONS = _metric(
-    "evictions_total", "counter", "pool reason", "Pods evicted. The reason is Intruder, Reclaim, Drain or Displaced."
+    "evictions_total",
+    "counter",
+    "pool reason",
+    "Pods evicted. The reason is Intruder, Reclaim, Drain, Displaced or Moved.",
 )
 REPAIRS = _metric("drift_repairs_total", "counter", "kind", "Objects put back after someone changed or deleted them.")
 WRITES = _metric(

@@ -28,6 +28,7 @@ _NEW_POD = "A pod's spec cannot be edited, so change its template and create it 
 _QUOTA_FIXES = {
     names.SERVING_CLASS: "Run fewer replicas, or raise the InferenceReservation's limit, overflow or workloads.",
     names.BURST_CLASS: "Wait for the team's other pods to end, or raise its maxGpus in the BurstPool's spec.teams.",
+    names.PREEMPTIBLE_QUOTA: "Must-finish work counts against maxGpus too. Wait for other pods, or raise maxGpus.",
     names.MUST_FINISH_CLASS: f"Use the class {names.BURST_CLASS}, or raise the team's mustFinishGpus in the BurstPool.",
     names.BORROWED_CLASS: "Stay within the GPUs of the borrow, or ask for more with `bulkhead borrow`.",
 }

@@ -82,10 +82,14 @@ class Scenario:
 
     def _quotas_left(self) -> dict[str, float]:
         key, left = f"requests.{self.view.resource}", dict.fromkeys(self.view.snapshot.namespaces, float("inf"))
-        for quota in self.client.items(kinds.QUOTA, fields=f"metadata.name={names.BURST_CLASS}"):
+        totals = (names.BURST_CLASS, names.PREEMPTIBLE_QUOTA)
+        for quota in (
+            each for name in totals for each in self.client.items(kinds.QUOTA, fields=f"metadata.name={name}")
+        ):
             if (limit := records.counted(quota).get(key)) is not None:
                 used = records.counted({"status": {"hard": quota["status"]["used"], "used": [key]}})[key]
-                left[quota["metadata"]["namespace"]] = max(0, limit - used)
+                namespace = quota["metadata"]["namespace"]
+                left[namespace] = min(left.get(namespace, limit), max(0, limit - used))
         return left
 
     # Serving.

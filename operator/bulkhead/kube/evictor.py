@@ -35,7 +35,7 @@ class Evictor:
         if pod.deletion_timestamp:
             self._delete(eviction)
             return False
-        if pod.of_job and pod.may_borrow and eviction.cause in (Cause.MOVED, Cause.RECLAIM):
+        if pod.owner_kind == "Job" and pod.may_borrow and eviction.cause in (Cause.MOVED, Cause.RECLAIM):
             self._spare_its_job(eviction)
         options = {"gracePeriodSeconds": eviction.grace, "preconditions": {"uid": pod.uid}}
         body = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod.name}, "deleteOptions": options}

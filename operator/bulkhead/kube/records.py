@@ -107,7 +107,6 @@ def pod(raw: Json) -> Pod | None:
         labels=_once(tuple(map(_once, sorted(labels.items())))),
         machine=_once(machine),
         constraints=_once(constraints.constraints(spec, namespace, labels, (names.POOL, names.LOAN))),
-        of_job=(owner.get("apiVersion"), owner.get("kind")) == ("batch/v1", "Job"),
         gang=intern(_gang(meta, owner)),
         owner_kind=intern(owner.get("kind", "")),
         stays_for=_once(max(_tolerated_for(spec, key) for key in names.OUTAGE_TAINTS)) if extended else LONGEST_GRACE,

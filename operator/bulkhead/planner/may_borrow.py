@@ -14,8 +14,8 @@ from bulkhead.planner.actions import Cause, Eviction
 from bulkhead.planner.admission import Loan
 from bulkhead.planner.cluster_state import ClusterState, gpus_of
 from bulkhead.planner.node_view import NodeView, Occupancy, as_it_is
+from bulkhead.planner.pods import UNBOUND, Pod
 from bulkhead.planner.pools import Reservation
-from bulkhead.planner.snapshot import UNBOUND, Pod
 from bulkhead.scheduling.filters import Filters
 from bulkhead.scheduling.model import PodInfo
 from bulkhead.scheduling.selectors import Toleration
@@ -69,7 +69,7 @@ def _waiting(cluster: ClusterState, loan: Loan, selecting: str | None) -> list[P
     pods = (
         pod
         for pod in cluster.snapshot.pods.get(UNBOUND, ())
-        if pod.of_job and pod.unschedulable and pod.namespace == loan.namespace and pod.loan == selecting
+        if pod.owner_kind == "Job" and pod.unschedulable and pod.namespace == loan.namespace and pod.loan == selecting
     )
     stuck = (pod for pod in pods if pod.may_borrow in loan.names and not pod.nominated and not pod.deletion_timestamp)
     return sorted(

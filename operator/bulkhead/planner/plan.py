@@ -25,7 +25,7 @@ from bulkhead.planner.lender import Lender
 from bulkhead.planner.policies import admission_config
 from bulkhead.planner.pools import Pool, resolve
 from bulkhead.planner.queues import PoolQueue, queues
-from bulkhead.planner.quotas import Quota, quotas
+from bulkhead.planner.quotas import Quota, over_quota, quotas
 from bulkhead.planner.repairs import repairs
 from bulkhead.planner.snapshot import Snapshot
 from bulkhead.planner.status import StatusBuilder
@@ -104,6 +104,7 @@ def _plan(snapshot: Snapshot, now: datetime, failures: Mapping[str, Exception]) 
         nodes=tuple(labelling.changes),
         evictions=(
             *borrow_plan.evictions,
+            *over_quota(cluster, limits),
             *(each for pool in evicting for each in evictions(cluster, pool, allocations[pool])),
         ),
         deadlines=tuple(borrow_plan.deadlines),

@@ -71,8 +71,6 @@ class Pod:
     deletion_cost: int | None = None
     spreads: bool = False
     """It has a topology spread constraint or a pod anti-affinity of the user's."""
-    of_job: bool = False
-    """A batch Job controls it."""
     resource_version: str = field(default="", compare=False)
 
     @property
@@ -147,6 +145,16 @@ class PodList(tuple[Pod, ...]):
     def ranked(self) -> tuple[Pod, ...]:
         """The pods that have a deletion cost of Bulkhead's."""
         return tuple(pod for pod in self if pod.cost_of_ours is not None)
+
+    @cached_property
+    def must_finish(self) -> tuple[Pod, ...]:
+        return tuple(pod for pod in self if pod.priority_class == names.MUST_FINISH_CLASS)
+
+    @cached_property
+    def preemptible(self) -> tuple[Pod, ...]:
+        """The GPU pods that are neither must-finish, borrowers nor terminating."""
+        others = (names.MUST_FINISH_CLASS, names.BORROWED_CLASS)
+        return tuple(p for p in self if p.requests and p.priority_class not in others and not p.deletion_timestamp)
 
     @cached_property
     def anti_affinity(self) -> tuple[AffinityTerm, ...]:

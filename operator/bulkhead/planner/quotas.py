@@ -1,15 +1,17 @@
 """The limits of each member namespace."""
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from bulkhead.api import names
+from bulkhead.planner.actions import Eviction
 from bulkhead.planner.admission import AdmissionConfig
 from bulkhead.planner.allocation import PoolAllocation
 from bulkhead.planner.borrows import BORROWED_QUOTA, BorrowPlan
 from bulkhead.planner.cluster_state import ClusterState
 from bulkhead.planner.gpu_use import GpuUse
+from bulkhead.planner.must_finish import MustFinish
 from bulkhead.planner.pools import Burst, Pool
 from bulkhead.planner.serving_quota import serving_limits
 
@@ -21,6 +23,8 @@ class Quota:
     hard: Mapping[str, int]
     follows_pods: bool = False
     """Its limit changes as pods come and go, so a pool does not wait for each new value to be counted."""
+    excludes: tuple[str, ...] = ()
+    """The priority classes that it does not count. If there are none, it counts only the class of its own name."""
 
     @property
     def key(self) -> tuple[str, str]:
@@ -34,7 +38,6 @@ def quotas(
     admission: AdmissionConfig,
     use: GpuUse,
 ) -> list[Quota]:
-    """Each quota is named after the priority class that it is scoped by."""
     hard: dict[tuple[str, str], Counter[str]] = defaultdict(Counter)
     pools, now = cluster.pools, cluster.clock.now
     # A pool in Warn mode limits nobody, but its share counts in a namespace that another pool limits.
@@ -64,7 +67,28 @@ def quotas(
     for namespace in borrow_plan.closing:
         hard[namespace, BORROWED_QUOTA]["pods"] = 0
     existing = cluster.snapshot.namespaces
-    return [Quota(*key, dict(limits), key in following) for key, limits in sorted(hard.items()) if key[0] in existing]
+    found, must_finish = [], MustFinish(cluster)
+    for (namespace, name), limits in hard.items():
+        if name == names.SERVING_CLASS:
+            found.append(Quota(namespace, name, dict(limits), (namespace, name) in following, names.YIELDING_CLASSES))
+        elif name != names.BURST_CLASS:
+            found.append(Quota(namespace, name, dict(limits)))
+        elif not any(hard[namespace, names.MUST_FINISH_CLASS].values()):
+            found.append(Quota(namespace, name, dict(limits), excludes=(names.BORROWED_CLASS,)))
+        else:
+            left = {key: must_finish.left(namespace, _resource(key), gpus) for key, gpus in limits.items()}
+            found += [
+                Quota(namespace, name, dict(limits), excludes=(names.BORROWED_CLASS, names.TROUGH_CLASS)),
+                Quota(namespace, names.PREEMPTIBLE_QUOTA, left, True, (names.BORROWED_CLASS, names.MUST_FINISH_CLASS)),
+            ]
+    return sorted((each for each in found if each.namespace in existing), key=lambda each: each.key)
+
+
+def over_quota(cluster: ClusterState, limits: Sequence[Quota]) -> Iterator[Eviction]:
+    """The trough pods that their own team's must-finish work displaces."""
+    shared = (each for each in limits if names.TROUGH_CLASS in each.excludes)
+    totals = {(each.namespace, _resource(key)): gpus for each in shared for key, gpus in each.hard.items()}
+    return MustFinish(cluster).displaced(totals) if totals else iter(())
 
 
 def is_queued(cluster: ClusterState, pool: Burst) -> bool:
@@ -73,3 +97,7 @@ def is_queued(cluster: ClusterState, pool: Burst) -> bool:
 
 def _key(resource: str) -> str:
     return f"requests.{resource}"
+
+
+def _resource(key: str) -> str:
+    return key.removeprefix("requests.")

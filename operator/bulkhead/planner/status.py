@@ -45,12 +45,11 @@ class StatusBuilder:
         self.allocation, snapshot = allocation, cluster.snapshot
         seen = snapshot.observed.admission
         self.in_force = {each.name for each in set(guards.pools).intersection(seen.pools)} if seen else set()
+        lagging = [q for q in quotas if q.name != names.BORROWED_CLASS and snapshot.counted.get(q.key) != q.hard]
         self.uncounted = {
-            quota.namespace
-            for quota in quotas
-            if quota.name != names.BORROWED_CLASS and snapshot.counted.get(quota.key) != quota.hard
-            if not (quota.follows_pods and quota.key in snapshot.counted)
+            quota.namespace for quota in lagging if not (quota.follows_pods and quota.key in snapshot.counted)
         }
+        self.recounting = {quota.namespace for quota in lagging}
         self.unwritten: dict[str | None, list[str]] = defaultdict(list)
         for change in labelling.changes:
             before, after = change.node.managed, change.managed
@@ -217,7 +216,10 @@ class StatusBuilder:
         )
 
     def _quotas(self, pool: Pool) -> ConditionResult:
-        if uncounted := self.uncounted.intersection(pool.namespaces):
+        # The preemptible quota changes with every must-finish pod, which must not make a Ready pool flap.
+        stored = pool.obj.status
+        settled = stored.holds(Type.READY) and stored.observed_generation == pool.obj.metadata.generation
+        if uncounted := (self.uncounted if settled else self.recounting).intersection(pool.namespaces):
             return ConditionResult(
                 False, Reason.QUOTAS_PENDING, f"The quotas are not yet counted in {some(uncounted)}."
             )

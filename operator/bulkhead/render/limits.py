@@ -37,13 +37,10 @@ def priority_classes(exempt: Collection[str]) -> list[Json]:
 
 
 def quota(limits: Quota) -> Json:
-    """A team's total and serving's count every pod that they do not exclude, whatever class it names."""
-    excluded = {names.BURST_CLASS: [names.BORROWED_CLASS], names.SERVING_CLASS: list(names.YIELDING_CLASSES)}
-    total = limits.name in excluded
     scope = {
         "scopeName": "PriorityClass",
-        "operator": "NotIn" if total else "In",
-        "values": excluded.get(limits.name, [limits.name]),
+        "operator": "NotIn" if limits.excludes else "In",
+        "values": list(limits.excludes or [limits.name]),
     }
     return {
         "apiVersion": "v1",

@@ -165,16 +165,14 @@ def _evictions(outcome: Outcome) -> Iterator[EvictedPod]:
 
 def _quotas(before: Snapshot, outcome: Outcome) -> Iterator[QuotaChange]:
     after, serving = outcome.snapshot, outcome.plan.cluster.pools.serving
+    excludes = {quota.key: quota.excludes for quota in outcome.plan.quotas}
     used: Counter[tuple[str, str, str]] = Counter()
     for pod in (pod for there in after.pods.values() for pod in there):
-        # Serving's quota counts all but the classes that yield, and a team's total all but the borrowed.
-        total = names.SERVING_CLASS if pod.namespace in serving else names.BURST_CLASS
-        if pod.namespace in serving and pod.priority_class in names.YIELDING_CLASSES:
-            total = pod.priority_class
-        for quota in (
-            {pod.priority_class} if pod.priority_class == names.BORROWED_CLASS else {pod.priority_class, total}
-        ):
-            used.update({(pod.namespace, quota, resource): gpus for resource, gpus in pod.requests.items()})
+        # A serving pod counts by the class that its successor gets.
+        totals = [names.SERVING_CLASS] if pod.namespace in serving else [names.BURST_CLASS, names.PREEMPTIBLE_QUOTA]
+        for quota in {pod.priority_class, *totals}:
+            if pod.priority_class not in (excludes.get((pod.namespace, quota)) or {names.BORROWED_CLASS} - {quota}):
+                used.update({(pod.namespace, quota, resource): gpus for resource, gpus in pod.requests.items()})
     for namespace, name in sorted(before.counted.keys() | after.counted.keys()):
         old, new = before.counted.get((namespace, name), {}), after.counted.get((namespace, name), {})
         for key in sorted(key for key in {*old, *new} if old.get(key) != new.get(key)):

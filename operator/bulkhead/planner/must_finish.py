@@ -1,0 +1,65 @@
+"""A team's must-finish work displaces its own trough work, also when that fills the team's maxGpus.
+
+A quota refuses every pod that it counts, so no single one can do this. A team with mustFinishGpus has two:
+bulkhead-burst leaves out trough work, and bulkhead-preemptible leaves out must-finish work and shrinks by what that
+takes. Once a must-finish pod has a node, trough pods are evicted until the team is within maxGpus again.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+
+from bulkhead.api import names
+from bulkhead.planner.actions import Cause, Eviction
+from bulkhead.planner.cluster_state import ClusterState, gpus_of
+from bulkhead.planner.pods import Pod
+
+
+class MustFinish:
+    """The must-finish pods of every team, with those that wait."""
+
+    def __init__(self, cluster: ClusterState) -> None:
+        self._cluster = cluster
+        self._pods: dict[str, list[Pod]] = defaultdict(list)
+        for there in cluster.snapshot.pods.values():
+            for pod in there.must_finish:
+                self._pods[pod.namespace].append(pod)
+
+    def left(self, namespace: str, resource: str, max_gpus: int) -> int:
+        """What must-finish work leaves of a team's limit for its other work."""
+        return max(0, max_gpus - gpus_of(self._pods.get(namespace, ()), resource))
+
+    def displaced(self, limits: Mapping[tuple[str, str], int]) -> Iterator[Eviction]:
+        """The trough pods that must go. `limits` is maxGpus by namespace and resource."""
+        teams = {namespace for namespace, _ in limits if namespace in self._pods}
+        others: dict[str, list[Pod]] = defaultdict(list)
+        for there in self._cluster.snapshot.pods.values() if teams else ():
+            for pod in there.preemptible:
+                if pod.namespace in teams:
+                    others[pod.namespace].append(pod)
+        for (namespace, resource), max_gpus in limits.items():
+            if namespace in others:
+                yield from self._displace(others[namespace], resource, max_gpus)
+
+    def _displace(self, pods: Sequence[Pod], resource: str, max_gpus: int) -> Iterator[Eviction]:
+        namespace = pods[0].namespace
+        placed = gpus_of(
+            (each for each in self._pods[namespace] if each.node and not each.deletion_timestamp), resource
+        )
+        excess = min(placed, placed + gpus_of(pods, resource) - max_gpus)
+        # Until the lower quota is enforced, an evicted pod's successor would be admitted.
+        counted = self._cluster.snapshot.counted.get((namespace, names.PREEMPTIBLE_QUOTA), {})
+        if excess <= 0 or counted.get(f"requests.{resource}") != self.left(namespace, resource, max_gpus):
+            return
+        trough = (each for each in pods if each.priority_class == names.TROUGH_CLASS and each.gpus(resource))
+        victims: list[Pod] = []
+        for pod in sorted(trough, key=lambda each: (not each.node, each.created, each.name), reverse=True):
+            if gpus_of(victims, resource) < excess:
+                victims.append(pod)
+        pool = next(each.name for each in self._cluster.pools.bursts if namespace in each.namespaces)
+        why = f"The team's must-finish work needs these GPUs within its maxGpus of {max_gpus}."
+        spare = gpus_of(victims, resource) - excess
+        for pod in reversed(victims):  # A large victim can make a smaller one needless.
+            if pod.gpus(resource) <= spare:
+                spare -= pod.gpus(resource)
+            else:
+                yield Eviction(pod, pool, Cause.DISPLACED, why, pod.grace)
