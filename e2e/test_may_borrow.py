@@ -6,10 +6,12 @@ import pytest
 
 from bulkhead.api import names
 from bulkhead.api.base import format_time
+from bulkhead.kube import kinds
 from e2e.harness import borrow, burst_pool, condition, eventually, job, pod
 from e2e.harness.loans import LENDING, ask, decide, lend, lender
 from e2e.harness.looks import node_of
 from e2e.test_borrowing import window
+from e2e.test_kueue import install
 
 pytestmark = pytest.mark.mutation
 
@@ -27,12 +29,18 @@ def places(cluster):
 
 @pytest.mark.slow
 @pytest.mark.timeout(420)
-def test_across_two_windows_at_no_cost_to_its_retries(cluster):
-    cluster.partition(lender(lending=LENDING | {"windows": [window(60, 120)], "maxRepeat": "72h"}), burst_pool())
+@pytest.mark.parametrize("queued", [False, pytest.param(True, marks=pytest.mark.own_sandbox)], ids=["quotas", "Kueue"])
+def test_across_two_windows_at_no_cost_to_its_retries(cluster, queued):
+    """No Kueue runs. A queued team has no quotas of ours, and its Job has the flavor's lines, as Kueue leaves it."""
+    pool = burst_pool(queue={"kueue": {}}) if queued else burst_pool()
+    if queued:
+        install(cluster)
+    cluster.partition(lender(lending=LENDING | {"windows": [window(60, 120)], "maxRepeat": "72h"}), pool)
+    eventually(lambda: queued != bool(cluster.client.find(kinds.QUOTA, names.BURST_CLASS, "research")))
     until = format_time(datetime.now(UTC).replace(microsecond=0) + timedelta(hours=48))
     nightly = ask(cluster, borrow("nightly", duration="8h", repeatUntil=until))
     decide(cluster, nightly)
-    sweep = cluster.create(work(3))
+    sweep = cluster.create(work(3, pool="training" if queued else None))
     by_day = [("training", False), ("training", False), ("training", True)]
     eventually(lambda: places(cluster) == by_day, "burst work")
     [stays] = eventually(lambda: cluster.pods("research", phase="Running"))
