@@ -50,6 +50,77 @@ tests:
               runbook_url: docs/alerts.md#bulkheadpoolnotready
       - {alertname: BulkheadPoolNotReady, eval_time: 17m}
 
+  - name: a request, scraped without honor_labels, in one of several clusters
+    interval: 1m
+    input_series:
+      - series: >-
+          bulkhead_borrow_requested_gpus{cluster="eu", namespace="bulkhead-system", exported_namespace="research",
+          borrow="tune", reservation="chat", requested_by="alice", terms="2h", purpose="{{ 1 }} <b>"}
+        values: _ 16 stale
+    alert_rule_test:
+      - {alertname: BulkheadBorrowRequested, eval_time: 0m}
+      - alertname: BulkheadBorrowRequested
+        eval_time: 1m
+        exp_alerts:
+          - exp_labels: {cluster: eu, namespace: research, borrower_namespace: research, borrow: tune, reservation: chat,
+                         requested_by: alice, terms: 2h, severity: warning, audience: approver}
+            exp_annotations:
+              summary: alice asks chat for 16 GPUs for 2h.
+              reason: "{{ 1 }} <b>"
+              command: bulkhead approve tune -n research --all-contexts
+              runbook_url: docs/alerts.md#bulkheadborrowrequested
+      - {alertname: BulkheadBorrowRequested, eval_time: 2m}
+
+  - name: a loan that expires, and one that is recalled
+    interval: 1m
+    input_series:
+      - {series: 'bulkhead_borrow_stop_timestamp_seconds{namespace="research", borrow="a"}', values: 1200.5+0x20 stale}
+      - {series: 'bulkhead_borrow_recall_timestamp_seconds{namespace="vision", borrow="b", reservation="chat"}', values: _ 60+0x30}
+    alert_rule_test:
+      - {alertname: BulkheadBorrowExpiring, eval_time: 5m}
+      - alertname: BulkheadBorrowExpiring
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {namespace: research, borrow: a, severity: warning, audience: borrower}
+            exp_annotations:
+              summary: The borrow research/a is about to end. Its pods may be stopped from 1970-01-01 00:20:00 UTC.
+              runbook_url: docs/alerts.md#bulkheadborrowexpiring
+      - {alertname: BulkheadBorrowExpiring, eval_time: 21m}
+      - {alertname: BulkheadBorrowRecalled, eval_time: 0m}
+      - alertname: BulkheadBorrowRecalled
+        eval_time: 1m
+        exp_alerts:
+          - exp_labels: {namespace: vision, borrow: b, reservation: chat, severity: warning, audience: borrower}
+            exp_annotations:
+              summary: The borrow vision/b was ended early, and chat takes its nodes back.
+              command: kubectl describe breakglassborrow b -n vision
+              runbook_url: docs/alerts.md#bulkheadborrowrecalled
+      - {alertname: BulkheadBorrowRecalled, eval_time: 16m}
+
+  - name: one cluster hides no other
+    interval: 1m
+    input_series:
+      - {series: 'bulkhead_leader{cluster="eu"}', values: 1+0x70}
+      - {series: 'bulkhead_leader{cluster="us"}', values: 1 stale _x60 1}
+      - {series: 'bulkhead_failover_ready{cluster="eu", pool="chat"}', values: 1+0x70}
+      - {series: 'bulkhead_failover_ready{cluster="asia", pool="chat"}', values: 0+0x70}
+    alert_rule_test:
+      - alertname: BulkheadOperatorDown
+        eval_time: 60m
+        exp_alerts:
+          - exp_labels: {cluster: us, severity: critical}
+            exp_annotations:
+              summary: No Bulkhead operator leads. The partition holds, but nothing heals and no other alert can fire.
+              runbook_url: docs/alerts.md#bulkheadoperatordown
+      - {alertname: BulkheadOperatorDown, eval_time: 62m}
+      - alertname: BulkheadNoSpare
+        eval_time: 60m
+        exp_alerts:
+          - exp_labels: {cluster: asia, pool: chat, severity: warning}
+            exp_annotations:
+              summary: Reservation chat could not absorb the failure that it declares.
+              runbook_url: docs/alerts.md#bulkheadnospare
+
   - name: approval waiting
     interval: 1m
     input_series:
@@ -59,7 +130,7 @@ tests:
       - alertname: BulkheadApprovalWaiting
         eval_time: 11m
         exp_alerts:
-          - exp_labels: {reservation: chat, severity: warning}
+          - exp_labels: {reservation: chat, severity: warning, audience: approver}
             exp_annotations:
               summary: A borrow from chat has waited 11m 0s for a decision.
               runbook_url: docs/alerts.md#bulkheadapprovalwaiting

@@ -1,4 +1,4 @@
-"""A real Prometheus on loopback, and promtool."""
+"""A real Prometheus and Alertmanager on loopback, and promtool."""
 
 import contextlib
 import json
@@ -52,7 +52,7 @@ class Server(Prometheus):
     def now(self, expression):
         return self.query(expression, round(time.time() * 1000))
 
-    def scrape(self, *operators, rules=()):
+    def scrape(self, *operators, rules=(), alertmanager=None):
         """Every half second. The targets have a namespace label, as a pod's has, which clashes with the teams'."""
         targets = [each.metrics_url.split("/")[2] for each in operators]
         job = {
@@ -60,15 +60,16 @@ class Server(Prometheus):
             "static_configs": [{"targets": targets, "labels": {"namespace": "bulkhead-system"}}],
         }
         every = {"scrape_interval": "500ms", "evaluation_interval": "1s"}
-        self._config.write_text(
-            json.dumps({"global": every, "scrape_configs": [job], "rule_files": list(map(str, rules))})
-        )
+        config = {"global": every, "scrape_configs": [job], "rule_files": list(map(str, rules))}
+        if alertmanager:
+            config["alerting"] = {"alertmanagers": [{"static_configs": [{"targets": [alertmanager]}]}]}
+        self._config.write_text(json.dumps(config))
         requests.post(f"{self.url}/-/reload", timeout=30).raise_for_status()
         eventually(lambda: len(self.now("up == 1")) == len(targets), "the first scrapes")
 
 
 @contextlib.contextmanager
-def serve(folder, history=None):
+def serve(folder, history=None, program=None):
     """`history` is OpenMetrics text with timestamps, which the server starts out with."""
     if history:
         (folder / "history.txt").write_text(history)
@@ -76,13 +77,32 @@ def serve(folder, history=None):
             "tsdb", "create-blocks-from", "openmetrics", "--max-block-duration=2000h", "history.txt", "data", cwd=folder
         )
     (config := folder / "config.json").write_text("{}")
-    address = f"{LOOPBACK}:{free_port()}"
-    flags = (f"--web.listen-address={address}", "--web.enable-lifecycle", "--storage.tsdb.retention.time=100y")
-    command = [programs.install("prometheus=2.34.0") / "prometheus", f"--config.file={config}", *flags]
-    with (folder / "prometheus.log").open("w") as log, subprocess.Popen(command, cwd=folder, stderr=log) as process:
+    program = program or programs.install("prometheus=2.34.0") / "prometheus"
+    flags = ("--web.enable-lifecycle", "--storage.tsdb.retention.time=100y", "--storage.tsdb.path=data")
+    with _running(folder, program, f"--config.file={config}", *flags) as address:
+        yield Server(f"http://{address}", config)
+
+
+def installed(program):
+    return shutil.which(program) or pytest.skip(f"{program} is not installed. .ci/run installs Debian's")
+
+
+def alertmanager(folder, config):
+    """Gives its address. The empty cluster address turns off gossip, which would listen beyond loopback."""
+    (folder / "alertmanager.json").write_text(json.dumps(config))
+    flags = ("--config.file=alertmanager.json", "--cluster.listen-address=", "--storage.path=alerts")
+    return _running(folder, installed("prometheus-alertmanager"), *flags)
+
+
+@contextlib.contextmanager
+def _running(folder, program, *flags):
+    address, log = f"{LOOPBACK}:{free_port()}", folder / f"{Path(program).name}.log"
+    command = [program, f"--web.listen-address={address}", *flags]
+    with log.open("w") as file, subprocess.Popen(command, cwd=folder, stderr=file) as process:
         try:
-            eventually(lambda: _is_ready(address), "Prometheus's start")
-            yield Server(f"http://{address}", config)
+            eventually(lambda: process.poll() is not None or _is_ready(address), f"the start of {program}")
+            assert process.poll() is None, log.read_text()
+            yield address
         finally:
             process.kill()
 

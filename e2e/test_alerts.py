@@ -26,6 +26,25 @@ def test_every_alert_links_to_its_runbook_entry():
     assert [rule["annotations"]["runbook_url"] for rule in RULES] == [f"docs/alerts.md#{n.lower()}" for n in NAMES]
 
 
+def test_alerts_and_the_dashboard_keep_clusters_apart(tmp_path):
+    for rule in RULES:
+        assert all(each.startswith(" by (cluster") for each in re.findall(r"\b(?:max|min|sum)\b(.*)", rule["expr"]))
+    panels = json.loads((chart.PATH / "files" / "dashboard.json").read_text())["panels"]
+    queries = [(panel["title"], target["expr"]) for panel in panels for target in panel.get("targets", ())]
+    for _, query in queries:
+        assert not re.search(r'bulkhead_\w+\b(?!{cluster=~"\$cluster")|max by \((?!cluster)', query), query
+
+    series = [
+        {"series": f'bulkhead_leader{{cluster="{name}"}}', "values": values}
+        for name, values in (("eu", "1+0x60"), ("us", "1 stale"))
+    ]
+    shown = [{"labels": '{cluster="eu"}', "value": 1}, {"labels": '{cluster="us"}', "value": 0}]
+    check = {"expr": dict(queries)["Operator"].replace("$cluster", ".*"), "eval_time": "1h", "exp_samples": shown}
+    case = {"interval": "1m", "input_series": series, "promql_expr_test": [check]}
+    (tmp_path / "case.yaml").write_text(json.dumps({"tests": [case]}))
+    promtool("test", "rules", tmp_path / "case.yaml")
+
+
 def rendered(**monitoring):
     return {each["kind"]: each for each in chart.objects(chart.template({"monitoring": monitoring}))}
 
@@ -52,5 +71,8 @@ def test_the_charts_monitoring_objects(tmp_path):
     assert first["annotations"] == RULES[1]["annotations"] | {
         "runbook_url": f"https://wiki.example/gpu#{NAMES[1].lower()}"
     }
+
+    unlabelled = [each["alert"] for each in rule["spec"]["groups"][0]["rules"] if "namespace" not in each["labels"]]
+    assert unlabelled == ["BulkheadBorrowExpiring", "BulkheadBorrowRecalled"]
 
     assert found["ConfigMap"]["data"]["bulkhead.json"] == (chart.PATH / "files" / "dashboard.json").read_text()

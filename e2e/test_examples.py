@@ -17,8 +17,8 @@ EXAMPLES = CHECKOUT / "examples"
 
 @pytest.mark.fleet(DEFAULT_NODES)
 def test_every_example(cluster):
-    # The sizing examples are inputs of commands, which their own tests run.
-    left = {path for path in EXAMPLES.rglob("*.yaml") if path.parent.name != "sizing"}
+    # The sizing and Alertmanager examples are inputs of programs, which their own tests run.
+    left = {path for path in EXAMPLES.rglob("*.yaml") if path.parent.name not in ("sizing", "alertmanager")}
 
     def read(name):
         left.discard(EXAMPLES / name)

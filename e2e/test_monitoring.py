@@ -73,7 +73,8 @@ def test_what_happened_is_what_is_shown(cluster, sandbox, tmp_path):
         report = json.loads(cluster.bulkhead("report", f"--prometheus={prometheus.url}", *period, "-o", "json").stdout)
         check_dashboard(prometheus, start, steady, last)
         for metric in set(re.findall(r"bulkhead_\w+", (FILES / "alerts.yaml").read_text())):
-            assert prometheus.now(metric), f"an alert reads {metric}, which is not exported"
+            if not metric.startswith("bulkhead_borrow_"):  # test_notifications.py follows those to a receiver
+                assert prometheus.now(metric), f"an alert reads {metric}, which is not exported"
 
     def cost(section, field, name):
         return next(each["cost"] for each in report[section] if each[field] == name)
@@ -96,23 +97,28 @@ def check_dashboard(prometheus, start, steady, end):
     """Every query has data at some time, whether all pools are chosen or one, and the counts are the cluster's."""
 
     def filled(target, pool):
-        return target["expr"].replace("$pool", pool).replace("$__rate_interval", "2s")
+        return target["expr"].replace("$cluster", ".*").replace("$pool", pool).replace("$__rate_interval", "2s")
 
     def legends(title, at):
         [target] = next(each for each in DASHBOARD["panels"] if each["title"] == title)["targets"]
         found = prometheus.query(filled(target, ".+"), round(at * 1000))
-        named = {re.sub(r"{{(\w+)}}", lambda m, s=s: s.labels[m[1]], target["legendFormat"]): s.value for s in found}
+        named = {
+            re.sub(r"{{(\w+)}}", lambda m, s=s: s.labels.get(m[1], ""), target["legendFormat"]).strip(): s.value
+            for s in found
+        }
         return {name: round(value) for name, value in named.items() if round(value)}
 
     for panel in DASHBOARD["panels"]:
         for target, pool in ((target, pool) for target in panel.get("targets", ()) for pool in (".+", "chat")):
             found = list(prometheus.query_range(filled(target, pool), round(start * 1000), round(end * 1000), 500))
             assert found, f"{panel['title']} has no data for {filled(target, pool)}"
-            for label in re.findall(r"{{(\w+)}}", target.get("legendFormat", "")):
+            for label in set(re.findall(r"{{(\w+)}}", target.get("legendFormat", ""))) - {"cluster"}:
                 assert all(label in series.labels for series in found), f"{panel['title']} has no label {label}"
     assert legends("GPUs by state", steady) == {"serving": 4, "spare": 8, "lent": 8, "training": 12, "idle": 8}
     assert legends("GPUs waited for", steady) == {"training": 6}
     teams = {"serving (serving)": 4, "research (training)": 12, "research (borrowed)": 5}
     assert legends("GPUs held, by team", start + 1) == teams
-    metric, label = re.fullmatch(r"label_values\((\w+), (\w+)\)", DASHBOARD["templating"]["list"][1]["query"]).groups()
+    metric, label = re.fullmatch(
+        r"label_values\((\w+){.*}, (\w+)\)", DASHBOARD["templating"]["list"][2]["query"]
+    ).groups()
     assert {series.labels[label] for series in prometheus.now(metric)} == {"chat", "training"}

@@ -111,12 +111,12 @@ class World:
     def put_decision(self, name="finetune", **approval):
         self._sign(name, approval={"decision": "Approved", "by": "bob", "uid": self[name].metadata.uid} | approval)
 
-    def revoke(self, name="finetune", comment=""):
-        self.put_revocation(name, comment)
+    def revoke(self, name="finetune", comment="", by="bob"):
+        self.put_revocation(name, comment, by)
         return self.settle()
 
-    def put_revocation(self, name="finetune", comment=""):
-        self._sign(name, revocation={"by": "bob", "comment": comment})
+    def put_revocation(self, name="finetune", comment="", by="bob"):
+        self._sign(name, revocation={"by": by, "comment": comment})
 
     def lend(self, request):
         """Create and approve a borrow, and return it as stored."""

@@ -1,17 +1,17 @@
 # A plain Prometheus rule file. Only the leader exports the cluster's figures, so `max by` drops the pod's labels and an
-# alert stays the same alert when the leader changes.
+# alert stays the same alert when the leader changes. It keeps `cluster`, for a Prometheus that holds several.
 groups:
   - name: bulkhead
     rules:
       - alert: BulkheadNoSpare
-        expr: max by (pool) (bulkhead_failover_ready) == 0
+        expr: max by (cluster, pool) (bulkhead_failover_ready) == 0
         for: 10m
         labels: {severity: warning}
         annotations:
           summary: Reservation {{ $labels.pool }} could not absorb the failure that it declares.
           runbook_url: docs/alerts.md#bulkheadnospare
       - alert: BulkheadShortfall
-        expr: max by (pool) (bulkhead_shortfall_gpus) > 0
+        expr: max by (cluster, pool) (bulkhead_shortfall_gpus) > 0
         for: 10m
         labels: {severity: critical}
         annotations:
@@ -19,27 +19,70 @@ groups:
           runbook_url: docs/alerts.md#bulkheadshortfall
       - alert: BulkheadPoolNotReady
         # A shortfall is the usual cause, and has an alert of its own.
-        expr: max by (pool) (bulkhead_pool_ready) == 0 unless on (pool) bulkhead_shortfall_gpus > 0
+        expr: max by (cluster, pool) (bulkhead_pool_ready) == 0 unless on (cluster, pool) bulkhead_shortfall_gpus > 0
         for: 15m
         labels: {severity: warning}
         annotations:
           summary: Pool {{ $labels.pool }} is not Ready, so its isolation is not confirmed.
           runbook_url: docs/alerts.md#bulkheadpoolnotready
+      - alert: BulkheadBorrowRequested
+        # Without honor_labels, Prometheus renames a series' own namespace to exported_namespace.
+        expr: |-
+          max by (cluster, namespace, borrow, reservation, requested_by, terms, purpose) (
+            label_replace(bulkhead_borrow_requested_gpus, "namespace", "$1", "exported_namespace", "(.+)")
+          )
+        labels:
+          severity: warning
+          audience: approver
+          borrower_namespace: "{{ $labels.namespace }}"
+          # An empty value drops a label. Alertmanager's default titles print labels unescaped, and this is free text.
+          purpose: ""
+        annotations:
+          summary: >-
+            {{ $labels.requested_by }} asks {{ $labels.reservation }} for {{ $value }} GPUs for {{ $labels.terms }}.
+          reason: "{{ $labels.purpose }}"
+          command: >-
+            bulkhead approve {{ $labels.borrow }} -n {{ $labels.namespace }}
+            {{- if or $labels.cluster $externalLabels.cluster }} --all-contexts{{ end }}
+          runbook_url: docs/alerts.md#bulkheadborrowrequested
+      - alert: BulkheadBorrowExpiring
+        expr: |-
+          max by (cluster, namespace, borrow, reservation, requested_by) (
+            label_replace(bulkhead_borrow_stop_timestamp_seconds, "namespace", "$1", "exported_namespace", "(.+)")
+          ) < time() + 900
+        labels: {severity: warning, audience: borrower}
+        annotations:
+          summary: >-
+            The borrow {{ $labels.namespace }}/{{ $labels.borrow }} is about to end. Its pods may be stopped from
+            {{ $value | humanizeTimestamp | reReplaceAll "(\\.[0-9]+)? \\+0000" "" }}.
+          runbook_url: docs/alerts.md#bulkheadborrowexpiring
+      - alert: BulkheadBorrowRecalled
+        expr: |-
+          max by (cluster, namespace, borrow, reservation, requested_by) (
+            label_replace(bulkhead_borrow_recall_timestamp_seconds, "namespace", "$1", "exported_namespace", "(.+)")
+          ) > time() - 900
+        labels: {severity: warning, audience: borrower}
+        annotations:
+          summary: >-
+            The borrow {{ $labels.namespace }}/{{ $labels.borrow }} was ended early, and {{ $labels.reservation }} takes its
+            nodes back.
+          command: kubectl describe breakglassborrow {{ $labels.borrow }} -n {{ $labels.namespace }}
+          runbook_url: docs/alerts.md#bulkheadborrowrecalled
       - alert: BulkheadApprovalWaiting
-        expr: max by (reservation) (bulkhead_approval_waiting_seconds) > 600
-        labels: {severity: warning}
+        expr: max by (cluster, reservation) (bulkhead_approval_waiting_seconds) > 600
+        labels: {severity: warning, audience: approver}
         annotations:
           summary: A borrow from {{ $labels.reservation }} has waited {{ $value | humanizeDuration }} for a decision.
           runbook_url: docs/alerts.md#bulkheadapprovalwaiting
       - alert: BulkheadReclaimOverdue
-        expr: max by (reservation) (bulkhead_borrows_overdue) > 0
+        expr: max by (cluster, reservation) (bulkhead_borrows_overdue) > 0
         for: 1m
         labels: {severity: critical}
         annotations:
           summary: Nodes lent by {{ $labels.reservation }} are not back, and their deadline has passed.
           runbook_url: docs/alerts.md#bulkheadreclaimoverdue
       - alert: BulkheadIntruder
-        expr: max by (pool) (bulkhead_intruders) > 0
+        expr: max by (cluster, pool) (bulkhead_intruders) > 0
         for: 5m
         labels: {severity: warning}
         annotations:
@@ -48,7 +91,7 @@ groups:
       - alert: BulkheadIntruderEvicted
         # increase() does not see a counter's first value, so the second half looks for a series that is new.
         expr: |-
-          max by (pool) (
+          max by (cluster, pool) (
             increase(bulkhead_evictions_total{reason="Intruder"}[15m]) > 0
             or (bulkhead_evictions_total{reason="Intruder"} > 0 unless bulkhead_evictions_total offset 15m)
           )
@@ -57,7 +100,10 @@ groups:
           summary: A pod got past the guards of {{ $labels.pool }}, and was evicted.
           runbook_url: docs/alerts.md#bulkheadintruderevicted
       - alert: BulkheadOperatorDown
-        expr: absent(bulkhead_leader == 1)
+        # absent() is quiet while any cluster has a leader, so the first half looks for a cluster that had one.
+        expr: |-
+          (group by (cluster) (max_over_time(bulkhead_leader[7d])) unless on (cluster) bulkhead_leader == 1)
+          or on () absent(bulkhead_leader == 1)
         for: 5m
         labels: {severity: critical}
         annotations:
@@ -65,9 +111,10 @@ groups:
           runbook_url: docs/alerts.md#bulkheadoperatordown
       - alert: BulkheadOperatorFailing
         expr: |-
-          sum(rate(bulkhead_passes_total{outcome!="ok"}[5m])) / sum(rate(bulkhead_passes_total[5m])) > 0.5
-          or max(time() - bulkhead_last_pass_timestamp_seconds and bulkhead_leader == 1) > 600
-          or max(bulkhead_status_stale) == 1
+          sum by (cluster) (rate(bulkhead_passes_total{outcome!="ok"}[5m]))
+            / sum by (cluster) (rate(bulkhead_passes_total[5m])) > 0.5
+          or max by (cluster) (time() - bulkhead_last_pass_timestamp_seconds and bulkhead_leader == 1) > 600
+          or max by (cluster) (bulkhead_status_stale) == 1
         for: 10m
         labels: {severity: warning}
         annotations:

@@ -26,8 +26,8 @@ spec:
   {{- $kept := list }}
   {{- range $group.rules }}
     {{- if not (has .alert $alerts.disabled) }}
-      {{- /* An AlertmanagerConfig routes only the alerts of its own namespace. A team's alert keeps the team's. */}}
-      {{- if not (regexMatch `by \([^)]*\bnamespace\b` .expr) }}
+      {{- /* An AlertmanagerConfig routes only the alerts of its own namespace. A borrower's alert keeps the team's. */}}
+      {{- if not (eq (get .labels "audience") "borrower") }}
         {{- $_ := set .labels "namespace" $.Release.Namespace }}
       {{- end }}
       {{- $_ := mergeOverwrite .labels $alerts.labels }}

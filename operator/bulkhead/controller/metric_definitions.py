@@ -12,6 +12,9 @@ class Metric(NamedTuple):
     help: str
 
 
+Sample = tuple[Metric, tuple[str, ...], float]
+"""A metric, the values of its labels, and its value."""
+
 ALL: list[Metric] = []
 
 
@@ -66,6 +69,25 @@ BORROWS = _metric("borrows", "gauge", "reservation phase", "Borrows by phase.")
 OVERDUE = _metric("borrows_overdue", "gauge", "reservation", "Borrows whose pods are still there past the deadline.")
 APPROVAL_WAIT = _metric(
     "approval_waiting_seconds", "gauge", "reservation", "How long the oldest undecided borrow has waited."
+)
+REQUEST = _metric(
+    "borrow_requested_gpus",
+    "gauge",
+    "namespace borrow reservation requested_by terms purpose",
+    "The GPUs that each undecided borrow asks for: the newest 10 of a namespace, and 200 in all. The terms say for how "
+    "long, and the purpose is the start of its spec.reason.",
+)
+STOP = _metric(
+    "borrow_stop_timestamp_seconds",
+    "gauge",
+    "namespace borrow reservation requested_by",
+    "When an Active borrow's pods may first be asked to stop: its end, less reclaimWithin.",
+)
+RECALL = _metric(
+    "borrow_recall_timestamp_seconds",
+    "gauge",
+    "namespace borrow reservation requested_by",
+    "When a loan was recalled, or revoked by someone other than its requester. It stays for an hour.",
 )
 RECLAIM = _metric(
     "reclaim_seconds", "histogram", "reservation", "From the start of a reclaim until the nodes were back."

@@ -15,10 +15,10 @@ from prometheus_client.core import Metric as Family
 from bulkhead.api.borrow import BorrowStatus, BreakGlassBorrow, Ending, PastLoan, Phase
 from bulkhead.api.conditions import Type
 from bulkhead.api.reservation import ReservationStatus
-from bulkhead.controller import meter
+from bulkhead.controller import meter, notices
 from bulkhead.controller import metric_definitions as the
 from bulkhead.controller.freshness import Freshness
-from bulkhead.controller.metric_definitions import Metric
+from bulkhead.controller.metric_definitions import Metric, Sample
 from bulkhead.kube.store import Store
 from bulkhead.planner.actions import Cause
 from bulkhead.planner.evictions import intruders
@@ -27,8 +27,6 @@ from bulkhead.planner.pools import Reservation
 from bulkhead.planner.usage import State
 
 log = logging.getLogger(__name__)
-
-Sample = tuple[Metric, tuple[str, ...], float]
 
 _COUNTING_DUTY = 0.03
 """The share of its time that the operator may spend on counting GPUs."""
@@ -141,6 +139,7 @@ class Metrics:
             yield from _pools(plan, capacity, trusted=self._freshness.doubt() is None)
             yield from _borrows(plan)
             yield from _loans(plan, self._ended)
+            yield from notices.samples(plan.snapshot.borrows, self._ended.values(), datetime.now(UTC))
 
 
 def _pools(plan: Plan, capacity: Tally[meter.Capacity], *, trusted: bool) -> Iterator[Sample]:
