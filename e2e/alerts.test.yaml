@@ -1,6 +1,52 @@
 # For `promtool test rules`. Each alert is seen to wait, to fire and to clear. Samples are a minute apart.
 rule_files: [../charts/bulkhead/files/alerts.yaml]
 tests:
+  - name: serving that cannot start names its workloads, and a short wait pages nobody
+    interval: 1m
+    input_series:
+      - {series: 'bulkhead_serving_ready{cluster="eu", pool="chat"}', values: 0 1 0 0 0 1}
+      - {series: 'bulkhead_serving_ready{cluster="us", pool="chat"}', values: 1 1 0 0 0 1}
+      - series: 'bulkhead_workload_replicas{cluster="eu", pool="chat", serving_namespace="a", workload="Deployment/x", state="refused"}'
+        values: 4+0x5
+      - series: 'bulkhead_workload_replicas{cluster="eu", pool="chat", serving_namespace="a", workload="Deployment/x", state="waiting"}'
+        values: 0+0x5
+      - series: 'bulkhead_workload_replicas{cluster="eu", pool="chat", serving_namespace="b", workload="StatefulSet/y", state="waiting"}'
+        values: 1+0x5
+      - series: 'bulkhead_workload_replicas{cluster="us", pool="chat", serving_namespace="a", workload="Deployment/x", state="ready"}'
+        values: 6+0x5
+    alert_rule_test:
+      - {alertname: BulkheadServingNotReady, eval_time: 3m}
+      - alertname: BulkheadServingNotReady
+        eval_time: 4m
+        exp_alerts:
+          - exp_labels: {cluster: eu, pool: chat, severity: critical}
+            exp_annotations:
+              summary: "Serving on chat has replicas that cannot start: a/Deployment/x (4 refused), b/StatefulSet/y (1 waiting)."
+              command: kubectl describe inferencereservation chat
+              runbook_url: docs/alerts.md#bulkheadservingnotready
+          - exp_labels: {cluster: us, pool: chat, severity: critical}
+            exp_annotations:
+              summary: Serving on chat is not known to be able to start.
+              command: kubectl describe inferencereservation chat
+              runbook_url: docs/alerts.md#bulkheadservingnotready
+      - {alertname: BulkheadServingNotReady, eval_time: 5m}
+
+  - name: demand that is not covered
+    interval: 1m
+    input_series:
+      - {series: 'bulkhead_demand_covered{pool="chat"}', values: 1 0+0x15 1}
+    alert_rule_test:
+      - {alertname: BulkheadDemandNotCovered, eval_time: 15m}
+      - alertname: BulkheadDemandNotCovered
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {pool: chat, severity: warning}
+            exp_annotations:
+              summary: The workloads of chat could ask for more than it reserves.
+              command: kubectl describe inferencereservation chat
+              runbook_url: docs/alerts.md#bulkheaddemandnotcovered
+      - {alertname: BulkheadDemandNotCovered, eval_time: 17m}
+
   - name: no spare, through a change of leader
     interval: 1m
     input_series:

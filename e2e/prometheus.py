@@ -52,6 +52,11 @@ class Server(Prometheus):
     def now(self, expression):
         return self.query(expression, round(time.time() * 1000))
 
+    def summaries(self):
+        """Of the alerts that are pending or firing."""
+        alerts = requests.get(f"{self.url}/api/v1/alerts", timeout=30).json()["data"]["alerts"]
+        return [each["annotations"]["summary"] for each in alerts]
+
     def scrape(self, *operators, rules=(), alertmanager=None):
         """Every half second. The targets have a namespace label, as a pod's has, which clashes with the teams'."""
         targets = [each.metrics_url.split("/")[2] for each in operators]

@@ -3,6 +3,30 @@
 groups:
   - name: bulkhead
     rules:
+      - alert: BulkheadServingNotReady
+        # One alert for a reservation, so that trouble which moves between its workloads does not restart the wait.
+        expr: max by (cluster, pool) (bulkhead_serving_ready) == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: >-
+            Serving on {{ $labels.pool }}
+            {{- with printf `max by (serving_namespace, workload, state)
+            (bulkhead_workload_replicas{cluster=%q, pool=%q, state=~"waiting|refused"} > 0)` $labels.cluster $labels.pool
+            | printf "topk(5, %s)" | query | sortByLabel "workload" }} has replicas that cannot start:
+            {{- range $index, $it := . }}{{ if $index }},{{ end }}
+            {{ $it.Labels.serving_namespace }}/{{ $it.Labels.workload }} ({{ $it.Value }} {{ $it.Labels.state }}){{ end }}
+            {{- else }} is not known to be able to start{{ end }}.
+          command: kubectl describe inferencereservation {{ $labels.pool }}
+          runbook_url: docs/alerts.md#bulkheadservingnotready
+      - alert: BulkheadDemandNotCovered
+        expr: max by (cluster, pool) (bulkhead_demand_covered) == 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: The workloads of {{ $labels.pool }} could ask for more than it reserves.
+          command: kubectl describe inferencereservation {{ $labels.pool }}
+          runbook_url: docs/alerts.md#bulkheaddemandnotcovered
       - alert: BulkheadNoSpare
         expr: max by (cluster, pool) (bulkhead_failover_ready) == 0
         for: 10m
