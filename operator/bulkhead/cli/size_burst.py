@@ -45,6 +45,7 @@ def burst(
         parsers.option("--node-size", _node_size, "MODEL=N", "The same for one GPU model, like L4=4. Repeatable."),
     ] = None,
     day_first: parsers.DayFirst = None,
+    where: parsers.Where = None,
     start: Annotated[
         datetime | None,
         parsers.option("--start", parsers.instant, "DATE", "When the list begins. By default, its earliest start."),
@@ -83,7 +84,8 @@ def burst(
 ) -> None:
     """Find a small pool on which a list of jobs meets every deadline, and the schedule that proves it."""
     sizes = {model: values.whole(size) for model, size in map(values.pair, node_sizes or ())}
-    listed = jobs.read_jobs(job_list, team, start, max([gpus_per_node, *sizes.values()]), day_first)
+    chosen = [values.pair(each) for each in where or ()]
+    listed = jobs.read_jobs(job_list, team, start, max([gpus_per_node, *sizes.values()]), day_first, chosen)
     sized = size_pool(listed, Hardware(gpus_per_node, grace, bandwidth, fabric_label, sizes))
     data: dict[str, object] | str = pages.data(sized)
     if output is Format.YAML:

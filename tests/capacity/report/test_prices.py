@@ -97,6 +97,7 @@ def test_units_and_currencies_are_honoured(read, text, currency):
         ("sku,price\nH100,$3.40\nL4,¥180", r"line 3: price: the prices are in \$ and ¥"),
         ("sku,price,currency\nH100,3.40,USD\nL4,180,JPY", "in JPY and USD"),
         ("sku,Price (per node-hour)\nH100,27.20", "--gpus-per-node"),
+        ("sku,price (8 GPUs)\nH100,27.20", '"8 GPUs" is not understood'),
         ("sku,price,unit\nH100,27.20,rack-hour", '"rack" is not understood'),
         ("sku,price,gpus per node,quantity,end\nH100,16/node,8,4,2028-01-01", "nodes or GPUs"),
     ],
@@ -136,3 +137,9 @@ def test_a_short_sku_for_two_products_is_refused(read):
     hours = {InPool("chat", "inference", sku, "idle"): 1 for sku in ("H100-PCIe", "H100-SXM")}
     with pytest.raises(BulkheadError, match="any of H100-PCIe, H100-SXM"):
         applicable(read("sku,price\nH100,2"), [Interval(0, DAY, 24, hours)], None, print)
+
+
+@pytest.mark.parametrize(("heading", "warned"), [("price", True), ("price per GPU-hour", False)])
+def test_a_nodes_size_beside_a_price_with_no_unit_is_doubted(read, heading, warned):
+    prices = read(f"sku,{heading},gpus per node\nH100,27.20,8")
+    assert any("per node-hour" in each for each in prices.warnings) is warned

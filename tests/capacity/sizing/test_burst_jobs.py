@@ -120,3 +120,9 @@ def test_slurms_accounting(read):
     assert listed.jobs == (Job("ft", 16, 26 * 3600, 0, 27 * 3600, team="vision", nodes=2, model="a100"),)
     assert "due when it really ended" in listed.warnings[0]
     assert '"State"' in listed.warnings[1]
+
+
+def test_the_jobs_of_two_clusters_do_not_share_a_pool(read, tmp_path):
+    with pytest.raises(BulkheadError, match="--where cluster=eu"):
+        read("name,gpus,hours,deadline,cluster\na,4,2,2,eu\nb,4,2,2,us\n")
+    assert [job.name for job in read_jobs(tmp_path / "jobs.csv", "research", where=[("cluster", "us")]).jobs] == ["b"]

@@ -68,6 +68,12 @@ def test_a_cell_that_duckdb_cannot_convert_is_read_or_named(read):
         read("time,input_tokens\n2024-01-31 10:00:00,1\n1706695201,#DIV/0!\n")
 
 
+@pytest.mark.parametrize(("rows", "width"), [(2500, 40_000), (2, 3_000_000)])
+def test_a_log_may_hold_long_prompts(read, rows, width):
+    lines = (f'{{"time_s": {n}, "usage": null, "prompt": "{"x" * width}"}}\n' for n in range(rows))
+    assert read("".join(lines) + '{"time_s": 5000, "usage": {"prompt_tokens": 7}}')[-1] == (5000 * SECOND, 7, 0)
+
+
 def test_offsets_need_a_unit(read):
     with pytest.raises(BulkheadError, match=r"line 2: .*--time-unit"):
         read("timestamp\n0\n2\n")
@@ -146,3 +152,16 @@ def test_one_model_is_chosen_and_unused_columns_are_named(tmp_path):
     trace = read_trace(tmp_path / "trace", reading=Reading(where=[("model", "a")], warn=working.warn))
     assert list(trace.at) == [0, 2 * SECOND]
     assert '"status"' in working.warnings[0]
+
+
+@pytest.mark.parametrize(
+    ("headings", "message"),
+    [
+        ("num_model_requests,input_tokens", "suggests totals"),
+        ("api_requests,prompt_tokens", "suggests totals"),
+        ("sum(rate(vllm:request_prompt_tokens_sum[5m])),other", "evenly spaced"),
+    ],
+)
+def test_totals_and_rates_of_tokens_are_not_requests(read, headings, message):
+    with pytest.raises(BulkheadError, match=message):
+        read(f"time,{headings}\n" + "".join(f"{1_793_610_000 + 60 * n},500,900\n" for n in range(5)))

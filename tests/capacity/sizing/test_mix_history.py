@@ -82,3 +82,23 @@ def test_zeros_count_unless_they_are_called_gaps():
     assert history_of(samples, working).curve.mean == Fraction(3350, 336)
     assert "--zeros-are-gaps" in working.warnings[0]
     assert history_of(samples, Working(), zeros_are_gaps=True).curve.mean == 10
+
+
+@pytest.mark.parametrize("heading", ["gpu nodes", "gpu_milli", "milligpus", "gpu_minutes", "gpu_hours"])
+def test_a_column_in_another_unit_is_not_taken_for_gpus(read, heading):
+    with pytest.raises(BulkheadError, match="does not count GPUs in use"):
+        read(f"time,{heading}\n2027-01-01,24\n2027-01-02,48\n", [heading])
+
+
+def test_gpu_hours_of_each_hour_are_gpus(read):
+    assert read("time,gpu_hours\n2027-01-01 00:00,2\n2027-01-01 01:00,3\n", ["gpu_hours"]) == {T0: 2, T0 + 3600: 3}
+
+
+def test_idle_gpus_are_not_taken_for_demand(read):
+    with pytest.raises(BulkheadError, match="has no column gpus"):
+        read("time,idle gpus\n2027-01-01,1\n")
+
+
+def test_the_models_of_a_dcgm_export_are_not_added_up(read):
+    with pytest.raises(BulkheadError, match="--where modelName=H100"):
+        read("time,gpus,modelName\n2027-01-01,8,H100\n2027-01-01,4,L4\n", sum_repeats=True)

@@ -138,3 +138,16 @@ def test_unused_columns_are_named(table):
     warnings = []
     table("n,notes,priority\n1,x,high\n", Column("n"), warn=warnings.append).warn_of_unused()
     assert [each.rpartition(": ")[2] for each in warnings] == ['"priority".']
+
+
+@pytest.mark.parametrize("unit", ["milli", "x8", "steps", "quarters"])
+def test_a_scale_in_a_heading_is_refused(read, unit):
+    with pytest.raises(BulkheadError, match="has a unit that is not read"):
+        read(f"time,gpu hours ({unit})\n2024-02-01,1\n")
+
+
+@pytest.mark.parametrize(("remark", "warned"), [("PST", 1), ("dozens", 1), ("UTC", 0)])
+def test_any_other_word_in_brackets_is_named(read, remark, warned):
+    warnings = []
+    read(f"time ({remark}),gpu hours (h)\n2024-02-01,1\n", warn=warnings.append)
+    assert [f'"time ({remark})"' in each for each in warnings] == [True] * warned

@@ -103,6 +103,11 @@ def read_prices(path: Path | str, gpus_per_node: int | None = None, day_first: b
         elif listed.setdefault((scope.pool, values.key(scope.sku), values.key(found.region)), found).price != price:
             raise row.error("an earlier row gives this pool and SKU another price. Keep one, or name their pools.")
     table.warn_of_unused()
+    if doubted := next((row for row in table if row.text("gpus per node") and _names_no_unit(row)), None):
+        warnings.append(
+            f"{doubted.where}: the price has no unit, so it is for one GPU although the row gives a node's size. "
+            'If it is for the node, name the column "price (per node-hour)".'
+        )
     return Prices(
         sorted(listed.values(), key=lambda each: (each.scope.breadth, not each.region)),
         sorted(commitments, key=lambda each: (each.scope.breadth, each.price)),
@@ -130,6 +135,10 @@ def _price(row: Row, currency: str, gpus_per_node: int | None) -> tuple[float, s
     if quote.per_node and row.text("gpus") and "gpu" not in values.key(row.heading("gpus")):
         raise row.error(f"{row.heading('gpus')} could count nodes or GPUs. Name the column gpus, and count GPUs.")
     return float(quote.per_gpu_hour(size)), shared
+
+
+def _names_no_unit(row: Row) -> bool:
+    return not money.names_hardware(f"{row.heading('price')} {row.text('price')} {row.text('unit')}")
 
 
 def _named(row: Row, column: str) -> str:

@@ -120,6 +120,7 @@ def quote(text: str, mark: str | None = None, heading: str = "") -> Quote:
     per = next((at for at, word in enumerate(above) if word.lower() in _PER), len(above))
     strange += [word for word in above[per : per + 2] if not _is_known(word)]
     strange += [word for word in above if word.lower() in _SCALES or (re.fullmatch("1?00+", word))]
+    strange += re.findall(r"\b(?:[2-9]|\d\d) ?(?:[x×](?![a-z])|gpus\b)", heading, re.IGNORECASE)  # Price (8 GPUs)
     if strange:
         raise values.BadValue(
             f"the unit {values.quoted(strange[0])} is not understood. Give the price of a GPU-hour, like 2.10 or "
@@ -134,6 +135,11 @@ def quote(text: str, mark: str | None = None, heading: str = "") -> Quote:
     # Beside a code, a sign only repeats it: $3.40 under "Price (CAD)".
     currency = common_currency(each for each in named if named.isdisjoint(_SIGNS.get(each, ())))
     return Quote(amount / max(hours, default=1), currency, any(per_node))
+
+
+def names_hardware(text: str) -> bool:
+    """Whether the text says that a price is for a GPU, or for a node."""
+    return any(word.lower() in _PER_NODE for word in _words(text))
 
 
 def _words(text: str) -> list[str]:

@@ -1,14 +1,18 @@
 """Matches the columns that a command wants to the headings that a file has."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from bulkhead.errors import BulkheadError
 from bulkhead.files import values
 
 _BRACKETS = re.compile(r"[(\[（]\s*(.*?)[\s)\]）]*$", re.DOTALL)
-_SCALES = rf"{'|'.join(values.SECONDS)}|months?|years?|[kmgt]i?b(ps)?|k|thousands?|millions?|x?1?,?000s?|nodes?|per"
+_SCALES = (
+    rf"{'|'.join(values.SECONDS)}|(month|quarter|year|step|epoch|node|hundred|thousand|million)s?|milli\w*|"
+    r"[kmgt]i?b(ps)?|k|x?1?,?000s?|[x×] ?\d+|per"
+)
+_PLAIN = re.compile(r"|utc|gmt|iso.*|unix|count|number|no\.?|#|total|tokens?|gpus?|optional|required")
 _UNIT = re.compile(rf"[%/]|(?<!\w)({_SCALES})\b", re.IGNORECASE)
 
 
@@ -35,14 +39,18 @@ def unit_of(heading: str | None) -> str:
     return found[1].casefold() if (found := _BRACKETS.search(heading or "")) else ""
 
 
-def check_unit(column: Column, heading: str, file: str) -> None:
+def check_unit(column: Column, heading: str, file: str, warn: Callable[[str], None]) -> None:
+    """Refuse a unit that the command does not honour, and warn of any other word in brackets, which may be one."""
     unit, names = unit_of(heading), map(values.key, (column.name, *column.aliases))
     is_named = values.key(unit) and values.key(heading) in names  # GPUs (per node)
-    if _UNIT.search(unit) and not is_named and not re.fullmatch(column.units, unit):
+    if is_named or re.fullmatch(column.units, unit) or _PLAIN.fullmatch(unit):
+        return
+    if _UNIT.search(unit):
         raise BulkheadError(
             f"{file}: the column {values.quoted(heading)} has a unit that is not read for {column.name}. "
             "Convert its values, and remove the unit from the heading."
         )
+    warn(f"{file}: {values.quoted(heading)} is read as plain {column.name}. What is in brackets has no effect.")
 
 
 def locate(header: Sequence[str], column: Column) -> list[list[int]]:

@@ -19,14 +19,16 @@ from typing import TYPE_CHECKING, Any
 from bulkhead.capacity.tables.columns import Column, missing, not_found
 from bulkhead.errors import BulkheadError
 from bulkhead.files.documents import json_documents
-from bulkhead.files.source import decoded, limited
+from bulkhead.files.source import MIB, decoded, limited
 
 if TYPE_CHECKING:
     import duckdb
 
 _HEADER_WITHIN = 50
 _COMMENT = r'[ "]*# |//|```'
-_SETTINGS: dict[str, Any] = {"threads": 1, "memory_limit": "192MB", "autoinstall_known_extensions": False}
+_SETTINGS: dict[str, Any] = {"threads": 1, "autoinstall_known_extensions": False}
+_BATCH = 2048
+"""The rows that DuckDB works on at once."""
 
 
 def literal(text: object) -> str:
@@ -71,6 +73,7 @@ class Cells:
     def _parquet(self, stream: BufferedReader) -> list[str]:
         with self._copy.open("wb") as copy:
             shutil.copyfileobj(stream, copy)
+        self.query("SET memory_limit = '512MB'")  # A row group is read whole, where text is read as a stream.
         self.place, file = "record", f"read_parquet({literal(self._copy)})"
         header = [name for name, *_ in self.query(f"DESCRIBE FROM {file}").fetchall()]
         cells = ", ".join(f"#{at + 1}::TEXT c{at}" for at in range(len(header)))
@@ -93,21 +96,29 @@ class Cells:
             self.place, records = "record", enumerate(map(json.dumps, items), 1)
         return self._json(records)
 
-    def _spool(self, view: str, lines: Iterable[str], width: int, dialect: str) -> None:
-        with self._copy.open("w", encoding="utf-8", newline="") as copy:
-            copy.writelines(lines)
+    def _spool(self, view: str, lines: Iterator[str], width: int, dialect: str) -> None:
+        largest, longest = 0, 2 * MIB
+        with self._copy.open("wb") as copy:
+            while batch := list(islice(lines, _BATCH)):
+                largest = max(largest, size := copy.write("".join(batch).encode()))
+                if size > longest:
+                    longest = max(longest, *(len(line.encode()) + 1 for line in batch))
+        # DuckDB caches up to its limit, so that is low unless the rows are wide, as in a log that holds the prompts.
+        self.query(f"SET memory_limit = '{192 * MIB + 16 * largest}B'")
+        dialect += f", max_line_size={longest}, buffer_size={max(30 * MIB, 2 * longest)}"
         types = {"line": "BIGINT"} | {f"c{at}": "TEXT" for at in range(width)}
         options = f"auto_detect=false, header=false, parallel=false, null_padding=true, columns={types}, {dialect}"
         self.query(f"CREATE VIEW {view} AS FROM read_csv({literal(self._copy)}, {options})")
 
     def _json(self, records: Iterable[tuple[int, str]]) -> list[str]:
         self._spool("records", (f"{n}\x1f{line.strip()}\n" for n, line in records), 1, "sep='\x1f', quote=''")
-        is_object = "json_valid(c0) AND c0 ^@ '{'"
-        summary = f"min(line) FILTER (NOT ({is_object})), json_group_structure(if({is_object}, c0, '{{}}')::JSON)"
-        [(faulty, structure)] = self.query(f"SELECT {summary} FROM records").fetchall()
-        if faulty:
+        shape = "json_structure(if(json_valid(c0) AND c0 ^@ '{', c0, 'null'))"
+        shapes = self.query(f"SELECT {shape}, min(line) FROM records GROUP BY 1 ORDER BY 2").fetchall()
+        if faulty := next((line for each, line in shapes if not each.startswith("{")), None):
             raise BulkheadError(f"{self.name}, {self.place} {faulty}: not valid JSON, or not an object with fields.")
-        if not (paths := list(_leaves(json.loads(structure or "{}")))):
+        leaves = dict.fromkeys(path for each, _ in shapes for path in _leaves(json.loads(each)))
+        parents = {path[:depth] for path in leaves for depth in range(len(path))}  # Null in some records.
+        if not (paths := [path for path in leaves if path not in parents]):
             raise BulkheadError(f"{self.name} has no records.")
         pointers = ("".join("/" + key.replace("~", "~0").replace("/", "~1") for key in path) for path in paths)
         cells = ", ".join(f"records.c0 ->> {literal(pointer)} AS c{at}" for at, pointer in enumerate(pointers))

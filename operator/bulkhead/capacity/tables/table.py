@@ -70,7 +70,7 @@ class Table:
         heading = self.cells.header[groups[0][0]]
         if self.cells.is_csv and len(groups[0]) > 1:
             raise BulkheadError(f"{self.name}: two columns are named {heading}. Rename one.")
-        check_unit(column, heading, self.name)
+        check_unit(column, heading, self.name, self.reading.warn)
         # Records of JSON may each spell a field their own way.
         places = groups[0] if self.cells.is_csv else list(dict.fromkeys(at for group in groups for at in group))
         self._used.update(places)

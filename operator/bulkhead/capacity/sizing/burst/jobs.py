@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from fractions import Fraction
@@ -46,6 +46,7 @@ _COLUMNS = (
         required=False,
         units="[kmgt]i?b",
     ),
+    Column("cluster", required=False, uniform=True),
     Column("fabric", ("interconnect",), required=False),
     Column("depends on", ("after", "depends", "dependency", "dependencies", "needs", "prerequisites"), required=False),
 )
@@ -105,11 +106,16 @@ def namespace(text: str) -> str:
 
 
 def read_jobs(
-    path: Path | str, team: str, start: datetime | None = None, gpus_per_node: int = 8, day_first: bool | None = None
+    path: Path | str,
+    team: str,
+    start: datetime | None = None,
+    gpus_per_node: int = 8,
+    day_first: bool | None = None,
+    where: Sequence[tuple[str, str]] = (),
 ) -> JobList:
     """`team` is for rows that name none. `start` is what hours count from, and no job starts before it."""
     warnings: list[str] = []
-    table = read_table(path, _COLUMNS, limit=_MAX_BYTES, reading=Reading(day_first, warn=warnings.append))
+    table = read_table(path, _COLUMNS, limit=_MAX_BYTES, reading=Reading(day_first, where, warnings.append))
     rows = list(islice(_sacct_jobs(table) if shape.is_sacct(table.first) else table, MAX_JOBS + 1))
     if len(rows) > MAX_JOBS:
         raise BulkheadError(f"{table.name} lists more than {MAX_JOBS:,} jobs. Size its busiest weeks alone.")

@@ -79,8 +79,13 @@ _COLUMNS = (
     Column("cluster", required=False, uniform=True),
 )
 _TOKENS = ("input tokens", "output tokens")
-_COUNTS = Column("requests", ("request count", "count"), required=False, units=".*")
-_RATE = re.compile(r"^[qr]p[sm]\b|\bi?rate\(\S*request|req(uest)?s?[ _(]*(/|per)|^request[ _]rate", re.IGNORECASE)
+_TOTALS = r"(n|num|number of|total|api|successful)([ _]\w+)?[ _]?(requests|calls)"
+_COUNTS = Column("requests", ("request count", "count"), required=False, units=".*", pattern=_TOTALS)
+_RATE = re.compile(
+    r"^[qr]p[sm]\b|\bi?rate\(\S*request(?!\w*_(sum|bucket|tokens|bytes_total)\b)|req(uest)?s?[ _(]*(/|per)|"
+    r"^request[ _]rate",
+    re.IGNORECASE,
+)
 _PER = re.compile(r"(?:(?<=[a-z\s(])/|^/|per[ _]?|\b[qr]p(?=[sm]\b)|\breqp) *([a-z]+)")
 _CELL = re.compile(r"(.*?\d) *(k?) *([a-z][a-z/ ]*|/ *[a-z]+)?")
 _ISO = r"[12]\d{3}-\d\d-\d\d[T ]([01]\d|2[0-3]):\d\d:[0-5]\d(\.\d+)?(Z|[+-][01]\d:[0-5]\d)?"

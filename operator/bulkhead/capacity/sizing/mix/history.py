@@ -4,6 +4,7 @@ A sample holds until the next one. Where the next is far later than usual, the t
 of it, so it is left out and not taken for zero.
 """
 
+import re
 from bisect import bisect_left, bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -27,7 +28,9 @@ MAX_GPUS = 10_000_000
 _FORTNIGHT = 14 * 86_400
 _COUNTED_IN = {"hour": 3600, "minute": 60, "day": 86_400}
 _TIME_COLUMNS = ("timestamp", "datetime", "date", "ts", "start", "period", *_COUNTED_IN)
-_SOME_GPUS = r"(?!.*(util|mem|temp|power|hour|second|cost|price|percent|%|model|type|product)).*gpus?(?![a-z]).*"
+_NOT_DEMAND = "util|mem|temp|power|hour|second|cost|price|percent|%|model|type|product|idle|free|spare|avail"
+_SOME_GPUS = rf"(?!.*({_NOT_DEMAND})).*gpus?(?![a-z]).*"
+_OTHER_UNIT = re.compile(r"milli ?_?gpu|gpus?[ _-]?(milli|node|second|minute|hour|day)", re.IGNORECASE)
 _FIRST_DATE = 10**9
 
 Samples = dict[int, Exact]
@@ -52,7 +55,11 @@ def read_samples(
         raise BulkheadError("a --gpus-column is given twice, which would count its GPUs twice. Give each once.")
     time = Column(time_column) if time_column else Column("time", _TIME_COLUMNS)
     wanted = [Column(name) for name in gpus_columns] or [Column("gpus", pattern=_SOME_GPUS)]
-    unlike = (replace(GPU_MODEL, uniform=True), Column("cluster", required=False, uniform=not sum_repeats))
+    unlike = (
+        replace(GPU_MODEL, uniform=True),
+        Column("model", ("model name",), required=False, uniform=True),
+        Column("cluster", required=False, uniform=not sum_repeats),
+    )
     reading = Reading(day_first, where, working.warn)
     table = read_table(path, [replace(time, units="ms|s"), *wanted, *unlike], limit=LIMIT, reading=reading)
     gpus_columns = [column.name for column in wanted]
@@ -79,6 +86,8 @@ def read_samples(
             )
     if not samples:
         raise BulkheadError(f"{table.name} has no number under {', '.join(gpus_columns)}. Check --gpus-column.")
+    for name in gpus_columns:
+        _check_counts_gpus(table.headings[name], table.name, samples)
     if empty:
         working.warn(f"left out {count(empty, 'row')} with no number of GPUs.")
     if partial:
@@ -87,6 +96,18 @@ def read_samples(
         working.warn(f"left out {count(repeats, 'row')} with the time and value of another. --sum-repeats adds them.")
     table.warn_of_unused()
     return samples
+
+
+def _check_counts_gpus(heading: str, file: str, samples: Samples) -> None:
+    """GPU-hours are a number of GPUs only where the samples are an hour apart."""
+    if not (unit := _OTHER_UNIT.search(heading)):
+        return
+    interval = median_low([later - at for at, later in pairwise(sorted(samples))] or [0])
+    if values.SECONDS.get((unit[1] or "").lower()) != interval:
+        raise BulkheadError(
+            f"{file}: the column {values.quoted(heading)} does not count GPUs in use. "
+            "Convert its values, and name it gpus."
+        )
 
 
 def _second(row: Row, column: str) -> int:

@@ -183,7 +183,7 @@ def recurring(pool: Pool, period: int) -> Curve:
 def _from_jobs(purpose: Purpose, work: Work, path: Path, spec: PlanSpec, working: Working) -> Iterator[Burst]:
     assert work.every
     sizes = {each.product: each.gpus_per_node for each in spec.gpu_models}
-    listed = read_jobs(path, work.namespace, work.start, max(sizes.values()), work.day_first)
+    listed = read_jobs(path, work.namespace, work.start, max(sizes.values()), work.day_first, work.where)
     models = {name: spec.model_named(name or work.gpu_model) for name in {job.model for job in listed.jobs if job.gpus}}
     jobs = tuple(replace(job, model=models[job.model].product if job.gpus else "") for job in listed.jobs)
     labels = [each.fabric_label for each in models.values()]

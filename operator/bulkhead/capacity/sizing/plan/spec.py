@@ -116,8 +116,8 @@ class Work(Model):
             raise ValueError("give exactly one of jobs and usage")
         if self.jobs and not self.every:
             raise ValueError("a list of jobs needs how often such a list comes, like every: 7d")
-        if self.jobs and any((self.gpus_column, self.time_column, self.sum_repeats, self.zeros_are_gaps, self.where)):
-            raise ValueError("gpusColumn, timeColumn, sumRepeats, zerosAreGaps and where are for usage, not jobs")
+        if self.jobs and any((self.gpus_column, self.time_column, self.sum_repeats, self.zeros_are_gaps)):
+            raise ValueError("gpusColumn, timeColumn, sumRepeats and zerosAreGaps are for usage, not jobs")
         if self.usage and (self.every or self.start):
             raise ValueError("every and start are for jobs, not usage")
         return self
