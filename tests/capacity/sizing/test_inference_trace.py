@@ -165,3 +165,21 @@ def test_one_model_is_chosen_and_unused_columns_are_named(tmp_path):
 def test_totals_and_rates_of_tokens_are_not_requests(read, headings, message):
     with pytest.raises(BulkheadError, match=message):
         read(f"time,{headings}\n" + "".join(f"{1_793_610_000 + 60 * n},500,900\n" for n in range(5)))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "time_s;input_tokens\n0;2\n1,5;1.313\n",
+        "time,input_tokens\n2024-01-31 10:00:00+00,2.0\n2024-01-31 11:00:01.5+0100,1313.0\n",
+        "time,input_tokens\n2024-01-31 10:00:00 UTC,2\n2024-01-31 10:00:01.5 UTC,1313\n",
+    ],
+)
+def test_duckdb_converts_only_cells_that_are_plain_throughout(read, text):
+    assert read(text) == [(0, 2, 0), (1_500_000, 1313, 0)]
+
+
+@pytest.mark.parametrize("tokens", ["-5", "2.5"])
+def test_a_count_of_tokens_is_not_rounded(read, tokens):
+    with pytest.raises(BulkheadError, match=r"line 3: .* not a whole number"):
+        read(f"time_s,input_tokens\n0,2\n1,{tokens}\n")

@@ -88,7 +88,7 @@ _RATE = re.compile(
 )
 _PER = re.compile(r"(?:(?<=[a-z\s(])/|^/|per[ _]?|\b[qr]p(?=[sm]\b)|\breqp) *([a-z]+)")
 _CELL = re.compile(r"(.*?\d) *(k?) *([a-z][a-z/ ]*|/ *[a-z]+)?")
-_ISO = r"[12]\d{3}-\d\d-\d\d[T ]([01]\d|2[0-3]):\d\d:[0-5]\d(\.\d+)?(Z|[+-][01]\d:[0-5]\d)?"
+_ISO = r"[12]\d{3}-\d\d-\d\d[T ]([01]\d|2[0-3]):\d\d:[0-5]\d(\.\d+)?(Z| UTC|[+-][01]\d(:?[0-5]\d)?)?"
 _EPOCH, _MICROSECOND = datetime(1970, 1, 1, tzinfo=UTC), timedelta(microseconds=1)
 _UNKNOWN, _UNREAD = -1, -2
 _LONGEST = 366 * 86_400 * SECOND
@@ -165,17 +165,18 @@ def _time_sql(table: Table, unit: str | None) -> str:
     cell, decimals = table.sql["timestamp"], r"(\.\d+)?" if table.cells.separator == "," else ""
     if unit:
         digits = f"split_part({cell}, '.', 1) || rpad(split_part({cell}, '.', 2), {len(str(UNITS[unit])) - 1}, '0')"
-        return rf"CASE WHEN {cell} ~ '\d{{1,12}}{decimals}' THEN try_cast({digits} AS BIGINT) END"
+        return rf"CASE WHEN regexp_full_match({cell}, '\d{{1,12}}{decimals}') THEN try_cast({digits} AS BIGINT) END"
     return (
-        f"CASE WHEN {cell} ~ '{_ISO}' THEN epoch_us(try_cast({cell} AS TIMESTAMPTZ)) "
-        rf"WHEN {cell} ~ '[1-3]\d{{9}}(\d{{3}}){{0,3}}{decimals}' "
+        f"CASE WHEN regexp_full_match({cell}, '{_ISO}') THEN epoch_us(try_cast({cell} AS TIMESTAMPTZ)) "
+        rf"WHEN regexp_full_match({cell}, '[1-3]\d{{9}}(\d{{3}}){{0,3}}{decimals}') "
         f"THEN try_cast(rpad(replace({cell}, '.', ''), 16, '0') AS BIGINT) END"
     )
 
 
 def _tokens_sql(table: Table, column: str) -> str:
     cell = table.sql.get(column, "''")
-    return rf"CASE WHEN {cell} = '' THEN {_UNKNOWN} WHEN {cell} ~ '\d{{1,9}}' THEN try_cast({cell} AS INT) END"
+    is_plain = rf"regexp_full_match({cell}, '\d{{1,9}}(\.0)?')"
+    return f"CASE WHEN {cell} = '' THEN {_UNKNOWN} WHEN {is_plain} THEN try_cast({cell} AS INT) END"
 
 
 def _requests(table: Table, unit: str | None) -> list[Integers]:
