@@ -22,6 +22,8 @@ class Check:
     """Since the check before it. The runner fills it in."""
     scene: bool = False
     """The cluster is worth a look now, and no longer will be when the test ends."""
+    of_traffic: bool = False
+    """It judges the endpoint. It can fail a test, but says nothing about the partition."""
 
     def to_json(self) -> Json:
         found = {"claim": self.claim, "outcome": self.outcome.value, "evidence": self.evidence}
@@ -50,6 +52,13 @@ class Result:
     """Why the test did not run to its end."""
     checks: tuple[Check, ...]
     seconds: float
+    stopped_by_failure: bool = False
+
+    @property
+    def partition_failed(self) -> bool:
+        """Whether it failed for more than a missed SLO."""
+        failed = (each for each in self.checks if each.outcome is Outcome.FAILED)
+        return self.stopped_by_failure or any(not each.of_traffic for each in failed)
 
     def to_json(self) -> Json:
         return {

@@ -2,19 +2,22 @@
 
 import time
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from enum import StrEnum
 from typing import Protocol
 
 from bulkhead.api.conditions import some
 from bulkhead.api.names import Json
-from bulkhead.drill import loans, pods, routes, serving
+from bulkhead.drill import loans, pods, real_replica, routes, serving
 from bulkhead.drill.resources import DrillResources
 from bulkhead.drill.results import Check, Failed, Outcome, Report, Result, Skipped, is_ours
 from bulkhead.drill.scenario import Scenario, allows
+from bulkhead.drill.slo import TrafficTest
 from bulkhead.errors import BulkheadError
 from bulkhead.kube import kinds
 from bulkhead.kube.client import ApiError, Client
+from bulkhead.planner.pods import Pod
 from bulkhead.planner.snapshot import Snapshot
 from bulkhead.sandbox.cluster import Sandbox
 
@@ -57,6 +60,9 @@ class Drill:
     trainer: str | None = None
     """The namespace that plays training, if the drill is not to choose."""
     sandbox: Sandbox | None = None
+    traffic: TrafficTest | None = None
+    victim: Pod | None = None
+    """The real replica that the replica test kills, in place of one of the drill's own."""
 
     def check(self, snapshot: Snapshot) -> None:
         """Refuse what cannot work, before anything is made."""
@@ -79,18 +85,26 @@ class Drill:
     def run(self, observer: Observer) -> Report:
         start, results = time.monotonic(), list[Result]()
         resources = DrillResources(self.client, patience=30 if self.sandbox else 120)
-        with resources.running():
+        with resources.running(), self.traffic.traffic.running() if self.traffic else nullcontext():
             for reservation in self.reservations:
                 scenario, broken = Scenario(resources, reservation, self.image, self.trainer, self.sandbox), False
                 resources.clear()
                 for test in (each for each in Test if each in self.tests):
-                    results.append(_run(test, scenario, observer, futile=broken and test not in ACCEPTANCE))
-                    broken |= results[-1].outcome is Outcome.FAILED and test in ACCEPTANCE
+                    futile = broken and test not in ACCEPTANCE
+                    results.append(_run(test, self._steps(test, scenario), scenario, observer, futile=futile))
+                    broken |= results[-1].partition_failed and test in ACCEPTANCE
         return Report(tuple(results), time.monotonic() - start)
 
+    def _steps(self, test: Test, scenario: Scenario) -> Iterator[Check]:
+        if self.victim and test is Test.REPLICA:
+            steps = real_replica.replica(scenario, self.victim)
+        else:
+            steps = _TESTS[test][1](scenario)
+        return self.traffic.during(test.value, steps, scenario.resources) if self.traffic else steps
 
-def _run(test: Test, scenario: Scenario, observer: Observer, *, futile: bool) -> Result:
-    title, steps = _TESTS[test]
+
+def _run(test: Test, steps: Iterator[Check], scenario: Scenario, observer: Observer, *, futile: bool) -> Result:
+    title, _ = _TESTS[test]
     observer.began(test, title, scenario.name)
     checks: list[Check] = []
     start = last = time.monotonic()
@@ -100,7 +114,7 @@ def _run(test: Test, scenario: Scenario, observer: Observer, *, futile: bool) ->
         if futile:
             raise Skipped("An acceptance test failed.")
         _await_nodes(scenario)
-        for check in steps(scenario):
+        for check in steps:
             checks.append(replace(check, seconds=time.monotonic() - last))
             observer.checked(checks[-1])
             last = time.monotonic()
@@ -111,10 +125,11 @@ def _run(test: Test, scenario: Scenario, observer: Observer, *, futile: bool) ->
     except ApiError as error:
         foreign = error.status in (400, 403, 422) and not is_ours(error) and not is_ours(error.__cause__)
         ending, reason = Outcome.SKIPPED if foreign else Outcome.FAILED, f"The API server refused the drill: {error}"
-    found = {each.outcome for each in checks}
+    found = {each.outcome for each in checks if not each.of_traffic or each.outcome is Outcome.FAILED}
     usual = Outcome.PASSED if Outcome.PASSED in found else Outcome.SKIPPED
     outcome = Outcome.FAILED if Outcome.FAILED in found else ending or usual
-    result = Result(test.value, title, scenario.name, outcome, reason, tuple(checks), time.monotonic() - start)
+    seconds = time.monotonic() - start
+    result = Result(test.value, title, scenario.name, outcome, reason, tuple(checks), seconds, ending is Outcome.FAILED)
     if ending:
         scenario.resources.clear()
     observer.ended(result)
