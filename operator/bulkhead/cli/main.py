@@ -22,6 +22,7 @@ _MODULES: dict[str, tuple[str, ...]] = {
     "plan": ("plan", "snapshot"),
     "borrow": ("borrow", "extend", "approve", "deny", "revoke"),
     "drill": ("drill",),
+    "overlap": ("overlap",),
     "doctor": ("doctor",),
     "uninstall": ("uninstall",),
     "size": ("size",),

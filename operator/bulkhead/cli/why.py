@@ -36,7 +36,7 @@ def why(
     """Say why a pod waits, or is never created, and what to change."""
     client = options.connect(kubeconfig, context, user)
     namespace, target = namespace or client.namespace, Target.parse(name)
-    pod, answer = _find(client, namespace, target)
+    pod, answer = find(client, namespace, target)
     scheduler = scheduler_says(pod) if pod else ""
     subject = f"{namespace}/{pod['metadata']['name'] if pod else target.name}"
     if output is not Format.TEXT:
@@ -59,7 +59,8 @@ def why(
         out.print(f"\nThe scheduler says: {printable(scheduler)}", style="dim", soft_wrap=True)
 
 
-def _find(client: Client, namespace: str, target: Target) -> tuple[Json | None, Answer]:
+def find(client: Client, namespace: str, target: Target) -> tuple[Json | None, Answer]:
+    """The pod that most needs explaining, if there is one, and the answer."""
     if not target.name:
         raise BulkheadError("name a pod, or a workload as job/NAME.")
     if target.kind in (None, "pod") and (pod := client.find(kinds.POD, target.name, namespace)):

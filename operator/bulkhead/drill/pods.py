@@ -51,6 +51,11 @@ def has_ended(pod: Json) -> bool:
     return pod["status"]["phase"] in ("Succeeded", "Failed")
 
 
+def is_disrupted(pod: Json) -> bool:
+    """Whether it was preempted or evicted."""
+    return _condition(pod, "DisruptionTarget").get("status") == "True"
+
+
 def turned_down(pod: Json) -> str | None:
     """What the scheduler said, if it has tried the pod and not placed it."""
     found = _condition(pod, "PodScheduled")

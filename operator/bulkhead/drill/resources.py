@@ -23,7 +23,7 @@ from bulkhead.kube import kinds
 from bulkhead.kube.client import ApiError, Client
 
 LABEL = f"{names.GROUP}/drill"
-_KINDS = (kinds.POD, kinds.BORROW, kinds.ROLE_BINDING, kinds.CLUSTER_ROLE_BINDING)
+_KINDS = (kinds.JOB, kinds.POD, kinds.BORROW, kinds.ROLE_BINDING, kinds.CLUSTER_ROLE_BINDING)
 _SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 _AT_ONCE = 16
 
@@ -82,6 +82,19 @@ class DrillResources:
     def pod(self, name: str) -> Json:
         """As last seen, even if it is gone. So a pod that landed and was evicted at once still names its node."""
         return self._seen[name]
+
+    def pods_of(self, owner: str) -> list[Json]:
+        """The pods that a controller has made, as last seen and oldest first."""
+        return [
+            pod
+            for pod in list(self._seen.values())
+            if any(each["name"] == owner for each in pod["metadata"].get("ownerReferences") or ())
+        ]
+
+    @property
+    def had_pods(self) -> bool:
+        """Whether some pod has come and gone, which a quota may still count."""
+        return bool(self._gone)
 
     def is_gone(self, name: str) -> bool:
         return name in self._gone
