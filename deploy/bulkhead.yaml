@@ -629,7 +629,7 @@ spec:
                     description: Only nodes with these labels.
                     properties:
                       matchExpressions:
-                        description: Requirements that a node's labels must meet.
+                        description: Requirements that the labels must meet.
                         items:
                           description: A requirement on one label.
                           properties:
@@ -670,7 +670,7 @@ spec:
                           maxLength: 63
                           pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$
                           type: string
-                        description: Labels that a node must have.
+                        description: Labels that must be there.
                         maxProperties: 32
                         type: object
                     type: object
@@ -704,6 +704,91 @@ spec:
                 description: No GPU pod is admitted before this time.
                 format: date-time
                 type: string
+              teamSelectors:
+                description: Adds teams by their namespaces' labels. A listed team
+                  keeps its own limits, and then the first match counts.
+                items:
+                  description: Makes a team of each namespace that has some labels.
+                  properties:
+                    maxGpus:
+                      description: The most GPUs that the pods of each namespace may
+                        ask for at once, borrowed ones aside.
+                      maximum: 1000000
+                      minimum: 0
+                      type: integer
+                    mustFinishGpus:
+                      default: 0
+                      description: How many of those may run as bulkhead-must-finish,
+                        which preempts other training.
+                      maximum: 1000000
+                      minimum: 0
+                      type: integer
+                    namespaceSelector:
+                      description: The teams' namespaces. Whoever may label a namespace
+                        may then add a team.
+                      properties:
+                        matchExpressions:
+                          description: Requirements that the labels must meet.
+                          items:
+                            description: A requirement on one label.
+                            properties:
+                              key:
+                                description: The label.
+                                maxLength: 317
+                                pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
+                                type: string
+                              operator:
+                                description: How the label relates to the values.
+                                enum:
+                                - In
+                                - NotIn
+                                - Exists
+                                - DoesNotExist
+                                type: string
+                              values:
+                                description: The values, for In and NotIn.
+                                items:
+                                  maxLength: 63
+                                  pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$
+                                  type: string
+                                maxItems: 1000
+                                type: array
+                            required:
+                            - key
+                            - operator
+                            type: object
+                            x-kubernetes-validations:
+                            - message: In and NotIn need values; Exists and DoesNotExist
+                                take none
+                              rule: (self.operator in ['In', 'NotIn']) == (has(self.values)
+                                && size(self.values) > 0)
+                          maxItems: 32
+                          type: array
+                        matchLabels:
+                          additionalProperties:
+                            maxLength: 63
+                            pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$
+                            type: string
+                          description: Labels that must be there.
+                          maxProperties: 32
+                          type: object
+                      type: object
+                      x-kubernetes-validations:
+                      - message: an empty selector would match every namespace; name
+                          at least one label
+                        rule: (has(self.matchLabels) && size(self.matchLabels) > 0)
+                          || (has(self.matchExpressions) && size(self.matchExpressions)
+                          > 0)
+                  required:
+                  - namespaceSelector
+                  - maxGpus
+                  type: object
+                  x-kubernetes-validations:
+                  - message: mustFinishGpus is a share of maxGpus, so it cannot be
+                      larger
+                    rule: self.mustFinishGpus <= self.maxGpus
+                maxItems: 16
+                type: array
               teams:
                 description: The namespaces that may use the pool.
                 items:
@@ -797,8 +882,8 @@ spec:
                 description: The usable GPUs on them.
                 type: integer
               namespaces:
-                description: 'The namespaces that belong to the pool: those of its
-                  spec, less any lost in a conflict.'
+                description: 'The namespaces that belong to the pool: those that it
+                  lists or selects, less any lost in a conflict.'
                 items:
                   type: string
                 type: array
@@ -1140,9 +1225,64 @@ spec:
                 - Enforce
                 - Warn
                 type: string
+              namespaceSelector:
+                description: Adds the namespaces that have these labels. Whoever may
+                  label a namespace may then make it a serving one.
+                properties:
+                  matchExpressions:
+                    description: Requirements that the labels must meet.
+                    items:
+                      description: A requirement on one label.
+                      properties:
+                        key:
+                          description: The label.
+                          maxLength: 317
+                          pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
+                          type: string
+                        operator:
+                          description: How the label relates to the values.
+                          enum:
+                          - In
+                          - NotIn
+                          - Exists
+                          - DoesNotExist
+                          type: string
+                        values:
+                          description: The values, for In and NotIn.
+                          items:
+                            maxLength: 63
+                            pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$
+                            type: string
+                          maxItems: 1000
+                          type: array
+                      required:
+                      - key
+                      - operator
+                      type: object
+                      x-kubernetes-validations:
+                      - message: In and NotIn need values; Exists and DoesNotExist
+                          take none
+                        rule: (self.operator in ['In', 'NotIn']) == (has(self.values)
+                          && size(self.values) > 0)
+                    maxItems: 32
+                    type: array
+                  matchLabels:
+                    additionalProperties:
+                      maxLength: 63
+                      pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$
+                      type: string
+                    description: Labels that must be there.
+                    maxProperties: 32
+                    type: object
+                type: object
+                x-kubernetes-validations:
+                - message: an empty selector would match every namespace; name at
+                    least one label
+                  rule: (has(self.matchLabels) && size(self.matchLabels) > 0) || (has(self.matchExpressions)
+                    && size(self.matchExpressions) > 0)
               namespaces:
-                description: The serving namespaces. Empty makes a strategic reserve,
-                  which only a borrow opens.
+                description: The serving namespaces. With none and no selector, it
+                  is a strategic reserve, which only a borrow opens.
                 items:
                   maxLength: 63
                   pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
@@ -1188,7 +1328,7 @@ spec:
                     description: Only nodes with these labels.
                     properties:
                       matchExpressions:
-                        description: Requirements that a node's labels must meet.
+                        description: Requirements that the labels must meet.
                         items:
                           description: A requirement on one label.
                           properties:
@@ -1229,7 +1369,7 @@ spec:
                           maxLength: 63
                           pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$
                           type: string
-                        description: Labels that a node must have.
+                        description: Labels that must be there.
                         maxProperties: 32
                         type: object
                     type: object
@@ -1402,8 +1542,8 @@ spec:
                 description: The GPUs on loan.
                 type: integer
               namespaces:
-                description: 'The namespaces that belong to the pool: those of its
-                  spec, less any lost in a conflict.'
+                description: 'The namespaces that belong to the pool: those that it
+                  lists or selects, less any lost in a conflict.'
                 items:
                   type: string
                 type: array

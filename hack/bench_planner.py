@@ -41,6 +41,8 @@ class Figures:
     """A pass that finds nothing to write."""
     healing_ms: float
     """The pass that picks a burst node to replace a dead one."""
+    with_teams_ms: float
+    """A pass that finds nothing to write, when a selector makes teams of 5,000 more namespaces."""
 
 
 def measure(sizes: Sequence[int] = SIZES) -> list[Figures]:
@@ -51,7 +53,8 @@ def _measure(nodes: int) -> Figures:
     fresh = busy_cluster(nodes)
     settled = converged(fresh)
     pods = sum(map(len, fresh.pods.values()))
-    return Figures(nodes, pods, _best_ms(fresh), _best_ms(settled), _best_ms(with_a_node_gone(settled)))
+    cases = (fresh, settled, with_a_node_gone(settled), converged(with_teams_by_label(fresh)))
+    return Figures(nodes, pods, *map(_best_ms, cases))
 
 
 def _best_ms(snapshot: Snapshot) -> float:
@@ -158,14 +161,23 @@ def _carried_out(snapshot: Snapshot, plan: Plan) -> Snapshot:
     )
 
 
+def with_teams_by_label(snapshot: Snapshot) -> Snapshot:
+    labels = {f"labelled-team-{index}": {"kind": "research"} for index in range(5_000)}
+    pool, *others = snapshot.burst_pools
+    selector = {"namespaceSelector": {"matchLabels": {"kind": "research"}}, "maxGpus": 8}
+    pool = pool.but(spec=pool.spec.model_validate(pool.spec.to_json() | {"teamSelectors": [selector]}))
+    namespaces = frozenset((*snapshot.namespaces, *labels))
+    return replace(snapshot, burst_pools=(pool, *others), namespaces=namespaces, namespace_labels=labels)
+
+
 def with_a_node_gone(snapshot: Snapshot) -> Snapshot:
     gone = snapshot.reservations[0].status.spare_nodes[0]
     return replace(snapshot, nodes={name: node for name, node in snapshot.nodes.items() if name != gone})
 
 
 if __name__ == "__main__":
-    print(f"{'nodes':>7} {'pods':>8} {'first partition':>16} {'converged':>11} {'healing':>11}")
+    print(f"{'nodes':>7} {'pods':>8} {'first partition':>16} {'converged':>11} {'healing':>11} {'5,000 teams':>12}")
     for size in map(int, sys.argv[1:] or SIZES):
         [row] = measure([size])
         times = f"{row.first_partition_ms:13,.0f} ms {row.converged_ms:8,.1f} ms {row.healing_ms:8,.1f} ms"
-        print(f"{row.nodes:7,} {row.pods:8,} {times}")
+        print(f"{row.nodes:7,} {row.pods:8,} {times} {row.with_teams_ms:9,.1f} ms")

@@ -77,6 +77,6 @@
   test: e2e/test_serving_starts.py::test_no_quota_refuses_the_replacements_of_two_dead_nodes
 - name: 11. Waiting pods are put right
   file: operator/bulkhead/planner/repairs.py
-  code: if seen and seen.pools == admission.pools
-  without: if False
+  code: if seen and UNBOUND in cluster.snapshot.pods
+  without: if seen and False
   test: e2e/test_serving_starts.py::test_pods_that_missed_their_placement_are_put_right

@@ -11,6 +11,7 @@ from hack import bench_planner
 def planner():
     for each in bench_planner.measure():
         times = {"converged": each.converged_ms, "healing": each.healing_ms, "first": each.first_partition_ms}
+        times["converged with 5,000 teams"] = each.with_teams_ms
         measured = ", ".join(f"{name} {show(ms / 1000)}" for name, ms in times.items())
         per_node = f"{each.converged_ms * 1000 / each.nodes:.1f} µs a node"
         yield Row(f"Planner alone, {each.nodes:,} nodes and {each.pods:,} pods", measured, result=per_node)

@@ -17,7 +17,7 @@ KINDS = {model.__name__: model for model in (InferenceReservation, BurstPool)}
 
 
 def applied(page, **spec):
-    [example] = re.findall(r"```yaml\n(.*?)```", page, re.DOTALL)
+    [example, *_] = re.findall(r"```yaml\n(.*?)```", page, re.DOTALL)
     chat, *others = yaml.safe_load_all(example)
     chat["spec"] |= spec
     pools = [KINDS[each["kind"]].model_validate(each) for each in (chat, *others)]

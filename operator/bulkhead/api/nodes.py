@@ -52,9 +52,9 @@ class Selector(Model):
     """A label selector. Every part of it must match."""
 
     match_labels: Annotated[dict[str, LabelValue], Field(max_length=32)] = Field(default_factory=dict)
-    """Labels that a node must have."""
+    """Labels that must be there."""
     match_expressions: Annotated[tuple[Requirement, ...], Field(max_length=32)] = ()
-    """Requirements that a node's labels must meet."""
+    """Requirements that the labels must meet."""
 
     rules = (
         Rule(
@@ -73,6 +73,19 @@ class Selector(Model):
         return all(labels.get(key) == value for key, value in self.match_labels.items()) and all(
             each.matches(labels) for each in self.match_expressions
         )
+
+
+class NamespaceSelector(Selector):
+    """A label selector for namespaces. Every part of it must match."""
+
+    rules = (
+        Rule(
+            "an empty selector would match every namespace; name at least one label",
+            "(has(self.matchLabels) && size(self.matchLabels) > 0) || "
+            "(has(self.matchExpressions) && size(self.matchExpressions) > 0)",
+            lambda self: bool(self.labels),
+        ),
+    )
 
 
 class NodeChoice(Model):
@@ -102,4 +115,4 @@ class PoolStatus(Status):
     gpus: int = 0
     """The usable GPUs on them."""
     namespaces: tuple[str, ...] = ()
-    """The namespaces that belong to the pool: those of its spec, less any lost in a conflict."""
+    """The namespaces that belong to the pool: those that it lists or selects, less any lost in a conflict."""

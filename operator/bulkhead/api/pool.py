@@ -7,7 +7,13 @@ from pydantic import Field
 
 from bulkhead.api import names
 from bulkhead.api.base import Gpus, Model, Name, Resource, Rule, Time, keyed, unique
-from bulkhead.api.nodes import MAX_NAMESPACES, NAME_FITS_A_LABEL, Mode, NodeChoice, PoolStatus
+from bulkhead.api.nodes import MAX_NAMESPACES, NAME_FITS_A_LABEL, Mode, NamespaceSelector, NodeChoice, PoolStatus
+
+_SHARE = Rule(
+    "mustFinishGpus is a share of maxGpus, so it cannot be larger",
+    "self.mustFinishGpus <= self.maxGpus",
+    lambda self: self.must_finish_gpus <= self.max_gpus,
+)
 
 
 class Team(Model):
@@ -20,13 +26,20 @@ class Team(Model):
     must_finish_gpus: Gpus = 0
     """How many of those may run as bulkhead-must-finish, which preempts other training."""
 
-    rules = (
-        Rule(
-            "mustFinishGpus is a share of maxGpus, so it cannot be larger",
-            "self.mustFinishGpus <= self.maxGpus",
-            lambda self: self.must_finish_gpus <= self.max_gpus,
-        ),
-    )
+    rules = (_SHARE,)
+
+
+class TeamSelector(Model):
+    """Makes a team of each namespace that has some labels."""
+
+    namespace_selector: NamespaceSelector
+    """The teams' namespaces. Whoever may label a namespace may then add a team."""
+    max_gpus: Gpus
+    """The most GPUs that the pods of each namespace may ask for at once, borrowed ones aside."""
+    must_finish_gpus: Gpus = 0
+    """How many of those may run as bulkhead-must-finish, which preempts other training."""
+
+    rules = (_SHARE,)
 
 
 class Kueue(Model):
@@ -52,6 +65,8 @@ class BurstPoolSpec(Model):
     """The pool takes every matching GPU node that no reservation holds."""
     teams: Annotated[tuple[Team, ...], Field(max_length=MAX_NAMESPACES), keyed("namespace"), unique("namespace")] = ()
     """The namespaces that may use the pool."""
+    team_selectors: Annotated[tuple[TeamSelector, ...], Field(max_length=16)] = ()
+    """Adds teams by their namespaces' labels. A listed team keeps its own limits, and then the first match counts."""
     owner: Annotated[str, Field(max_length=253)] | None = None
     """Whom to ask about the pool. Refusals name the owner."""
     starts_at: Time | None = None
@@ -72,6 +87,10 @@ class BurstPoolSpec(Model):
     @property
     def namespaces(self) -> tuple[str, ...]:
         return tuple(team.namespace for team in self.teams)
+
+    @property
+    def namespace_selectors(self) -> tuple[NamespaceSelector, ...]:
+        return tuple(each.namespace_selector for each in self.team_selectors)
 
     def is_open(self, now: datetime) -> bool:
         return (not self.starts_at or self.starts_at <= now) and (not self.ends_at or now < self.ends_at)

@@ -22,7 +22,7 @@ from bulkhead.api.base import (
     unique,
 )
 from bulkhead.api.lending import Lending
-from bulkhead.api.nodes import MAX_NAMESPACES, NAME_FITS_A_LABEL, Mode, NodeChoice, PoolStatus
+from bulkhead.api.nodes import MAX_NAMESPACES, NAME_FITS_A_LABEL, Mode, NamespaceSelector, NodeChoice, PoolStatus
 
 MAX_REPLICAS = 50_000
 MAX_LISTED_WORKLOADS = 1000
@@ -142,7 +142,9 @@ class ReservationSpec(Model):
     """What serving needs, and who may borrow it."""
 
     namespaces: Annotated[tuple[Name, ...], Field(max_length=MAX_NAMESPACES), keyed(), unique()] = ()
-    """The serving namespaces. Empty makes a strategic reserve, which only a borrow opens."""
+    """The serving namespaces. With none and no selector, it is a strategic reserve, which only a borrow opens."""
+    namespace_selector: NamespaceSelector | None = None
+    """Adds the namespaces that have these labels. Whoever may label a namespace may then make it a serving one."""
     mode: Mode = Mode.ENFORCE
     """Warn labels nodes and warns; it never taints, limits or evicts."""
     precedence: Annotated[int, Field(ge=-1_000_000, le=1_000_000)] = 0
@@ -174,6 +176,10 @@ class ReservationSpec(Model):
             lambda self: bool(self.discovery or self.workloads),
         ),
     )
+
+    @property
+    def namespace_selectors(self) -> tuple[NamespaceSelector, ...]:
+        return (self.namespace_selector,) if self.namespace_selector else ()
 
 
 class WorkloadStatus(Model):

@@ -43,7 +43,7 @@ Series = Capacity | Use
 
 
 def class_of(pool: Pool) -> str:
-    strategic = isinstance(pool, Reservation) and not pool.obj.spec.namespaces
+    strategic = isinstance(pool, Reservation) and not (pool.obj.spec.namespaces or pool.obj.spec.namespace_selectors)
     return "strategic" if strategic else pool.pool_class
 
 

@@ -27,7 +27,7 @@ from bulkhead.scheduling.selectors import NODE_NAME, matches_all, tolerated
 _NEW_POD = "A pod's spec cannot be edited, so change its template and create it again."
 _QUOTA_FIXES = {
     names.SERVING_CLASS: "Run fewer replicas, or raise the InferenceReservation's limit, overflow or workloads.",
-    names.BURST_CLASS: "Wait for the team's other pods to end, or raise its maxGpus in the BurstPool's spec.teams.",
+    names.BURST_CLASS: "Wait for the team's other pods to end, or raise its maxGpus in the BurstPool.",
     names.PREEMPTIBLE_QUOTA: "Must-finish work counts against maxGpus too. Wait for other pods, or raise maxGpus.",
     names.MUST_FINISH_CLASS: f"Use the class {names.BURST_CLASS}, or raise the team's mustFinishGpus in the BurstPool.",
     names.BORROWED_CLASS: "Stay within the GPUs of the borrow, or ask for more with `bulkhead borrow`.",
@@ -129,11 +129,13 @@ class _WaitingPod:
         if not any(self._lack("", reachable, resource) for resource in self.pod.requests):
             return None
         bursts = some(pool.name for pool in self.cluster.pools.bursts)
+        selecting = [name for name, pool in self.cluster.pools.by_name.items() if pool.obj.spec.namespace_selectors]
         return Answer(
             f"The namespace {self.pod.namespace} is in no pool, and no node outside the pools has room for it.",
             (
                 f"For training, have an admin add it to spec.teams of a BurstPool{f' ({bursts})' if bursts else ''}.",
                 "For serving, have it added to spec.namespaces of an InferenceReservation.",
+                *(f"Or give the namespace the labels that {name} selects." for name in selecting[:3]),
                 "Then create the pod again.",
             ),
         )

@@ -71,7 +71,11 @@ class Drill:
             raise BulkheadError("this cluster has no InferenceReservation to drill. Apply one, or try `bulkhead demo`.")
         if unknown := set(self.reservations).difference(known):
             raise BulkheadError(f"there is no reservation called {some(unknown)}. There is {some(known, 20)}.")
-        served = {namespace for each in snapshot.reservations for namespace in each.spec.namespaces}
+        served = {
+            namespace
+            for each in snapshot.reservations
+            for namespace in (*each.spec.namespaces, *each.status.namespaces)
+        }
         if self.trainer and self.trainer not in set(snapshot.namespaces) - served - snapshot.exempt:
             raise BulkheadError(
                 f"-n names the namespace that plays training, and {self.trainer} is a serving one, an exempt one or "

@@ -13,13 +13,14 @@ from bulkhead.kube.pod_writer import PodWriter
 from bulkhead.kube.prober import PolicyProber
 from bulkhead.kube.resources import AnyResource
 from bulkhead.kube.snapshot import RESOURCES
-from bulkhead.kube.store import Store
+from bulkhead.kube.store import ManagedObject, Store
 from bulkhead.kube.syncer import BackgroundSyncer, Difference, ObjectSyncer
 from bulkhead.kube.write_order import apply_in_order, is_outdated
 from bulkhead.kube.writer import Writer
 from bulkhead.planner.actions import Deadline, Eviction, NodeChange, PodChange, StatusUpdate
 from bulkhead.planner.plan import Plan
-from bulkhead.render import objects
+from bulkhead.planner.quotas import Quota
+from bulkhead.render import limits, objects
 
 _ADMISSION = (
     kinds.PRIORITY_CLASS.name,
@@ -31,6 +32,8 @@ _QUEUES = tuple(kind.name for kind in kinds.kueue_kinds(""))
 _KINDS = {kind.name: kind for kind in RESOURCES}
 
 T = TypeVar("T")
+_QuotaPairs = dict[tuple[str, str], tuple[Quota, ManagedObject | None]]
+"""By namespace and name, a quota as planned and as cached."""
 
 
 class Listener(Protocol):
@@ -58,6 +61,7 @@ class Applier:
         self._evictor = Evictor(client, store)
         self._pods = PodWriter(client, store, self.writer)
         self._nodes = NodeWriter(client, store, self.writer)
+        self._quotas_in_sync = _QuotaPairs()
 
     def apply(
         self, plan: Plan, leaving: Sequence[StatusUpdate], has_events: Callable[[], bool], *, report: bool
@@ -78,7 +82,19 @@ class Applier:
         self.writer.look_again(what)
 
     def quota_changes(self, plan: Plan) -> tuple[list[Difference], list[Difference]]:
-        changes = self._syncer.differences(objects.quotas(plan), [kinds.QUOTA.name])
+        """Thousands of teams have thousands of quotas, so those that matched last time are not rendered again."""
+        with self._store.lock:
+            live = {key: entry.record for key, entry in self._store.managed[kinds.QUOTA].entries.items()}
+        before, unchanged, doubtful = self._quotas_in_sync, _QuotaPairs(), _QuotaPairs()
+        for quota in plan.quotas:
+            key = quota.key
+            pair = quota, live.get(key)
+            (unchanged if before.get(key) == pair else doubtful)[key] = pair
+        wanted = [limits.quota(quota) for quota, _ in doubtful.values()]
+        changes = self._syncer.differences(wanted, [kinds.QUOTA.name], unchanged)
+        for change in changes:
+            doubtful.pop(change.key, None)
+        self._quotas_in_sync = unchanged | {key: pair for key, pair in doubtful.items() if pair[1]}
         loans = [each for each in changes if each.key[1] == names.BORROWED_CLASS]
         return loans, [each for each in changes if each.key[1] != names.BORROWED_CLASS]
 

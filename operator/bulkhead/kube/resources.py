@@ -25,6 +25,7 @@ _STAND_INS: Json = {
     "spec.workloads": [{"name": "unreadable", "replicas": 0, "gpusPerReplica": 1}],
     "spec.discovery.maxGpus": 0,
     "spec.teams.maxGpus": 0,
+    "spec.teamSelectors.maxGpus": 0,
     "spec.reservation": "unreadable",
     "spec.gpus": 1,
     "spec.duration": "1s",

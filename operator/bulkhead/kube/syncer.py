@@ -33,12 +33,20 @@ class ObjectSyncer:
         self._settled: dict[tuple[str, Key], tuple[Json, Json]] = {}
         """The object that was wanted, and its body as the API server stored it, with any defaults of its own."""
 
-    def differences(self, wanted: Iterable[Json], owned: Collection[str]) -> list[Difference]:
-        """What to write, in the order given, and then what to delete of the kinds named in `owned`."""
+    def differences(
+        self, wanted: Iterable[Json], owned: Collection[str], unchanged: Collection[Key] = ()
+    ) -> list[Difference]:
+        """What to write, in the order given, and then what to delete of the kinds named in `owned`.
+
+        `unchanged` has the keys of further wanted objects, which are known to be right.
+        """
         made, found = self._store.managed, []
         kinds = {kind.name: kind for kind in made if kind.name in owned}
         with self._store.lock:
-            unwanted = {name: dict(made[kind].entries) for name, kind in kinds.items()}
+            unwanted = {
+                name: {key: each for key, each in made[kind].entries.items() if key not in unchanged}
+                for name, kind in kinds.items()
+            }
         for obj in wanted:
             if kind := kinds.get(obj["kind"]):
                 key = key_of(obj)

@@ -1,6 +1,6 @@
 """What admission must know, as plain values. `render` writes them into policies as literals."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from typing import Final
 
@@ -32,6 +32,12 @@ class PoolRules:
     stays_for: int | None = None
     """`failover.replaceAfter`, in seconds."""
     packs_by: str | None = None
+
+    def differs_in(self, other: "PoolRules") -> set[str] | None:
+        """The namespaces that only one of two versions of a pool's rules has. None if more than those differs."""
+        if self == other:
+            return set()
+        return {*self.namespaces} ^ {*other.namespaces} if replace(self, namespaces=other.namespaces) == other else None
 
 
 @dataclass(frozen=True, slots=True)

@@ -6,7 +6,7 @@ takes. Once a must-finish pod has a node, trough pods are evicted until the team
 """
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from bulkhead.api import names
 from bulkhead.planner.actions import Cause, Eviction
@@ -23,6 +23,11 @@ class MustFinish:
         for there in cluster.snapshot.pods.values():
             for pod in there.must_finish:
                 self._pods[pod.namespace].append(pod)
+
+    @property
+    def namespaces(self) -> Collection[str]:
+        """The teams that have any."""
+        return self._pods.keys()
 
     def left(self, namespace: str, resource: str, max_gpus: int) -> int:
         """What must-finish work leaves of a team's limit for its other work."""

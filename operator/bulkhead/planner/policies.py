@@ -9,6 +9,7 @@ from bulkhead.planner.allocation import PoolAllocation
 from bulkhead.planner.borrows import BorrowPlan
 from bulkhead.planner.cluster_state import ClusterState, gpus_of
 from bulkhead.planner.pools import Burst, Pool, Reservation
+from bulkhead.planner.quotas import has_a_queue
 
 _HARDWARE_LABELS = (
     names.GPU_PRODUCT,
@@ -46,7 +47,7 @@ def _pool_rules(cluster: ClusterState, pool: Pool) -> PoolRules:
         reserved=isinstance(pool, Reservation),
         enforced=pool.enforced,
         resource=pool.node_spec.resource,
-        namespaces=pool.namespaces,
+        namespaces=_admitted_namespaces(cluster, pool),
         overflow=overflow.name if overflow else None,
         starts_at=term.starts_at if term else None,
         ends_at=term.ends_at if term else None,
@@ -54,6 +55,21 @@ def _pool_rules(cluster: ClusterState, pool: Pool) -> PoolRules:
         stays_for=None if stay is None else int(stay.total_seconds()),
         packs_by=pool.packs_by if isinstance(pool, Reservation) else None,
     )
+
+
+def _admitted_namespaces(cluster: ClusterState, pool: Pool) -> tuple[str, ...]:
+    """A selected team gets in only once its quotas are counted, because its first Job may arrive with its namespace."""
+    if not (isinstance(pool, Burst) and pool.enforced and pool.members.selected):
+        return pool.namespaces
+    seen, counted = cluster.snapshot.observed.admission, cluster.snapshot.counted
+    admitted = (each.namespaces for each in (seen.pools if seen else ()) if each.name == pool.name)
+    waiting = {
+        namespace
+        for namespace in set(pool.members.selected).difference(*admitted)
+        if not counted.get((namespace, names.MUST_FINISH_CLASS))
+        or not (counted.get((namespace, names.BURST_CLASS)) or has_a_queue(cluster, namespace))
+    }
+    return tuple(each for each in pool.namespaces if each not in waiting) if waiting else pool.namespaces
 
 
 def _node_labels(cluster: ClusterState) -> Iterator[tuple[str, str, tuple[str, ...]]]:

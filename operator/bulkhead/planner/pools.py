@@ -9,10 +9,11 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from bulkhead.api import names
-from bulkhead.api.conditions import ConditionResult, Reason, Type, some
+from bulkhead.api.conditions import ConditionResult, Reason, Type
 from bulkhead.api.nodes import Mode, NodeChoice
-from bulkhead.api.pool import BurstPool
+from bulkhead.api.pool import BurstPool, Team, TeamSelector
 from bulkhead.api.reservation import InferenceReservation, Placement, Unit
+from bulkhead.planner import membership
 from bulkhead.planner.clock import Clock
 from bulkhead.planner.demand import Demand
 from bulkhead.planner.discovery import Discovery, Workload
@@ -27,18 +28,20 @@ class Pool:
     """An InferenceReservation or a BurstPool, once its name and namespaces are settled."""
 
     obj: AnyPool
-    namespaces: tuple[str, ...]
+    members: membership.Members
     objection: ConditionResult | None
     spec_invalid: bool
     """Its spec could be read only in part."""
     failed: bool
     """Planning it raised an error, so nothing is decided for it beyond ending its loans."""
     name: str = field(init=False)
+    namespaces: tuple[str, ...] = field(init=False)
     node_spec: NodeChoice = field(init=False)
     enforced: bool = field(init=False)
 
     def __post_init__(self) -> None:
         self.name = self.obj.name
+        self.namespaces = self.members.namespaces
         self.node_spec = self.obj.spec.nodes
         self.enforced = self.obj.spec.mode is Mode.ENFORCE
 
@@ -101,6 +104,13 @@ class Burst(Pool):
 
     obj: BurstPool
 
+    @cached_property
+    def teams(self) -> Mapping[str, Team | TeamSelector]:
+        """The limits of each of its namespaces."""
+        spec, selected = self.obj.spec, self.members.selected
+        listed = {team.namespace: team for team in spec.teams}
+        return {each: listed.get(each) or spec.team_selectors[selected[each]] for each in self.namespaces}
+
 
 @dataclass(frozen=True)
 class Pools:
@@ -156,25 +166,18 @@ def resolve(snapshot: Snapshot, clock: Clock, failures: Mapping[str, Exception])
         else:
             live.append(each)
 
-    first: dict[str, AnyPool] = {}
-    for incumbents_only in (True, False):
-        for each in live:
-            held = set(each.status.namespaces)
-            for namespace in each.spec.namespaces:
-                if namespace in held or not incumbents_only:
-                    first.setdefault(namespace, each)
-
-    teams = {namespace for namespace, pool in first.items() if isinstance(pool, BurstPool)}
+    members = membership.members(snapshot, live)
+    teams = {namespace for each in live if isinstance(each, BurstPool) for namespace in members[each.name].namespaces}
     serving: dict[str, list[InferenceReservation]] = defaultdict(list)
     for each in sorted((p for p in live if isinstance(p, InferenceReservation)), key=lambda p: -p.spec.precedence):
-        for namespace in set(each.spec.namespaces) - teams - snapshot.exempt:
+        for namespace in members[each.name].namespaces:
             serving[namespace].append(each)
     discovery = Discovery(snapshot, dict(serving))
     reservations, bursts = [], []
     for each in live:
-        granted = tuple(n for n in each.spec.namespaces if first[n].kind == each.kind and n not in snapshot.exempt)
+        granted = members[each.name]
         problem = snapshot.invalid.get(each.metadata.uid)
-        objection = _invalid(problem) if problem else _lost_namespaces(each, granted, first, snapshot.exempt)
+        objection = _invalid(problem) if problem else granted.lost
         failure = failures.get(each.name)
         objection = _failed(failure) if failure else objection
         if isinstance(each, InferenceReservation):
@@ -222,19 +225,4 @@ def _has_its_name(pool: AnyPool) -> bool:
 def _invalid(problem: str) -> ConditionResult:
     return ConditionResult(
         False, Reason.INVALID_SPEC, f"{problem}. The pool keeps its nodes until the spec is corrected."
-    )
-
-
-def _lost_namespaces(
-    pool: AnyPool, granted: tuple[str, ...], first: Mapping[str, AnyPool], exempt: frozenset[str]
-) -> ConditionResult | None:
-    lost = set(pool.spec.namespaces).difference(granted)
-    if not lost:
-        return None
-    causes = (f"{n} (exempt)" if n in exempt else f"{n} (in the {first[n].kind} {first[n].name})" for n in lost)
-    return ConditionResult(
-        False,
-        Reason.NAMESPACE_CONFLICT,
-        f"Left out: {some(causes)}. A namespace belongs to reservations or to burst pools, never both, and an exempt "
-        "one to neither. Take it off one list.",
     )

@@ -125,14 +125,13 @@ def _pool_queue(cluster: ClusterState, pool: Burst, allocation: PoolAllocation) 
     # A flavor for the nodes that lack the label would match every fabric's nodes too.
     fabrics = sorted(filter(None, gpus), key=lambda fabric: (-gpus[fabric], fabric)) or [""]
     most = len(fabrics) if flavors_only else MAX_FLAVORS
-    granted = {each for each in pool.namespaces if each in cluster.snapshot.namespaces}
     return PoolQueue(
         pool=pool.name,
         resource=choice.resource,
         fabric_label=choice.fabric_label,
         flavors=tuple(Flavor(_flavor_name(pool.name, each), each, gpus[each]) for each in sorted(fabrics[:most])),
         left_out=tuple(fabrics[most:]),
-        teams=tuple((team.namespace, team.max_gpus) for team in spec.teams if team.namespace in granted),
+        teams=tuple((each, team.max_gpus) for each, team in pool.teams.items() if each in cluster.snapshot.namespaces),
         flavors_only=flavors_only,
         is_open=spec.is_open(cluster.clock.now),
     )

@@ -2,7 +2,9 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from typing import NamedTuple
 
 from bulkhead.api import names
 from bulkhead.planner.actions import Eviction
@@ -31,6 +33,17 @@ class Quota:
         return self.namespace, self.name
 
 
+class _Grant(NamedTuple):
+    """What one burst pool gives its teams."""
+
+    resource: str
+    teams: tuple[tuple[str, int, int], ...]
+    """Each namespace, with its maxGpus and its mustFinishGpus."""
+    enforced: bool
+    is_open: bool
+    queued: bool
+
+
 def quotas(
     cluster: ClusterState,
     allocations: Mapping[Pool, PoolAllocation],
@@ -38,61 +51,94 @@ def quotas(
     admission: AdmissionConfig,
     use: GpuUse,
 ) -> list[Quota]:
-    hard: dict[tuple[str, str], Counter[str]] = defaultdict(Counter)
-    pools, now = cluster.pools, cluster.clock.now
-    # A pool in Warn mode limits nobody, but its share counts in a namespace that another pool limits.
-    limited = {namespace for pool in pools.by_name.values() if pool.enforced for namespace in pool.namespaces}
-    limited -= {namespace for pool in pools.reservations if pool.spec_invalid for namespace in pool.namespaces}
-    following = set()
-    for pool in pools.reservations:
+    """A pool in Warn mode limits nobody, but its share counts in a namespace that another pool limits."""
+    existing = frozenset(cluster.snapshot.namespaces)
+    teams = dict(_team_quotas(tuple(_grant(cluster, pool) for pool in cluster.pools.bursts), existing))
+    must_finish = MustFinish(cluster)
+    for namespace in must_finish.namespaces:
+        if quota := teams.get((namespace, names.PREEMPTIBLE_QUOTA)):
+            left = {key: must_finish.left(namespace, _resource(key), gpus) for key, gpus in quota.hard.items()}
+            teams[quota.key] = replace(quota, hard=left)
+    others = (*_serving_quotas(cluster, allocations, admission, use), *_loan_quotas(cluster, borrow_plan))
+    return [*sorted((each for each in others if each.namespace in existing), key=lambda q: q.key), *teams.values()]
+
+
+def _serving_quotas(
+    cluster: ClusterState, allocations: Mapping[Pool, PoolAllocation], admission: AdmissionConfig, use: GpuUse
+) -> Iterator[Quota]:
+    reservations = cluster.pools.reservations
+    limited = {namespace for pool in reservations if pool.enforced for namespace in pool.namespaces}
+    limited -= {namespace for pool in reservations if pool.spec_invalid for namespace in pool.namespaces}
+    hard, following = defaultdict[str, Counter[str]](Counter), set()
+    for pool in reservations:
         for namespace, limit, follows_pods in serving_limits(cluster, pool, allocations[pool], admission, use):
             if namespace in limited:
-                hard[namespace, names.SERVING_CLASS][_key(pool.node_spec.resource)] += limit
-                following |= {(namespace, names.SERVING_CLASS)} if follows_pods else set()
+                hard[namespace][_key(pool.node_spec.resource)] += limit
+                following |= {namespace} if follows_pods else set()
+    for namespace, limits in hard.items():
+        yield Quota(namespace, names.SERVING_CLASS, dict(limits), namespace in following, names.YIELDING_CLASSES)
 
-    in_term = {namespace for pool in pools.bursts if pool.obj.spec.is_open(now) for namespace in pool.namespaces}
-    # Kueue's waiting pods would use a quota up and starve the jobs behind them, so there its queues set the limit.
-    queued = {namespace for pool in pools.bursts if is_queued(cluster, pool) for namespace in pool.namespaces}
-    for burst in pools.bursts:
-        key, granted = _key(burst.node_spec.resource), limited.intersection(burst.namespaces)
-        for team in burst.obj.spec.teams:
-            if team.namespace in granted and (burst.obj.spec.is_open(now) or team.namespace not in in_term):
-                hard[team.namespace, names.MUST_FINISH_CLASS][key] += team.must_finish_gpus
-                if team.namespace not in queued:
-                    hard[team.namespace, names.BURST_CLASS][key] += team.max_gpus
 
+def _loan_quotas(cluster: ClusterState, borrow_plan: BorrowPlan) -> Iterator[Quota]:
+    hard = defaultdict[str, Counter[str]](Counter)
     for loan in borrow_plan.open:
-        if loan.namespace not in queued:
-            hard[loan.namespace, BORROWED_QUOTA][_key(loan.resource)] += loan.gpus
+        if not has_a_queue(cluster, loan.namespace):
+            hard[loan.namespace][_key(loan.resource)] += loan.gpus
     for namespace in borrow_plan.closing:
-        hard[namespace, BORROWED_QUOTA]["pods"] = 0
-    existing = cluster.snapshot.namespaces
-    found, must_finish = [], MustFinish(cluster)
-    for (namespace, name), limits in hard.items():
-        if name == names.SERVING_CLASS:
-            found.append(Quota(namespace, name, dict(limits), (namespace, name) in following, names.YIELDING_CLASSES))
-        elif name != names.BURST_CLASS:
-            found.append(Quota(namespace, name, dict(limits)))
-        elif not any(hard[namespace, names.MUST_FINISH_CLASS].values()):
-            found.append(Quota(namespace, name, dict(limits), excludes=(names.BORROWED_CLASS,)))
-        else:
-            left = {key: must_finish.left(namespace, _resource(key), gpus) for key, gpus in limits.items()}
+        hard[namespace]["pods"] = 0
+    return (Quota(namespace, BORROWED_QUOTA, dict(limits)) for namespace, limits in hard.items())
+
+
+def _grant(cluster: ClusterState, pool: Burst) -> _Grant:
+    teams = tuple([(namespace, each.max_gpus, each.must_finish_gpus) for namespace, each in pool.teams.items()])
+    is_open = pool.obj.spec.is_open(cluster.clock.now)
+    return _Grant(pool.node_spec.resource, teams, pool.enforced, is_open, is_queued(cluster, pool))
+
+
+@lru_cache(2)
+def _team_quotas(grants: tuple[_Grant, ...], existing: frozenset[str]) -> Mapping[tuple[str, str], Quota]:
+    """As they are while no must-finish work runs. Selectors can make thousands of teams, which seldom change."""
+    limited = existing.intersection(team[0] for grant in grants if grant.enforced for team in grant.teams)
+    in_term = {team[0] for grant in grants if grant.is_open for team in grant.teams}
+    # Kueue's waiting pods would use a quota up and starve the jobs behind them, so there its queues set the limit.
+    queued = {team[0] for grant in grants if grant.queued for team in grant.teams}
+    totals, shares = defaultdict[str, Counter[str]](Counter), defaultdict[str, Counter[str]](Counter)
+    for grant in grants:
+        for namespace, max_gpus, must_finish_gpus in grant.teams:
+            if namespace in limited and (grant.is_open or namespace not in in_term):
+                totals[namespace][_key(grant.resource)] += max_gpus
+                shares[namespace][_key(grant.resource)] += must_finish_gpus
+    found = []
+    for namespace in sorted(totals):
+        total, share = dict(totals[namespace]), dict(shares[namespace])
+        found.append(Quota(namespace, names.MUST_FINISH_CLASS, share))
+        if namespace in queued:
+            continue
+        if any(share.values()):
             found += [
-                Quota(namespace, name, dict(limits), excludes=(names.BORROWED_CLASS, names.TROUGH_CLASS)),
-                Quota(namespace, names.PREEMPTIBLE_QUOTA, left, True, (names.BORROWED_CLASS, names.MUST_FINISH_CLASS)),
+                Quota(namespace, names.BURST_CLASS, total, excludes=(names.BORROWED_CLASS, names.TROUGH_CLASS)),
+                Quota(namespace, names.PREEMPTIBLE_QUOTA, total, True, (names.BORROWED_CLASS, names.MUST_FINISH_CLASS)),
             ]
-    return sorted((each for each in found if each.namespace in existing), key=lambda each: each.key)
+        else:
+            found.append(Quota(namespace, names.BURST_CLASS, total, excludes=(names.BORROWED_CLASS,)))
+    return {each.key: each for each in found}
 
 
 def over_quota(cluster: ClusterState, limits: Sequence[Quota]) -> Iterator[Eviction]:
     """The trough pods that their own team's must-finish work displaces."""
-    shared = (each for each in limits if names.TROUGH_CLASS in each.excludes)
+    must_finish = MustFinish(cluster)
+    busy = must_finish.namespaces
+    shared = (each for each in limits if each.namespace in busy and names.TROUGH_CLASS in each.excludes) if busy else ()
     totals = {(each.namespace, _resource(key)): gpus for each in shared for key, gpus in each.hard.items()}
-    return MustFinish(cluster).displaced(totals) if totals else iter(())
+    return must_finish.displaced(totals) if totals else iter(())
 
 
 def is_queued(cluster: ClusterState, pool: Burst) -> bool:
     return pool.obj.spec.queue is not None and cluster.snapshot.kueue is not None
+
+
+def has_a_queue(cluster: ClusterState, namespace: str) -> bool:
+    return any(is_queued(cluster, pool) and namespace in pool.teams for pool in cluster.pools.bursts)
 
 
 def _key(resource: str) -> str:

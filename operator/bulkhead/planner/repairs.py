@@ -36,10 +36,21 @@ def repairs(
     use: GpuUse,
 ) -> Iterator[PodChange]:
     seen = cluster.snapshot.observed.admission
-    if seen and seen.pools == admission.pools:
-        changes = _WaitingPods(cluster, allocations, seen).changes()
-        yield from _within_team_quotas(list(changes), quotas, use)
+    if seen and UNBOUND in cluster.snapshot.pods and (unsettled := _unsettled(cluster, seen, admission)) is not None:
+        changes = [
+            each for each in _WaitingPods(cluster, allocations, seen).changes() if each.pod.namespace not in unsettled
+        ]
+        yield from _within_team_quotas(changes, quotas, use) if changes else ()
     yield from _shorter_stays(cluster, allocations)
+
+
+def _unsettled(cluster: ClusterState, seen: AdmissionConfig, planned: AdmissionConfig) -> set[str] | None:
+    """The namespaces that are on their way into or out of a pool. None while any other rule is changing."""
+    differences = [before.differs_in(after) for before, after in zip(seen.pools, planned.pools, strict=False)]
+    if len(seen.pools) != len(planned.pools) or None in differences:
+        return None
+    held_back = cluster.pools.training.difference(*(each.namespaces for each in planned.pools))
+    return set(held_back).union(*filter(None, differences))
 
 
 class _WaitingPods:

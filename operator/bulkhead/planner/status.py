@@ -44,7 +44,11 @@ class StatusBuilder:
         )
         self.allocation, snapshot = allocation, cluster.snapshot
         seen = snapshot.observed.admission
-        self.in_force = {each.name for each in set(guards.pools).intersection(seen.pools)} if seen else set()
+        in_force = {each.name: each for each in seen.pools} if seen else {}
+        self.unseen = {
+            each.name: each.differs_in(in_force[each.name]) for each in guards.pools if each.name in in_force
+        }
+        """By pool, the namespaces of which the policies in force do not yet know. None if they lack more than that."""
         lagging = [q for q in quotas if q.name != names.BORROWED_CLASS and snapshot.counted.get(q.key) != q.hard]
         self.uncounted = {
             quota.namespace for quota in lagging if not (quota.follows_pods and quota.key in snapshot.counted)
@@ -139,17 +143,27 @@ class StatusBuilder:
         )
 
     def _common(self, pool: Pool, own: dict[Type, ConditionResult]) -> dict[Type, ConditionResult]:
-        accepted, filled, tainted = pool.objection or self._rivalry(pool), self._filled(pool), self._tainted(pool)
-        starved = accepted if not self.allocations[pool].nodes else None
+        rivalry = self._rivalry(pool)
+        accepted = pool.objection or pool.members.contested or rivalry
+        filled, tainted = self._filled(pool), self._tainted(pool)
+        starved = rivalry if not self.allocations[pool].nodes else None
         blocking = (pool.objection, starved, filled, self._policies(pool), self._quotas(pool))
         ready = _first_failure(blocking)
         if ready is None:
             note = _first_failure([own.get(Type.OPEN), tainted, accepted]) or filled
             absent = [each for each in pool.namespaces if each not in self.cluster.snapshot.namespaces]
             ready = ConditionResult(
-                True, note.reason, note.message + (f" No such namespace: {some(absent)}." if absent else "")
+                True,
+                note.reason,
+                note.message + (f" No such namespace: {some(absent)}." if absent else "") + self._arrivals(pool),
             )
         return {Type.READY: ready, Type.ACCEPTED: accepted, Type.FILLED: filled, Type.TAINTED: tainted} | own
+
+    def _arrivals(self, pool: Pool) -> str:
+        if pool.obj.spec.namespace_selectors and not pool.namespaces:
+            return " No namespace has the labels that it selects."
+        waiting = pool.members.selected.keys() & self.uncounted.union(self.unseen.get(pool.name) or ())
+        return f" Waiting for their quotas and policies: {some(waiting)}." if waiting else ""
 
     def _rivalry(self, pool: Pool) -> ConditionResult:
         if rivals := self.allocations[pool].rivals:
@@ -208,18 +222,20 @@ class StatusBuilder:
         return ConditionResult(False, Reason.TAINT_WITHHELD, f"The taint is {withheld}") if withheld else _FINE
 
     def _policies(self, pool: Pool) -> ConditionResult:
-        if pool.name in self.in_force:
+        unseen, problem = self.unseen.get(pool.name), self.cluster.snapshot.observed.problem
+        follows_labels = pool.obj.spec.namespace_selectors and _was_ready(pool) and not problem
+        if unseen is not None and (follows_labels or not unseen):
             return _FINE
-        problem = self.cluster.snapshot.observed.problem
         return ConditionResult(
             False, Reason.POLICIES_PENDING, f"The admission policies are not yet seen in force. {problem}".strip()
         )
 
     def _quotas(self, pool: Pool) -> ConditionResult:
         # The preemptible quota changes with every must-finish pod, which must not make a Ready pool flap.
-        stored = pool.obj.status
-        settled = stored.holds(Type.READY) and stored.observed_generation == pool.obj.metadata.generation
-        if uncounted := (self.uncounted if settled else self.recounting).intersection(pool.namespaces):
+        uncounted = self.recounting.intersection(pool.namespaces)
+        if _was_ready(pool):
+            uncounted = (uncounted & self.uncounted) - pool.members.selected.keys()
+        if uncounted:
             return ConditionResult(
                 False, Reason.QUOTAS_PENDING, f"The quotas are not yet counted in {some(uncounted)}."
             )
@@ -259,6 +275,12 @@ class StatusBuilder:
             message = f"Serving has all that overflow.maxGpus allows on {overflow.burst_pool}: {overflow.max_gpus}."
             finding = ConditionResult(False, Reason.LIMIT_REACHED, message)
         return {Type.OVERFLOW_READY: finding}
+
+
+def _was_ready(pool: Pool) -> bool:
+    """Whether the pool was Ready with its present spec. It then stays Ready as selected namespaces come and go."""
+    stored = pool.obj.status
+    return stored.holds(Type.READY) and stored.observed_generation == pool.obj.metadata.generation
 
 
 def _first_failure(findings: Iterable[ConditionResult | None]) -> ConditionResult | None:

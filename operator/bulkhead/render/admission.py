@@ -75,7 +75,7 @@ def _for_nodes(config: AdmissionConfig, nodes: ReservedNodes) -> Policies:
 def _for_pods(config: AdmissionConfig) -> Policies:
     if not config.pools:
         return Policies()
-    matching = policy.matching(["pods"], ["CREATE", "UPDATE"], config.exempt, needsALook=pod_matching.condition(config))
+    matching = policy.matching(["pods"], ["CREATE", "UPDATE"], config.exempt, **pod_matching.conditions(config))
     advice, mutation = _advice(config, matching), Policies()
     enforced = [pool for pool in config.pools if pool.enforced]
     if not enforced:

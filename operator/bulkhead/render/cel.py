@@ -4,17 +4,21 @@ import json
 import re
 from collections.abc import Iterator, Mapping
 from datetime import datetime
+from typing import TypeVar
 
 from bulkhead.api.base import format_time
 
+T = TypeVar("T")
+
 _LONGEST = 90_000
 """The API server refuses an expression of more than 100,000 characters."""
+_ENCODER = json.JSONEncoder(ensure_ascii=False)
 _STRING_OR_VARIABLE = re.compile(r"""\b(variables)(?=\.)|"[^"\\]*(?:\\.[^"\\]*)*"|'[^'\\]*(?:\\.[^'\\]*)*'""")
 
 
 def literal(value: object) -> str:
     """JSON's strings, numbers, lists and maps are CEL's too."""
-    return json.dumps(value, ensure_ascii=False)
+    return _ENCODER.encode(value)
 
 
 def mixed(value: object) -> str:
@@ -31,7 +35,7 @@ def timestamp(moment: datetime) -> str:
 def lookup(name: str, key: str, table: Mapping[str, object], default: object) -> dict[str, str]:
     """The variables that give `name` the table's value for `key`, an expression. A long table is cut into parts."""
     empty = literal(default)
-    parts = [f"{{{', '.join(entries)}}}[?{key}].orValue({empty})" for entries in _parts(table)]
+    parts = [f"{literal(part)}[?{key}].orValue({empty})" for part in parts_of(table)]
     if len(parts) <= 1:
         return {name: parts[0] if parts else empty}
     variables = {f"{name}Part{number}": part for number, part in enumerate(parts, 1)}
@@ -56,15 +60,16 @@ def untyped(expression: str) -> str:
     return _STRING_OR_VARIABLE.sub(lambda found: "dyn(variables)" if found[1] else found[0], expression)
 
 
-def _parts(table: Mapping[str, object]) -> Iterator[list[str]]:
-    entries: list[str] = []
+def parts_of(table: Mapping[str, T]) -> Iterator[dict[str, T]]:
+    """A table in parts that each fit one expression."""
+    entries: dict[str, T] = {}
     length = 0
     for key, value in sorted(table.items()):
-        entry = f"{literal(key)}: {literal(value)}"
-        if entries and length + len(entry) > _LONGEST:
+        size = len(literal({key: value}))
+        if entries and length + size > _LONGEST:
             yield entries
-            entries, length = [], 0
-        entries.append(entry)
-        length += len(entry) + 2
+            entries, length = {}, 0
+        entries[key] = value
+        length += size
     if entries:
         yield entries

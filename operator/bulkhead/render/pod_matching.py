@@ -5,6 +5,9 @@ it is needed. So the two usual kinds of pod, which meet every rule, are passed o
 and those that ask for exactly their own pool.
 """
 
+from collections.abc import Mapping, Sequence
+from itertools import islice
+
 from bulkhead.api import names
 from bulkhead.planner.admission import AdmissionConfig
 from bulkhead.render import cel, policy
@@ -12,12 +15,15 @@ from bulkhead.render.policy import CLASS, NAMES_OUR_TAINT, SELECTED_POOL
 
 _CREATING = "request.operation == 'CREATE'"
 _TOLERATIONS = "object.spec.?tolerations.orValue([])"
-_LONGEST_TABLES = 50_000
-"""A match condition cannot be cut into variables. With more namespaces than fit, pods in a pool take the long way."""
+_MOST_PARTS = 3
+"""Each part makes the policy larger. Pods of the namespaces that do not fit these take the long way."""
 
 
-def condition(config: AdmissionConfig) -> str:
-    """An update matters only if it changes the tolerations or lifts the last gate. No other is ever refused."""
+def conditions(config: AdmissionConfig) -> dict[str, str]:
+    """An update matters only if it changes the tolerations or lifts the last gate. No other is ever refused.
+
+    A match condition has no variables, so a long table of namespaces goes on in further conditions.
+    """
     updates = f"{_TOLERATIONS} != oldObject.spec.?tolerations.orValue([]) || ({policy.UNGATING})"
     asks = (
         f"{SELECTED_POOL} != ''",
@@ -26,20 +32,22 @@ def condition(config: AdmissionConfig) -> str:
         f"{_TOLERATIONS}.exists(t, {NAMES_OUR_TAINT})",
         policy.asks_for_any_gpu(config, policy.CONTAINERS),
     )
-    return (
-        f"(({_CREATING} ? !({_in_its_own_pool(config)}) : {updates}) &&\n({' || '.join(asks)})) ||\n"
-        f"{policy.probed(policy.PODS)}"
-    )
-
-
-def _in_its_own_pool(config: AdmissionConfig) -> str:
     timed = {namespace for pool in config.pools if pool.starts_at or pool.ends_at for namespace in pool.namespaces}
-    reserved = {pool.name for pool in config.pools if pool.reserved}
     own = {namespace: pools for namespace, pools in policy.pools_by_namespace(config).items() if namespace not in timed}
-    serving = cel.literal({namespace: pools for namespace, pools in sorted(own.items()) if reserved.issuperset(pools)})
-    training = cel.literal({namespace: pools for namespace, pools in sorted(own.items()) if reserved.isdisjoint(pools)})
-    if len(serving) + len(training) > _LONGEST_TABLES:
-        return "false"
+    parts = [_in_its_own_pool(config, part) for part in islice(cel.parts_of(own), _MOST_PARTS)]
+    first, *others = parts or ["false"]
+    return {
+        "needsALook": (
+            f"(({_CREATING} ? !({first}) : {updates}) &&\n({' || '.join(asks)})) ||\n{policy.probed(policy.PODS)}"
+        ),
+        **{f"needsALookPart{number}": f"!({_CREATING} && {each})" for number, each in enumerate(others, 2)},
+    }
+
+
+def _in_its_own_pool(config: AdmissionConfig, own: Mapping[str, Sequence[str]]) -> str:
+    reserved = {pool.name for pool in config.pools if pool.reserved}
+    serving = cel.literal({namespace: pools for namespace, pools in own.items() if reserved.issuperset(pools)})
+    training = cel.literal({namespace: pools for namespace, pools in own.items() if reserved.isdisjoint(pools)})
     must_finish = names.MUST_FINISH_CLASS
     return (
         f"{SELECTED_POOL} in ({CLASS} == '{names.SERVING_CLASS}' ? {serving} : {training})"

@@ -78,11 +78,11 @@ spec:
                           maxLength: 63
                           pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$
                           type: string
-                        description: Labels that a node must have.
+                        description: Labels that must be there.
                         maxProperties: 32
                         type: object
                       matchExpressions:
-                        description: Requirements that a node's labels must meet.
+                        description: Requirements that the labels must meet.
                         items:
                           description: A requirement on one label.
                           properties:
@@ -93,7 +93,7 @@ spec:
                               type: string
                             operator:
                               description: How the label relates to the values.
-                              enum:
+                              enum: &id001
                               - In
                               - NotIn
                               - Exists
@@ -107,11 +107,11 @@ spec:
                                 type: string
                               maxItems: 1000
                               type: array
-                          required:
+                          required: &id002
                           - key
                           - operator
                           type: object
-                          x-kubernetes-validations:
+                          x-kubernetes-validations: &id003
                           - message: In and NotIn need values; Exists and DoesNotExist take none
                             rule: (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) > 0)
                         maxItems: 32
@@ -184,6 +184,75 @@ spec:
                 x-kubernetes-list-map-keys:
                 - namespace
                 x-kubernetes-list-type: map
+              teamSelectors:
+                description: Adds teams by their namespaces' labels. A listed team keeps its own limits, and then the first
+                  match counts.
+                items:
+                  description: Makes a team of each namespace that has some labels.
+                  properties:
+                    namespaceSelector:
+                      description: The teams' namespaces. Whoever may label a namespace may then add a team.
+                      properties:
+                        matchLabels:
+                          additionalProperties:
+                            maxLength: 63
+                            pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$
+                            type: string
+                          description: Labels that must be there.
+                          maxProperties: 32
+                          type: object
+                        matchExpressions:
+                          description: Requirements that the labels must meet.
+                          items:
+                            description: A requirement on one label.
+                            properties:
+                              key:
+                                description: The label.
+                                maxLength: 317
+                                pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
+                                type: string
+                              operator:
+                                description: How the label relates to the values.
+                                enum: *id001
+                                type: string
+                              values:
+                                description: The values, for In and NotIn.
+                                items:
+                                  maxLength: 63
+                                  pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$
+                                  type: string
+                                maxItems: 1000
+                                type: array
+                            required: *id002
+                            type: object
+                            x-kubernetes-validations: *id003
+                          maxItems: 32
+                          type: array
+                      type: object
+                      x-kubernetes-validations:
+                      - message: an empty selector would match every namespace; name at least one label
+                        rule: (has(self.matchLabels) && size(self.matchLabels) > 0) || (has(self.matchExpressions) && size(self.matchExpressions)
+                          > 0)
+                    maxGpus:
+                      description: The most GPUs that the pods of each namespace may ask for at once, borrowed ones aside.
+                      maximum: 1000000
+                      minimum: 0
+                      type: integer
+                    mustFinishGpus:
+                      default: 0
+                      description: How many of those may run as bulkhead-must-finish, which preempts other training.
+                      maximum: 1000000
+                      minimum: 0
+                      type: integer
+                  required:
+                  - namespaceSelector
+                  - maxGpus
+                  type: object
+                  x-kubernetes-validations:
+                  - message: mustFinishGpus is a share of maxGpus, so it cannot be larger
+                    rule: self.mustFinishGpus <= self.maxGpus
+                maxItems: 16
+                type: array
               owner:
                 maxLength: 253
                 type: string
@@ -277,7 +346,7 @@ spec:
                 description: The usable GPUs on them.
                 type: integer
               namespaces:
-                description: 'The namespaces that belong to the pool: those of its spec, less any lost in a conflict.'
+                description: 'The namespaces that belong to the pool: those that it lists or selects, less any lost in a conflict.'
                 items:
                   type: string
                 type: array

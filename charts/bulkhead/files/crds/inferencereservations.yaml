@@ -72,7 +72,8 @@ spec:
             description: What serving needs, and who may borrow it.
             properties:
               namespaces:
-                description: The serving namespaces. Empty makes a strategic reserve, which only a borrow opens.
+                description: The serving namespaces. With none and no selector, it is a strategic reserve, which only a borrow
+                  opens.
                 items:
                   maxLength: 63
                   pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
@@ -80,6 +81,58 @@ spec:
                 maxItems: 500
                 type: array
                 x-kubernetes-list-type: set
+              namespaceSelector:
+                description: Adds the namespaces that have these labels. Whoever may label a namespace may then make it a
+                  serving one.
+                properties:
+                  matchLabels:
+                    additionalProperties:
+                      maxLength: 63
+                      pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$
+                      type: string
+                    description: Labels that must be there.
+                    maxProperties: 32
+                    type: object
+                  matchExpressions:
+                    description: Requirements that the labels must meet.
+                    items:
+                      description: A requirement on one label.
+                      properties:
+                        key:
+                          description: The label.
+                          maxLength: 317
+                          pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
+                          type: string
+                        operator:
+                          description: How the label relates to the values.
+                          enum: &id001
+                          - In
+                          - NotIn
+                          - Exists
+                          - DoesNotExist
+                          type: string
+                        values:
+                          description: The values, for In and NotIn.
+                          items:
+                            maxLength: 63
+                            pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$
+                            type: string
+                          maxItems: 1000
+                          type: array
+                      required: &id002
+                      - key
+                      - operator
+                      type: object
+                      x-kubernetes-validations: &id003
+                      - message: In and NotIn need values; Exists and DoesNotExist take none
+                        rule: (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) > 0)
+                    maxItems: 32
+                    type: array
+                type: object
+                x-kubernetes-validations:
+                - message: an empty selector would match every namespace; name at least one label
+                  rule: (has(self.matchLabels) && size(self.matchLabels) > 0) || (has(self.matchExpressions) && size(self.matchExpressions)
+                    > 0)
               mode:
                 enum:
                 - Enforce
@@ -104,11 +157,11 @@ spec:
                           maxLength: 63
                           pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$
                           type: string
-                        description: Labels that a node must have.
+                        description: Labels that must be there.
                         maxProperties: 32
                         type: object
                       matchExpressions:
-                        description: Requirements that a node's labels must meet.
+                        description: Requirements that the labels must meet.
                         items:
                           description: A requirement on one label.
                           properties:
@@ -119,11 +172,7 @@ spec:
                               type: string
                             operator:
                               description: How the label relates to the values.
-                              enum:
-                              - In
-                              - NotIn
-                              - Exists
-                              - DoesNotExist
+                              enum: *id001
                               type: string
                             values:
                               description: The values, for In and NotIn.
@@ -133,13 +182,9 @@ spec:
                                 type: string
                               maxItems: 1000
                               type: array
-                          required:
-                          - key
-                          - operator
+                          required: *id002
                           type: object
-                          x-kubernetes-validations:
-                          - message: In and NotIn need values; Exists and DoesNotExist take none
-                            rule: (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) > 0)
+                          x-kubernetes-validations: *id003
                         maxItems: 32
                         type: array
                     type: object
@@ -539,7 +584,7 @@ spec:
                 description: The usable GPUs on them.
                 type: integer
               namespaces:
-                description: 'The namespaces that belong to the pool: those of its spec, less any lost in a conflict.'
+                description: 'The namespaces that belong to the pool: those that it lists or selects, less any lost in a conflict.'
                 items:
                   type: string
                 type: array

@@ -16,11 +16,12 @@ from bulkhead.api import names
 from bulkhead.api.conditions import Reason, Type, count, some
 from bulkhead.api.names import Json
 from bulkhead.diagnose import rivals
-from bulkhead.diagnose.doctor import daemon_sets, helper_pods, rights
+from bulkhead.diagnose.doctor import daemon_sets, helper_pods, namespace_labels, rights
 from bulkhead.kube import installation, kinds, probes, snapshot, workloads
 from bulkhead.kube.client import ApiError, Client
+from bulkhead.planner.clock import Clock
 from bulkhead.planner.cluster_state import ClusterState
-from bulkhead.planner.pools import AnyPool
+from bulkhead.planner.pools import AnyPool, resolve
 from bulkhead.planner.snapshot import Snapshot
 from bulkhead.render import cel, joining, policy
 
@@ -65,6 +66,7 @@ def examine(client: Client, namespace: str | None = None) -> Iterator[Check]:
             "Enforcement": doctor.enforcement,
             "Pools": doctor.pools,
             "Priorities": doctor.priorities,
+            "Namespace labels": doctor.namespace_labels,
         }
     for name, check in checks.items():
         try:
@@ -253,6 +255,17 @@ class _Doctor:
         yield from ((Result.WARN, message, rivals.FIX) for message in found)
         if not found:
             yield Result.OK, "No workload outside the pools can take a reserved node from serving.", ""
+
+    def namespace_labels(self) -> _Found:
+        if not (selecting := [pool.name for pool in self.all_pools if pool.spec.namespace_selectors]):
+            return
+        teams = resolve(self.cluster, Clock(datetime.now(UTC)), {}).training
+        if grants := list(namespace_labels.grants(self.client, teams, self.cluster.exempt)):
+            message = f"A team can label a namespace, and so put it in {some(selecting)}: {some(grants)}."
+            fix = "Take that right away, or add an admission policy that guards the labels which the pools select."
+            yield Result.WARN, message, fix
+        else:
+            yield Result.OK, "RBAC lets no team label a namespace.", ""
 
     def operator(self) -> _Found:
         namespace = self.account[0]

@@ -31,7 +31,7 @@ class Helper:
 def unexempted(objects: Sequence[Json], cluster: Snapshot) -> list[Helper]:
     """The strongest evidence for each namespace that is neither exempt nor a pool's own."""
     pools: list[AnyPool] = [*cluster.reservations, *cluster.burst_pools]
-    skipped = cluster.exempt.union(*(pool.spec.namespaces for pool in pools))
+    skipped = cluster.exempt.union(*((*pool.spec.namespaces, *pool.status.namespaces) for pool in pools))
     resources = (*KNOWN_GPUS, *(pool.spec.nodes.resource for pool in pools))
     found: dict[str, Helper] = {}
     for helper in sorted(_helpers(objects, resources), key=lambda each: (each.namespace, not each.certain)):

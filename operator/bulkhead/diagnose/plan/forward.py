@@ -57,8 +57,11 @@ def applied(snapshot: Snapshot, manifests: Manifests, now: datetime, *, prune: b
     named = (
         name for each in resources.values() if not isinstance(each, BreakGlassBorrow) for name in each.spec.namespaces
     )
-    namespaces = manifests.namespaces.union(snapshot.namespaces or named)
-    return _holding(replace(snapshot, namespaces=namespaces, invalid=invalid), resources.values())
+    namespaces = frozenset(manifests.namespaces).union(snapshot.namespaces or named)
+    labels = dict(snapshot.namespace_labels)
+    labels |= {name: {**labels.get(name, {}), **added} for name, added in manifests.namespaces.items()}
+    snapshot = replace(snapshot, namespaces=namespaces, namespace_labels=labels, invalid=invalid)
+    return _holding(snapshot, resources.values())
 
 
 def play(snapshot: Snapshot, now: datetime) -> Outcome:

@@ -6,8 +6,8 @@ Other kinds are passed over, but not a near miss of ours, which would look like 
 
 import json
 import re
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import pydantic
@@ -38,8 +38,8 @@ class Manifest:
 @dataclass(frozen=True, slots=True)
 class Manifests:
     resources: tuple[Manifest, ...] = ()
-    namespaces: frozenset[str] = frozenset()
-    """The Namespaces among the files. They are applied too, and a quota needs its namespace to exist."""
+    namespaces: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
+    """The labels of the Namespaces among the files. They are applied too, and a quota needs its namespace to exist."""
 
 
 def key_of(resource: AnyResource) -> Key:
@@ -49,7 +49,7 @@ def key_of(resource: AnyResource) -> Key:
 def read_manifests(paths: Sequence[Path], namespace: str = "default") -> Manifests:
     """`namespace` is that of a borrow which names none."""
     found: dict[Key, Manifest] = {}
-    namespaces = set()
+    namespaces: dict[str, dict[str, str]] = {}
     files = dict.fromkeys(file for each in paths for file in _files(each))
     documents = [document for file in files for document in read_documents(file)]
     if not documents:  # as when the command before a pipe failed
@@ -57,14 +57,14 @@ def read_manifests(paths: Sequence[Path], namespace: str = "default") -> Manifes
     for document in documents:
         for source in objects_in(document):
             if (source.api_version, source.kind) == ("v1", "Namespace"):
-                namespaces.add(_name(source))
+                namespaces.setdefault(_name(source), {}).update(_labels(source))
             elif model := _model_of(source):
                 resource = _parse(source, model, namespace)
                 first = found.setdefault(key_of(resource), Manifest(resource, source))
                 if first.resource.spec != resource.spec:
                     other = first.source.document.where
                     raise source.error(f"the {resource.kind} {resource.name} has another spec in {other}. Pass one.")
-    return Manifests(tuple(found.values()), frozenset(namespaces))
+    return Manifests(tuple(found.values()), namespaces)
 
 
 def _files(path: Path) -> Iterator[Path]:
@@ -100,6 +100,16 @@ def _name(source: Found) -> str:
     if not isinstance(name, str) or not _NAME.fullmatch(name):
         raise source.error(f"{quoted(name)} cannot be a name. Use text of a-z and 0-9, with - or . between.", field)
     return name
+
+
+def _labels(source: Found) -> dict[str, str]:
+    labels = source.data["metadata"].get("labels") or {}
+    if not isinstance(labels, dict):
+        raise source.error("expected a mapping of labels.", ["metadata", "labels"])
+    for key, value in labels.items():
+        if value is not None and not isinstance(value, str):
+            raise source.error("a label's value is text. Put it in quotes.", ["metadata", "labels", key])
+    return {str(key): value or "" for key, value in labels.items()} | {"kubernetes.io/metadata.name": _name(source)}
 
 
 def _parse(source: Found, model: type[AnyResource], namespace: str) -> AnyResource:
