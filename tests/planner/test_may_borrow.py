@@ -5,6 +5,7 @@ from dataclasses import replace
 import pytest
 
 from bulkhead.api import names
+from bulkhead.planner.actions import Recreate
 from bulkhead.scheduling.model import Constraints
 from bulkhead.scheduling.selectors import Requirement
 from tests.planner.builders import borrow, borrower, burst_pool, fleet, lending, reservation, training
@@ -16,6 +17,10 @@ MAY = {"labels": ((names.MAY_BORROW, "finetune"),), "owner_kind": "Job"}
 def crowded(mutation="v1"):
     """Two nodes to lend, and a burst pool that is full."""
     return World(fleet(4), reservation(lending=lending()), burst_pool(), mutation=mutation).add(training("busy"))
+
+
+def moved(world):
+    return {each.pod.name for each in world.pod_changes if isinstance(each, Recreate)}
 
 
 def room(world):
@@ -32,9 +37,9 @@ def test_room_is_the_largest_pod_that_fits_and_none_near_the_end():
 def test_waiting_pods_move_onto_a_loan_that_starts_oldest_first_and_no_more_than_fit():
     world = crowded().add(training("old", 6, **MAY)).wait("1s").add(training("big", **MAY), training("small", 2, **MAY))
     world.wait("1m").add(borrow()).put_decision()
-    while not world.evicted:
+    while not moved(world):
         assert world.step()
-    assert world.evictions() == {"old": "Moved", "small": "Moved"}
+    assert moved(world) == {"old", "small"}
 
 
 L4 = Constraints(node_affinity=(((Requirement(names.GPU_PRODUCT, "In", ("L4",)),),),))
@@ -51,13 +56,13 @@ STAY = {
 def test_a_waiting_pod_stays(record):
     world = crowded().add(training("waits", **MAY | record))
     world.lend(borrow())
-    assert world.wait("1m").evicted == []
+    assert not moved(world.wait("1m"))
 
 
 def test_nothing_moves_where_admission_could_not_place_the_next_pod():
     world = crowded(mutation=None).add(training("waits", **MAY))
     world.lend(borrow())
-    assert (world.wait("1m").evicted, room(world)) == ([], 0)
+    assert (moved(world.wait("1m")), room(world)) == (set(), 0)
 
 
 def test_a_pod_that_finds_no_room_on_the_loan_goes_back_once_admission_knows():
@@ -65,7 +70,7 @@ def test_a_pod_that_finds_no_room_on_the_loan_goes_back_once_admission_knows():
     loan = world.lend(borrow())
     world.policies_load = False
     world.add(replace(borrower("picky", loan, 1, **MAY), tolerations=()))
-    assert (world.wait("10s").evicted, room(world)) == ([], 8)
+    assert (moved(world.wait("10s")), room(world)) == (set(), 8)
     world.policies_load = True
-    assert (world.settle().evictions(), room(world)) == ({"picky": "Moved"}, 0)
+    assert (moved(world.settle()), room(world)) == ({"picky"}, 0)
     assert (room(world.wait("30s")), world.status().full_until) == (8, None)

@@ -105,7 +105,7 @@ EVICTIONS = _metric(
     "evictions_total",
     "counter",
     "pool reason",
-    "Pods evicted. The reason is Intruder, Reclaim, Drain, Displaced or Moved.",
+    "Pods evicted. The reason is Intruder, Reclaim, Drain or Displaced.",
 )
 REPAIRS = _metric("drift_repairs_total", "counter", "kind", "Objects put back after someone changed or deleted them.")
 WRITES = _metric(

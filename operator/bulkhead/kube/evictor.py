@@ -1,18 +1,19 @@
 """Takes a pod off its node so that a Job sees a disruption, not a failure of its own."""
 
 import time
+from contextlib import suppress
 from datetime import UTC, datetime
 
 from bulkhead.api.base import format_time
 from bulkhead.kube import kinds
 from bulkhead.kube.client import ApiError, Client
+from bulkhead.kube.pod_writer import JOB_TRACKING
 from bulkhead.kube.store import Store
 from bulkhead.planner.actions import Cause, Deadline, Eviction
 
 _UNSEEN = 10.0
 """How long the watch may take to show an eviction before it is made again."""
 _AFTER_REFUSAL = 1.5
-_JOB_TRACKING = "batch.kubernetes.io/job-tracking"
 
 
 class Evictor:
@@ -35,7 +36,7 @@ class Evictor:
         if pod.deletion_timestamp:
             self._delete(eviction)
             return False
-        if pod.owner_kind == "Job" and pod.may_borrow and eviction.cause in (Cause.MOVED, Cause.RECLAIM):
+        if pod.owner_kind == "Job" and pod.may_borrow and eviction.cause is Cause.RECLAIM:
             self._spare_its_job(eviction)
         options = {"gracePeriodSeconds": eviction.grace, "preconditions": {"uid": pod.uid}}
         body = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod.name}, "deleteOptions": options}
@@ -61,12 +62,9 @@ class Evictor:
     def _spare_its_job(self, eviction: Eviction) -> None:
         """Keep the eviction out of the Job's backoffLimit. The Job controller does the same when it suspends a Job."""
         pod = eviction.pod
-        patch = {"metadata": {"uid": pod.uid, "$deleteFromPrimitiveList/finalizers": [_JOB_TRACKING]}}
-        try:
+        patch = {"metadata": {"uid": pod.uid, "$deleteFromPrimitiveList/finalizers": [JOB_TRACKING]}}
+        with suppress(ApiError):  # The end of a loan does not wait for this.
             self._client.patch(kinds.POD, pod.name, patch, pod.namespace, how="strategic")
-        except ApiError:
-            if eviction.cause is Cause.MOVED:  # A move can wait, and the end of a loan cannot.
-                raise
 
     def _mark_disrupted(self, eviction: Eviction) -> None:
         """The condition that the Eviction API would have set."""

@@ -10,7 +10,7 @@ from bulkhead.planner.actions import PodChange, Rank, Recreate, Tolerate
 from bulkhead.planner.pods import Pod
 from bulkhead.render import joining
 
-_JOB_TRACKING = "batch.kubernetes.io/job-tracking"
+JOB_TRACKING = "batch.kubernetes.io/job-tracking"
 
 
 class PodWriter:
@@ -54,14 +54,14 @@ class PodWriter:
         """A Job counts a deleted pod as a failure only if the pod has the Job controller's finalizer."""
         tracked = pod.owner_kind == "Job"
         if tracked:
-            untracked = {"resourceVersion": version, "$deleteFromPrimitiveList/finalizers": [_JOB_TRACKING]}
+            untracked = {"resourceVersion": version, "$deleteFromPrimitiveList/finalizers": [JOB_TRACKING]}
             version = self._patch(pod, untracked)["metadata"]["resourceVersion"]
         options = {"preconditions": {"uid": pod.uid, "resourceVersion": version}}
         try:
             self._client.request("DELETE", kinds.POD.path(pod.name, pod.namespace), options)
         except ApiError:
             if tracked:  # It may have just got a node, and its Job must learn how it ends.
-                self._patch(pod, {"uid": pod.uid, "finalizers": [_JOB_TRACKING]})
+                self._patch(pod, {"uid": pod.uid, "finalizers": [JOB_TRACKING]})
             raise
 
     def _patch(self, pod: Pod, metadata: Json) -> Json:

@@ -49,7 +49,6 @@ class Cause(StrEnum):
     RECLAIM = "Reclaim"
     DRAIN = "Drain"
     DISPLACED = "Displaced"
-    MOVED = "Moved"
 
 
 @dataclass(frozen=True, slots=True)

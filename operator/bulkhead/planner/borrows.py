@@ -13,9 +13,10 @@ from bulkhead.api import names
 from bulkhead.api.base import format_duration, format_time
 from bulkhead.api.borrow import HISTORY, BreakGlassBorrow, Ending, Offer, PastLoan, Phase, Reclaim, Returned
 from bulkhead.api.conditions import ConditionResult, Reason, Type, conditions, count, some
-from bulkhead.planner import extensions, may_borrow, terms, windows
-from bulkhead.planner.actions import Cause, Deadline, Eviction, StatusUpdate
+from bulkhead.planner import extensions, may_borrow, terms
+from bulkhead.planner.actions import Cause, Deadline, Eviction, Recreate, StatusUpdate
 from bulkhead.planner.admission import Loan
+from bulkhead.planner.borrow_checks import BorrowChecks, signed
 from bulkhead.planner.cluster_state import ClusterState
 from bulkhead.planner.evictions import leave_by
 from bulkhead.planner.extensions import Chains
@@ -25,10 +26,6 @@ from bulkhead.planner.pods import Pod
 BORROWED_QUOTA = "bulkhead-borrowed"
 MARGIN = timedelta(seconds=2)
 """Time for admission to close and a kubelet to report. A reclaim starts this much early and is overdue this late."""
-_SHORTEST = timedelta(seconds=5)
-"""A window with less than this left is not worth opening a loan for."""
-_FIRST_REST, _LONGEST_REST = timedelta(minutes=2), timedelta(hours=1)
-"""How long nodes must be free before a recalled standing borrow resumes. Each recall in a window doubles it."""
 _LOAN_FIELDS = ("gpus", "loan", "started_at", "expires_at", "reclaim_within", "reclaim")
 
 
@@ -44,6 +41,8 @@ class BorrowPlan:
     """Namespaces in which a policy that is still in force admits pods to a loan that is being reclaimed."""
     evictions: list[Eviction] = field(default_factory=list)
     deadlines: list[Deadline] = field(default_factory=list)
+    moves: list[Recreate] = field(default_factory=list)
+    """The waiting pods that change between a loan and their burst pool."""
     extendable: set[str] = field(default_factory=set)
     """The loans that go on, and that no extension has taken over in this plan."""
 
@@ -91,6 +90,7 @@ class BorrowStateMachine:
         self.cluster, self.borrow, self.lender, self.borrow_plan = cluster, borrow, lender, borrow_plan
         self.clock, self.observed, self.status = cluster.clock, cluster.snapshot.observed, borrow.status
         self.terms, self.chains = lender.terms if lender else None, chains
+        self.checks = BorrowChecks(cluster, borrow, lender, chains)
         self.successor = chains.successor(borrow) if self.status.holds_nodes else None
         self.pods: list[Pod] = cluster.borrowers(borrow) if self.status.holds_nodes else []
         self.findings: dict[Type, ConditionResult] = {}
@@ -120,18 +120,18 @@ class BorrowStateMachine:
     def _wait(self) -> ConditionResult:
         borrow, spec, approval = self.borrow, self.borrow.spec, self.status.approval
         if approval and approval.decision == "Denied":
-            return self._finish(Ending.DENIED, _signed(f"Denied by {approval.by}", approval.comment))
-        if why := self._revocation():
+            return self._finish(Ending.DENIED, signed(f"Denied by {approval.by}", approval.comment))
+        if why := self.checks.revocation():
             return self._finish(Ending.REVOKED, why)
         if problem := self.cluster.snapshot.invalid.get(borrow.metadata.uid):
             return self._unreadable(problem)
-        if why := self._refusal():
+        if why := self.checks.refusal():
             return self._finish(Ending.REFUSED, why)
-        if ending := self._cannot_extend():
+        if ending := self.checks.cannot_extend(self.borrow_plan.extendable):
             return self._finish(*ending)
         if spec.repeat_until and self.clock.reached(spec.repeat_until):
             return self._finish(Ending.EXPIRED if approval else Ending.LAPSED, "The time in repeatUntil has come.")
-        if why := self._lapse():
+        if why := self.checks.lapse():
             return self._finish(Ending.LAPSED, why)
         if approval is None:
             offer = self._offer()
@@ -144,7 +144,7 @@ class BorrowStateMachine:
 
     def _unreadable(self, problem: str) -> ConditionResult:
         """A borrow of a later release waits for that release. A refusal is final, and would outlast an upgrade."""
-        if not self.borrow.spec.repeat_until and (why := self._lapse()):
+        if not self.borrow.spec.repeat_until and (why := self.checks.lapse()):
             return self._finish(Ending.LAPSED, why)
         if self.borrow.spec.repeat_until and self.clock.reached(self.borrow.spec.repeat_until):
             return self._finish(Ending.LAPSED, "The time in repeatUntil has come.")
@@ -156,80 +156,30 @@ class BorrowStateMachine:
         if self.borrow.spec.extends and self.terms and (before := self.chains.extended_by(self.borrow)):
             status = extensions.taken_over(self.borrow, before, self.terms, self.clock.now)
             return Offer(gpus=status.gpus or 0, message=extensions.describe(before, status, self.terms, self.clock.now))
-        nodes = self.lender.offer(self.borrow.spec.gpus) if self.lender else self._no_reservation()
+        nodes = self.lender.offer(self.borrow.spec.gpus) if self.lender else self.checks.no_reservation()
         if isinstance(nodes, str):
             gpus, message = 0, nodes
         else:
             assert self.lender
             gpus = sum(map(self.lender.size, nodes))
             message = f"It would get {count(gpus, 'GPU')} on {some(node.name for node in nodes)}."
-        return Offer(gpus=gpus, message=" ".join(filter(None, (self._closed(), message))))
-
-    def _lapse(self) -> str | None:
-        borrow, approved = self.borrow, self.status.approval is not None
-        if (borrow.spec.repeat_until and approved) or not self.clock.reached(borrow.created + borrow.spec.start_within):
-            return None
-        within, last = format_duration(borrow.spec.start_within), borrow.status.condition(Type.READY)
-        if not approved:
-            return f"Not approved within {within}."
-        cause = last.message if last and last.reason != Reason.AWAITING_APPROVAL else "The approval came too late."
-        return f"Not Active within {within}. {cause}"
-
-    def _closed(self) -> str | None:
-        """Why the windows allow no loan to start now."""
-        borrow, clock = self.borrow, self.clock
-        if self.terms is None or not terms.bound_by_windows(borrow, self.terms):
-            return None
-        window = windows.current(self.terms.windows, clock.now, timedelta())
-        if window and all(loan.reason is Ending.RECALLED for loan in self._loans_in_this_window()):
-            end = self._end_in_this_window() if self._loans_in_this_window() else window.end
-            if not clock.reached(end - _SHORTEST):
-                return None
-        opening = windows.next_opening(self.terms.windows, clock.now)
-        clock.reached(opening)
-        if borrow.spec.repeat_until is None and opening >= borrow.created + borrow.spec.start_within:
-            return f"The next window opens at {format_time(opening)}, too late: ask again with a longer startWithin."
-        return f"The next window opens at {format_time(opening)}."
-
-    def _loans_in_this_window(self) -> list[PastLoan]:
-        if not self.status.loans or not self.terms or not self.terms.windows:
-            return []
-        window = windows.current(self.terms.windows, self.clock.now, timedelta())
-        return [loan for loan in self.status.loans if window and loan.started_at >= window.start]
-
-    def _end_in_this_window(self) -> datetime:
-        """When a loan that starts now would end. One that resumes gets only what is left of the duration."""
-        assert self.terms
-        now, recalled = self.clock.now, self._loans_in_this_window()
-        start = recalled[0].started_at if recalled else now.replace(microsecond=0)
-        return terms.latest_end(self.borrow, self.terms, start, now)
-
-    def _refusal(self) -> str | None:
-        borrow, approval, pools = self.borrow, self.status.approval, self.cluster.pools
-        if approval and (approval.uid != borrow.metadata.uid or approval.by == borrow.spec.requested_by):
-            return "The approval is not a second person's approval of this very borrow. Create the borrow again."
-        if approval and (since := self.observed.approval_since) and since >= borrow.created:
-            return (
-                f"The policy {names.APPROVAL_POLICY} is not older than this borrow, so nothing vouches for its "
-                "requester and approver. Create the borrow again."
-            )
-        if borrow.namespace in pools.serving or borrow.namespace in self.cluster.snapshot.exempt:
-            return f"The namespace {borrow.namespace} is serving or exempt, so its pods are never evicted. Use another."
-        if self.lender is None:
-            return None
-        reservation = self.lender.pool.obj
-        return terms.forbidden(borrow, reservation) or terms.too_long(borrow, reservation)
+        return Offer(gpus=gpus, message=" ".join(filter(None, (self.checks.outside_window(), message))))
 
     def _start(self) -> ConditionResult:
         borrow, lender, now = self.borrow, self.lender, self.clock.now
         if lender is None or self.terms is None:
-            return ConditionResult(False, Reason.NOTHING_TO_LEND, self._no_reservation())
-        if why := self._closed():
+            return ConditionResult(False, Reason.NOTHING_TO_LEND, self.checks.no_reservation())
+        if why := self.checks.outside_window():
             return ConditionResult(borrow.spec.repeat_until is not None, Reason.OUTSIDE_WINDOW, why)
         offer = lender.offer(borrow.spec.gpus)
         if isinstance(offer, str):
             return ConditionResult(False, Reason.NOTHING_TO_LEND, offer)
-        if waiting := self._rest() or self._safeguards():
+        if resumes_at := self.checks.resumes_at():
+            self._set(resumes_at=resumes_at)
+            if not self.clock.reached(resumes_at):
+                when = f"Resumes at {format_time(resumes_at)}, if the nodes stay free."
+                return ConditionResult(True, Reason.RESUMING, when)
+        if waiting := self._safeguards():
             return waiting
         lender.lend(offer)
         self._set(
@@ -237,22 +187,11 @@ class BorrowStateMachine:
             gpus=sum(lender.size(node) for node in offer),
             loan=borrow.loan,
             started_at=now.replace(microsecond=0),
-            expires_at=self._end_in_this_window(),
+            expires_at=self.checks.end_in_this_window(),
             resumes_at=None,
             reclaim_within=self.terms.reclaim_within,
         )
         return self._activating()
-
-    def _rest(self) -> ConditionResult | None:
-        """After a recall, the nodes must stay free for a while, so that a loan does not flap with serving's load."""
-        if not (recalls := len(self._loans_in_this_window())):
-            return None
-        rest = min(_FIRST_REST * 2 ** (recalls - 1), _LONGEST_REST)
-        at = self.borrow.status.resumes_at or self.clock.now.replace(microsecond=0) + rest
-        self._set(resumes_at=at)
-        if self.clock.reached(at):
-            return None
-        return ConditionResult(True, Reason.RESUMING, f"Resumes at {format_time(at)}, if the nodes stay free.")
 
     def _safeguards(self) -> ConditionResult | None:
         """What must be in place before any borrow gets nodes."""
@@ -270,25 +209,11 @@ class BorrowStateMachine:
 
     # Extensions.
 
-    def _cannot_extend(self) -> tuple[Ending, str] | None:
-        if (name := self.borrow.spec.extends) is None:
-            return None
-        if (before := self.chains.extended_by(self.borrow)) is None:
-            return Ending.REFUSED, f"There was no borrow named {name} in this namespace to extend."
-        if successor := self.chains.successor(before):
-            return Ending.REFUSED, f"The borrow {name} has been extended already. Extend {successor.name}."
-        if before.status.started_at and (not self.terms or before.loan not in self.borrow_plan.extendable):
-            return Ending.LAPSED, f"The borrow {name} ended, or was extended by another, first."
-        if self.terms is None:
-            return Ending.REFUSED, self._no_reservation()
-        why = extensions.forbidden(self.borrow, before, self.terms, self.clock.now)
-        return (Ending.REFUSED, why) if why else None
-
     def _extend(self) -> ConditionResult:
         if waiting := self._safeguards():
             return waiting
         before = self.chains.extended_by(self.borrow)
-        assert before  # or _cannot_extend would have objected
+        assert before  # or cannot_extend would have objected
         assert self.terms
         self.borrow_plan.extendable.remove(before.loan)
         decided_at = self.status.decided_at
@@ -317,14 +242,14 @@ class BorrowStateMachine:
     # The loan.
 
     def end_if_due(self) -> None:
-        if why := self._revocation():
+        if why := self.checks.revocation():
             self.begin_reclaim(Ending.REVOKED, why)
             return
         for earlier in self.chains.earlier(self.borrow):
             if begun := earlier.status.reclaim:  # A write that seemed to have failed let the extension in after all.
                 self.begin_reclaim(begun.reason, begun.message, begun.deadline)
                 return
-        if self.status.phase is Phase.APPROVED and (why := self._lapse()):
+        if self.status.phase is Phase.APPROVED and (why := self.checks.lapse()):
             self.begin_reclaim(Ending.LAPSED, why)
             return
         grace = timedelta(
@@ -334,7 +259,7 @@ class BorrowStateMachine:
         due = self.clock.reached(end - min(grace, self._reclaim_within()) - MARGIN)
         if due and end == self.status.expires_at:
             self.begin_reclaim(Ending.EXPIRED, "The time is up.", end)
-        elif why := terms.forbidden(self.borrow, self.lender.pool.obj) if self.lender else self._no_reservation():
+        elif why := terms.forbidden(self.borrow, self.lender.pool.obj) if self.lender else self.checks.no_reservation():
             self.begin_reclaim(Ending.RECALLED, why)
         elif due:
             in_time = end - self.clock.now >= grace
@@ -366,7 +291,7 @@ class BorrowStateMachine:
             loan = replace(loan, room=may_borrow.room(self.cluster, loan, self.pods))
         self.borrow_plan.open.append(loan)
         if status.phase is Phase.ACTIVE:
-            self.borrow_plan.evictions += may_borrow.moves(self.cluster, self.lender.pool, loan, self.pods)
+            self.borrow_plan.moves += may_borrow.moves(self.cluster, self.lender.pool, loan, self.pods)
         for pod in self.pods:
             if pod.started and not pod.deletion_timestamp:
                 seconds = max(1, int((stop - pod.started).total_seconds()))
@@ -453,7 +378,7 @@ class BorrowStateMachine:
             self.findings[Type.OVERDUE] = ConditionResult(False, Reason.FINISHED, "The nodes came back late.")
         message = f"{reclaim.message} The nodes were back in {format_duration(took)}."
         used_until = now if reclaim.reason is Ending.RECALLED else max(now, self.status.expires_at or now)
-        if until and until > used_until and not self._revocation() and not self._refusal():
+        if until and until > used_until and not self.checks.revocation() and not self.checks.refusal():
             self._set(phase=Phase.APPROVED, nodes=(), **dict.fromkeys(_LOAN_FIELDS))
             return ConditionResult(True, Reason.OUTSIDE_WINDOW, message)
         return self._finish(reclaim.reason, message)
@@ -484,23 +409,6 @@ class BorrowStateMachine:
         nodes = self.cluster.snapshot.nodes
         return [nodes[name].managed.loan == self.borrow.loan for name in self.status.nodes if name in nodes]
 
-    def _revocation(self) -> str | None:
-        for borrow in (self.borrow, *self.chains.ending_together(self.borrow)):
-            own = borrow is self.borrow
-            if revocation := borrow.status.revocation:
-                act = "Revoked" if own else f"The borrow {borrow.name} was revoked"
-                return _signed(f"{act} by {revocation.by}", revocation.comment)
-            if borrow.deleting:
-                return "The borrow was deleted." if own else f"The borrow {borrow.name} was deleted."
-        return None
-
-    def _no_reservation(self) -> str:
-        return f"There is no reservation named {self.borrow.spec.reservation}; `kubectl get ir` lists them."
-
     def _activating(self) -> ConditionResult:
         message = f"Opening {some(self.status.nodes)}, until a dry-run pod is admitted. {self.observed.problem}"
         return ConditionResult(False, Reason.ACTIVATING, message.strip())
-
-
-def _signed(act: str, comment: str) -> str:
-    return f'{act}: "{comment}".' if comment else f"{act}."

@@ -1,7 +1,7 @@
 """Pods labelled bulkhead.dev/may-borrow run on their loan while it has room, and in their burst pool otherwise.
 
 Admission makes that choice as a pod is created, by the room that the loan was last seen to have. A pod's spec cannot
-change afterwards. So one that waits on the wrong side is evicted, and its Job creates another.
+change afterwards. So one that waits on the wrong side is deleted, and its Job creates another.
 """
 
 from collections import Counter
@@ -10,7 +10,7 @@ from dataclasses import replace
 from datetime import datetime, timedelta
 
 from bulkhead.api import names
-from bulkhead.planner.actions import Cause, Eviction
+from bulkhead.planner.actions import Recreate
 from bulkhead.planner.admission import Loan
 from bulkhead.planner.cluster_state import ClusterState, gpus_of
 from bulkhead.planner.node_view import NodeView, Occupancy, as_it_is
@@ -41,14 +41,14 @@ def room(cluster: ClusterState, loan: Loan, borrowers: Sequence[Pod]) -> int:
     return max(0, min(max(free, default=0), loan.gpus - gpus_of(borrowers, loan.resource)))
 
 
-def moves(cluster: ClusterState, pool: Reservation, loan: Loan, borrowers: Sequence[Pod]) -> Iterator[Eviction]:
+def moves(cluster: ClusterState, pool: Reservation, loan: Loan, borrowers: Sequence[Pod]) -> Iterator[Recreate]:
     """The waiting pods whose successors would run. Admission must have been seen to know the loan as it is now."""
     seen = cluster.snapshot.observed.admission
     if not cluster.snapshot.mutation or seen is None or loan not in seen.loans:
         return
     if not loan.room:
         why = f"The borrow {loan.borrow} has no room for this pod, so its Job goes back to the burst pool."
-        yield from (Eviction(pod, pool.name, Cause.MOVED, why, pod.grace) for pod in _waiting(cluster, loan, loan.id))
+        yield from (Recreate(pod, why) for pod in _waiting(cluster, loan, loan.id))
         return
     if not (waiting := [pod for pod in _waiting(cluster, loan, None) if 0 < pod.gpus(loan.resource) <= loan.room]):
         return
@@ -61,7 +61,7 @@ def moves(cluster: ClusterState, pool: Reservation, loan: Loan, borrowers: Seque
     for pod, successor in zip(waiting, successors, strict=True):
         if pod.gpus(loan.resource) <= left and list(filters.feasible(fleet, filters.index[successor])):
             left -= pod.gpus(loan.resource)
-            yield Eviction(pod, pool.name, Cause.MOVED, why, pod.grace)
+            yield Recreate(pod, why)
 
 
 def _waiting(cluster: ClusterState, loan: Loan, selecting: str | None) -> list[Pod]:

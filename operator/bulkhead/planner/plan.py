@@ -108,7 +108,11 @@ def _plan(snapshot: Snapshot, now: datetime, failures: Mapping[str, Exception]) 
             *(each for pool in evicting for each in evictions(cluster, pool, allocations[pool])),
         ),
         deadlines=tuple(borrow_plan.deadlines),
-        pods=(*repairs(cluster, allocations, admission, limits, use), *packing.ranks(cluster, allocation)),
+        pods=(
+            *borrow_plan.moves,
+            *repairs(cluster, allocations, admission, limits, use),
+            *packing.ranks(cluster, allocation),
+        ),
         admission=admission,
         reserved_nodes=_reserved_nodes(cluster, allocation),
         quotas=tuple(limits),
