@@ -681,6 +681,42 @@ spec:
                         && (!has(self.matchExpressions) || self.matchExpressions.all(e,
                         !e.key.startsWith('bulkhead.dev/')))
                 type: object
+              onDemand:
+                description: Keeps the pool shut to its teams until their work has
+                  waited. Serving's overflow needs no wait.
+                properties:
+                  afterWaiting:
+                    default: 10m
+                    description: It opens when a team's GPU pod has waited this long
+                      for its other pools.
+                    maxLength: 32
+                    pattern: ^([0-9]{1,7}([.][0-9]{1,3})?(h|ms|m|s)){1,4}$
+                    type: string
+                  closeAfterIdle:
+                    default: 15m
+                    description: It shuts when no team's pod has run on it, or waited
+                      for it, for this long.
+                    maxLength: 32
+                    pattern: ^([0-9]{1,7}([.][0-9]{1,3})?(h|ms|m|s)){1,4}$
+                    type: string
+                  maxDuration:
+                    default: 24h
+                    description: It shuts to new pods after this long. Those that
+                      run may finish, and it opens again only once they have.
+                    maxLength: 32
+                    pattern: ^([0-9]{1,7}([.][0-9]{1,3})?(h|ms|m|s)){1,4}$
+                    type: string
+                type: object
+                x-kubernetes-validations:
+                - message: afterWaiting must be between 0s and 720h
+                  rule: '!has(self.afterWaiting) || (duration(self.afterWaiting) >=
+                    duration(''0s'') && duration(self.afterWaiting) <= duration(''720h''))'
+                - message: closeAfterIdle must be between 1s and 720h
+                  rule: '!has(self.closeAfterIdle) || (duration(self.closeAfterIdle)
+                    >= duration(''1s'') && duration(self.closeAfterIdle) <= duration(''720h''))'
+                - message: maxDuration must be between 1s and 8760h
+                  rule: '!has(self.maxDuration) || (duration(self.maxDuration) >=
+                    duration(''1s'') && duration(self.maxDuration) <= duration(''8760h''))'
               owner:
                 description: Whom to ask about the pool. Refusals name the owner.
                 maxLength: 253
@@ -827,6 +863,11 @@ spec:
                 x-kubernetes-list-type: map
             type: object
             x-kubernetes-validations:
+            - message: onDemand needs an owner, who answers for what the pool costs
+              rule: '!has(self.onDemand) || (has(self.owner) && self.owner != '''')'
+            - message: 'onDemand opens for pods that wait, and a queue holds jobs
+                back before they have pods: set one of the two'
+              rule: '!has(self.onDemand) || !has(self.queue)'
             - message: endsAt must be after startsAt
               rule: '!has(self.startsAt) || !has(self.endsAt) || self.startsAt < self.endsAt'
           status:
@@ -877,6 +918,63 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              episodes:
+                description: With onDemand, the last 16 times that it was open, oldest
+                  first.
+                items:
+                  description: One time that an on-demand pool was open.
+                  properties:
+                    cause:
+                      description: The pod that had waited, and for how long.
+                      maxLength: 1024
+                      type: string
+                    countedAt:
+                      description: 'When gpuHours was last brought up to date: at
+                        each change of gpus, and every five minutes.'
+                      format: date-time
+                      type: string
+                    endedAt:
+                      description: When it shut.
+                      format: date-time
+                      type: string
+                    gpuHours:
+                      default: 0
+                      description: The GPU-hours that they held until countedAt, with
+                        those of pods that ran on after the end.
+                      type: number
+                    gpus:
+                      default: 0
+                      description: The GPUs that the teams' pods hold on the pool.
+                      type: integer
+                    idleSince:
+                      description: Set while it is open and nothing runs or waits.
+                      format: date-time
+                      type: string
+                    owner:
+                      description: The pool's owner at the time.
+                      type: string
+                    reason:
+                      description: Why it shut.
+                      enum:
+                      - Idle
+                      - MaxDuration
+                      - SpecChanged
+                      type: string
+                    startedAt:
+                      description: When it opened.
+                      format: date-time
+                      type: string
+                    team:
+                      description: That pod's namespace.
+                      type: string
+                  required:
+                  - startedAt
+                  - cause
+                  - team
+                  - owner
+                  - countedAt
+                  type: object
+                type: array
               gpus:
                 default: 0
                 description: The usable GPUs on them.

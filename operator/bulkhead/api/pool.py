@@ -8,6 +8,7 @@ from pydantic import Field
 from bulkhead.api import names
 from bulkhead.api.base import Gpus, Model, Name, Resource, Rule, Time, keyed, unique
 from bulkhead.api.nodes import MAX_NAMESPACES, NAME_FITS_A_LABEL, Mode, NamespaceSelector, NodeChoice, PoolStatus
+from bulkhead.api.on_demand import Episode, OnDemand
 
 _SHARE = Rule(
     "mustFinishGpus is a share of maxGpus, so it cannot be larger",
@@ -75,8 +76,20 @@ class BurstPoolSpec(Model):
     """No GPU pod is admitted from this time on. Those that run may finish."""
     queue: Queue | None = None
     """The queue for gang jobs."""
+    on_demand: OnDemand | None = None
+    """Keeps the pool shut to its teams until their work has waited. Serving's overflow needs no wait."""
 
     rules = (
+        Rule(
+            "onDemand needs an owner, who answers for what the pool costs",
+            "!has(self.onDemand) || (has(self.owner) && self.owner != '')",
+            lambda self: not self.on_demand or bool(self.owner),
+        ),
+        Rule(
+            "onDemand opens for pods that wait, and a queue holds jobs back before they have pods: set one of the two",
+            "!has(self.onDemand) || !has(self.queue)",
+            lambda self: not (self.on_demand and self.queue),
+        ),
         Rule(
             "endsAt must be after startsAt",
             "!has(self.startsAt) || !has(self.endsAt) || self.startsAt < self.endsAt",
@@ -96,6 +109,11 @@ class BurstPoolSpec(Model):
         return (not self.starts_at or self.starts_at <= now) and (not self.ends_at or now < self.ends_at)
 
 
+class BurstPoolStatus(PoolStatus):
+    episodes: tuple[Episode, ...] = ()
+    """With onDemand, the last 16 times that it was open, oldest first."""
+
+
 class BurstPool(Resource):
     """GPU nodes for training and other work that can wait, shared by teams under quotas."""
 
@@ -103,7 +121,7 @@ class BurstPool(Resource):
     kind: Literal["BurstPool"] = "BurstPool"
     spec: BurstPoolSpec
     """The nodes and the teams."""
-    status: PoolStatus = PoolStatus()
+    status: BurstPoolStatus = BurstPoolStatus()
     """What the pool holds now."""
 
     rules = (NAME_FITS_A_LABEL,)

@@ -7,11 +7,13 @@ from bulkhead.api.base import format_duration, format_time
 from bulkhead.api.borrow import BorrowStatus, BreakGlassBorrow, Ending, Phase
 from bulkhead.api.conditions import Reason, Status, Type, count, some
 from bulkhead.api.nodes import PoolStatus
+from bulkhead.api.pool import BurstPoolStatus
 from bulkhead.planner.actions import StatusUpdate
 
 _RECOVERIES = (Type.FAILOVER_READY, Type.SERVING_READY, Type.DEMAND_COVERED)
 _TRANSIENT = (Reason.NODES_PENDING, Reason.QUOTAS_PENDING, Reason.POLICIES_PENDING)
 _INTENDED = (Reason.WARN_MODE, Reason.DELETING, Reason.NOT_STARTED, Reason.ENDED)
+_TOLD_BY_EPISODES = (Reason.NO_DEMAND, Reason.MAX_DURATION_REACHED)
 
 
 class Event(NamedTuple):
@@ -36,6 +38,8 @@ def _pool(before: PoolStatus, after: PoolStatus) -> Iterator[Event]:
         yield Event("NodesAdded", f"Took {count(len(added), 'node')}: {some(added)}.")
     if removed := set(before.nodes).difference(after.nodes):
         yield Event("NodesRemoved", f"Gave up {count(len(removed), 'node')}: {some(removed)}.")
+    if isinstance(before, BurstPoolStatus) and isinstance(after, BurstPoolStatus):
+        yield from _episodes(before, after)
     told = {each.reason for each in before.conditions if each.status == "False"}
     starting = not before.holds(Type.READY) and _reason(after) in _TRANSIENT
     for each in after.conditions:
@@ -43,9 +47,23 @@ def _pool(before: PoolStatus, after: PoolStatus) -> Iterator[Event]:
         if each.status == "True":
             if not before.holds(kind) and (kind is Type.READY or (kind in _RECOVERIES and before.condition(kind))):
                 yield Event(each.type, each.message)
-        elif each.reason not in (*told, *_TRANSIENT) and not (starting and kind is Type.FAILOVER_READY):
+        elif each.reason not in (*told, *_TRANSIENT, *_TOLD_BY_EPISODES) and not (
+            starting and kind is Type.FAILOVER_READY
+        ):
             told.add(each.reason)
             yield Event(each.reason, each.message, warning=each.reason not in _INTENDED)
+
+
+def _episodes(before: BurstPoolStatus, after: BurstPoolStatus) -> Iterator[Event]:
+    ends = {each.started_at: each.ended_at for each in before.episodes}
+    for each in after.episodes:
+        if each.started_at not in ends:
+            yield Event("BurstOpened", f"{each.cause} The owner is {each.owner}.")
+        if each.ended_at and not ends.get(each.started_at):
+            took = f"{format_duration(each.ended_at - each.started_at)} and {each.gpu_hours:,.2f} GPU-hours"
+            left = f" Pods with {count(each.gpus, 'GPU')} run on." if each.gpus else ""
+            message = f"Shut ({each.reason}) after {took}.{left} The owner is {each.owner}."
+            yield Event("BurstClosed", message, warning=each.reason == "MaxDuration")
 
 
 def _borrow(borrow: BreakGlassBorrow, before: BorrowStatus, after: BorrowStatus) -> Iterator[Event]:

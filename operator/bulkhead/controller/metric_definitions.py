@@ -101,6 +101,15 @@ LOAN = _metric(
 LOAN_START = _metric("loan_start_timestamp_seconds", "gauge", "namespace borrow loan", "When the loan began.")
 LOAN_END = _metric("loan_end_timestamp_seconds", "gauge", "namespace borrow loan", "When its nodes were back.")
 LOAN_RECLAIM = _metric("loan_reclaim_seconds", "gauge", "namespace borrow loan", "How long its reclaim took.")
+BURST_OPEN = _metric("burst_open", "gauge", "pool", "1 while a pool with onDemand is open to its teams.")
+EPISODE = _metric(
+    "burst_episode_gpu_hours",
+    "gauge",
+    "pool episode team owner reason",
+    "The GPU-hours of each entry in a pool's status.episodes. The episode is its start in Unix milliseconds, the "
+    "team's waiting pod was its cause, and the reason is why it ended.",
+)
+EPISODE_END = _metric("burst_episode_end_timestamp_seconds", "gauge", "pool episode", "When the pool shut.")
 EVICTIONS = _metric(
     "evictions_total",
     "counter",

@@ -14,6 +14,7 @@ from prometheus_client.core import Metric as Family
 
 from bulkhead.api.borrow import BorrowStatus, BreakGlassBorrow, Ending, PastLoan, Phase
 from bulkhead.api.conditions import Type
+from bulkhead.api.pool import BurstPoolStatus
 from bulkhead.api.reservation import ReservationStatus
 from bulkhead.controller import meter, notices
 from bulkhead.controller import metric_definitions as the
@@ -23,7 +24,7 @@ from bulkhead.kube.store import Store
 from bulkhead.planner.actions import Cause
 from bulkhead.planner.evictions import intruders
 from bulkhead.planner.plan import Plan
-from bulkhead.planner.pools import Reservation
+from bulkhead.planner.pools import Burst, Reservation
 from bulkhead.planner.usage import State
 
 log = logging.getLogger(__name__)
@@ -159,6 +160,10 @@ def _pools(plan: Plan, capacity: Tally[meter.Capacity], *, trusted: bool) -> Ite
         for state in (*(each.value for each in State), "waiting"):
             yield the.GPUS, (name, meter.class_of(pool), state), gpus[name, state]
         yield the.READY, (name, meter.class_of(pool)), trusted and status.holds(Type.READY)
+        if isinstance(pool, Burst) and pool.on_demand:
+            yield the.BURST_OPEN, (name,), status.holds(Type.OPEN)
+        if isinstance(status, BurstPoolStatus):
+            yield from _episodes(name, status)
         if isinstance(status, ReservationStatus):
             yield the.FAILOVER_READY, (name,), trusted and status.holds(Type.FAILOVER_READY)
             yield the.SERVING_READY, (name,), trusted and status.holds(Type.SERVING_READY)
@@ -167,6 +172,14 @@ def _pools(plan: Plan, capacity: Tally[meter.Capacity], *, trusted: bool) -> Ite
             yield the.SHORTFALL, (name,), status.shortfall_gpus
             yield the.LENDABLE, (name,), status.lendable_gpus
             yield the.INTRUDERS, (name,), intruding[name]
+
+
+def _episodes(pool: str, status: BurstPoolStatus) -> Iterator[Sample]:
+    for each in status.episodes:
+        key = pool, str(round(each.started_at.timestamp() * 1000))
+        yield the.EPISODE, (*key, each.team, each.owner, each.reason or ""), each.gpu_hours
+        if each.ended_at:
+            yield the.EPISODE_END, key, each.ended_at.timestamp()
 
 
 def _replicas(pool: str, status: ReservationStatus) -> Iterator[Sample]:

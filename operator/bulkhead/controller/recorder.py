@@ -86,7 +86,7 @@ class EventRecorder:
         if isinstance(change, Recreate):
             event = events.Event("WaitingPodDeleted", f"Deleted the pod before it had a node. {change.message}")
         elif isinstance(change, Tolerate) and change.pools:
-            event = events.Event("TolerationAdded", f"Let the pod into {', '.join(change.pools)}, which it had missed.")
+            event = events.Event("TolerationAdded", f"Let the pod into {', '.join(change.pools)}. {change.message}")
         else:
             return
         fields = {"event": event.reason, "namespace": change.pod.namespace, "pod": change.pod.name}

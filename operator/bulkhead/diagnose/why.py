@@ -19,7 +19,7 @@ from bulkhead.planner import placement
 from bulkhead.planner.cluster_state import ClusterState, ManagedNode, gpus_of
 from bulkhead.planner.node_fields import pool_taint
 from bulkhead.planner.pods import UNBOUND, Pod
-from bulkhead.planner.pools import Pool, Reservation
+from bulkhead.planner.pools import Burst, Pool, Reservation
 from bulkhead.planner.snapshot import Snapshot
 from bulkhead.render import joining
 from bulkhead.scheduling.selectors import NODE_NAME, matches_all, tolerated
@@ -63,6 +63,7 @@ def waiting(pod: Pod, snapshot: Snapshot, now: datetime) -> Answer | None:
         checked.no_gpu,
         checked.no_pool,
         checked.wrong_pool,
+        checked.on_demand,
         checked.no_toleration,
         checked.no_room,
         checked.no_fit,
@@ -146,6 +147,21 @@ class _WaitingPod:
         known = self.pod.pool in self.cluster.pools.by_name
         what = f"which the namespace {self.pod.namespace} is not in" if known else "which does not exist"
         return self._join(f"It selects the pool {self.pod.pool}, {what}.", self.own[0])
+
+    def on_demand(self) -> Answer | None:
+        """A pool that has yet to let the pod in. Its other pools are judged without that one."""
+        pod = self.pod
+        later = [p for p in self.usable if isinstance(p, Burst) and p.on_demand and pod.gpus(p.node_spec.resource)]
+        if pod.loan or not (later := [p for p in later if not tolerated(pool_taint(p.name), pod.tolerations)]):
+            return None
+        self.usable = [pool for pool in self.usable if pool not in later]
+        own = (self.no_toleration() or self.no_room() or self.no_fit()) if self.usable else Answer("")
+        if own is None:
+            return None
+        state = later[0].obj.status.condition(Type.OPEN)
+        rule = "It takes a pod that fits its nodes and the team's maxGpus there, and no trough work."
+        cause = f"{own.cause} The pool {later[0].name} opens on demand. {state.message if state else ''} {rule}"
+        return Answer(" ".join(cause.split()), own.fixes, own.lines)
 
     def no_toleration(self) -> Answer | None:
         closed = [p for p in self.usable if p.enforced and not tolerated(pool_taint(p.name), self.pod.tolerations)]

@@ -81,7 +81,7 @@ class View:
 
     def burst_pool(self, namespace: str) -> Burst | None:
         pools = (pool for pool in self.cluster.pools.bursts if namespace in pool.namespaces)
-        fitting = [pool for pool in pools if pool.node_spec.resource == self.resource]
+        fitting = [pool for pool in pools if pool.node_spec.resource == self.resource and not pool.on_demand]
         return max(fitting, key=lambda pool: pool.obj.spec.is_open(self.cluster.clock.now), default=None)
 
     def is_outside(self, namespace: str) -> bool:

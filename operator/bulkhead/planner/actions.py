@@ -79,6 +79,7 @@ class Tolerate:
     pod: Pod
     pools: tuple[str, ...] = ()
     stays_for: int | None = None
+    message: str = "It had missed its placement."
 
 
 @dataclass(frozen=True, slots=True)

@@ -32,6 +32,8 @@ class PoolRules:
     stays_for: int | None = None
     """`failover.replaceAfter`, in seconds."""
     packs_by: str | None = None
+    on_demand: bool = False
+    """Only the operator gives its toleration to a team's pod."""
 
     def differs_in(self, other: "PoolRules") -> set[str] | None:
         """The namespaces that only one of two versions of a pool's rules has. None if more than those differs."""
@@ -87,6 +89,10 @@ class AdmissionConfig:
     """A reservation, a node label, and the only values that the label can have on the reservation's nodes."""
     exempt: frozenset[str] = frozenset()
     mutation: str | None = None
+
+    @property
+    def on_demand(self) -> list[str]:
+        return [pool.name for pool in self.pools if pool.on_demand]
 
     def usable_by(self, namespace: str) -> set[str]:
         """A namespace's pools, and those that they overflow to."""

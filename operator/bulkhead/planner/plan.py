@@ -22,6 +22,7 @@ from bulkhead.planner.evictions import evictions
 from bulkhead.planner.gpu_use import GpuUse
 from bulkhead.planner.labelling import Labelling
 from bulkhead.planner.lender import Lender
+from bulkhead.planner.on_demand import episodes
 from bulkhead.planner.policies import admission_config
 from bulkhead.planner.pools import Pool, resolve
 from bulkhead.planner.queues import PoolQueue, queues
@@ -100,6 +101,7 @@ def _plan(snapshot: Snapshot, now: datetime, failures: Mapping[str, Exception]) 
     admission = admission_config(cluster, allocations, borrow_plan)
     use = GpuUse(cluster)
     limits = quotas(cluster, allocations, borrow_plan, admission, use)
+    bursts = episodes(cluster, allocations)
     return Plan(
         nodes=tuple(labelling.changes),
         evictions=(
@@ -110,6 +112,7 @@ def _plan(snapshot: Snapshot, now: datetime, failures: Mapping[str, Exception]) 
         deadlines=tuple(borrow_plan.deadlines),
         pods=(
             *borrow_plan.moves,
+            *(change for each in bursts.values() for change in each.changes),
             *repairs(cluster, allocations, admission, limits, use),
             *packing.ranks(cluster, allocation),
         ),
@@ -117,7 +120,7 @@ def _plan(snapshot: Snapshot, now: datetime, failures: Mapping[str, Exception]) 
         reserved_nodes=_reserved_nodes(cluster, allocation),
         quotas=tuple(limits),
         queues=tuple(queues(cluster, allocations)),
-        pools=tuple(StatusBuilder(cluster, allocation, labelling, admission, limits).reports(lenders)),
+        pools=tuple(StatusBuilder(cluster, allocation, labelling, admission, limits).reports(lenders, bursts)),
         borrows=tuple(borrow_plan.reports),
         short_of_pods=tuple(
             each.controller for pool in reservations for each in pool.workloads if each.controller and each.missing_pods

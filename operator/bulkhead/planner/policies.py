@@ -53,6 +53,7 @@ def _pool_rules(cluster: ClusterState, pool: Pool) -> PoolRules:
         ends_at=term.ends_at if term else None,
         owner=term.owner if term else None,
         stays_for=None if stay is None else int(stay.total_seconds()),
+        on_demand=isinstance(pool, Burst) and pool.on_demand is not None,
         packs_by=pool.packs_by if isinstance(pool, Reservation) else None,
     )
 

@@ -11,6 +11,7 @@ from functools import cached_property
 from bulkhead.api import names
 from bulkhead.api.conditions import ConditionResult, Reason, Type
 from bulkhead.api.nodes import Mode, NodeChoice
+from bulkhead.api.on_demand import OnDemand
 from bulkhead.api.pool import BurstPool, Team, TeamSelector
 from bulkhead.api.reservation import InferenceReservation, Placement, Unit
 from bulkhead.planner import membership
@@ -110,6 +111,11 @@ class Burst(Pool):
         spec, selected = self.obj.spec, self.members.selected
         listed = {team.namespace: team for team in spec.teams}
         return {each: listed.get(each) or spec.team_selectors[selected[each]] for each in self.namespaces}
+
+    @property
+    def on_demand(self) -> OnDemand | None:
+        """The rules by which it opens. In Warn mode it is never shut."""
+        return self.obj.spec.on_demand if self.enforced else None
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,7 @@ from bulkhead.planner.cluster_state import ClusterState
 from bulkhead.planner.gpu_use import GpuUse
 from bulkhead.planner.node_fields import pool_taint
 from bulkhead.planner.pods import UNBOUND, Pod
-from bulkhead.planner.pools import Pool, Reservation
+from bulkhead.planner.pools import Burst, Pool, Reservation
 from bulkhead.planner.quotas import Quota
 from bulkhead.scheduling.selectors import NODE_NAME, NodeSelector, matches_all, tolerated
 
@@ -127,7 +127,7 @@ class _WaitingPods:
             pool
             for pool in self._pools.get(pod.namespace, ())
             if pool.enforced and pod.gpus(pool.node_spec.resource) and pool.name not in self._rules.closed
-            if self._has_nodes_for(pod, pool)
+            if not (isinstance(pool, Burst) and pool.on_demand) and self._has_nodes_for(pod, pool)
         ]
         if any(tolerated(pool_taint(pool.name), pod.tolerations) for pool in pools):
             return ()

@@ -16,6 +16,7 @@ from bulkhead.planner.failover_status import failover_ready
 from bulkhead.planner.health import is_whole
 from bulkhead.planner.labelling import Labelling
 from bulkhead.planner.lender import Lender
+from bulkhead.planner.on_demand import Episodes
 from bulkhead.planner.pools import AnyPool, Burst, Pool, Reservation
 from bulkhead.planner.queues import queue_ready
 from bulkhead.planner.quotas import Quota
@@ -73,13 +74,15 @@ class StatusBuilder:
             if state and name not in leaving:
                 self.held[state.pool].append(node)
 
-    def reports(self, lenders: Mapping[str, Lender]) -> Iterator[StatusUpdate]:
+    def reports(self, lenders: Mapping[str, Lender], episodes: Mapping[Burst, Episodes]) -> Iterator[StatusUpdate]:
         pools = self.cluster.pools
         for pool in pools.reservations:
             yield self._reservation(pool, lenders[pool.name])
         for burst in pools.bursts:
-            findings = self._common(burst, self._open(burst) | self._queue(burst))
-            yield self._report(burst.obj, findings, keep=True, **self._counts(burst))
+            on_demand = episodes[burst]
+            is_open = self._open(burst) | ({Type.OPEN: on_demand.open} if on_demand.open else {})
+            findings = self._common(burst, is_open | self._queue(burst))
+            yield self._report(burst.obj, findings, keep=True, episodes=on_demand.history, **self._counts(burst))
         for resource, finding in pools.inert:
             keep = finding.reason is Reason.DELETING and resource.name in self.marked
             yield self._report(resource, {Type.READY: finding, Type.ACCEPTED: finding}, keep=keep)

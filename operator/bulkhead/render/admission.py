@@ -87,7 +87,12 @@ def _for_pods(config: AdmissionConfig) -> Policies:
             config.mutation, policy.PLACEMENT, asks, fields, placement.patches(fields), policy.PODS
         )
         mutation = Policies((*adjustments.warning(config.exempt), *objects), stamp)
-    checks = [*pod_rules.isolation(enforced), *pod_rules.overflow(config), *pod_rules.training(enforced)]
+    checks = [
+        *pod_rules.isolation(enforced),
+        *pod_rules.overflow(config),
+        *pod_rules.on_demand(config),
+        *pod_rules.training(enforced),
+    ]
     return _group(policy.PODS, matching, pod_rules.variables(config, enforced), checks, mutation, advice)
 
 

@@ -14,7 +14,9 @@ CANNOT_BORROW = (
 )
 
 
-def to_pool(name: str, *, reserved: bool) -> Json:
+def to_pool(name: str, *, reserved: bool, on_demand: bool = False) -> Json:
+    if on_demand:
+        return {"nodeSelector": {names.POOL: name}}
     fields = {"nodeSelector": {names.POOL: name}, "tolerations": [toleration(name)]}
     return fields | ({"priorityClassName": names.SERVING_CLASS} if reserved else {})
 

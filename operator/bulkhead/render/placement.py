@@ -13,7 +13,7 @@ from bulkhead.planner.admission import AdmissionConfig
 from bulkhead.render import adjustments, cel, joining, policy
 from bulkhead.render.cel import literal
 from bulkhead.render.joining import PREFERRED
-from bulkhead.render.pod_rules import REQUIRED, TERMS, fits
+from bulkhead.render.pod_rules import NEEDS_NO_TOLERATION, REQUIRED, TERMS, fits
 from bulkhead.render.policy import PRIORITY, Patch, add
 
 _SERVING = names.PRIORITIES[names.SERVING_CLASS]
@@ -36,6 +36,11 @@ def variables(config: AdmissionConfig) -> dict[str, str]:
         if pool.overflow and pool.name not in config.full and pool.overflow not in config.closed
     }
     is_open = f" && !(p in {literal(sorted(config.closed))})" if config.closed else ""
+    first, granted = "variables.fitting", "variables.targets"
+    if config.on_demand:  # A team's pod gets the affinity for such a pool, and the operator adds the toleration.
+        later = f"(p in variables.pools && p in {literal(config.on_demand)})"
+        first, granted = f"{first}.filter(p, !{later})", f"{granted}.filter(p, !{later})"
+        is_open += f" && !({later} && ({NEEDS_NO_TOLERATION}))"
     overflow = (
         f" + variables.fitting.map(p, {literal(overflows)}[?p].orValue('')).filter(p, p != '' && !{policy.YIELDS})"
     )
@@ -51,7 +56,7 @@ def variables(config: AdmissionConfig) -> dict[str, str]:
             ".filter(p, variables.selected == '' || variables.selected == p)"
         ),
         "tolerations": "variables.spec.?tolerations.orValue([])",
-        "missing": f"variables.targets.map(p, {policy.toleration('p')}).filter(t, !(t in variables.tolerations))",
+        "missing": f"{granted}.map(p, {policy.toleration('p')}).filter(t, !(t in variables.tolerations))",
         "needsAffinity": (
             "size(variables.targets) > 1 && !(size(variables.terms) > 0 && variables.terms.all(t, t.exists(e, "
             f"e.key == '{names.POOL}' && e.operator == 'In' && e.values == variables.targets)))"
@@ -61,11 +66,11 @@ def variables(config: AdmissionConfig) -> dict[str, str]:
             f"'matchExpressions': dyn(t.?matchExpressions.orValue([]) + {_in_pools('variables.targets')}), "
             "'matchFields': dyn(t.?matchFields.orValue([]))})"
         ),
-        # Its own pools before the one that it overflows to.
+        # Its own pools before the one that it overflows to, or that opens on demand.
         "preferred": (
             f"variables.spec.?affinity.?nodeAffinity.?{PREFERRED}.orValue([]) + "
-            "(size(variables.targets) == size(variables.fitting) ? [] : "
-            f"[{{'weight': dyn(100), 'preference': dyn({{'matchExpressions': {_in_pools('variables.fitting')}}})}}])"
+            f"(size({first}) in [0, size(variables.targets)] ? [] : "
+            f"[{{'weight': dyn(100), 'preference': dyn({{'matchExpressions': {_in_pools(first)}}})}}])"
         ),
         **_priority(config),
         **_options(config),

@@ -32,7 +32,8 @@ def conditions(config: AdmissionConfig) -> dict[str, str]:
         f"{_TOLERATIONS}.exists(t, {NAMES_OUR_TAINT})",
         policy.asks_for_any_gpu(config, policy.CONTAINERS),
     )
-    timed = {namespace for pool in config.pools if pool.starts_at or pool.ends_at for namespace in pool.namespaces}
+    may_shut = (pool for pool in config.pools if pool.starts_at or pool.ends_at or pool.on_demand)
+    timed = {namespace for pool in may_shut for namespace in pool.namespaces}
     own = {namespace: pools for namespace, pools in policy.pools_by_namespace(config).items() if namespace not in timed}
     parts = [_in_its_own_pool(config, part) for part in islice(cel.parts_of(own), _MOST_PARTS)]
     first, *others = parts or ["false"]

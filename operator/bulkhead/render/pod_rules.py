@@ -19,6 +19,12 @@ TERMS = (
 )
 """The alternatives of a pod's required node affinity, each as its list of requirements on labels."""
 
+NEEDS_NO_TOLERATION = (
+    "has(variables.spec.nodeName) || variables.spec.?tolerations.orValue([]).exists(t, "
+    f"{policy.NAMES_OUR_TAINT} && t.?operator.orValue('') == 'Exists' && t.?effect.orValue('') in ['', 'NoSchedule'])"
+)
+"""Whether no pool's taint would stop the pod."""
+
 _NAMESPACE = "request.namespace"
 _SERVING = names.PRIORITIES[names.SERVING_CLASS]
 
@@ -27,6 +33,10 @@ def variables(config: AdmissionConfig, guarded: Sequence[PoolRules]) -> dict[str
     overflows = {pool.name: pool.overflow for pool in config.pools if pool.overflow}
     overflow = f" + variables.pools.map(p, variables.yields ? p : {literal(overflows)}[?p].orValue(p))"
     guarded_bursts, guarded_reservations = ([p.name for p in guarded if p.reserved is kind] for kind in (False, True))
+    tolerates, later = "size(variables.tolerations) > 0", literal(config.on_demand)
+    if config.on_demand:
+        waits = f"variables.selected in {later} || variables.fitting.all(p, p in {later})"
+        tolerates = f"({tolerates} || (variables.training && ({waits})))"
     return {
         "spec": "dyn(object.spec)",
         "containers": CONTAINERS,
@@ -74,7 +84,7 @@ def variables(config: AdmissionConfig, guarded: Sequence[PoolRules]) -> dict[str
             "variables.whole && !variables.gated && variables.fitting.exists(p, p in variables.guarded) && "
             f"!variables.onLoan && variables.class != '{names.BORROWED_CLASS}' && {policy.BORROW_LABEL} == ''"
         ),
-        "placed": "variables.joined && size(variables.tolerations) > 0",
+        "placed": f"variables.joined && {tolerates}",
         **_term_variables(guarded),
     }
 
@@ -152,11 +162,47 @@ def overflow(config: AdmissionConfig) -> Iterator[Check]:
         )
 
 
+def on_demand(config: AdmissionConfig) -> Iterator[Check]:
+    """A team's pod reaches such a pool only by a toleration added later, by someone who may write the pool's status."""
+    if not config.on_demand:
+        return
+    pools = literal(config.on_demand)
+    named = f"variables.tolerations.map(t, t.?value.orValue('')).filter(p, p in {pools})"
+    status = f"authorizer.group('{names.GROUP}').resource('burstpools').subresource('status')"
+    yield Check(
+        f"!variables.training || size({named}) == 0 || (!variables.whole && {status}.check('patch').allowed())",
+        cel.text(
+            "The pool <pool> opens on demand. Remove its toleration, which Bulkhead adds once the pod has waited.",
+            pool=f"{named}[0]",
+        ),
+    )
+    elsewhere = f"t.exists(e, e.key == '{names.POOL}' && e.operator == 'In' && !e.values.exists(p, p in {pools}))"
+    yield Check(
+        f"!variables.whole || !variables.pools.exists(p, p in {pools}) || variables.onLoan || variables.keptOut || "
+        f"!(variables.blanket || (variables.gpu && has(variables.spec.nodeName))) || (variables.selected != '' ? "
+        f"!(variables.selected in {pools}) : size(variables.terms) > 0 && variables.terms.all(t, {elsewhere}))",
+        cel.text(
+            "The pool <pool> opens on demand, and a nodeName or a toleration of every taint would pass that by. "
+            "Remove it, or select another pool.",
+            pool=f"variables.pools.filter(p, p in {pools})[0]",
+        ),
+    )
+
+
 def training(guarded: Sequence[PoolRules]) -> Iterator[Check]:
     """The rules that mutation, where there is any, meets on the pod's behalf."""
     if all(pool.reserved for pool in guarded):
         return
-    yield Check("!variables.training || !variables.mustJoin || variables.placed", _how_to_join(reserved=False))
+    how = _how_to_join(reserved=False)
+    if later := [pool.name for pool in guarded if pool.on_demand]:
+        select = f"A GPU pod of this namespace belongs in the pool <pool>. Add the nodeSelector {names.POOL}: <pool>."
+        only_those = f"variables.fitting.all(p, p in {literal(later)})"
+        first = f"variables.fitting.filter(p, !(p in {literal(later)}))"
+        how = (
+            f"{only_those} ? {cel.text(select, pool='variables.fitting[0]')} : "
+            f"{_how_to_join(reserved=False, pools=first)}"
+        )
+    yield Check("!variables.training || !variables.mustJoin || variables.placed", how)
     yield Check(
         # A pod that cannot reach a pool's nodes may rank as it likes, below serving. A bound pod preempts no more.
         f"!({policy.RIVALS_MUST_FINISH}) || !variables.guardedTeam || "
@@ -180,12 +226,12 @@ def serving(pools: Sequence[PoolRules]) -> Iterator[Check]:
         )
 
 
-def _how_to_join(*, reserved: bool) -> str:
+def _how_to_join(*, reserved: bool, pools: str = "variables.fitting") -> str:
     lines = joining.one_line(joining.to_pool("<pool>", reserved=reserved)).replace("<pool>", "'<pool>'")
     return cel.text(
         f"A GPU pod of the namespace <namespace> belongs in the pool <pool>. Add to its spec: {lines}",
         namespace=_NAMESPACE,
-        pool="(variables.selected in variables.fitting ? variables.selected : variables.fitting[0])",
+        pool=f"(variables.selected in {pools} ? variables.selected : {pools}[0])",
     )
 
 

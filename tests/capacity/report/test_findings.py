@@ -4,6 +4,7 @@ import pytest
 
 from bulkhead.capacity.report import findings
 from bulkhead.capacity.report.counters import InPool
+from bulkhead.capacity.report.episodes import Episode
 from bulkhead.capacity.report.ledger import Ledger
 from bulkhead.capacity.report.loans import Loan
 from bulkhead.capacity.report.meter import Interval, Metered
@@ -43,3 +44,9 @@ def test_a_team_that_keeps_extending_is_not_taken_for_one_that_keeps_borrowing(e
     taken = [Loan("research", "b", "chat", "alice", "bob", 8, 0, 1, reason, None) for reason in reasons]
     assert [each.subject for each in findings.frequent_extenders(taken)] == flagged
     assert not list(findings.frequent_borrowers(taken, Period(0, DAY), Ledger({}, {})))
+
+
+@pytest.mark.parametrize(("times", "flagged"), [(3, []), (4, ["rented"])])
+def test_a_burst_that_comes_back_every_week_deserves_reserved_capacity(times, flagged):
+    episodes = [Episode("rented", "research", "finance", 10)] * times
+    assert [each.subject for each in findings.recurring_bursts(episodes, FOUR_WEEKS)] == flagged

@@ -279,8 +279,46 @@ spec:
                 required:
                 - kueue
                 type: object
+              onDemand:
+                description: Keeps the pool shut to its teams until their work has waited. Serving's overflow needs no wait.
+                properties:
+                  afterWaiting:
+                    default: 10m
+                    description: It opens when a team's GPU pod has waited this long for its other pools.
+                    maxLength: 32
+                    pattern: ^([0-9]{1,7}([.][0-9]{1,3})?(h|ms|m|s)){1,4}$
+                    type: string
+                  closeAfterIdle:
+                    default: 15m
+                    description: It shuts when no team's pod has run on it, or waited for it, for this long.
+                    maxLength: 32
+                    pattern: ^([0-9]{1,7}([.][0-9]{1,3})?(h|ms|m|s)){1,4}$
+                    type: string
+                  maxDuration:
+                    default: 24h
+                    description: It shuts to new pods after this long. Those that run may finish, and it opens again only
+                      once they have.
+                    maxLength: 32
+                    pattern: ^([0-9]{1,7}([.][0-9]{1,3})?(h|ms|m|s)){1,4}$
+                    type: string
+                type: object
+                x-kubernetes-validations:
+                - message: afterWaiting must be between 0s and 720h
+                  rule: '!has(self.afterWaiting) || (duration(self.afterWaiting) >= duration(''0s'') && duration(self.afterWaiting)
+                    <= duration(''720h''))'
+                - message: closeAfterIdle must be between 1s and 720h
+                  rule: '!has(self.closeAfterIdle) || (duration(self.closeAfterIdle) >= duration(''1s'') && duration(self.closeAfterIdle)
+                    <= duration(''720h''))'
+                - message: maxDuration must be between 1s and 8760h
+                  rule: '!has(self.maxDuration) || (duration(self.maxDuration) >= duration(''1s'') && duration(self.maxDuration)
+                    <= duration(''8760h''))'
             type: object
             x-kubernetes-validations:
+            - message: onDemand needs an owner, who answers for what the pool costs
+              rule: '!has(self.onDemand) || (has(self.owner) && self.owner != '''')'
+            - message: 'onDemand opens for pods that wait, and a queue holds jobs back before they have pods: set one of the
+                two'
+              rule: '!has(self.onDemand) || !has(self.queue)'
             - message: endsAt must be after startsAt
               rule: '!has(self.startsAt) || !has(self.endsAt) || self.startsAt < self.endsAt'
           status:
@@ -349,6 +387,61 @@ spec:
                 description: 'The namespaces that belong to the pool: those that it lists or selects, less any lost in a conflict.'
                 items:
                   type: string
+                type: array
+              episodes:
+                description: With onDemand, the last 16 times that it was open, oldest first.
+                items:
+                  description: One time that an on-demand pool was open.
+                  properties:
+                    startedAt:
+                      description: When it opened.
+                      format: date-time
+                      type: string
+                    cause:
+                      description: The pod that had waited, and for how long.
+                      maxLength: 1024
+                      type: string
+                    team:
+                      description: That pod's namespace.
+                      type: string
+                    owner:
+                      description: The pool's owner at the time.
+                      type: string
+                    idleSince:
+                      format: date-time
+                      type: string
+                      description: Set while it is open and nothing runs or waits.
+                    endedAt:
+                      format: date-time
+                      type: string
+                      description: When it shut.
+                    reason:
+                      enum:
+                      - Idle
+                      - MaxDuration
+                      - SpecChanged
+                      type: string
+                      description: Why it shut.
+                    gpus:
+                      default: 0
+                      description: The GPUs that the teams' pods hold on the pool.
+                      type: integer
+                    gpuHours:
+                      default: 0
+                      description: The GPU-hours that they held until countedAt, with those of pods that ran on after the
+                        end.
+                      type: number
+                    countedAt:
+                      description: 'When gpuHours was last brought up to date: at each change of gpus, and every five minutes.'
+                      format: date-time
+                      type: string
+                  required:
+                  - startedAt
+                  - cause
+                  - team
+                  - owner
+                  - countedAt
+                  type: object
                 type: array
             type: object
             default: {}

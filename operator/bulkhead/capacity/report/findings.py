@@ -7,6 +7,7 @@ from enum import StrEnum
 
 from bulkhead.api.borrow import Ending
 from bulkhead.capacity.report.counters import InPool
+from bulkhead.capacity.report.episodes import Episode
 from bulkhead.capacity.report.idle import OFF_PEAK
 from bulkhead.capacity.report.ledger import Ledger
 from bulkhead.capacity.report.loans import Loan
@@ -22,6 +23,8 @@ _STRANDED_SHARE = 0.5
 _FEWEST_LOANS = 3
 _LOANS_A_WEEK = 1
 _FEWEST_EXTENSIONS = 3
+_FEWEST_EPISODES = 3
+_EPISODES_A_WEEK = 1
 
 
 class Kind(StrEnum):
@@ -32,6 +35,7 @@ class Kind(StrEnum):
     UNUSED = "CommitmentUnused"
     BORROWER = "FrequentBorrower"
     EXTENDER = "FrequentExtender"
+    BURST = "RecurringBurst"
 
 
 @dataclass(frozen=True)
@@ -133,4 +137,22 @@ def frequent_extenders(loans: Sequence[Loan]) -> Iterator[Finding]:
                 team,
                 f"Team {team} had its loans extended {times:,} times, and each took a second person's approval. "
                 "It should ask for the time that its work takes, or it needs a bigger pool.",
+            )
+
+
+def recurring_bursts(episodes: Sequence[Episode], period: Period) -> Iterator[Finding]:
+    by_pool = defaultdict(list)
+    for episode in episodes:
+        by_pool[episode.pool].append(episode)
+    for pool, own in sorted(by_pool.items()):
+        if len(own) >= max(_FEWEST_EPISODES, _EPISODES_A_WEEK * period.length / (7 * DAY)):
+            [(team, times)] = Counter(each.team for each in own).most_common(1)
+            gpu_hours = sum(each.gpu_hours for each in own)
+            yield Finding(
+                Kind.BURST,
+                pool,
+                f"The on-demand pool {pool} opened {len(own):,} times, {times:,} of them for team {team}, and ran "
+                f"{show(gpu_hours, 1)} GPU-hours, {show(gpu_hours * HOUR / period.length, 1)} GPUs on average. Demand "
+                f"that keeps coming back deserves reserved capacity: its owner, {own[-1].owner}, can size that with "
+                "'bulkhead size mix'.",
             )

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from bulkhead.capacity.report import billing, charges, findings, idle
 from bulkhead.capacity.report.clusters import Cluster
 from bulkhead.capacity.report.counters import Held
+from bulkhead.capacity.report.episodes import read_episodes
 from bulkhead.capacity.report.ledger import Amount, Ledger, group
 from bulkhead.capacity.report.loans import Loan, read_loans
 from bulkhead.capacity.report.meter import Metered, meter
@@ -105,6 +106,7 @@ def review(prometheus: Prometheus, period: Period, options: Options) -> Review:
         *findings.unused(rates.unused_gpu_hours, metered.hours, prices.currency),
         *findings.frequent_borrowers(loans, period, ledger),
         *findings.frequent_extenders(loans),
+        *findings.recurring_bursts(read_episodes(prometheus, period, cluster), period),
     ]
     warnings += dict.fromkeys(prometheus.warnings)
     running = [each for each in commitments if each.runs(period.start, period.end)]

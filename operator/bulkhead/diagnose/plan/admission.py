@@ -35,7 +35,7 @@ class Admission:
         if not self.enforced or workload.pod.namespace in self.config.exempt:
             return None
         workload = self.mutated(workload)
-        rules = (self._loan_rules, self._isolation, self._term, self._training, self._node_rule)
+        rules = (self._loan_rules, self._isolation, self._term, self._on_demand, self._training, self._node_rule)
         return next((reason for rule in rules for reason in rule(workload)), None)
 
     def mutated(self, workload: Workload) -> Workload:
@@ -76,6 +76,9 @@ class Admission:
         if self._asks_for_gpus(workload) and (pod.loan or workload.borrow):
             return workload
         fitting = [pool for pool in self._fitting(workload) if pool.name not in self.config.closed]
+        later = [pool.name for pool in fitting if pool.on_demand]
+        if pod.node or _is_blanket(workload):
+            fitting = [pool for pool in fitting if not pool.on_demand]
         if given := self._new_class(workload, fitting):
             pod = replace(pod, priority_class=given)
             workload = replace(workload, pod=pod, priority=names.PRIORITIES[given])
@@ -87,7 +90,10 @@ class Admission:
         pod = replace(
             pod,
             pool=targets[0] if len(targets) == 1 else pod.pool,
-            tolerations=(*pod.tolerations, *(Toleration(names.POOL, False, name) for name in targets)),
+            tolerations=(
+                *pod.tolerations,
+                *(Toleration(names.POOL, False, name) for name in targets if name not in later),
+            ),
         )
         affinity = workload.affinity
         if len(targets) > 1:
@@ -154,12 +160,27 @@ class Admission:
         if shut and not pod.loan and (len(shut) == len(fitting) or could_go_there):
             yield f"The pool {shut[0]} admits no GPU pod now. See its startsAt and endsAt."
 
+    def _on_demand(self, workload: Workload) -> Iterator[str]:
+        pod, later, gpu = workload.pod, set(self.config.on_demand), self._is_gpu_pod(workload)
+        if self._trains(workload) and (named := [each.value for each in _tolerations(workload) if each.value in later]):
+            yield f"It tolerates the pool {named[0]}, which opens on demand. Remove that: Bulkhead adds it."
+        own = [pool.name for pool in self.pools[pod.namespace] if pool.on_demand]
+        elsewhere = bool(workload.affinity) and all(
+            any(term[:2] == (names.POOL, "In") and later.isdisjoint(term.values) for term in terms)
+            for terms in workload.affinity
+        )
+        confined = pod.loan or _kept_out(workload, gpu=gpu) or (pod.pool not in later if pod.pool else elsewhere)
+        if own and (_is_blanket(workload) or (gpu and pod.node)) and not confined:
+            yield f"It could enter the pool {own[0]}, which opens on demand, without waiting. Select another pool."
+
     def _training(self, workload: Workload) -> Iterator[str]:
         fitting, pod = self._fitting(workload), workload.pod
         must_join = self._trains(workload) and any(pool.enforced for pool in fitting)
-        if must_join and not (workload.queued or pod.loan or (self._joined(workload) and _tolerations(workload))):
-            name = next((pool.name for pool in fitting if pool.name == pod.pool), fitting[0].name)
-            fields = joining.to_pool(name, reserved=False)
+        waits = pod.pool in self.config.on_demand or all(pool.on_demand for pool in fitting)
+        placed = self._joined(workload) and (_tolerations(workload) or waits)
+        if must_join and not (workload.queued or pod.loan or placed):
+            pool = min(fitting, key=lambda each: (each.on_demand, each.name != pod.pool))
+            name, fields = pool.name, joining.to_pool(pool.name, reserved=False, on_demand=pool.on_demand)
             yield f"It belongs in the pool {name}. Add to its spec: {joining.one_line(fields)}"
         if self._ranks_too_high(workload, fitting):
             yield f"Its priority would preempt must-finish work. Set priorityClassName to {names.HIGH_BURST_CLASS}."

@@ -1,0 +1,66 @@
+"""A rented pool that opens when a team's work has waited, and that a team cannot open itself."""
+
+import pytest
+
+from bulkhead.api import names
+from bulkhead.kube import kinds
+from bulkhead.kube.client import ApiError
+from bulkhead.render import joining
+from e2e.harness import burst_pool, condition, eventually, node, pod, reservation, team, workload
+from e2e.harness.looks import node_of, reasons, refusal
+
+pytestmark = [
+    pytest.mark.mutation,
+    pytest.mark.fleet([node("serving", 8, "L4"), node("own", 8, "H100"), node("rented", 8, "B200")]),
+]
+
+
+def pools(after_waiting):
+    rules = {"afterWaiting": after_waiting, "closeAfterIdle": "1s"}
+    overflow = {"burstPool": "rented", "maxGpus": 8}
+    return (
+        reservation(
+            "chat", workload(replicas=1, gpus=8), nodes={"products": ["L4"]}, failover={"count": 0}, overflow=overflow
+        ),
+        burst_pool("training", nodes={"products": ["H100"]}),
+        burst_pool("rented", team(), team("vision"), nodes={"products": ["B200"]}, owner="finance", onDemand=rules),
+    )
+
+
+def test_a_waiting_pod_opens_it_and_idleness_shuts_it(cluster):
+    *_, rented = declared = pools("2s")
+    cluster.partition(*declared)
+    assert node_of(cluster.run(pod("busy", "research", 8))) == "own"
+    waited = cluster.run(pod("waits", "research", 8))
+    assert node_of(waited) == "rented"
+    cluster.until(rented, lambda live: live["status"]["episodes"][0]["gpus"] == 8)
+
+    cluster.delete(waited)
+    shut = cluster.until(rented, lambda live: condition(live, "Open")["status"] == "False")
+    [episode] = shut["status"]["episodes"]
+    assert (episode["reason"], episode["owner"], episode["team"]) == ("Idle", "finance", "research")
+    assert episode["gpuHours"] > 0
+    eventually(lambda: {"BurstOpened", "BurstClosed"} <= set(reasons(cluster, rented)))
+
+
+def test_while_it_is_shut_only_serving_gets_in(cluster):
+    cluster.partition(*pools("1h"))
+    waiting = cluster.unschedulable(cluster.create(pod("waits", "vision", 8)))
+    assert "opens on demand" in cluster.bulkhead("why", "waits", "-n", "vision").stdout
+    everything = [{"operator": "Exists"}]
+    assert "opens on demand" in refusal(cluster, pod("asks", "research", 8, pool="rented"))
+    assert "opens on demand" in refusal(cluster, pod("names", "vision", 8, nodeName="rented"))
+    assert "opens on demand" in refusal(
+        cluster, pod("a", "vision", 8, tolerations=everything, nodeSelector={names.POOL: "rented"})
+    )
+    roams = cluster.create(pod("roams", "research", 8, tolerations=everything), dry_run=True)
+    assert roams["spec"]["nodeSelector"] == {names.POOL: "training"}
+
+    rule = {"apiGroups": [""], "resources": ["pods"], "verbs": ["patch"]}
+    role = {"apiVersion": "rbac.authorization.k8s.io/v1", "kind": "ClusterRole", "metadata": {"name": "pod-editor"}}
+    cluster.apply(role | {"rules": [rule]})
+    added = {"spec": {"tolerations": [*waiting["spec"]["tolerations"], joining.toleration("rented")]}}
+    with pytest.raises(ApiError, match="opens on demand"):
+        cluster.user("alice", "pod-editor", namespace="vision").patch(kinds.POD, "waits", added, "vision")
+
+    assert {node_of(cluster.run(pod(f"chat-{n}", "serving", 8))) for n in range(2)} == {"serving", "rented"}

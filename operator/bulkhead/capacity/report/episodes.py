@@ -1,0 +1,29 @@
+"""The times that on-demand pools were open. Status keeps only the last few, so they are read from their series."""
+
+from dataclasses import dataclass
+
+from bulkhead.capacity.report.clusters import Cluster
+from bulkhead.capacity.report.period import Period
+from bulkhead.capacity.report.prometheus import DAY, Prometheus
+
+
+@dataclass(frozen=True)
+class Episode:
+    """One time that a pool was open."""
+
+    pool: str
+    team: str
+    owner: str
+    gpu_hours: float
+
+
+def read_episodes(prometheus: Prometheus, period: Period, cluster: Cluster) -> list[Episode]:
+    """Those that began in the period, oldest first. Each has one series while it is open and another afterwards."""
+    series = cluster.own("bulkhead_burst_episode_gpu_hours")
+    found: dict[tuple[int, str], Episode] = {}
+    answer = prometheus.query(f"max_over_time({series}[{period.length + DAY}ms])", period.end + DAY)
+    for each in sorted(answer, key=lambda each: each.value):
+        start, pool = each.label("episode"), each.label("pool")
+        if start.isdecimal() and period.start <= int(start) < period.end:
+            found[int(start), pool] = Episode(pool, each.label("team"), each.label("owner"), each.value)
+    return [found[key] for key in sorted(found)]

@@ -1,0 +1,106 @@
+"""A burst pool that opens when work has waited, and shuts when it is idle or has been open for too long."""
+
+from dataclasses import replace
+
+import pytest
+from pydantic import ValidationError
+
+from bulkhead.api import names
+from bulkhead.controller import events
+from bulkhead.planner.actions import StatusUpdate
+from bulkhead.scheduling.model import Constraints
+from bulkhead.scheduling.selectors import Requirement
+from tests.planner.builders import burst_pool, fleet, team, training
+from tests.planner.world import World
+
+OWN = {"nodes": {"products": ["H100"]}}
+RENTED = {"name": "rented", "owner": "finance", "nodes": {"products": ["B200"]}, "onDemand": {"maxDuration": "4h"}}
+
+
+def full(gpus=16):
+    """The team's own pool is full, and it may rent two nodes."""
+    nodes = fleet(1) + fleet(2, prefix="rented", product="B200")
+    return World(nodes, burst_pool(**OWN), burst_pool(team(gpus=gpus), **RENTED)).add(training("busy"))
+
+
+def waits(name, gpus=8, **record):
+    """As admission leaves it: free to use either pool, and tolerating only its own."""
+    return replace(training(name, gpus), **{"pool": None} | record)
+
+
+def episodes(world):
+    return [(each.reason, round(each.gpu_hours, 2)) for each in world.status("rented").episodes]
+
+
+def test_it_opens_after_the_wait_counts_gpu_hours_and_shuts_when_idle():
+    world = full().add(waits("first")).wait("9m59s")
+    assert (world.pods["first"].node, world.says("rented", "Open")[:14]) == ("", "False NoDemand")
+    assert world.wait("1s").pods["first"].node == "rented-0"
+    [episode] = world.status("rented").episodes
+    assert (episode.cause, episode.owner) == ("The pod research/first had waited 10m for 8 GPUs.", "finance")
+
+    assert world.wait("1h").add(waits("second")).pods["second"].node == "rented-1"
+    assert episodes(world.wait("30m").delete("first", "second").wait("14m59s")) == [(None, 16)]
+    before = world["rented"]
+    assert episodes(world.wait("1s")) == [("Idle", 16)]
+    [closed] = events.of_update(StatusUpdate(before, world.status("rented"), keep=True))
+    assert closed.message == "Shut (Idle) after 1h45m and 16.00 GPU-hours. The owner is finance."
+
+    assert not world.add(waits("third")).wait("9m").pods["third"].node
+    assert world.wait("1m").pods["third"].node
+    assert world.condition("rented").status == "True"
+
+
+def test_at_max_duration_running_pods_finish_and_nothing_more_gets_in_until_they_have():
+    world = full().add(waits("long", 8), waits("longer", 5), waits("odd", 3)).wait("10m").wait("4h")
+    world.delete("odd", "longer").add(waits("late")).wait("1h")
+    assert (world.pods["long"].node != "", world.pods["late"].node) == (True, "")
+    assert world.says("rented", "Open").startswith("False MaxDurationReached")
+    assert episodes(world.delete("long").wait("9m")) == [("MaxDuration", 72)]
+    assert world.wait("1m").pods["late"].node
+
+
+def test_a_pod_that_was_let_in_and_still_waits_does_not_outlast_the_episode():
+    world = full(gpus=64).add(waits("a"), waits("b"), waits("c", owner_kind="Job")).wait("4h9m")
+    assert "c" in world.pods
+    assert set(world.wait("1m").pods) == {"busy", "a", "b"}
+
+
+def test_a_team_gets_no_more_than_its_limit_there():
+    world = full(gpus=8).add(waits("a")).wait("1s").add(waits("b")).wait("1h")
+    assert (world.pods["a"].node, world.pods["b"].node) == ("rented-0", "")
+
+
+H100 = Constraints(node_affinity=(((Requirement(names.GPU_PRODUCT, "In", ("H100",)),),),))
+NO_CAUSE = {
+    "it selects its own pool": waits("p", pool="training"),
+    "it needs another product": waits("p", constraints=H100),
+    "it is wider than a node": waits("p", 16),
+    "trough work": waits("p", priority=-5),
+    "a queue holds it": waits("p", gated=True),
+    "it is not a team's": waits("p", namespace="stranger"),
+}
+
+
+@pytest.mark.parametrize("pod", NO_CAUSE.values(), ids=NO_CAUSE)
+def test_it_stays_shut(pod):
+    world = full().add(pod).wait("1h")
+    assert (episodes(world), world.pod_changes) == ([], [])
+
+
+def test_no_pod_is_let_in_before_its_episode_is_stored():
+    world = full().add(waits("first"))
+    world.now = world.plan.wake_at
+    world.step()
+    assert (len(episodes(world)), world.pod_changes) == (1, [])
+
+
+def test_an_episode_ends_with_its_rules():
+    world = full().add(waits("first")).wait("70m").edit("rented", onDemand=None).wait("1h")
+    assert (episodes(world), world.condition("rented", "Open")) == ([("SpecChanged", 8)], None)
+
+
+@pytest.mark.parametrize("spec", [{"owner": None}, {"queue": {"kueue": {}}}], ids=["no owner", "a queue"])
+def test_the_spec_is_refused(spec):
+    with pytest.raises(ValidationError, match="onDemand"):
+        burst_pool(**RENTED | spec)
