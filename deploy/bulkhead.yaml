@@ -1742,6 +1742,10 @@ spec:
                       description: With discovery, the replicas that the reservation
                         holds room for.
                       type: integer
+                    resource:
+                      description: Set if it asks for another GPU resource of the
+                        nodes, such as a MIG slice. gpusPerPod then counts those.
+                      type: string
                     source:
                       description: Its kind and name, such as Deployment/chat. Pods
                         stands for those with no controller.

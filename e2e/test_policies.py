@@ -47,6 +47,10 @@ def test_every_shape_compiles(cluster):
         AdmissionConfig(
             (CHAT,), nonpreempting=frozenset({"chat"}), node_labels=(("chat", "a", ()), ("chat", "b", ("c",)))
         ),
+        AdmissionConfig(
+            (replace(CHAT, enforced=False, other_resources=("a/b",)), TRAINING), outside_resources=frozenset({"a/b"})
+        ),
+        AdmissionConfig((replace(TRAINING, namespaces=tuple(f"{'long-' * 11}{n}" for n in range(1500))),)),
     ]
     mutation = "admissionregistration.k8s.io/v1beta1" if cluster.has_mutation else None
     for shape in shapes:

@@ -66,6 +66,41 @@ def test_pods_that_missed_their_placement_are_put_right(cluster):
         assert not cluster.until(each, lambda live: live["status"]["ready"] == 1)["status"].get("failed")
 
 
+@pytest.mark.slow
+@pytest.mark.mutation
+@pytest.mark.parametrize("before", [None, {"mode": "Warn"}, {"nodes": {"resource": "nvidia.com/gpus"}}], ids=str)
+def test_replicas_start_after_a_first_sync_after_warn_and_after_a_typo_in_the_resource(cluster, before):
+    cluster.partition(burst_pool())
+    if before:
+        cluster.until(cluster.apply(reservation(**before, **NO_SPARE)), lambda live: condition(live, "Accepted"))
+    cluster.apply(deployment(pod("model", "serving", 8), 2))
+    eventually(lambda: cluster.pods("serving", "model", "Pending"))
+    cluster.apply(reservation("chat", workload(replicas=2), mode="Enforce", nodes={"resource": names.GPU}, **NO_SPARE))
+    assert set(map(node_of, running(cluster, "model", 2))) == set(cluster.nodes("chat"))
+
+
+@pytest.mark.slow
+@pytest.mark.every_version
+@pytest.mark.parametrize("mode", ["Warn", "Enforce"])
+def test_serving_that_tolerates_everything_starts_beside_an_enforced_burst_pool(cluster, mode):
+    cluster.partition(reservation(mode=mode), burst_pool())
+    assert cluster.run(pod("model", "serving", 8, tolerations=[BLANKET]))
+
+
+@pytest.mark.slow
+@pytest.mark.mutation
+def test_a_rollout_with_just_the_declared_surge_and_a_slow_drain_is_not_refused(cluster):
+    cluster.partition(reservation("chat", workload(replicas=3, maxSurge=1), **NO_SPARE))
+    template = pod("model", "serving", 8, stop_after="grace", terminationGracePeriodSeconds=3)
+    app = cluster.apply(deployment(template, 3))
+    old = {each["metadata"]["name"] for each in running(cluster, "model", 3)}
+    surge = {"rollingUpdate": {"maxSurge": 1, "maxUnavailable": 0}}
+    cluster.patch(app, {"spec": {"strategy": surge, "template": {"metadata": {"annotations": {"version": "2"}}}}})
+    eventually(lambda: old.isdisjoint(each["metadata"]["name"] for each in cluster.pods("serving")), timeout=60)
+    running(cluster, "model", 3)
+    assert not refused(cluster)
+
+
 @pytest.mark.every_version
 @pytest.mark.fleet(2)
 def test_a_critical_pod_that_has_waited_since_warn_goes_before_it_can_preempt(cluster):

@@ -25,12 +25,14 @@ def main():
         "failover": lambda: serving.failover(max(3, options.trials // 5)),
         "alibaba": lambda: fleets.alibaba(options.trials),
         "largest": lambda: fleets.largest(options.trials, options.nodes),
+        "teams": lambda: fleets.teams(options.trials, options.teams),
         "planner": planner,
     }
     parser = argparse.ArgumentParser(description="Measure each figure beside its floor. Use a quiet machine.")
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"Any of: {', '.join(parts)}. All by default.")
     parser.add_argument("--trials", type=int, default=50)
     parser.add_argument("--nodes", type=int, default=5000, help="The size of the largest fleet.")
+    parser.add_argument("--teams", type=int, default=5000, help="How many namespaces a selector matches.")
     parser.add_argument("--trace", type=Path, help="Azure's AzureLLMInferenceTrace_conv.csv of 2023, for packing.")
     options = parser.parse_args()
     if unknown := set(options.parts) - parts.keys():

@@ -13,8 +13,10 @@ from bulkhead.api import names
 from bulkhead.kube import kinds
 from bulkhead.kube.writer import CONCURRENCY
 from bulkhead.sandbox.cluster import Sandbox
-from e2e.bench.measure import OPERATOR_ARGS, Row, Stopwatch, p99, ratio, show, timed
-from e2e.harness import Cluster, borrow, burst_pool, condition, eventually, node, pod, reservation, team, workload
+from e2e.bench import least
+from e2e.bench.measure import FLOOR, OPERATOR_ARGS, Row, Stopwatch, p99, ratio, show, timed
+from e2e.bench.pods import creates
+from e2e.harness import Cluster, borrow, burst_pool, condition, eventually, job, node, pod, reservation, team, workload
 from e2e.harness.loans import ask, borrower, finished, write_status
 from e2e.harness.state import settled
 
@@ -56,6 +58,41 @@ def largest(trials, size=5000):
         label = f"{size:,} nodes and {10 * size:,} pods"
         yield from _at_work(cluster, label, trials, goal_mib=400)
         yield _reclaim_during_a_repartition(cluster, label, size)
+
+
+def teams(trials, size=5000):
+    """A selector makes a team of each namespace, on 100 nodes."""
+    labels = {"kind": "research"}
+    training = burst_pool(teamSelectors=[{"namespaceSelector": {"matchLabels": labels}, "maxGpus": 8}])
+
+    def arrive(name):
+        return cluster.client.create(
+            {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name, "labels": labels}}
+        )
+
+    def first_job(name):
+        arrive(name)
+        return cluster.client.create(job(pod(name, name)))
+
+    with Sandbox.start(nodes=100, operator_args=OPERATOR_ARGS) as sandbox:
+        cluster, label = Cluster(sandbox.kubeconfig, sandbox), f"{size:,} teams by label"
+        cluster.namespace(FLOOR)
+        least.install(cluster)
+        with ThreadPoolExecutor(4) as threads:
+            list(threads.map(arrive, (f"research-team-{number:05}" for number in range(size))))
+        cluster.partition(reservation("chat", workload(replicas=20), lending=_LENDING), training, timeout=_PATIENCE)
+        settled(cluster, timeout=_PATIENCE)
+        yield from creates(cluster, f"{label}, with mutation", [pod("p", f"research-team-{size - 1:05}")], trials)
+        with Stopwatch(cluster.client, kinds.POD) as stopwatch:
+            starts = [
+                stopwatch.time(
+                    lambda name=name: first_job(name),
+                    lambda obj, name=name: obj["metadata"]["namespace"] == name and obj["spec"].get("nodeName"),
+                )
+                for name in (f"new-{number}" for number in range(max(3, trials // 5)))
+            ]
+        yield Row(f"A new namespace to its first Job's pod bound, {label}", f"median {show(median(starts))}")
+        yield from _at_work(cluster, label, trials, goal_mib=400)
 
 
 def _fill(cluster, nodes, serving, idle):

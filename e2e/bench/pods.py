@@ -102,14 +102,7 @@ def admission(trials):
         settled(cluster)
 
         def compare(figure, manifests):
-            turns = [
-                [_dry_run(cluster, each, namespace) for namespace in (each["metadata"]["namespace"], LEAST, FLOOR)]
-                for _ in range(trials * 10)
-                for each in manifests
-            ]
-            ours, empty, floors = zip(*turns, strict=True)
-            yield ratio(f"Pod create (dry run), 50 pools and 500 namespaces, {figure}", ours, floors)
-            yield ratio(_AGAINST_EMPTY, ours, empty, goal=1.1)
+            return creates(cluster, f"50 pools and 500 namespaces, {figure}", manifests, trials)
 
         yield from compare("with mutation", [pod("p", "team-24-9"), pod("p", "team-25-9")])
 
@@ -124,6 +117,17 @@ def admission(trials):
         ]
         yield from compare("validation alone", joined)
         yield from compare("a pod with no GPU", [pod("p", "team-24-9", 0), pod("p", "default", 0)])
+
+
+def creates(cluster, figure, manifests, trials):
+    turns = [
+        [_dry_run(cluster, each, namespace) for namespace in (each["metadata"]["namespace"], LEAST, FLOOR)]
+        for _ in range(trials * 10)
+        for each in manifests
+    ]
+    ours, empty, floors = zip(*turns, strict=True)
+    yield ratio(f"Pod create (dry run), {figure}", ours, floors)
+    yield ratio(_AGAINST_EMPTY, ours, empty, goal=1.1)
 
 
 def _pool(number):

@@ -146,7 +146,7 @@ def _waiting(cluster: ClusterState) -> Mapping[str, list[int]]:
     found = defaultdict(list)
     for pod in cluster.snapshot.pods.get(UNBOUND, ()):
         usable = (each for each in pools[pod.namespace] if pod.pool in (None, each.name))
-        first = next((each for each in usable if pod.gpus(each.node_spec.resource)), None)
+        first = next((each for each in usable if each.resource_of(pod)), None)
         if first and not pod.deletion_timestamp and not pod.loan:
             found[first.obj.metadata.uid].append(pod.gpus(first.node_spec.resource))
     return found

@@ -77,7 +77,7 @@ class _WaitingPod:
         self.misfits = placement.misfits(cluster, pod, list(cluster.nodes.values()))
         self.own = [pool for pool in cluster.pools.by_name.values() if pod.namespace in pool.namespaces]
         named = [pool for pool in self.own if pod.pool in (None, pool.name)]
-        self.usable = [pool for pool in named if pod.gpus(pool.node_spec.resource)] or named
+        self.usable = [pool for pool in named if pool.resource_of(pod)] or named
 
     def preempting(self) -> Answer | None:
         if not self.pod.nominated:
@@ -174,13 +174,19 @@ class _WaitingPod:
             return None
         causes, fixes = [], []
         for pool in self.usable:
-            resource = pool.node_spec.resource
+            resource = pool.resource_of(self.pod) or pool.node_spec.resource
             if not self.pod.gpus(resource):
                 asked = some(self.pod.requests)
                 return Answer(
                     f"It asks for {asked}, and the pool {pool.name} has {resource}.", (f"Ask for {resource}.",)
                 )
             nodes = [node for node in self._nodes() if node.current_pool is pool]
+            if resource != pool.node_spec.resource:
+                if any(node.obj.size(resource) for node in nodes):
+                    return None
+                return Answer(
+                    f"The pool {pool.name} holds no node that offers {resource}.", ("Add such a node to it.",)
+                )
             if (cause := self._lack(f"The pool {pool.name}", nodes, resource)) is None:
                 return None
             causes.append(cause)

@@ -34,6 +34,8 @@ class PoolRules:
     packs_by: str | None = None
     on_demand: bool = False
     """Only the operator gives its toleration to a team's pod."""
+    other_resources: tuple[str, ...] = ()
+    """The GPU resources that its nodes offer besides `resource`."""
 
     def differs_in(self, other: "PoolRules") -> set[str] | None:
         """The namespaces that only one of two versions of a pool's rules has. None if more than those differs."""
@@ -87,6 +89,8 @@ class AdmissionConfig:
     """Reservations whose new pods must not preempt, because replicas with a lower priority still run there."""
     node_labels: tuple[tuple[str, str, tuple[str, ...]], ...] = ()
     """A reservation, a node label, and the only values that the label can have on the reservation's nodes."""
+    outside_resources: frozenset[str] = frozenset()
+    """The pools' other resources that nodes outside the pools offer too. A pod that asks for one is not pinned."""
     exempt: frozenset[str] = frozenset()
     mutation: str | None = None
 

@@ -4,7 +4,7 @@ Nothing here remembers a decision. A reconcile reaches the same one again becaus
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from bulkhead.planner.allocator import ReservationAllocator
@@ -13,6 +13,7 @@ from bulkhead.planner.demand import Shape
 from bulkhead.planner.pools import Burst, Pool, Reservation
 from bulkhead.planner.selection import Option, minimal_options, zone_turns
 from bulkhead.planner.serving_pods import ServingPods
+from bulkhead.scheduling.selectors import NODE_NAME, matches_all
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,6 +28,11 @@ class PoolAllocation:
     """The burst pools that hold nodes which this burst pool matches too."""
     busy: Sequence[str] = ()
     """Nodes that this burst pool would take, but for the GPU pods of others."""
+
+    def offered(self, resources: Collection[str]) -> tuple[str, ...]:
+        """Those of some resources that its nodes have."""
+        nodes = (*self.nodes, *self.incoming) if resources else ()
+        return tuple(each for each in sorted(resources) if any(node.obj.size(each) for node in nodes))
 
 
 @dataclass(frozen=True, slots=True)
@@ -124,9 +130,24 @@ def _burst_pool_for(cluster: ClusterState, node: ManagedNode, matching: list[Bur
         chosen = current
     elif able:
         pods = cluster.pods_on(node)
-        if not pods.undeclared and all(cluster.may_overflow(pod) for pod in pods.serving):
+        if (
+            not pods.undeclared
+            and all(cluster.may_overflow(pod) for pod in pods.serving)
+            and not _is_awaited(cluster, node)
+        ):
             chosen = able[0]
     return chosen, [pool for pool in able if pool is not chosen]
+
+
+def _is_awaited(cluster: ClusterState, node: ManagedNode) -> bool:
+    """Whether serving that no reservation can hold is short of pods, as in a rollout, and could start on this node."""
+    for pool in cluster.pools.reservations:
+        for each in pool.starting_outside:
+            if each.controller and node.obj.size(each.resource or ""):
+                labels = {**node.obj.labels, NODE_NAME: node.name}
+                if matches_all(each.controller.pod.info.constraints.node_affinity, labels):
+                    return True
+    return False
 
 
 def _is_restarting(node: ManagedNode, pool: Burst, wanted_elsewhere: bool) -> bool:

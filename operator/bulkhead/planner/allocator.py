@@ -77,7 +77,12 @@ class ReservationAllocator:
         `expecting` says that a node is on its way to the reservation already.
         """
         pool = self.pool
-        if self.shortfall or not self.chosen or not pool.enforced or not self.serving.is_known:
+        if (
+            self.shortfall
+            or not (self.chosen or pool.other_resources)
+            or not pool.enforced
+            or not self.serving.is_known
+        ):
             return
         surplus = [node for node in self._members if node not in self._desired]
         may_take = not pool.obj.deleting and (expecting or self._has_waited())

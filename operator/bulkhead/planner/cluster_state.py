@@ -136,7 +136,7 @@ class ClusterState:
             stuck = (pod.unschedulable or pod.nominated) and not pod.deletion_timestamp
             if stuck and pod.namespace in self.pools.serving and not pod.yields:
                 for pool in self.reservations_of(pod):
-                    if pod.gpus(pool.node_spec.resource):
+                    if pool.resource_of(pod):
                         found[pool].append(pod)
         return found
 

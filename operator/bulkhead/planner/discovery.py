@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from bulkhead.api import names
 from bulkhead.api.reservation import InferenceReservation
+from bulkhead.planner.admission import KNOWN_GPUS
 from bulkhead.planner.controllers import Controller
 from bulkhead.planner.pods import UNBOUND, PodKind
 from bulkhead.planner.snapshot import Node, Snapshot
@@ -27,6 +28,14 @@ class PodCounts(NamedTuple):
 
     bound: int = 0
     unbound: int = 0
+
+
+class _Request(NamedTuple):
+    """What one pod asks for, in the terms of `Workload`."""
+
+    amount: int
+    resource: str | None
+    outside: bool
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,6 +54,10 @@ class Workload:
     autoscaler: str | None = None
     controller: Controller | None = None
     """None where pods stand in."""
+    resource: str | None = None
+    """Set if it is no demand on the reservation: it asks for another GPU resource, or for other nodes."""
+    outside: bool = False
+    """No reservation of its namespace could hold a node for it."""
 
     @property
     def key(self) -> tuple[str, str]:
@@ -71,34 +84,57 @@ class Workload:
 class Discovery:
     """Sorts the workloads among the reservations, when it is first asked."""
 
-    def __init__(self, snapshot: Snapshot, namespaces: Mapping[str, Sequence[InferenceReservation]]) -> None:
+    def __init__(
+        self,
+        snapshot: Snapshot,
+        namespaces: Mapping[str, Sequence[InferenceReservation]],
+        other_resources: Mapping[str, frozenset[str]],
+    ) -> None:
         """`namespaces` has the reservations of each serving namespace, in the order in which they are filled."""
         self._snapshot, self._reservations = snapshot, namespaces
+        self._other_resources = other_resources
         self._suits: dict[tuple[str, tuple[NodeSelector, ...]], bool] = {}
         self._holds: dict[tuple[str, int], bool] = {}
 
     def workloads(self, reservation: InferenceReservation) -> list[Workload]:
-        resource = reservation.spec.nodes.resource
-        counts: dict[tuple[str, str], dict[int, PodCounts]] = defaultdict(dict)
+        counts: dict[tuple[str, str], dict[_Request, PodCounts]] = defaultdict(dict)
         for (kind, bound), number in self._pods.items():
-            if self.reservation_of(kind.info) is reservation:
-                sizes, size = counts[kind.info.namespace, kind.controller or BARE_PODS], kind.info.request(resource)
-                before = sizes.get(size, PodCounts())
-                sizes[size] = PodCounts(before.bound + number * bound, before.unbound + number * (not bound))
+            if asked := self.request_of(kind.info, reservation):
+                sizes = counts[kind.info.namespace, kind.controller or BARE_PODS]
+                before = sizes.get(asked, PodCounts())
+                sizes[asked] = PodCounts(before.bound + number * bound, before.unbound + number * (not bound))
         found = []
         for controller in self._controllers:
-            if self.reservation_of(controller.pod.info) is reservation:
+            if asked := self.request_of(controller.pod.info, reservation):
                 pods = PodCounts(*map(sum, zip(*counts.pop(controller.key, {}).values(), strict=True)))
-                found.append(self._from_controller(controller, resource, pods))
+                found.append(self._from_controller(controller, asked, pods))
         for (namespace, source), sizes in counts.items():
             name = source.rpartition("/")[2].lower()
-            for size, pods in sizes.items():
-                found.append(Workload(namespace, name, source, size, 1, sum(pods), sum(pods), 0, pods))
-        return sorted(found, key=lambda each: (each.namespace, each.name, each.source, each.gpus_per_pod))
+            for (size, resource, outside), pods in sizes.items():
+                number = sum(pods)
+                found.append(
+                    Workload(namespace, name, source, size, 1, number, number, 0, pods, None, None, resource, outside)
+                )
+        return sorted(found, key=lambda w: (w.namespace, w.name, w.source, w.gpus_per_pod, w.resource or ""))
+
+    def request_of(self, pod: PodInfo, reservation: InferenceReservation) -> _Request | None:
+        """What a pod asks for, if this reservation reports on it. A namespace's first reports on the pods of none."""
+        if not (pools := self._reservations.get(pod.namespace)):
+            return None
+        own, holder = reservation.spec.nodes.resource, self.reservation_of(pod)
+        if (holder or pools[0]) is not reservation:
+            return None
+        if holder and pod.request(own):
+            return _Request(pod.request(own), None, False)
+        gpus = (each for each in pod.requests if each[1] and (each[0] == own or each[0].startswith(KNOWN_GPUS)))
+        return next((_Request(amount, name, holder is None) for name, amount in gpus), None)
 
     def reservation_of(self, pod: PodInfo) -> InferenceReservation | None:
         """The reservation that a serving pod is for. None if it asks for other GPUs than any of them can hold."""
-        pools = [each for each in self._reservations.get(pod.namespace, ()) if pod.request(each.spec.nodes.resource)]
+        mine = self._reservations.get(pod.namespace, ())
+        pools = [each for each in mine if pod.request(each.spec.nodes.resource)] or [
+            each for each in mine if any(map(pod.request, self._other_resources[each.name]))
+        ]
         affinity = pod.constraints.node_affinity
         if named := [each for each in pools if _selects(affinity, each.name)]:
             return named[0]
@@ -136,14 +172,14 @@ class Discovery:
             self._suits[reservation.name, affinity] = known
         return known
 
-    def _from_controller(self, controller: Controller, resource: str, pods: PodCounts) -> Workload:
+    def _from_controller(self, controller: Controller, asked: _Request, pods: PodCounts) -> Workload:
         autoscaler = self._autoscalers.get(controller.key)
         ceiling = max(controller.replicas, controller.ceiling or 0, autoscaler[0] if autoscaler else 0)
         return Workload(
             namespace=controller.pod.namespace,
             name=controller.name,
             source=controller.source,
-            gpus_per_pod=controller.pod.gpus(resource),
+            gpus_per_pod=asked.amount,
             pods_per_replica=controller.pods_per_replica,
             wanted=controller.replicas,
             ceiling=ceiling,
@@ -151,6 +187,8 @@ class Discovery:
             pods=pods,
             autoscaler=autoscaler[1] if autoscaler else None,
             controller=controller,
+            resource=asked.resource,
+            outside=asked.outside,
         )
 
     @cached_property

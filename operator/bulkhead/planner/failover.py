@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from fractions import Fraction
 from functools import cached_property
 from itertools import combinations_with_replacement
 from math import comb
@@ -9,6 +10,7 @@ from typing import NamedTuple
 
 from bulkhead.api.reservation import Unit
 from bulkhead.planner.cluster_state import ClusterState, ManagedNode
+from bulkhead.planner.gpu_resources import worth
 from bulkhead.planner.node_view import NodeView, Occupancy
 from bulkhead.planner.pods import PodKind
 from bulkhead.planner.pools import Reservation
@@ -102,6 +104,16 @@ class FailoverModel:
         return sum(pod.request(self.demand.resource) * number for pod, number in self._waiting.items())
 
     @property
+    def other_gpus(self) -> Fraction:
+        """What the running and waiting serving pods ask for of other GPU resources, in the reservation's own."""
+        pods, unit = Counter(self._waiting), self.demand.resource
+        for host, alike in self._alike.items():
+            for each in host.pods:
+                pods[self._filters.pods[each.pod]] += alike
+        asked = ((name, amount * number) for pod, number in pods.items() for name, amount in pod.requests)
+        return sum((amount * worth(name, unit) for name, amount in asked if name != unit), Fraction())
+
+    @property
     def unjudged(self) -> list[str]:
         """The serving pods' hard constraints that the model cannot evaluate."""
         return sorted({each for pod in self._serving.replacements.values() for each in pod.constraints.unjudged})
@@ -185,7 +197,8 @@ class FailoverModel:
         return next((Risk(pod_set, nodes, self._gpus(pod_sets, unplaced)) for pod_set in starved), None)
 
     def _gpus(self, pod_sets: Sequence[PodSet], pods: Sequence[int]) -> int:
-        return sum(each.pod.request(self.demand.resource) * n for each, n in zip(pod_sets, pods, strict=True))
+        """A pod of another GPU resource counts as one."""
+        return sum((each.pod.request(self.demand.resource) or 1) * n for each, n in zip(pod_sets, pods, strict=True))
 
     # The failures.
 
@@ -193,7 +206,8 @@ class FailoverModel:
         demand, filters = self.demand, self._filters
         nodes = _classes(hosts)
         if not any(rules.beyond_node for rules in filters.rules):  # then a full node cannot matter
-            nodes = {node: alike for node, alike in nodes.items() if node.free[0]}
+            other_gpus = not all(rules.requests[0] for rules in filters.rules)
+            nodes = {node: alike for node, alike in nodes.items() if node.free[0] or other_gpus}
         if demand.unit is Unit.REPLICA:
             yield from self._replica_failures(hosts, nodes)
         else:

@@ -36,7 +36,7 @@ class GpuUse:
             uncounted = names.YIELDING_CLASSES if namespace in cluster.pools.serving else (names.BORROWED_CLASS,)
             place = LEAVING if kind.info.terminating and place != LOST else place
             for resource, gpus in kind.info.requests:
-                if resource in cluster.resources and kind.priority_class not in uncounted:
+                if cluster.is_gpu_resource(resource) and kind.priority_class not in uncounted:
                     found[namespace, resource][place] += gpus * pods
 
         mixes: dict[int, tuple[PodKind, ...]] = {}

@@ -19,6 +19,7 @@ from bulkhead.planner.node_fields import (
     moving_taint,
     pool_taint,
 )
+from bulkhead.planner.pods import Pod
 from bulkhead.planner.pools import Pool, Reservation
 from bulkhead.scheduling.selectors import tolerated
 
@@ -41,10 +42,8 @@ class Labelling:
         self._halves = halves
         seen = cluster.snapshot.observed.admission
         rules = seen.pools if seen and seen.mutation else ()
-        self._mutated = {
-            namespace for each in rules if each.reserved and each.enforced for namespace in each.namespaces
-        }
-        """The serving namespaces whose new pods are seen to get their tolerations."""
+        self._mutated = {each.name: each for each in rules if each.reserved and each.enforced}
+        """The reservations whose new pods are seen to get their tolerations."""
         self.withheld: dict[Pool, dict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
         """For each pool, what could not come back under its taint, and on which nodes. In Warn mode, a forecast."""
         self.changes: list[NodeChange] = []
@@ -200,12 +199,20 @@ class Labelling:
         if not pool.enforced and cluster.snapshot.mutation:
             return  # Enforce will bring the mutation with it
         for pod in pods.serving:
-            if (
-                not pod.deletion_timestamp
-                and pod.namespace not in self._mutated
-                and not _tolerated(taint, pod.tolerations)
-            ):
+            if not pod.deletion_timestamp and not _tolerated(taint, pod.tolerations) and not self._is_mutated(pod):
                 yield f"serving workload {pod.namespace}/{pod.workload or pod.name}"
+
+    def _is_mutated(self, pod: Pod) -> bool:
+        """Whether admission would give a serving pod's successor a place in a reservation."""
+        for pool in self.cluster.pools.serving.get(pod.namespace, ()):
+            rules = self._mutated.get(pool.name)
+            if (
+                rules
+                and pod.namespace in rules.namespaces
+                and any(map(pod.gpus, (rules.resource, *rules.other_resources)))
+            ):
+                return pool.discovery.reservation_of(pod.info) is not None
+        return False
 
 
 def _released(node: ManagedNode) -> ManagedNodeFields:

@@ -35,6 +35,7 @@ class NodeView:
     def __init__(self, cluster: ClusterState, pool: Reservation, occupancy: Occupancy) -> None:
         self._cluster, self._pool, self._occupancy = cluster, pool, occupancy
         self._resource = pool.node_spec.resource
+        self._judged = (self._resource, *(pool.other_resources - cluster.pools.outside_resources))
         self._labels = {names.POOL: pool.name, names.CLASS: names.INFERENCE}
         self._taint = pool_taint(pool.name)
         self._pods: dict[int, tuple[PodInfo, ...]] = {}
@@ -73,7 +74,7 @@ class NodeView:
 
     def is_serving(self, kind: PodKind) -> bool:
         info = kind.info
-        return info.namespace in self._pool.served and not kind.yields and info.request(self._resource) > 0
+        return info.namespace in self._pool.served and not kind.yields and any(map(info.request, self._judged))
 
     def replacement(self, pod: PodInfo) -> PodInfo:
         """The pod that a serving pod's controller would create next, as admission would leave it."""

@@ -123,7 +123,10 @@ def _plan(snapshot: Snapshot, now: datetime, failures: Mapping[str, Exception]) 
         pools=tuple(StatusBuilder(cluster, allocation, labelling, admission, limits).reports(lenders, bursts)),
         borrows=tuple(borrow_plan.reports),
         short_of_pods=tuple(
-            each.controller for pool in reservations for each in pool.workloads if each.controller and each.missing_pods
+            each.controller
+            for pool in reservations
+            for each in pool.all_workloads
+            if each.controller and each.missing_pods
         ),
         withheld=frozenset(pool.name for pool in labelling.withheld),
         failures=dict(failures),

@@ -40,6 +40,11 @@ class PodNeeds:
         # Only serving that keeps to its spec earns nodes for the way in which its pods happen to lie.
         self._within_spec = self._model.serving_gpus <= self._demand.gpus
         self._counts_waiting = self._model.serving_gpus + self._model.waiting_gpus <= self._demand.gpus
+        discovery = pool.obj.spec.discovery
+        if pool.other_resources and self._model.other_gpus > max(
+            pool.demand.gpus, discovery.max_gpus if discovery else 0
+        ):
+            self._within_spec = self._counts_waiting = False
         # To be safe from every order of scheduling after a larger failure could take a node for each small pod.
         self._any_order = self._demand.failures == 1 and self._demand.unit is not Unit.ZONE
 

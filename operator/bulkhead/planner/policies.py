@@ -8,6 +8,7 @@ from bulkhead.planner.admission import AdmissionConfig, PoolRules
 from bulkhead.planner.allocation import PoolAllocation
 from bulkhead.planner.borrows import BorrowPlan
 from bulkhead.planner.cluster_state import ClusterState, gpus_of
+from bulkhead.planner.gpu_resources import worth
 from bulkhead.planner.pools import Burst, Pool, Reservation
 from bulkhead.planner.quotas import has_a_queue
 
@@ -27,18 +28,19 @@ def admission_config(
 ) -> AdmissionConfig:
     pools, now = cluster.pools, cluster.clock.now
     return AdmissionConfig(
-        pools=tuple(_pool_rules(cluster, pool) for _, pool in sorted(pools.by_name.items())),
+        pools=tuple(_pool_rules(cluster, pool, allocations[pool]) for _, pool in sorted(pools.by_name.items())),
         loans=tuple(borrow_plan.open),
         closed=frozenset(pool.name for pool in pools.bursts if not pool.obj.spec.is_open(now)),
         full=frozenset(pool.name for pool in pools.reservations if _overflow_is_full(cluster, pool, allocations)),
         nonpreempting=frozenset(p.name for p in pools.reservations if _has_outranked_replicas(cluster, p, allocations)),
         node_labels=tuple(_node_labels(cluster)),
+        outside_resources=pools.outside_resources,
         exempt=cluster.snapshot.exempt,
         mutation=cluster.snapshot.mutation,
     )
 
 
-def _pool_rules(cluster: ClusterState, pool: Pool) -> PoolRules:
+def _pool_rules(cluster: ClusterState, pool: Pool, allocation: PoolAllocation) -> PoolRules:
     term = pool.obj.spec if isinstance(pool, Burst) else None
     overflow = cluster.pools.overflow_of(pool) if isinstance(pool, Reservation) else None
     stay = pool.obj.spec.failover.replace_after if isinstance(pool, Reservation) else None
@@ -55,6 +57,7 @@ def _pool_rules(cluster: ClusterState, pool: Pool) -> PoolRules:
         stays_for=None if stay is None else int(stay.total_seconds()),
         on_demand=isinstance(pool, Burst) and pool.on_demand is not None,
         packs_by=pool.packs_by if isinstance(pool, Reservation) else None,
+        other_resources=allocation.offered(pool.other_resources),
     )
 
 
@@ -108,7 +111,7 @@ def _has_outranked_replicas(
     return any(
         kind.info.priority < names.PRIORITIES[names.SERVING_CLASS]
         and kind.info.namespace in pool.served
-        and kind.info.request(pool.node_spec.resource)
+        and any(map(kind.info.request, (pool.node_spec.resource, *pool.other_resources)))
         and not (kind.yields or kind.info.terminating)
         for mix in {id(node.pods.kinds): node.pods.kinds for node in nodes}.values()
         for kind in mix
@@ -120,6 +123,8 @@ def _overflow_is_full(cluster: ClusterState, pool: Reservation, allocations: Map
     if target is None or overflow is None:
         return False
     there = (pod for node in allocations[target].nodes for pod in cluster.snapshot.pods.get(node.name, ()))
-    mine = (pod for pod in there if pod.namespace in pool.served and not pod.deletion_timestamp and not pod.yields)
+    mine = [pod for pod in there if pod.namespace in pool.served and not pod.deletion_timestamp and not pod.yields]
+    unit = pool.node_spec.resource
+    used = sum(gpus_of(mine, each) * worth(each, unit) for each in {unit, *pool.other_resources})
     smallest = min((replica.gpus_per_pod for replica in pool.demand.replicas), default=1)
-    return gpus_of(mine, pool.node_spec.resource) + smallest > overflow.max_gpus
+    return used + smallest > overflow.max_gpus

@@ -18,6 +18,8 @@ from bulkhead.planner import membership
 from bulkhead.planner.clock import Clock
 from bulkhead.planner.demand import Demand
 from bulkhead.planner.discovery import Discovery, Workload
+from bulkhead.planner.gpu_resources import other_resources
+from bulkhead.planner.pods import Pod
 from bulkhead.planner.sizing import Size, size
 from bulkhead.planner.snapshot import Snapshot
 
@@ -35,6 +37,8 @@ class Pool:
     """Its spec could be read only in part."""
     failed: bool
     """Planning it raised an error, so nothing is decided for it beyond ending its loans."""
+    other_resources: frozenset[str] = field(default=frozenset(), kw_only=True)
+    """The GPU resources, besides the one in its spec, of the nodes that it could hold."""
     name: str = field(init=False)
     namespaces: tuple[str, ...] = field(init=False)
     node_spec: NodeChoice = field(init=False)
@@ -45,6 +49,11 @@ class Pool:
         self.namespaces = self.members.namespaces
         self.node_spec = self.obj.spec.nodes
         self.enforced = self.obj.spec.mode is Mode.ENFORCE
+
+    def resource_of(self, pod: Pod) -> str | None:
+        """The resource for which a pod would use the pool's nodes."""
+        own = self.node_spec.resource
+        return own if pod.gpus(own) else min(filter(pod.gpus, self.other_resources), default=None)
 
     @property
     def keeps_nodes(self) -> bool:
@@ -72,8 +81,18 @@ class Reservation(Pool):
 
     @cached_property
     def workloads(self) -> Sequence[Workload]:
-        """The GPU workloads that are seen in its namespaces."""
+        """The GPU workloads that are seen in its namespaces, and are its demand."""
+        return [each for each in self.all_workloads if each.resource is None]
+
+    @cached_property
+    def all_workloads(self) -> Sequence[Workload]:
+        """Also those that ask for another GPU resource, or for nodes that it cannot hold."""
         return () if self.failed else self.discovery.workloads(self.obj)
+
+    @cached_property
+    def starting_outside(self) -> Sequence[Workload]:
+        """The workloads that need nodes outside the reservation, and have fewer pods on nodes than they want."""
+        return [w for w in self.all_workloads if w.outside and w.pods.bound < w.wanted * w.pods_per_replica]
 
     @cached_property
     def too_wide(self) -> Sequence[Workload]:
@@ -128,6 +147,8 @@ class Pools:
     """In the order in which they choose nodes."""
     inert: tuple[tuple[AnyPool, ConditionResult], ...]
     """Those that hold nothing: losers of a name, and burst pools that are being deleted."""
+    outside_resources: frozenset[str] = frozenset()
+    """The pools' other resources that nodes outside every pool offer too."""
 
     @cached_property
     def by_name(self) -> Mapping[str, Pool]:
@@ -178,7 +199,8 @@ def resolve(snapshot: Snapshot, clock: Clock, failures: Mapping[str, Exception])
     for each in sorted((p for p in live if isinstance(p, InferenceReservation)), key=lambda p: -p.spec.precedence):
         for namespace in members[each.name].namespaces:
             serving[namespace].append(each)
-    discovery = Discovery(snapshot, dict(serving))
+    others = other_resources(snapshot, live)
+    discovery = Discovery(snapshot, dict(serving), others.by_pool)
     reservations, bursts = [], []
     for each in live:
         granted = members[each.name]
@@ -189,12 +211,24 @@ def resolve(snapshot: Snapshot, clock: Clock, failures: Mapping[str, Exception])
         if isinstance(each, InferenceReservation):
             inherited = frozenset() if each.status.conditions else _inherited(snapshot, each, teams)
             reservations.append(
-                Reservation(each, granted, objection, bool(problem), bool(failure), discovery, clock, inherited)
+                Reservation(
+                    each,
+                    granted,
+                    objection,
+                    bool(problem),
+                    bool(failure),
+                    discovery,
+                    clock,
+                    inherited,
+                    other_resources=others.by_pool[each.name],
+                )
             )
         else:
-            bursts.append(Burst(each, granted, objection, bool(problem), bool(failure)))
+            bursts.append(
+                Burst(each, granted, objection, bool(problem), bool(failure), other_resources=others.by_pool[each.name])
+            )
     reservations.sort(key=lambda pool: -pool.obj.spec.precedence)
-    return Pools(tuple(reservations), tuple(bursts), tuple(inert))
+    return Pools(tuple(reservations), tuple(bursts), tuple(inert), others.outside)
 
 
 def _inherited(snapshot: Snapshot, pool: InferenceReservation, teams: Collection[str]) -> frozenset[str]:

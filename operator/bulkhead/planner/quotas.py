@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from fractions import Fraction
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -12,6 +13,7 @@ from bulkhead.planner.admission import AdmissionConfig
 from bulkhead.planner.allocation import PoolAllocation
 from bulkhead.planner.borrows import BORROWED_QUOTA, BorrowPlan
 from bulkhead.planner.cluster_state import ClusterState
+from bulkhead.planner.gpu_resources import worth
 from bulkhead.planner.gpu_use import GpuUse
 from bulkhead.planner.must_finish import MustFinish
 from bulkhead.planner.pools import Burst, Pool
@@ -36,7 +38,8 @@ class Quota:
 class _Grant(NamedTuple):
     """What one burst pool gives its teams."""
 
-    resource: str
+    resources: tuple[tuple[str, Fraction], ...]
+    """Each resource that is limited, and what one of it counts for."""
     teams: tuple[tuple[str, int, int], ...]
     """Each namespace, with its maxGpus and its mustFinishGpus."""
     enforced: bool
@@ -53,7 +56,9 @@ def quotas(
 ) -> list[Quota]:
     """A pool in Warn mode limits nobody, but its share counts in a namespace that another pool limits."""
     existing = frozenset(cluster.snapshot.namespaces)
-    teams = dict(_team_quotas(tuple(_grant(cluster, pool) for pool in cluster.pools.bursts), existing))
+    teams = dict(
+        _team_quotas(tuple(_grant(cluster, pool, allocations[pool]) for pool in cluster.pools.bursts), existing)
+    )
     must_finish = MustFinish(cluster)
     for namespace in must_finish.namespaces:
         if quota := teams.get((namespace, names.PREEMPTIBLE_QUOTA)):
@@ -71,10 +76,11 @@ def _serving_quotas(
     limited -= {namespace for pool in reservations if pool.spec_invalid for namespace in pool.namespaces}
     hard, following = defaultdict[str, Counter[str]](Counter), set()
     for pool in reservations:
-        for namespace, limit, follows_pods in serving_limits(cluster, pool, allocations[pool], admission, use):
-            if namespace in limited:
-                hard[namespace][_key(pool.node_spec.resource)] += limit
-                following |= {namespace} if follows_pods else set()
+        for resource, _ in _limited(pool, allocations[pool]):
+            for namespace, limit, follows in serving_limits(cluster, pool, resource, allocations[pool], admission, use):
+                if namespace in limited:
+                    hard[namespace][_key(resource)] += limit
+                    following |= {namespace} if follows else set()
     for namespace, limits in hard.items():
         yield Quota(namespace, names.SERVING_CLASS, dict(limits), namespace in following, names.YIELDING_CLASSES)
 
@@ -89,10 +95,17 @@ def _loan_quotas(cluster: ClusterState, borrow_plan: BorrowPlan) -> Iterator[Quo
     return (Quota(namespace, BORROWED_QUOTA, dict(limits)) for namespace, limits in hard.items())
 
 
-def _grant(cluster: ClusterState, pool: Burst) -> _Grant:
+def _limited(pool: Pool, allocation: PoolAllocation) -> tuple[tuple[str, Fraction], ...]:
+    unit = pool.node_spec.resource
+    return tuple(
+        (each, worth(each, unit)) for each in (unit, *allocation.offered(pool.other_resources)) if worth(each, unit)
+    )
+
+
+def _grant(cluster: ClusterState, pool: Burst, allocation: PoolAllocation) -> _Grant:
     teams = tuple([(namespace, each.max_gpus, each.must_finish_gpus) for namespace, each in pool.teams.items()])
     is_open = pool.obj.spec.is_open(cluster.clock.now)
-    return _Grant(pool.node_spec.resource, teams, pool.enforced, is_open, is_queued(cluster, pool))
+    return _Grant(_limited(pool, allocation), teams, pool.enforced, is_open, is_queued(cluster, pool))
 
 
 @lru_cache(2)
@@ -106,8 +119,9 @@ def _team_quotas(grants: tuple[_Grant, ...], existing: frozenset[str]) -> Mappin
     for grant in grants:
         for namespace, max_gpus, must_finish_gpus in grant.teams:
             if namespace in limited and (grant.is_open or namespace not in in_term):
-                totals[namespace][_key(grant.resource)] += max_gpus
-                shares[namespace][_key(grant.resource)] += must_finish_gpus
+                for resource, each in grant.resources:
+                    totals[namespace][_key(resource)] += max_gpus // each
+                    shares[namespace][_key(resource)] += must_finish_gpus // each
     found = []
     for namespace in sorted(totals):
         total, share = dict(totals[namespace]), dict(shares[namespace])

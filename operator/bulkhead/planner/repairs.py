@@ -100,7 +100,7 @@ class _WaitingPods:
     def _outdated(self, pod: Pod) -> str | None:
         """Why a new pod would fare better than this one, which the scheduler cannot place."""
         mine, rules = self._pools.get(pod.namespace, ()), self._rules
-        fitting = [pool for pool in mine if pool.enforced and pod.gpus(pool.node_spec.resource)]
+        fitting = [pool for pool in mine if pool.enforced and self._asks_for(pod, pool)]
         if not (rules.mutation and pod.unschedulable and fitting) or pod.nominated:
             return None
         if pod.pool and pod.pool not in rules.usable_by(pod.namespace) and pod.owner_kind in (*_REPLICA_OWNERS, "Job"):
@@ -126,12 +126,16 @@ class _WaitingPods:
         pools = [
             pool
             for pool in self._pools.get(pod.namespace, ())
-            if pool.enforced and pod.gpus(pool.node_spec.resource) and pool.name not in self._rules.closed
+            if pool.enforced and self._asks_for(pod, pool) and pool.name not in self._rules.closed
             if not (isinstance(pool, Burst) and pool.on_demand) and self._has_nodes_for(pod, pool)
         ]
         if any(tolerated(pool_taint(pool.name), pod.tolerations) for pool in pools):
             return ()
         return tuple(pool.name for pool in pools)
+
+    def _asks_for(self, pod: Pod, pool: Pool) -> bool:
+        others = (name for each in self._rules.pools if each.name == pool.name for name in each.other_resources)
+        return any(map(pod.gpus, (pool.node_spec.resource, *others)))
 
     def _ranks_too_high(self, pod: Pod) -> bool:
         return (

@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from bulkhead.planner.admission import AdmissionConfig
 from bulkhead.planner.allocation import PoolAllocation
 from bulkhead.planner.cluster_state import ClusterState
+from bulkhead.planner.gpu_resources import worth
 from bulkhead.planner.gpu_use import LOST, STARTING, UNSCHEDULABLE, GpuUse, Place
 from bulkhead.planner.pools import Reservation
 
@@ -19,13 +20,19 @@ _GENERATIONS = 3
 
 
 def serving_limits(
-    cluster: ClusterState, pool: Reservation, allocation: PoolAllocation, admission: AdmissionConfig, use: GpuUse
+    cluster: ClusterState,
+    pool: Reservation,
+    resource: str,
+    allocation: PoolAllocation,
+    admission: AdmissionConfig,
+    use: GpuUse,
 ) -> Iterator[tuple[str, int, bool]]:
     """Each namespace, its limit, and whether that limit has been moved by the pods that exist now."""
-    resource, spec = pool.node_spec.resource, pool.obj.spec
+    spec, each = pool.obj.spec, worth(resource, pool.node_spec.resource)
     nodes = (*allocation.nodes, *allocation.incoming)
     usable = sum(node.obj.usable(resource) for node in nodes)
-    held = sum(max(node.obj.size(resource), node.state.gpus if node.state else 0) for node in allocation.nodes)
+    own = resource == pool.node_spec.resource
+    held = sum(max(node.obj.size(resource), node.state.gpus if own and node.state else 0) for node in allocation.nodes)
     spare = sum(node.obj.usable(resource) for node in nodes if node.state and node.state.spare)
     by_namespace = {namespace: use.of(namespace, resource) for namespace in pool.namespaces}
     everyone: Counter[Place] = sum(by_namespace.values(), Counter())
@@ -33,13 +40,15 @@ def serving_limits(
     target = cluster.pools.overflow_of(pool)
     # Pods with no known controller are their own demand, so they must be admitted before the reservation has grown.
     ceiling = spec.discovery.max_gpus if spec.discovery else 0
+    backstop = _GENERATIONS * max(held, max(pool.demand.gpus, ceiling) // each)
 
     for namespace, mine in by_namespace.items():
-        at_rest = _GENERATIONS * max(held, pool.demand.gpus, ceiling)
-        limit = max(at_rest, mine.total() + free)
+        # A pod that needs nodes outside every pool takes none of the reservation's room.
+        limit = max(backstop + _GENERATIONS * mine[None], mine.total() + free)
+        at_rest = backstop
         if target and spec.overflow and not _overflow_is_shut(cluster, pool, admission):
             # Any pod may go to the overflow, and does so before it takes the spare. So the two share their room.
-            room = max(spare, spec.overflow.max_gpus)
+            room = max(spare, spec.overflow.max_gpus // each)
             at_rest = usable - spare + room
             if pool.name in admission.full:
                 room += min(spare, mine[LOST])
@@ -50,8 +59,8 @@ def serving_limits(
             limit = usable - spare + room + mine.total() - running
         if spec.limit:
             others = everyone.total() - everyone[LOST] - (mine.total() - mine[LOST])
-            cap = max(0, spec.limit.max_gpus - others) + mine[LOST]
-            at_rest, limit = spec.limit.max_gpus, min(limit, cap) if target else cap
+            cap = max(0, spec.limit.max_gpus // each - others) + mine[LOST]
+            at_rest, limit = spec.limit.max_gpus // each, min(limit, cap) if target else cap
         yield namespace, limit, limit != at_rest
 
 

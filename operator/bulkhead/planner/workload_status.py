@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import timedelta
 from functools import cached_property
+from math import ceil
 
 from bulkhead.api.conditions import ConditionResult, Reason, count, some
 from bulkhead.api.reservation import MAX_LISTED_WORKLOADS, WorkloadStatus
@@ -11,6 +12,7 @@ from bulkhead.planner import placement
 from bulkhead.planner.cluster_state import ClusterState, ManagedNode
 from bulkhead.planner.demand import Demand, Replica, Reserved
 from bulkhead.planner.discovery import BARE_PODS, Workload
+from bulkhead.planner.gpu_resources import worth
 from bulkhead.planner.pods import UNBOUND, Pod
 from bulkhead.planner.pools import Reservation
 
@@ -36,18 +38,19 @@ class WorkloadReport:
             return pool.obj.status.workloads
         reserved = {(each.key, each.replica): each for each in pool.size.reserved if each.key}
         found = []
-        for each in pool.workloads:
+        for each in (each for each in pool.all_workloads if not each.outside):
             size, ready = each.pods_per_replica, each.controller.ready if each.controller else None
-            held = reserved.pop((each.key, Replica(each.gpus_per_pod, size)), None)
+            held = None if each.resource else reserved.pop((each.key, Replica(each.gpus_per_pod, size)), None)
             entry = WorkloadStatus(
                 namespace=each.namespace,
                 name=each.name,
                 source=each.source,
                 autoscaler=each.autoscaler,
+                resource=each.resource,
                 gpus_per_pod=each.gpus_per_pod,
                 pods_per_replica=size,
                 peak=each.peak,
-                gpus=each.peak * each.gpus_per_replica,
+                gpus=ceil(each.peak * each.gpus_per_replica * worth(each.resource or self._resource, self._resource)),
                 reserved=held.replicas if held else 0,
                 wanted=each.wanted,
                 ready=max(0, each.pods.bound - self._stranded(each)) // size if ready is None else ready,
@@ -63,7 +66,7 @@ class WorkloadReport:
     def serving_ready(self) -> ConditionResult:
         if self._pool.failed:
             return _UNKNOWN
-        troubled = [each for each in self._pool.workloads if self._is_troubled(each)]
+        troubled = [each for each in self._pool.all_workloads if self._is_troubled(each)]
         if not troubled:
             return ConditionResult(True, Reason.AS_DECLARED, "No replica is refused, and none waits for a node.")
         reason, message = self._trouble(troubled[0])
@@ -128,7 +131,7 @@ class WorkloadReport:
         if refusal := self._refusal(workload):
             return Reason.REPLICAS_REFUSED, f"{workload} cannot create a pod: {refusal[:_LONGEST_CAUSE]}"
         if waiting := self._waiting_of(workload):
-            cause = self._why_waiting(min(waiting, key=lambda pod: (pod.created, pod.name)))
+            cause = self._why_waiting(workload, min(waiting, key=lambda pod: (pod.created, pod.name)))
             return Reason.REPLICAS_UNSCHEDULABLE, f"{workload} has {count(len(waiting), 'pod')} with no node. {cause}"
         nodes = some({pod.node for pod in self._on_dead_nodes[workload.key]})
         kind = workload.source.partition("/")[0]
@@ -146,14 +149,20 @@ class WorkloadReport:
         refused = self._cluster.snapshot.refused_workloads.get(workload.key) if workload.missing_pods else None
         return refused or (controller.failure if workload.wanted else "")
 
-    def _why_waiting(self, pod: Pod) -> str:
+    def _why_waiting(self, workload: Workload, pod: Pod) -> str:
         if pod.gated:
             return "A scheduling gate holds it back."
         if pod.nominated:
             return f"It waits for the pods that it preempted on {pod.nominated} to stop."
-        if not self._nodes:
-            return "The reservation has no node."
-        answers = placement.misfits(self._cluster, pod, self._nodes)
+        nodes, resource = self._nodes, workload.resource
+        if resource and (workload.outside or not any(node.obj.size(resource) for node in nodes)):
+            if not (nodes := [node for node in self._cluster.nodes.values() if node.obj.size(resource)]):
+                return f"No node offers {resource}."
+            return f"The reservation has no node of the kind that it needs. {self._misfits(pod, nodes)}"
+        return self._misfits(pod, nodes) if nodes else "The reservation has no node."
+
+    def _misfits(self, pod: Pod, nodes: Sequence[ManagedNode]) -> str:
+        answers = placement.misfits(self._cluster, pod, nodes)
         if all(answers.values()):
             return f"It does not fit {placement.in_words(placement.by_reason(answers))}."
         unjudged = f" Not checked: {some(pod.constraints.unjudged)}." if pod.constraints.unjudged else ""
@@ -169,7 +178,10 @@ class WorkloadReport:
 
     def _waiting_of(self, workload: Workload) -> list[Pod]:
         pods = self._waiting.get(workload.key, [])
-        return pods if workload.controller else [p for p in pods if p.gpus(self._resource) == workload.gpus_per_pod]
+        if workload.controller:
+            return pods
+        asked, pool = (workload.gpus_per_pod, workload.resource, workload.outside), self._pool
+        return [pod for pod in pods if pool.discovery.request_of(pod.info, pool.obj) == asked]
 
     @cached_property
     def _waiting(self) -> Mapping[tuple[str, str], list[Pod]]:
@@ -186,8 +198,8 @@ class WorkloadReport:
     def _own_pods(self, node: str) -> Iterator[Pod]:
         pool = self._pool
         for pod in self._cluster.snapshot.pods.get(node, ()):
-            serves = pod.gpus(self._resource) and pod.namespace in pool.namespaces and not (pod.yields or pod.loan)
-            if serves and pool.discovery.reservation_of(pod.info) is pool.obj:
+            serves = pod.requests and pod.namespace in pool.served and not (pod.yields or pod.loan)
+            if serves and pool.discovery.request_of(pod.info, pool.obj):
                 yield pod
 
     @staticmethod

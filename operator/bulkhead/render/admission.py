@@ -99,12 +99,12 @@ def _for_pods(config: AdmissionConfig) -> Policies:
 def _advice(config: AdmissionConfig, matching: Json) -> Policies:
     warned = [pool for pool in config.pools if not pool.enforced]
     refusals = list(pod_rules.isolation(warned)) if warned else []
-    unplaced = [*pod_rules.training(warned), *pod_rules.serving(warned)]
+    unplaced = [*pod_rules.training(warned), *pod_rules.serving(config, warned)]
     then = "With mode: Enforce, Bulkhead sees to this itself. " if config.mutation else "Due before mode: Enforce. "
     checks = [
         *(Check(each.holds, f"'With mode: Enforce, this is refused. ' + ({each.otherwise})") for each in refusals),
         *(Check(each.holds, f"{cel.literal(then)} + ({each.otherwise})") for each in unplaced),
-        *pod_rules.serving([] if config.mutation else [pool for pool in config.pools if pool.enforced]),
+        *pod_rules.serving(config, [] if config.mutation else [pool for pool in config.pools if pool.enforced]),
     ]
     if not checks:
         return Policies()

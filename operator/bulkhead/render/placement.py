@@ -13,7 +13,7 @@ from bulkhead.planner.admission import AdmissionConfig
 from bulkhead.render import adjustments, cel, joining, policy
 from bulkhead.render.cel import literal
 from bulkhead.render.joining import PREFERRED
-from bulkhead.render.pod_rules import NEEDS_NO_TOLERATION, REQUIRED, TERMS, fits
+from bulkhead.render.pod_rules import NEEDS_NO_TOLERATION, REQUIRED, TERMS, fits, may_be_pinned
 from bulkhead.render.policy import PRIORITY, Patch, add
 
 _SERVING = names.PRIORITIES[names.SERVING_CLASS]
@@ -57,9 +57,10 @@ def variables(config: AdmissionConfig) -> dict[str, str]:
         ),
         "tolerations": "variables.spec.?tolerations.orValue([])",
         "missing": f"{granted}.map(p, {policy.toleration('p')}).filter(t, !(t in variables.tolerations))",
+        "needsSelector": f"size(variables.targets) == 1 && variables.selected == ''{may_be_pinned(config)}",
         "needsAffinity": (
             "size(variables.targets) > 1 && !(size(variables.terms) > 0 && variables.terms.all(t, t.exists(e, "
-            f"e.key == '{names.POOL}' && e.operator == 'In' && e.values == variables.targets)))"
+            f"e.key == '{names.POOL}' && e.operator == 'In' && e.values == variables.targets)))" + may_be_pinned(config)
         ),
         "required": (
             f"variables.spec.?affinity.?nodeAffinity.?{REQUIRED}.?nodeSelectorTerms.orValue([{{}}]).map(t, {{"
@@ -165,15 +166,14 @@ def _in_pools(pools: str) -> str:
     return f"[{{'key': dyn('{names.POOL}'), 'operator': dyn('In'), 'values': dyn({pools})}}]"
 
 
-_ONE = "size(variables.targets) == 1"
 _AFFINITY = (
     f"{{'{REQUIRED}': dyn({{'nodeSelectorTerms': variables.required}}), '{PREFERRED}': dyn(variables.preferred)}}"
 )
 
 
 def patches(variables: Mapping[str, str]) -> Iterator[Patch]:
-    yield Patch(f"{_ONE} && !has(variables.spec.nodeSelector)", [add("/spec/nodeSelector", "{}")])
-    yield Patch(f"{_ONE} && variables.selected == ''", [policy.select(names.POOL, "variables.targets[0]")])
+    yield Patch("variables.needsSelector && !has(variables.spec.nodeSelector)", [add("/spec/nodeSelector", "{}")])
+    yield Patch("variables.needsSelector", [policy.select(names.POOL, "variables.targets[0]")])
     yield Patch("variables.needsAffinity && !has(variables.spec.affinity)", [add("/spec/affinity", "{}")])
     yield Patch("variables.needsAffinity", [add("/spec/affinity/nodeAffinity", _AFFINITY)])
     if "hurried" in variables:

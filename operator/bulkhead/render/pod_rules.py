@@ -83,6 +83,7 @@ def variables(config: AdmissionConfig, guarded: Sequence[PoolRules]) -> dict[str
         "mustJoin": (
             "variables.whole && !variables.gated && variables.fitting.exists(p, p in variables.guarded) && "
             f"!variables.onLoan && variables.class != '{names.BORROWED_CLASS}' && {policy.BORROW_LABEL} == ''"
+            + may_be_pinned(config)
         ),
         "placed": f"variables.joined && {tolerates}",
         **_term_variables(guarded),
@@ -97,6 +98,8 @@ def fits(config: AdmissionConfig, containers: str) -> str:
     resources = {each.name: each.resource for each in config.pools}
     distinct = set(resources.values())
     asks = asks_for(literal(*distinct) if len(distinct) == 1 else f"{literal(resources)}[p]", containers)
+    if others := {each.name: each.other_resources for each in config.pools if each.other_resources}:
+        asks = f"({asks} || {literal(others)}[?p].orValue([]).exists(other, {asks_for('other', containers)}))"
     labels: dict[str, list[dict[str, tuple[str, ...]]]] = {}
     for pool, key, values in config.node_labels:
         labels.setdefault(pool, [{}])[0][key] = values
@@ -113,6 +116,15 @@ def fits(config: AdmissionConfig, containers: str) -> str:
     conflict = f"labels.exists(key, {by_selector} || ({by_affinity}))"
     excluded = f"{literal(labels)}[?p].orValue([]).exists(labels, {conflict})"
     return f"{asks} && (({unconstrained}) || variables.selected == p || !{excluded})"
+
+
+def may_be_pinned(config: AdmissionConfig) -> str:
+    """The further condition, if any, that a pod asks for no resource which it could find outside the pools too."""
+    return f" && !{_asks_for_outside(config)}" if config.outside_resources else ""
+
+
+def _asks_for_outside(config: AdmissionConfig) -> str:
+    return f"{literal(sorted(config.outside_resources))}.exists(other, {asks_for('other', CONTAINERS)})"
 
 
 def isolation(guarded: Sequence[PoolRules]) -> Iterator[Check]:
@@ -216,11 +228,14 @@ def training(guarded: Sequence[PoolRules]) -> Iterator[Check]:
     )
 
 
-def serving(pools: Sequence[PoolRules]) -> Iterator[Check]:
+def serving(config: AdmissionConfig, pools: Sequence[PoolRules]) -> Iterator[Check]:
     """Advice alone: Bulkhead refuses no serving pod for what it lacks."""
     if reserved := [pool.name for pool in pools if pool.reserved]:
+        placed = "variables.placed"
+        if config.outside_resources:
+            placed = f"({placed} || (size(variables.tolerations) > 0 && {_asks_for_outside(config)}))"
         yield Check(
-            f"!variables.creating || !variables.fitting.exists(p, p in {literal(reserved)}) || (variables.placed && "
+            f"!variables.creating || !variables.fitting.exists(p, p in {literal(reserved)}) || ({placed} && "
             f"(variables.yields || {policy.PRIORITY} >= {_SERVING}))",
             f"variables.yields ? {_how_to_join(reserved=False)} : {_how_to_join(reserved=True)}",
         )

@@ -605,6 +605,10 @@ spec:
                     autoscaler:
                       type: string
                       description: The HorizontalPodAutoscaler that sets its ceiling.
+                    resource:
+                      type: string
+                      description: Set if it asks for another GPU resource of the nodes, such as a MIG slice. gpusPerPod then
+                        counts those.
                     gpusPerPod:
                       description: The GPUs of one pod.
                       minimum: 1

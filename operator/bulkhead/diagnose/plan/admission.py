@@ -61,6 +61,9 @@ class Admission:
                 return key
         return None
 
+    def may_be_pinned(self, workload: Workload) -> bool:
+        return not any(map(workload.pod.gpus, self.config.outside_resources))
+
     def _placed(self, workload: Workload) -> Workload:
         pod = workload.pod
         if self._asks_for_gpus(workload) and (loan := self._loan(workload)):
@@ -89,14 +92,14 @@ class Admission:
         targets = tuple(name for name in offered if pod.pool in (None, name))
         pod = replace(
             pod,
-            pool=targets[0] if len(targets) == 1 else pod.pool,
+            pool=targets[0] if len(targets) == 1 and self.may_be_pinned(workload) else pod.pool,
             tolerations=(
                 *pod.tolerations,
                 *(Toleration(names.POOL, False, name) for name in targets if name not in later),
             ),
         )
         affinity = workload.affinity
-        if len(targets) > 1:
+        if len(targets) > 1 and self.may_be_pinned(workload):
             affinity = tuple((*terms, Term(names.POOL, "In", targets)) for terms in affinity or [()])
         return replace(workload, pod=pod, affinity=affinity)
 
@@ -175,7 +178,7 @@ class Admission:
 
     def _training(self, workload: Workload) -> Iterator[str]:
         fitting, pod = self._fitting(workload), workload.pod
-        must_join = self._trains(workload) and any(pool.enforced for pool in fitting)
+        must_join = self._trains(workload) and any(pool.enforced for pool in fitting) and self.may_be_pinned(workload)
         waits = pod.pool in self.config.on_demand or all(pool.on_demand for pool in fitting)
         placed = self._joined(workload) and (_tolerations(workload) or waits)
         if must_join and not (workload.queued or pod.loan or placed):
@@ -210,7 +213,10 @@ class Admission:
 
     def _fitting(self, workload: Workload) -> list[PoolRules]:
         pools = self.pools[workload.pod.namespace]
-        return [pool for pool in pools if workload.pod.gpus(pool.resource) and not self.ruled_out_by(workload, pool)]
+        return [pool for pool in pools if self._asks_for(workload, pool) and not self.ruled_out_by(workload, pool)]
+
+    def _asks_for(self, workload: Workload, pool: PoolRules) -> bool:
+        return any(map(workload.pod.gpus, (pool.resource, *pool.other_resources)))
 
     def _may_roam(self, workload: Workload) -> bool:
         """Whether it is serving, and no reservation but its own is enforced."""

@@ -126,7 +126,13 @@ def preview(reading: Reading, manifests: Manifests, *, prune: bool = False) -> P
         "refusals": tuple(_refusals(reading, outcome)),
         "patches": tuple(patches(outcome.plan.admission, reading.workloads, reading.taken_at)),
         "pools": tuple(_pools(outcome)),
-        "problems": (*_conditions(outcome), *_absent(outcome), *_undeclared(outcome), *_rivals(reading, outcome)),
+        "problems": (
+            *_conditions(outcome),
+            *_absent(outcome),
+            *_undeclared(outcome),
+            *_outside(outcome),
+            *_rivals(reading, outcome),
+        ),
     }
     return Preview.model_validate(
         {"changed": any(writes.values()), "taken_at": reading.taken_at, **writes, **described}
@@ -262,6 +268,18 @@ def _undeclared(outcome: Outcome) -> Iterator[Problem]:
             "or narrow spec.nodes."
         )
         yield Problem(pool=None, reason="NamespaceUndeclared", message=message)
+
+
+def _outside(outcome: Outcome) -> Iterator[Problem]:
+    pools = outcome.plan.cluster.pools
+    for pool in pools.reservations:
+        if outside := {str(each) for each in pool.all_workloads if each.outside and each.peak}:
+            risk = ", and a burst pool that matches its nodes takes them once they are idle" if pools.bursts else ""
+            message = (
+                f"The reservation can hold no node of the kind that {some(outside)} needs. That has no spare and no "
+                f"priority{risk}. Give the namespace a second reservation, for those nodes."
+            )
+            yield Problem(pool=pool.name, reason="ServingOutsidePool", message=message)
 
 
 def _rivals(reading: Reading, outcome: Outcome) -> Iterator[Problem]:

@@ -45,7 +45,7 @@ def patches(config: AdmissionConfig, workloads: Sequence[Workload], now: datetim
             continue
         placed = admission.mutated(workload)
         targets = [pools[each.value] for each in placed.pod.tolerations[len(workload.pod.tolerations) :]]
-        if patch := _pod_patch(workload, placed, targets):
+        if patch := _pod_patch(workload, placed, targets, pin=admission.may_be_pinned(workload)):
             template = any(kind.name == workload.kind for kind in CONTROLLERS)
             patch = {"spec": {"template": patch}} if template else patch
             patch = {"spec": {"jobTemplate": patch}} if workload.kind == "CronJob" else patch
@@ -53,15 +53,16 @@ def patches(config: AdmissionConfig, workloads: Sequence[Workload], now: datetim
             yield Patch.model_validate(where | {"template": template, "patch": patch})
 
 
-def _pod_patch(workload: Workload, placed: Workload, targets: Sequence[PoolRules]) -> Json:
+def _pod_patch(workload: Workload, placed: Workload, targets: Sequence[PoolRules], *, pin: bool) -> Json:
     pod, own = workload.pod, workload.spec
     spec: Json = {}
     if placed.pod.priority_class != pod.priority_class:
         never = own.get("preemptionPolicy") == "Never"
         spec["priorityClassName"] = placed.pod.priority_class + ("-nonpreempting" if never else "")
-    if len(targets) == 1 and not pod.pool and not any(term.key == names.POOL for term in workload.needs):
+    pin = pin and not any(term.key == names.POOL for term in workload.needs)
+    if pin and len(targets) == 1 and not pod.pool:
         spec["nodeSelector"] = {names.POOL: targets[0].name}
-    elif len(targets) > 1 and not any(term.key == names.POOL for term in workload.needs):
+    elif pin and len(targets) > 1:
         spec["affinity"] = {"nodeAffinity": _node_affinity(own, targets)}
     reserved = [] if yields(workload) else [pool for pool in targets if pool.reserved]
     stay = next((p.stays_for for p in reserved if p.stays_for is not None and p.stays_for < pod.stays_for), None)
