@@ -90,6 +90,14 @@ def test_a_job_has_a_result_and_the_kill_costs_it_no_retry(cluster, file):
 
 
 @pytest.mark.slow
+def test_the_duration_of_a_job_whose_pods_must_take_turns(cluster, file):
+    cluster.partition(reservation("chat"), burst_pool("training", team(gpus=8)))
+    in_turns, _ = overlap(cluster, file(job(pod("tune", "research", 8, complete_after=4), pods=2)), *BOTH)
+    assert in_turns["secondsToNode"] > 3
+    assert in_turns["durationSeconds"] > 6
+
+
+@pytest.mark.slow
 @pytest.mark.fleet([node("old", product="A100"), node("new", product="H100"), node("small", 4, "L4")])
 def test_the_workloads_own_demands_and_the_teams_quota_hold(cluster, file):
     on = {name: {"products": [product]} for name, product in (("old", "A100"), ("new", "H100"), ("small", "L4"))}

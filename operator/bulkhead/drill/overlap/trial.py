@@ -39,7 +39,7 @@ class Evidence:
     """From the kill until the replacement is Ready."""
     result: str | None = None
     duration: float | None = None
-    """From having its nodes to its end, in the run that was not killed."""
+    """From its first pod's node to its end, in the run that was not killed."""
     problem: Answer | None = None
 
     def to_json(self) -> Json:
@@ -88,6 +88,8 @@ class Trial:
         self._copy = ""
         """The name of the pod or Job that runs now."""
         self._deadline = 0.0
+        self._began: float | None = None
+        """When the first pod of that copy had a node."""
 
     def run(self) -> Evidence:
         earlier = self._refused_by_quota()
@@ -112,13 +114,13 @@ class Trial:
             self._tell("It is Ready. Killing it, and starting another.")
             killed = self._kill()
             self._create()
-            placed = self._await_nodes()
+            self._await_nodes()
             evidence.recovery = self._await_ready() - killed
         if self._workload.is_job:
             self._tell("Waiting for the Job to end.")
             self._deadline = time.monotonic() + self._overlap.timeout
             self._await(self._job_ending, "the Job had not ended")
-            evidence.result, evidence.duration = "Complete", time.monotonic() - placed
+            evidence.result, evidence.duration = "Complete", time.monotonic() - (self._began or placed)
 
     # The steps. Each returns the time at which it was done.
 
@@ -134,12 +136,14 @@ class Trial:
         refusal, asked = self._refusal(probe, dry_run=True), time.monotonic()
         if refusal := refusal or self._refusal(copy, dry_run=False):
             raise _Stopped(refused(refusal))
-        self._deadline = asked + self._overlap.timeout
+        self._deadline, self._began = asked + self._overlap.timeout, None
         return asked
 
     def _await_nodes(self) -> float:
         def is_placed() -> bool:
-            return sum(bool(pods.node_of(pod)) for pod in self._pods()) >= self._workload.width
+            if placed := sum(bool(pods.node_of(pod)) for pod in self._pods()):
+                self._began = self._began or time.monotonic()
+            return placed >= self._workload.width
 
         self._await(lambda: is_placed() or any(map(pods.turned_down, self._pods())), "it had no node")
         if not is_placed():
