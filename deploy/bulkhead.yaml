@@ -721,6 +721,43 @@ spec:
                 description: Whom to ask about the pool. Refusals name the owner.
                 maxLength: 253
                 type: string
+              provisioning:
+                description: Asks the cluster's autoscaler for the nodes that waiting
+                  pods need.
+                properties:
+                  autoscaler:
+                    description: Which one provides the nodes. By default, Karpenter
+                      if the cluster serves its API.
+                    enum:
+                    - ClusterAutoscaler
+                    - Karpenter
+                    type: string
+                  gpusPerNode:
+                    description: The size of the nodes to ask for. By default, the
+                      commonest among those that match spec.nodes.
+                    maximum: 1000000
+                    minimum: 1
+                    type: integer
+                  maxNodes:
+                    description: The most nodes that are asked for, or that came and
+                      still exist.
+                    maximum: 1000
+                    minimum: 0
+                    type: integer
+                  waitFor:
+                    default: 10m
+                    description: How long a reservation that covers its peak waits
+                      for a new node before it evicts training for one.
+                    maxLength: 32
+                    pattern: ^([0-9]{1,7}([.][0-9]{1,3})?(h|ms|m|s)){1,4}$
+                    type: string
+                required:
+                - maxNodes
+                type: object
+                x-kubernetes-validations:
+                - message: waitFor must be between 0s and 24h
+                  rule: '!has(self.waitFor) || (duration(self.waitFor) >= duration(''0s'')
+                    && duration(self.waitFor) <= duration(''24h''))'
               queue:
                 description: The queue for gang jobs.
                 properties:
@@ -999,6 +1036,28 @@ spec:
                 description: The generation that the operator last acted on; -1 until
                   it has seen the resource.
                 type: integer
+              provisioning:
+                description: What was asked of the autoscaler, and what came.
+                properties:
+                  askedNodes:
+                    default: 0
+                    description: The nodes that are being asked for.
+                    type: integer
+                  lastArrival:
+                    description: When the latest one came, since then.
+                    format: date-time
+                    type: string
+                  nodes:
+                    description: The nodes that came and still exist. They count against
+                      maxNodes.
+                    items:
+                      type: string
+                    type: array
+                  since:
+                    description: Since when the pool has wanted more nodes.
+                    format: date-time
+                    type: string
+                type: object
             type: object
         required:
         - spec
@@ -1509,6 +1568,43 @@ spec:
                 maximum: 1000000
                 minimum: -1000000
                 type: integer
+              provisioning:
+                description: Asks the cluster's autoscaler for the nodes that are
+                  short.
+                properties:
+                  autoscaler:
+                    description: Which one provides the nodes. By default, Karpenter
+                      if the cluster serves its API.
+                    enum:
+                    - ClusterAutoscaler
+                    - Karpenter
+                    type: string
+                  gpusPerNode:
+                    description: The size of the nodes to ask for. By default, the
+                      commonest among those that match spec.nodes.
+                    maximum: 1000000
+                    minimum: 1
+                    type: integer
+                  maxNodes:
+                    description: The most nodes that are asked for, or that came and
+                      still exist.
+                    maximum: 1000
+                    minimum: 0
+                    type: integer
+                  waitFor:
+                    default: 10m
+                    description: How long a reservation that covers its peak waits
+                      for a new node before it evicts training for one.
+                    maxLength: 32
+                    pattern: ^([0-9]{1,7}([.][0-9]{1,3})?(h|ms|m|s)){1,4}$
+                    type: string
+                required:
+                - maxNodes
+                type: object
+                x-kubernetes-validations:
+                - message: waitFor must be between 0s and 24h
+                  rule: '!has(self.waitFor) || (duration(self.waitFor) >= duration(''0s'')
+                    && duration(self.waitFor) <= duration(''24h''))'
               workloads:
                 description: Everything that sits on the reservation, at its peak.
                   With discovery these are optional, and an entry with a workload's
@@ -1659,6 +1755,28 @@ spec:
                 description: The generation that the operator last acted on; -1 until
                   it has seen the resource.
                 type: integer
+              provisioning:
+                description: What was asked of the autoscaler, and what came.
+                properties:
+                  askedNodes:
+                    default: 0
+                    description: The nodes that are being asked for.
+                    type: integer
+                  lastArrival:
+                    description: When the latest one came, since then.
+                    format: date-time
+                    type: string
+                  nodes:
+                    description: The nodes that came and still exist. They count against
+                      maxNodes.
+                    items:
+                      type: string
+                    type: array
+                  since:
+                    description: Since when the pool has wanted more nodes.
+                    format: date-time
+                    type: string
+                type: object
               requiredGpus:
                 default: 0
                 description: The GPUs of all workloads at their peak, surge included,

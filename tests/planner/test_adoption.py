@@ -123,10 +123,11 @@ def test_a_node_that_an_autoscaler_adds_waits_for_its_driver_and_its_pod():
     assert world.add(serving("chat-0", on="new")).wait("1h").managed("new").pool == "chat"
 
 
-def test_a_labelled_node_that_nobody_needs_goes_to_training_after_ten_minutes():
-    world = World(fleet(3), reservation(), burst_pool()).add(node("new", managed=LABELLED))
+def test_a_labelled_node_that_does_not_suit_its_pool_goes_to_training_after_ten_minutes():
+    chat = reservation(nodes={"products": ["H100"]})
+    world = World(fleet(3), chat, burst_pool()).add(node("new", product="L4", managed=LABELLED))
     assert (world.wait("9m59s").managed("new").pool, world.managed("new").autoscaler_annotations) == ("chat", set())
-    assert world.wait("2s").held("training") == ["new"]
+    assert world.wait("1m").held("training") == ["new"]
 
 
 def test_a_label_for_a_pool_that_does_not_exist_yet_is_left():

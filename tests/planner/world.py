@@ -15,14 +15,16 @@ from bulkhead.api.base import parse_duration
 from bulkhead.api.borrow import BreakGlassBorrow
 from bulkhead.api.pool import BurstPool
 from bulkhead.api.reservation import InferenceReservation
+from bulkhead.kube import records
 from bulkhead.kube.write_order import apply_in_order
-from bulkhead.planner.actions import Recreate, Tolerate
+from bulkhead.planner.actions import Placeholder, Recreate, Tolerate
 from bulkhead.planner.controllers import Autoscaler, Controller
 from bulkhead.planner.node_fields import LAST_RESORT, NodeState
 from bulkhead.planner.plan import plan
 from bulkhead.planner.pods import UNBOUND, Pod, PodList
 from bulkhead.planner.snapshot import Node, ObservedPolicies, Snapshot
-from bulkhead.scheduling.selectors import tolerated
+from bulkhead.render import placeholder
+from bulkhead.scheduling.selectors import matches_all, tolerated
 from tests.planner import promises
 from tests.planner.builders import MONDAY_NOON, tolerating
 from tests.planner.writes import Writes
@@ -97,8 +99,8 @@ class World:
             self._store(self[name].but(metadata=self[name].metadata.but(deletion_timestamp=self.now)))
 
     def change(self, name, **fields):
-        records = self.nodes if name in self.nodes else self.pods
-        records[name] = replace(records[name], **fields)
+        stored = self.nodes if name in self.nodes else self.pods
+        stored[name] = replace(stored[name], **fields)
         return self.settle()
 
     def mark(self, name, **marks):
@@ -267,6 +269,13 @@ class World:
             labels = dict(pod.labels) | ({names.PACKED: "true"} if change.packed else {})
             self.pods[pod.name] = replace(pod, deletion_cost=cost, labels=tuple(sorted(labels.items())))
 
+    def write_placeholder(self, change):
+        if isinstance(change, Placeholder):
+            raw = placeholder.pod(change, names.DEFAULT_NAMESPACE)
+            self.put(replace(records.pod(raw), uid=f"uid-{next(self._uids)}"))
+        else:
+            del self.pods[change.pod.name]
+
     def lower(self, deadline):
         self.pods[deadline.pod.name] = replace(self.pods[deadline.pod.name], deadline=deadline.seconds)
 
@@ -301,6 +310,7 @@ class World:
         return (
             pod.pool in (None, marks.pool)
             and pod.loan in (None, marks.loan)
+            and (not pod.placeholder_of or matches_all(pod.constraints.node_affinity, node.labels | marks.labels))
             and all(taint == LAST_RESORT or tolerated(taint, pod.tolerations) for taint in marks.taints)
             and all(n + sum(each.gpus(r) for each in there) <= node.usable(r) for r, n in pod.requests.items())
         )

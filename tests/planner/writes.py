@@ -70,6 +70,9 @@ class Writes:
         if self.world.pods_are_put_right:
             self.add(self.world.write_pod, change)
 
+    def write_placeholder(self, change):
+        self.add(self.world.write_placeholder, change)
+
     def write_status(self, update):
         self.add(self.world.report, update)
 

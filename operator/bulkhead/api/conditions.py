@@ -22,6 +22,7 @@ class Type(StrEnum):
     OPEN = "Open"
     QUEUE_READY = "QueueReady"
     OVERFLOW_READY = "OverflowReady"
+    PROVISIONED = "Provisioned"
     OVERDUE = "Overdue"
 
 
@@ -56,6 +57,9 @@ class Reason(StrEnum):
     ON_DEMAND = "OnDemand"
     NO_DEMAND = "NoDemand"
     MAX_DURATION_REACHED = "MaxDurationReached"
+    NODES_REQUESTED = "NodesRequested"
+    MAX_NODES_REACHED = "MaxNodesReached"
+    PLACEHOLDER_REFUSED = "PlaceholderRefused"
     KUEUE_MISSING = "KueueMissing"
     QUEUES_PENDING = "QueuesPending"
     QUEUE_INACTIVE = "QueueInactive"

@@ -10,6 +10,7 @@ from pydantic import Field
 from bulkhead.api import names
 from bulkhead.api.base import DNS_NAME, LabelKey, LabelValue, Model, ResourceName, Rule
 from bulkhead.api.conditions import Status
+from bulkhead.api.provisioning import ProvisioningStatus
 
 MAX_NAMESPACES = 500
 
@@ -114,5 +115,7 @@ class PoolStatus(Status):
     """How many nodes it holds."""
     gpus: int = 0
     """The usable GPUs on them."""
+    provisioning: ProvisioningStatus | None = None
+    """What was asked of the autoscaler, and what came."""
     namespaces: tuple[str, ...] = ()
     """The namespaces that belong to the pool: those that it lists or selects, less any lost in a conflict."""

@@ -9,6 +9,7 @@ from bulkhead.api import names
 from bulkhead.api.base import Gpus, Model, Name, Resource, Rule, Time, keyed, unique
 from bulkhead.api.nodes import MAX_NAMESPACES, NAME_FITS_A_LABEL, Mode, NamespaceSelector, NodeChoice, PoolStatus
 from bulkhead.api.on_demand import Episode, OnDemand
+from bulkhead.api.provisioning import Provisioning
 
 _SHARE = Rule(
     "mustFinishGpus is a share of maxGpus, so it cannot be larger",
@@ -76,6 +77,8 @@ class BurstPoolSpec(Model):
     """No GPU pod is admitted from this time on. Those that run may finish."""
     queue: Queue | None = None
     """The queue for gang jobs."""
+    provisioning: Provisioning | None = None
+    """Asks the cluster's autoscaler for the nodes that waiting pods need."""
     on_demand: OnDemand | None = None
     """Keeps the pool shut to its teams until their work has waited. Serving's overflow needs no wait."""
 

@@ -23,6 +23,7 @@ from bulkhead.api.base import (
 )
 from bulkhead.api.lending import Lending
 from bulkhead.api.nodes import MAX_NAMESPACES, NAME_FITS_A_LABEL, Mode, NamespaceSelector, NodeChoice, PoolStatus
+from bulkhead.api.provisioning import Provisioning
 
 MAX_REPLICAS = 50_000
 MAX_LISTED_WORKLOADS = 1000
@@ -164,6 +165,8 @@ class ReservationSpec(Model):
     """The failure that the reservation must absorb."""
     healing: Healing = Healing()
     """How a node that is out is replaced."""
+    provisioning: Provisioning | None = None
+    """Asks the cluster's autoscaler for the nodes that are short."""
     overflow: Overflow | None = None
     """Lets replicas above the floor run on a burst pool."""
     lending: Lending | None = None

@@ -18,13 +18,13 @@ from bulkhead.cli.prose import hanging
 from bulkhead.cli.steps import Html
 from bulkhead.drill import real_replica
 from bulkhead.drill.page import page
-from bulkhead.drill.pods import IMAGE
 from bulkhead.drill.results import Check, Outcome, Report, Result
 from bulkhead.drill.run import Drill, Test
 from bulkhead.drill.slo import TrafficTest
 from bulkhead.drill.traffic import MOST_SECONDS, probe
 from bulkhead.errors import BulkheadError
 from bulkhead.kube.client import Client
+from bulkhead.render.placeholder import IMAGE
 from bulkhead.sandbox.cluster import Sandbox
 
 app = typer.Typer()

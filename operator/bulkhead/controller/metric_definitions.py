@@ -63,6 +63,7 @@ REPLICAS = _metric(
     "The replicas of each entry in a reservation's status.workloads: wanted, ready, waiting, refused, and its peak.",
 )
 SHORTFALL = _metric("shortfall_gpus", "gauge", "pool", "The GPUs that the reservation lacks.")
+NODES_ASKED = _metric("nodes_asked", "gauge", "pool", "The nodes that the pool asks the autoscaler for.")
 LENDABLE = _metric("lendable_gpus", "gauge", "pool", "The GPUs that the reservation could lend now, windows aside.")
 INTRUDERS = _metric("intruders", "gauge", "pool", "The pods on the reservation's nodes that have no right to be there.")
 BORROWS = _metric("borrows", "gauge", "reservation phase", "Borrows by phase.")

@@ -14,6 +14,7 @@ from prometheus_client.core import Metric as Family
 
 from bulkhead.api.borrow import BorrowStatus, BreakGlassBorrow, Ending, PastLoan, Phase
 from bulkhead.api.conditions import Type
+from bulkhead.api.nodes import PoolStatus
 from bulkhead.api.pool import BurstPoolStatus
 from bulkhead.api.reservation import ReservationStatus
 from bulkhead.controller import meter, notices
@@ -162,6 +163,8 @@ def _pools(plan: Plan, capacity: Tally[meter.Capacity], *, trusted: bool) -> Ite
         yield the.READY, (name, meter.class_of(pool)), trusted and status.holds(Type.READY)
         if isinstance(pool, Burst) and pool.on_demand:
             yield the.BURST_OPEN, (name,), status.holds(Type.OPEN)
+        if isinstance(status, PoolStatus) and status.provisioning:
+            yield the.NODES_ASKED, (name,), status.provisioning.asked_nodes
         if isinstance(status, BurstPoolStatus):
             yield from _episodes(name, status)
         if isinstance(status, ReservationStatus):

@@ -60,7 +60,15 @@ class Operator:
         writing = _with_timeout(client, _WRITE_TIMEOUT)
         writing.before_write = self._lease.fence
         self._reconciler = Reconciler(
-            writing, store, self._watches, trigger, self._lease, self._metrics, freshness, settings.borrow_retention
+            writing,
+            store,
+            self._watches,
+            trigger,
+            self._lease,
+            self._metrics,
+            freshness,
+            settings.borrow_retention,
+            settings.namespace,
         )
 
     def run(self) -> None:

@@ -50,11 +50,12 @@ class Reconciler(threading.Thread):
         metrics: Metrics,
         freshness: Freshness,
         borrow_retention: timedelta | None,
+        namespace: str,
     ) -> None:
         super().__init__(name="reconciler", daemon=True)
         self._client, self._store, self._watches = client, store, watches
         self._trigger, self._lease, self._metrics = trigger, lease, metrics
-        self._freshness = freshness
+        self._freshness, self._namespace = freshness, namespace
         self._retention = BorrowRetention(client, store, borrow_retention) if borrow_retention else None
         self._replicas = ReplicaProber(client, store, trigger.enqueue)
         self.recorder = EventRecorder(client, metrics)
@@ -92,7 +93,9 @@ class Reconciler(threading.Thread):
         term = self._lease.term
         self._watches.relist()
         self._prober = PolicyProber(self._client)
-        self._applier = Applier(self._client, self._store, self._prober, self.recorder, self._trigger.enqueue)
+        self._applier = Applier(
+            self._client, self._store, self._prober, self.recorder, self._trigger.enqueue, self._namespace
+        )
         self._unreported_since: float | None = None
         self._probed = False
         self._doubt: ConditionResult | None = None

@@ -109,6 +109,7 @@ class Watches:
             for version in optional_apis(self._client)
             for kind in (kinds.kueue_kinds if version in kinds.KUEUE_VERSIONS else kinds.mutation_kinds)(version)
         ]
+        self._store.karpenter = self._client.serves(kinds.NODE_POOL)
         served += filter(self._client.serves, controllers.OPTIONAL)
         for kind in self._optional.keys() - served:
             self._optional.pop(kind).stopped.set()

@@ -3,21 +3,14 @@
 from collections.abc import Iterable
 
 from bulkhead.api.names import Json
+from bulkhead.render.placeholder import LOCKED_DOWN
 
-IMAGE = "registry.k8s.io/pause:3.10"
 LIFETIME = 900
-_LOCKED_DOWN = {
-    "allowPrivilegeEscalation": False,
-    "capabilities": {"drop": ["ALL"]},
-    "runAsNonRoot": True,
-    "runAsUser": 65535,
-    "seccompProfile": {"type": "RuntimeDefault"},
-}
 
 
 def manifest(name: str, namespace: str, image: str, limits: Json, *parts: Json) -> Json:
     """Each part holds fields of the spec. Their tolerations add up."""
-    container = {"name": "idle", "image": image, "resources": {"limits": limits}, "securityContext": _LOCKED_DOWN}
+    container = {"name": "idle", "image": image, "resources": {"limits": limits}, "securityContext": LOCKED_DOWN}
     spec: Json = {
         "containers": [container],
         "restartPolicy": "Never",

@@ -9,7 +9,7 @@ from typing import Protocol
 
 from bulkhead.api.conditions import some
 from bulkhead.api.names import Json
-from bulkhead.drill import loans, pods, real_replica, routes, serving
+from bulkhead.drill import loans, real_replica, routes, serving
 from bulkhead.drill.resources import DrillResources
 from bulkhead.drill.results import Check, Failed, Outcome, Report, Result, Skipped, is_ours
 from bulkhead.drill.scenario import Scenario, allows
@@ -19,6 +19,7 @@ from bulkhead.kube import kinds
 from bulkhead.kube.client import ApiError, Client
 from bulkhead.planner.pods import Pod
 from bulkhead.planner.snapshot import Snapshot
+from bulkhead.render.placeholder import IMAGE
 from bulkhead.sandbox.cluster import Sandbox
 
 
@@ -56,7 +57,7 @@ class Drill:
     client: Client
     reservations: Sequence[str]
     tests: Collection[Test] = tuple(Test)
-    image: str = pods.IMAGE
+    image: str = IMAGE
     trainer: str | None = None
     """The namespace that plays training, if the drill is not to choose."""
     sandbox: Sandbox | None = None

@@ -9,6 +9,7 @@ from bulkhead.kube import kinds
 from bulkhead.kube.client import Client
 from bulkhead.kube.evictor import Evictor
 from bulkhead.kube.node_writer import NodeWriter
+from bulkhead.kube.placeholder_writer import PlaceholderWriter
 from bulkhead.kube.pod_writer import PodWriter
 from bulkhead.kube.prober import PolicyProber
 from bulkhead.kube.resources import AnyResource
@@ -17,7 +18,7 @@ from bulkhead.kube.store import ManagedObject, Store
 from bulkhead.kube.syncer import BackgroundSyncer, Difference, ObjectSyncer
 from bulkhead.kube.write_order import apply_in_order, is_outdated
 from bulkhead.kube.writer import Writer
-from bulkhead.planner.actions import Deadline, Eviction, NodeChange, PodChange, StatusUpdate
+from bulkhead.planner.actions import Deadline, Eviction, NodeChange, PlaceholderChange, PodChange, StatusUpdate
 from bulkhead.planner.plan import Plan
 from bulkhead.planner.quotas import Quota
 from bulkhead.render import limits, objects
@@ -51,7 +52,13 @@ class Applier:
     """The operator's `ClusterWriter`."""
 
     def __init__(
-        self, client: Client, store: Store, prober: PolicyProber, listener: Listener, wake: Callable[[], None]
+        self,
+        client: Client,
+        store: Store,
+        prober: PolicyProber,
+        listener: Listener,
+        wake: Callable[[], None],
+        namespace: str,
     ) -> None:
         self._client, self._store, self._prober, self._listener = client, store, prober, listener
         self.writer = Writer(listener.wrote)
@@ -60,6 +67,7 @@ class Applier:
         self._admission = BackgroundSyncer(ObjectSyncer(client, store, slow, listener.repaired), slow, wake)
         self._evictor = Evictor(client, store)
         self._pods = PodWriter(client, store, self.writer)
+        self._placeholders = PlaceholderWriter(client, store, self.writer, namespace)
         self._nodes = NodeWriter(client, store, self.writer)
         self._quotas_in_sync = _QuotaPairs()
 
@@ -154,6 +162,9 @@ class Applier:
         if self._pods.write(change):
             self._listener.pod_changed(change)
 
+    def write_placeholder(self, change: PlaceholderChange) -> None:
+        self._placeholders.write(change)
+
     def shorten(self, deadline: Deadline) -> None:
         self.writer.attempt("Pod", deadline.pod.key, lambda: self._evictor.shorten(deadline))
 
@@ -162,7 +173,12 @@ class Applier:
         # A patch replaces a list whole, so one that has not changed is left alone, with any fields of a later release.
         same = {field for field, value in after.items() if value and before.get(field) == value}
         mine = (before.keys() | after.keys()) - same - {"approval", "revocation"}
-        if self._patch(update.obj, {"status": {field: after.get(field) for field in mine}}, {}, "status"):
+        if self._patch(
+            update.obj,
+            {"status": {field: _replacing(before.get(field), after.get(field)) for field in mine}},
+            {},
+            "status",
+        ):
             self._listener.status_updated(update)
 
     def set_finalizer(self, update: StatusUpdate, *, held: bool) -> None:
@@ -182,3 +198,10 @@ class Applier:
                 cache.put(stored)
 
         return self.writer.attempt(kind.name, "/".join(filter(None, (meta.namespace, meta.name))), write)
+
+
+def _replacing(old: object, new: object) -> object:
+    """The merge patch that turns one value into another. A merge keeps an object's fields unless they are nulled."""
+    if isinstance(old, dict) and isinstance(new, dict):
+        return {key: _replacing(old.get(key), new.get(key)) for key in old.keys() | new.keys()}
+    return new

@@ -63,6 +63,8 @@ POLICY_BINDING = Kind(f"{_ADMISSION}/v1", "ValidatingAdmissionPolicyBinding", "v
 ACCESS_REVIEW = Kind("authorization.k8s.io/v1", "SelfSubjectAccessReview", "selfsubjectaccessreviews")
 SELF_REVIEW = Kind("authentication.k8s.io/v1", "SelfSubjectReview", "selfsubjectreviews")
 
+NODE_POOL = Kind("karpenter.sh/v1", "NodePool", "nodepools")
+
 MUTATION_VERSIONS = (f"{_ADMISSION}/v1", f"{_ADMISSION}/v1beta1")
 KUEUE_VERSIONS = ("kueue.x-k8s.io/v1beta2", "kueue.x-k8s.io/v1beta1")
 

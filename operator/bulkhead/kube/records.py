@@ -63,6 +63,7 @@ def node(raw: Json) -> Node:
         managed=_once(managed),
         other_taints=tuple(each for each in taints if each["key"] not in TAINT_KEYS),
         uid=meta.get("uid", ""),
+        created=moment(meta["creationTimestamp"]) if meta.get("creationTimestamp") else None,
         resource_version=meta.get("resourceVersion", ""),
     )
 

@@ -33,7 +33,8 @@ def read(client: Client) -> Snapshot:
 
 def fetch(client: Client) -> list[Json]:
     """Every object that the planner reads. Bulkhead need not be installed."""
-    found: list[Json] = [{"apiVersion": "v1", "kind": _VERSIONS, "versions": optional_apis(client)}]
+    versions = optional_apis(client) + ([kinds.NODE_POOL.api_version] if client.serves(kinds.NODE_POOL) else [])
+    found: list[Json] = [{"apiVersion": "v1", "kind": _VERSIONS, "versions": versions}]
     for kind in RESOURCES:
         try:
             found += client.items(kind)
@@ -76,6 +77,7 @@ def with_apis(snapshot: Snapshot, versions: Sequence[str]) -> Snapshot:
     return replace(
         snapshot,
         mutation=next((each for each in kinds.MUTATION_VERSIONS if each in versions), None),
+        karpenter=kinds.NODE_POOL.api_version in versions,
         kueue=next((each for each in kinds.KUEUE_VERSIONS if each in versions), None),
     )
 

@@ -85,6 +85,9 @@ class Store:
         """The replica prober replaces it whole."""
         self.refused_nodes: Mapping[str, str] = {}
         """By node, the API server's refusal to change its pool labels. The node writer replaces it whole."""
+        self.refused_placeholders: Mapping[str, str] = {}
+        """By pool, the refusal to create its placeholder. The placeholder writer replaces it whole."""
+        self.karpenter = False
         self.resources = {kind: self._cache(kind, read_resource) for kind in RESOURCES}
         always = (kinds.PRIORITY_CLASS, kinds.POLICY, kinds.POLICY_BINDING, kinds.QUOTA)
         self.managed: Mapping[Kind, Cache[ManagedObject]] = {kind: self.cache_of_managed(kind) for kind in always}
@@ -151,6 +154,7 @@ class Store:
                 autoscalers=[entry.record for entry in self.autoscalers.entries.values()],
                 refused_workloads=self.refused_workloads,
                 refused_nodes=self.refused_nodes,
+                refused_placeholders=self.refused_placeholders,
                 daemon_sets={key: entry.record for key, entry in self.daemon_sets.entries.items()},
                 counted={key: entry.record.counted for key, entry in self.managed[kinds.QUOTA].entries.items()},
                 exempt=self.exempt,
@@ -158,6 +162,7 @@ class Store:
             )
             read = [entry.record for cache in self.resources.values() for entry in cache.entries.values()]
             optional = [kind.api_version for kind in self.managed if kind not in self._always]
+            optional += [kinds.NODE_POOL.api_version] if self.karpenter else []
             return with_resources(with_apis(snapshot, optional), read)
 
     def _queue_states(self) -> dict[tuple[str, str, str], QueueState]:

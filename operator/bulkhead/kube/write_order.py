@@ -9,7 +9,16 @@ from typing import Protocol, TypeVar
 
 from bulkhead.api import names
 from bulkhead.api.borrow import BorrowStatus
-from bulkhead.planner.actions import Cause, Deadline, Eviction, NodeAction, NodeChange, PodChange, StatusUpdate
+from bulkhead.planner.actions import (
+    Cause,
+    Deadline,
+    Eviction,
+    NodeAction,
+    NodeChange,
+    PlaceholderChange,
+    PodChange,
+    StatusUpdate,
+)
 from bulkhead.planner.plan import Plan
 
 T = TypeVar("T")
@@ -60,6 +69,8 @@ class ClusterWriter(Protocol[T]):
     def write_node(self, change: NodeChange, plan: Plan) -> None: ...
 
     def write_pod(self, change: PodChange) -> None: ...
+
+    def write_placeholder(self, change: PlaceholderChange) -> None: ...
 
     def write_status(self, update: StatusUpdate) -> None: ...
 
@@ -124,6 +135,8 @@ def apply_in_order(
         each([u for u in plan.pools if is_outdated(u)], cluster.write_status)
     if not admission_pending and not each(plan.pods, cluster.write_pod, has_events):
         cluster.look_again("the pods")
+    if not each(plan.placeholders, cluster.write_placeholder, has_events):
+        cluster.look_again("the placeholders")
     if finished and not admission_pending:
         each(leaving, lambda u: cluster.set_finalizer(u, held=False))
 

@@ -9,6 +9,7 @@ from bulkhead.planner.node_fields import ManagedNodeFields
 from bulkhead.planner.pods import Pod
 from bulkhead.planner.pools import AnyPool
 from bulkhead.planner.snapshot import Node
+from bulkhead.scheduling.selectors import Requirement, Toleration
 
 
 class NodeAction(StrEnum):
@@ -99,6 +100,26 @@ class Rank:
     packed: bool = False
 
 
+@dataclass(frozen=True, slots=True)
+class Placeholder:
+    """A pod to create, which fits none of today's nodes and so asks an autoscaler for one."""
+
+    name: str
+    pool: AnyPool
+    resource: str
+    gpus: int
+    requirements: tuple[Requirement, ...]
+    tolerations: tuple[Toleration, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class RemovePlaceholder:
+    """A placeholder whose node has come, or is no longer wanted."""
+
+    pod: Pod
+
+
+PlaceholderChange = Placeholder | RemovePlaceholder
 PodChange = Tolerate | Recreate | Rank
 
 

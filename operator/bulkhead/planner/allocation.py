@@ -5,7 +5,8 @@ Nothing here remembers a decision. A reconcile reaches the same one again becaus
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from datetime import datetime
 
 from bulkhead.planner.allocator import ReservationAllocator
 from bulkhead.planner.cluster_state import ClusterState, ManagedNode
@@ -28,6 +29,10 @@ class PoolAllocation:
     """The burst pools that hold nodes which this burst pool matches too."""
     busy: Sequence[str] = ()
     """Nodes that this burst pool would take, but for the GPU pods of others."""
+    fleet: Mapping[Shape, int] = field(default_factory=dict)
+    """For a reservation that is short, the nodes that it has or could take."""
+    waits_until: datetime | None = None
+    """Until when this reservation leaves training its nodes, in the hope of new ones."""
 
     def offered(self, resources: Collection[str]) -> tuple[str, ...]:
         """Those of some resources that its nodes have."""
@@ -65,15 +70,17 @@ def allocate(cluster: ClusterState) -> Allocation:
         if pool:
             desired[node] = pool
             (nodes if pool is node.current_pool or node.moves_at_once(pool) else incoming)[pool].append(node)
-    shortfalls: dict[Pool, int] = {pool: each.shortfall for pool, each in allocators.items()}
+    pools = {
+        pool: PoolAllocation(nodes[pool], incoming[pool], rivals=frozenset(rivals[pool]), busy=busy[pool])
+        for pool in cluster.pools.by_name.values()
+    }
+    for short in (each for each in allocators.values() if each.shortfall):
+        pools[short.pool] = replace(
+            pools[short.pool], shortfall=short.shortfall, fleet=short.within_reach, waits_until=short.waits_until
+        )
     return Allocation(
         desired_pools=desired,
-        pools={
-            pool: PoolAllocation(
-                nodes[pool], incoming[pool], shortfalls.get(pool, 0), frozenset(rivals[pool]), busy[pool]
-            )
-            for pool in cluster.pools.by_name.values()
-        },
+        pools=pools,
         needed=frozenset().union(*(nodes[pool] if pool.keeps_nodes else a.chosen for pool, a in allocators.items())),
         spares=frozenset().union(*(_spares(cluster, each, nodes[pool]) for pool, each in allocators.items())),
         serving={pool: each.serving for pool, each in allocators.items()},
@@ -86,7 +93,9 @@ def _fill_reservations(cluster: ClusterState, desired: dict[ManagedNode, Pool]) 
     for node in cluster.nodes.values():
         pool = node.current_pool
         if not isinstance(pool, Reservation):
-            pool = None if pool and (pool.enforced or pool.failed) else _already_serving(cluster, node)
+            pool = (
+                None if pool and (pool.enforced or pool.failed or node.is_pinned) else _already_serving(cluster, node)
+            )
         if pool:
             members[pool].append(node)
             desired[node] = pool

@@ -6,12 +6,13 @@ the scheduling model about the real pods, and takes a node only once they have b
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 from bulkhead.api import names
 from bulkhead.api.conditions import Type
+from bulkhead.planner import node_supply
 from bulkhead.planner.cluster_state import ClusterState, ManagedNode, gpus_of
-from bulkhead.planner.demand import Shape
+from bulkhead.planner.demand import Fleet, Shape
 from bulkhead.planner.drain_cost import DrainCosts
 from bulkhead.planner.health import is_whole
 from bulkhead.planner.pod_needs import PodNeeds
@@ -36,6 +37,9 @@ class ReservationAllocator:
         self.chosen: dict[ManagedNode, Shape] = {}
         """The nodes that the reservation counts on, each with the shape that it counts as."""
         self.shortfall = 0
+        self.within_reach: Fleet = Counter()
+        """The chosen nodes, and those that could be taken but would help only together with more."""
+        self.waits_until: datetime | None = None
 
     @property
     def lost_nodes(self) -> bool:
@@ -62,13 +66,27 @@ class ReservationAllocator:
         self._members = [node for node in self._members if self._desired.get(node, pool) is pool]
         fixed, options = self._member_options(self._members)
         if not pool.obj.deleting:
-            options += self._candidates(below_floor=self._demand.gpus - sum(map(self._serving_gpus, fixed)))
+            candidates = list(self._candidates(below_floor=self._demand.gpus - sum(map(self._serving_gpus, fixed))))
+            options += self._while_new_nodes_may_come(Counter(fixed.values()) + fleet_of(options), candidates)
         self._keep(fixed | _shapes(choose(self._demand, Counter(fixed.values()), options)))
         self.shortfall = self._demand.missing_after_failure(Counter(self.chosen.values()))
+        self.within_reach = Counter(fixed.values()) + fleet_of(options)
         for node in self._members if self.shortfall else ():  # with no replacement, a node that is out is the best hope
             unlabelled = pool.node_spec.products and pool.node_spec.product_label not in node.obj.labels
             if node.state and node.state.out_since and (pool in node.matches or unlabelled):
                 self._desired[node] = pool
+
+    def _while_new_nodes_may_come(self, members: Fleet, candidates: list[Option]) -> list[Option]:
+        """Only the candidates that cost nobody anything, for as long as the peak is covered and `waitFor` allows."""
+        cluster, pool, stored = self._cluster, self.pool, self.pool.obj.status.provisioning
+        if not pool.provisioning or not node_supply.room(cluster, pool) or cluster.waiting.get(pool):
+            return candidates
+        harmless = [each for each in candidates if each.tier <= (Tier.FREE if each.cost.pods else Tier.BURST)]
+        until = ((stored and stored.since) or cluster.clock.now.replace(microsecond=0)) + pool.provisioning.wait_for
+        if harmless == candidates or self._demand.missing(members + fleet_of(harmless)) or cluster.clock.reached(until):
+            return candidates
+        self.waits_until = until
+        return harmless
 
     def make_room_for_pods(self, *, expecting: bool) -> None:
         """Add the empty nodes that the real pods need beyond their GPUs, and drop members that these make needless.
@@ -126,7 +144,7 @@ class ReservationAllocator:
 
     def _must_stay(self, node: ManagedNode) -> bool:
         cluster, pods = self._cluster, self._cluster.pods_on(node)
-        trial = cluster.on_trial(node) and not self.pool.obj.deleting
+        trial = (cluster.on_trial(node) or node.is_pinned) and not self.pool.obj.deleting
         refused = node.name in cluster.snapshot.refused_nodes
         return bool(pods.serving or pods.anchored) or node.name in cluster.lent or trial or refused
 
@@ -147,7 +165,8 @@ class ReservationAllocator:
                 fixed[node] = shape
                 continue
             unsure = state and (state.out_since or state.moving_since or state.adopted_at or obj.managed.bare)
-            tier = Tier.DOUBTFUL_MEMBER if unsure or node.name in cluster.lent else Tier.MEMBER
+            surplus = state and state.pinned and not state.guards  # left to the autoscaler, so it displaces no member
+            tier = Tier.DOUBTFUL_MEMBER if unsure or surplus or node.name in cluster.lent else Tier.MEMBER
             options.append(Option(node, shape, tier, self._costs.of(node)))
         return fixed, options
 
@@ -181,7 +200,7 @@ class ReservationAllocator:
         cluster, pool, current, desired = self._cluster, self.pool, node.current_pool, self._desired.get(node)
         pods = cluster.pods_on(node)
         taken = isinstance(desired, Reservation) and desired is not pool
-        if pods.undeclared or (current and current.keeps_nodes):
+        if pods.undeclared or node.is_pinned or (current and current.keeps_nodes):
             return None
         if taken and (pods.serving or pods.anchored):
             return None

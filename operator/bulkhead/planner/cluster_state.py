@@ -70,6 +70,14 @@ class ManagedNode:
         return not isinstance(current, Reservation) and not isinstance(desired_pool, Reservation)
 
     @property
+    def is_pinned(self) -> bool:
+        """Whether it came with its pool's label, and so goes to no other pool for as long as it suits that one."""
+        pool, state = self.current_pool, self.state
+        if pool is None or state is None or not state.pinned or pool.obj.deleting:
+            return False
+        return pool in self.matches and self.obj.size(pool.node_spec.resource) > 0
+
+    @property
     def is_down(self) -> bool:
         """Whether a reserved node is out for lack of usable GPUs, and not merely in doubt for its labels or count."""
         state, pool = self.state, self.current_pool
@@ -167,7 +175,7 @@ class ClusterState:
         elif (pool := self._listed.get(node.name)) and (managed.pool or _could_join(node, pool)):
             state = self._recovered_state(node, pool)
         elif pool := by_name.get(managed.pool or ""):
-            state = NodeState(pool.name, adopted_at=self.clock.now)
+            state = NodeState(pool.name, adopted_at=self.clock.now, pinned=True)
         labels = tuple(map(node.labels.get, self._label_keys))
         if (matches := self._matches.get(labels)) is None:
             matches = self._matches[labels] = frozenset(each for each in by_name.values() if _suits(node, each))

@@ -131,7 +131,7 @@ class Labelling:
         taints = {pool_taint(pool.name)} if self._may_taint(node, pool) and pool.enforced else set()
         others_annotations = now.autoscaler_annotations and _released(node).autoscaler_annotations
         if not isinstance(pool, Reservation):
-            state = _state(pool.name, untainted=not taints, adopted_at=adopted_at)
+            state = _state(pool.name, untainted=not taints, adopted_at=adopted_at, pinned=state.pinned)
             return ManagedNodeFields(
                 pool.name, names.BURST, self.loans.get(node.name), frozenset(taints), state, others_annotations
             )
@@ -157,6 +157,7 @@ class Labelling:
             spare=spare,
             guards=tuple(sorted(annotations)),
             adopted_at=adopted_at,
+            pinned=state.pinned,
             out_since=state.out_since,
             cordoned=state.cordoned,
             replaced=state.replaced,

@@ -49,6 +49,8 @@ class NodeState:
     guards: tuple[str, ...] = ()
     """The autoscaler annotations that are ours to remove."""
     adopted_at: Time | None = None
+    pinned: bool = False
+    """It joined the cluster with its pool's label, as from a template, which a provider may not let change."""
     moving_to: str | None = None
     """The pool that the node is on its way to; empty for none."""
     moving_since: Time | None = None

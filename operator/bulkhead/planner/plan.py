@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 
 from bulkhead.planner import packing
-from bulkhead.planner.actions import Deadline, Eviction, NodeChange, PodChange, StatusUpdate
+from bulkhead.planner.actions import Deadline, Eviction, NodeChange, PlaceholderChange, PodChange, StatusUpdate
 from bulkhead.planner.admission import AdmissionConfig, ReservedNodes
 from bulkhead.planner.allocation import Allocation, allocate
 from bulkhead.planner.borrows import settle
@@ -25,6 +25,7 @@ from bulkhead.planner.lender import Lender
 from bulkhead.planner.on_demand import episodes
 from bulkhead.planner.policies import admission_config
 from bulkhead.planner.pools import Pool, resolve
+from bulkhead.planner.provisioning import provision
 from bulkhead.planner.queues import PoolQueue, queues
 from bulkhead.planner.quotas import Quota, over_quota, quotas
 from bulkhead.planner.repairs import repairs
@@ -40,6 +41,7 @@ class Plan:
     evictions: tuple[Eviction, ...]
     deadlines: tuple[Deadline, ...]
     pods: tuple[PodChange, ...]
+    placeholders: tuple[PlaceholderChange, ...]
     admission: AdmissionConfig
     reserved_nodes: ReservedNodes
     quotas: tuple[Quota, ...]
@@ -102,6 +104,7 @@ def _plan(snapshot: Snapshot, now: datetime, failures: Mapping[str, Exception]) 
     use = GpuUse(cluster)
     limits = quotas(cluster, allocations, borrow_plan, admission, use)
     bursts = episodes(cluster, allocations)
+    requests, placeholders = provision(cluster, allocation)
     return Plan(
         nodes=tuple(labelling.changes),
         evictions=(
@@ -116,11 +119,14 @@ def _plan(snapshot: Snapshot, now: datetime, failures: Mapping[str, Exception]) 
             *repairs(cluster, allocations, admission, limits, use),
             *packing.ranks(cluster, allocation),
         ),
+        placeholders=tuple(placeholders),
         admission=admission,
         reserved_nodes=_reserved_nodes(cluster, allocation),
         quotas=tuple(limits),
         queues=tuple(queues(cluster, allocations)),
-        pools=tuple(StatusBuilder(cluster, allocation, labelling, admission, limits).reports(lenders, bursts)),
+        pools=tuple(
+            StatusBuilder(cluster, allocation, labelling, admission, limits, requests).reports(lenders, bursts)
+        ),
         borrows=tuple(borrow_plan.reports),
         short_of_pods=tuple(
             each.controller

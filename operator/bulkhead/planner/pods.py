@@ -79,6 +79,11 @@ class Pod:
         return dict(self.labels).get(names.MAY_BORROW)
 
     @property
+    def placeholder_of(self) -> str | None:
+        """The pool for which it claims to ask for a node. That counts only in an exempt namespace."""
+        return dict(self.labels).get(names.PLACEHOLDER) if self.priority_class == names.TROUGH_CLASS else None
+
+    @property
     def key(self) -> str:
         return f"{self.namespace}/{self.name}"
 
@@ -145,6 +150,10 @@ class PodList(tuple[Pod, ...]):
     def ranked(self) -> tuple[Pod, ...]:
         """The pods that have a deletion cost of Bulkhead's."""
         return tuple(pod for pod in self if pod.cost_of_ours is not None)
+
+    @cached_property
+    def placeholders(self) -> tuple[Pod, ...]:
+        return tuple(pod for pod in self if pod.placeholder_of)
 
     @cached_property
     def must_finish(self) -> tuple[Pod, ...]:

@@ -13,6 +13,7 @@ from bulkhead.api.conditions import ConditionResult, Reason, Type
 from bulkhead.api.nodes import Mode, NodeChoice
 from bulkhead.api.on_demand import OnDemand
 from bulkhead.api.pool import BurstPool, Team, TeamSelector
+from bulkhead.api.provisioning import Provisioning
 from bulkhead.api.reservation import InferenceReservation, Placement, Unit
 from bulkhead.planner import membership
 from bulkhead.planner.clock import Clock
@@ -59,6 +60,11 @@ class Pool:
     def keeps_nodes(self) -> bool:
         """Whether it keeps the nodes that it has, and neither takes nor lends any."""
         return self.spec_invalid or self.failed
+
+    @property
+    def provisioning(self) -> Provisioning | None:
+        """The terms on which it asks for nodes. A pool that enforces nothing, or is going, asks for none."""
+        return self.obj.spec.provisioning if self.enforced and not (self.keeps_nodes or self.obj.deleting) else None
 
     @property
     def pool_class(self) -> str:

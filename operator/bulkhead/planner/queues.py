@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 from bulkhead.api.borrow import Phase
 from bulkhead.api.conditions import ConditionResult, Reason, count, some
+from bulkhead.planner import node_supply
 from bulkhead.planner.admission import AdmissionConfig
 from bulkhead.planner.allocation import PoolAllocation
 from bulkhead.planner.cluster_state import ClusterState
@@ -124,6 +125,9 @@ def _pool_queue(cluster: ClusterState, pool: Burst, allocation: PoolAllocation) 
         gpus[node.obj.labels.get(choice.fabric_label or "", "")] += node.obj.usable(choice.resource)
     # A flavor for the nodes that lack the label would match every fabric's nodes too.
     fabrics = sorted(filter(None, gpus), key=lambda fabric: (-gpus[fabric], fabric)) or [""]
+    if room := node_supply.room(cluster, pool):  # Kueue must admit more than fits, or no pod would wait for a node.
+        size = node_supply.node_size(cluster, pool)
+        gpus[fabrics[0]] += room * size if size else max((team.max_gpus for team in pool.teams.values()), default=0)
     most = len(fabrics) if flavors_only else MAX_FLAVORS
     return PoolQueue(
         pool=pool.name,

@@ -46,6 +46,8 @@ def _unfit(cluster: ClusterState, pool: Reservation, node: ManagedNode, allocati
             return f"no label {label}"
     if desired_pool is pool:
         return None
+    if node.is_pinned and node.current_pool:
+        return f"pinned to {node.current_pool.name}, whose label it came with"
     if refusal := cluster.snapshot.refused_nodes.get(node.name):
         return f"its labels cannot be changed: {refusal}"
     serving, gpus = allocation.serving[pool], obj.size(pool.node_spec.resource)
@@ -58,6 +60,8 @@ def _unfit(cluster: ClusterState, pool: Reservation, node: ManagedNode, allocati
         return f"busy with GPU pods of {some({pod.namespace for pod in pods.undeclared}, 3)}, which no pool lists"
     if pods.serving:
         return "busy with another reservation's pods"
+    if pods.foreign_pods and allocation.pools[pool].waits_until:
+        return "left to training while a new node is awaited"
     return "busy with training, which Warn mode does not evict" if pods.foreign_pods and not pool.enforced else None
 
 

@@ -42,6 +42,7 @@ class Node:
     """The allocatable CPU (in thousandths), memory and other resources that are not extended."""
     leaving: bool = False
     """It is being deleted, or an autoscaler has tainted it for removal."""
+    created: datetime | None = None
     resource_version: str = field(default="", compare=False)
 
     @property
@@ -114,6 +115,8 @@ class Snapshot:
     """By a controller's key, why a dry run of its next pod was refused. Only the operator asks."""
     refused_nodes: Mapping[str, str] = field(default_factory=dict)
     """By node, the API server's refusal to change its pool labels."""
+    refused_placeholders: Mapping[str, str] = field(default_factory=dict)
+    """By pool, the API server's refusal to create its placeholder."""
     daemon_sets: Mapping[tuple[str, str], tuple[Toleration, ...]] = field(default_factory=dict)
     """By namespace and name, the tolerations of the next pod."""
     counted: Mapping[tuple[str, str], Mapping[str, int]] = field(default_factory=dict)
@@ -123,6 +126,8 @@ class Snapshot:
     """The API version of MutatingAdmissionPolicy, where it is served."""
     kueue: str | None = None
     """The API version of Kueue, where it is installed."""
+    karpenter: bool = False
+    """Whether Karpenter's API is served."""
     queue_states: Mapping[tuple[str, str, str], QueueState] | None = None
     """By kind, namespace and name, our objects in Kueue. Only the operator reads them."""
     observed: ObservedPolicies = field(default_factory=ObservedPolicies)

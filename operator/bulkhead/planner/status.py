@@ -18,6 +18,7 @@ from bulkhead.planner.labelling import Labelling
 from bulkhead.planner.lender import Lender
 from bulkhead.planner.on_demand import Episodes
 from bulkhead.planner.pools import AnyPool, Burst, Pool, Reservation
+from bulkhead.planner.provisioning import Request
 from bulkhead.planner.queues import queue_ready
 from bulkhead.planner.quotas import Quota
 from bulkhead.planner.shortfall import shortfall
@@ -36,7 +37,9 @@ class StatusBuilder:
         labelling: Labelling,
         guards: AdmissionConfig,
         quotas: Sequence[Quota],
+        requests: Mapping[Pool, Request],
     ) -> None:
+        self.requests = requests
         self.cluster, self.allocations, self.withheld, self.guards = (
             cluster,
             allocation.pools,
@@ -131,6 +134,7 @@ class StatusBuilder:
         return {
             "nodes": [node.name for node in held],
             "node_count": len(held),
+            "provisioning": self.requests[pool].status,
             "gpus": sum(node.obj.usable(resource) for node in held),
             "namespaces": pool.namespaces,
         }
@@ -160,6 +164,8 @@ class StatusBuilder:
                 note.reason,
                 note.message + (f" No such namespace: {some(absent)}." if absent else "") + self._arrivals(pool),
             )
+        if provisioned := self.requests[pool].condition:
+            own = own | {Type.PROVISIONED: provisioned}
         return {Type.READY: ready, Type.ACCEPTED: accepted, Type.FILLED: filled, Type.TAINTED: tainted} | own
 
     def _arrivals(self, pool: Pool) -> str:

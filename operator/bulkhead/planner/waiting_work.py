@@ -75,6 +75,6 @@ class WaitingWork:
 
     def _node_info(self, node: ManagedNode, *, empty: bool) -> NodeInfo:
         obj = node.obj
-        pods = tuple(pod.info for pod in node.pods if pod.daemon_set or not empty)
+        pods = tuple(pod.info for pod in node.pods if pod.daemon_set or not (empty or pod.placeholder_of))
         labels = {**obj.labels, **self._labels}
         return NodeInfo(node.name, {**obj.machine, **obj.allocatable}, labels, obj.foreign_taints, pods)

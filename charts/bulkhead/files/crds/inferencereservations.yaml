@@ -388,6 +388,38 @@ spec:
                   rule: '!has(self.drainWithin) || (duration(self.drainWithin) >= duration(''0s'') && duration(self.drainWithin)
                     <= duration(''24h''))'
                 default: {}
+              provisioning:
+                description: Asks the cluster's autoscaler for the nodes that are short.
+                properties:
+                  maxNodes:
+                    description: The most nodes that are asked for, or that came and still exist.
+                    maximum: 1000
+                    minimum: 0
+                    type: integer
+                  waitFor:
+                    default: 10m
+                    description: How long a reservation that covers its peak waits for a new node before it evicts training
+                      for one.
+                    maxLength: 32
+                    pattern: ^([0-9]{1,7}([.][0-9]{1,3})?(h|ms|m|s)){1,4}$
+                    type: string
+                  gpusPerNode:
+                    maximum: 1000000
+                    minimum: 1
+                    type: integer
+                    description: The size of the nodes to ask for. By default, the commonest among those that match spec.nodes.
+                  autoscaler:
+                    enum:
+                    - ClusterAutoscaler
+                    - Karpenter
+                    type: string
+                    description: Which one provides the nodes. By default, Karpenter if the cluster serves its API.
+                required:
+                - maxNodes
+                type: object
+                x-kubernetes-validations:
+                - message: waitFor must be between 0s and 24h
+                  rule: '!has(self.waitFor) || (duration(self.waitFor) >= duration(''0s'') && duration(self.waitFor) <= duration(''24h''))'
               overflow:
                 description: Lets replicas above the floor run on a burst pool.
                 properties:
@@ -583,6 +615,27 @@ spec:
                 default: 0
                 description: The usable GPUs on them.
                 type: integer
+              provisioning:
+                description: What was asked of the autoscaler, and what came.
+                properties:
+                  askedNodes:
+                    default: 0
+                    description: The nodes that are being asked for.
+                    type: integer
+                  since:
+                    format: date-time
+                    type: string
+                    description: Since when the pool has wanted more nodes.
+                  lastArrival:
+                    format: date-time
+                    type: string
+                    description: When the latest one came, since then.
+                  nodes:
+                    description: The nodes that came and still exist. They count against maxNodes.
+                    items:
+                      type: string
+                    type: array
+                type: object
               namespaces:
                 description: 'The namespaces that belong to the pool: those that it lists or selects, less any lost in a conflict.'
                 items:

@@ -16,7 +16,7 @@ from bulkhead.api import names
 from bulkhead.api.conditions import Reason, Type, count, some
 from bulkhead.api.names import Json
 from bulkhead.diagnose import rivals
-from bulkhead.diagnose.doctor import daemon_sets, helper_pods, namespace_labels, rights
+from bulkhead.diagnose.doctor import autoscalers, daemon_sets, helper_pods, namespace_labels, rights
 from bulkhead.kube import installation, kinds, probes, snapshot, workloads
 from bulkhead.kube.client import ApiError, Client
 from bulkhead.planner.clock import Clock
@@ -27,6 +27,7 @@ from bulkhead.render import cel, joining, policy
 
 OLDEST = (1, 30)
 _LOADS_POLICIES_SAFELY = (1, 34)
+_CONFIG_MAP = kinds.Kind("v1", "ConfigMap", "configmaps", namespaced=True)
 _NOT_RECONCILED = (Reason.RECONCILE_FAILED, Reason.STATUS_STALE)
 
 
@@ -66,6 +67,7 @@ def examine(client: Client, namespace: str | None = None) -> Iterator[Check]:
             "Enforcement": doctor.enforcement,
             "Pools": doctor.pools,
             "Priorities": doctor.priorities,
+            "Autoscalers": doctor.autoscalers,
             "Namespace labels": doctor.namespace_labels,
         }
     for name, check in checks.items():
@@ -266,6 +268,18 @@ class _Doctor:
             yield Result.WARN, message, fix
         else:
             yield Result.OK, "RBAC lets no team label a namespace.", ""
+
+    def autoscalers(self) -> _Found:
+        asking = any(pool.spec.provisioning for pool in self.all_pools)
+        if not asking and not self.cluster.karpenter:
+            return
+        raw = self.client.items(kinds.NODE_POOL) if self.cluster.karpenter else []
+        reports = self.client.items(_CONFIG_MAP, fields="metadata.name=cluster-autoscaler-status") if asking else []
+        cluster, node_pools = ClusterState.of(self.cluster, datetime.now(UTC)), list(map(autoscalers.NodePool.of, raw))
+        found = list(autoscalers.problems(cluster, node_pools, cluster_autoscaler=bool(reports)))
+        yield from ((Result.FAIL if each.certain else Result.WARN, each.message, each.fix) for each in found)
+        if not found:
+            yield Result.OK, "Nothing was found that would keep a pool from getting new nodes.", ""
 
     def operator(self) -> _Found:
         namespace = self.account[0]

@@ -1,0 +1,56 @@
+"""The pod that asks an autoscaler for a node. It does nothing, and meets the restricted security profile."""
+
+from bulkhead.api import names
+from bulkhead.api.names import Json
+from bulkhead.planner.actions import Placeholder
+from bulkhead.planner.placeholders import HOSTNAME
+from bulkhead.render.pod_rules import REQUIRED
+
+IMAGE = "registry.k8s.io/pause:3.10"
+LOCKED_DOWN = {
+    "allowPrivilegeEscalation": False,
+    "capabilities": {"drop": ["ALL"]},
+    "runAsNonRoot": True,
+    "runAsUser": 65535,
+    "seccompProfile": {"type": "RuntimeDefault"},
+}
+_LONGEST_RUN = 600
+"""Counted from when it gets a node, which it then gives up even if the operator is dead."""
+
+
+def pod(placeholder: Placeholder, namespace: str) -> Json:
+    """Its class is the lowest of Bulkhead's for which Cluster Autoscaler still acts. It yields to any other work."""
+    pool = placeholder.pool
+    required = [
+        {"key": each.key, "operator": each.operator} | ({"values": list(each.values)} if each.values else {})
+        for each in placeholder.requirements
+    ]
+    others = {"matchExpressions": [{"key": names.PLACEHOLDER, "operator": "Exists"}]}
+    resources = {
+        "limits": {placeholder.resource: str(placeholder.gpus), "cpu": "10m", "memory": "32Mi"},
+    }
+    return {
+        "apiVersion": "v1",
+        "kind": "Pod",
+        "metadata": {
+            "name": placeholder.name,
+            "namespace": namespace,
+            "labels": {names.MANAGED_BY: names.MANAGER, names.PLACEHOLDER: pool.name},
+            "ownerReferences": [
+                {"apiVersion": pool.api_version, "kind": pool.kind, "name": pool.name, "uid": pool.metadata.uid}
+            ],
+        },
+        "spec": {
+            "containers": [{"name": "idle", "image": IMAGE, "resources": resources, "securityContext": LOCKED_DOWN}],
+            "priorityClassName": names.TROUGH_CLASS,
+            "affinity": {
+                "nodeAffinity": {REQUIRED: {"nodeSelectorTerms": [{"matchExpressions": required}]}} if required else {},
+                "podAntiAffinity": {REQUIRED: [{"labelSelector": others, "topologyKey": HOSTNAME}]},
+            },
+            "tolerations": [{"key": each.key, "operator": "Exists"} for each in placeholder.tolerations],
+            "terminationGracePeriodSeconds": 0,
+            "activeDeadlineSeconds": _LONGEST_RUN,
+            "automountServiceAccountToken": False,
+            "enableServiceLinks": False,
+        },
+    }

@@ -1,0 +1,121 @@
+"""What pools ask an autoscaler for, and nodes that come with their pool's label. The tests add the nodes by hand."""
+
+from dataclasses import replace
+
+import pytest
+
+from bulkhead.api import names
+from bulkhead.planner.node_fields import AUTOSCALER_ANNOTATIONS, ManagedNodeFields
+from bulkhead.planner.placeholders import HOSTNAME
+from tests.planner.builders import burst_pool, node, reservation, serving, team, training, workload
+from tests.planner.world import World
+
+FOUR = {"maxNodes": 4}
+
+
+def nodes(*names_, **more):
+    return [node(name, labels={HOSTNAME: name}, **more) for name in names_]
+
+
+def comes(world, name, **more):
+    return world.add(nodes(name, created=world.now, **more))
+
+
+def asked(world):
+    """The GPUs of each placeholder. None may stay on a node."""
+    pods = [pod for pod in world.pods.values() if pod.placeholder_of]
+    assert not [pod for pod in pods if pod.node]
+    return [pod.gpus(names.GPU) for pod in pods]
+
+
+@pytest.mark.parametrize("karpenter", [False, True])
+def test_a_shortfall_is_asked_for_within_max_nodes_and_each_node_that_comes_is_claimed(karpenter):
+    world = World(nodes("a"), reservation(workload(3, 8), provisioning={"maxNodes": 2}), karpenter=karpenter)
+    assert asked(world) == [8, 8]
+    assert "2 nodes with 8 GPUs. None has come since 2027-01-04T12:00:00Z" in world.says("chat", "Provisioned")
+    assert (asked(comes(world.wait("5m"), "b")), world.held()) == ([8], ["a", "b"])
+    assert "since 2027-01-04T12:05:00Z" in world.says("chat", "Provisioned")
+    assert asked(comes(world, "c")) == []
+    assert world.says("chat", "Provisioned").startswith("False MaxNodesReached")
+    assert asked(world.delete("b")) == [8]
+    assert asked(world.edit("chat", provisioning=None)) == []
+
+
+def test_with_no_node_to_learn_from_it_asks_for_one_first():
+    world = World(reservation(workload(12, 2), provisioning=FOUR))
+    assert (asked(world), asked(comes(world, "a"))) == ([2], [8, 8, 8])
+
+
+def test_it_asks_in_the_zone_that_is_short_and_for_nothing_that_would_not_help():
+    pool = reservation(failover={"unit": "Zone"}, provisioning=FOUR)
+    world = World(nodes("a", "b", zone="east"), nodes("c", zone="west"), pool)
+    assert "1 node with 8 GPUs in west" in world.says("chat", "Provisioned")
+    assert asked(World(nodes("a", "b", zone="east"), pool)) == []
+
+
+def after_a_loss(**provisioning):
+    world = World(nodes(*"abcd"), reservation(provisioning=FOUR | provisioning), burst_pool())
+    return world.add(serving("chat-0"), serving("chat-1"), training("run")).delete(world.status("chat").spare_nodes[0])
+
+
+def test_training_is_spared_if_a_node_comes_in_time():
+    world = after_a_loss().wait("9m")
+    assert "Training keeps its nodes until 2027-01-04T12:10:00Z" in world.says("chat", "Provisioned")
+    assert (comes(world, "e").wait("1h").evicted, world.condition("chat").status, asked(world)) == ([], "True", [])
+
+
+@pytest.mark.parametrize(
+    "patience_ends",
+    [
+        lambda world: world.wait("10m"),
+        lambda world: world.delete(world.held()[0]),
+        lambda world: world.add(serving("chat-2")),
+        lambda world: world.edit("chat", provisioning={"maxNodes": 0}),
+    ],
+    ids=["waitFor is over", "the peak is not covered", "a serving pod waits", "no node may be asked for"],
+)
+def test_training_is_evicted_when(patience_ends):
+    world = after_a_loss()
+    assert patience_ends(world).wait("2m").evictions() == {"run": "Drain"}
+
+
+def test_a_burst_pool_asks_for_the_nodes_that_its_waiting_pods_fill():
+    world = World(nodes("a"), burst_pool(provisioning=FOUR)).add(training("run"))
+    world.add(training("trough", priority=-5), training("wide", 16), [training(f"w-{n}", 4) for n in range(3)])
+    assert asked(world.delete("trough")) == [8, 8]
+    assert asked(comes(world, "b")) == [8]
+    assert asked(world.delete(*(name for name, pod in world.pods.items() if name[:2] == "w-" and not pod.node))) == []
+
+
+def test_a_pool_on_demand_asks_only_once_it_is_open():
+    world = World(burst_pool(provisioning=FOUR, onDemand={}, owner="finance")).add(training("waits", tolerations=()))
+    assert (asked(world), asked(world.wait("10m"))) == ([], [8])
+    assert comes(world, "a").pods["waits"].node == "a"
+
+
+def test_kueue_may_admit_what_the_autoscaler_could_bring():
+    world = World(nodes("a"), burst_pool(team(), queue={"kueue": {}}, provisioning=FOUR), kueue="v1beta2")
+    assert world.plan.queues[0].flavors[0].gpus == 40
+    assert comes(world.add(training("one"), training("two")), "b").plan.queues[0].flavors[0].gpus == 40
+
+
+def test_a_teams_pod_is_never_taken_for_a_placeholder():
+    lookalike = training("mine", priority_class=names.TROUGH_CLASS, labels=((names.PLACEHOLDER, "training"),))
+    assert "mine" in World(nodes("a"), burst_pool()).add(lookalike).pods
+
+
+def labelled(name, pool):
+    return replace(nodes(name)[0], managed=ManagedNodeFields(pool=pool))
+
+
+def test_a_node_that_came_with_a_pools_label_goes_to_no_other():
+    world = World(nodes("a", "b"), reservation(), burst_pool(), labelled("c", "training")).wait("1h")
+    assert world.held("training") == ["c"]
+    assert "c (pinned to training" in world.says("chat")
+    assert "c" in world.delete("training").wait("1m").held()
+
+
+def test_a_pinned_node_that_is_not_needed_stays_and_is_left_to_the_autoscaler():
+    world = World(nodes("b", "c", "d"), reservation(), burst_pool()).add(labelled("a", "chat")).wait("1h")
+    assert (world.held(), world.managed("a").autoscaler_annotations) == ([*"abcd"], frozenset())
+    assert world.delete("b").managed("a").autoscaler_annotations == AUTOSCALER_ANNOTATIONS
