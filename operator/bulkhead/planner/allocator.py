@@ -207,8 +207,8 @@ class ReservationAllocator:
         if any(pool not in cluster.reservations_of(pod) for pod in pods.serving):
             return None
         if current and current.enforced:
-            if not pool.enforced and (pods.foreign_pods or pods.borrowers or desired):
-                return None  # Warn evicts nothing, and takes nothing that an enforced reservation needs
+            if (not pool.enforced or pool.copy_of) and (pods.foreign_pods or pods.borrowers or desired):
+                return None  # such a pool evicts nothing, and takes nothing that an enforced reservation needs
             leaving = (pod.deletion_timestamp for pod in (*pods.foreign_pods, *pods.borrowers))
             if any(moment and cluster.clock.reached(moment + STUCK_AFTER) for moment in leaving):
                 return Tier.STUCK

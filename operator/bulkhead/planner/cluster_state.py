@@ -11,7 +11,7 @@ from functools import cached_property
 from typing import Self
 
 from bulkhead.api.borrow import BreakGlassBorrow
-from bulkhead.planner import health, slices
+from bulkhead.planner import health, slices, succession
 from bulkhead.planner.admission import KNOWN_GPUS
 from bulkhead.planner.clock import Clock
 from bulkhead.planner.node_fields import AUTOSCALER_ANNOTATIONS, NodeState, pool_taint
@@ -99,6 +99,7 @@ class ClusterState:
             pool: pool.served.union(pools.serving) for pool in pools.reservations
         }
         self._listed = {node: pool for pool in pools.by_name.values() for node in pool.obj.status.nodes}
+        self._selected: dict[Reservation, frozenset[str]] = {}
         self._sorted_pods: dict[ManagedNode, NodePods] = {}
         self.nodes = {name: self._managed_node(snapshot.nodes[name]) for name in sorted(snapshot.nodes)}
 
@@ -130,6 +131,32 @@ class ClusterState:
         overflows = (pool.obj.spec.overflow for pool in self.reservations_of(pod))
         taints = (pool_taint(each.burst_pool) for each in overflows if each)
         return any(Toleration(t.key, False, t.value, t.effect) in pod.tolerations for t in taints)
+
+    def pool_label(self, node: ManagedNode, pool: Pool) -> str:
+        """The name by which a node's label and taint call its pool: the pool's own, unless pods need a former one."""
+        if not isinstance(pool, Reservation) or not pool.former_names:
+            return pool.name
+        if (label := node.obj.managed.pool) in pool.former_names and label:
+            seen = self.snapshot.observed.admission
+            selections = (succession.selected_pools(kind.info) for kind in node.pods.kinds)
+            if not (seen and any(each.name == pool.name for each in seen.pools)):
+                return label
+            if any(label in each and pool.name not in each for each in selections):
+                return label
+        elif label == pool.name and self.pods_on(node).serving:
+            return pool.name
+        selected = self.selected_by_manifests(pool)
+        return next((name for name in (pool.name, *pool.former_names) if name in selected), pool.name)
+
+    def selected_by_manifests(self, pool: Reservation) -> frozenset[str]:
+        """The pools that serving's templates name. With no mutation, a pod shows what its manifest says."""
+        if (known := self._selected.get(pool)) is None:
+            pods = [each.controller.pod.info for each in pool.workloads if each.controller]
+            if not pods and not self.snapshot.mutation:
+                mine = (node for node in self.nodes.values() if node.current_pool is pool)
+                pods = [pod.info for node in mine for pod in self.pods_on(node).serving]
+            known = self._selected[pool] = frozenset().union(*map(succession.selected_pools, pods))
+        return known
 
     def on_trial(self, node: ManagedNode) -> bool:
         """Whether the node joined the cluster already labelled for its pool, a short while ago."""
@@ -171,11 +198,11 @@ class ClusterState:
     def _managed_node(self, node: Node) -> ManagedNode:
         managed, by_name = node.managed, self.pools.by_name
         if state := managed.state:
-            pool = by_name.get(state.pool)
+            pool = self.pools.by_label.get(state.pool)
         elif (pool := self._listed.get(node.name)) and (managed.pool or _could_join(node, pool)):
             state = self._recovered_state(node, pool)
-        elif pool := by_name.get(managed.pool or ""):
-            state = NodeState(pool.name, adopted_at=self.clock.now, pinned=True)
+        elif pool := self.pools.by_label.get(managed.pool or ""):
+            state = NodeState(managed.pool or pool.name, adopted_at=self.clock.now, pinned=True)
         labels = tuple(map(node.labels.get, self._label_keys))
         if (matches := self._matches.get(labels)) is None:
             matches = self._matches[labels] = frozenset(each for each in by_name.values() if _suits(node, each))
@@ -214,7 +241,7 @@ class ClusterState:
             elif namespace in serving:
                 if gpu:
                     (pods.yielding if pod.yields else pods.serving).append(pod)
-                elif pool and pod.pool == pool.name and not pod.daemon_set:
+                elif pool and self.pools.by_label.get(pod.pool or "") is pool and not pod.daemon_set:
                     pods.anchored.append(pod)
             elif namespace in training:
                 pods.foreign_pods.append(pod)

@@ -78,6 +78,7 @@ class Labelling:
             return None
         return (
             id(managed),
+            self.cluster.pool_label(node, pool),
             self._halves.get(node),
             node in self._allocation.needed,
             node in self._allocation.spares,
@@ -128,7 +129,8 @@ class Labelling:
         now = node.obj.managed
         state = node.state if node.current_pool is pool and node.state else _NEW
         adopted_at = state.adopted_at if state.adopted_at and self.cluster.on_trial(node) else None
-        taints = {pool_taint(pool.name)} if self._may_taint(node, pool) and pool.enforced else set()
+        label = self.cluster.pool_label(node, pool)
+        taints = {pool_taint(label)} if self._may_taint(node, pool) and pool.enforced else set()
         others_annotations = now.autoscaler_annotations and _released(node).autoscaler_annotations
         if not isinstance(pool, Reservation):
             state = _state(pool.name, untainted=not taints, adopted_at=adopted_at, pinned=state.pinned)
@@ -147,8 +149,8 @@ class Labelling:
         there = self._preexisting(node, pool) if pool.enforced else []
         since = state.enforced_at if state.enforced else self.cluster.clock.now.replace(microsecond=0)
         state = _state(
-            pool=pool.name,
-            untainted=pool_taint(pool.name) not in taints,
+            pool=label,
+            untainted=pool_taint(label) not in taints,
             gpus=state.gpus or node.obj.size(pool.node_spec.resource),
             enforced=pool.enforced,
             # The list is not rewritten as each preexisting pod ends, only dropped with the last.
@@ -165,7 +167,7 @@ class Labelling:
             back_since=state.back_since,
         )
         return ManagedNodeFields(
-            pool.name,
+            label,
             names.INFERENCE,
             loan,
             frozenset(taints),
@@ -180,7 +182,7 @@ class Labelling:
         return [pod.uid for pod in (*preexisting_pods(self.cluster, node, pool), *guests)]
 
     def _may_taint(self, node: ManagedNode, pool: Pool) -> bool:
-        if pool_taint(pool.name) in node.obj.managed.taints:
+        if pool_taint(pool.name) in node.obj.managed.taints or (node.current_pool is pool and node.obj.managed.tainted):
             return True
         if not node.obj.size(pool.node_spec.resource):
             return False  # it has only just joined, and its device plugin may have yet to be scheduled
@@ -190,7 +192,8 @@ class Labelling:
         return not stranded
 
     def _stranded(self, node: ManagedNode, pool: Pool) -> Iterator[str]:
-        pods, taint, cluster = self.cluster.pods_on(node), pool_taint(pool.name), self.cluster
+        cluster = self.cluster
+        pods, taint = cluster.pods_on(node), pool_taint(cluster.pool_label(node, pool))
         unwelcome = pods.foreign_pods if isinstance(pool, Reservation) else ()
         for pod in cluster.snapshot.pods.get(node.name, ()):
             if pod.daemon_set and not pod.deletion_timestamp and pod not in unwelcome:
@@ -233,6 +236,8 @@ def _step(now: ManagedNodeFields, wanted: ManagedNodeFields) -> NodeAction:
         return NodeAction.CLAIM if after and after.adopted_at else NodeAction.REPAIR
     if before.moving_since and after and not after.moving_since:
         return NodeAction.CANCEL
+    if after and before.pool != after.pool:
+        return NodeAction.CLAIM
     if (now.pool, now.pool_class) != (wanted.pool, wanted.pool_class):
         return NodeAction.REPAIR
     if now.loan != wanted.loan:

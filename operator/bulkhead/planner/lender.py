@@ -155,7 +155,7 @@ class Lender:
         return node.obj.labels.get(self.pool.node_spec.fabric_label or "", "")
 
     def _is_idle(self, node: ManagedNode) -> bool:
-        pods_there, state = self.cluster.pods_on(node), node.state
+        pods, state = self.cluster.pods_on(node), node.state
         return (
             node.current_pool is self.pool
             and node in self._needed
@@ -164,7 +164,7 @@ class Lender:
             and node.obj.managed.tainted
             and node.obj.managed.loan is None
             and state is not None
-            and not (state.replaced or state.out_since or state.moving_since or pods_there.foreign_pods)
+            and not (state.replaced or state.out_since or state.moving_since or pods.foreign_pods)
             and is_whole(node.obj, self.resource, state.gpus)
         )
 
@@ -203,6 +203,8 @@ class Lender:
             return (
                 f"The reservation {name} lends nothing until it is Ready again; `kubectl describe ir {name}` says why."
             )
+        if self.pool.former_names:
+            return f"The reservation {name} lends nothing while it takes over from {some(self.pool.former_names)}."
         if why := self.trouble or self._serving_needs(self.lent):
             return why
         if self.doubted or not self.failover.absorbs(self.lent) or not self.holds_the_peak:

@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from enum import Enum, auto
 
 from bulkhead.api import names
+from bulkhead.planner import succession
 from bulkhead.planner.cluster_state import ClusterState, ManagedNode
 from bulkhead.planner.node_fields import pool_taint
 from bulkhead.planner.pods import Pod, PodKind
@@ -36,8 +37,6 @@ class NodeView:
         self._cluster, self._pool, self._occupancy = cluster, pool, occupancy
         self._resource = pool.node_spec.resource
         self._judged = (self._resource, *(pool.other_resources - cluster.pools.outside_resources))
-        self._labels = {names.POOL: pool.name, names.CLASS: names.INFERENCE}
-        self._taint = pool_taint(pool.name)
         self._pods: dict[int, tuple[PodInfo, ...]] = {}
         self._allocatable: dict[tuple[int, int, int], Mapping[str, int]] = {}
         self._replacements: dict[PodInfo, PodInfo] = {}
@@ -50,13 +49,14 @@ class NodeView:
         key = (id(obj.machine), id(obj.allocatable), gpus)
         if (allocatable := self._allocatable.get(key)) is None:
             allocatable = self._allocatable[key] = {**obj.machine, **obj.allocatable, self._resource: gpus}
-        taints = obj.foreign_taints
+        taints, label = obj.foreign_taints, self._cluster.pool_label(node, self._pool)
         if self._occupancy is Occupancy.NOW:
-            if self._taint in obj.managed.taints:
-                taints += (self._taint,)
+            if pool_taint(label) in obj.managed.taints:
+                taints += (pool_taint(label),)
         elif taints and gpus:  # the caller has looked past a short outage
             taints = tuple(each for each in taints if each.key not in _CONDITION_TAINTS)
-        return NodeInfo(node.name, allocatable, {**obj.labels, **self._labels}, taints, pods, gpus > 0)
+        labels = {**obj.labels, names.POOL: label, names.CLASS: names.INFERENCE}
+        return NodeInfo(node.name, allocatable, labels, taints, pods, gpus > 0)
 
     def surroundings(self, without: Collection[ManagedNode] = ()) -> Surroundings:
         """Every other node of the cluster, as it is."""
@@ -90,12 +90,16 @@ class NodeView:
         return volumes.resolve(pod.info, self._cluster.snapshot.storage)
 
     def _mutated(self, pod: PodInfo) -> PodInfo:
-        toleration = Toleration(names.POOL, False, self._pool.name, self._taint.effect)
+        pool = self._pool
+        labels = (pool.name, *pool.former_names)
+        if pool.former_names and not self._cluster.selected_by_manifests(pool):
+            pod = succession.in_any_of(pod, labels)
+        tolerations = (Toleration(names.POOL, False, each, pool_taint(each).effect) for each in labels)
         affinity = pod.constraints.node_affinity
         if not any(each.key == names.POOL for terms in affinity for term in terms for each in term):
-            affinity = (*affinity, ((Requirement(names.POOL, "In", (self._pool.name,)),),))
+            affinity = (*affinity, ((Requirement(names.POOL, "In", labels),),))
         return pod._replace(
-            tolerations=pod.tolerations if toleration in pod.tolerations else (*pod.tolerations, toleration),
+            tolerations=(*pod.tolerations, *(each for each in tolerations if each not in pod.tolerations)),
             priority=max(pod.priority, names.PRIORITIES[names.SERVING_CLASS]),
             constraints=pod.constraints._replace(node_affinity=affinity),
         )

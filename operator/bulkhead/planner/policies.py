@@ -28,7 +28,9 @@ def admission_config(
 ) -> AdmissionConfig:
     pools, now = cluster.pools, cluster.clock.now
     return AdmissionConfig(
-        pools=tuple(_pool_rules(cluster, pool, allocations[pool]) for _, pool in sorted(pools.by_name.items())),
+        pools=tuple(
+            _pool_rules(cluster, pool, label, allocations[pool]) for label, pool in sorted(pools.by_label.items())
+        ),
         loans=tuple(borrow_plan.open),
         closed=frozenset(pool.name for pool in pools.bursts if not pool.obj.spec.is_open(now)),
         full=frozenset(pool.name for pool in pools.reservations if _overflow_is_full(cluster, pool, allocations)),
@@ -40,17 +42,18 @@ def admission_config(
     )
 
 
-def _pool_rules(cluster: ClusterState, pool: Pool, allocation: PoolAllocation) -> PoolRules:
+def _pool_rules(cluster: ClusterState, pool: Pool, label: str, allocation: PoolAllocation) -> PoolRules:
+    """A successor has the same rules under each former name, but its overflow only once."""
     term = pool.obj.spec if isinstance(pool, Burst) else None
     overflow = cluster.pools.overflow_of(pool) if isinstance(pool, Reservation) else None
     stay = pool.obj.spec.failover.replace_after if isinstance(pool, Reservation) else None
     return PoolRules(
-        name=pool.name,
+        name=label,
         reserved=isinstance(pool, Reservation),
         enforced=pool.enforced,
         resource=pool.node_spec.resource,
         namespaces=_admitted_namespaces(cluster, pool),
-        overflow=overflow.name if overflow else None,
+        overflow=overflow.name if overflow and label == pool.name else None,
         starts_at=term.starts_at if term else None,
         ends_at=term.ends_at if term else None,
         owner=term.owner if term else None,
@@ -98,7 +101,8 @@ def _node_labels(cluster: ClusterState) -> Iterator[tuple[str, str, tuple[str, .
         allowed |= {each.key: set(each.values) for each in spec.selector.match_expressions if each.operator == "In"}
         allowed |= {key: {value} for key, value in spec.selector.match_labels.items()}
         allowed |= {spec.product_label: set(spec.products)} if spec.products else {}
-        yield from ((pool.name, key, tuple(sorted(values))) for key, values in sorted(allowed.items()))
+        for label in (pool.name, *pool.former_names):
+            yield from ((label, key, tuple(sorted(values))) for key, values in sorted(allowed.items()))
 
 
 def _has_outranked_replicas(

@@ -15,7 +15,7 @@ from bulkhead.api.on_demand import OnDemand
 from bulkhead.api.pool import BurstPool, Team, TeamSelector
 from bulkhead.api.provisioning import Provisioning
 from bulkhead.api.reservation import InferenceReservation, Placement, Unit
-from bulkhead.planner import membership
+from bulkhead.planner import membership, succession
 from bulkhead.planner.clock import Clock
 from bulkhead.planner.demand import Demand
 from bulkhead.planner.discovery import Discovery, Workload
@@ -79,7 +79,11 @@ class Reservation(Pool):
     discovery: Discovery
     clock: Clock
     inherited: frozenset[str] = frozenset()
-    """Namespaces whose pods were serving on its nodes under an earlier reservation of the same name."""
+    """Namespaces whose pods were serving on its nodes under an earlier reservation."""
+    former_names: tuple[str, ...] = ()
+    """The reservations that are being deleted, and whose nodes it has taken over."""
+    copy_of: str | None = None
+    """The live reservation that it may be about to replace. Until that is settled, it evicts nothing."""
 
     @cached_property
     def demand(self) -> Demand:
@@ -152,13 +156,18 @@ class Pools:
     bursts: tuple[Burst, ...]
     """In the order in which they choose nodes."""
     inert: tuple[tuple[AnyPool, ConditionResult], ...]
-    """Those that hold nothing: losers of a name, and burst pools that are being deleted."""
+    """Those that hold nothing: losers of a name, and deleted pools, but for reservations that have no successor."""
     outside_resources: frozenset[str] = frozenset()
     """The pools' other resources that nodes outside every pool offer too."""
 
     @cached_property
     def by_name(self) -> Mapping[str, Pool]:
         return {pool.name: pool for pool in (*self.reservations, *self.bursts)}
+
+    @cached_property
+    def by_label(self) -> Mapping[str, Pool]:
+        """The pool that each value of the pool label stands for."""
+        return {**self.by_name, **{name: pool for pool in self.reservations for name in pool.former_names}}
 
     @cached_property
     def serving(self) -> Mapping[str, list[Reservation]]:
@@ -188,6 +197,10 @@ def resolve(snapshot: Snapshot, clock: Clock, failures: Mapping[str, Exception])
     for each in sorted(everyone, key=lambda each: not _has_its_name(each)):
         named.setdefault(each.name, each)
 
+    readable = (each for each in named.values() if each.metadata.uid not in snapshot.invalid)
+    holders = [each for each in readable if isinstance(each, InferenceReservation) and each.name not in failures]
+    successors = succession.successors(sorted(holders, key=lambda each: (each.created, each.name)))
+
     live: list[AnyPool] = []
     inert = []
     for each in everyone:
@@ -196,6 +209,8 @@ def resolve(snapshot: Snapshot, clock: Clock, failures: Mapping[str, Exception])
             inert.append((each, ConditionResult(False, Reason.NAME_CONFLICT, message)))
         elif each.deleting and isinstance(each, BurstPool):
             inert.append((each, ConditionResult(False, Reason.DELETING, "Giving the nodes back.")))
+        elif successor := successors.get(each.name):
+            inert.append((each, _succeeded(each.name, successor.name)))
         else:
             live.append(each)
 
@@ -214,25 +229,17 @@ def resolve(snapshot: Snapshot, clock: Clock, failures: Mapping[str, Exception])
         objection = _invalid(problem) if problem else granted.lost
         failure = failures.get(each.name)
         objection = _failed(failure) if failure else objection
+        common, also = (granted, objection, bool(problem), bool(failure)), others.by_pool[each.name]
         if isinstance(each, InferenceReservation):
+            former = tuple(name for name, successor in successors.items() if successor is each)
             inherited = frozenset() if each.status.conditions else _inherited(snapshot, each, teams)
+            inherited = inherited.union(*(old.status.leaving_namespaces for old in holders if old.name in former))
+            copy_of = succession.suspected_rename(each, holders, clock)
             reservations.append(
-                Reservation(
-                    each,
-                    granted,
-                    objection,
-                    bool(problem),
-                    bool(failure),
-                    discovery,
-                    clock,
-                    inherited,
-                    other_resources=others.by_pool[each.name],
-                )
+                Reservation(each, *common, discovery, clock, inherited, former, copy_of, other_resources=also)
             )
         else:
-            bursts.append(
-                Burst(each, granted, objection, bool(problem), bool(failure), other_resources=others.by_pool[each.name])
-            )
+            bursts.append(Burst(each, *common, other_resources=also))
     reservations.sort(key=lambda pool: -pool.obj.spec.precedence)
     return Pools(tuple(reservations), tuple(bursts), tuple(inert), others.outside)
 
@@ -252,6 +259,15 @@ def _inherited(snapshot: Snapshot, pool: InferenceReservation, teams: Collection
                 if pod.requests and pod.created < pool.created and (own or not outsider):
                     found.add(pod.namespace)
     return frozenset(found - snapshot.exempt)
+
+
+def _succeeded(name: str, successor: str) -> ConditionResult:
+    return ConditionResult(
+        False,
+        Reason.DELETING,
+        f"The reservation {successor} has taken its nodes over. A node keeps the label {name} while a pod or a "
+        "template selects it, so roll the serving workloads to finish.",
+    )
 
 
 def _failed(error: Exception) -> ConditionResult:

@@ -151,8 +151,9 @@ class _WaitingPods:
         """Whether the pod's node selector and affinity allow some node of the pool."""
         key = pool, pod.info.constraints.node_affinity
         if key not in self._suits:
-            ours = {names.POOL: pool.name, names.CLASS: pool.pool_class}
-            labels = ({**node.obj.labels, **ours, NODE_NAME: node.name} for node in self._allocations[pool].nodes)
+            ours, label = {names.CLASS: pool.pool_class}, self._cluster.pool_label
+            nodes = self._allocations[pool].nodes
+            labels = ({**n.obj.labels, **ours, names.POOL: label(n, pool), NODE_NAME: n.name} for n in nodes)
             self._suits[key] = any(matches_all(key[1], each) for each in labels)
         return self._suits[key]
 

@@ -62,6 +62,8 @@ def _unfit(cluster: ClusterState, pool: Reservation, node: ManagedNode, allocati
         return "busy with another reservation's pods"
     if pods.foreign_pods and allocation.pools[pool].waits_until:
         return "left to training while a new node is awaited"
+    if pods.foreign_pods and pool.copy_of:
+        return f"busy with training, which is left alone for healing.after in case this renames {pool.copy_of}"
     return "busy with training, which Warn mode does not evict" if pods.foreign_pods and not pool.enforced else None
 
 

@@ -35,22 +35,22 @@ class StatusBuilder:
         cluster: ClusterState,
         allocation: Allocation,
         labelling: Labelling,
-        guards: AdmissionConfig,
+        admission: AdmissionConfig,
         quotas: Sequence[Quota],
         requests: Mapping[Pool, Request],
     ) -> None:
         self.requests = requests
-        self.cluster, self.allocations, self.withheld, self.guards = (
+        self.cluster, self.allocations, self.withheld, self.admission = (
             cluster,
             allocation.pools,
             labelling.withheld,
-            guards,
+            admission,
         )
         self.allocation, snapshot = allocation, cluster.snapshot
         seen = snapshot.observed.admission
         in_force = {each.name: each for each in seen.pools} if seen else {}
         self.unseen = {
-            each.name: each.differs_in(in_force[each.name]) for each in guards.pools if each.name in in_force
+            each.name: each.differs_in(in_force[each.name]) for each in admission.pools if each.name in in_force
         }
         """By pool, the namespaces of which the policies in force do not yet know. None if they lack more than that."""
         lagging = [q for q in quotas if q.name != names.BORROWED_CLASS and snapshot.counted.get(q.key) != q.hard]
@@ -67,15 +67,15 @@ class StatusBuilder:
         leaving = {
             change.node.name for change in labelling.changes if change.step in (NodeAction.SWAP, NodeAction.RELEASE)
         }
-        self.marked: set[str] = set()
+        self.labelled: set[str] = set()
         self.held: dict[str, list[ManagedNode]] = defaultdict(list)
         for name, node in cluster.nodes.items():
             if state := node.obj.managed.state:
-                self.marked.add(state.pool)
+                self.labelled.add(state.pool)
             elif node.current_pool is allocation.desired_pools.get(node) and node.state and not node.state.adopted_at:
                 state = node.state
             if state and name not in leaving:
-                self.held[state.pool].append(node)
+                self.held[node.current_pool.name if node.current_pool else state.pool].append(node)
 
     def reports(self, lenders: Mapping[str, Lender], episodes: Mapping[Burst, Episodes]) -> Iterator[StatusUpdate]:
         pools = self.cluster.pools
@@ -87,17 +87,15 @@ class StatusBuilder:
             findings = self._common(burst, is_open | self._queue(burst))
             yield self._report(burst.obj, findings, keep=True, episodes=on_demand.history, **self._counts(burst))
         for resource, finding in pools.inert:
-            keep = finding.reason is Reason.DELETING and resource.name in self.marked
+            keep = finding.reason is Reason.DELETING and resource.name in self.labelled
             yield self._report(resource, {Type.READY: finding, Type.ACCEPTED: finding}, keep=keep)
 
     def _reservation(self, pool: Reservation, lender: Lender) -> StatusUpdate:
         cluster, allocation, resource = self.cluster, self.allocations[pool], pool.node_spec.resource
         held = self.held[pool.name]
         winding_down = pool.obj.deleting or len(pool.served) > len(pool.namespaces)
-        loads = [cluster.pods_on(node) for node in held] if winding_down else []
-        serving = [pod for pods_there in loads for pod in pods_there.serving] + [
-            pod for pods_there in loads for pod in pods_there.anchored
-        ]
+        node_pods = [cluster.pods_on(node) for node in held] if winding_down else []
+        serving = [pod for pods in node_pods for pod in (*pods.serving, *pods.anchored)]
         spares = [
             s.name for s in held if s in self.allocation.spares and s.state and is_whole(s.obj, resource, s.state.gpus)
         ]
@@ -109,14 +107,17 @@ class StatusBuilder:
         }
         findings = self._common(pool, own | self._overflow(pool))
         if pool.obj.deleting:
-            waits = f"Waits for its serving pods to go: {some(pod.key for pod in serving)}."
+            waits = (
+                f"Waits for its serving pods to go: {some(pod.key for pod in serving)}. To undo the deletion, apply "
+                "it under another name, which takes the nodes over in place."
+            )
             findings[Type.READY] = ConditionResult(
                 False, Reason.DELETING, waits if serving else "Giving the nodes back."
             )
         return self._report(
             pool.obj,
             findings,
-            keep=not pool.obj.deleting or pool.name in self.marked,
+            keep=not pool.obj.deleting or pool.name in self.labelled,
             workloads=workloads.entries(),
             shrink=pool.obj.status.shrink if pool.failed else pool.size.shrink,
             spare_nodes=spares,
@@ -280,7 +281,7 @@ class StatusBuilder:
                 Reason.POOL_MISSING,
                 f"There is no BurstPool named {overflow.burst_pool}. Create it, or correct spec.overflow.",
             )
-        elif pool.name in self.guards.full:
+        elif pool.name in self.admission.full:
             message = f"Serving has all that overflow.maxGpus allows on {overflow.burst_pool}: {overflow.max_gpus}."
             finding = ConditionResult(False, Reason.LIMIT_REACHED, message)
         return {Type.OVERFLOW_READY: finding}
