@@ -2,6 +2,7 @@
 
 from bulkhead.sandbox.nodes import node
 from e2e.harness.builders import (
+    autoscaler,
     borrow,
     burst_pool,
     daemon_set,
@@ -19,6 +20,7 @@ from e2e.harness.waits import consistently, eventually
 
 __all__ = [
     "Cluster",
+    "autoscaler",
     "borrow",
     "burst_pool",
     "condition",

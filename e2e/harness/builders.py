@@ -50,6 +50,13 @@ def job(template, pods=1, **spec):
     return _controller("batch/v1", "Job", template, "Never", {"parallelism": pods, "completions": pods} | spec)
 
 
+def autoscaler(name, most, namespace="serving", least=1):
+    """An HPA for the Deployment of this name. With no metrics, it only keeps the replicas within its range."""
+    target = {"apiVersion": "apps/v1", "kind": "Deployment", "name": name}
+    spec = {"scaleTargetRef": target, "minReplicas": least, "maxReplicas": most}
+    return _object("autoscaling/v2", "HorizontalPodAutoscaler", name, namespace, spec)
+
+
 def disruption_budget(app, namespace, **spec):
     """By default it allows no eviction of the pods labelled `app=<app>`."""
     spec = {"selector": {"matchLabels": {"app": app}}} | (spec or {"minAvailable": "100%"})

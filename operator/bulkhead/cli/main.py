@@ -17,6 +17,7 @@ _MODULES: dict[str, tuple[str, ...]] = {
     "demo": ("demo",),
     "sandbox": ("sandbox",),
     "run": ("run",),
+    "init": ("init",),
     "status": ("status",),
     "why": ("why",),
     "plan": ("plan", "snapshot"),

@@ -18,7 +18,7 @@ from bulkhead.errors import BulkheadError
 
 app = typer.Typer()
 
-_CHANGES = 2
+_CHANGES, _HARM = 2, 3
 
 
 class PlanFormat(StrEnum):
@@ -49,6 +49,9 @@ def plan(
         Path | None, typer.Option(help="Plan against this file from `bulkhead snapshot`, and ask no cluster.")
     ] = None,
     prune: Annotated[bool, typer.Option("--prune", help="Also plan to delete the pools that the files lack.")] = False,
+    check: Annotated[
+        bool, typer.Option("--check", help="Exit 3 if the files would do harm, and otherwise 0, changes or not.")
+    ] = False,
     output: Annotated[
         PlanFormat, typer.Option("--output", "-o", case_sensitive=False, help="Output format.")
     ] = PlanFormat.TEXT,
@@ -68,8 +71,10 @@ def plan(
         client = connect(kubeconfig, context, user)
         manifests = read_manifests(paths, namespace or client.namespace)
         reading = saved.reading_of(saved.take(client))
-    if not manifests.resources:
-        warn("the files hold no InferenceReservation, BurstPool or BreakGlassBorrow.")
+    if not (manifests.resources or manifests.workloads):
+        warn("the files hold no InferenceReservation, BurstPool or BreakGlassBorrow, and no workload.")
+    for message in (*manifests.warnings, *reading.warnings):
+        warn(message)
     result = preview(reading, manifests, prune=prune)
     if output is PlanFormat.TEXT:
         print_page(page(result))
@@ -77,6 +82,8 @@ def plan(
         print(printable(markdown(page(result))), end="")
     else:
         emit(result.model_dump(mode="json", by_alias=True), Format(output.value))
+    if check:
+        raise typer.Exit(_HARM if result.harms else 0)
     raise typer.Exit(_CHANGES if result.changed else 0)
 
 

@@ -1,48 +1,18 @@
 """`bulkhead plan` against saved clusters. e2e/test_plan.py checks that the operator then does as it said."""
 
 import json
-from datetime import UTC, datetime
 
 import pytest
 
 from bulkhead.api import names
 from bulkhead.diagnose.plan import saved
-from bulkhead.diagnose.plan.forward import play, resources_of
-from bulkhead.kube import records
-from bulkhead.render import joining, limits, node_patch
+from bulkhead.render import joining
 from bulkhead.sandbox.nodes import fleet
 from e2e.harness import borrow, burst_pool, daemon_set, deployment, job, pod, reservation, team, workload
+from tests.diagnose.plan.clusters import MUTATION, converged, owned
 
-MUTATION = {"apiVersion": "v1", "kind": "APIVersions", "versions": ["admissionregistration.k8s.io/v1"]}
 LENDING = {"to": ["research"], "maxGpus": 8}
 CHAT, TRAINING = reservation(), burst_pool()
-
-
-def converged(*pools, nodes=4):
-    """The objects of a cluster on which the operator has finished with these pools."""
-    stored = [each | {"metadata": each["metadata"] | {"uid": each["metadata"]["name"]}} for each in pools]
-    spaces = [{"kind": "Namespace", "metadata": {"name": name}} for name in ("serving", "research")]
-    machines = fleet(nodes)
-    outcome = play(saved.reading_of([*stored, *machines, *spaces]).snapshot, datetime.now(UTC))
-    for raw in machines:
-        patch = node_patch.patch(records.node(raw), outcome.snapshot.nodes[raw["metadata"]["name"]].managed)
-        raw["metadata"]["labels"] |= {key: value for key, value in patch["metadata"]["labels"].items() if value}
-        raw["metadata"]["annotations"] = patch["metadata"]["annotations"]
-        raw["spec"] |= patch.get("spec", {})
-    quotas = [limits.quota(each) for each in outcome.plan.quotas]
-    counted = [each | {"status": dict.fromkeys(("hard", "used"), each["spec"]["hard"])} for each in quotas]
-    return [
-        MUTATION,
-        *spaces,
-        *machines,
-        *counted,
-        *(each.to_json() for each in resources_of(outcome.snapshot).values()),
-    ]
-
-
-def owned(manifest, kind, name):
-    manifest["metadata"]["ownerReferences"] = [{"kind": kind, "name": name, "controller": True}]
-    return manifest
 
 
 def moves(answer):

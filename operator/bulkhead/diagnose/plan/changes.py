@@ -1,117 +1,46 @@
-"""The net change between a cluster as it is and as the files would leave it. These records are the JSON output."""
+"""The net change between a cluster as it is and as the files would leave it."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Literal
 
 from bulkhead.api import names
-from bulkhead.api.base import Model, Time
-from bulkhead.api.borrow import Ending, Phase
 from bulkhead.api.conditions import Reason, Type, count, some
 from bulkhead.api.reservation import InferenceReservation
 from bulkhead.diagnose import rivals
 from bulkhead.diagnose.plan.admission import Admission
 from bulkhead.diagnose.plan.forward import Outcome, applied, play, resources_of
+from bulkhead.diagnose.plan.harms import harms
 from bulkhead.diagnose.plan.manifests import Manifests
-from bulkhead.diagnose.plan.patches import Patch, patches
+from bulkhead.diagnose.plan.patches import patches
+from bulkhead.diagnose.plan.result import (
+    BorrowChange,
+    EvictedPod,
+    NodeChange,
+    Place,
+    PoolState,
+    Preview,
+    Problem,
+    QuotaChange,
+    Refusal,
+    ResourceChange,
+)
 from bulkhead.diagnose.plan.saved import Reading
 from bulkhead.planner.node_fields import ManagedNodeFields
 from bulkhead.planner.pools import AnyPool
 from bulkhead.planner.snapshot import Snapshot
 
-
-class ResourceChange(Model):
-    action: Literal["create", "update", "delete"]
-    kind: str
-    namespace: str | None
-    name: str
-    fields: tuple[str, ...] = ()
-
-
-class Place(Model):
-    pool: str | None
-    tainted: bool
-    lent: bool
-
-
-class NodeChange(Model):
-    name: str
-    before: Place
-    after: Place
-
-
-class EvictedPod(Model):
-    namespace: str
-    name: str
-    node: str
-    gpus: int
-    message: str
-
-
-class Refusal(Model):
-    kind: str
-    namespace: str
-    name: str
-    enforced: bool
-    """False where it would be refused only once Warn becomes Enforce."""
-    message: str
-
-
-class QuotaChange(Model):
-    namespace: str
-    name: str
-    resource: str
-    before: int | None
-    after: int | None
-    used: int
-
-
-class BorrowChange(Model):
-    namespace: str
-    name: str
-    before: Phase | None
-    after: Phase
-    reason: Ending | None
-    message: str
-
-
-class PoolState(Model):
-    kind: str
-    name: str
-    mode: str
-    nodes: tuple[str, ...]
-    spare_nodes: tuple[str, ...]
-    gpus: int
-    shortfall_gpus: int
-    ready: bool
-
-
-class Problem(Model):
-    pool: str | None
-    reason: str
-    message: str
-
-
-class Preview(Model):
-    changed: bool
-    """Whether anything would be written. Refusals, pools and problems describe the end state, changed or not."""
-    taken_at: Time
-    resources: tuple[ResourceChange, ...]
-    nodes: tuple[NodeChange, ...]
-    evictions: tuple[EvictedPod, ...]
-    quotas: tuple[QuotaChange, ...]
-    borrows: tuple[BorrowChange, ...]
-    refusals: tuple[Refusal, ...]
-    patches: tuple[Patch, ...]
-    pools: tuple[PoolState, ...]
-    problems: tuple[Problem, ...]
-
-
 _NO_PROBLEM = frozenset({Reason.AS_DECLARED, Reason.WARN_MODE, Reason.NO_FAILOVER_DECLARED})
 
 
 def preview(reading: Reading, manifests: Manifests, *, prune: bool = False) -> Preview:
+    """Harm is judged against a plan with no files, so that trouble which the cluster has already is none."""
+    baseline = _preview(reading, Manifests(), prune=False)
+    result, outcome = _preview(reading.with_objects(manifests.workloads), manifests, prune=prune)
+    return result.but(harms=tuple(harms(*baseline, result, outcome)))
+
+
+def _preview(reading: Reading, manifests: Manifests, *, prune: bool) -> tuple[Preview, Outcome]:
     before = reading.snapshot
     submitted = applied(before, manifests, reading.taken_at, prune=prune)
     outcome = play(submitted, reading.taken_at)
@@ -134,9 +63,8 @@ def preview(reading: Reading, manifests: Manifests, *, prune: bool = False) -> P
             *_rivals(reading, outcome),
         ),
     }
-    return Preview.model_validate(
-        {"changed": any(writes.values()), "taken_at": reading.taken_at, **writes, **described}
-    )
+    fields = {"changed": any(writes.values()), "taken_at": reading.taken_at, **writes, **described}
+    return Preview.model_validate(fields), outcome
 
 
 def _resources(before: Snapshot, submitted: Snapshot) -> Iterator[ResourceChange]:
@@ -154,8 +82,8 @@ def _resources(before: Snapshot, submitted: Snapshot) -> Iterator[ResourceChange
 
 
 def _nodes(before: Snapshot, after: Snapshot) -> Iterator[NodeChange]:
-    def place(marks: ManagedNodeFields) -> Place:
-        return Place(pool=marks.pool, tainted=marks.tainted, lent=marks.loan is not None)
+    def place(managed: ManagedNodeFields) -> Place:
+        return Place(pool=managed.pool, tainted=managed.tainted, lent=managed.loan is not None)
 
     for name, node in sorted(before.nodes.items()):
         if (old := place(node.managed)) != (new := place(after.nodes[name].managed)):
@@ -240,7 +168,9 @@ def _pools(outcome: Outcome) -> Iterator[PoolState]:
 def _conditions(outcome: Outcome) -> Iterator[Problem]:
     for pool in _all_pools(outcome):
         # Ready repeats another condition, which then has the last word.
-        found = {each.reason: each.message for each in pool.status.conditions if each.reason not in _NO_PROBLEM}
+        # ServingReady speaks of the pods that wait now, and no scheduler runs here to place them.
+        foreseen = (each for each in pool.status.conditions if each.type != Type.SERVING_READY)
+        found = {each.reason: each.message for each in foreseen if each.reason not in _NO_PROBLEM}
         if (tainted := pool.status.condition(Type.TAINTED)) and pool.name in outcome.plan.withheld:
             found[Reason.TAINT_WITHHELD.value] = tainted.message  # which Warn mode foretells
         if Reason.SHORTFALL in found:

@@ -1,31 +1,41 @@
 """Reads the resources that a user is about to apply, from files, folders or standard input.
 
 A plan that passes must mean an apply that passes, so this is as strict as the API server: `replicas: "3"` is an error.
-Other kinds are passed over, but not a near miss of ours, which would look like a plan with nothing to do.
+Workloads and their autoscalers are read too. Other kinds are passed over, but not a near miss of ours, which would look
+like a plan with nothing to do.
 """
 
 import json
 import re
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import cast
 
 import pydantic
 
 from bulkhead.api import names
 from bulkhead.api.borrow import BreakGlassBorrow
 from bulkhead.api.conditions import some
+from bulkhead.api.names import Json
+from bulkhead.diagnose.plan import saved
 from bulkhead.diagnose.plan.objects import Found, objects_in
 from bulkhead.errors import BulkheadError
 from bulkhead.files.documents import plainly, read_documents
 from bulkhead.files.source import display_name
 from bulkhead.files.values import quoted
+from bulkhead.kube import controllers, kinds, workloads
 from bulkhead.kube.resources import MODELS, AnyResource
 
 Key = tuple[str, str, str]
 
 _MODELS = {kind.lower(): model for kind, model in MODELS.items()}
 _NAME = re.compile(r"[a-z0-9]+(-+[a-z0-9]+|[.][a-z0-9]+)*")
+_WORKLOADS = {
+    (kind.api_version.partition("/")[0], kind.name)
+    for kind in (*workloads.CONTROLLERS, *controllers.OPTIONAL, kinds.AUTOSCALER, kinds.PRIORITY_CLASS)
+}
 _SUFFIXES = (".yaml", ".yml", ".json")
 
 
@@ -40,6 +50,9 @@ class Manifests:
     resources: tuple[Manifest, ...] = ()
     namespaces: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
     """The labels of the Namespaces among the files. They are applied too, and a quota needs its namespace to exist."""
+    workloads: tuple[Json, ...] = ()
+    """The workload controllers, autoscalers and priority classes among the files."""
+    warnings: tuple[str, ...] = ()
 
 
 def key_of(resource: AnyResource) -> Key:
@@ -47,9 +60,10 @@ def key_of(resource: AnyResource) -> Key:
 
 
 def read_manifests(paths: Sequence[Path], namespace: str = "default") -> Manifests:
-    """`namespace` is that of a borrow which names none."""
+    """`namespace` is that of a borrow or a workload which names none."""
     found: dict[Key, Manifest] = {}
     namespaces: dict[str, dict[str, str]] = {}
+    others = []
     files = dict.fromkeys(file for each in paths for file in _files(each))
     documents = [document for file in files for document in read_documents(file)]
     if not documents:  # as when the command before a pipe failed
@@ -64,7 +78,31 @@ def read_manifests(paths: Sequence[Path], namespace: str = "default") -> Manifes
                 if first.resource.spec != resource.spec:
                     other = first.source.document.where
                     raise source.error(f"the {resource.kind} {resource.name} has another spec in {other}. Pass one.")
-    return Manifests(tuple(found.values()), namespaces)
+            elif (source.api_version.partition("/")[0], source.kind) in _WORKLOADS:
+                others.append(source)
+    return Manifests(tuple(found.values()), namespaces, *_workloads(others, namespace))
+
+
+def _workloads(sources: Sequence[Found], namespace: str) -> tuple[tuple[Json, ...], tuple[str, ...]]:
+    """The objects that can be judged, and a warning for each other. A folder may hold patches, which are no error."""
+    versions: dict[Key, list[Json]] = defaultdict(list)
+    warnings = []
+    for source in sources:
+        try:
+            metadata = {"name": source.data["metadata"]["name"], "namespace": source.data["metadata"].get("namespace")}
+            metadata["namespace"] = (
+                None if source.kind == kinds.PRIORITY_CLASS.name else metadata["namespace"] or namespace
+            )
+            obj = cast(Json, _as_stored(source.data | {"metadata": source.data["metadata"] | metadata, "status": None}))
+            saved.reading_of([obj])
+            if obj not in (seen := versions[source.kind, metadata["namespace"] or "", metadata["name"]]):
+                seen.append(obj)
+        except saved.DAMAGE as error:
+            warnings.append(str(source.error(f"this {source.kind} is not judged: {saved.fault(error)}.")))
+    for (kind, _, name), seen in versions.items():
+        if len(seen) > 1:
+            warnings.append(f"the {kind} {name} is not judged: the files have it {len(seen)} ways. Render them first.")
+    return tuple(seen[0] for seen in versions.values() if len(seen) == 1), tuple(warnings)
 
 
 def _files(path: Path) -> Iterator[Path]:

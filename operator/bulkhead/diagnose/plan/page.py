@@ -9,8 +9,8 @@ from collections.abc import Iterator, Sequence
 from bulkhead.api.base import format_time
 from bulkhead.api.conditions import count, some
 from bulkhead.capacity.pages.blocks import Block, Heading, Page, Paragraph, Table
-from bulkhead.diagnose.plan.changes import Place, Preview, QuotaChange
 from bulkhead.diagnose.plan.patches import Patch
+from bulkhead.diagnose.plan.result import Place, Preview, QuotaChange
 
 _NAMES = 12
 _ROWS = 25
@@ -83,6 +83,7 @@ def _summary(preview: Preview) -> str:
         (sum(each.shortfall_gpus for each in preview.pools), "GPU", "short"),
         (len(preview.patches), "workload", "to patch"),
         (len(preview.problems), "problem", "to look at"),
+        (len(preview.harms), "harm", "done"),
     )
 
     def listed(items: Sequence[tuple[int, str, str]]) -> str:
@@ -95,6 +96,11 @@ def _summary(preview: Preview) -> str:
 def _tables(preview: Preview) -> Iterator[tuple[str, Table]]:
     def table(columns: str, align: str, rows: Iterator[Sequence[object]]) -> Table:
         return Table(columns.split("|"), [[str(cell) for cell in row] for row in rows], align)
+
+    yield (
+        "Harm that the files would do",
+        table("Harm|To|Why", "lll", ((h.reason, h.subject, h.message) for h in preview.harms)),
+    )
 
     resources = (
         (each.action, each.kind, "/".join(filter(None, (each.namespace, each.name))), ", ".join(each.fields))

@@ -7,13 +7,14 @@ their labels. Other objects keep only those that Bulkhead reads, or that some se
 
 import json
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
 from bulkhead.api import names
 from bulkhead.api.base import format_time
+from bulkhead.api.conditions import some
 from bulkhead.api.names import Json
 from bulkhead.diagnose.plan.objects import Found, objects_in
 from bulkhead.errors import BulkheadError
@@ -28,7 +29,7 @@ from bulkhead.planner.node_fields import AUTOSCALER_ANNOTATIONS
 from bulkhead.planner.snapshot import Snapshot
 
 _LIMIT = 4 * LIMIT
-_DAMAGE = (LookupError, TypeError, ValueError, AttributeError, ArithmeticError)
+DAMAGE = (LookupError, TypeError, ValueError, AttributeError, ArithmeticError)
 _NOTE = "bulkhead-snapshot"
 """The ConfigMap, in the file alone, that says when it was taken."""
 
@@ -111,6 +112,29 @@ class Reading:
     snapshot: Snapshot
     workloads: Sequence[Workload]
     taken_at: datetime
+    objects: Sequence[Json] = field(default=(), repr=False)
+
+    @property
+    def warnings(self) -> list[str]:
+        unlisted = some(self.snapshot.unlisted)
+        return (
+            [f"demand may be too low, since the reader may not list {unlisted}. See examples/plan-reader.yaml."]
+            if unlisted
+            else []
+        )
+
+    def with_objects(self, applied: Sequence[Json]) -> "Reading":
+        """The cluster after `kubectl apply` of some workloads. One that gives no replicas keeps those that it has."""
+        if not applied:
+            return self
+        wanted = {(each["kind"], *snapshot.key_of(each)): each for each in applied}
+        applied_kinds, kept = {each["kind"] for each in applied}, []
+        for live in self.objects:
+            if live["kind"] not in applied_kinds or (key := (live["kind"], *snapshot.key_of(live))) not in wanted:
+                kept.append(live)
+            elif "replicas" in live.get("spec", ()):
+                wanted[key] = wanted[key] | {"spec": {"replicas": live["spec"]["replicas"]} | wanted[key]["spec"]}
+        return replace(reading_of([*kept, *wanted.values()]), taken_at=self.taken_at)
 
 
 def take(client: Client) -> list[Json]:
@@ -137,7 +161,7 @@ def _selected_keys(value: Any) -> Iterator[str]:
         yield from value.get("matchLabels") or ()
         yield from (each["key"] for each in value.get("matchExpressions") or () if "key" in each)  # not a quota's
         yield from (*value.get("matchLabelKeys", ()), *value.get("mismatchLabelKeys", ()))
-        value = [each for field, each in value.items() if field not in ("labels", "matchLabels", "nodeSelector")]
+        value = [each for name, each in value.items() if name not in ("labels", "matchLabels", "nodeSelector")]
     for each in value if isinstance(value, list) else ():
         yield from _selected_keys(each)
 
@@ -150,7 +174,7 @@ def _with_labels(value: Any, keys: Collection[str]) -> Any:
         return value
     if isinstance(metadata := value.get("metadata"), dict) and "labels" in metadata:
         value = value | {"metadata": metadata | {"labels": {k: v for k, v in metadata["labels"].items() if k in keys}}}
-    return {field: _with_labels(each, keys) for field, each in value.items()}
+    return {name: _with_labels(each, keys) for name, each in value.items()}
 
 
 def as_json(objects: Sequence[Json]) -> str:
@@ -162,7 +186,7 @@ def as_json(objects: Sequence[Json]) -> str:
 def reading_of(objects: Sequence[Json]) -> Reading:
     notes = (each for each in objects if each["kind"] == "ConfigMap" and each["metadata"]["name"] == _NOTE)
     taken_at = next((datetime.fromisoformat(each["data"]["takenAt"]) for each in notes), datetime.now(UTC))
-    return Reading(snapshot.snapshot_of(objects), workloads.workloads_of(objects), taken_at.astimezone(UTC))
+    return Reading(snapshot.snapshot_of(objects), workloads.workloads_of(objects), taken_at.astimezone(UTC), objects)
 
 
 def read_saved(path: Path) -> Reading:
@@ -176,14 +200,18 @@ def read_saved(path: Path) -> Reading:
     wanted = [each for each in found if each.kind and not _anothers(each)]
     try:
         return _checked(wanted)
-    except _DAMAGE:
+    except DAMAGE:
         for each in wanted:
             try:
                 _checked([each])
-            except _DAMAGE as error:
-                fault = f"it has no {error}" if isinstance(error, KeyError) else str(error).splitlines()[0]
-                raise each.error(f"cannot read this {each.kind}: {fault}. Take the snapshot again.") from None
+            except DAMAGE as error:
+                raise each.error(f"cannot read this {each.kind}: {fault(error)}. Take the snapshot again.") from None
         raise
+
+
+def fault(error: Exception) -> str:
+    """What is wrong with an object on which `reading_of` raised one of DAMAGE."""
+    return f"it has no {error}" if isinstance(error, KeyError) else str(error).splitlines()[0]
 
 
 def _checked(found: Sequence[Found]) -> Reading:

@@ -1,0 +1,1 @@
+"""`bulkhead init`: a first split, proposed from what runs on a cluster."""

@@ -1,0 +1,105 @@
+"""Guesses which namespaces serve and which train, from the kinds of controller that hold their GPUs."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass
+from difflib import get_close_matches
+
+from bulkhead.api.conditions import count, some
+from bulkhead.diagnose.plan.saved import Reading
+from bulkhead.errors import BulkheadError
+from bulkhead.kube.snapshot import key_of
+from bulkhead.planner.cluster_state import ClusterState
+from bulkhead.planner.discovery import BARE_PODS
+from bulkhead.planner.pods import Pod
+
+_SERVING_KINDS = frozenset({"Deployment", "ReplicaSet", "StatefulSet", "LeaderWorkerSet", "RayService"})
+_TELLING_OWNERS = frozenset({"RayService", "RayJob", "Notebook"})
+"""Owners that say more of a controller than its own kind does. A Kubeflow Notebook, for one, is a StatefulSet."""
+
+
+@dataclass(frozen=True, slots=True)
+class Role:
+    serves: bool | None
+    """None for a namespace that is left out of the pools."""
+    why: str
+
+
+def roles(
+    reading: Reading, cluster: ClusterState, serving: Collection[str], training: Collection[str]
+) -> dict[str, Role]:
+    """The role of each namespace that was named or has GPU work. If only serving is named, the rest trains."""
+    use = _gpus_by_kind(reading, cluster)
+    _check(cluster, serving, training, use)
+    taken = {namespace: pool.name for pool in cluster.pools.by_name.values() for namespace in pool.namespaces}
+    found = {}
+    for namespace in sorted({*use, *serving, *training}):
+        kinds = use.get(namespace, Counter())
+        seen = ", ".join(f"{count(gpus, 'GPU')} in {kind}s" for kind, gpus in kinds.most_common()) or "no GPU work yet"
+        lasting = sum(gpus for kind, gpus in kinds.items() if kind in _SERVING_KINDS)
+        if namespace in taken:
+            found[namespace] = Role(None, f"it is in the pool {taken[namespace]} already")
+        elif namespace in serving or namespace in training:
+            found[namespace] = Role(namespace in serving, f"as you said; {seen}")
+        elif serving and training:
+            found[namespace] = Role(None, f"neither flag names it; {seen}")
+        elif serving:
+            found[namespace] = Role(False, f"--serving does not name it; {seen}")
+        else:
+            # A namespace that does both serves, since a wrong guess that way evicts no replica.
+            serves = not _SERVING_KINDS.isdisjoint(kinds)
+            mixed = "; its other work will count as serving, so move that" if serves and lasting < kinds.total() else ""
+            found[namespace] = Role(serves, f"a guess from {seen}{mixed}")
+    return found
+
+
+def gpu_pods(cluster: ClusterState) -> Iterator[Pod]:
+    """The pods that hold or want GPUs, but for those of DaemonSets and exempt namespaces."""
+    for there in cluster.snapshot.pods.values():
+        for pod in there:
+            ignored = pod.daemon_set or pod.deletion_timestamp or pod.namespace in cluster.snapshot.exempt
+            if not ignored and gpus(cluster, pod):
+                yield pod
+
+
+def gpus(cluster: ClusterState, pod: Pod) -> int:
+    return sum(number for name, number in pod.requests.items() if cluster.is_gpu_resource(name))
+
+
+def _gpus_by_kind(reading: Reading, cluster: ClusterState) -> Mapping[str, Counter[str]]:
+    owners: dict[tuple[str, str], str] = {
+        (key_of(obj)[0], f"{obj['kind']}/{key_of(obj)[1]}"): owner["kind"]
+        for obj in reading.objects
+        for owner in obj.get("metadata", {}).get("ownerReferences", ())
+        if owner["kind"] in _TELLING_OWNERS
+    }
+
+    def kind_of(namespace: str, source: str) -> str:
+        return owners.get((namespace, "/".join(source.split("/")[:2])), source.partition("/")[0].removesuffix("s"))
+
+    use: dict[str, Counter[str]] = defaultdict(Counter)
+    for pod in gpu_pods(cluster):
+        use[pod.namespace][kind_of(pod.namespace, pod.controller or BARE_PODS)] += gpus(cluster, pod)
+    for each in cluster.snapshot.controllers:
+        if gpus(cluster, each.pod) and each.pod.namespace not in cluster.snapshot.exempt:
+            use[each.pod.namespace][kind_of(*each.key)] += 0
+    for idle in reading.workloads:  # a Job that is suspended, or a CronJob between its runs
+        if idle.kind.endswith("Job") and gpus(cluster, idle.pod) and idle.pod.namespace not in cluster.snapshot.exempt:
+            use[idle.pod.namespace][idle.kind] += 0
+    return use
+
+
+def _check(cluster: ClusterState, serving: Collection[str], training: Collection[str], used: Collection[str]) -> None:
+    snapshot = cluster.snapshot
+    if both := set(serving).intersection(training):
+        raise BulkheadError(f"{some(both)} is given as --serving and as --training. A namespace can be only one.")
+    for name in (*serving, *training):
+        if not re.fullmatch(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?", name):
+            raise BulkheadError(f"{name} cannot be a namespace. Use a-z, 0-9 and -.")
+        if name in snapshot.exempt:
+            raise BulkheadError(f"the namespace {name} is exempt, so it can be in no pool. Leave it out.")
+        if snapshot.namespaces and name not in snapshot.namespaces:
+            near = get_close_matches(name, snapshot.namespaces, 1)
+            hint = f"Did you mean {near[0]}?" if near else f"These have GPU work: {some(used, 10) or 'none'}."
+            raise BulkheadError(f"there is no namespace {name}. {hint}")

@@ -1,0 +1,213 @@
+"""The pools that `init` proposes: a reservation for each kind of GPU that serving uses, and the rest for training."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from bulkhead.api import names
+from bulkhead.api.base import MAX_GPUS
+from bulkhead.api.names import Json
+from bulkhead.api.nodes import MAX_NAMESPACES, NodeChoice
+from bulkhead.api.pool import BurstPool
+from bulkhead.api.reservation import InferenceReservation
+from bulkhead.diagnose.init.namespaces import Role, gpu_pods, roles
+from bulkhead.diagnose.plan.forward import play
+from bulkhead.diagnose.plan.saved import Reading
+from bulkhead.errors import BulkheadError
+from bulkhead.planner import slices
+from bulkhead.planner.cluster_state import ClusterState
+from bulkhead.planner.pods import Pod
+from bulkhead.planner.pools import AnyPool, resolve
+from bulkhead.planner.snapshot import Node, Snapshot
+from bulkhead.scheduling.selectors import NODE_NAME, matches_all
+
+HEADROOM = 2
+"""`discovery.maxGpus` is this many times today's peak, so that a mistyped ceiling cannot take the whole cluster."""
+_PRODUCT_LABELS = (
+    names.GPU_PRODUCT,
+    "amd.com/gpu.product-name",
+    "cloud.google.com/gke-accelerator",
+    "karpenter.k8s.aws/instance-gpu-name",
+    "node.kubernetes.io/instance-type",
+)
+"""The node labels that tell one kind of GPU from another, the best first."""
+
+
+class Hardware(NamedTuple):
+    """A kind of GPU."""
+
+    resource: str
+    product_label: str = ""
+    product: str = ""
+    """Empty where all the nodes with this resource are alike."""
+    slice_label: str = ""
+    """The label that tells of time-slicing or MIG, where the product's name does not."""
+
+    @property
+    def node_spec(self) -> Json:
+        spec: Json = {"resource": self.resource} if self.resource != names.GPU else {}
+        spec |= {"products": [self.product]} if self.product else {}
+        spec |= {"productLabel": self.product_label} if self.product and self.product_label != names.GPU_PRODUCT else {}
+        sliced = {"matchExpressions": [{"key": self.slice_label, "operator": "Exists"}]}
+        return spec | ({"selector": sliced} if self.slice_label else {})
+
+
+@dataclass(frozen=True, slots=True)
+class Proposal:
+    """Each pool has the status that it would reach."""
+
+    roles: Mapping[str, Role]
+    reservations: Sequence[InferenceReservation]
+    burst_pools: Sequence[BurstPool]
+
+
+def propose(reading: Reading, serving: Collection[str], training: Collection[str]) -> Proposal:
+    snapshot = reading.snapshot
+    cluster = ClusterState.of(snapshot, reading.taken_at)
+    if not (fleet := _fleet(cluster)):
+        raise BulkheadError("no node offers GPUs. Check the device plugin, and that this is the right cluster.")
+    found = roles(reading, cluster, serving, training)
+    servers, teams = ([name for name, role in found.items() if role.serves is serves] for serves in (True, False))
+    if max(len(servers), len(teams)) > MAX_NAMESPACES:
+        raise BulkheadError(
+            f"a pool lists at most {MAX_NAMESPACES} namespaces. Name fewer with --serving and --training."
+        )
+    if not servers and not teams:
+        raise BulkheadError("no namespace outside the pools has GPU work. Name them with --serving and --training.")
+    taken = {each.name for each in (*snapshot.reservations, *snapshot.burst_pools)}
+    reservations = _capped(cluster, list(_reservations(cluster, fleet, servers, taken)), fleet)
+    bursts = list(_burst_pools(cluster, fleet, teams, taken))
+    after = play(_with_pools(snapshot, reservations, bursts), reading.taken_at).snapshot
+    ours = {each.name for each in (*reservations, *bursts)}
+    planned = [each for each in after.reservations if each.name in ours]
+    planned.sort(key=lambda each: -each.spec.precedence)
+    return Proposal(found, planned, [each for each in after.burst_pools if each.name in ours])
+
+
+def _fleet(cluster: ClusterState) -> Mapping[Hardware, list[Node]]:
+    """The GPU nodes of each kind, with the kind that has the most GPUs first."""
+    by_resource = defaultdict(list)
+    for node in cluster.snapshot.nodes.values():
+        for resource in node.capacity:
+            if cluster.is_gpu_resource(resource) and node.size(resource):
+                by_resource[resource].append(node)
+    fleet = defaultdict(list)
+    for resource, nodes in by_resource.items():
+        label = next((key for key in _PRODUCT_LABELS if all(key in node.labels for node in nodes)), names.GPU_PRODUCT)
+        mixed = len({node.labels.get(label) for node in nodes}) > 1
+        for node in nodes:
+            kind = Hardware(resource, label, node.labels.get(label, "") if mixed else "")
+            if _is_unwanted(kind, node):
+                kind = kind._replace(product=node.labels.get(label, ""))
+                options = (kind, *(kind._replace(slice_label=key) for key in sorted(slices.LABELS)))
+                kind = next((each for each in options if not _is_unwanted(each, node)), kind)
+            fleet[kind].append(node)
+    return dict(sorted(fleet.items(), key=lambda item: (-_total(item[0].resource, item[1]), item[0])))
+
+
+def _is_unwanted(kind: Hardware, node: Node) -> bool:
+    return slices.offers_unwanted_slices(NodeChoice.model_validate(kind.node_spec), node.labels)
+
+
+def _total(resource: str, nodes: Sequence[Node]) -> int:
+    return min(MAX_GPUS, sum(node.size(resource) for node in nodes))
+
+
+def _reservations(
+    cluster: ClusterState, fleet: Mapping[Hardware, list[Node]], namespaces: Sequence[str], taken: set[str]
+) -> Iterator[InferenceReservation]:
+    """A namespace joins the reservation of each kind of GPU that its pods run on, or that they would need."""
+    kind_of = {(node.name, kind.resource): kind for kind, nodes in fleet.items() for node in nodes}
+    users: dict[Hardware, Counter[str]] = defaultdict(Counter)
+    running, absent = set(), []
+    for pod in gpu_pods(cluster):
+        if pod.namespace in namespaces and not pod.node:
+            absent.append(pod)
+        elif pod.namespace in namespaces:
+            running.add((pod.namespace, pod.controller))
+            for resource, gpus in pod.requests.items():
+                if kind := kind_of.get((pod.node, resource)):
+                    users[kind][pod.namespace] += gpus
+    absent += [each.pod for each in cluster.snapshot.controllers if each.key not in running]
+    ranked = sorted(fleet, key=lambda kind: -users.get(kind, Counter()).total())
+    for pod in (each for each in absent if each.namespace in namespaces):
+        if kind := next((each for each in ranked if any(_suits(pod, each, node) for node in fleet[each])), None):
+            users[kind][pod.namespace] += 0
+    for namespace in set(namespaces).difference(*users.values()):
+        users[ranked[0]][namespace] += 0
+    used = [kind for kind in ranked if users.get(kind)]
+    for index, kind in enumerate(used):
+        spec = {
+            "mode": "Warn",
+            "namespaces": sorted(users[kind]),
+            "precedence": len(used) - 1 - index,
+            "nodes": kind.node_spec,
+            "discovery": {"maxGpus": MAX_GPUS},
+            "placement": "Pack",
+            "failover": {"replaceAfter": "10s"},
+        }
+        name = _new_name("serving", (kind.product or kind.resource) if len(used) > 1 else "", taken)
+        yield InferenceReservation.model_validate({"metadata": {"name": name, "uid": name}, "spec": spec})
+
+
+def _suits(pod: Pod, kind: Hardware, node: Node) -> bool:
+    selected = matches_all(pod.constraints.node_affinity, {**node.labels, NODE_NAME: node.name})
+    return selected and 0 < pod.gpus(kind.resource) <= node.size(kind.resource)
+
+
+def _capped(
+    cluster: ClusterState, reservations: Sequence[InferenceReservation], fleet: Mapping[Hardware, list[Node]]
+) -> list[InferenceReservation]:
+    """The reservations with a `discovery.maxGpus` that leaves room to grow, within the GPUs that there are."""
+    pools = resolve(_with_pools(cluster.snapshot, reservations, ()), cluster.clock, {})
+    peaks = {pool.name: pool.demand.gpus for pool in pools.reservations}
+    capped = []
+    for each in reservations:
+        spec, peak = each.spec.nodes, peaks[each.name]
+        nodes = next(nodes for kind, nodes in fleet.items() if NodeChoice.model_validate(kind.node_spec) == spec)
+        most = max(peak, min(_total(spec.resource, nodes), HEADROOM * max(peak, nodes[0].size(spec.resource))))
+        capped.append(each.but(spec=each.spec.but(discovery={"maxGpus": most})))
+    return capped
+
+
+def _burst_pools(
+    cluster: ClusterState, fleet: Mapping[Hardware, list[Node]], teams: Sequence[str], taken: set[str]
+) -> Iterator[BurstPool]:
+    """A team may ask for all the GPUs, or for what it asks today if that is more, so adoption refuses nothing."""
+    asked: Counter[tuple[str, str]] = Counter()
+    for pod in gpu_pods(cluster):
+        asked.update({(pod.namespace, resource): gpus for resource, gpus in pod.requests.items()})
+    totals: Counter[str] = Counter()
+    for kind, nodes in fleet.items():
+        totals[kind.resource] += _total(kind.resource, nodes)
+    resources = [each for each in totals if any(asked[team, each] for team in teams)] or list(totals)[:1]
+    for resource in resources if teams else ():
+        limits = ({"namespace": t, "maxGpus": min(MAX_GPUS, max(totals[resource], asked[t, resource]))} for t in teams)
+        spec = {"mode": "Warn", "nodes": Hardware(resource).node_spec, "teams": list(limits)}
+        name = _new_name("training", resource if len(resources) > 1 else "", taken)
+        yield BurstPool.model_validate({"metadata": {"name": name, "uid": name}, "spec": spec})
+
+
+def _new_name(stem: str, hardware: str, taken: set[str]) -> str:
+    slug = re.sub(r"[^a-z0-9]+", "-", hardware.lower().removeprefix("nvidia-").replace(".com", ""))
+    name = first = f"{stem}-{slug}"[:58].rstrip("-")
+    number = 1
+    while name in taken:
+        name = f"{first}-{(number := number + 1)}"
+    taken.add(name)
+    return name
+
+
+def _with_pools(
+    snapshot: Snapshot, reservations: Sequence[InferenceReservation], bursts: Sequence[BurstPool]
+) -> Snapshot:
+    pools: tuple[AnyPool, ...] = (*reservations, *bursts)
+    listed = (name for each in pools for name in each.spec.namespaces)
+    return replace(
+        snapshot,
+        reservations=(*snapshot.reservations, *reservations),
+        burst_pools=(*snapshot.burst_pools, *bursts),
+        namespaces={*snapshot.namespaces, *listed},
+    )

@@ -1,0 +1,105 @@
+"""A proposal as YAML, with comments that say where each value came from."""
+
+import textwrap
+from collections.abc import Iterator
+
+import yaml
+
+from bulkhead.api import names
+from bulkhead.api.conditions import Type, count, some
+from bulkhead.api.pool import BurstPool
+from bulkhead.api.reservation import InferenceReservation
+from bulkhead.diagnose.init.proposal import HEADROOM, Proposal
+
+_WIDTH = 110
+_MOST_WORKLOADS = 20
+_ROLES = {True: "serving", False: "training", None: "left out"}
+
+
+def as_yaml(proposal: Proposal) -> str:
+    documents = (*map(_reservation, proposal.reservations), *map(_burst_pool, proposal.burst_pools))
+    return "\n".join([*_heading(proposal), *(line for each in documents for line in ("---", *each))]) + "\n"
+
+
+def _heading(proposal: Proposal) -> Iterator[str]:
+    yield from _comment(
+        "Pools proposed by `bulkhead init`. In Warn mode they only label nodes, so apply them as they are."
+    )
+    yield from _comment(
+        "Check with `bulkhead plan -f`, apply, and set mode: Enforce once the plan lists nothing to fix."
+    )
+    yield "#"
+    for namespace, role in proposal.roles.items():
+        yield from _comment(f"{namespace}: {_ROLES[role.serves]} ({role.why})", more="  ")
+    if any(role.why.startswith("a guess") for role in proposal.roles.values()):
+        yield "#"
+        yield from _comment(
+            "A namespace is guessed to serve if it has a GPU Deployment, StatefulSet, LeaderWorkerSet or RayService. "
+            "Correct a guess with --serving NAME or --training NAME."
+        )
+
+
+def _reservation(pool: InferenceReservation) -> Iterator[str]:
+    spec, status = pool.spec.to_json(), pool.status
+    yield from _opening(pool)
+    yield _field("namespaces", spec["namespaces"])
+    if pool.spec.precedence:
+        yield _field("precedence", pool.spec.precedence, "a workload that names no kind of GPU counts in the highest")
+    yield from _comment(
+        f"The reservation follows its workloads, whose peak is now {count(status.required_gpus, 'GPU')}:", "  "
+    )
+    for each in status.workloads[:_MOST_WORKLOADS]:
+        ceiling = f", up to the autoscaler {each.autoscaler}" if each.autoscaler else ""
+        size = f"{count(each.peak, 'replica')} of {count(each.gpus_per_pod * each.pods_per_replica, 'GPU')}"
+        yield from _comment(f"  {each.namespace}: {each.source}, {size} with surge{ceiling}", "  ")
+    if (more := len(status.workloads) - _MOST_WORKLOADS) > 0:
+        yield from _comment(f"  and {more:,} more", "  ")
+    yield _field(
+        "discovery", {"maxGpus": spec["discovery"]["maxGpus"]}, f"room to grow {HEADROOM} times, within the fleet"
+    )
+    yield _field("placement", spec["placement"], "fill the fewest nodes, so that whole ones come free")
+    yield _field(
+        "failover", {"replaceAfter": spec["failover"]["replaceAfter"]}, "keeps a spare node, and uses it this soon"
+    )
+    yield from _comment(f"It would hold {_held(pool)}, with the spare {some(status.spare_nodes) or 'missing'}.", "  ")
+    for kind in (Type.FILLED, Type.DEMAND_COVERED):
+        if (condition := status.condition(kind)) and not status.holds(kind):
+            yield from _comment(f"{condition.reason}: {condition.message}", "  ")
+
+
+def _burst_pool(pool: BurstPool) -> Iterator[str]:
+    yield from _opening(pool)
+    yield "  teams:    # each may ask for every GPU, as today. Lower maxGpus to share them out"
+    for team in pool.spec.teams:
+        yield f"    - {_inline({'namespace': team.namespace, 'maxGpus': team.max_gpus})}"
+    yield from _comment(f"It would hold {_held(pool)}: those that no reservation needs.", "  ")
+
+
+def _opening(pool: InferenceReservation | BurstPool) -> Iterator[str]:
+    yield from (f"apiVersion: {names.API_VERSION}", f"kind: {pool.kind}", f"metadata: {_inline({'name': pool.name})}")
+    yield "spec:"
+    yield _field("mode", pool.spec.mode.value)
+    if nodes := pool.spec.nodes.model_dump(mode="json", by_alias=True, exclude_defaults=True):
+        yield _field("nodes", nodes)
+
+
+def _held(pool: InferenceReservation | BurstPool) -> str:
+    return f"{count(pool.status.node_count, 'node')} and {count(pool.status.gpus, 'GPU')}"
+
+
+def _field(name: str, value: object, note: str = "") -> str:
+    line = f"  {name}: {_inline(value)}"
+    return f"{line:<34}  # {note}" if note else line
+
+
+def _inline(value: object) -> str:
+    return yaml.safe_dump([value], default_flow_style=True, sort_keys=False, width=1 << 30).strip()[1:-1]
+
+
+def _comment(text: str, indent: str = "", more: str = "") -> list[str]:
+    """Whatever the text holds, every line stays a comment."""
+    printable = "".join(each if each.isprintable() else " " for each in text)
+    start = f"{indent}# "
+    return textwrap.wrap(
+        printable, _WIDTH, initial_indent=start, subsequent_indent=start + more, break_on_hyphens=False
+    )

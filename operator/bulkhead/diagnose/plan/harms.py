@@ -1,0 +1,120 @@
+"""What a change would make worse, which is what `plan --check` fails on.
+
+Each check compares the end state with the files to the end state without them.
+"""
+
+from collections.abc import Iterator
+
+from bulkhead.api.borrow import Phase
+from bulkhead.api.conditions import Reason, Type, count, some
+from bulkhead.diagnose.plan.forward import Outcome
+from bulkhead.diagnose.plan.result import Harm, Preview
+from bulkhead.planner.pools import Pool, Reservation
+
+_MEASURED = frozenset({Reason.SHORTFALL, Reason.DEMAND_EXCEEDS_SPEC, Reason.MAX_GPUS_REACHED})
+"""Problems that can grow, and whose sizes are compared."""
+_HARMLESS = frozenset(
+    {Reason.DELETING, Reason.NOT_STARTED, Reason.NO_NODES, Reason.NODES_PENDING, Reason.QUEUES_PENDING}
+)
+
+
+def harms(base: Preview, base_outcome: Outcome, result: Preview, outcome: Outcome) -> Iterator[Harm]:
+    yield from _pools(base_outcome, outcome)
+    yield from _capacity(base_outcome, outcome)
+    yield from _problems(base, result, outcome)
+    yield from _workloads(base, result)
+    yield from _quotas(base, result)
+    yield from _loans(base_outcome, outcome)
+
+
+def _pools(before: Outcome, after: Outcome) -> Iterator[Harm]:
+    """Namespaces that lose the protection, or the use, of an enforced pool."""
+    pools = after.plan.cluster.pools
+    for old in before.plan.cluster.pools.by_name.values():
+        if old.obj.deleting or not old.enforced:
+            continue
+        alike = [each for each in pools.by_name.values() if type(each) is type(old) and not each.obj.deleting]
+        new = pools.by_label.get(old.name)
+        if new not in alike:
+            successors = (each for each in alike if each.name not in before.plan.cluster.pools.by_name)
+            if isinstance(old, Reservation) or not any(
+                set(old.namespaces) <= set(each.namespaces) for each in successors
+            ):
+                yield Harm(reason="PoolDeleted", subject=old.name, message=f"The {old.obj.kind} would be deleted.")
+        elif new and not new.enforced:
+            yield Harm(reason="NotEnforced", subject=old.name, message="It would go from Enforce to Warn.")
+        elif dropped := _with_gpu_work(before, old, {n for each in alike for n in each.namespaces}):
+            message = f"{some(dropped)} would be in no {old.obj.kind}, and has GPU workloads."
+            yield Harm(reason="NamespaceDropped", subject=old.name, message=message)
+
+
+def _with_gpu_work(before: Outcome, pool: Pool, kept: set[str]) -> set[str]:
+    if not (dropped := set(pool.namespaces) - kept):
+        return set()
+    snapshot = before.snapshot
+    pods = (*(pod for there in snapshot.pods.values() for pod in there), *(each.pod for each in snapshot.controllers))
+    return dropped.intersection(pod.namespace for pod in pods if pod.gpus(pool.node_spec.resource))
+
+
+def _capacity(before: Outcome, after: Outcome) -> Iterator[Harm]:
+    """Reservations that would be shorter of nodes, or would cover less of their workloads' peak."""
+    earlier = {name: pool for name, pool in before.plan.cluster.pools.by_name.items() if isinstance(pool, Reservation)}
+    for pool in after.plan.cluster.pools.reservations:
+        old = next((earlier[name] for name in (pool.name, *pool.former_names) if name in earlier), None)
+        for kind, size in ((Type.FILLED, _shortfall), (Type.DEMAND_COVERED, _uncovered)):
+            condition = pool.obj.status.condition(kind)
+            if condition and condition.reason in _MEASURED:
+                was_fine = old is None or old.obj.status.holds(kind)
+                if was_fine or (old and size(pool) > size(old)):
+                    yield Harm(reason=condition.reason, subject=pool.name, message=condition.message)
+        if old and old.obj.status.holds(Type.FAILOVER_READY) and old.demand.failures and not pool.demand.failures:
+            yield Harm(reason=Reason.NO_SPARE, subject=pool.name, message="It would no longer keep a spare.")
+
+
+def _shortfall(pool: Reservation) -> int:
+    return pool.obj.status.shortfall_gpus
+
+
+def _uncovered(pool: Reservation) -> int:
+    return sum(each.peak * each.gpus_per_replica for each in pool.workloads) - pool.demand.gpus
+
+
+def _problems(base: Preview, result: Preview, outcome: Outcome) -> Iterator[Harm]:
+    """Problems that are new. One that Warn mode only foretells, or that names no pool, harms nobody yet."""
+    pools = outcome.plan.cluster.pools
+    known = {(each.pool, each.reason) for each in base.problems if each.reason != "NamespaceMissing"}
+    for each in result.problems:
+        pool = pools.by_name.get(each.pool or "")
+        names = (each.pool, *(pool.former_names if isinstance(pool, Reservation) else ()))
+        foretold = each.reason == Reason.TAINT_WITHHELD and pool and not pool.enforced
+        if each.pool is None or foretold or each.reason in _MEASURED | _HARMLESS or each in base.problems:
+            continue
+        if not any((name, each.reason) in known for name in names):
+            yield Harm(reason=each.reason, subject=each.pool, message=each.message)
+
+
+def _workloads(base: Preview, result: Preview) -> Iterator[Harm]:
+    evicted = {(each.namespace, each.name) for each in base.evictions}
+    for pod in result.evictions:
+        if (pod.namespace, pod.name) not in evicted:
+            yield Harm(reason="Evicted", subject=f"Pod {pod.namespace}/{pod.name}", message=pod.message)
+    refused = {(each.kind, each.namespace, each.name) for each in base.refusals if each.enforced}
+    for each in result.refusals:
+        if each.enforced and (each.kind, each.namespace, each.name) not in refused:
+            yield Harm(reason="Refused", subject=f"{each.kind} {each.namespace}/{each.name}", message=each.message)
+
+
+def _quotas(base: Preview, result: Preview) -> Iterator[Harm]:
+    for each in result.quotas:
+        lowered = each.after is not None and (each.before is None or each.after < each.before)
+        if lowered and (each.after or 0) < each.used and each not in base.quotas:
+            message = f"{each.name} would allow {each.after} of {each.resource}, and {each.used} are in use."
+            yield Harm(reason="QuotaBelowUse", subject=each.namespace, message=message)
+
+
+def _loans(before: Outcome, after: Outcome) -> Iterator[Harm]:
+    active = {each.metadata.uid for each in after.snapshot.borrows if each.status.phase is Phase.ACTIVE}
+    for each in before.snapshot.borrows:
+        if each.status.phase is Phase.ACTIVE and each.metadata.uid not in active:
+            message = f"Its loan of {count(each.status.gpus or 0, 'GPU')} would end early."
+            yield Harm(reason="LoanEnded", subject=f"{each.namespace}/{each.name}", message=message)

@@ -1,0 +1,104 @@
+"""What `bulkhead plan` answers. These records are its JSON output."""
+
+from typing import Literal
+
+from bulkhead.api.base import Model, Time
+from bulkhead.api.borrow import Ending, Phase
+from bulkhead.diagnose.plan.patches import Patch
+
+
+class ResourceChange(Model):
+    action: Literal["create", "update", "delete"]
+    kind: str
+    namespace: str | None
+    name: str
+    fields: tuple[str, ...] = ()
+
+
+class Place(Model):
+    pool: str | None
+    tainted: bool
+    lent: bool
+
+
+class NodeChange(Model):
+    name: str
+    before: Place
+    after: Place
+
+
+class EvictedPod(Model):
+    namespace: str
+    name: str
+    node: str
+    gpus: int
+    message: str
+
+
+class Refusal(Model):
+    kind: str
+    namespace: str
+    name: str
+    enforced: bool
+    """False where it would be refused only once Warn becomes Enforce."""
+    message: str
+
+
+class QuotaChange(Model):
+    namespace: str
+    name: str
+    resource: str
+    before: int | None
+    after: int | None
+    used: int
+
+
+class BorrowChange(Model):
+    namespace: str
+    name: str
+    before: Phase | None
+    after: Phase
+    reason: Ending | None
+    message: str
+
+
+class PoolState(Model):
+    kind: str
+    name: str
+    mode: str
+    nodes: tuple[str, ...]
+    spare_nodes: tuple[str, ...]
+    gpus: int
+    shortfall_gpus: int
+    ready: bool
+
+
+class Problem(Model):
+    pool: str | None
+    reason: str
+    message: str
+
+
+class Harm(Model):
+    """Something that the files would make worse than it is without them."""
+
+    reason: str
+    subject: str
+    """The pool, namespace, pod, workload or borrow that is harmed."""
+    message: str
+
+
+class Preview(Model):
+    changed: bool
+    """Whether anything would be written. Refusals, pools and problems describe the end state, changed or not."""
+    taken_at: Time
+    resources: tuple[ResourceChange, ...]
+    nodes: tuple[NodeChange, ...]
+    evictions: tuple[EvictedPod, ...]
+    quotas: tuple[QuotaChange, ...]
+    borrows: tuple[BorrowChange, ...]
+    refusals: tuple[Refusal, ...]
+    patches: tuple[Patch, ...]
+    pools: tuple[PoolState, ...]
+    problems: tuple[Problem, ...]
+    harms: tuple[Harm, ...] = ()

@@ -1,0 +1,142 @@
+"""`bulkhead init` against saved clusters. e2e/test_serving_first.py applies what it prints."""
+
+import json
+
+import pytest
+import yaml
+
+from bulkhead.api import names
+from bulkhead.sandbox.nodes import fleet
+from e2e.harness import autoscaler, deployment, job, node, pod, reservation
+from tests.diagnose.plan.clusters import MUTATION, namespaces, running
+
+LLAMA = deployment(pod("llama", "chat", 4), 2)
+PRETRAIN = job(pod("pretrain", "research", 8))
+BUSY = [
+    MUTATION,
+    *namespaces("chat", "research", "empty", "kube-system"),
+    LLAMA,
+    autoscaler("llama", 4, "chat"),
+    PRETRAIN,
+    *running(LLAMA, "gpu-0", "gpu-0"),
+    *running(PRETRAIN, "gpu-1"),
+]
+
+
+@pytest.fixture
+def init(bulkhead, tmp_path):
+    def run(cluster, *flags):
+        (tmp_path / "cluster.json").write_text(json.dumps({"apiVersion": "v1", "kind": "List", "items": cluster}))
+        return bulkhead("init", "--snapshot", "cluster.json", *flags)
+
+    return run
+
+
+def pools(answer):
+    assert answer.code == 0, answer.err
+    return {each["metadata"]["name"]: each["spec"] for each in yaml.safe_load_all(answer.out)}
+
+
+def test_it_guesses_the_split_says_how_and_its_pools_do_no_harm(init, plan):
+    cluster = [*BUSY, *fleet(8)]
+    answer = init(cluster)
+
+    assert pools(answer) == {
+        "serving": {
+            "mode": "Warn",
+            "namespaces": ["chat"],
+            "discovery": {"maxGpus": 40},  # twice the ceiling of 4 and a surge of 1, at 4 GPUs each
+            "placement": "Pack",
+            "failover": {"replaceAfter": "10s"},
+        },
+        "training": {"mode": "Warn", "teams": [{"namespace": "research", "maxGpus": 64}]},
+    }
+    assert "chat: serving (a guess from 8 GPUs in Deployments)" in answer.out
+    assert "research: training (a guess from 8 GPUs in Jobs)" in answer.out
+    assert "It would hold 4 nodes and 32 GPUs" in answer.out
+    for mode in ("Warn", "Enforce"):
+        planned = plan(answer.out.replace("mode: Warn", f"mode: {mode}"), cluster, "--check")
+        assert (planned.code, planned.json["problems"], planned.json["evictions"]) == (0, [], [])
+
+
+@pytest.mark.parametrize(
+    ("flags", "serving", "training"),
+    [
+        (["--serving", "research"], ["research"], ["chat"]),
+        (["--training", "chat"], None, ["chat", "research"]),
+        (["--serving", "chat,empty", "--training", "research"], ["chat", "empty"], ["research"]),
+        (["--serving", "chat", "--training", "empty"], ["chat"], ["empty"]),
+    ],
+)
+def test_flags_settle_the_guess(init, flags, serving, training):
+    found = pools(init([*BUSY, *fleet(8)], *flags))
+
+    assert found.get("serving", {}).get("namespaces") == serving
+    assert [each["namespace"] for each in found["training"]["teams"]] == training
+
+
+def test_each_kind_of_gpu_that_serves_gets_a_reservation_of_its_own(init):
+    embedder = deployment(pod("embedder", "chat", 1, nodeSelector={names.GPU_PRODUCT: "NVIDIA-L4"}), 0)
+    small = [node(f"l4-{number}", 1, "NVIDIA-L4") for number in range(2)]
+    found = pools(init([*BUSY, *fleet(8), *small, node("a10-0", 4, "NVIDIA-A10"), embedder]))
+
+    assert [spec["nodes"]["products"] for spec in found.values() if "discovery" in spec] == [
+        [fleet(1)[0]["metadata"]["labels"][names.GPU_PRODUCT]],
+        ["NVIDIA-L4"],
+    ]
+
+
+@pytest.mark.parametrize(
+    ("product", "labels"), [("NVIDIA-L4-SHARED", {}), (None, {"cloud.google.com/gke-gpu-sharing-strategy": "mps"})]
+)
+def test_serving_on_slices_gets_a_reservation_that_asks_for_slices(init, product, labels):
+    answer = init([*BUSY, *(node(f"gpu-{number}", 8, product, labels=labels) for number in range(8))])
+
+    assert "It would hold 4 nodes" in answer.out
+    assert "Shortfall" not in answer.out
+
+
+def test_a_notebook_is_not_serving_and_a_namespace_that_does_both_is_told(init):
+    notebook = deployment(pod("mine", "empty", 1), 1) | {"kind": "StatefulSet"}
+    notebook["metadata"]["ownerReferences"] = [{"kind": "Notebook", "name": "mine", "controller": True}]
+    answer = init([*BUSY, *fleet(8), notebook, *running(job(pod("eval", "chat", 1)), "gpu-2")])
+
+    assert [each["namespace"] for each in pools(answer)["training"]["teams"]] == ["empty", "research"]
+    assert "its other work will count as serving" in " ".join(answer.out.replace("#", "").split())
+
+
+def test_a_fleet_with_no_room_for_a_spare_is_told_so(init):
+    assert "Shortfall: Short of" in init([*BUSY, *fleet(3)]).out
+
+
+def test_pools_that_exist_keep_their_names_and_namespaces(init):
+    there = reservation("training", namespaces=["chat"])
+    answer = init([*BUSY, *fleet(8), there])
+
+    assert list(pools(answer)) == ["training-2"]
+    assert "chat: left out (it is in the pool training already)" in answer.out
+
+
+def test_a_namespace_that_yaml_would_read_as_a_number_stays_text(init):
+    assert pools(init([*fleet(2), *namespaces("123", "no")], "--serving", "123,no"))["serving"]["namespaces"] == [
+        "123",
+        "no",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("cluster", "flags", "error"),
+    [
+        ([*BUSY, node("cpu", 0)], [], "no node offers GPUs"),
+        (fleet(2), [], "Name them with --serving"),
+        (fleet(2), ["--serving", "Not_A_Name"], "cannot be a namespace"),
+        ([*BUSY, *fleet(2)], ["--serving", "chta"], "Did you mean chat?"),
+        ([*BUSY, *fleet(2)], ["--serving", "chat", "--training", "chat"], "can be only one"),
+        ([*BUSY, *fleet(2)], ["--training", "kube-system"], "is exempt"),
+    ],
+)
+def test_errors(init, cluster, flags, error):
+    answer = init(cluster, *flags)
+
+    assert (answer.code, answer.out) == (1, "")
+    assert error in answer.err
