@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: demo test test-slow lint unit e2e e2e-kubelet e2e-kind guards bench soak generate pins
+.PHONY: demo test test-slow lint unit e2e e2e-kubelet e2e-kind guards differential bench soak generate pins
 
 demo: $(READY) ## Start a sandbox and run the acceptance drill on it
 	$(BIN)/bulkhead demo
@@ -33,6 +33,9 @@ e2e-kind: $(READY) ## The acceptance tests on kind. Needs docker, kind, helm and
 
 guards: $(READY) ## Take each guarantee's guard out, and see that a test fails
 	$(BIN)/python -m hack.guards
+
+differential: $(READY) ## Hold FailoverReady against kube-scheduler on 500 random clusters
+	$(BIN)/python -m e2e.differential
 
 bench: $(READY) ## Each figure beside its floor. Needs a quiet machine with 16 GiB
 	$(BIN)/python -m e2e.bench

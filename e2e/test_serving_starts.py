@@ -20,22 +20,11 @@ from e2e.harness import (
     team,
     workload,
 )
-from e2e.harness.looks import admitted, node_of, reasons, refusal
+from e2e.harness.looks import admitted, node_of, reasons, refusal, running
 from e2e.harness.webhook import replacing_tolerations
 
 NO_SPARE = {"failover": {"count": 0}}
 BLANKET = {"operator": "Exists"}
-
-
-def running(cluster, app, count, namespace="serving", off=()):
-    """Wait until so many of a workload's pods run and are not leaving, and return them."""
-
-    def found():
-        pods = cluster.pods(namespace, app, "Running")
-        pods = [each for each in pods if "deletionTimestamp" not in each["metadata"] and node_of(each) not in off]
-        return pods if len(pods) == count else None
-
-    return eventually(found, f"{count} running pods of {app}")
 
 
 def refused(cluster):

@@ -80,3 +80,23 @@
   code: if seen and UNBOUND in cluster.snapshot.pods
   without: if seen and False
   test: e2e/test_serving_starts.py::test_pods_that_missed_their_placement_are_put_right
+- name: 12. A refused replica is reported
+  file: operator/bulkhead/planner/workload_status.py
+  code: bool(self._refusal(workload) or self._waiting_of(workload)
+  without: bool(self._waiting_of(workload)
+  test: e2e/test_serving_first.py::test_status_doctor_and_why_name_what_keeps_a_replica_from_starting
+- name: 12. The model sees other controllers' taints
+  file: operator/bulkhead/planner/node_view.py
+  code: taints, label = obj.foreign_taints,
+  without: taints, label = (),
+  test: e2e/test_serving_first.py::test_healing_passes_over_what_serving_cannot_use_and_outlives_an_absurd_grace_period
+- name: 13. A grace period cannot overflow a time
+  file: operator/bulkhead/kube/records.py
+  code: min(grace, LONGEST_GRACE)
+  without: grace
+  test: e2e/test_serving_first.py::test_healing_passes_over_what_serving_cannot_use_and_outlives_an_absurd_grace_period
+- name: 14. A node whose labels are locked is passed over
+  file: operator/bulkhead/planner/allocator.py
+  code: self._resource) or node.name in cluster.snapshot.refused_nodes
+  without: self._resource)
+  test: e2e/test_serving_first.py::test_healing_passes_over_what_serving_cannot_use_and_outlives_an_absurd_grace_period

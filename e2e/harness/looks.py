@@ -6,6 +6,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from bulkhead.api import names
 from bulkhead.kube.client import ApiError
+from e2e.harness.waits import eventually
 
 
 def refusal(cluster, obj):
@@ -36,6 +37,17 @@ def label(cluster, name, key=names.POOL):
 
 def node_of(pod):
     return pod["spec"].get("nodeName")
+
+
+def running(cluster, app, count, namespace="serving", off=(), timeout=45):
+    """Wait until so many of a workload's pods run and are not leaving, and return them."""
+
+    def found():
+        pods = cluster.pods(namespace, app, "Running")
+        pods = [each for each in pods if "deletionTimestamp" not in each["metadata"] and node_of(each) not in off]
+        return pods if len(pods) == count else None
+
+    return eventually(found, f"{count} running pods of {app}", timeout)
 
 
 def reasons(cluster, obj):

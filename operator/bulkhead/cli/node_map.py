@@ -21,6 +21,8 @@ from bulkhead.planner.usage import State
 
 LISTED_NODES = 24
 """The most nodes that get a line each."""
+_MOST_WORKLOADS = 8
+_ALWAYS_SHOWN = (Type.READY, Type.SERVING_READY, Type.FAILOVER_READY)
 _WIDEST_BAR = 16
 _LOOK = {
     State.SERVING: ("S", "bold green"),
@@ -44,6 +46,8 @@ def show(overview: Overview, now: datetime, *, brief: bool = False) -> None:
     for pool in overview.pools:
         _print(_heading(pool, counted=overview.counted), margin)
         for line in _conditions(pool, brief=brief):
+            _print(line, margin + 2)
+        for line in () if brief or overview.stale else _workloads(pool):
             _print(line, margin + 2)
         for line in _rows(pool.nodes, width) if listed else _grid(pool.nodes):
             _print(line, margin + 2)
@@ -104,7 +108,7 @@ def _heading(pool: PoolView, *, counted: bool) -> Text:
 
 
 def _conditions(pool: PoolView, *, brief: bool) -> Iterator[Text]:
-    """Ready and FailoverReady always, and any other that does not hold. What two conditions share is said once."""
+    """The three main conditions always, and any other that does not hold. A message is said only once."""
     resource, said = pool.obj, set()
     if resource.status.observed_generation != resource.metadata.generation:
         yield Text("The operator has not seen this spec yet. If that lasts, run `bulkhead doctor`.", "yellow")
@@ -113,9 +117,23 @@ def _conditions(pool: PoolView, *, brief: bool) -> Iterator[Text]:
         return
     for each in resource.status.conditions:
         holds = each.status == "True"
-        if (not holds and each.message not in said) or (each.type in (Type.READY, Type.FAILOVER_READY) and not brief):
+        if (not holds and each.message not in said) or (each.type in _ALWAYS_SHOWN and not brief):
             said.add(each.message)
             yield _condition(each)
+
+
+def _workloads(pool: PoolView) -> Iterator[Text]:
+    """Those in trouble first."""
+    ranked = sorted(pool.workloads, key=lambda each: (not (each.waiting or each.refused), -each.gpus))
+    for each in ranked[:_MOST_WORKLOADS]:
+        troubles = "".join(f", {n:,} {what}" for n, what in ((each.waiting, "waiting"), (each.refused, "refused")) if n)
+        yield Text.assemble(
+            printable(f"{each.namespace}/{each.name}: {each.ready:,} of {count(each.wanted, 'replica')} ready"),
+            (troubles, "bold yellow"),
+            (f"; at most {each.peak:,}, on {count(each.gpus, 'GPU')}", "dim"),
+        )
+    if len(ranked) > _MOST_WORKLOADS:
+        yield Text(f"and {len(ranked) - _MOST_WORKLOADS:,} more workloads, which -o json lists", "dim")
 
 
 def _condition(condition: Condition) -> Text:
@@ -123,9 +141,8 @@ def _condition(condition: Condition) -> Text:
         title = (condition.type, "green")
     else:
         title = (f"Not {condition.type} ({condition.reason})", "bold yellow")
-    plain = (
-        condition.type == Type.READY and condition.reason == Reason.AS_DECLARED and condition.message.count(".") == 1
-    )
+    short = condition.reason == Reason.AS_DECLARED and condition.message.count(".") == 1
+    plain = short and condition.type in (Type.READY, Type.SERVING_READY)
     return Text.assemble(title, "" if plain or not condition.message else f": {printable(condition.message)}")
 
 

@@ -12,6 +12,7 @@ from datetime import datetime
 from bulkhead.api.borrow import BreakGlassBorrow, Phase
 from bulkhead.api.conditions import ConditionResult, Reason, unknown
 from bulkhead.api.names import Json
+from bulkhead.api.reservation import InferenceReservation, WorkloadStatus
 from bulkhead.planner import usage
 from bulkhead.planner.cluster_state import ClusterState, ManagedNode
 from bulkhead.planner.pods import UNBOUND
@@ -42,12 +43,17 @@ class PoolView:
     def gpus(self) -> Counter[State]:
         return total(self.nodes)
 
+    @property
+    def workloads(self) -> tuple[WorkloadStatus, ...]:
+        return self.obj.status.workloads if isinstance(self.obj, InferenceReservation) else ()
+
     def to_json(self) -> Json:
         return {
             "name": self.obj.name,
             "kind": self.obj.kind,
             "mode": self.obj.spec.mode.value,
             "conditions": [each.to_json() for each in self.obj.status.conditions],
+            "workloads": [each.to_json() for each in self.workloads],
             "gpus": _counts(self.gpus),
             "waiting": {"pods": self.waiting_pods, "gpus": self.waiting_gpus},
             "nodes": [each.to_json() for each in self.nodes],
@@ -145,7 +151,8 @@ def _waiting(cluster: ClusterState) -> Mapping[str, list[int]]:
             pools[namespace].append(pool)
     found = defaultdict(list)
     for pod in cluster.snapshot.pods.get(UNBOUND, ()):
-        usable = (each for each in pools[pod.namespace] if pod.pool in (None, each.name))
+        selected = cluster.pools.by_label.get(pod.pool or "")
+        usable = (each for each in pools[pod.namespace] if pod.pool is None or each is selected)
         first = next((each for each in usable if each.resource_of(pod)), None)
         if first and not pod.deletion_timestamp and not pod.loan:
             found[first.obj.metadata.uid].append(pod.gpus(first.node_spec.resource))

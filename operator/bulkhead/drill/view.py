@@ -11,10 +11,12 @@ from bulkhead.api import names
 from bulkhead.api.conditions import some
 from bulkhead.api.names import Json
 from bulkhead.drill.results import Failed
+from bulkhead.planner import placement
 from bulkhead.planner.cluster_state import ClusterState, ManagedNode
 from bulkhead.planner.pods import Pod
 from bulkhead.planner.pools import Burst, Reservation
 from bulkhead.planner.snapshot import Snapshot
+from bulkhead.scheduling.selectors import Toleration
 
 
 class View:
@@ -74,10 +76,29 @@ class View:
             if node.name not in closed and not (node.state and node.state.moving_since)
         }
         for size, number in sorted((wanted - Counter(running)).items(), reverse=True):
-            for name in sorted(room, key=lambda name: (name not in first, room[name])):
+            for name in sorted(
+                room.keys() & self._suitable(size), key=lambda name: (name not in first, room[name], name)
+            ):
                 while number and size <= min(room[name], budget):
                     number, budget, room[name] = number - 1, budget - size, room[name] - size
                     yield name, size
+
+    def _suitable(self, size: int) -> set[str]:
+        """The reservation's nodes to which the scheduler would bind one of the drill's serving pods."""
+        pod = Pod(
+            namespace=next(iter(self.pool.namespaces), ""),
+            name="drill",
+            uid="",
+            created=self.cluster.clock.now,
+            requests={self.resource: size},
+            pool=self.pool.name,
+            priority=names.PRIORITIES[names.SERVING_CLASS],
+            tolerations=tuple(
+                Toleration(key, True, effect="NoSchedule")
+                for key in (names.POOL, *(each["key"] for each in self.tolerations()["tolerations"]))
+            ),
+        )
+        return {name for name, misfit in placement.misfits(self.cluster, pod, self.nodes).items() if not misfit}
 
     def burst_pool(self, namespace: str) -> Burst | None:
         pools = (pool for pool in self.cluster.pools.bursts if namespace in pool.namespaces)

@@ -34,7 +34,10 @@ HARMFUL = {
         [reservation(namespaces=["servign"]), TRAINING],
         {"NamespaceMissing", "NamespaceDropped"},
     ),
-    "a typo in a team": ([CHAT, burst_pool("training", team("reserach"))], {"NamespaceMissing", "NamespaceDropped", "Refused"}),
+    "a typo in a team": (
+        [CHAT, burst_pool("training", team("reserach"))],
+        {"NamespaceMissing", "NamespaceDropped", "Refused"},
+    ),
     "a quota cut below use": ([CHAT, burst_pool("training", team(gpus=8))], {"QuotaBelowUse"}),
     "the reservation deleted": ([TRAINING], {"PoolDeleted"}),
     "the burst pool deleted": ([CHAT], {"PoolDeleted"}),

@@ -66,6 +66,7 @@ def examine(client: Client, namespace: str | None = None) -> Iterator[Check]:
             "Operator": doctor.operator,
             "Enforcement": doctor.enforcement,
             "Pools": doctor.pools,
+            "Serving": doctor.serving,
             "Priorities": doctor.priorities,
             "Autoscalers": doctor.autoscalers,
             "Namespace labels": doctor.namespace_labels,
@@ -310,6 +311,24 @@ class _Doctor:
             )
         elif not troubled:
             yield Result.OK, f"{count(len(pools), 'pool')}, all Ready." if pools else "None yet.", ""
+
+    def serving(self) -> _Found:
+        """Of a status that is not being refreshed, `pools` has said enough."""
+        reservations = () if self.stale else self.cluster.reservations
+        troubles = [
+            (
+                Result.FAIL if kind is Type.SERVING_READY else Result.WARN,
+                f"{pool.name}: {condition.message}",
+                f"kubectl describe ir {pool.name}",
+            )
+            for pool in reservations
+            for kind in (Type.SERVING_READY, Type.FAILOVER_READY, Type.DEMAND_COVERED)
+            if (condition := pool.status.condition(kind)) and condition.status == "False"
+            if condition.reason not in (Reason.NO_FAILOVER_DECLARED, Reason.WARN_MODE, *_NOT_RECONCILED)
+        ]
+        yield from troubles
+        if not troubles and any(pool.status.holds(Type.SERVING_READY) for pool in reservations):
+            yield Result.OK, "Every replica can start, and each reservation covers its workloads' peak.", ""
 
 
 def _reads_variables(validating: Json) -> bool:

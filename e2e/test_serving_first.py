@@ -1,0 +1,157 @@
+"""Serving first, from end to end: no number is typed, and no serving pod is refused or evicted."""
+
+import json
+
+import pytest
+import yaml
+
+from bulkhead.api import names
+from bulkhead.kube import kinds
+from e2e.harness import autoscaler, burst_pool, condition, deployment, eventually, job, pod, reservation, team, workload
+from e2e.harness.looks import admitted, label, node_of, refusal, running, taints
+
+
+def says(cluster, pool, kind, status, reason=None, timeout=45):
+    def holds(live):
+        found = condition(live, kind)
+        return found.get("status") == status and reason in (None, found["reason"])
+
+    return condition(cluster.until(pool, holds, f"{kind}={status}", timeout), kind)["message"]
+
+
+def events(cluster, namespace, *reasons):
+    return [each["message"] for each in cluster.client.items(kinds.EVENT, namespace) if each["reason"] in reasons]
+
+
+@pytest.mark.slow
+@pytest.mark.mutation
+@pytest.mark.fleet(8)
+def test_from_init_to_two_dead_nodes(cluster, sandbox, tmp_path):
+    llama = cluster.apply(deployment(pod("llama", "chat", 4), 2))
+    cluster.apply(autoscaler("llama", 3, "chat", least=2))
+    running(cluster, "llama", 2, "chat")
+    cluster.apply(deployment(pod("embed", "chat", 1), 1, strategy={"type": "Recreate"}))
+    cluster.apply(job(pod("pretrain", "research", 8), 5))
+    running(cluster, "pretrain", 5, "research")
+    file = tmp_path / "pools.yaml"
+
+    file.write_text(cluster.bulkhead("init").stdout)
+    for mode in ("Warn", "Enforce"):
+        file.write_text(file.read_text().replace("mode: Warn", f"mode: {mode}"))
+        planned = json.loads(cluster.bulkhead("plan", "-f", file, "-o", "json", code=2).stdout)
+        assert {each["reason"] for each in planned["harms"]} <= {"Evicted"}
+        assert {each["namespace"] for each in planned["evictions"]} <= {"research"}
+        cluster.kubectl("apply", "-f", file)
+        serving, _ = pools = list(yaml.safe_load_all(file.read_text()))
+        eventually(lambda pools=pools: all(cluster.get(each)["status"].get("nodes") for each in pools))
+    before = cluster.ready(*reversed(pools))["status"]["nodeCount"]
+
+    raised = autoscaler("llama", 6, "chat", least=6)
+    (tmp_path / "hpa.json").write_text(json.dumps(raised))
+    planned = json.loads(cluster.bulkhead("plan", "-f", tmp_path / "hpa.json", "-o", "json", code=2).stdout)
+    cluster.apply(raised)
+    running(cluster, "llama", 6, "chat")
+    assert cluster.ready(serving)["status"]["nodeCount"] == before + len(planned["nodes"]) > before
+
+    cluster.kubectl("-n", "chat", "rollout", "restart", "deployment/llama")
+    cluster.kubectl("-n", "chat", "rollout", "status", "deployment/llama", "--timeout=90s")
+    dead = []
+    for _ in range(2):
+        dead.append(node_of(running(cluster, "llama", 6, "chat", off=dead)[0]))
+        sandbox.kill_node(dead[-1])
+    running(cluster, "llama", 6, "chat", off=dead, timeout=120)
+    running(cluster, "embed", 1, "chat", off=dead)
+
+    says(cluster, serving, "ServingReady", "True")
+    says(cluster, serving, "DemandCovered", "True")
+    assert cluster.get(llama)["spec"]["replicas"] == 6
+    assert events(cluster, "chat", "FailedCreate", "Evicted", "Preempted") == []
+
+
+@pytest.mark.every_version
+def test_status_doctor_and_why_name_what_keeps_a_replica_from_starting(cluster):
+    chat = cluster.partition(reservation())
+    joined = {"pool": "chat", "priority": names.SERVING_CLASS}
+    theirs = {"apiVersion": "v1", "kind": "ResourceQuota", "metadata": {"name": "theirs", "namespace": "serving"}}
+    cluster.until(cluster.apply(theirs | {"spec": {"hard": {"pods": "0"}}}), lambda live: live["status"]["hard"])
+    app = cluster.apply(deployment(pod("llama", "serving", 8, **joined), 1, strategy={"type": "Recreate"}))
+
+    message = says(cluster, chat, "ServingReady", "False", "ReplicasRefused")
+    assert "Deployment serving/llama" in message
+    assert "exceeded quota: theirs" in message
+    checks = json.loads(cluster.bulkhead("doctor", "-o", "json", code=1).stdout)["checks"]
+    assert [each for each in checks if each["result"] == "fail" and "serving/llama" in each["message"]]
+    assert "serving/llama: 0 of 1 replica ready, 1 refused" in cluster.bulkhead("status").stdout
+
+    cluster.delete(theirs)
+    cluster.patch(app, {"spec": {"template": {"spec": {"nodeSelector": {"disk": "fast"}}}}})
+    assert "selector" in says(cluster, chat, "ServingReady", "False", "ReplicasUnschedulable").lower()
+    assert "quota" not in cluster.bulkhead("why", "-n", "serving", "deployment/llama", code=None).stdout
+
+    cluster.patch(app, {"spec": {"template": {"spec": {"nodeSelector": {"disk": None}}}}})
+    says(cluster, chat, "ServingReady", "True")
+    cluster.apply(autoscaler("llama", 3))
+    assert "{name: llama, replicas: 3, gpusPerReplica: 8" in says(cluster, chat, "DemandCovered", "False")
+
+
+@pytest.mark.mutation
+def test_a_successor_takes_the_nodes_over_in_place(cluster):
+    chat = reservation("chat", workload())
+    cluster.partition(chat, burst_pool("training", team()))
+    cluster.apply(deployment(pod("llama", "serving", 8), 1), job(pod("pretrain", "research", 8), 2))
+    [replica], work = running(cluster, "llama", 1), running(cluster, "pretrain", 2, "research")
+    held = cluster.nodes("chat")
+
+    successor = cluster.apply(reservation("chat2", workload()))
+    says(cluster, successor, "Ready", "False", "Shortfall")
+    cluster.delete(chat)
+    assert sorted(cluster.ready(successor)["status"]["nodes"]) == held
+    says(cluster, successor, "FailoverReady", "True")
+    assert label(cluster, node_of(replica)) == "chat"
+    assert "reserved" in refusal(cluster, pod("intruder", "research", 1, nodeName=node_of(replica)))
+    assert admitted(cluster, pod("p", "serving", 8))
+
+    cluster.kubectl("-n", "serving", "rollout", "restart", "deployment/llama")
+    cluster.gone(chat)
+    assert [taints(cluster, name)[names.POOL] for name in held] == ["chat2", "chat2"]
+    running(cluster, "llama", 1)
+    assert running(cluster, "pretrain", 2, "research") == work
+
+
+@pytest.mark.mutation
+def test_healing_passes_over_what_serving_cannot_use_and_outlives_an_absurd_grace_period(cluster):
+    chat = reservation(healing={"after": "1s", "drainWithin": "2s"})
+    cluster.partition(chat, burst_pool())
+    cluster.apply(deployment(pod("llama", "serving", 8), 1, strategy={"type": "Recreate"}))
+    running(cluster, "llama", 1)
+    [spare], (locked, usable) = cluster.ready(chat)["status"]["spareNodes"], cluster.nodes("training")
+    cluster.run(pod("slow", "research", 8, nodeName=usable, terminationGracePeriodSeconds=99_999_999_999))
+    cluster.apply(*_locking_the_pool_label(locked))
+    relabel = {"metadata": {"labels": {names.POOL: "chat"}}}
+    eventually(lambda: _is_refused(cluster, locked, relabel))
+
+    cluster.client.patch(kinds.NODE, spare, {"spec": {"taints": [*cluster.node(spare)["spec"]["taints"], _QUARANTINE]}})
+    eventually(lambda: cluster.get(chat)["status"]["spareNodes"] == [usable])
+    says(cluster, chat, "FailoverReady", "True")
+    assert locked in says(cluster, chat, "Filled", "True", "NodeRefused")
+    assert names.MOVING not in taints(cluster, locked)
+
+
+_QUARANTINE = {"key": "example.com/quarantine", "effect": "NoSchedule"}
+
+
+def _is_refused(cluster, node, patch):
+    return cluster.kubectl("patch", "node", node, "--dry-run=server", "-p", json.dumps(patch), code=None).returncode
+
+
+def _locking_the_pool_label(node):
+    """As AKS locks the labels in a node pool's template."""
+    meta = {"apiVersion": kinds.POLICY.api_version, "metadata": {"name": "locked-labels"}}
+    rule = {"apiGroups": [""], "apiVersions": ["v1"], "operations": ["UPDATE"], "resources": ["nodes"]}
+    same = f"object.metadata.labels[?'{names.POOL}'] == oldObject.metadata.labels[?'{names.POOL}']"
+    spec = {
+        "matchConstraints": {"resourceRules": [rule | {"resourceNames": [node]}]},
+        "validations": [{"expression": same}],
+    }
+    binding = {"policyName": "locked-labels", "validationActions": ["Deny"]}
+    return meta | {"kind": kinds.POLICY.name, "spec": spec}, meta | {"kind": kinds.POLICY_BINDING.name, "spec": binding}
