@@ -94,6 +94,21 @@ def test_status_doctor_and_why_name_what_keeps_a_replica_from_starting(cluster):
     assert "{name: llama, replicas: 3, gpusPerReplica: 8" in says(cluster, chat, "DemandCovered", "False")
 
 
+def test_failover_is_not_ready_while_a_replacement_would_be_refused(cluster):
+    cluster.namespace("serving")
+    cluster.apply(deployment(pod("llama", "serving", 8, pool="chat"), 1, strategy={"type": "Recreate"}))
+    eventually(lambda: cluster.pods("serving"))
+    strict = {"pod-security.kubernetes.io/enforce": "restricted"}
+    cluster.client.patch(kinds.NAMESPACE, "serving", {"metadata": {"labels": strict}})
+    chat = cluster.apply(reservation(mode="Warn"))
+    running(cluster, "llama", 1)
+
+    assert "violates PodSecurity" in says(cluster, chat, "FailoverReady", "False", "ReplicasRefused")
+    says(cluster, chat, "ServingReady", "True")
+    cluster.client.patch(kinds.NAMESPACE, "serving", {"metadata": {"labels": dict.fromkeys(strict)}})
+    says(cluster, chat, "FailoverReady", "True")
+
+
 @pytest.mark.mutation
 def test_a_successor_takes_the_nodes_over_in_place(cluster):
     chat = reservation("chat", workload())

@@ -67,8 +67,8 @@
   test: e2e/test_priorities.py::test_no_pod_of_a_team_outranks_serving_or_must_finish
 - name: 10. Quotas count the right classes (unit tier)
   file: operator/bulkhead/render/limits.py
-  code: '"NotIn" if total else "In"'
-  without: '"In" if total else "NotIn"'
+  code: '"NotIn" if limits.excludes else "In"'
+  without: '"In" if limits.excludes else "NotIn"'
   test: tests/render
 - name: 11. The serving quota is far above the peak
   file: operator/bulkhead/planner/serving_quota.py

@@ -32,6 +32,8 @@ def test_a_small_fleet_has_a_mark_for_each_gpu_and_needs_no_colour(busy, draw):
         "chat (reservation)  4 nodes, 32 GPUs: 12 serving, 8 lent, 8 spare, 4 idle",
         "  Ready",
         "  FailoverReady: Would absorb the loss of 1 node.",
+        "  ServingReady",
+        "  serving/pods: 3 of 3 replicas ready; at most 3, on 12 GPUs",
         "  gpu-0  SSSSSSSS  8 serving",
         "  gpu-1  SSSS....  4 serving, 4 idle",
         "  gpu-2  LLLLLLLL  8 lent (to research/finetune)",

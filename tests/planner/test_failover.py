@@ -7,7 +7,7 @@ import pytest
 from bulkhead.api import names
 from bulkhead.planner.actions import Cause
 from bulkhead.scheduling.model import AffinityTerm, Constraints
-from bulkhead.scheduling.selectors import HOSTNAME, Requirement
+from bulkhead.scheduling.selectors import HOSTNAME, NODE_NAME, Requirement
 from tests.planner.builders import (
     ANY_TAINT,
     borrow,
@@ -152,3 +152,11 @@ def test_a_node_with_a_foreign_pod_is_not_lent():
     world = World(fleet(3), earlier, serving("chat-0", 8, "gpu-0"), reservation(lending=lending()), burst_pool())
     assert (world.status("chat").spare_nodes, world.status("chat").lendable_gpus) == (("gpu-2",), 0)
     assert world.delete("notebook").status("chat").lendable_gpus == 8
+
+
+@pytest.mark.parametrize(("controller", "ready"), [("", "True"), ("Deployment/chat", "False")])
+def test_a_pin_to_one_node_binds_the_replacement_only_if_a_controller_would_repeat_it(controller, ready):
+    pinned = Constraints(node_affinity=(((Requirement(NODE_NAME, "In", ("gpu-0",)),),),))
+    world = World(fleet(3), reservation()).add(serving("chat-0", on="gpu-0", constraints=pinned, controller=controller))
+
+    assert world.condition("chat", "FailoverReady").status == ready

@@ -251,10 +251,8 @@ def test_a_change_of_sku_leaves_serving_where_it_runs():
 
 def test_a_pod_without_gpus_that_selects_the_pool_keeps_its_node_there():
     world = World(fleet(3), reservation()).add(serving("router-0", 0, "gpu-2")).delete("chat").wait("1m")
-    assert (world.held(), world.says("chat")) == (
-        ["gpu-2"],
-        "False Deleting: Waits for its serving pods to go: serving/router-0.",
-    )
+    assert world.held() == ["gpu-2"]
+    assert world.says("chat").startswith("False Deleting: Waits for its serving pods to go: serving/router-0. ")
 
 
 @pytest.mark.parametrize("moves_to_training", [False, True])
@@ -268,7 +266,7 @@ def test_a_namespace_that_leaves_the_spec_keeps_serving(moves_to_training):
 
 def test_deleting_a_reservation_waits_for_its_pods_and_keeps_their_spare():
     world = World(fleet(4), reservation(), burst_pool()).add(serving("chat-0")).delete("chat").wait("1h")
-    assert world.says("chat") == "False Deleting: Waits for its serving pods to go: serving/chat-0."
+    assert world.says("chat").startswith("False Deleting: Waits for its serving pods to go: serving/chat-0. ")
     assert len(world.held()) == 3
     world.delete("chat-0").wait("1s")
     assert ("chat" in world, len(world.held("training")), world.quota("serving", "bulkhead-serving")) == (

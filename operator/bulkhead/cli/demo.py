@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 from rich.text import Text
 
+from bulkhead.api.conditions import Type
 from bulkhead.cli import node_map
 from bulkhead.cli.drill import Printer
 from bulkhead.cli.output import Format, Output, err, out
@@ -15,10 +16,14 @@ from bulkhead.drill.results import Check, Result
 from bulkhead.drill.run import Drill
 from bulkhead.kube import snapshot
 from bulkhead.kube.client import Client
+from bulkhead.planner.plan import plan
 from bulkhead.sandbox.cluster import Sandbox
+from bulkhead.sandbox.processes import wait
 from bulkhead.sandbox.programs import DEFAULT_KUBERNETES, KUBERNETES
 
 app = typer.Typer()
+
+_MOST_LAG = 3
 
 
 @app.command()
@@ -58,7 +63,16 @@ class _Illustrated(Printer):
             self._draw()
 
     def _draw(self) -> None:
+        wait(self._status_is_current, _MOST_LAG)
         now = datetime.now(UTC)
         out.print()
         node_map.show(overview(snapshot.read(self.client), now), now, brief=True)
         out.print()
+
+    def _status_is_current(self) -> bool:
+        """The map is drawn from the pods of this moment, and the operator's status follows them a moment later."""
+        step = plan(snapshot.read(self.client), datetime.now(UTC))
+        stale = (
+            each.status.holds(Type.FAILOVER_READY) != each.obj.status.holds(Type.FAILOVER_READY) for each in step.pools
+        )
+        return not step.nodes and not any(stale)

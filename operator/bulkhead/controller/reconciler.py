@@ -151,7 +151,7 @@ class Reconciler(threading.Thread):
         current, leaving, awaits_approval_probe = self._decide(snapshot)
         if self._doubt:  # Loans must still end, but what the plan says of the pools cannot be trusted.
             current = replace(current, pools=tuple(_as_unknown(each, self._doubt) for each in current.pools))
-        self._replicas.follow(current.short_of_pods)
+        self._replicas.follow(current.serving_controllers)
         for pool in current.failures.keys() - self._failed_pools:
             log.error("cannot plan the pool %s", pool, exc_info=current.failures[pool])
         self._failed_pools = set(current.failures)

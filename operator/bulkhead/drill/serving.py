@@ -169,10 +169,10 @@ def _disturbed_by_healing(view: View) -> list[str]:
     nodes = (
         s for s in view.cluster.nodes.values() if view.pool in s.matches and not isinstance(s.current_pool, Reservation)
     )
-    loads = [view.cluster.pods_on(node) for node in nodes]
+    node_pods = [view.cluster.pods_on(node) for node in nodes]
     borrows = {f"the borrow {each.name}" for each in view.cluster.lent.values()}
     return [
-        *(pod.key for pods_there in loads if not pods_there.undeclared for pod in pods_there.foreign_pods),
+        *(pod.key for each in node_pods if not each.undeclared for pod in each.foreign_pods),
         *borrows,
     ]
 

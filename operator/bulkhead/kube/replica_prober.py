@@ -1,4 +1,4 @@
-"""Asks the API server, by dry run, whether it would admit the pods that serving workloads are missing.
+"""Asks the API server, by dry run, whether it would admit the next pod of each serving workload.
 
 Only some controllers report a refusal, and then of their last attempt, which may be minutes old. A dry run goes
 through every admission webhook, so it is made in a thread of its own, where it cannot hold up a reconcile.
@@ -7,6 +7,7 @@ through every admission webhook, so it is made in a thread of its own, where it 
 import threading
 import time
 from collections.abc import Callable, Sequence
+from math import inf
 
 import orjson
 
@@ -16,6 +17,8 @@ from bulkhead.planner.controllers import Controller
 
 _PERIOD = 2.0
 """Also how long a controller has to create a pod before it is asked about."""
+_PERIOD_AT_REST = 30.0
+"""For a workload that has all its pods, and was admitted the last time."""
 _MOST_AT_ONCE = 20
 
 
@@ -25,13 +28,13 @@ class ReplicaProber(threading.Thread):
     def __init__(self, client: Client, store: Store, on_change: Callable[[], None]) -> None:
         super().__init__(name="replica-prober", daemon=True)
         self._client, self._store, self._on_change = client, store, on_change
-        self._short: Sequence[Controller] = ()
+        self._workloads: Sequence[tuple[Controller, bool]] = ()
         self._wake = threading.Event()
 
-    def follow(self, short: Sequence[Controller]) -> None:
-        """`short` are the controllers that have fewer pods than they want."""
-        self._short = short
-        if short:
+    def follow(self, workloads: Sequence[tuple[Controller, bool]]) -> None:
+        """Each controller comes with whether it has fewer pods than it wants."""
+        self._workloads = workloads
+        if workloads:
             self._wake.set()
 
     def run(self) -> None:
@@ -39,21 +42,32 @@ class ReplicaProber(threading.Thread):
         while self._wake.wait():
             self._wake.clear()
             time.sleep(_PERIOD)
-            short = self._short
-            asked_at = {each.key: asked_at.get(each.key, 0) for each in short}
+            workloads, now = self._workloads, time.monotonic()
+            asked_at = {each.key: asked_at.get(each.key, -inf) for each, _ in workloads}
             refused = {key: why for key, why in self._store.refused_workloads.items() if key in asked_at}
-            for each in sorted(short, key=lambda each: asked_at[each.key])[:_MOST_AT_ONCE]:
-                asked_at[each.key] = time.monotonic()
-                refused[each.key] = self._refusal(each)
+            due = [
+                (each, short)
+                for each, short in workloads
+                if short or now - asked_at[each.key] >= (2 * _PERIOD if each.key in refused else _PERIOD_AT_REST)
+            ]
+            for each, short in sorted(due, key=lambda due: (not due[1], asked_at[due[0].key]))[:_MOST_AT_ONCE]:
+                asked_at[each.key], why = time.monotonic(), self._refusal(each)
+                # A pod that is lost gives its share of a quota back, so a full quota stops no replacement.
+                refused[each.key] = why if short or "exceeded quota" not in why else ""
             if (refused := {key: why for key, why in refused.items() if why}) != self._store.refused_workloads:
                 self._store.refused_workloads = refused
                 self._on_change()
-            if short:
+            if workloads:
                 self._wake.set()
 
     def _refusal(self, controller: Controller) -> str:
+        pod = orjson.loads(controller.manifest)
+        # Some clusters refuse every pod that has no owner.
+        kind = "ReplicaSet" if controller.source.startswith("Deployment/") else "StatefulSet"
+        owner = {"apiVersion": "apps/v1", "kind": kind, "name": controller.name, "uid": "dry-run", "controller": True}
+        pod["metadata"]["ownerReferences"] = [owner]
         try:
-            self._client.create(orjson.loads(controller.manifest), dry_run=True)
+            self._client.create(pod, dry_run=True)
         except ApiError as error:
             if error.by_webhook or not (error.transient or error.status == 409):
                 return str(error)

@@ -1,4 +1,4 @@
-"""The FailoverReady condition: whether kube-scheduler would place the replacements, and if not, why."""
+"""The FailoverReady condition: whether the replacements would be admitted and placed, and if not, why."""
 
 from collections import defaultdict
 
@@ -6,6 +6,7 @@ from bulkhead.api.conditions import ConditionResult, Reason, some
 from bulkhead.planner.failover import Risk
 from bulkhead.planner.lender import Lender
 from bulkhead.planner.placement import in_words
+from bulkhead.planner.workload_status import LONGEST_CAUSE
 
 
 def failover_ready(lender: Lender) -> ConditionResult:
@@ -20,6 +21,11 @@ def failover_ready(lender: Lender) -> ConditionResult:
     if not demand.failures:
         why = "No workload needs a spare." if lender.pool.obj.spec.failover.count else "The spec asks for no spare."
         return ConditionResult(True, Reason.NO_FAILOVER_DECLARED, why)
+    refusals = lender.cluster.snapshot.refused_workloads
+    for each in lender.pool.workloads if refusals else ():
+        if refusal := refusals.get(each.key):
+            message = f"A replacement for {each} would be refused: {refusal[:LONGEST_CAUSE]}"
+            return ConditionResult(False, Reason.REPLICAS_REFUSED, message)
     unjudged = f" Not checked: {some(lender.failover.unjudged)}." if lender.failover.unjudged else ""
     if risk := next(lender.failover.risks(lender.lent), None):
         return ConditionResult(False, Reason.NO_SPARE, _explain(lender, risk) + unjudged)

@@ -11,7 +11,7 @@ from bulkhead.planner.pods import Pod, PodKind
 from bulkhead.planner.pools import Reservation
 from bulkhead.scheduling import volumes
 from bulkhead.scheduling.model import NodeInfo, PodInfo, Surroundings
-from bulkhead.scheduling.selectors import Requirement, Toleration
+from bulkhead.scheduling.selectors import NODE_NAME, Requirement, Toleration
 
 _CONDITION_TAINTS = (
     "node.kubernetes.io/not-ready",
@@ -39,7 +39,7 @@ class NodeView:
         self._judged = (self._resource, *(pool.other_resources - cluster.pools.outside_resources))
         self._pods: dict[int, tuple[PodInfo, ...]] = {}
         self._allocatable: dict[tuple[int, int, int], Mapping[str, int]] = {}
-        self._replacements: dict[PodInfo, PodInfo] = {}
+        self._replacements: dict[PodKind, PodInfo] = {}
 
     def node_info(self, node: ManagedNode, gpus: int) -> NodeInfo:
         """The node with this many usable GPUs. With none, it takes no pod."""
@@ -76,13 +76,14 @@ class NodeView:
         info = kind.info
         return info.namespace in self._pool.served and not kind.yields and any(map(info.request, self._judged))
 
-    def replacement(self, pod: PodInfo) -> PodInfo:
+    def replacement(self, kind: PodKind) -> PodInfo:
         """The pod that a serving pod's controller would create next, as admission would leave it."""
-        if (known := self._replacements.get(pod)) is None:
+        if (known := self._replacements.get(kind)) is None:
+            pod = kind.info if kind.controller else _unpinned(kind.info)
             known = volumes.resolve(pod, self._cluster.snapshot.storage)._replace(terminating=False)
             if self._cluster.snapshot.mutation and self._pool.enforced and pod.namespace in self._pool.namespaces:
                 known = self._mutated(known)
-            self._replacements[pod] = known
+            self._replacements[kind] = known
         return known
 
     def waiting(self, pod: Pod) -> PodInfo:
@@ -124,6 +125,15 @@ class NodeView:
         if namespace in cluster.pools.serving or namespace in self._pool.served:
             return gpu and kind.yields
         return gpu or namespace in cluster.pools.training
+
+
+def _unpinned(pod: PodInfo) -> PodInfo:
+    """Whoever chose a node by name for a pod that has no controller would choose again for the next."""
+    own = pod.constraints.node_affinity
+    free = tuple(tuple(tuple(each for each in term if each.key != NODE_NAME) for term in terms) for terms in own)
+    if free == own:
+        return pod
+    return pod._replace(constraints=pod.constraints._replace(node_affinity=tuple(filter(all, free))))
 
 
 def as_it_is(node: ManagedNode, pods: tuple[PodInfo, ...] | None = None) -> NodeInfo:

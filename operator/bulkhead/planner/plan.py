@@ -48,8 +48,8 @@ class Plan:
     queues: tuple[PoolQueue, ...]
     pools: tuple[StatusUpdate, ...]
     borrows: tuple[StatusUpdate, ...]
-    short_of_pods: tuple[Controller, ...]
-    """The serving controllers that have fewer pods than they want, which a dry run may explain."""
+    serving_controllers: tuple[tuple[Controller, bool], ...]
+    """The controllers whose next pod a dry run should try, each with whether it has fewer pods than it wants."""
     withheld: frozenset[str]
     """The pools whose taint is withheld from some node, or would be under Enforce."""
     failures: Mapping[str, Exception]
@@ -128,11 +128,11 @@ def _plan(snapshot: Snapshot, now: datetime, failures: Mapping[str, Exception]) 
             StatusBuilder(cluster, allocation, labelling, admission, limits, requests).reports(lenders, bursts)
         ),
         borrows=tuple(borrow_plan.reports),
-        short_of_pods=tuple(
-            each.controller
+        serving_controllers=tuple(
+            (each.controller, each.missing_pods > 0)
             for pool in reservations
             for each in pool.all_workloads
-            if each.controller and each.missing_pods
+            if each.controller and each.wanted
         ),
         withheld=frozenset(pool.name for pool in labelling.withheld),
         failures=dict(failures),

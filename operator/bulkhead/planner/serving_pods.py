@@ -34,7 +34,7 @@ class ServingPods:
         self._view = view = NodeView(cluster, pool, Occupancy.EMPTY)
         mixes = {id(kinds := node.pods.kinds): kinds for node in nodes}.values()
         running = sorted({kind for mix in mixes for kind in mix if view.is_serving(kind)})
-        self.replacements: Mapping[PodKind, PodInfo] = {kind: view.replacement(kind.info) for kind in running}
+        self.replacements: Mapping[PodKind, PodInfo] = {kind: view.replacement(kind) for kind in running}
         """For each kind of running pod, the pod that would replace it."""
 
         known = set(map(_owner, running))
@@ -121,7 +121,7 @@ class ServingPods:
 
     def _learnt(self, workload: Peak) -> PodInfo:
         """What every pod of the workload needs. How serving pods must lie together is left to the failover model."""
-        pods = sorted({self._view.replacement(kind.info) for kind in self._by_workload[workload]})
+        pods = sorted({self._view.replacement(kind) for kind in self._by_workload[workload]})
         own, certain = [pod.constraints for pod in pods], workload not in self._ambiguous
         affinity = _common([each.affinity for each in own])
         anti_affinity = _common([each.anti_affinity for each in own])

@@ -20,7 +20,7 @@ PATIENCE = timedelta(seconds=5)
 """How long a pod may be without a node, if the scheduler has not yet turned it down."""
 
 _MOST_LINES = 8
-_LONGEST_CAUSE = 500
+LONGEST_CAUSE = 500
 _UNKNOWN = ConditionResult(False, Reason.RECONCILE_FAILED, "Not known, because planning this pool failed.")
 
 
@@ -129,7 +129,7 @@ class WorkloadReport:
 
     def _trouble(self, workload: Workload) -> tuple[Reason, str]:
         if refusal := self._refusal(workload):
-            return Reason.REPLICAS_REFUSED, f"{workload} cannot create a pod: {refusal[:_LONGEST_CAUSE]}"
+            return Reason.REPLICAS_REFUSED, f"{workload} cannot create a pod: {refusal[:LONGEST_CAUSE]}"
         if waiting := self._waiting_of(workload):
             cause = self._why_waiting(workload, min(waiting, key=lambda pod: (pod.created, pod.name)))
             return Reason.REPLICAS_UNSCHEDULABLE, f"{workload} has {count(len(waiting), 'pod')} with no node. {cause}"
