@@ -49,8 +49,13 @@ def _can_replace(new: InferenceReservation, old: InferenceReservation) -> bool:
         not new.deleting
         and new.spec.nodes.resource == old.spec.nodes.resource
         and (new.spec.mode is Mode.ENFORCE or old.spec.mode is Mode.WARN)
-        and (served <= set(new.spec.namespaces) if served else not new.spec.namespaces)
+        and old.spec.namespace_selector in (None, new.spec.namespace_selector)
+        and (served <= set(new.spec.namespaces) if served or old.spec.namespace_selector else _is_strategic(new))
     )
+
+
+def _is_strategic(reservation: InferenceReservation) -> bool:
+    return not (reservation.spec.namespaces or reservation.spec.namespace_selector)
 
 
 def selected_pools(pod: PodInfo) -> frozenset[str]:
