@@ -111,6 +111,12 @@ def test_slices_that_unpooled_nodes_offer_too_are_not_pinned_and_need_no_spare()
     )
 
 
+def test_a_pod_that_waits_for_a_slice_opens_a_pool_on_demand():
+    world = World(mixed("mixed"), burst_pool(onDemand={"afterWaiting": "1m"}, owner="finops"), mutation=MUTATION)
+    world.add(pod("tune", "research", 8, resource=SLICE, pool="training")).wait("2m")
+    assert (world.pods["tune"].node, world.status("training").episodes[0].gpus) == ("mixed", 2)
+
+
 L4 = Constraints(node_affinity=(((Requirement(names.GPU_PRODUCT, "In", ("L4",)),),),))
 H100_ONLY = reservation(workload(1, 8), nodes={"products": ["H100"]}, failover=NO_FAILOVER)
 

@@ -114,7 +114,7 @@ def waiting(cluster: ClusterState) -> Counter[str]:
     gpus: Counter[str] = Counter()
     for pod in cluster.snapshot.pods.get(UNBOUND, ()):
         if pod.requests and (own := cluster.pools.by_name.get(pod.pool or "") or first.get(pod.namespace)):
-            gpus[own.name] += pod.gpus(own.node_spec.resource)
+            gpus[own.name] += own.gpus_for(pod)
     return gpus
 
 

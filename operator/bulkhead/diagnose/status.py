@@ -155,5 +155,5 @@ def _waiting(cluster: ClusterState) -> Mapping[str, list[int]]:
         usable = (each for each in pools[pod.namespace] if pod.pool is None or each is selected)
         first = next((each for each in usable if each.resource_of(pod)), None)
         if first and not pod.deletion_timestamp and not pod.loan:
-            found[first.obj.metadata.uid].append(pod.gpus(first.node_spec.resource))
+            found[first.obj.metadata.uid].append(first.gpus_for(pod))
     return found

@@ -15,7 +15,7 @@ from bulkhead.api.conditions import ConditionResult, Reason, count
 from bulkhead.api.on_demand import EPISODES_KEPT, Episode, OnDemand
 from bulkhead.planner.actions import PodChange, Recreate, Tolerate
 from bulkhead.planner.allocation import PoolAllocation
-from bulkhead.planner.cluster_state import ClusterState, gpus_of
+from bulkhead.planner.cluster_state import ClusterState
 from bulkhead.planner.node_fields import pool_taint
 from bulkhead.planner.pods import UNBOUND, Pod
 from bulkhead.planner.pools import Burst, Pool
@@ -50,14 +50,14 @@ def episodes(cluster: ClusterState, allocations: Mapping[Pool, PoolAllocation]) 
 class _OnDemandPool:
     def __init__(self, cluster: ClusterState, pool: Burst, allocation: PoolAllocation, spoken_for: set[str]) -> None:
         self._cluster, self._clock, self._pool, self._spoken_for = cluster, cluster.clock, pool, spoken_for
-        self._resource, self._work = pool.node_spec.resource, WaitingWork(cluster, pool, allocation)
+        self._gpus, self._work = pool.gpus_for, WaitingWork(cluster, pool, allocation)
         teams, taint = frozenset(pool.namespaces), pool_taint(pool.name)
         there = (pod for node in allocation.nodes for pod in node.pods)
-        self._running = [pod for pod in there if pod.namespace in teams and pod.gpus(self._resource)]
+        self._running = [pod for pod in there if pod.namespace in teams and self._gpus(pod)]
         self._let_in = [
             pod
             for pod in cluster.snapshot.pods.get(UNBOUND, ())
-            if pod.namespace in teams and pod.gpus(self._resource) and not (pod.deletion_timestamp or pod.loan)
+            if pod.namespace in teams and self._gpus(pod) and not (pod.deletion_timestamp or pod.loan)
             if tolerated(taint, pod.tolerations) and self._work.selects(pod)
         ]
 
@@ -65,7 +65,7 @@ class _OnDemandPool:
         rules, history = self._pool.on_demand, self._pool.obj.status.episodes
         last = history[-1] if history else None
         if last and (last.gpus or not last.ended_at):
-            last = self._counted(last, gpus_of(self._running, self._resource) if rules else 0)
+            last = self._counted(last, sum(map(self._gpus, self._running)) if rules else 0)
         in_term = self._pool.obj.spec.is_open(self._clock.now)
         waiting = list(self._within_limits()) if rules and in_term else []
         if last and not last.ended_at:
@@ -98,7 +98,7 @@ class _OnDemandPool:
             pod = waiting[0]
             self._spoken_for.update(each.uid for each in waiting)
             waited = format_duration(timedelta(seconds=int((now - pod.created).total_seconds())))
-            cause = f"The pod {pod.key} had waited {waited} for {count(pod.gpus(self._resource), 'GPU')}."
+            cause = f"The pod {pod.key} had waited {waited} for {count(self._gpus(pod), 'GPU')}."
             owner = self._pool.obj.spec.owner or ""
             episode = Episode(started_at=now, cause=cause, team=pod.namespace, owner=owner, counted_at=now)
             return Episodes((*history, episode)[-EPISODES_KEPT:], _open(episode, rules))
@@ -109,12 +109,12 @@ class _OnDemandPool:
         """The waiting pods that could be let in, oldest first. A quota adds up a team's pools, so it cannot do this."""
         room = Counter({namespace: team.max_gpus for namespace, team in self._pool.teams.items()})
         for pod in (*self._running, *self._let_in):
-            room[pod.namespace] -= pod.gpus(self._resource)
+            room[pod.namespace] -= self._gpus(pod)
         others = [pool_taint(each.name) for each in self._cluster.pools.bursts if each.on_demand]
         for pod in self._work.pods():
             taken = pod.uid in self._spoken_for or any(tolerated(taint, pod.tolerations) for taint in others)
-            if not taken and pod.gpus(self._resource) <= room[pod.namespace]:
-                room[pod.namespace] -= pod.gpus(self._resource)
+            if not taken and self._gpus(pod) <= room[pod.namespace]:
+                room[pod.namespace] -= self._gpus(pod)
                 yield pod
 
     def _counted(self, episode: Episode, gpus: int) -> Episode:

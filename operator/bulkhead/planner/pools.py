@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from math import ceil
 
 from bulkhead.api import names
 from bulkhead.api.conditions import ConditionResult, Reason, Type
@@ -19,7 +20,7 @@ from bulkhead.planner import membership, succession
 from bulkhead.planner.clock import Clock
 from bulkhead.planner.demand import Demand
 from bulkhead.planner.discovery import Discovery, Workload
-from bulkhead.planner.gpu_resources import other_resources
+from bulkhead.planner.gpu_resources import other_resources, worth
 from bulkhead.planner.pods import Pod
 from bulkhead.planner.sizing import Size, size
 from bulkhead.planner.snapshot import Snapshot
@@ -55,6 +56,11 @@ class Pool:
         """The resource for which a pod would use the pool's nodes."""
         own = self.node_spec.resource
         return own if pod.gpus(own) else min(filter(pod.gpus, self.other_resources), default=None)
+
+    def gpus_for(self, pod: Pod) -> int:
+        """What a pod would take of the pool, in the resource of its spec. Slices are rounded up to a whole one."""
+        resource = self.resource_of(pod)
+        return max(1, ceil(pod.gpus(resource) * worth(resource, self.node_spec.resource))) if resource else 0
 
     @property
     def keeps_nodes(self) -> bool:

@@ -34,7 +34,7 @@ class WaitingWork:
         pods = [
             pod
             for pod in self._cluster.snapshot.pods.get(UNBOUND, ())
-            if pod.unschedulable and pod.gpus(self._resource) and pod.priority >= 0
+            if pod.unschedulable and self._pool.resource_of(pod) and pod.priority >= 0
             if not (pod.nominated or pod.deletion_timestamp or pod.loan)
             if pod.namespace in teams or (pod.namespace in serving and tolerated(taint, pod.tolerations))
             if self.selects(pod)
@@ -64,6 +64,7 @@ class WaitingWork:
         sizes: Counter[int] = Counter()
         for info, number in zip(kinds, unplaced, strict=True):
             sizes[info.request(self._resource)] += number
+        del sizes[0]  # Pods of another GPU resource. Nothing says that a new node would offer it.
         return +sizes
 
     @cached_property
