@@ -595,6 +595,12 @@ spec:
                 description: The pool takes every matching GPU node that no reservation
                   holds.
                 properties:
+                  deviceClass:
+                    description: Count the DRA devices of this DeviceClass, such as
+                      gpu.nvidia.com, and not a device plugin's resource.
+                    maxLength: 63
+                    pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                    type: string
                   fabricLabel:
                     description: A multi-node replica or loan stays within one value
                       of this node label. A burst pool with Kueue gets one flavor
@@ -681,6 +687,12 @@ spec:
                         && (!has(self.matchExpressions) || self.matchExpressions.all(e,
                         !e.key.startsWith('bulkhead.dev/')))
                 type: object
+                x-kubernetes-validations:
+                - message: set resource or deviceClass, not both
+                  rule: '!has(self.deviceClass) || !has(self.resource) || self.resource
+                    == ''nvidia.com/gpu'''
+                - message: to count DRA devices, set deviceClass and not resource
+                  rule: '!has(self.resource) || !self.resource.startsWith(''deviceclass.resource.kubernetes.io/'')'
               onDemand:
                 description: Keeps the pool shut to its teams until their work has
                   waited. Serving's overflow needs no wait.
@@ -907,6 +919,12 @@ spec:
               rule: '!has(self.onDemand) || !has(self.queue)'
             - message: endsAt must be after startsAt
               rule: '!has(self.startsAt) || !has(self.endsAt) || self.startsAt < self.endsAt'
+            - message: a placeholder pod cannot ask an autoscaler for DRA devices;
+                remove provisioning or nodes.deviceClass
+              rule: '!has(self.provisioning) || !has(self.nodes) || !has(self.nodes.deviceClass)'
+            - message: Bulkhead's Kueue objects cannot limit DRA devices; remove queue
+                or nodes.deviceClass
+              rule: '!has(self.queue) || !has(self.nodes) || !has(self.nodes.deviceClass)'
           status:
             default: {}
             description: What the pool holds now.
@@ -1347,6 +1365,15 @@ spec:
                           >= 0
                     maxItems: 16
                     type: array
+                  withoutPreemption:
+                    default: Deny
+                    description: 'Allow lends DRA devices, for which kube-scheduler
+                      cannot preempt: with the operator dead, they return only when
+                      the loan expires.'
+                    enum:
+                    - Deny
+                    - Allow
+                    type: string
                 required:
                 - to
                 - maxGpus
@@ -1451,6 +1478,12 @@ spec:
                 default: {}
                 description: Which nodes the reservation may hold.
                 properties:
+                  deviceClass:
+                    description: Count the DRA devices of this DeviceClass, such as
+                      gpu.nvidia.com, and not a device plugin's resource.
+                    maxLength: 63
+                    pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                    type: string
                   fabricLabel:
                     description: A multi-node replica or loan stays within one value
                       of this node label. A burst pool with Kueue gets one flavor
@@ -1537,6 +1570,12 @@ spec:
                         && (!has(self.matchExpressions) || self.matchExpressions.all(e,
                         !e.key.startsWith('bulkhead.dev/')))
                 type: object
+                x-kubernetes-validations:
+                - message: set resource or deviceClass, not both
+                  rule: '!has(self.deviceClass) || !has(self.resource) || self.resource
+                    == ''nvidia.com/gpu'''
+                - message: to count DRA devices, set deviceClass and not resource
+                  rule: '!has(self.resource) || !self.resource.startsWith(''deviceclass.resource.kubernetes.io/'')'
               overflow:
                 description: Lets replicas above the floor run on a burst pool.
                 properties:
@@ -1669,6 +1708,14 @@ spec:
             - message: list at least one entry in workloads, or set discovery
               rule: has(self.discovery) || (has(self.workloads) && size(self.workloads)
                 > 0)
+            - message: a placeholder pod cannot ask an autoscaler for DRA devices;
+                remove provisioning or nodes.deviceClass
+              rule: '!has(self.provisioning) || !has(self.nodes) || !has(self.nodes.deviceClass)'
+            - message: 'kube-scheduler cannot preempt for DRA devices, so with the
+                operator dead a lent node returns only when its loan expires; to accept
+                that, set lending.withoutPreemption: Allow'
+              rule: '!has(self.lending) || !has(self.nodes) || !has(self.nodes.deviceClass)
+                || self.lending.withoutPreemption == ''Allow'''
           status:
             default: {}
             description: What the reservation holds now.
@@ -1926,6 +1973,9 @@ rules:
     verbs: [list, watch]
   - apiGroups: [storage.k8s.io]
     resources: [storageclasses]
+    verbs: [list, watch]
+  - apiGroups: [resource.k8s.io]
+    resources: [deviceclasses, resourceslices, resourceclaims, resourceclaimtemplates]
     verbs: [list, watch]
   - apiGroups: [apps]
     resources: [daemonsets, deployments, statefulsets]

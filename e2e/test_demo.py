@@ -71,3 +71,12 @@ def test_ctrl_c_leaves_nothing_running(scratch):
     assert demo.returncode == 130
     eventually(lambda: not survivors(scratch))
     assert not list(scratch.glob("bulkhead-*"))
+
+
+def test_the_demo_passes_on_dra_nodes():
+    demo = subprocess.run([*DEMO, "--dra", "-o", "json"], capture_output=True, text=True)
+
+    assert demo.returncode == 0, demo.stderr
+    tests = json.loads(demo.stdout)["tests"]
+    assert [each["outcome"] for each in tests] == ["passed"] * 6
+    assert {check["outcome"] for each in tests for check in each["checks"]} == {"passed"}

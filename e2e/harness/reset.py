@@ -14,6 +14,7 @@ from bulkhead.kube.kinds import Kind, kind_of
 from bulkhead.sandbox.processes import wait
 
 RESOURCES = (kinds.BORROW, kinds.RESERVATION, kinds.BURST_POOL)
+_FLEET = (kinds.NODE, kinds.DEVICE_CLASS, kinds.RESOURCE_SLICE)
 _SELF_KEPT = {"events", "leases", "flowschemas", "prioritylevelconfigurations", "ipaddresses", "servicecidrs"}
 _POLICY_TICK = 1.2
 """The API server reloads policies once a second, and gives no sign that it has."""
@@ -29,7 +30,7 @@ class Baseline:
         self._kinds = _discover(self._client)
         self._policy_kinds = [kind for kind in self._kinds if kind.group == kinds.POLICY.group]
         found = self._scan(self._kinds)
-        self._keys = {key for key, obj in found.items() if key[0] != kinds.NODE and not _operators(obj)}
+        self._keys = {key for key, obj in found.items() if key[0] not in _FLEET and not _operators(obj)}
         self._chart = {_key(obj): _revision(found[_key(obj)]) for obj in sandbox.chart_objects}
 
     def restore(self, nodes, *, operator_running):

@@ -50,6 +50,10 @@ class ApiServer:
             "options": options or {},
         }
         answer = Answer(copy.deepcopy(obj))
+        spec = (answer.pod or {}).get("spec", {})
+        for resources in (each["resources"] for each in (*spec.get("containers", ()), *spec.get("initContainers", ()))):
+            if "limits" in resources:  # as the API server's defaulting does
+                resources["requests"] = resources["limits"] | resources.get("requests", {})
         given = {"object": answer.pod, "oldObject": old, "request": request, "drainsNodes": drains_nodes}
         for policy in sorted(self.policies, key=lambda each: "validations" in each):
             if not _matches(policy, given, resource):

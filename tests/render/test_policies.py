@@ -42,7 +42,12 @@ def pod(namespace, gpus=1, *, rank=None, never=False, at=NOON, metadata=None, **
     name = f"own-{rank}" if rank is not None else spec.get("priorityClassName")
     never = never or name in names.NONPREEMPTING_CLASSES
     defaults = {
-        "containers": [{"name": "main", "resources": {"limits": {names.GPU: str(gpus)} if gpus else {}}}],
+        "containers": [
+            {
+                "name": "main",
+                "resources": {part: {names.GPU: str(gpus)} if gpus else {} for part in ("limits", "requests")},
+            }
+        ],
         "priority": names.PRIORITIES.get(name, rank or 0),
         "preemptionPolicy": "Never" if never else "PreemptLowerPriority",
         "terminationGracePeriodSeconds": 30,

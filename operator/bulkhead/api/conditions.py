@@ -36,6 +36,7 @@ class Reason(StrEnum):
     NAMESPACE_CONFLICT = "NamespaceConflict"
     NODE_CONFLICT = "NodeConflict"
     SHORTFALL = "Shortfall"
+    DEVICE_CLASS_UNKNOWN = "DeviceClassUnknown"
     NO_NODES = "NoNodes"
     NODE_REFUSED = "NodeRefused"
     NODES_PENDING = "NodesPending"

@@ -61,6 +61,9 @@ class Lending(Model):
     """Allow lets a one-off borrow run at any hour."""
     max_repeat: Duration | None = None
     """Allows standing borrows, for this long."""
+    without_preemption: Literal["Deny", "Allow"] = "Deny"
+    """Allow lends DRA devices, for which kube-scheduler cannot preempt: with the operator dead, they return only when
+    the loan expires."""
 
     rules = (
         between("max_duration", "1s", "720h"),

@@ -17,6 +17,7 @@ LOAN: Final = f"{GROUP}/loan"
 HALF: Final = f"{GROUP}/half"
 LAST_RESORT: Final = f"{GROUP}/last-resort"
 MOVING: Final = f"{GROUP}/moving"
+PREEMPTING: Final = f"{GROUP}/preempting"
 STATE: Final = f"{GROUP}/state"
 INFERENCE: Final = "inference"
 BURST: Final = "burst"
@@ -68,8 +69,10 @@ NONPREEMPTING_CLASSES: Final = (
 YIELDING_CLASSES: Final = (BURST_CLASS, TROUGH_CLASS, BORROWED_CLASS)
 """A pod of a serving namespace that has one of these classes, or a negative priority, is not serving."""
 
+DEVICE_QUOTA: Final = "bulkhead-devices"
+"""The quota that counts a namespace's claims for DRA devices, whatever the priority class of their pods."""
 PREEMPTIBLE_QUOTA: Final = "bulkhead-preemptible"
-"""The one quota that is not named after a priority class. It limits a team's work that is not must-finish."""
+"""The quota that limits a team's work that is not must-finish."""
 
 APPROVAL_POLICY: Final = "bulkhead-approval"
 """The admission policy, and its binding, that holds the two-person rule. The chart ships it."""
@@ -85,8 +88,14 @@ DEFAULT_EXEMPT: Final = (
 )
 GPU: Final = "nvidia.com/gpu"
 GPU_PRODUCT: Final = "nvidia.com/gpu.product"
+DEVICE_RESOURCES: Final = "deviceclass.resource.kubernetes.io/"
 ZONE: Final = "topology.kubernetes.io/zone"
 OUTAGE_TAINTS: Final = ("node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable")
+
+
+def device_resource(device_class: str) -> str:
+    """The resource name that Kubernetes gives the devices of a DRA class."""
+    return DEVICE_RESOURCES + device_class
 
 
 def loan_id(uid: str) -> str:

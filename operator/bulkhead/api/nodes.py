@@ -8,7 +8,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from bulkhead.api import names
-from bulkhead.api.base import DNS_NAME, LabelKey, LabelValue, Model, ResourceName, Rule
+from bulkhead.api.base import DNS_NAME, LabelKey, LabelValue, Model, PoolName, ResourceName, Rule
 from bulkhead.api.conditions import Status
 from bulkhead.api.provisioning import ProvisioningStatus
 
@@ -18,6 +18,11 @@ NAME_FITS_A_LABEL = Rule(
     "a pool's name is a label value, so it has at most 63 characters of a-z, 0-9, - and .",
     "size(self.metadata.name) <= 63",
     lambda self: len(self.name) <= 63 and re.fullmatch(DNS_NAME, self.name) is not None,
+)
+NO_PROVISIONING_OF_DEVICES = Rule(
+    "a placeholder pod cannot ask an autoscaler for DRA devices; remove provisioning or nodes.deviceClass",
+    "!has(self.provisioning) || !has(self.nodes) || !has(self.nodes.deviceClass)",
+    lambda self: not (self.provisioning and self.nodes.device_class),
 )
 
 
@@ -98,11 +103,31 @@ class NodeChoice(Model):
     """The allowed SKUs; empty means any. A reservation takes a time-sliced (-SHARED) product only if it is listed."""
     product_label: LabelKey = names.GPU_PRODUCT
     """The node label that holds the SKU."""
-    resource: ResourceName = names.GPU
+    extended_resource: Annotated[ResourceName, Field(alias="resource")] = names.GPU
     """The extended resource that is counted, such as amd.com/gpu or nvidia.com/mig-1g.10gb."""
+    device_class: PoolName | None = None
+    """Count the DRA devices of this DeviceClass, such as gpu.nvidia.com, and not a device plugin's resource."""
     fabric_label: LabelKey | None = None
     """A multi-node replica or loan stays within one value of this node label. A burst pool with Kueue gets one flavor
     for each value, so that a gang does too."""
+
+    rules = (
+        Rule(
+            "set resource or deviceClass, not both",
+            f"!has(self.deviceClass) || !has(self.resource) || self.resource == '{names.GPU}'",
+            lambda self: self.device_class is None or self.extended_resource == names.GPU,
+        ),
+        Rule(
+            "to count DRA devices, set deviceClass and not resource",
+            f"!has(self.resource) || !self.resource.startsWith('{names.DEVICE_RESOURCES}')",
+            lambda self: not self.extended_resource.startswith(names.DEVICE_RESOURCES),
+        ),
+    )
+
+    @property
+    def resource(self) -> str:
+        """The resource that is counted. A device class is counted under the name that Kubernetes gives it."""
+        return names.device_resource(self.device_class) if self.device_class else self.extended_resource
 
     def matches(self, labels: Mapping[str, str]) -> bool:
         return self.selector.matches(labels) and (not self.products or labels.get(self.product_label) in self.products)

@@ -7,7 +7,15 @@ from pydantic import Field
 
 from bulkhead.api import names
 from bulkhead.api.base import Gpus, Model, Name, Resource, Rule, Time, keyed, unique
-from bulkhead.api.nodes import MAX_NAMESPACES, NAME_FITS_A_LABEL, Mode, NamespaceSelector, NodeChoice, PoolStatus
+from bulkhead.api.nodes import (
+    MAX_NAMESPACES,
+    NAME_FITS_A_LABEL,
+    NO_PROVISIONING_OF_DEVICES,
+    Mode,
+    NamespaceSelector,
+    NodeChoice,
+    PoolStatus,
+)
 from bulkhead.api.on_demand import Episode, OnDemand
 from bulkhead.api.provisioning import Provisioning
 
@@ -97,6 +105,12 @@ class BurstPoolSpec(Model):
             "endsAt must be after startsAt",
             "!has(self.startsAt) || !has(self.endsAt) || self.startsAt < self.endsAt",
             lambda self: not (self.starts_at and self.ends_at) or self.starts_at < self.ends_at,
+        ),
+        NO_PROVISIONING_OF_DEVICES,
+        Rule(
+            "Bulkhead's Kueue objects cannot limit DRA devices; remove queue or nodes.deviceClass",
+            "!has(self.queue) || !has(self.nodes) || !has(self.nodes.deviceClass)",
+            lambda self: not (self.queue and self.nodes.device_class),
         ),
     )
 

@@ -22,7 +22,15 @@ from bulkhead.api.base import (
     unique,
 )
 from bulkhead.api.lending import Lending
-from bulkhead.api.nodes import MAX_NAMESPACES, NAME_FITS_A_LABEL, Mode, NamespaceSelector, NodeChoice, PoolStatus
+from bulkhead.api.nodes import (
+    MAX_NAMESPACES,
+    NAME_FITS_A_LABEL,
+    NO_PROVISIONING_OF_DEVICES,
+    Mode,
+    NamespaceSelector,
+    NodeChoice,
+    PoolStatus,
+)
 from bulkhead.api.provisioning import Provisioning
 
 MAX_REPLICAS = 50_000
@@ -177,6 +185,14 @@ class ReservationSpec(Model):
             "list at least one entry in workloads, or set discovery",
             "has(self.discovery) || (has(self.workloads) && size(self.workloads) > 0)",
             lambda self: bool(self.discovery or self.workloads),
+        ),
+        NO_PROVISIONING_OF_DEVICES,
+        Rule(
+            "kube-scheduler cannot preempt for DRA devices, so with the operator dead a lent node returns only when "
+            "its loan expires; to accept that, set lending.withoutPreemption: Allow",
+            "!has(self.lending) || !has(self.nodes) || !has(self.nodes.deviceClass) || "
+            "self.lending.withoutPreemption == 'Allow'",
+            lambda self: not (self.lending and self.nodes.device_class) or self.lending.without_preemption == "Allow",
         ),
     )
 

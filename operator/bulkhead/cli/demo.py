@@ -10,6 +10,7 @@ from bulkhead.api.conditions import Type
 from bulkhead.cli import node_map
 from bulkhead.cli.drill import Printer
 from bulkhead.cli.output import Format, Output, err, out
+from bulkhead.cli.sandbox import Dra
 from bulkhead.diagnose.status import overview
 from bulkhead.drill import partition
 from bulkhead.drill.results import Check, Result
@@ -17,6 +18,7 @@ from bulkhead.drill.run import Drill
 from bulkhead.kube import snapshot
 from bulkhead.kube.client import Client
 from bulkhead.planner.plan import plan
+from bulkhead.sandbox import devices
 from bulkhead.sandbox.cluster import Sandbox
 from bulkhead.sandbox.processes import wait
 from bulkhead.sandbox.programs import DEFAULT_KUBERNETES, KUBERNETES
@@ -29,11 +31,12 @@ _MOST_LAG = 3
 @app.command()
 def demo(
     kubernetes: Annotated[str, typer.Option(help=f"One of {', '.join(KUBERNETES)}.")] = DEFAULT_KUBERNETES,
+    dra: Dra = False,
     output: Output = Format.TEXT,
 ) -> None:
     """Start a sandbox, split its GPUs, run the drill on it, and take it down again."""
-    with Sandbox.start(kubernetes=kubernetes, progress=lambda step: err.print(step, style="dim")) as sandbox:
-        partition.apply(sandbox.client)
+    with Sandbox.start(kubernetes=kubernetes, dra=dra, progress=lambda step: err.print(step, style="dim")) as sandbox:
+        partition.apply(sandbox.client, devices.DRIVER if dra else None)
         printer = _Illustrated(sandbox.client) if output is Format.TEXT else Printer(err)
         report = Drill(sandbox.client, [partition.RESERVATION.name], sandbox=sandbox).run(printer)
     printer.conclude(report, output)

@@ -17,6 +17,7 @@ sandbox = typer.Typer(no_args_is_help=True, help="Run a real control plane with 
 app.add_typer(sandbox, name="sandbox")
 
 Directory = Annotated[Path, typer.Option("--dir", help="Where the sandbox keeps its kubeconfig, data and logs.")]
+Dra = Annotated[bool, typer.Option("--dra", help="Offer the GPUs as DRA devices of the class gpu.nvidia.com.")]
 NodeName = Annotated[str, typer.Argument(metavar="NODE", help="The node's name.")]
 
 
@@ -33,6 +34,7 @@ def up(
     kubernetes: Annotated[
         str, typer.Option(help=f"One of {', '.join(KUBERNETES)}. Mutating policies need 1.34.")
     ] = DEFAULT_KUBERNETES,
+    dra: Dra = False,
     no_operator: Annotated[
         bool, typer.Option("--no-operator", help="Install Bulkhead's CRDs and RBAC, but do not run the operator.")
     ] = False,
@@ -40,10 +42,13 @@ def up(
     """Start a sandbox with Bulkhead installed, and leave it running."""
     if nodes is not None and nodes_file:
         raise BulkheadError("--nodes and --nodes-file both say what the nodes are. Pass only one.")
+    if dra and nodes_file:
+        raise BulkheadError("--dra makes its own nodes. Use --nodes with it, not --nodes-file.")
     started = Sandbox.start(
         directory,
         nodes=read_nodes(nodes_file) if nodes_file else DEFAULT_NODES if nodes is None else nodes,
         kubernetes=kubernetes,
+        dra=dra,
         operator=not no_operator,
         detach=True,
         progress=lambda step: err.print(step, style="dim"),

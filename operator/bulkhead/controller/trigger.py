@@ -22,7 +22,7 @@ from bulkhead.planner.snapshot import Node
 
 _SERVING_ONLY = frozenset((*controllers.BUILT_IN, *controllers.OPTIONAL, kinds.AUTOSCALER, kinds.CLAIM))
 """The kinds that matter only in a serving namespace."""
-_NEVER_URGENT = _SERVING_ONLY | {kinds.VOLUME, kinds.STORAGE_CLASS}
+_NEVER_URGENT = _SERVING_ONLY | {kinds.VOLUME, kinds.STORAGE_CLASS, kinds.RESOURCE_CLAIM, kinds.CLAIM_TEMPLATE}
 _SHORTEST_DEBOUNCE = 0.2
 _DUTY = 0.03
 """The share of its time that the reconciler may spend on debounced events."""

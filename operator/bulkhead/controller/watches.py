@@ -11,8 +11,9 @@ import threading
 import time
 from collections.abc import Mapping
 
+from bulkhead.api.borrow import BorrowSpec
 from bulkhead.controller.kopf_watch import KopfWatch
-from bulkhead.kube import controllers, kinds
+from bulkhead.kube import controllers, devices, kinds
 from bulkhead.kube.client import ApiError, Client
 from bulkhead.kube.kinds import Kind
 from bulkhead.kube.reflector import Reflector
@@ -22,7 +23,7 @@ from bulkhead.kube.store import Store
 log = logging.getLogger(__name__)
 
 _RETRY = 1.0
-_WHILE_KUEUE_IS_AWAITED = 3.0
+_WHILE_AN_API_IS_AWAITED = 3.0
 _RESYNC = 3600.0
 """Seconds between lists of a resource whose watch has held. A list also frees the cache's record of deletions."""
 
@@ -74,7 +75,7 @@ class Watches:
             self._wake.clear()
             try:
                 self._list_due()
-                if time.monotonic() >= discover_at or self._awaits_kueue():
+                if time.monotonic() >= discover_at or self._awaits_kueue() or self._awaits_devices():
                     self._discover()
                     discover_at = time.monotonic() + self._seconds
             except ApiError as error:
@@ -85,7 +86,7 @@ class Watches:
             if not self._primed.is_set():
                 self._primed.set()
                 self._kopf.start()
-            self._wake.wait(_WHILE_KUEUE_IS_AWAITED)
+            self._wake.wait(_WHILE_AN_API_IS_AWAITED)
 
     def _list_due(self) -> None:
         for kind, cache in self._store.resources.items():
@@ -102,8 +103,20 @@ class Watches:
             served = any(kind.api_version in kinds.KUEUE_VERSIONS for kind in self._store.managed)
         return not served and any(pool.spec.queue for pool in self._store.snapshot().burst_pools)
 
+    def _awaits_devices(self) -> bool:
+        return self._counts_devices() and kinds.DEVICE_CLASS not in self._store.caches()
+
+    def _counts_devices(self) -> bool:
+        with self._store.lock:
+            pools = (self._store.resources[kind].entries.values() for kind in (kinds.RESERVATION, kinds.BURST_POOL))
+            specs = [entry.record[0].spec for entries in pools for entry in entries]
+        return any(not isinstance(spec, BorrowSpec) and spec.nodes.device_class for spec in specs)
+
     def _discover(self) -> None:
-        """Follow the APIs that a cluster may gain or lose: mutating policies, Kueue, and other projects' workloads."""
+        """Follow the APIs that a cluster may gain or lose: mutating policies, Kueue, and other projects' workloads.
+
+        DRA is followed only while some pool needs it.
+        """
         served = [
             kind
             for version in optional_apis(self._client)
@@ -111,6 +124,8 @@ class Watches:
         ]
         self._store.karpenter = self._client.serves(kinds.NODE_POOL)
         served += filter(self._client.serves, controllers.OPTIONAL)
+        if self._counts_devices() and self._client.serves(kinds.DEVICE_CLASS):
+            served += devices.READERS
         for kind in self._optional.keys() - served:
             self._optional.pop(kind).stopped.set()
         for kind in served:
@@ -125,6 +140,8 @@ class Watches:
         self._store.offer({kind: each.cache for kind, each in self._optional.items() if kind.api_version not in mute})
 
     def _reflector(self, kind: Kind) -> Reflector:
+        if kind in devices.READERS:
+            return Reflector(self._client, kind, self._store.cache_of_devices(kind), self._seconds)
         if kind in controllers.OPTIONAL:
             return Reflector(self._client, kind, self._store.cache_of_controllers(kind), self._seconds)
         return Reflector(self._client, kind, self._store.cache_of_managed(kind), self._seconds, labels=OURS)

@@ -35,6 +35,9 @@ def preview(
     spec = borrow.spec
     who = f"{spec.requested_by}, in the namespace {borrow.namespace}, {span(borrow.created, now)} ago"
     unknown = f"Not known: the reservation {spec.reservation} cannot be read."
+    stored = borrow.status.offer.message if borrow.status.offer else ""
+    by_dra = terms.WITHOUT_PREEMPTION in stored or (reservation and reservation.spec.nodes.device_class)
+    warning = f" {terms.WITHOUT_PREEMPTION}" if by_dra else ""
     if spec.extends:  # Its nodes are known, so the operator's offer says all.
         more = format_duration(spec.duration)
         return Preview(
@@ -43,7 +46,7 @@ def preview(
             asks=f"{more} more of {spec.reservation} for the borrow {spec.extends}",
             nodes=_offer(borrow, None).message,
             keeps=_keeps(reservation, 0) if reservation else unknown,
-            back=f"Up to {more} later than agreed so far, or sooner if serving needs them or you revoke.",
+            back=f"Up to {more} later than agreed so far, or sooner if serving needs them or you revoke.{warning}",
         )
     outcome = if_approved(snapshot, borrow, now) if snapshot else None
     standing = f" in each window until {format_time(spec.repeat_until)}" if spec.repeat_until else ""
@@ -58,9 +61,9 @@ def preview(
         who=who,
         why=spec.reason,
         asks=f"{count(spec.gpus, 'GPU')} of {spec.reservation} for {format_duration(spec.duration)}{standing}",
-        nodes=offer.message,
+        nodes=offer.message.removesuffix(warning),
         keeps=_keeps(reservation, offer.gpus) if reservation else unknown,
-        back=back,
+        back=back + warning,
     )
 
 

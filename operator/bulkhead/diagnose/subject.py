@@ -68,6 +68,8 @@ def evident(pod: Json) -> Answer | None:
         queued = any(gate.startswith("kueue.") for gate in gates)
         fix = f"See `kubectl describe workloads -n {pod['metadata']['namespace']}` for what Kueue waits for."
         return Answer(f"The scheduler may not place it yet: it is gated by {', '.join(gates)}.", (fix,) * queued)
+    if f"exceeded quota: {names.DEVICE_QUOTA}," in scheduler_says(pod):
+        return refused(scheduler_says(pod))
     if "bulkhead-nodes" in scheduler_says(pod):
         fix = "Take out the toleration of reserved nodes, or add a nodeSelector that keeps the pod off them."
         return Answer("The scheduler chose a reserved node, which the policy bulkhead-nodes refused.", (fix,))

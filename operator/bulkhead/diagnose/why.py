@@ -17,9 +17,12 @@ from bulkhead.diagnose.approval import verdict
 from bulkhead.diagnose.joining import loan_lines
 from bulkhead.planner import placement
 from bulkhead.planner.cluster_state import ClusterState, ManagedNode, gpus_of
+from bulkhead.planner.device_quotas import quota_key
+from bulkhead.planner.devices import CLAIM_NOT_MADE
 from bulkhead.planner.node_fields import pool_taint
 from bulkhead.planner.pods import UNBOUND, Pod
 from bulkhead.planner.pools import Burst, Pool, Reservation
+from bulkhead.planner.preemption import has_given_up
 from bulkhead.planner.snapshot import Snapshot
 from bulkhead.render import joining
 from bulkhead.scheduling.selectors import NODE_NAME, matches_all, tolerated
@@ -30,6 +33,7 @@ _QUOTA_FIXES = {
     names.BURST_CLASS: "Wait for the team's other pods to end, or raise its maxGpus in the BurstPool.",
     names.PREEMPTIBLE_QUOTA: "Must-finish work counts against maxGpus too. Wait for other pods, or raise maxGpus.",
     names.MUST_FINISH_CLASS: f"Use the class {names.BURST_CLASS}, or raise the team's mustFinishGpus in the BurstPool.",
+    names.DEVICE_QUOTA: "Wait for the namespace's other pods to end, or raise the team's maxGpus or serving's limit.",
     names.BORROWED_CLASS: "Stay within the GPUs of the borrow, or ask for more with `bulkhead borrow`.",
 }
 
@@ -47,19 +51,26 @@ def refused(message: str) -> Answer:
     quota = re.search(r"exceeded quota: (\S+), requested: (\S+), used: (\S+), limited: (\S+)", message)
     if quota and quota[1] in _QUOTA_FIXES:
         asked, used, limit = (quota[part].rpartition("=")[2] for part in (2, 3, 4))
-        cause = f"The quota {quota[1]} allows {limit}, the namespace's pods hold {used}, and one more needs {asked}."
-        return Answer(f"{cause} Pods that wait count too.", (_QUOTA_FIXES[quota[1]],))
+        return _over_quota(quota[1], limit, used, asked)
     if policy := re.search(r"Policy '(bulkhead-[\w-]+)'.* denied request: (.*)", message, re.DOTALL):
         return Answer(f"The policy {policy[1]} refuses its pods.", (policy[2],))
     return Answer(f"The API server refuses its pods, and not for a rule of Bulkhead's: {message}")
 
 
+def _over_quota(name: str, limit: object, used: object, asked: object) -> Answer:
+    cause = f"The quota {name} allows {limit}, the namespace's pods hold {used}, and one more needs {asked}."
+    return Answer(f"{cause} Pods that wait count too.", (_QUOTA_FIXES[name],))
+
+
 def waiting(pod: Pod, snapshot: Snapshot, now: datetime) -> Answer | None:
     """Why a pod has no node. None if some node that it may use could take it."""
+    pod = next((each for each in snapshot.pods.get(UNBOUND, ()) if each.uncounted and each.key == pod.key), pod)
     checked = _WaitingPod(ClusterState.of(snapshot, now), pod)
     checks: Sequence[Callable[[], Answer | None]] = (
         checked.preempting,
         checked.loan,
+        checked.no_claim,
+        checked.held,
         checked.no_gpu,
         checked.no_pool,
         checked.wrong_pool,
@@ -105,6 +116,28 @@ class _WaitingPod:
         nodes = [node for node in self._nodes() if node.name in borrow.status.nodes]
         full = self._lack(f"The borrow {borrow.name}", nodes, pool.node_spec.resource) if pool else None
         return Answer(full, ("Wait for its other pods, or use smaller ones.",)) if full else None
+
+    def no_claim(self) -> Answer | None:
+        if not (blocker := self.pod.constraints.blocker):
+            return None
+        cause, pod = f"The scheduler cannot place it: {blocker}.", self.pod
+        if blocker != CLAIM_NOT_MADE:
+            return Answer(cause, (f"Create it in the namespace {pod.namespace}.",))
+        events = f"See its events: kubectl describe pod -n {pod.namespace} {pod.name}"
+        hard = self.cluster.snapshot.counted.get((pod.namespace, names.DEVICE_QUOTA), {})
+        pods = [each for there in self.cluster.snapshot.pods.values() for each in there if each.has_its_claims]
+        for resource, asked in pod.requests.items():
+            used = gpus_of((each for each in pods if each.namespace == pod.namespace), resource)
+            if used + asked > (limit := hard.get(quota_key(resource), used + asked)):
+                return _over_quota(names.DEVICE_QUOTA, limit, used, asked)
+        return Answer(cause, ("Kubernetes tries again after a back-off, of up to 17 minutes.", events))
+
+    def held(self) -> Answer | None:
+        taints = ((node.name, taint) for node in self.cluster.nodes.values() for taint in node.obj.managed.taints)
+        mine = {each.value for each in self.pod.tolerations if each.key == names.PREEMPTING}
+        if nodes := [name for name, taint in taints if taint.key == names.PREEMPTING and taint.value in mine]:
+            return Answer(f"Bulkhead is emptying {some(nodes)} for it, and it starts when those pods have stopped.")
+        return None
 
     def no_gpu(self) -> Answer | None:
         if self.cluster.is_gpu_pod(self.pod):
@@ -241,6 +274,8 @@ class _WaitingPod:
                 if p.pool == pool.name and p.created < pod.created
             ]
             yield "Wait for other pods to end." + (f" {count(len(ahead), 'older pod')} wait too." if ahead else "")
+        if pod.needs_devices and has_given_up(pod):
+            yield "Bulkhead has preempted for it in vain, and will not again. Check its claims, and create it again."
         share = self.cluster.snapshot.counted.get((pod.namespace, names.MUST_FINISH_CLASS), {})
         allowed = share.get(f"requests.{pool.node_spec.resource}", 0) >= pod.gpus(pool.node_spec.resource)
         if nodes and allowed and pod.priority_class != names.MUST_FINISH_CLASS:

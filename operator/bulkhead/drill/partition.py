@@ -30,13 +30,17 @@ BURST_POOL = BurstPool.model_validate(
 _PATIENCE = 60
 
 
-def apply(client: Client) -> None:
-    """Returns once it is enforced."""
+def apply(client: Client, device_class: str | None = None) -> None:
+    """Returns once it is enforced. With `device_class`, its GPUs are DRA devices."""
     namespaces = (*RESERVATION.spec.namespaces, *BURST_POOL.spec.namespaces)
     for name in namespaces:
         client.create({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}})
     for pool in (RESERVATION, BURST_POOL):
-        client.create(pool.manifest())
+        manifest = pool.manifest()
+        if device_class:
+            manifest["spec"]["nodes"] = {"deviceClass": device_class}
+            manifest["spec"].get("lending", {})["withoutPreemption"] = "Allow"
+        client.create(manifest)
 
     def problems() -> list[str]:
         found = [

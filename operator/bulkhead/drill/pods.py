@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 from bulkhead.api.names import Json
+from bulkhead.kube import kinds
 from bulkhead.render.placeholder import LOCKED_DOWN
 
 LIFETIME = 900
@@ -22,6 +23,22 @@ def manifest(name: str, namespace: str, image: str, limits: Json, *parts: Json) 
     for part in parts:
         spec |= part | {"tolerations": [*spec.get("tolerations", ()), *part.get("tolerations", ())]}
     return {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name, "namespace": namespace}, "spec": spec}
+
+
+def claim_template(name: str, namespace: str, device_class: str, gpus: int) -> Json:
+    request = {"name": "gpus", "exactly": {"deviceClassName": device_class, "count": gpus}}
+    return {
+        "apiVersion": kinds.CLAIM_TEMPLATE.api_version,
+        "kind": kinds.CLAIM_TEMPLATE.name,
+        "metadata": {"name": name, "namespace": namespace},
+        "spec": {"spec": {"devices": {"requests": [request]}}},
+    }
+
+
+def with_claim(pod: Json, template: str) -> Json:
+    pod["spec"]["resourceClaims"] = [{"name": "gpus", "resourceClaimTemplateName": template}]
+    pod["spec"]["containers"][0]["resources"]["claims"] = [{"name": "gpus"}]
+    return pod
 
 
 def only_on(node: str) -> Json:

@@ -17,6 +17,7 @@ from typing import TypeVar
 from bulkhead.api import names
 from bulkhead.api.conditions import some
 from bulkhead.api.names import Json
+from bulkhead.drill import pods
 from bulkhead.drill.results import Failed
 from bulkhead.errors import BulkheadError
 from bulkhead.kube import kinds
@@ -41,6 +42,8 @@ class DrillResources:
         """Called about once a second during any wait, until `clear`. It raises to end the test."""
         self._seen: dict[str, Json] = {}
         self._gone: set[str] = set()
+        self._kinds = (*_KINDS, *filter(client.serves, [kinds.CLAIM_TEMPLATE]))
+        self._templates: dict[tuple[str, str, int], str] = {}
         self._numbers, self._looked = count(), time.monotonic()
         self._interrupted = self._closed = False
 
@@ -78,6 +81,12 @@ class DrillResources:
                 self._look_out()
                 made += writers.map(self.create, objects[first : first + _AT_ONCE])
         return made
+
+    def claim_template(self, namespace: str, device_class: str, gpus: int) -> str:
+        """The name of a ResourceClaimTemplate for this many devices, which is made when first needed."""
+        if (key := (namespace, device_class, gpus)) not in self._templates:
+            self._templates[key] = self.create(pods.claim_template(self.name("gpus"), *key))
+        return self._templates[key]
 
     def pod(self, name: str) -> Json:
         """As last seen, even if it is gone. So a pod that landed and was evicted at once still names its node."""
@@ -126,7 +135,7 @@ class DrillResources:
 
     def clear(self) -> None:
         """Remove all that any drill has made, and wait until it is gone."""
-        self.lookout = lambda: None
+        self.lookout, self._templates = lambda: None, {}
         fewest, end = float("inf"), 0.0
         try:
             self.undo.close()
@@ -137,13 +146,13 @@ class DrillResources:
                 elif time.monotonic() > end:
                     raise BulkheadError(
                         f"the drill could not remove {some(left)}. The next drill tries again, or run: "
-                        f"kubectl delete {','.join(kind.plural for kind in _KINDS)} -A -l {LABEL}"
+                        f"kubectl delete {','.join(kind.plural for kind in self._kinds)} -A -l {LABEL}"
                     )
                 time.sleep(0.1)
 
     def _sweep(self) -> list[str]:
         left = []
-        for kind in _KINDS:
+        for kind in self._kinds:
             try:
                 found = [each["metadata"] for each in self.client.items(kind, labels=LABEL)]
                 left += [f"the {kind.name} {meta['name']}" for meta in found]

@@ -13,6 +13,7 @@ from bulkhead.drill.results import Failed, Skipped
 from bulkhead.drill.view import View
 from bulkhead.kube import kinds, records, snapshot
 from bulkhead.kube.client import Client
+from bulkhead.planner.device_quotas import quota_key
 from bulkhead.render import joining
 from bulkhead.sandbox.cluster import Sandbox
 
@@ -53,8 +54,12 @@ class Scenario:
         return self.look()
 
     def pod(self, role: str, namespace: str, gpus: int, *parts: Json) -> Json:
-        limits = {self.view.resource: str(gpus)} if gpus else {}
-        return pods.manifest(self.resources.name(role), namespace, self.image, limits, self._tolerations, *parts)
+        device_class = self.view.pool.node_spec.device_class
+        limits = {self.view.resource: str(gpus)} if gpus and not device_class else {}
+        pod = pods.manifest(self.resources.name(role), namespace, self.image, limits, self._tolerations, *parts)
+        if gpus and device_class:
+            return pods.with_claim(pod, self.resources.claim_template(namespace, device_class, gpus))
+        return pod
 
     # Training.
 
@@ -81,8 +86,8 @@ class Scenario:
         return joining.to_pool(pool.name, reserved=False) if pool else {}
 
     def _quotas_left(self) -> dict[str, float]:
-        key, left = f"requests.{self.view.resource}", dict.fromkeys(self.view.snapshot.namespaces, float("inf"))
-        totals = (names.BURST_CLASS, names.PREEMPTIBLE_QUOTA)
+        key, left = quota_key(self.view.resource), dict.fromkeys(self.view.snapshot.namespaces, float("inf"))
+        totals = (names.BURST_CLASS, names.PREEMPTIBLE_QUOTA, names.DEVICE_QUOTA)
         for quota in (
             each for name in totals for each in self.client.items(kinds.QUOTA, fields=f"metadata.name={name}")
         ):
@@ -165,5 +170,6 @@ class Scenario:
         for namespace in namespaces:
             unbound = self.client.items(kinds.POD, namespace, labels=f"!{LABEL}", fields="spec.nodeName=")
             found = (pod for pod in map(records.pod, unbound) if pod and pod.unschedulable)
-            if waiting := [pod.key for pod in found if pod.gpus(self.view.resource) and pod.pool in (None, self.name)]:
+            asking = (pod for pod in found if any(pod.gpus(each) for each in self.view.resources) or pod.claims)
+            if waiting := [pod.key for pod in asking if pod.pool in (None, self.name)]:
                 raise Skipped(f"Stopped, to make room for {some(waiting)}.")

@@ -27,6 +27,8 @@ class View:
         if not isinstance(pool, Reservation):
             raise Failed(f"The reservation {reservation} is gone, or another pool has its name.")
         self.pool, self.resource = pool, pool.node_spec.resource
+        self.resources = {self.resource, snapshot.devices.backed_by(pool.node_spec.device_class) or self.resource}
+        """The names by which a pod may ask for its GPUs."""
         self.nodes = [node for node in self.cluster.nodes.values() if node.current_pool is pool]
         self.reserved = {
             node.name for node in self.cluster.nodes.values() if isinstance(node.current_pool, Reservation)

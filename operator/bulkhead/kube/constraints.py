@@ -10,6 +10,7 @@ from bulkhead.scheduling.selectors import NODE_NAME, NOTHING, NodeSelector, Requ
 from bulkhead.scheduling.volumes import Claim
 
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+UNJUDGED_CLAIMS = "resource claims"
 VOLUME_TOPOLOGY = ("topology.kubernetes.io/zone", "topology.kubernetes.io/region")
 
 
@@ -154,6 +155,6 @@ def _unjudged(spec: Json) -> Iterator[str]:
     if (scheduler := spec.get("schedulerName") or "default-scheduler") != "default-scheduler":
         yield f"the rules of the scheduler {scheduler}"
     if spec.get("resourceClaims"):
-        yield "resource claims"
+        yield UNJUDGED_CLAIMS
     if any("ephemeral" in each for each in spec.get("volumes") or ()):
         yield "an ephemeral volume"

@@ -1,6 +1,7 @@
 """From the JSON of workload controllers and HorizontalPodAutoscalers to the planner's records.
 
-KServe and KEDA come down to these kinds. A controller whose pods ask for no extended resource has no record.
+KServe and KEDA come down to these kinds. A controller whose pods ask for no extended resource and have no
+claim has no record.
 """
 
 from collections.abc import Callable, Iterator, Mapping
@@ -24,7 +25,7 @@ def controllers(raw: Json) -> tuple[Controller, ...] | None:
     """None if the object is being deleted, or makes no GPU pod."""
     if raw["metadata"].get("deletionTimestamp"):
         return None
-    return tuple(each for each in _READERS[raw["kind"]](raw) if each.pod.requests) or None
+    return tuple(each for each in _READERS[raw["kind"]](raw) if each.manifest) or None
 
 
 def autoscaler(raw: Json) -> Autoscaler | None:
@@ -58,9 +59,10 @@ def _leader_worker_set(raw: Json) -> Iterator[Controller]:
     group, replicas = spec["leaderWorkerTemplate"], spec.get("replicas", 1)
     worker = _controller(raw, group["workerTemplate"], replicas)
     leader = _controller(raw, group.get("leaderTemplate") or group["workerTemplate"], replicas)
-    parts = [(each, pods) for each, pods in ((worker, group.get("size", 1) - 1), (leader, 1)) if each.pod.requests]
+    both = ((worker, group.get("size", 1) - 1), (leader, 1))
+    parts = [(each, pods) for each, pods in both if each.pod.requests] or [each for each in both if each[0].pod.claims]
     if parts := [(each, pods) for each, pods in parts if pods > 0]:
-        widest = max((each for each, _ in parts), key=lambda each: max(each.pod.requests.values()))
+        widest = max((each for each, _ in parts), key=lambda each: max(each.pod.requests.values(), default=0))
         rollout = (spec.get("rolloutStrategy") or {}).get("rollingUpdateConfiguration") or {}
         yield replace(widest, pods_per_replica=sum(pods for _, pods in parts), surge=_surge(rollout.get("maxSurge", 0)))
 
@@ -112,7 +114,7 @@ def _controller(raw: Json, template: Json, replicas: int) -> Controller:
         replicas=max(0, replicas),
         ready=status.get("readyReplicas", 0),
         failure=next((each.get("message", "") for each in failures if each["status"] == "True"), ""),
-        manifest=orjson.dumps(manifest) if pod.requests else b"",
+        manifest=orjson.dumps(manifest) if pod.requests or pod.claims else b"",
     )
 
 

@@ -28,6 +28,7 @@ class Kind:
 
 
 _ADMISSION = "admissionregistration.k8s.io"
+_DRA = "resource.k8s.io/v1"
 _RBAC = "rbac.authorization.k8s.io/v1"
 
 RESERVATION = Kind(API_VERSION, "InferenceReservation", "inferencereservations")
@@ -43,6 +44,10 @@ SERVICE_ACCOUNT = Kind("v1", "ServiceAccount", "serviceaccounts", True)
 CLAIM = Kind("v1", "PersistentVolumeClaim", "persistentvolumeclaims", True)
 VOLUME = Kind("v1", "PersistentVolume", "persistentvolumes")
 STORAGE_CLASS = Kind("storage.k8s.io/v1", "StorageClass", "storageclasses")
+DEVICE_CLASS = Kind(_DRA, "DeviceClass", "deviceclasses")
+RESOURCE_SLICE = Kind(_DRA, "ResourceSlice", "resourceslices")
+RESOURCE_CLAIM = Kind(_DRA, "ResourceClaim", "resourceclaims", True)
+CLAIM_TEMPLATE = Kind(_DRA, "ResourceClaimTemplate", "resourceclaimtemplates", True)
 DAEMON_SET = Kind("apps/v1", "DaemonSet", "daemonsets", True)
 DEPLOYMENT = Kind("apps/v1", "Deployment", "deployments", True)
 STATEFUL_SET = Kind("apps/v1", "StatefulSet", "statefulsets", True)

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from bulkhead.api.names import Json
 from bulkhead.kube import kinds
 from bulkhead.kube.client import ApiError, Client
+from bulkhead.kube.device_counter import without_devices
 from bulkhead.kube.snapshot import NOT_ENDED
 from bulkhead.kube.store import Store
 from bulkhead.kube.writer import Writer
@@ -41,7 +42,7 @@ class NodeWriter:
         """True if the node was written. It is not if it has changed since the plan, when a reconcile is due already."""
         name, nodes = change.node.name, self._store.nodes
         entry = nodes.entries.get(("", name))
-        if entry is None or entry.record != change.node:
+        if entry is None or without_devices(entry.record) != without_devices(change.node):
             return False
         node = replace(change.node, resource_version=str(entry.version))
         patch = node_patch.patch(node, change.managed)

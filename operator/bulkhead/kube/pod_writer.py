@@ -21,7 +21,7 @@ class PodWriter:
         """True if the pod was written. It is not if it has changed since the plan, when a reconcile is due already."""
         pod = change.pod
         entry = self._store.pods.entries.get((pod.namespace, pod.name))
-        if entry is None or entry.record != pod:
+        if entry is None or entry.record != (pod.uncounted or pod):
             return False
         version = str(entry.version)
 
@@ -39,6 +39,7 @@ class PodWriter:
     def _tolerate(self, change: Tolerate, version: str) -> None:
         """A toleration cannot be removed, and the first that matches a taint counts. So new ones go in front."""
         added = [*map(joining.toleration, change.pools), *joining.short_stay(change.stays_for)]
+        added += [change.hold._asdict() | {"operator": "Equal"}] if change.hold else []
         steps: list[Json] = [{"op": "replace", "path": "/metadata/resourceVersion", "value": version}]
         steps += [] if change.pod.tolerations else [{"op": "add", "path": "/spec/tolerations", "value": []}]
         steps += [{"op": "add", "path": "/spec/tolerations/0", "value": each} for each in added]

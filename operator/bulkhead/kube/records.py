@@ -10,7 +10,7 @@ from typing import TypeVar
 
 from bulkhead.api import names
 from bulkhead.api.names import Json
-from bulkhead.kube import constraints
+from bulkhead.kube import constraints, devices
 from bulkhead.kube.quantities import LATEST, amount, moment
 from bulkhead.planner.node_fields import AUTOSCALER_ANNOTATIONS, TAINT_KEYS, ManagedNodeFields, NodeState
 from bulkhead.planner.pods import LONGEST_GRACE, UNBOUND, Pod
@@ -88,6 +88,7 @@ def pod(raw: Json) -> Pod | None:
         node=intern(bound) if bound else UNBOUND,
         requests=_shared_dict(extended),
         claims=bool(spec.get("resourceClaims")),
+        claim_references=devices.references(spec, status) if spec.get("resourceClaims") else (),
         priority_class=priority_class,
         tolerations=tolerations(spec),
         pool=pool and intern(pool),

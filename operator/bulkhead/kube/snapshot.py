@@ -9,8 +9,9 @@ from bulkhead.api.borrow import BreakGlassBorrow
 from bulkhead.api.names import Json
 from bulkhead.api.pool import BurstPool
 from bulkhead.api.reservation import InferenceReservation
-from bulkhead.kube import constraints, controllers, kinds, records
+from bulkhead.kube import constraints, controllers, devices, kinds, records
 from bulkhead.kube.client import ApiError, Client
+from bulkhead.kube.device_counter import count_devices
 from bulkhead.kube.resources import AnyResource, read_resource
 from bulkhead.planner.controllers import Controller
 from bulkhead.planner.pods import PodList
@@ -41,6 +42,7 @@ def fetch(client: Client) -> list[Json]:
         except ApiError as error:
             if error.status != 404:
                 raise
+    found += _device_objects(client, needed=any("deviceClass" in each["spec"].get("nodes", ()) for each in found[1:]))
     for kind in (kinds.NODE, kinds.NAMESPACE, kinds.DAEMON_SET):
         found += client.items(kind)
     for kind in (kinds.QUOTA, kinds.PRIORITY_CLASS):
@@ -62,6 +64,18 @@ def _storage_objects(client: Client) -> list[Json]:
         return [each for kind in STORAGE for each in client.items(kind)]
     except ApiError as error:
         if error.status != 403:
+            raise
+        return []
+
+
+def _device_objects(client: Client, *, needed: bool) -> list[Json]:
+    """A reader who may not list them is turned away only if they are `needed`, for a pool that counts devices."""
+    try:
+        classes = client.items(kinds.DEVICE_CLASS)
+        rest = (kind for kind in devices.READERS if classes and kind is not kinds.DEVICE_CLASS)
+        return classes + [each for kind in rest for each in client.items(kind)]
+    except ApiError as error:
+        if error.status != 404 and (error.status != 403 or needed):
             raise
         return []
 
@@ -108,6 +122,7 @@ def snapshot_of(objects: Iterable[Json]) -> Snapshot:
         namespaces=frozenset(namespaces),
         namespace_labels=namespaces,
         storage=_storage(by_kind),
+        devices=devices.inventory(lambda kind: {key_of(e): devices.READERS[kind](e) for e in by_kind[kind.name]}),
         controllers=controllers_of(each for there in by_kind.values() for each in there),
         autoscalers=list(filter(None, map(controllers.autoscaler, by_kind[kinds.AUTOSCALER.name]))),
         unlisted=[kind for each in by_kind[_VERSIONS] for kind in each.get("unlisted", ())],
@@ -121,7 +136,8 @@ def snapshot_of(objects: Iterable[Json]) -> Snapshot:
         if exempt := (each["metadata"].get("annotations") or {}).get(names.EXEMPT):
             snapshot = replace(snapshot, exempt=frozenset(exempt.split(",")))
     snapshot = with_apis(snapshot, [version for each in by_kind[_VERSIONS] for version in each["versions"]])
-    return with_resources(snapshot, [read_resource(each) for kind in RESOURCES for each in by_kind[kind.name]])
+    resources = [read_resource(each) for kind in RESOURCES for each in by_kind[kind.name]]
+    return count_devices(with_resources(snapshot, resources))
 
 
 def controllers_of(objects: Iterable[Json]) -> list[Controller]:

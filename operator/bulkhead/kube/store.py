@@ -9,12 +9,14 @@ from typing import Any, Self, TypeVar
 
 from bulkhead.api import names
 from bulkhead.api.names import Json
-from bulkhead.kube import constraints, controllers, kinds, records
+from bulkhead.kube import constraints, controllers, devices, kinds, records
 from bulkhead.kube.cache import Cache, Key
+from bulkhead.kube.device_counter import DeviceCounter
 from bulkhead.kube.kinds import Kind
 from bulkhead.kube.resources import read_resource
 from bulkhead.kube.snapshot import RESOURCES, with_apis, with_resources
 from bulkhead.planner.controllers import Controller
+from bulkhead.planner.devices import Devices
 from bulkhead.planner.pods import Pod, PodList
 from bulkhead.planner.snapshot import Node, QueueState, Snapshot
 from bulkhead.scheduling.selectors import Toleration
@@ -81,6 +83,9 @@ class Store:
         self._built_in = {kind: self.cache_of_controllers(kind) for kind in controllers.BUILT_IN}
         self.controllers: Mapping[Kind, Cache[tuple[Controller, ...]]] = self._built_in
         """Replaced whole, by `offer`, when an optional API comes or goes."""
+        self._devices: Mapping[Kind, Cache[Any]] = {}
+        """All four kinds of DRA, or none."""
+        self._device_counter = DeviceCounter()
         self.refused_workloads: Mapping[tuple[str, str], str] = {}
         """The replica prober replaces it whole."""
         self.refused_nodes: Mapping[str, str] = {}
@@ -102,13 +107,18 @@ class Store:
     def cache_of_controllers(self, kind: Kind) -> Cache[tuple[Controller, ...]]:
         return self._cache(kind, controllers.controllers)
 
+    def cache_of_devices(self, kind: Kind) -> Cache[Any]:
+        return self._cache(kind, devices.READERS[kind])
+
     def offer(self, optional: Mapping[Kind, Cache[Any]]) -> None:
         """Set the caches of the optional APIs that the cluster serves."""
         with self.lock:
             before = self.caches()
             workloads = {kind: cache for kind, cache in optional.items() if kind in controllers.OPTIONAL}
             self.controllers = self._built_in | workloads
-            self.managed = self._always | {kind: cache for kind, cache in optional.items() if kind not in workloads}
+            self._devices = {kind: cache for kind, cache in optional.items() if kind in devices.READERS}
+            read = workloads.keys() | self._devices.keys()
+            self.managed = self._always | {kind: cache for kind, cache in optional.items() if kind not in read}
             for kind in before.keys() ^ self.caches().keys():
                 self._on_change(kind, ("", ""), None, None, False)
 
@@ -123,7 +133,7 @@ class Store:
             (kinds.STORAGE_CLASS, self.storage_classes),
             (kinds.AUTOSCALER, self.autoscalers),
         )
-        return dict((*core, *self.controllers.items(), *self.resources.items(), *self.managed.items()))
+        return {**dict(core), **self.controllers, **self._devices, **self.resources, **self.managed}
 
     def snapshot(self) -> Snapshot:
         with self.lock:
@@ -145,6 +155,7 @@ class Store:
                     {name: entry.record for (_, name), entry in self.volumes.entries.items()},
                     {name for (_, name), entry in self.storage_classes.entries.items() if entry.record},
                 ),
+                devices=self._inventory(),
                 controllers=[
                     each
                     for cache in self.controllers.values()
@@ -163,7 +174,12 @@ class Store:
             read = [entry.record for cache in self.resources.values() for entry in cache.entries.values()]
             optional = [kind.api_version for kind in self.managed if kind not in self._always]
             optional += [kinds.NODE_POOL.api_version] if self.karpenter else []
-            return with_resources(with_apis(snapshot, optional), read)
+            return self._device_counter.count(with_resources(with_apis(snapshot, optional), read))
+
+    def _inventory(self) -> Devices:
+        if not (caches := self._devices):
+            return Devices()
+        return devices.inventory(lambda kind: {key: entry.record for key, entry in caches[kind].entries.items()})
 
     def _queue_states(self) -> dict[tuple[str, str, str], QueueState]:
         return {

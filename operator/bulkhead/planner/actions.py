@@ -9,7 +9,7 @@ from bulkhead.planner.node_fields import ManagedNodeFields
 from bulkhead.planner.pods import Pod
 from bulkhead.planner.pools import AnyPool
 from bulkhead.planner.snapshot import Node
-from bulkhead.scheduling.selectors import Requirement, Toleration
+from bulkhead.scheduling.selectors import Requirement, Taint, Toleration
 
 
 class NodeAction(StrEnum):
@@ -75,12 +75,13 @@ class Deadline:
 
 @dataclass(frozen=True, slots=True)
 class Tolerate:
-    """Tolerations to add to a pod: of pools that it missed, or of a node's outage for fewer seconds."""
+    """Tolerations to add to a pod: of pools that it missed, of a node's outage for fewer seconds, or of a hold."""
 
     pod: Pod
     pools: tuple[str, ...] = ()
     stays_for: int | None = None
     message: str = "It had missed its placement."
+    hold: Taint | None = None
 
 
 @dataclass(frozen=True, slots=True)

@@ -4,6 +4,8 @@ from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from typing import Final
 
+from bulkhead.api import names
+
 KNOWN_GPUS: Final = (
     "nvidia.com/gpu",
     "nvidia.com/mig-",
@@ -12,6 +14,7 @@ KNOWN_GPUS: Final = (
     "habana.ai/gaudi",
     "google.com/tpu",
     "aws.amazon.com/neuron",
+    names.DEVICE_RESOURCES,
 )
 """Prefixes of the resources that make a pod a GPU pod, besides any that a pool names."""
 
@@ -35,7 +38,12 @@ class PoolRules:
     on_demand: bool = False
     """Only the operator gives its toleration to a team's pod."""
     other_resources: tuple[str, ...] = ()
-    """The GPU resources that its nodes offer besides `resource`."""
+    """The GPU resources that its nodes offer besides `resource`, and the one that its device class backs."""
+
+    @property
+    def takes_claims(self) -> bool:
+        """Admission sees only a claim's name, so any claim is taken to be for the devices of a DRA pool."""
+        return self.resource.startswith(names.DEVICE_RESOURCES)
 
     def differs_in(self, other: "PoolRules") -> set[str] | None:
         """The namespaces that only one of two versions of a pool's rules has. None if more than those differs."""

@@ -163,7 +163,8 @@ class BorrowStateMachine:
             assert self.lender
             gpus = sum(map(self.lender.size, nodes))
             message = f"It would get {count(gpus, 'GPU')} on {some(node.name for node in nodes)}."
-        return Offer(gpus=gpus, message=" ".join(filter(None, (self.checks.outside_window(), message))))
+        warning = terms.WITHOUT_PREEMPTION if self.lender and self.lender.cannot_preempt else None
+        return Offer(gpus=gpus, message=" ".join(filter(None, (self.checks.outside_window(), message, warning))))
 
     def _start(self) -> ConditionResult:
         borrow, lender, now = self.borrow, self.lender, self.clock.now

@@ -1,6 +1,5 @@
 """Which pods must leave a reserved node. No serving pod is in any list that is read here."""
 
-from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime, timedelta
 from math import ceil
@@ -12,8 +11,8 @@ from bulkhead.planner.cluster_state import ClusterState, ManagedNode
 from bulkhead.planner.node_view import NodeView, Occupancy
 from bulkhead.planner.pods import LONGEST_GRACE, Pod
 from bulkhead.planner.pools import Pool, Reservation
-from bulkhead.scheduling.filters import Filters, NodeClass
-from bulkhead.scheduling.model import PodInfo
+from bulkhead.planner.room import Room
+from bulkhead.scheduling.filters import Filters
 
 _RETRY = timedelta(seconds=2)
 _SLACK = timedelta(seconds=2)
@@ -94,46 +93,22 @@ def _in_the_way(cluster: ClusterState, pool: Reservation, nodes: Sequence[Manage
     view, resource = NodeView(cluster, pool, Occupancy.NOW), pool.node_spec.resource
     wanted = {pod.uid: view.waiting(pod)._replace(preempts=False) for pod in waiting}
     filters = Filters(wanted.values(), view.surroundings(without=nodes), packed_resource=resource)
-    staying = {n: {p.uid: p.info for p in n.pods if not p.deletion_timestamp and not p.loan} for n in nodes}
-
-    def class_of(node: ManagedNode, without: Iterable[Pod] = ()) -> NodeClass:
-        gone = {pod.uid for pod in without}
-        pods: tuple[PodInfo, ...] = tuple(info for uid, info in staying[node].items() if uid not in gone)
-        return filters.classify(view.node_info(node, node.obj.usable(resource))._replace(pods=pods))
-
-    classes, hopeless = {node: class_of(node) for node in nodes}, set[int]()
+    infos = {node: view.node_info(node, node.obj.usable(resource)) for node in nodes}
+    room, hopeless = Room(filters, infos, lambda pod: not pod.deletion_timestamp and not pod.loan), set[int]()
     for pod in sorted(waiting, key=lambda pod: (not pod.nominated, -pod.gpus(resource))):
-        if (index := filters.index[wanted[pod.uid]]) in hopeless:
+        if (index := filters.index[info := wanted[pod.uid]]) in hopeless:
             continue
-        fleet = Counter(classes.values())
-        feasible = set(filters.feasible(fleet, index))
-        roomy = (node for node in nodes if node.name == pod.nominated or classes[node] in feasible)
-        target = max(roomy, key=lambda node: node.name == pod.nominated, default=None)
-        if target is None:
-
-            def fits(
-                node: ManagedNode, victims: Sequence[Pod], index: int = index, fleet: Counter[NodeClass] = fleet
-            ) -> bool:
-                after = class_of(node, victims)
-                return after in filters.feasible(fleet - Counter([classes[node]]) + Counter([after]), index)
-
-            able = (node for node, pods in movable.items() if fits(node, pods))
-            if (
-                target := min(able, key=lambda node: _gpus_in_use(staying[node].values(), resource), default=None)
-            ) is None:
+        victims: Sequence[Pod] = ()
+        roomy = (*(node for node in nodes if node.name == pod.nominated), *room.free_for(info))
+        if roomy:
+            target = roomy[0]
+        else:
+            emptiest = sorted(movable, key=lambda node: room.used(node, resource))
+            choices = ((node, sorted(movable[node], key=lambda each: each.gpus(resource))) for node in emptiest)
+            if (found := room.clear_for(info, choices)) is None:
                 hopeless.add(index)
                 continue
-            victims = sorted((p for p in movable[target] if p.uid in staying[target]), key=lambda p: p.gpus(resource))
-            for reprieved in list(victims):
-                if fits(target, rest := [each for each in victims if each is not reprieved]):
-                    victims = rest
-            for victim in victims:
-                del staying[target][victim.uid]
-            yield from victims
+            target, victims = found
+        yield from victims
         yield from (each for each in movable.get(target, ()) if each.deletion_timestamp)
-        staying[target][pod.uid] = wanted[pod.uid]
-        classes[target] = class_of(target)
-
-
-def _gpus_in_use(pods: Iterable[PodInfo], resource: str) -> int:
-    return sum(pod.request(resource) for pod in pods)
+        room.place(pod.uid, info, target, victims)

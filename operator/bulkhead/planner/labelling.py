@@ -21,7 +21,7 @@ from bulkhead.planner.node_fields import (
 )
 from bulkhead.planner.pods import Pod
 from bulkhead.planner.pools import Pool, Reservation
-from bulkhead.scheduling.selectors import tolerated
+from bulkhead.scheduling.selectors import Taint, tolerated
 
 DWELL = timedelta(seconds=1)
 """How long a closed node waits for the scheduler to see its taint and for the API server to load its policy."""
@@ -35,11 +35,16 @@ class Labelling:
     """The writes that bring the nodes into line with an allocation, and the taints that have to be withheld."""
 
     def __init__(
-        self, cluster: ClusterState, allocation: Allocation, loans: Mapping[str, str], halves: Mapping[ManagedNode, str]
+        self,
+        cluster: ClusterState,
+        allocation: Allocation,
+        loans: Mapping[str, str],
+        halves: Mapping[ManagedNode, str],
+        holds: Mapping[str, Taint],
     ) -> None:
-        """`loans` has the loan label of each lent node."""
+        """`loans` has the loan label of each lent node, and `holds` the taint of each that is being preempted on."""
         self.cluster, self.loans, self._allocation = cluster, loans, allocation
-        self._halves = halves
+        self._halves, self._holds = halves, holds
         seen = cluster.snapshot.observed.admission
         rules = seen.pools if seen and seen.mutation else ()
         self._mutated = {each.name: each for each in rules if each.reserved and each.enforced}
@@ -80,6 +85,7 @@ class Labelling:
             id(managed),
             self.cluster.pool_label(node, pool),
             self._halves.get(node),
+            self._holds.get(node.name),
             node in self._allocation.needed,
             node in self._allocation.spares,
             state.untainted and self._may_taint(node, pool),
@@ -134,6 +140,7 @@ class Labelling:
         others_annotations = now.autoscaler_annotations and _released(node).autoscaler_annotations
         if not isinstance(pool, Reservation):
             state = _state(pool.name, untainted=not taints, adopted_at=adopted_at, pinned=state.pinned)
+            taints.update(filter(None, [self._holds.get(node.name)]))
             return ManagedNodeFields(
                 pool.name, names.BURST, self.loans.get(node.name), frozenset(taints), state, others_annotations
             )
@@ -243,5 +250,7 @@ def _step(now: ManagedNodeFields, wanted: ManagedNodeFields) -> NodeAction:
     if now.loan != wanted.loan:
         return NodeAction.LOAN
     if now.half != wanted.half:
+        return NodeAction.UPDATE
+    if all(each.key == names.PREEMPTING for each in wanted.taints - now.taints) and wanted.taints != now.taints:
         return NodeAction.UPDATE
     return NodeAction.REPAIR if before == after and wanted.taints >= now.taints else NodeAction.UPDATE

@@ -34,6 +34,12 @@ class Lender:
         return FailoverModel(self.cluster, self.pool, self.serving, self._gpus)
 
     @cached_property
+    def cannot_preempt(self) -> bool:
+        """Whether serving needs DRA devices, be it only an NVLink channel, and so needs the operator to end a loan."""
+        serving = (pod for node in self.allocation.nodes for pod in self.cluster.pods_on(node).serving)
+        return bool(self.pool.node_spec.device_class) or any(pod.needs_devices for pod in serving)
+
+    @cached_property
     def _gpus(self) -> dict[ManagedNode, int]:
         return {node: self.size(node) for node in self.allocation.nodes}
 

@@ -34,6 +34,8 @@ def full_until(cluster: ClusterState, loan: Loan, stored: datetime | None) -> da
 
 def room(cluster: ClusterState, loan: Loan, borrowers: Sequence[Pod]) -> int:
     """The GPUs of the largest pod that the loan could still take."""
+    if loan.resource.startswith(names.DEVICE_RESOURCES):  # Admission cannot see the size of a claim.
+        return 0
     if not cluster.snapshot.mutation or cluster.clock.reached(loan.last_call):
         return 0
     nodes = (cluster.nodes[name] for name in loan.nodes if name in cluster.nodes)

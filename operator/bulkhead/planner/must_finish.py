@@ -5,8 +5,9 @@ bulkhead-burst leaves out trough work, and bulkhead-preemptible leaves out must-
 takes. Once a must-finish pod has a node, trough pods are evicted until the team is within maxGpus again.
 """
 
-from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Collection, Container, Iterator, Mapping, Sequence
+from functools import cached_property
 
 from bulkhead.api import names
 from bulkhead.planner.actions import Cause, Eviction
@@ -33,9 +34,33 @@ class MustFinish:
         """What must-finish work leaves of a team's limit for its other work."""
         return max(0, max_gpus - gpus_of(self._pods.get(namespace, ()), resource))
 
-    def displaced(self, limits: Mapping[tuple[str, str], int]) -> Iterator[Eviction]:
-        """The trough pods that must go. `limits` is maxGpus by namespace and resource."""
-        teams = {namespace for namespace, _ in limits if namespace in self._pods}
+    @cached_property
+    def beyond_share(self) -> frozenset[str]:
+        """The UIDs of the pods that pass their team's mustFinishGpus of DRA devices, which no quota can refuse."""
+        left: Counter[tuple[str, str]] = Counter()
+        for pool in self._cluster.pools.bursts:
+            for namespace in self._pods.keys() & pool.teams.keys() if pool.node_spec.device_class else ():
+                left[namespace, pool.node_spec.resource] += pool.teams[namespace].must_finish_gpus
+        found = set()
+        for namespace, resource in left:
+            live = (pod for pod in self._pods.get(namespace, ()) if not pod.deletion_timestamp)
+            for pod in sorted(live, key=lambda each: (not each.node, each.created, each.name)):
+                if pod.gpus(resource) > left[namespace, resource]:
+                    found.add(pod.uid)
+                else:
+                    left[namespace, resource] -= pod.gpus(resource)
+        return frozenset(found)
+
+    def waiting_within_share(self, namespace: str, resource: str) -> int:
+        waiting = (pod for pod in self._pods.get(namespace, ()) if not pod.node and not pod.deletion_timestamp)
+        return gpus_of((pod for pod in waiting if pod.uid not in self.beyond_share), resource)
+
+    def displaced(self, limits: Mapping[tuple[str, str], int], in_force: Container[str]) -> Iterator[Eviction]:
+        """The trough pods that must go. `limits` is maxGpus by namespace and resource.
+
+        `in_force` has the namespaces whose quotas are counted. Until then, an evicted pod's successor would get in.
+        """
+        teams = {namespace for namespace, _ in limits if namespace in self._pods and namespace in in_force}
         others: dict[str, list[Pod]] = defaultdict(list)
         for there in self._cluster.snapshot.pods.values() if teams else ():
             for pod in there.preemptible:
@@ -47,13 +72,13 @@ class MustFinish:
 
     def _displace(self, pods: Sequence[Pod], resource: str, max_gpus: int) -> Iterator[Eviction]:
         namespace = pods[0].namespace
+        if resource.startswith(names.DEVICE_RESOURCES):  # A pod that is refused its claim takes nothing of the limit.
+            pods = [each for each in pods if each.has_its_claims]
         placed = gpus_of(
             (each for each in self._pods[namespace] if each.node and not each.deletion_timestamp), resource
         )
         excess = min(placed, placed + gpus_of(pods, resource) - max_gpus)
-        # Until the lower quota is enforced, an evicted pod's successor would be admitted.
-        counted = self._cluster.snapshot.counted.get((namespace, names.PREEMPTIBLE_QUOTA), {})
-        if excess <= 0 or counted.get(f"requests.{resource}") != self.left(namespace, resource, max_gpus):
+        if excess <= 0:
             return
         trough = (each for each in pods if each.priority_class == names.TROUGH_CLASS and each.gpus(resource))
         victims: list[Pod] = []

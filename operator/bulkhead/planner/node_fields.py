@@ -18,7 +18,7 @@ AUTOSCALER_ANNOTATIONS: Final = frozenset(
 
 
 LAST_RESORT: Final = Taint(names.LAST_RESORT, "", "PreferNoSchedule")
-TAINT_KEYS: Final = frozenset({names.POOL, names.MOVING, names.LAST_RESORT})
+TAINT_KEYS: Final = frozenset({names.POOL, names.MOVING, names.PREEMPTING, names.LAST_RESORT})
 
 
 @lru_cache(maxsize=1024)

@@ -18,6 +18,7 @@ from bulkhead.planner.borrows import settle
 from bulkhead.planner.clock import Clock
 from bulkhead.planner.cluster_state import ClusterState
 from bulkhead.planner.controllers import Controller
+from bulkhead.planner.device_quotas import enforceable
 from bulkhead.planner.evictions import evictions
 from bulkhead.planner.gpu_use import GpuUse
 from bulkhead.planner.labelling import Labelling
@@ -25,6 +26,7 @@ from bulkhead.planner.lender import Lender
 from bulkhead.planner.on_demand import episodes
 from bulkhead.planner.policies import admission_config
 from bulkhead.planner.pools import Pool, resolve
+from bulkhead.planner.preemption import Preemption
 from bulkhead.planner.provisioning import provision
 from bulkhead.planner.queues import PoolQueue, queues
 from bulkhead.planner.quotas import Quota, over_quota, quotas
@@ -98,34 +100,40 @@ def _plan(snapshot: Snapshot, now: datetime, failures: Mapping[str, Exception]) 
     allocations, reservations = allocation.pools, cluster.pools.reservations
     lenders = {pool.name: Lender(cluster, pool, allocation) for pool in reservations}
     borrow_plan = settle(cluster, lenders)
-    labelling = Labelling(cluster, allocation, borrow_plan.labels, packing.halves(cluster, allocation))
+    preemption = Preemption(cluster, allocations)
+    labelling = Labelling(
+        cluster, allocation, borrow_plan.labels, packing.halves(cluster, allocation), preemption.holds
+    )
     evicting = (pool for pool in reservations if pool.enforced and not pool.failed)
     admission = admission_config(cluster, allocations, borrow_plan)
     use = GpuUse(cluster)
     limits = quotas(cluster, allocations, borrow_plan, admission, use)
     bursts = episodes(cluster, allocations)
     requests, placeholders = provision(cluster, allocation)
+    written = enforceable(cluster, limits, borrow_plan.open)
     return Plan(
         nodes=tuple(labelling.changes),
         evictions=(
             *borrow_plan.evictions,
-            *over_quota(cluster, limits),
+            *over_quota(cluster, limits, written),
+            *preemption.evictions,
             *(each for pool in evicting for each in evictions(cluster, pool, allocations[pool])),
         ),
         deadlines=tuple(borrow_plan.deadlines),
         pods=(
             *borrow_plan.moves,
             *(change for each in bursts.values() for change in each.changes),
+            *preemption.nominations,
             *repairs(cluster, allocations, admission, limits, use),
             *packing.ranks(cluster, allocation),
         ),
         placeholders=tuple(placeholders),
         admission=admission,
         reserved_nodes=_reserved_nodes(cluster, allocation),
-        quotas=tuple(limits),
+        quotas=tuple(written),
         queues=tuple(queues(cluster, allocations)),
         pools=tuple(
-            StatusBuilder(cluster, allocation, labelling, admission, limits, requests).reports(lenders, bursts)
+            StatusBuilder(cluster, allocation, labelling, admission, written, requests).reports(lenders, bursts)
         ),
         borrows=tuple(borrow_plan.reports),
         serving_controllers=tuple(

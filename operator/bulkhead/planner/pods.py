@@ -7,6 +7,7 @@ from functools import cached_property, lru_cache
 from typing import Final, NamedTuple
 
 from bulkhead.api import names
+from bulkhead.planner.devices import ClaimReference
 from bulkhead.scheduling.model import AffinityTerm, Amounts, Constraints, PodInfo
 from bulkhead.scheduling.selectors import Labels, Requirement, Toleration
 
@@ -35,6 +36,9 @@ class Pod:
     """Extended resources alone, as the scheduler counts them."""
     claims: bool = False
     """It has resourceClaims, which may be GPUs."""
+    claim_references: tuple[ClaimReference, ...] = ()
+    uncounted: "Pod | None" = field(default=None, compare=False, repr=False)
+    """The pod as it was read, if its DRA devices have since been counted into `requests`."""
     priority_class: str = ""
     tolerations: tuple[Toleration, ...] = ()
     pool: str | None = None
@@ -93,6 +97,16 @@ class Pod:
     @property
     def cost_of_ours(self) -> int | None:
         return self.deletion_cost if self.deletion_cost is not None and self.deletion_cost in OUR_COSTS else None
+
+    @property
+    def needs_devices(self) -> bool:
+        """Whether it is scheduled by DRA, for which kube-scheduler does not preempt."""
+        return bool(self.claim_references) or any(each.startswith(names.DEVICE_RESOURCES) for each in self.requests)
+
+    @property
+    def has_its_claims(self) -> bool:
+        """Whether a quota of devices counts it. The scheduler makes the claim for an extended resource as it binds."""
+        return self.node != UNBOUND or (bool(self.claim_references) and not self.constraints.blocker)
 
     @property
     def yields(self) -> bool:
@@ -158,6 +172,10 @@ class PodList(tuple[Pod, ...]):
     @cached_property
     def must_finish(self) -> tuple[Pod, ...]:
         return tuple(pod for pod in self if pod.priority_class == names.MUST_FINISH_CLASS)
+
+    @cached_property
+    def yielding(self) -> tuple[Pod, ...]:
+        return tuple(pod for pod in self if pod.requests and pod.yields)
 
     @cached_property
     def preemptible(self) -> tuple[Pod, ...]:

@@ -47,6 +47,7 @@ def _pool_rules(cluster: ClusterState, pool: Pool, label: str, allocation: PoolA
     term = pool.obj.spec if isinstance(pool, Burst) else None
     overflow = cluster.pools.overflow_of(pool) if isinstance(pool, Reservation) else None
     stay = pool.obj.spec.failover.replace_after if isinstance(pool, Reservation) else None
+    backed = cluster.snapshot.devices.backed_by(pool.node_spec.device_class)
     return PoolRules(
         name=label,
         reserved=isinstance(pool, Reservation),
@@ -60,7 +61,7 @@ def _pool_rules(cluster: ClusterState, pool: Pool, label: str, allocation: PoolA
         stays_for=None if stay is None else int(stay.total_seconds()),
         on_demand=isinstance(pool, Burst) and pool.on_demand is not None,
         packs_by=pool.packs_by if isinstance(pool, Reservation) else None,
-        other_resources=allocation.offered(pool.other_resources),
+        other_resources=(*allocation.offered(pool.other_resources), *filter(None, [backed])),
     )
 
 
@@ -70,12 +71,14 @@ def _admitted_namespaces(cluster: ClusterState, pool: Pool) -> tuple[str, ...]:
         return pool.namespaces
     seen, counted = cluster.snapshot.observed.admission, cluster.snapshot.counted
     admitted = (each.namespaces for each in (seen.pools if seen else ()) if each.name == pool.name)
-    waiting = {
-        namespace
-        for namespace in set(pool.members.selected).difference(*admitted)
-        if not counted.get((namespace, names.MUST_FINISH_CLASS))
-        or not (counted.get((namespace, names.BURST_CLASS)) or has_a_queue(cluster, namespace))
-    }
+
+    def is_limited(namespace: str) -> bool:
+        if pool.node_spec.device_class:
+            return bool(counted.get((namespace, names.DEVICE_QUOTA)))
+        total = counted.get((namespace, names.BURST_CLASS)) or has_a_queue(cluster, namespace)
+        return bool(total and counted.get((namespace, names.MUST_FINISH_CLASS)))
+
+    waiting = {namespace for namespace in set(pool.members.selected).difference(*admitted) if not is_limited(namespace)}
     return tuple(each for each in pool.namespaces if each not in waiting) if waiting else pool.namespaces
 
 

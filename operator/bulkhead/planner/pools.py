@@ -36,7 +36,7 @@ class Pool:
     members: membership.Members
     objection: ConditionResult | None
     spec_invalid: bool
-    """Its spec could be read only in part."""
+    """Its spec could be read only in part, or the devices of its class cannot be counted."""
     failed: bool
     """Planning it raised an error, so nothing is decided for it beyond ending its loans."""
     other_resources: frozenset[str] = field(default=frozenset(), kw_only=True)
@@ -233,6 +233,8 @@ def resolve(snapshot: Snapshot, clock: Clock, failures: Mapping[str, Exception])
         granted = members[each.name]
         problem = snapshot.invalid.get(each.metadata.uid)
         objection = _invalid(problem) if problem else granted.lost
+        if (device_class := each.spec.nodes.device_class) and (unknown := snapshot.devices.problem(device_class)):
+            problem, objection = unknown, ConditionResult(False, Reason.DEVICE_CLASS_UNKNOWN, unknown)
         failure = failures.get(each.name)
         objection = _failed(failure) if failure else objection
         common, also = (granted, objection, bool(problem), bool(failure)), others.by_pool[each.name]

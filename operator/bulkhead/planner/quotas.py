@@ -138,13 +138,16 @@ def _team_quotas(grants: tuple[_Grant, ...], existing: frozenset[str]) -> Mappin
     return {each.key: each for each in found}
 
 
-def over_quota(cluster: ClusterState, limits: Sequence[Quota]) -> Iterator[Eviction]:
-    """The trough pods that their own team's must-finish work displaces."""
+def over_quota(cluster: ClusterState, limits: Sequence[Quota], written: Sequence[Quota]) -> Iterator[Eviction]:
+    """The trough pods that their own team's must-finish work displaces. `written` are the quotas that hold `limits`."""
     must_finish = MustFinish(cluster)
-    busy = must_finish.namespaces
-    shared = (each for each in limits if each.namespace in busy and names.TROUGH_CLASS in each.excludes) if busy else ()
+    if not (busy := must_finish.namespaces):
+        return iter(())
+    shared = (each for each in limits if each.namespace in busy and names.TROUGH_CLASS in each.excludes)
     totals = {(each.namespace, _resource(key)): gpus for each in shared for key, gpus in each.hard.items()}
-    return must_finish.displaced(totals) if totals else iter(())
+    lowered = [q for q in written if q.namespace in busy and q.name in (names.PREEMPTIBLE_QUOTA, names.DEVICE_QUOTA)]
+    lagging = {each.namespace for each in lowered if cluster.snapshot.counted.get(each.key) != each.hard}
+    return must_finish.displaced(totals, {each.namespace for each in lowered} - lagging)
 
 
 def is_queued(cluster: ClusterState, pool: Burst) -> bool:

@@ -167,7 +167,7 @@ def _owner(kind: PodKind) -> tuple[str, str]:
 def _template(controller: Controller) -> PodKind:
     """Most GPU clusters have admission add a toleration for each extended resource that a pod asks for."""
     pod = controller.pod
-    added = tuple(Toleration(name, exists=True, effect="NoSchedule") for name in pod.requests)
+    added = tuple(Toleration(name, exists=True, effect="NoSchedule") for name in (pod.uncounted or pod).requests)
     return replace(
         pod, tolerations=pod.tolerations + added, workload=controller.name, controller=controller.source
     ).kind

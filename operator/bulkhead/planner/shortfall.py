@@ -15,6 +15,8 @@ def shortfall(cluster: ClusterState, pool: Reservation, allocation: Allocation) 
     failure = f", after {demand.failure}" if demand.failures else ""
     short = f"Short of {count(gpus, 'GPU')} for a peak of {demand.gpus}{failure}."
     equipped = [node for node in cluster.nodes.values() if node.obj.size(choice.resource)]
+    if not equipped and choice.device_class:
+        return f"{short} No ResourceSlice has a device of {choice.device_class}. Check its DRA driver."
     if not equipped:
         return f"{short} No node has {choice.resource}. Check the device plugin, or spec.nodes.resource."
     matching = [node for node in equipped if choice.matches(node.obj.labels)]

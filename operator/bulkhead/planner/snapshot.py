@@ -12,6 +12,7 @@ from bulkhead.api.pool import BurstPool
 from bulkhead.api.reservation import InferenceReservation
 from bulkhead.planner.admission import AdmissionConfig
 from bulkhead.planner.controllers import Autoscaler, Controller
+from bulkhead.planner.devices import Devices
 from bulkhead.planner.node_fields import ManagedNodeFields
 from bulkhead.planner.pods import PodList
 from bulkhead.scheduling.model import NamespaceLabels
@@ -107,6 +108,8 @@ class Snapshot:
     namespace_labels: NamespaceLabels = field(default_factory=dict)
     storage: Storage | None = field(default_factory=Storage)
     """None if the reader may not list claims, volumes and storage classes."""
+    devices: Devices = field(default_factory=Devices)
+    """The operator reads them only while some pool names a device class."""
     controllers: Sequence[Controller] = ()
     autoscalers: Sequence[Autoscaler] = ()
     unlisted: Collection[str] = ()

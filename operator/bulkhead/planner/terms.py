@@ -9,6 +9,11 @@ from bulkhead.api.nodes import Mode
 from bulkhead.api.reservation import InferenceReservation
 from bulkhead.planner import windows
 
+WITHOUT_PREEMPTION = (
+    "Serving uses DRA, for which kube-scheduler does not preempt: if the operator is dead, the nodes return only when "
+    "the loan expires."
+)
+
 
 def forbidden(borrow: BreakGlassBorrow, reservation: InferenceReservation) -> str | None:
     """Why the reservation lends this borrow nothing, for however short a time."""

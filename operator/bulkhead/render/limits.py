@@ -42,14 +42,12 @@ def quota(limits: Quota) -> Json:
         "operator": "NotIn" if limits.excludes else "In",
         "values": list(limits.excludes or [limits.name]),
     }
+    scoped = {} if limits.name == names.DEVICE_QUOTA else {"scopeSelector": {"matchExpressions": [scope]}}
     return {
         "apiVersion": "v1",
         "kind": "ResourceQuota",
         "metadata": metadata(limits.name, limits.namespace),
-        "spec": {
-            "hard": {name: quantity(amount) for name, amount in limits.hard.items()},
-            "scopeSelector": {"matchExpressions": [scope]},
-        },
+        "spec": {"hard": {name: quantity(amount) for name, amount in limits.hard.items()}} | scoped,
     }
 
 

@@ -75,7 +75,7 @@ CHECKS = (
 
 def asks_to_be_placed(config: AdmissionConfig) -> str:
     """The match condition of the mutation."""
-    gpu = policy.asks_for_any_gpu(config, policy.CONTAINERS)
+    gpu = policy.may_belong_in_a_pool(config)
     asks = f"{SELECTED_LOAN} != '' || {BORROW_LABEL} != '' || {may_borrow.LABEL} != ''"
     return f"(({asks}) && {gpu}) || {policy.probed(policy.LOANS)}"
 

@@ -23,7 +23,7 @@ _NEVER_PREEMPTS = "object.spec.?preemptionPolicy.orValue('') == 'Never'"
 def asks_to_be_placed(config: AdmissionConfig) -> str:
     """The match condition. A borrower is placed by its loan. A pod with no GPU may need its priority capped."""
     return (
-        f"({policy.asks_for_any_gpu(config, policy.CONTAINERS)} ? "
+        f"({policy.may_belong_in_a_pool(config)} ? "
         f"{policy.SELECTED_LOAN} == '' && {policy.BORROW_LABEL} == '' : {policy.RIVALS_MUST_FINISH}) || "
         f"{policy.probed(policy.PODS)}"
     )

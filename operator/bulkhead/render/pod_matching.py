@@ -30,7 +30,7 @@ def conditions(config: AdmissionConfig) -> dict[str, str]:
         f"{CLASS}.startsWith('bulkhead-')",
         policy.RIVALS_MUST_FINISH,
         f"{_TOLERATIONS}.exists(t, {NAMES_OUR_TAINT})",
-        policy.asks_for_any_gpu(config, policy.CONTAINERS),
+        policy.may_belong_in_a_pool(config),
     )
     may_shut = (pool for pool in config.pools if pool.starts_at or pool.ends_at or pool.on_demand)
     timed = {namespace for pool in may_shut for namespace in pool.namespaces}

@@ -100,6 +100,10 @@ def fits(config: AdmissionConfig, containers: str) -> str:
     asks = asks_for(literal(*distinct) if len(distinct) == 1 else f"{literal(resources)}[p]", containers)
     if others := {each.name: each.other_resources for each in config.pools if each.other_resources}:
         asks = f"({asks} || {literal(others)}[?p].orValue([]).exists(other, {asks_for('other', containers)}))"
+    if claiming := [each for each in config.pools if each.takes_claims]:
+        # Beside a request for GPUs, a claim is for something else, such as an NVLink channel.
+        only_claims = f"{policy.HAS_CLAIMS} && !{asks_for_any_gpu(config, containers)}"
+        asks = f"({asks} || (p in {literal([each.name for each in claiming])} && {only_claims}))"
     labels: dict[str, list[dict[str, tuple[str, ...]]]] = {}
     for pool, key, values in config.node_labels:
         labels.setdefault(pool, [{}])[0][key] = values

@@ -26,6 +26,7 @@ _VALIDATING = "admissionregistration.k8s.io/v1"
 
 # Expressions that several policies share. They name no variable, so a match condition can use them too.
 CONTAINERS: Final = "(dyn(object).spec.containers + dyn(object).spec.?initContainers.orValue([]))"
+HAS_CLAIMS: Final = "has(dyn(object).spec.resourceClaims)"
 CLASS: Final = "object.spec.?priorityClassName.orValue('')"
 PRIORITY: Final = "object.spec.?priority.orValue(0)"
 YIELDS: Final = f"({CLASS} in {cel.literal(names.YIELDING_CLASSES)} || {PRIORITY} < 0)"
@@ -68,17 +69,24 @@ def probed(policy: str) -> str:
 
 
 def asks_for(resource: str, containers: str = "variables.containers") -> str:
-    """The expression for whether a pod asks for a resource. An extended resource always has a limit."""
-    return f"{containers}.exists(c, c.resources.?limits[?{resource}].orValue('0') != '0')"
+    """The expression for whether a pod asks for a resource."""
+    return f"{containers}.exists(c, c.resources.?requests[?{resource}].orValue('0') != '0')"
 
 
 def asks_for_any_gpu(config: AdmissionConfig, containers: str = "variables.containers") -> str:
+    """A limit becomes a request by default, and a device class's implicit resource may have a request alone."""
     own = sorted({f"{pool.resource}$" for pool in config.pools if not pool.resource.startswith(KNOWN_GPUS)})
     pattern = cel.literal(f"^({'|'.join((*KNOWN_GPUS, *own))})".replace(".", "[.]"))
     return (
-        f"{containers}.exists(c, c.resources.?limits.orValue({{}})"
-        f".exists(r, r.matches({pattern}) && c.resources.limits[r] != '0'))"
+        f"{containers}.exists(c, c.resources.?requests.orValue({{}})"
+        f".exists(r, r.matches({pattern}) && c.resources.requests[r] != '0'))"
     )
+
+
+def may_belong_in_a_pool(config: AdmissionConfig) -> str:
+    """The expression for whether a pod asks for GPUs, or has claims while some pool counts DRA devices."""
+    gpu = asks_for_any_gpu(config, CONTAINERS)
+    return f"({HAS_CLAIMS} || {gpu})" if any(pool.takes_claims for pool in config.pools) else gpu
 
 
 def toleration(pool: str) -> str:

@@ -21,9 +21,9 @@ from bulkhead.api.names import PRIORITIES, Json
 from bulkhead.errors import BulkheadError
 from bulkhead.kube import kinds
 from bulkhead.kube.client import ApiError, Client
-from bulkhead.sandbox import chart, control_plane, operator, programs
+from bulkhead.sandbox import chart, control_plane, devices, operator, programs
 from bulkhead.sandbox.home import Home
-from bulkhead.sandbox.nodes import MAX_NODES, fleet, life, settled
+from bulkhead.sandbox.nodes import DEVICES, MAX_NODES, fleet, life, settled
 from bulkhead.sandbox.operator import Operator, Write
 from bulkhead.sandbox.processes import LOOPBACK, Process, wait
 
@@ -44,6 +44,7 @@ class Sandbox:
         *,
         nodes: int | Sequence[Json] = DEFAULT_NODES,
         kubernetes: str = programs.DEFAULT_KUBERNETES,
+        dra: bool = False,
         install: bool = True,
         operator: bool = True,
         operator_args: Sequence[str] = (),
@@ -57,12 +58,16 @@ class Sandbox:
 
         `install` applies the chart with `values`; `operator` then runs one replica. Unless `detach` is set, the sandbox
         ends with this process, even if that is killed. Real kubelets need `simulate` off, and an `address` for the API
-        server that their pods can reach.
+        server that their pods can reach. With `dra`, a count of `nodes` have their GPUs as DRA devices, and the alpha
+        features of DRA that Bulkhead reads are switched on.
         """
         kubernetes = programs.minor(kubernetes)
         count = nodes if isinstance(nodes, int) else len(nodes)
         if not 0 <= count <= MAX_NODES:
             raise BulkheadError(f"a sandbox holds 0 to {MAX_NODES:,} nodes, not {count:,}.")
+        if dra and not control_plane.has_dra(kubernetes):
+            raise BulkheadError(f"Kubernetes {kubernetes} has no DRA that Bulkhead can use. Leave out --kubernetes.")
+        gates = [devices.FEATURE_GATES] if dra else []
         binaries = programs.kubernetes(kubernetes)
         programs.helm()
         self = cls(directory or Path(tempfile.mkdtemp(prefix="bulkhead-")))
@@ -76,7 +81,7 @@ class Sandbox:
                 start_new_session=True,
             )
             progress(f"Starting Kubernetes {kubernetes}")
-            control_plane.start_api(self.home, binaries, kubernetes, address)
+            control_plane.start_api(self.home, binaries, kubernetes, address, gates)
             settings = {"kubernetes": kubernetes, "chart": chart.objects(chart.template(values, kubernetes))}
             (self.home.state / "settings.json").write_text(json.dumps(settings))
             self._await_api()
@@ -85,10 +90,10 @@ class Sandbox:
                 self.process("kubelets").start([sys.executable, "-m", "bulkhead.sandbox.kubelets", identity, self._pin])
             if install:
                 self.install()  # Before the controller manager, which looks for new kinds only twice a minute.
-            control_plane.start_controllers(self.home, binaries, count)
+            control_plane.start_controllers(self.home, binaries, kubernetes, count, gates)
             replica = self.start_operator(args=operator_args, wait=False) if install and operator else None
             progress(f"Adding {count:,} nodes")
-            self.add_nodes(nodes)
+            self.add_nodes(fleet(nodes, dra=dra) if isinstance(nodes, int) else nodes)
             self._await("the default ServiceAccount", lambda: self.client.find(kinds.SERVICE_ACCOUNT, *["default"] * 2))
             if replica:
                 progress("Starting the operator")
@@ -161,6 +166,8 @@ class Sandbox:
     def add_nodes(self, nodes: int | Sequence[Json]) -> None:
         """Register nodes, or that many from gpu-0 on, and wait until the scheduler may use them."""
         objects = fleet(nodes) if isinstance(nodes, int) else nodes
+        if any(DEVICES in each["metadata"].get("annotations", ()) for each in objects):
+            self.client.apply(devices.GPU_CLASS, manager="driver")
         writers = ThreadPoolExecutor(4)
         try:
             waiting = list(writers.map(self._register, objects))
@@ -240,7 +247,10 @@ class Sandbox:
     def _register(self, node: Json) -> str:
         name: str = node["metadata"]["name"]
         try:
-            self.client.create(node | {"status": {"nodeInfo": {"kubeletVersion": self._pin}} | node.get("status", {})})
+            status = {"nodeInfo": {"kubeletVersion": self._pin}} | node.get("status", {})
+            made = self.client.create(node | {"status": status})
+            if gpus := made["metadata"].get("annotations", {}).get(DEVICES):
+                self.client.create(devices.resource_slice(made, int(gpus)))
         except ApiError as error:
             raise BulkheadError(f"cannot add the node {name}: {error}") from error
         return name

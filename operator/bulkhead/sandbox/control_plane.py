@@ -1,10 +1,12 @@
 """How etcd, the API server, the scheduler and the controller manager are run.
 
 They keep a production cluster's RBAC, admission and identities. They differ where a laptop needs it: loopback only, no
-fsync, no leader election, higher request rates, and only the controllers that act on pods, nodes and quotas.
+fsync, no leader election, higher request rates, and only the controllers that act on pods, nodes, claims and
+quotas.
 """
 
 import secrets
+from collections.abc import Sequence
 from pathlib import Path
 
 import yaml
@@ -35,8 +37,12 @@ def has_mutation(kubernetes: str) -> bool:
     return kubernetes >= "1.34"
 
 
-def start_api(home: Home, programs: Path, kubernetes: str, address: str) -> None:
-    """Start etcd and the API server, and write everybody's kubeconfig."""
+def has_dra(kubernetes: str) -> bool:
+    return kubernetes >= "1.34"
+
+
+def start_api(home: Home, programs: Path, kubernetes: str, address: str, gates: Sequence[str]) -> None:
+    """Start etcd and the API server, and write everybody's kubeconfig. `gates` are flags for every component."""
     state, port = home.state, free_port()
     etcd, peer = (f"https://{LOOPBACK}:{free_port()}" for _ in range(2))
     authority, certificate, key = state / "ca.crt", state / "tls.crt", state / "tls.key"
@@ -99,21 +105,22 @@ def start_api(home: Home, programs: Path, kubernetes: str, address: str) -> None
             "--audit-log-maxsize=500",
             "--audit-log-maxbackup=1",
             *(mutation if has_mutation(kubernetes) else ()),
+            *gates,
         ],
         _GO,
     )
 
 
-def start_controllers(home: Home, programs: Path, fleet: int) -> None:
-    home.process("kube-scheduler").start(
-        [programs / "kube-scheduler", f"--kubeconfig={home.state / 'kube-scheduler.kubeconfig'}", *_CLIENT], _GO
-    )
+def start_controllers(home: Home, programs: Path, kubernetes: str, fleet: int, gates: Sequence[str]) -> None:
+    scheduler = f"--kubeconfig={home.state / 'kube-scheduler.kubeconfig'}"
+    home.process("kube-scheduler").start([programs / "kube-scheduler", scheduler, *_CLIENT, *gates], _GO)
     home.process("kube-controller-manager").start(
         [
             programs / "kube-controller-manager",
             f"--kubeconfig={home.state / 'kube-controller-manager.kubeconfig'}",
             *_CLIENT,
-            f"--controllers={_CONTROLLERS}",
+            f"--controllers={_CONTROLLERS}{',resourceclaim-controller' if has_dra(kubernetes) else ''}",
+            *gates,
             "--use-service-account-credentials",
             "--feature-gates=WatchListClient=false",  # This etcd is too old to stream lists.
             f"--root-ca-file={home.state / 'ca.crt'}",

@@ -9,6 +9,9 @@ PREFIX = "sandbox.bulkhead.dev"
 KILLED = f"{PREFIX}/killed"
 """The annotation on a node whose kubelet does nothing."""
 
+DEVICES = f"{PREFIX}/devices"
+"""The annotation on a node whose GPUs are DRA devices, with their number."""
+
 MAX_NODES = 5000
 """The most that Kubernetes supports."""
 
@@ -24,25 +27,30 @@ def node(
     labels: Mapping[str, str] | None = None,
     taints: Sequence[Json] = (),
     resource: str = GPU,
+    dra: bool = False,
 ) -> Json:
-    """A Ready node, as a kubelet and NVIDIA's feature discovery would register it."""
+    """A Ready node, as a kubelet and NVIDIA's feature discovery would register it.
+
+    With `dra` it offers no resource, and the sandbox publishes a ResourceSlice of its GPUs.
+    """
     known = {"kubernetes.io/hostname": name[:63].rstrip(".-")}
     for prefix in ("kubernetes.io", "beta.kubernetes.io"):
         known |= {f"{prefix}/os": "linux", f"{prefix}/arch": "amd64"}
     if gpus and product:
         known[GPU_PRODUCT] = product
-    resources = MACHINE | ({resource: str(gpus)} if gpus else {})
+    resources = MACHINE | ({resource: str(gpus)} if gpus and not dra else {})
+    annotations = {"annotations": {DEVICES: str(gpus)}} if dra else {}
     return {
         "apiVersion": "v1",
         "kind": "Node",
-        "metadata": {"name": name, "labels": known | dict(labels or {})},
+        "metadata": {"name": name, "labels": known | dict(labels or {})} | annotations,
         "spec": {"taints": list(taints)},
         "status": {"capacity": resources, "allocatable": dict(resources), "conditions": [ready_condition(True)]},
     }
 
 
-def fleet(count: int) -> list[Json]:
-    return [node(f"gpu-{number}") for number in range(count)]
+def fleet(count: int, *, dra: bool = False) -> list[Json]:
+    return [node(f"gpu-{number}", dra=dra) for number in range(count)]
 
 
 def life(alive: bool) -> Json:

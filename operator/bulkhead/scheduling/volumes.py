@@ -34,7 +34,7 @@ def resolve(pod: PodInfo, storage: Storage | None) -> PodInfo:
     if not constraints.claims:
         return pod
     affinity: set[NodeSelector] = set()
-    unjudged, blocker = set(constraints.unjudged), ""
+    unjudged, blocker = set(constraints.unjudged), constraints.blocker
     for name in constraints.claims:
         if storage is None:
             unjudged.add("volumes, which could not be read")

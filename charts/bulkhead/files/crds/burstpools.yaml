@@ -143,6 +143,12 @@ spec:
                     maxLength: 244
                     pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
                     type: string
+                  deviceClass:
+                    maxLength: 63
+                    pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                    type: string
+                    description: Count the DRA devices of this DeviceClass, such as gpu.nvidia.com, and not a device plugin's
+                      resource.
                   fabricLabel:
                     maxLength: 317
                     pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
@@ -150,6 +156,11 @@ spec:
                     description: A multi-node replica or loan stays within one value of this node label. A burst pool with
                       Kueue gets one flavor for each value, so that a gang does too.
                 type: object
+                x-kubernetes-validations:
+                - message: set resource or deviceClass, not both
+                  rule: '!has(self.deviceClass) || !has(self.resource) || self.resource == ''nvidia.com/gpu'''
+                - message: to count DRA devices, set deviceClass and not resource
+                  rule: '!has(self.resource) || !self.resource.startsWith(''deviceclass.resource.kubernetes.io/'')'
                 default: {}
               teams:
                 description: The namespaces that may use the pool.
@@ -353,6 +364,10 @@ spec:
               rule: '!has(self.onDemand) || !has(self.queue)'
             - message: endsAt must be after startsAt
               rule: '!has(self.startsAt) || !has(self.endsAt) || self.startsAt < self.endsAt'
+            - message: a placeholder pod cannot ask an autoscaler for DRA devices; remove provisioning or nodes.deviceClass
+              rule: '!has(self.provisioning) || !has(self.nodes) || !has(self.nodes.deviceClass)'
+            - message: Bulkhead's Kueue objects cannot limit DRA devices; remove queue or nodes.deviceClass
+              rule: '!has(self.queue) || !has(self.nodes) || !has(self.nodes.deviceClass)'
           status:
             properties:
               observedGeneration:

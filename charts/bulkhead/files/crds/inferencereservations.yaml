@@ -214,6 +214,12 @@ spec:
                     maxLength: 244
                     pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
                     type: string
+                  deviceClass:
+                    maxLength: 63
+                    pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                    type: string
+                    description: Count the DRA devices of this DeviceClass, such as gpu.nvidia.com, and not a device plugin's
+                      resource.
                   fabricLabel:
                     maxLength: 317
                     pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
@@ -221,6 +227,11 @@ spec:
                     description: A multi-node replica or loan stays within one value of this node label. A burst pool with
                       Kueue gets one flavor for each value, so that a gang does too.
                 type: object
+                x-kubernetes-validations:
+                - message: set resource or deviceClass, not both
+                  rule: '!has(self.deviceClass) || !has(self.resource) || self.resource == ''nvidia.com/gpu'''
+                - message: to count DRA devices, set deviceClass and not resource
+                  rule: '!has(self.resource) || !self.resource.startsWith(''deviceclass.resource.kubernetes.io/'')'
                 default: {}
               discovery:
                 description: Makes the reservation follow the GPU workloads of its namespaces.
@@ -535,6 +546,14 @@ spec:
                     pattern: ^([0-9]{1,7}([.][0-9]{1,3})?(h|ms|m|s)){1,4}$
                     type: string
                     description: Allows standing borrows, for this long.
+                  withoutPreemption:
+                    default: Deny
+                    description: 'Allow lends DRA devices, for which kube-scheduler cannot preempt: with the operator dead,
+                      they return only when the loan expires.'
+                    enum:
+                    - Deny
+                    - Allow
+                    type: string
                 required:
                 - to
                 - maxGpus
@@ -553,6 +572,12 @@ spec:
             x-kubernetes-validations:
             - message: list at least one entry in workloads, or set discovery
               rule: has(self.discovery) || (has(self.workloads) && size(self.workloads) > 0)
+            - message: a placeholder pod cannot ask an autoscaler for DRA devices; remove provisioning or nodes.deviceClass
+              rule: '!has(self.provisioning) || !has(self.nodes) || !has(self.nodes.deviceClass)'
+            - message: 'kube-scheduler cannot preempt for DRA devices, so with the operator dead a lent node returns only
+                when its loan expires; to accept that, set lending.withoutPreemption: Allow'
+              rule: '!has(self.lending) || !has(self.nodes) || !has(self.nodes.deviceClass) || self.lending.withoutPreemption
+                == ''Allow'''
           status:
             properties:
               observedGeneration:

@@ -66,7 +66,7 @@ class Admission:
 
     def _placed(self, workload: Workload) -> Workload:
         pod = workload.pod
-        if self._asks_for_gpus(workload) and (loan := self._loan(workload)):
+        if self._may_belong_in_a_pool(workload) and (loan := self._loan(workload)):
             pod = replace(
                 pod,
                 pool=loan.reservation,
@@ -76,7 +76,7 @@ class Admission:
                 deadline=min(pod.deadline or loan.longest_run, loan.longest_run),
             )
             return replace(workload, pod=pod, priority=names.PRIORITIES[names.BORROWED_CLASS])
-        if self._asks_for_gpus(workload) and (pod.loan or workload.borrow):
+        if self._may_belong_in_a_pool(workload) and (pod.loan or workload.borrow):
             return workload
         fitting = [pool for pool in self._fitting(workload) if pool.name not in self.config.closed]
         later = [pool.name for pool in fitting if pool.on_demand]
@@ -216,7 +216,13 @@ class Admission:
         return [pool for pool in pools if self._asks_for(workload, pool) and not self.ruled_out_by(workload, pool)]
 
     def _asks_for(self, workload: Workload, pool: PoolRules) -> bool:
-        return any(map(workload.pod.gpus, (pool.resource, *pool.other_resources)))
+        pod = workload.pod
+        only_claims = pool.takes_claims and pod.claims and not self._asks_for_gpus(workload)
+        return only_claims or any(map(pod.gpus, (pool.resource, *pool.other_resources)))
+
+    def _may_belong_in_a_pool(self, workload: Workload) -> bool:
+        claims = workload.pod.claims and any(pool.takes_claims for pool in self.config.pools)
+        return claims or self._asks_for_gpus(workload)
 
     def _may_roam(self, workload: Workload) -> bool:
         """Whether it is serving, and no reservation but its own is enforced."""

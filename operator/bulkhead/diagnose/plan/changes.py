@@ -26,6 +26,7 @@ from bulkhead.diagnose.plan.result import (
     ResourceChange,
 )
 from bulkhead.diagnose.plan.saved import Reading
+from bulkhead.planner.device_quotas import resource_of
 from bulkhead.planner.node_fields import ManagedNodeFields
 from bulkhead.planner.pools import AnyPool
 from bulkhead.planner.snapshot import Snapshot
@@ -104,13 +105,14 @@ def _quotas(before: Snapshot, outcome: Outcome) -> Iterator[QuotaChange]:
     for pod in (pod for there in after.pods.values() for pod in there):
         # A serving pod counts by the class that its successor gets.
         totals = [names.SERVING_CLASS] if pod.namespace in serving else [names.BURST_CLASS, names.PREEMPTIBLE_QUOTA]
-        for quota in {pod.priority_class, *totals}:
+        asked = {**pod.requests, **(pod.uncounted or pod).requests}
+        for quota in {pod.priority_class, *totals, names.DEVICE_QUOTA}:
             if pod.priority_class not in (excludes.get((pod.namespace, quota)) or {names.BORROWED_CLASS} - {quota}):
-                used.update({(pod.namespace, quota, resource): gpus for resource, gpus in pod.requests.items()})
+                used.update({(pod.namespace, quota, resource): gpus for resource, gpus in asked.items()})
     for namespace, name in sorted(before.counted.keys() | after.counted.keys()):
         old, new = before.counted.get((namespace, name), {}), after.counted.get((namespace, name), {})
         for key in sorted(key for key in {*old, *new} if old.get(key) != new.get(key)):
-            resource = key.removeprefix("requests.")
+            resource = resource_of(key)
             yield QuotaChange(
                 namespace=namespace,
                 name=name,

@@ -12,6 +12,7 @@ from bulkhead.api import names
 from bulkhead.api.borrow import BreakGlassBorrow
 from bulkhead.diagnose.plan.manifests import Key, Manifests, key_of
 from bulkhead.errors import BulkheadError
+from bulkhead.kube.device_counter import count_devices
 from bulkhead.kube.resources import AnyResource
 from bulkhead.kube.snapshot import with_resources
 from bulkhead.planner.actions import Eviction
@@ -61,7 +62,7 @@ def applied(snapshot: Snapshot, manifests: Manifests, now: datetime, *, prune: b
     labels = dict(snapshot.namespace_labels)
     labels |= {name: {**labels.get(name, {}), **added} for name, added in manifests.namespaces.items()}
     snapshot = replace(snapshot, namespaces=namespaces, namespace_labels=labels, invalid=invalid)
-    return _holding(snapshot, resources.values())
+    return count_devices(_holding(snapshot, resources.values()))
 
 
 def play(snapshot: Snapshot, now: datetime) -> Outcome:

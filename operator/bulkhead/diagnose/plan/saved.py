@@ -86,13 +86,19 @@ _CONTROLLER_SPEC = {
     "headGroupSpec": _TEMPLATE,
     "workerGroupSpecs": _RAY_GROUP,
 }
+_DEVICE = _whole("name", "attributes", "taints") | {"consumesCounters": _whole("counterSet")}
+_DEVICE_CLAIM = {"devices": _whole("requests", "constraints")}
+_ALLOCATED = _whole("request", "driver", "pool", "device", "adminAccess")
 _CONDITIONS = {"conditions": _whole("type", "status", "reason")}
 _KEPT: dict[str, Json] = {
     kinds.NODE.name: {
         "spec": _whole("taints", "unschedulable"),
         "status": _whole("capacity", "allocatable") | _CONDITIONS,
     },
-    kinds.POD.name: {"spec": _POD_SPEC, "status": _whole("phase", "startTime", "nominatedNodeName") | _CONDITIONS},
+    kinds.POD.name: {
+        "spec": _POD_SPEC,
+        "status": _whole("phase", "startTime", "nominatedNodeName", "resourceClaimStatuses") | _CONDITIONS,
+    },
     **{
         kind.name: {"spec": _CONTROLLER_SPEC, "status": _whole("readyReplicas") | _CONDITIONS}
         for kind in (*workloads.CONTROLLERS, *controllers.OPTIONAL)
@@ -102,6 +108,13 @@ _KEPT: dict[str, Json] = {
     kinds.CLAIM.name: {"spec": _CLAIM_SPEC},
     kinds.VOLUME.name: {"spec": _whole("nodeAffinity")},
     kinds.STORAGE_CLASS.name: _whole("volumeBindingMode"),
+    kinds.DEVICE_CLASS.name: {"spec": _whole("selectors", "extendedResourceName")},
+    kinds.RESOURCE_SLICE.name: {"spec": _whole("nodeName", "driver", "pool") | {"devices": _DEVICE}},
+    kinds.RESOURCE_CLAIM.name: {
+        "spec": _DEVICE_CLAIM,
+        "status": {"allocation": {"devices": {"results": _ALLOCATED}}, "reservedFor": _whole("uid")},
+    },
+    kinds.CLAIM_TEMPLATE.name: {"spec": {"spec": _DEVICE_CLAIM}},
     kinds.PRIORITY_CLASS.name: _whole("value", "globalDefault"),
     "APIVersions": _whole("versions", "unlisted"),
 }

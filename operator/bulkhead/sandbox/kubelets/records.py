@@ -93,6 +93,9 @@ class Pod:
         required = (
             spec.get("affinity", {}).get("nodeAffinity", {}).get("requiredDuringSchedulingIgnoredDuringExecution")
         )
+        by_claim = {
+            each["resourceName"] for each in status.get("extendedResourceClaimStatus", {}).get("requestMappings", ())
+        }
         needs = Needs(
             spec.get("nodeSelector", {}),
             tuple((required or {}).get("nodeSelectorTerms", ())),
@@ -112,7 +115,7 @@ class Pod:
             grace=meta.get("deletionGracePeriodSeconds", spec["terminationGracePeriodSeconds"]),
             deadline=spec.get("activeDeadlineSeconds", math.inf),
             containers=tuple((each["name"], each["image"]) for each in spec["containers"]),
-            requests=requests(spec),
+            requests={name: amount for name, amount in requests(spec).items() if name not in by_claim},
             needs=needs if status["phase"] == "Pending" else None,
             ready_after=_number(asked.get(READY_AFTER), 0),
             complete_after=math.inf if restarts else _number(asked.get(COMPLETE_AFTER), math.inf),

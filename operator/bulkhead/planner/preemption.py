@@ -1,0 +1,172 @@
+"""Preempts in a burst pool for the pods that kube-scheduler will not preempt for: those that need DRA devices.
+
+The scheduler also keeps no room for such a pod, so an evicted Job's next pod would take back the first GPU that came
+free. Each step here therefore waits until the one before it is seen:
+
+1. The node is held, by the taint bulkhead.dev/preempting. Its value is the time at which the hold lapses.
+2. The waiting pod is given a toleration of that taint.
+3. Its victims are evicted.
+
+The taint goes once no waiting pod needs it. The tolerations stay, and so count a pod's attempts, which are limited:
+training must not be evicted again and again for a pod that waits for some cause which is not known here.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from datetime import UTC, datetime, timedelta
+
+from bulkhead.api import names
+from bulkhead.planner.actions import Cause, Eviction, Tolerate
+from bulkhead.planner.allocation import PoolAllocation
+from bulkhead.planner.cluster_state import ClusterState, ManagedNode
+from bulkhead.planner.must_finish import MustFinish
+from bulkhead.planner.node_view import as_it_is
+from bulkhead.planner.pods import UNBOUND, Pod
+from bulkhead.planner.pools import Burst, Pool
+from bulkhead.planner.room import Room
+from bulkhead.scheduling import volumes
+from bulkhead.scheduling.filters import Filters
+from bulkhead.scheduling.model import PodInfo, Surroundings
+from bulkhead.scheduling.selectors import Taint, Toleration
+
+_SLACK = timedelta(seconds=30)
+"""How long past its victims' grace period a node is held. The scheduler tries a pod again within ten seconds."""
+_LONGEST_HOLD = timedelta(hours=1)
+_ATTEMPTS, _ATTEMPTS_IF_UNJUDGED = 5, 1
+
+
+def has_given_up(pod: Pod) -> bool:
+    attempts = sum(each.key == names.PREEMPTING for each in pod.tolerations)
+    return attempts >= (_ATTEMPTS_IF_UNJUDGED if pod.constraints.unjudged else _ATTEMPTS)
+
+
+class Preemption:
+    """The holds, tolerations and evictions that come next."""
+
+    def __init__(self, cluster: ClusterState, allocations: Mapping[Pool, PoolAllocation]) -> None:
+        self._cluster, self._allocations = cluster, allocations
+        self.holds: dict[str, Taint] = {}
+        self.nominations: list[Tolerate] = []
+        self.evictions: list[Eviction] = []
+        if waiting := [pod for pod in cluster.snapshot.pods.get(UNBOUND, ()) if self._may_preempt(pod)]:
+            self._beyond_share = MustFinish(cluster).beyond_share
+            self._preempt(sorted(waiting, key=lambda pod: (-self._rank(pod), pod.created, pod.name)))
+
+    def _may_preempt(self, pod: Pod) -> bool:
+        cluster = self._cluster
+        if not (pod.unschedulable and pod.preempts and pod.needs_devices) or pod.nominated or pod.deletion_timestamp:
+            return False
+        member = pod.namespace in cluster.pools.training or (not pod.yields and cluster.may_overflow(pod))
+        return member and not pod.loan and not cluster.resources.isdisjoint(pod.requests)
+
+    def _rank(self, pod: Pod) -> int:
+        return names.PRIORITIES[names.HIGH_BURST_CLASS] if pod.uid in self._beyond_share else pod.priority
+
+    def _preempt(self, waiting: Sequence[Pod]) -> None:
+        cluster, highest = self._cluster, self._rank(waiting[0])
+        pools = {
+            node: pool
+            for pool in cluster.pools.bursts
+            if pool.enforced and not pool.keeps_nodes
+            for node in self._allocations[pool].nodes
+            if node.current_pool is pool
+        }
+        movable = {node: pods for node in pools if (pods := self._outranked(node, highest))}
+        held = {node: taint for node in pools if (taint := self._hold_on(node))}
+        if not movable and not held:
+            return
+        # A serving pod's own reservation comes first, where borrowers and yielding pods leave for it.
+        own = {pool for pod in waiting for pool in cluster.reservations_of(pod)}
+        nodes = [
+            *(node for pool in sorted(own, key=lambda p: p.name) for node in self._allocations[pool].nodes),
+            *pools,
+        ]
+        wanted = {pod.uid: self._unhindered(pod) for pod in waiting}
+        room = self._room(nodes, list(wanted.values()))
+        hopeless: set[tuple[PodInfo, int]] = set()
+        for pod in waiting:
+            info = wanted[pod.uid]
+            if (kind := (info._replace(tolerations=pod.tolerations), self._rank(pod))) in hopeless:
+                continue
+            mine = {node for node, taint in held.items() if _toleration(taint) in pod.tolerations}
+            victims: list[Pod] = []
+            if free := room.free_for(info):
+                node = min(free, key=lambda each: (each in pools, each not in mine, each not in held))
+            elif found := room.clear_for(info, self._choices(pod, movable, mine if has_given_up(pod) else None, held)):
+                node, victims = found
+            else:
+                hopeless.add(kind)
+                continue
+            room.place(pod.uid, info, node, victims)
+            if node in held and (node in mine or not has_given_up(pod)):
+                self.holds[node.name] = held[node]
+                if node in mine:
+                    self.evictions += (_eviction(victim, pod, pools[node]) for victim in victims)
+                else:
+                    self.nominations.append(Tolerate(pod, hold=held[node]))
+            elif victims:
+                grace = min(_LONGEST_HOLD, timedelta(seconds=max(each.grace for each in victims)))
+                until = int((cluster.clock.now + grace + _SLACK).timestamp())
+                self.holds[node.name] = Taint(names.PREEMPTING, str(until), "NoSchedule")
+
+    def _outranked(self, node: ManagedNode, rank: int) -> list[Pod]:
+        """The teams' pods that rank lower, with those first that should be reprieved first."""
+        training = self._cluster.pools.training
+        lower = (pod for pod in node.pods if self._rank(pod) < rank and pod.namespace in training)
+        found = (pod for pod in lower if not (pod.daemon_set or pod.deletion_timestamp))
+        return sorted(found, key=lambda pod: (-self._rank(pod), pod.created, pod.name))
+
+    def _hold_on(self, node: ManagedNode) -> Taint | None:
+        clock = self._cluster.clock
+        for taint in node.obj.managed.taints:
+            if taint.key == names.PREEMPTING and taint.value.isdecimal() and len(taint.value) <= 10:
+                until = datetime.fromtimestamp(int(taint.value), UTC)
+                if until <= clock.now + _LONGEST_HOLD + _SLACK and not clock.reached(until):
+                    return taint
+        return None
+
+    def _unhindered(self, pod: Pod) -> PodInfo:
+        info = volumes.resolve(pod.info, self._cluster.snapshot.storage)
+        others = (each for each in info.tolerations if each.key != names.PREEMPTING)
+        return info._replace(preempts=False, tolerations=(*others, Toleration(names.PREEMPTING, exists=True)))
+
+    def _room(self, nodes: Sequence[ManagedNode], pods: Sequence[PodInfo]) -> Room:
+        cluster, asked = self._cluster, set(nodes)
+        surroundings = Surroundings(
+            lambda: (as_it_is(node) for node in cluster.nodes.values() if node not in asked),
+            cluster.anti_affinity,
+            cluster.snapshot.namespace_labels,
+        )
+
+        def stays(pod: Pod) -> bool:
+            if pod.deletion_timestamp:  # one that is long overdue may never go
+                return cluster.clock.reached(pod.deletion_timestamp + _SLACK)
+            return not pod.loan and not (pod.yields and pod.namespace in cluster.pools.serving)
+
+        return Room(Filters(pods, surroundings), {node: as_it_is(node, ()) for node in nodes}, stays)
+
+    def _choices(
+        self,
+        pod: Pod,
+        movable: Mapping[ManagedNode, Sequence[Pod]],
+        only: set[ManagedNode] | None,
+        held: Mapping[ManagedNode, Taint],
+    ) -> Iterator[tuple[ManagedNode, Sequence[Pod]]]:
+        """Held nodes first. Then those whose victims rank lowest, and then those that run the fewest GPUs of them."""
+        found, rank = [], self._rank(pod)
+        for node in movable.keys() if only is None else only & movable.keys():
+            for ceiling in {each for each in map(self._rank, movable[node]) if each < rank}:
+                victims = [each for each in movable[node] if self._rank(each) <= ceiling]
+                # Where no victim has a device, the scheduler would have preempted, had that helped.
+                if any(each.needs_devices for each in victims):
+                    gpus = sum(each.gpus(resource) for each in victims for resource in pod.requests)
+                    found.append(((node not in held, ceiling, gpus, node.name), node, victims))
+        return ((node, victims) for _, node, victims in sorted(found, key=lambda each: each[0]))
+
+
+def _toleration(hold: Taint) -> Toleration:
+    return Toleration(hold.key, False, hold.value, hold.effect)
+
+
+def _eviction(victim: Pod, pod: Pod, pool: Burst) -> Eviction:
+    why = f"The pod {pod.key} outranks this one and needs its devices, for which kube-scheduler does not preempt."
+    return Eviction(victim, pool.name, Cause.DISPLACED, why, victim.grace)
