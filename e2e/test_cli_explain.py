@@ -1,12 +1,14 @@
 """`bulkhead status` and `bulkhead why`, on what a real scheduler and real controllers report."""
 
 import json
+import shlex
 
 import pytest
 
 from bulkhead.api import names
 from bulkhead.kube import kinds
 from e2e.harness import burst_pool, deployment, eventually, job, pod, reservation, team, workload
+from e2e.harness.loans import lender
 
 
 @pytest.mark.every_version
@@ -42,8 +44,28 @@ def test_status_and_why_on_a_busy_cluster(cluster):
     limited = cluster.bulkhead("status", "--as=bob")
     assert "chat (reservation)  3 nodes, 24 GPUs" in limited.stdout
     assert "no node map" in limited.stderr
-    cluster.user("alice", "view", namespace="research")
-    assert "Insufficient nvidia.com/gpu" in why("second", "--as=alice").stdout
+
+
+def test_a_team_member_learns_why_and_can_run_the_borrow_line(cluster):
+    cluster.partition(lender(), burst_pool("training", team(gpus=1000)))
+    cluster.user("alice", "view", "bulkhead-requester", namespace="research")
+    cluster.apply(job(pod("train", "research", gpus=8, pool="training"), pods=5))
+
+    def posted():
+        return cluster.client.items(kinds.EVENT, "research", fields="reason=Waiting")
+
+    eventually(posted, "the operator's answer")
+    [event] = posted()
+    assert "The pool training has no room" in event["message"]
+    unbound = {each["metadata"]["name"] for each in cluster.pods("research") if "nodeName" not in each["spec"]}
+    other = min(unbound - {event["involvedObject"]["name"]})
+    said = cluster.bulkhead("why", other, "-n", "research", "--as=alice").stdout
+    assert "The pool training has no room" in said
+    assert "Insufficient nvidia.com/gpu" in said
+
+    [line] = [each for each in said.splitlines() if each.strip().startswith("bulkhead borrow")]
+    asked = json.loads(cluster.bulkhead(*shlex.split(line)[1:], "--as=alice", "-ojson").stdout)
+    assert (asked["spec"]["gpus"], asked["status"]["phase"]) == (8, "Pending")
 
 
 def refusals(cluster, name):

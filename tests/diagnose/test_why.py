@@ -37,7 +37,8 @@ CASES = {
         [
             "16 of its 16 GPUs are in use",
             "bulkhead-must-finish",
-            "chat could lend 16 GPUs: bulkhead borrow -n research",
+            "chat could lend 16 GPUs",
+            "bulkhead borrow -n research --reservation chat --gpus 8 --duration 1h --checkpointable --reason",
         ],
     ),
     "scattered GPUs": ([training("a", 5), training("b", 6), training("it", 4)], ["more than 3 free", "needs 4 on one"]),

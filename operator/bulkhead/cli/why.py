@@ -13,11 +13,13 @@ from bulkhead.api.names import Json
 from bulkhead.cli import options, reading
 from bulkhead.cli.output import Format, Output, emit, out, printable
 from bulkhead.cli.prose import hanging
+from bulkhead.diagnose import published
 from bulkhead.diagnose.subject import Target, evident, scheduler_says
-from bulkhead.diagnose.why import Answer, refused, waiting
+from bulkhead.diagnose.why import HAS_ROOM, Answer, refused, waiting
 from bulkhead.errors import BulkheadError
 from bulkhead.kube import controllers, kinds, records, workloads
 from bulkhead.kube.client import ApiError, Client
+from bulkhead.planner.pods import Pod
 
 app = typer.Typer()
 
@@ -52,9 +54,12 @@ def why(
     if answer.fixes:
         out.print("\nWhat to change", style="bold")
         for fix in answer.fixes:
-            hanging(out, "  - ", printable(fix))
+            sentence, _, command = printable(fix).partition("\n")
+            hanging(out, "  - ", sentence)
+            if command:
+                out.print(Text(indent(command, "      ")), soft_wrap=True)
     if answer.lines:
-        out.print(f"\n{indent(answer.lines, '    ')}", soft_wrap=True)
+        out.print(f"\n{indent(printable(answer.lines), '    ')}", soft_wrap=True)
     if scheduler:
         out.print(f"\nThe scheduler says: {printable(scheduler)}", style="dim", soft_wrap=True)
 
@@ -108,12 +113,21 @@ def _explain(client: Client, raw: Json) -> Answer:
     if answer := evident(raw):
         return answer
     snapshot, pod = reading.whole(client), records.pod(raw)
-    if snapshot is None or pod is None:
-        fix = "You may not list every node and pod, so ask an admin to run this command for the whole answer."
-        return Answer("The scheduler has found it no node.", (fix,))
-    if answer := waiting(pod, snapshot, datetime.now(UTC)):
+    if pod and (answer := waiting(pod, snapshot, datetime.now(UTC)) if snapshot else _published(client, pod)):
         return answer
     if not scheduler_says(raw):
         return Answer(f"The scheduler {raw['spec']['schedulerName']} has not tried to place it yet.")
-    fix = "If it still waits in a minute, the cause is one that only the scheduler's message names."
-    return Answer("A node that it may use could take it now.", (fix,))
+    if snapshot and pod:
+        return HAS_ROOM
+    fix = (
+        "Try again in a minute: the operator answers in an Event, which you need the right to list. If none comes, "
+        "someone who may list all nodes and pods can run this command."
+    )
+    return Answer("The scheduler has found it no node.", (fix,))
+
+
+def _published(client: Client, pod: Pod) -> Answer | None:
+    """The operator's answer, for a user who may read only the pod's namespace."""
+    unbound = reading.visible(client, kinds.POD, pod.namespace, fields="spec.nodeName=") or []
+    events = reading.visible(client, kinds.EVENT, pod.namespace, fields=f"reason={published.REASON}") or []
+    return published.read(pod, filter(None, map(records.pod, unbound)), events)

@@ -10,6 +10,7 @@ import time
 from dataclasses import dataclass
 from datetime import timedelta
 
+from bulkhead.controller import explainer
 from bulkhead.controller.endpoints import Address, serve_health, serve_metrics
 from bulkhead.controller.freshness import Freshness
 from bulkhead.controller.metrics import Metrics
@@ -50,7 +51,7 @@ class Operator:
         self._settings, seconds = settings, settings.lease_seconds
         client.retries = 0  # The writer and the watches schedule their own retries, so no reconcile sleeps.
         trigger = ReconcileTrigger()
-        store = Store(settings.exempt, trigger.on_change)
+        self._store = store = Store(settings.exempt, trigger.on_change)
         self._watches = Watches(client, store, round(WATCH_LEASES * seconds))
         self._freshness = freshness = Freshness(max(_STALE_LEASES * seconds, _SOONEST_STALE), self._silence)
         self._lease = LeaderElector(
@@ -100,6 +101,9 @@ class Operator:
         log.info("read the cluster; waiting for the Lease")
         self._lease.start()
         self._reconciler.start()
+        explainer.start(
+            self._store.snapshot, lambda: self._lease.held and not self.trouble(), self._reconciler.recorder.explained
+        )
         stop.wait()
         self._reconciler.stop()
         self._reconciler.join(_WRITE_TIMEOUT)

@@ -8,6 +8,7 @@ import logging
 import queue
 import threading
 import time
+from collections.abc import Mapping
 from datetime import UTC, datetime
 
 from bulkhead.api import names
@@ -17,6 +18,8 @@ from bulkhead.api.names import Json
 from bulkhead.controller import events
 from bulkhead.controller.logs import AUDIT
 from bulkhead.controller.metrics import Metrics
+from bulkhead.diagnose import published
+from bulkhead.diagnose.why import Answer
 from bulkhead.kube.client import ApiError, Client
 from bulkhead.kube.leader_election import NotLeader
 from bulkhead.planner.actions import (
@@ -93,6 +96,10 @@ class EventRecorder:
         audit.info("%s", event.message, extra={"fields": fields})
         self._enqueue(_pod_reference(change.pod), event)
 
+    def explained(self, pod: Pod, answer: Answer) -> None:
+        event = events.Event(published.REASON, published.message(answer))
+        self._enqueue(_pod_reference(pod), event, published.annotations(answer))
+
     def status_updated(self, update: StatusUpdate) -> None:
         resource, status = update.obj, update.status
         for event in events.of_update(update):
@@ -104,13 +111,13 @@ class EventRecorder:
         if isinstance(resource, BreakGlassBorrow) and isinstance(status, BorrowStatus):
             self._metrics.reported(resource, status)
 
-    def _enqueue(self, about: Json, event: events.Event) -> None:
+    def _enqueue(self, about: Json, event: events.Event, annotations: Mapping[str, str] | None = None) -> None:
         now = format_time(datetime.now(UTC).replace(microsecond=0))
         name = f"{about['name'][:200].rstrip('.-')}.{time.time_ns():x}"
         body = {
             "apiVersion": "v1",
             "kind": "Event",
-            "metadata": {"name": name, "namespace": about.get("namespace", "default")},
+            "metadata": {"name": name, "namespace": about.get("namespace", "default"), "annotations": annotations},
             "involvedObject": about,
             "type": "Warning" if event.warning else "Normal",
             "reason": event.reason,

@@ -5,12 +5,13 @@ cluster. So the pod is held against the partition, one small check after another
 """
 
 import re
+import shlex
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import datetime, timedelta
 
 from bulkhead.api import names
-from bulkhead.api.base import format_time
+from bulkhead.api.base import format_duration, format_time
 from bulkhead.api.borrow import Phase
 from bulkhead.api.conditions import Type, count, some
 from bulkhead.diagnose.approval import verdict
@@ -42,8 +43,15 @@ _QUOTA_FIXES = {
 class Answer:
     cause: str
     fixes: tuple[str, ...] = ()
+    """Sentences. A command to copy follows on a line of its own."""
     lines: str | None = None
     """YAML to add to the pod."""
+
+
+HAS_ROOM = Answer(
+    "A node that it may use could take it now.",
+    ("If it still waits in a minute, the cause is one that only the scheduler's message names.",),
+)
 
 
 def refused(message: str) -> Answer:
@@ -283,9 +291,14 @@ class _WaitingPod:
         for lender in self.cluster.pools.reservations:
             lending, lendable = lender.obj.spec.lending, lender.obj.status.lendable_gpus
             if lending and pod.namespace in lending.to and 0 < pod.gpus(lender.node_spec.resource) <= lendable:
+                when = " in its lending windows" if lending.windows and lending.outside_windows == "Deny" else ""
+                duration = format_duration(min(lending.max_duration, timedelta(hours=1)))
                 yield (
-                    f"The reservation {lender.name} could lend {count(lendable, 'GPU')}: bulkhead borrow "
-                    f"-n {pod.namespace} --reservation {lender.name} --gpus {pod.gpus(lender.node_spec.resource)}"
+                    f"The reservation {lender.name} could lend {count(lendable, 'GPU')}{when}. If the work can stop at "
+                    "any moment and resume, ask with your own duration and reason:\n"
+                    f"bulkhead borrow -n {pod.namespace} --reservation {lender.name} "
+                    f"--gpus {pod.gpus(lender.node_spec.resource)} --duration {duration} --checkpointable "
+                    f"--reason {shlex.quote(f'{pod.workload or pod.name} waits for GPUs')}"
                 )
 
     def _with_active_borrow(self, answer: Answer) -> Answer:
