@@ -1,5 +1,6 @@
 import subprocess
 
+import pytest
 import yaml
 
 from bulkhead.sandbox import programs
@@ -13,7 +14,8 @@ def test_actionlint_finds_no_fault():
     assert result.returncode == 0, result.stdout.decode()
 
 
-def test_the_workflow_installs_the_helm_that_the_other_tests_use():
-    steps = yaml.safe_load((ROOT / ".github" / "workflows" / "ci.yaml").read_text())["jobs"]["kind"]["steps"]
+@pytest.mark.parametrize(("file", "job"), [("ci.yaml", "kind"), ("release.yaml", "publish")])
+def test_a_workflow_installs_the_helm_that_the_other_tests_use(file, job):
+    steps = yaml.safe_load((ROOT / ".github" / "workflows" / file).read_text())["jobs"][job]["steps"]
     [pinned] = [step["with"]["version"] for step in steps if "setup-helm" in step.get("uses", "")]
     assert subprocess.check_output([programs.helm(), "version", "--short"], text=True).startswith(pinned)
