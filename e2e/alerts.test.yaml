@@ -130,6 +130,7 @@ tests:
           - exp_labels: {namespace: research, borrow: a, severity: warning, audience: borrower}
             exp_annotations:
               summary: The borrow research/a is about to end. Its pods may be stopped from 1970-01-01 00:20:00 UTC.
+              command: bulkhead extend a -n research --by 1h --reason "Not finished yet"
               runbook_url: docs/alerts.md#bulkheadborrowexpiring
       - {alertname: BulkheadBorrowExpiring, eval_time: 21m}
       - {alertname: BulkheadBorrowRecalled, eval_time: 0m}

@@ -89,7 +89,10 @@ def test_approvers_and_borrowers_are_told(cluster, sandbox, receiver, tmp_path):
         cluster.bulkhead(*shlex.split(command.removeprefix("Run: bulkhead ")), "--as=bob", "--yes")
         end = datetime.fromisoformat(cluster.phase(request, "Active")["status"]["expiresAt"])
         stop = end - timedelta(seconds=10)
-        assert f"may be stopped from {stop:%Y-%m-%d %H:%M:%S} UTC." in told("research", "Expiring")["text"]
+        warning = told("research", "Expiring")["text"]
+        assert f"may be stopped from {stop:%Y-%m-%d %H:%M:%S} UTC." in warning
+        cluster.bulkhead(*shlex.split(warning.partition("Run: bulkhead ")[2]), "--as=alice")
+        assert "8 GPUs for 1h more, extending finetune." in told("gpu-approvers", "extending")["text"]
 
         cluster.patch(lender(), {"spec": {"lending": None}})
         assert "research/finetune was ended early" in told("research", "Recalled")["text"]

@@ -79,6 +79,7 @@ groups:
           summary: >-
             The borrow {{ $labels.namespace }}/{{ $labels.borrow }} is about to end. Its pods may be stopped from
             {{ $value | humanizeTimestamp | reReplaceAll "(\\.[0-9]+)? \\+0000" "" }}.
+          command: bulkhead extend {{ $labels.borrow }} -n {{ $labels.namespace }} --by 1h --reason "Not finished yet"
           runbook_url: docs/alerts.md#bulkheadborrowexpiring
       - alert: BulkheadBorrowRecalled
         expr: |-

@@ -62,8 +62,12 @@ def _labels(borrow: BreakGlassBorrow) -> tuple[str, ...]:
 
 
 def _terms(borrow: BreakGlassBorrow) -> str:
-    until = borrow.spec.repeat_until
-    return format_duration(borrow.spec.duration) + (f" in each window until {format_time(until)}" if until else "")
+    spec, duration = borrow.spec, format_duration(borrow.spec.duration)
+    if spec.repeat_until:
+        return f"{duration} in each window until {format_time(spec.repeat_until)}"
+    if spec.extendable_to:
+        return f"{duration}, extendable to {format_duration(spec.extendable_to)}"
+    return f"{duration} more, extending {spec.extends}" if spec.extends else duration
 
 
 def _one_line(text: str) -> str:
