@@ -14,7 +14,7 @@ from datetime import UTC, datetime, timedelta
 from itertools import islice
 
 from bulkhead.diagnose import published
-from bulkhead.diagnose.why import HAS_ROOM, Answer, waiting
+from bulkhead.diagnose.why import HAS_ROOM, Answer, waiting_in
 from bulkhead.planner.cluster_state import ClusterState
 from bulkhead.planner.pods import UNBOUND, Pod
 from bulkhead.planner.snapshot import Snapshot
@@ -27,7 +27,7 @@ _RECHECK = timedelta(minutes=1)
 _REPEAT = timedelta(minutes=45)
 """An unchanged answer is posted again after this, since the API server keeps an Event for an hour by default."""
 _SHORTEST_REST, _DUTY = 5.0, 0.02
-_MOST_IN_A_ROUND, _LONGEST_ROUND = 10, 0.1
+_MOST_IN_A_ROUND, _LONGEST_ROUND = 10, 0.5
 
 
 @dataclass(slots=True)
@@ -48,14 +48,18 @@ class Explainer:
 
     def answers(self, snapshot: Snapshot, now: datetime) -> Iterator[tuple[Pod, Answer]]:
         """One round: the answers that are new, have changed or are about to expire."""
-        groups = _oldest_of_each_group(snapshot, now)
+        has_pools = snapshot.reservations or snapshot.burst_pools
+        if not has_pools or not (pods := _turned_down(snapshot, now)):
+            return
+        cluster = ClusterState.of(snapshot, now)
+        groups = _oldest_of_each_group(cluster, pods)
         self._posted = {key: each for key, each in self._posted.items() if key in groups}
         self._checked = {key: each for key, each in self._checked.items() if key in groups}
         deadline = time.thread_time() + _LONGEST_ROUND
         for key in islice(self._in_turn(groups, now), _MOST_IN_A_ROUND):
             pod, last = groups[key], self._posted.get(key)
             self._checked[key] = now
-            answer = waiting(pod, snapshot, now) or HAS_ROOM
+            answer = waiting_in(cluster, pod) or HAS_ROOM
             if not last or (last.uid, last.answer) != (pod.uid, answer) or now >= last.at + _REPEAT:
                 self._posted[key] = _Posted(pod.uid, answer, now)
                 yield pod, answer
@@ -76,21 +80,21 @@ class Explainer:
         return [key for *_, key in sorted(turns, key=lambda each: each[:2])]
 
 
-def _oldest_of_each_group(snapshot: Snapshot, now: datetime) -> dict[Hashable, Pod]:
-    """Of the pods that the scheduler turned down, those that a pool could matter to."""
-    pods = [
+def _turned_down(snapshot: Snapshot, now: datetime) -> list[Pod]:
+    return [
         pod
         for pod in snapshot.pods.get(UNBOUND, ())
         if pod.unschedulable and not pod.deletion_timestamp and pod.created <= now - _PATIENCE
     ]
-    if not pods or not (snapshot.reservations or snapshot.burst_pools):
-        return {}
-    cluster = ClusterState.of(snapshot, now)
+
+
+def _oldest_of_each_group(cluster: ClusterState, pods: list[Pod]) -> dict[Hashable, Pod]:
+    """Of the pods that a pool could matter to."""
     members = {namespace for pool in cluster.pools.by_name.values() for namespace in pool.namespaces}
     return {
         published.group(pod): pod
         for pod in sorted(pods, key=lambda pod: (pod.created, pod.name), reverse=True)
-        if pod.namespace in members or (cluster.is_gpu_pod(pod) and pod.namespace not in snapshot.exempt)
+        if pod.namespace in members or (cluster.is_gpu_pod(pod) and pod.namespace not in cluster.snapshot.exempt)
     }
 
 

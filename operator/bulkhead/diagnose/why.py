@@ -6,9 +6,10 @@ cluster. So the pod is held against the partition, one small check after another
 
 import re
 import shlex
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
+from functools import cached_property
 
 from bulkhead.api import names
 from bulkhead.api.base import format_duration, format_time
@@ -26,6 +27,7 @@ from bulkhead.planner.pools import Burst, Pool, Reservation
 from bulkhead.planner.preemption import has_given_up
 from bulkhead.planner.snapshot import Snapshot
 from bulkhead.render import joining
+from bulkhead.scheduling.filters import Misfit
 from bulkhead.scheduling.selectors import NODE_NAME, matches_all, tolerated
 
 _NEW_POD = "A pod's spec cannot be edited, so change its template and create it again."
@@ -73,7 +75,12 @@ def _over_quota(name: str, limit: object, used: object, asked: object) -> Answer
 def waiting(pod: Pod, snapshot: Snapshot, now: datetime) -> Answer | None:
     """Why a pod has no node. None if some node that it may use could take it."""
     pod = next((each for each in snapshot.pods.get(UNBOUND, ()) if each.uncounted and each.key == pod.key), pod)
-    checked = _WaitingPod(ClusterState.of(snapshot, now), pod)
+    return waiting_in(ClusterState.of(snapshot, now), pod)
+
+
+def waiting_in(cluster: ClusterState, pod: Pod) -> Answer | None:
+    """The same, for a caller that asks about many of the cluster's own pods."""
+    checked = _WaitingPod(cluster, pod)
     checks: Sequence[Callable[[], Answer | None]] = (
         checked.preempting,
         checked.loan,
@@ -93,10 +100,13 @@ def waiting(pod: Pod, snapshot: Snapshot, now: datetime) -> Answer | None:
 class _WaitingPod:
     def __init__(self, cluster: ClusterState, pod: Pod) -> None:
         self.cluster, self.pod = cluster, pod
-        self.misfits = placement.misfits(cluster, pod, list(cluster.nodes.values()))
         self.own = [pool for pool in cluster.pools.by_name.values() if pod.namespace in pool.namespaces]
         named = [pool for pool in self.own if pod.pool in (None, pool.name)]
         self.usable = [pool for pool in named if pool.resource_of(pod)] or named
+
+    @cached_property
+    def misfits(self) -> Mapping[str, Misfit | None]:
+        return placement.misfits(self.cluster, self.pod, list(self.cluster.nodes.values()))
 
     def preempting(self) -> Answer | None:
         if not self.pod.nominated:
