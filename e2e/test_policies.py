@@ -98,6 +98,20 @@ def test_the_pods_that_skip_the_rules_are_the_usual_ones_and_would_have_met_them
         assert verdict(manifest) != {"broken"}, manifest
 
 
+def test_a_team_among_thousands_is_told_from_a_namespace_with_a_part_of_its_name(cluster):
+    teams = tuple(f"a-research-team-{number}0" for number in range(5000))
+    config = AdmissionConfig((CHAT, replace(TRAINING, namespaces=teams)), exempt=frozenset({"kube-system"}))
+    for obj in (*limits.priority_classes(()), *rendered(config, ReservedNodes((("chat", ("gpu-0",)),)))):
+        cluster.client.create(obj)
+    eventually(lambda: not admitted(cluster, pod("p", teams[0], 0, nodeName="gpu-0")))
+    eventually(lambda: not admitted(cluster, pod("p", teams[0], pool="chat")))
+    for team in (teams[0], teams[999], teams[-1]):
+        assert admitted(cluster, pod("p", team, pool="training"))
+        assert not admitted(cluster, pod("p", team, pool="training", priority=names.SERVING_CLASS))
+    for stranger in ("a-research-team-1", "research-team-10"):
+        assert "is not open" in refusal(cluster, pod("p", stranger, pool="training"))
+
+
 def test_a_group_is_not_seen_in_force_while_its_advice_is_a_revision_behind(cluster):
     chat, training = replace(CHAT, enforced=False), replace(TRAINING, enforced=False)
     before, after = (

@@ -2,16 +2,15 @@
 
 import json
 import re
-from collections.abc import Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
-from typing import TypeVar
 
 from bulkhead.api.base import format_time
 
-T = TypeVar("T")
-
 _LONGEST = 90_000
 """The API server refuses an expression of more than 100,000 characters."""
+_MANY = 200
 _ENCODER = json.JSONEncoder(ensure_ascii=False)
 _STRING_OR_VARIABLE = re.compile(r"""\b(variables)(?=\.)|"[^"\\]*(?:\\.[^"\\]*)*"|'[^'\\]*(?:\\.[^'\\]*)*'""")
 
@@ -34,8 +33,38 @@ def timestamp(moment: datetime) -> str:
 
 def lookup(name: str, key: str, table: Mapping[str, object], default: object) -> dict[str, str]:
     """The variables that give `name` the table's value for `key`, an expression. A long table is cut into parts."""
-    empty = literal(default)
-    parts = [f"{literal(part)}[?{key}].orValue({empty})" for part in parts_of(table)]
+    return _variables(name, _lookups(key, table, default, _LONGEST), literal(default))
+
+
+def namespace_lookup(name: str, table: Mapping[str, list[str]]) -> dict[str, str]:
+    """The variables that give `name` the table's list for the request's namespace."""
+    return _variables(name, namespace_lookups(table, _LONGEST), "[]")
+
+
+def namespace_lookups(table: Mapping[str, list[str]], longest: int) -> list[str]:
+    """Expressions of at most this length, of which one gives the request's namespace its list, and the others none.
+
+    The API server takes seconds to compile a map of thousands of entries, and no time for one string. So the many
+    namespaces that a selector can give one list are searched for in a string.
+    """
+    alike: dict[tuple[str, ...], list[str]] = defaultdict(list)
+    for namespace, value in table.items():
+        alike[tuple(value)].append(namespace)
+    few = {each: table[each] for namespaces in alike.values() if len(namespaces) <= _MANY for each in namespaces}
+    return _lookups("request.namespace", few, [], longest) + [
+        f"({literal(f' {run} ')}.contains(' ' + request.namespace + ' ') ? {literal(value)} : [])"
+        for value, namespaces in sorted(alike.items())
+        if len(namespaces) > _MANY
+        for run in _runs(sorted(namespaces), longest)
+    ]
+
+
+def _lookups(key: str, table: Mapping[str, object], default: object, longest: int) -> list[str]:
+    entries = [f"{literal(each)}: {literal(value)}" for each, value in sorted(table.items())]
+    return [f"{{{run}}}[?{key}].orValue({literal(default)})" for run in _runs(entries, longest, ", ")]
+
+
+def _variables(name: str, parts: Sequence[str], empty: str) -> dict[str, str]:
     if len(parts) <= 1:
         return {name: parts[0] if parts else empty}
     variables = {f"{name}Part{number}": part for number, part in enumerate(parts, 1)}
@@ -60,16 +89,14 @@ def untyped(expression: str) -> str:
     return _STRING_OR_VARIABLE.sub(lambda found: "dyn(variables)" if found[1] else found[0], expression)
 
 
-def parts_of(table: Mapping[str, T]) -> Iterator[dict[str, T]]:
-    """A table in parts that each fit one expression."""
-    entries: dict[str, T] = {}
+def _runs(items: Iterable[str], longest: int, separator: str = " ") -> Iterator[str]:
+    run: list[str] = []
     length = 0
-    for key, value in sorted(table.items()):
-        size = len(literal({key: value}))
-        if entries and length + size > _LONGEST:
-            yield entries
-            entries, length = {}, 0
-        entries[key] = value
-        length += size
-    if entries:
-        yield entries
+    for item in items:
+        if run and length + len(item) > longest:
+            yield separator.join(run)
+            run, length = [], 0
+        run.append(item)
+        length += len(item) + len(separator)
+    if run:
+        yield separator.join(run)

@@ -18,7 +18,7 @@ def variables(config: AdmissionConfig, nodes: ReservedNodes) -> dict[str, str]:
         "binding": "request.kind.kind == 'Binding'",
         "node": "variables.binding ? dyn(object).target.name : dyn(object).spec.nodeName",
         **cel.lookup("reservation", "variables.node", reserved, ""),
-        **cel.lookup("pools", "request.namespace", pools_by_namespace(config), []),
+        **cel.namespace_lookup("pools", pools_by_namespace(config)),
         **cel.lookup("borrower", "variables.node", {node: loan.namespace for node, loan in lent.items()}, ""),
         **cel.lookup("loan", "variables.node", {node: loan.id for node, loan in lent.items()}, ""),
         "training": f"variables.pools.exists(p, p in {literal([p.name for p in config.pools if not p.reserved])})",

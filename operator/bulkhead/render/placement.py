@@ -46,7 +46,7 @@ def variables(config: AdmissionConfig) -> dict[str, str]:
     )
     return {
         "spec": "dyn(object.spec)",
-        **cel.lookup("pools", "request.namespace", policy.pools_by_namespace(config), []),
+        **cel.namespace_lookup("pools", policy.pools_by_namespace(config)),
         "selected": policy.SELECTED_POOL,
         "terms": TERMS,
         "fitting": f"variables.pools.filter(p, {fits(config, policy.CONTAINERS)}{is_open})",

@@ -5,8 +5,7 @@ it is needed. So the two usual kinds of pod, which meet every rule, are passed o
 and those that ask for exactly their own pool.
 """
 
-from collections.abc import Mapping, Sequence
-from itertools import islice
+from itertools import islice, zip_longest
 
 from bulkhead.api import names
 from bulkhead.planner.admission import AdmissionConfig
@@ -15,7 +14,8 @@ from bulkhead.render.policy import CLASS, NAMES_OUR_TAINT, SELECTED_POOL
 
 _CREATING = "request.operation == 'CREATE'"
 _TOLERATIONS = "object.spec.?tolerations.orValue([])"
-_MOST_PARTS = 3
+_LONGEST_TABLE = 45_000
+_MOST_PARTS = 4
 """Each part makes the policy larger. Pods of the namespaces that do not fit these take the long way."""
 
 
@@ -35,7 +35,12 @@ def conditions(config: AdmissionConfig) -> dict[str, str]:
     may_shut = (pool for pool in config.pools if pool.starts_at or pool.ends_at or pool.on_demand)
     timed = {namespace for pool in may_shut for namespace in pool.namespaces}
     own = {namespace: pools for namespace, pools in policy.pools_by_namespace(config).items() if namespace not in timed}
-    parts = [_in_its_own_pool(config, part) for part in islice(cel.parts_of(own), _MOST_PARTS)]
+    reserved = {pool.name for pool in config.pools if pool.reserved}
+    serving, training = (
+        cel.namespace_lookups({namespace: pools for namespace, pools in own.items() if test(pools)}, _LONGEST_TABLE)
+        for test in (reserved.issuperset, reserved.isdisjoint)
+    )
+    parts = [_in_its_own_pool(*pair) for pair in islice(zip_longest(serving, training, fillvalue="[]"), _MOST_PARTS)]
     first, *others = parts or ["false"]
     return {
         "needsALook": (
@@ -45,14 +50,11 @@ def conditions(config: AdmissionConfig) -> dict[str, str]:
     }
 
 
-def _in_its_own_pool(config: AdmissionConfig, own: Mapping[str, Sequence[str]]) -> str:
-    reserved = {pool.name for pool in config.pools if pool.reserved}
-    serving = cel.literal({namespace: pools for namespace, pools in own.items() if reserved.issuperset(pools)})
-    training = cel.literal({namespace: pools for namespace, pools in own.items() if reserved.isdisjoint(pools)})
+def _in_its_own_pool(serving: str, training: str) -> str:
+    """Both are expressions for the pools of the request's namespace."""
     must_finish = names.MUST_FINISH_CLASS
     return (
-        f"{SELECTED_POOL} in ({CLASS} == '{names.SERVING_CLASS}' ? {serving} : {training})"
-        "[?request.namespace].orValue([]) &&\n"
+        f"{SELECTED_POOL} in ({CLASS} == '{names.SERVING_CLASS}' ? {serving} : {training}) &&\n"
         f"({CLASS} in ['{names.SERVING_CLASS}', '{must_finish}'] || "
         f"!({policy.RIVALS_MUST_FINISH})) &&\n"
         f"{_TOLERATIONS}.filter(t, {NAMES_OUR_TAINT}) == [{policy.toleration(SELECTED_POOL)}]"

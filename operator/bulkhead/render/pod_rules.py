@@ -48,7 +48,7 @@ def variables(config: AdmissionConfig, guarded: Sequence[PoolRules]) -> dict[str
         "yields": policy.YIELDS,
         "gpu": f"has(variables.spec.resourceClaims) || {asks_for_any_gpu(config)}",
         "guarded": literal([pool.name for pool in guarded]),
-        **cel.lookup("pools", _NAMESPACE, pools_by_namespace(config), []),
+        **cel.namespace_lookup("pools", pools_by_namespace(config)),
         "training": f"variables.pools.exists(p, p in {literal([p.name for p in config.pools if not p.reserved])})",
         "restricted": "variables.training || variables.gpu",
         "guardedTeam": f"variables.pools.exists(p, p in {literal(guarded_bursts)})",
