@@ -160,3 +160,24 @@ def test_a_pin_to_one_node_binds_the_replacement_only_if_a_controller_would_repe
     world = World(fleet(3), reservation()).add(serving("chat-0", on="gpu-0", constraints=pinned, controller=controller))
 
     assert world.condition("chat", "FailoverReady").status == ready
+
+
+def test_nodes_that_differ_only_in_hostname_are_told_apart_for_a_pod_that_selects_on_it():
+    nodes = [node(f"gpu-{number}", labels={HOSTNAME: f"gpu-{number}"}) for number in range(4)]
+    hosts = Constraints(node_affinity=(((Requirement(HOSTNAME, "In", ("gpu-0", "gpu-3")),),),))
+    chat = reservation(workload(1, 8), failover={"count": 2}, healing={"after": "720h"})
+    world = World(nodes[:3], chat).add(serving("chat-0", on="gpu-0", constraints=hosts))
+
+    assert "would not fit gpu-1, gpu-2" in world.says("chat", "FailoverReady")
+
+
+def test_the_pods_of_a_node_that_is_leaving_may_take_the_spare_from_a_wide_replica():
+    chat = reservation(workload(1, 8), workload(1, 1), healing={"after": "720h"})
+    nodes = [*fleet(2), node("small-0", 4), node("small-1", 4)]
+    world = World(nodes, serving("wide-0", on="gpu-0"), serving("narrow-0", 1, on="small-0"), chat).settle()
+    assert world.says("chat", "FailoverReady").startswith("True")
+
+    world.change("small-0", leaving=True)
+
+    assert world.held() == ["gpu-0", "gpu-1", "small-0", "small-1"]
+    assert "other replacements could take the only place for serving/wide" in world.says("chat", "FailoverReady")

@@ -152,7 +152,11 @@ class ReservationAllocator:
         """The members that count: those that cannot leave, and those that could be let go."""
         fixed, options = {}, []
         pool, cluster, shape_of = self.pool, self._cluster, self._demand.shape
+        by_likeness: dict[int, Shape] = {}
         for node in nodes:
+            if known := by_likeness.get(node.likeness):
+                fixed[node] = known
+                continue
             if pool not in node.matches:
                 continue
             obj, pods = node.obj, cluster.pods_on(node)
@@ -162,7 +166,7 @@ class ReservationAllocator:
                 continue
             shape = shape_of(state.gpus if state else obj.size(self._resource), obj.labels)
             if pods.serving or pods.anchored or node.name in cluster.snapshot.refused_nodes:
-                fixed[node] = shape
+                fixed[node] = by_likeness[node.likeness] = shape
                 continue
             unsure = state and (state.out_since or state.moving_since or state.adopted_at or obj.managed.bare)
             surplus = state and state.pinned and not state.guards  # left to the autoscaler, so it displaces no member

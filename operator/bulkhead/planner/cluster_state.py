@@ -3,12 +3,12 @@
 This is the input of every planner phase, and of `status`, `why` and the drill. It holds no decision.
 """
 
-from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
-from functools import cached_property
-from typing import Self
+from functools import cached_property, lru_cache
+from typing import NamedTuple, Self, cast
 
 from bulkhead.api.borrow import BreakGlassBorrow
 from bulkhead.planner import health, slices, succession
@@ -19,7 +19,7 @@ from bulkhead.planner.pods import NO_PODS, UNBOUND, Pod, PodList
 from bulkhead.planner.pools import Pool, Pools, Reservation, resolve
 from bulkhead.planner.snapshot import Node, Snapshot
 from bulkhead.scheduling.model import AffinityTerm
-from bulkhead.scheduling.selectors import Toleration
+from bulkhead.scheduling.selectors import HOSTNAME, Toleration
 
 ADOPTION = timedelta(minutes=10)
 """How long a node that joins already labelled stays in its pool unasked: time for its drivers and its pod to come."""
@@ -45,11 +45,26 @@ class NodePods:
         return gpus_of(self.gpu_pods, resource)
 
 
+class _SortingRules(NamedTuple):
+    """All that the sorting of a node's pods depends on, but for a loan. While it is equal, an earlier result holds."""
+
+    serving: frozenset[str]
+    training: frozenset[str]
+    exempt: frozenset[str]
+    resources: frozenset[str]
+    pool_labels: frozenset[str]
+
+
+@lru_cache(maxsize=128)
+def _shared(rules: _SortingRules) -> _SortingRules:
+    return rules
+
+
 def gpus_of(pods: Iterable[Pod], resource: str) -> int:
     return sum(pod.requests.get(resource, 0) for pod in pods)
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(slots=True, eq=False)
 class ManagedNode:
     """A node, with the pool that it is in and the pools that it would suit."""
 
@@ -61,6 +76,8 @@ class ManagedNode:
     """Its state in the current pool, with the timers brought up to date."""
     matches: frozenset[Pool]
     """The pools whose labels and products it has. Its reservation stays among them through the healing delay."""
+    likeness: int
+    """Shared by the nodes that differ only in name, and run the same mix of pods. Such nodes are judged once."""
 
     def moves_at_once(self, desired_pool: Pool | None) -> bool:
         """Whether one write can put the node in a pool. Otherwise it is closed and drained first."""
@@ -100,8 +117,9 @@ class ClusterState:
         }
         self._listed = {node: pool for pool in pools.by_name.values() for node in pool.obj.status.nodes}
         self._selected: dict[Reservation, frozenset[str]] = {}
-        self._sorted_pods: dict[ManagedNode, NodePods] = {}
-        self.nodes = {name: self._managed_node(snapshot.nodes[name]) for name in sorted(snapshot.nodes)}
+        self._sorting_rules = {pool: self._rules_for_sorting(pool) for pool in (None, *pools.by_name.values())}
+        self._examples: list[ManagedNode] = []
+        self.nodes = dict(self._managed_nodes())
 
     @classmethod
     def of(cls, snapshot: Snapshot, now: datetime, failures: Mapping[str, Exception] | None = None) -> Self:
@@ -116,10 +134,18 @@ class ClusterState:
         return name in self.resources or name.startswith(KNOWN_GPUS)
 
     def pods_on(self, node: ManagedNode) -> NodePods:
-        """Sorted on first use: most reconciles never look at the pods of a burst node."""
-        if (pods := self._sorted_pods.get(node)) is None:
-            pods = self._sorted_pods[node] = self._sort_pods(node)
-        return pods
+        """Sorted on first use, and kept with the pod list for later reconciles. Callers must not change the result."""
+        if node.name in self.lent:
+            return self._sort_pods(node)
+        rules, pods = self._sorting_rules[node.current_pool], node.pods
+        if (known := pods.sorted_by) is None or known[0] is not rules:
+            known = pods.sorted_by = rules, self._sort_pods(node)
+        return cast(NodePods, known[1])
+
+    def alike(self, nodes: Iterable[ManagedNode]) -> list[tuple[ManagedNode, int]]:
+        """A node of each likeness among these, not always one of them, and how many of them it stands for."""
+        counts = Counter([node.likeness for node in nodes])
+        return [(self._examples[likeness], number) for likeness, number in counts.items()]
 
     def reservations_of(self, pod: Pod) -> Sequence[Reservation]:
         """The reservations that a serving pod may use."""
@@ -195,7 +221,25 @@ class ClusterState:
             and (pod.node == UNBOUND or pod.node in self.nodes)
         ]
 
-    def _managed_node(self, node: Node) -> ManagedNode:
+    def _managed_nodes(self) -> Iterator[tuple[str, ManagedNode]]:
+        """Equal managed fields, and equal mixes of pods, usually share one instance, so identity works as a key."""
+        snapshot, first = self.snapshot, dict[tuple[int, int, int], ManagedNode]()
+        named = {*self.lent, *snapshot.refused_nodes}
+        topology = (key for pool in self.pools.reservations for key in _topology_keys(pool))
+        by_hostname = HOSTNAME in (*self._label_keys, *topology)
+        for name in sorted(snapshot.nodes):
+            obj, pods = snapshot.nodes[name], snapshot.pods.get(name, NO_PODS)
+            key = obj.fingerprint, id(obj.managed), id(pods.kinds)
+            ordinary = obj.managed.state and not by_hostname and name not in named
+            if ordinary and (like := first.get(key)):
+                yield name, ManagedNode(name, obj, pods, like.current_pool, like.state, like.matches, like.likeness)
+                continue
+            self._examples.append(node := self._managed_node(obj, pods))
+            if ordinary:
+                first[key] = node
+            yield name, node
+
+    def _managed_node(self, node: Node, pods: PodList) -> ManagedNode:
         managed, by_name = node.managed, self.pools.by_name
         if state := managed.state:
             pool = self.pools.by_label.get(state.pool)
@@ -211,8 +255,7 @@ class ClusterState:
             state = health.assess(node, state, pool, self.clock, matches=suits or pool.spec_invalid)
             if not suits and state.out_since and not state.replaced:
                 matches |= {pool}
-        pods = self.snapshot.pods.get(node.name, NO_PODS)
-        return ManagedNode(node.name, node, pods, pool, state if pool else None, matches)
+        return ManagedNode(node.name, node, pods, pool, state if pool else None, matches, len(self._examples))
 
     def _recovered_state(self, node: Node, pool: Pool) -> NodeState:
         """The state of a member whose annotation was removed. Only pods older than the pool count as preexisting."""
@@ -226,10 +269,14 @@ class ClusterState:
             pool.name, enforced=pool.enforced, enforced_at=since, tenants=tuple(sorted(older)), guards=tuple(ours)
         )
 
+    def _rules_for_sorting(self, pool: Pool | None) -> _SortingRules:
+        labels = frozenset(label for label, each in self.pools.by_label.items() if each is pool)
+        serving = self._serving.get(pool) or frozenset(self.pools.serving)
+        return _shared(_SortingRules(serving, self.pools.training, self.snapshot.exempt, self.resources, labels))
+
     def _sort_pods(self, node: ManagedNode) -> NodePods:
-        pods, pool, borrow = NodePods(), node.current_pool, self.lent.get(node.name)
-        serving = self._serving.get(pool) or self.pools.serving
-        exempt, training, counted = self.snapshot.exempt, self.pools.training, self.resources
+        pods, borrow = NodePods(), self.lent.get(node.name)
+        serving, training, exempt, counted, labels = self._sorting_rules[node.current_pool]
         for pod in node.pods:
             namespace, asked = pod.namespace, pod.requests
             if gpu := (asked or pod.claims) and (not counted.isdisjoint(asked) or self.is_gpu_pod(pod)):
@@ -241,7 +288,7 @@ class ClusterState:
             elif namespace in serving:
                 if gpu:
                     (pods.yielding if pod.yields else pods.serving).append(pod)
-                elif pool and self.pools.by_label.get(pod.pool or "") is pool and not pod.daemon_set:
+                elif pod.pool in labels and not pod.daemon_set:
                     pods.anchored.append(pod)
             elif namespace in training:
                 pods.foreign_pods.append(pod)
@@ -249,6 +296,10 @@ class ClusterState:
                 pods.foreign_pods.append(pod)
                 pods.undeclared.append(pod)
         return pods
+
+
+def _topology_keys(pool: Reservation) -> tuple[str | None, ...]:
+    return pool.node_spec.fabric_label, pool.obj.spec.failover.topology_key
 
 
 def _label_keys(pool: Pool) -> set[str]:

@@ -84,8 +84,15 @@ class FailoverModel:
             topology_keys=[self.demand.fabric_label or ""],
         )
         self._running: dict[int, tuple[_Running, ...]] = {}
-        self._hosts = {node.name: self.host(node, gpus) for node, gpus in nodes.items()}
-        self._alike = Counter(self._hosts.values())
+        self._cluster = cluster
+        self._alike: Counter[Host] = Counter()
+        self._displaced: Counter[int] = Counter()
+        """The pods on nodes that are dead or leaving. Their replacements compete with those of every failure."""
+        for node, gpus, number in view.distinct(nodes, self._filters):
+            self._alike[self.host(node, gpus)] += number
+            if not gpus and (node.obj.leaving or not node.obj.ready):
+                for each in self._serving_among(node.pods.kinds):
+                    self._displaced[each.pod] += number
 
     def host(self, node: ManagedNode, gpus: int) -> Host:
         kinds, zone_label = node.pods.kinds, self.demand.zone_label
@@ -97,7 +104,8 @@ class FailoverModel:
     @cached_property
     def serving_gpus(self) -> int:
         rules = self._filters.rules
-        return sum(rules[each.pod].requests[0] * alike for host, alike in self._alike.items() for each in host.pods)
+        placed = sum(rules[each.pod].requests[0] * alike for host, alike in self._alike.items() for each in host.pods)
+        return placed + sum(rules[pod].requests[0] * number for pod, number in self._displaced.items())
 
     @property
     def waiting_gpus(self) -> int:
@@ -129,10 +137,11 @@ class FailoverModel:
         self, without: Collection[str] = (), extra: Mapping[Host, int] | None = None, *, any_order: bool = True
     ) -> Iterator[Risk]:
         """A risk for each failure that might not be absorbed. Without `any_order`, a good packing is enough."""
+        displaced = [PodSet(self._filters.pods[pod], number) for pod, number in self._displaced.items()]
         for nodes, recoveries in self._failures(self._with(without, extra)) if self.demand.failures else ():
             found = []
             for pod_sets in recoveries:
-                if (risk := self._risk(nodes, pod_sets, any_order=any_order)) is None:
+                if (risk := self._risk(nodes, [*pod_sets, *displaced], any_order=any_order)) is None:
                     break
                 found.append(risk)
             else:
@@ -159,7 +168,7 @@ class FailoverModel:
         filters, pod_set, found = self._filters, risk.pod_set, defaultdict(list)
         pod, reasons = filters.index[pod_set.pod], dict[NodeClass, str | None]()
         for node, gpus in self._nodes.items():
-            node_class = self._hosts[node.name].node_class
+            node_class = self.host(node, gpus).node_class
             used = sum(each.gpus(self.demand.resource) for each in node.pods)
             if node.name in without or gpus - used < filters.rules[pod].requests[0]:
                 continue
@@ -180,7 +189,11 @@ class FailoverModel:
                 yield _Running(self._filters.index[pod], self._serving.replica_size(kind))
 
     def _with(self, without: Collection[str], extra: Mapping[Host, int] | None) -> Counter[Host]:
-        closing = Counter(self._hosts[name] for name in without if name in self._hosts)
+        named = (self._cluster.nodes.get(name) for name in without)
+        closing: Counter[Host] = Counter()
+        lent = {node: self._nodes[node] for node in named if node and node in self._nodes}
+        for node, gpus, number in self._view.distinct(lent, self._filters):
+            closing[self.host(node, gpus)] += number
         hosts = self._alike - closing
         for host, alike in closing.items():
             hosts[host._replace(node_class=host.node_class.closed())] += alike

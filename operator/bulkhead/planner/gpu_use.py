@@ -39,23 +39,20 @@ class GpuUse:
                 if cluster.is_gpu_resource(resource) and kind.priority_class not in uncounted:
                     found[namespace, resource][place] += gpus * pods
 
-        mixes: dict[int, tuple[PodKind, ...]] = {}
-        nodes: Counter[tuple[int, Place]] = Counter()
-        for name, pods in cluster.snapshot.pods.items():
-            if name != UNBOUND:
-                mixes[id(pods.kinds)] = pods.kinds
-                nodes[id(pods.kinds), _place(cluster.nodes.get(name))] += 1
-        for (mix, place), count in nodes.items():
-            for kind in mixes[mix]:
-                add(kind, place, count)
+        for node, number in cluster.alike(cluster.nodes.values()):
+            for kind in node.pods.kinds:
+                add(kind, _place(node), number)
+        for gone in cluster.snapshot.pods.keys() - cluster.nodes.keys() - {UNBOUND}:
+            for kind in cluster.snapshot.pods[gone].kinds:
+                add(kind, LOST, 1)
         for pod in cluster.snapshot.pods.get(UNBOUND, ()):
             if pod.requests:
                 add(pod.kind, UNSCHEDULABLE if pod.gated or (pod.unschedulable and not pod.nominated) else STARTING, 1)
         return found
 
 
-def _place(node: ManagedNode | None) -> Place:
-    if node is None or not node.obj.ready:
+def _place(node: ManagedNode) -> Place:
+    if not node.obj.ready:
         return LOST
     pool = node.current_pool
     return LEAVING if isinstance(pool, Reservation) and not node.obj.usable(pool.node_spec.resource) else pool

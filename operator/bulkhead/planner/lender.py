@@ -9,6 +9,7 @@ from bulkhead.api.borrow import BreakGlassBorrow
 from bulkhead.api.conditions import count, some
 from bulkhead.planner.allocation import Allocation
 from bulkhead.planner.cluster_state import ClusterState, ManagedNode
+from bulkhead.planner.demand import Shape
 from bulkhead.planner.failover import FailoverModel
 from bulkhead.planner.health import is_whole
 from bulkhead.planner.pools import Reservation
@@ -41,25 +42,27 @@ class Lender:
 
     @cached_property
     def _gpus(self) -> dict[ManagedNode, int]:
-        return {node: self.size(node) for node in self.allocation.nodes}
+        sizes = {node.likeness: self.size(node) for node, _ in self._alike}
+        return {node: sizes[node.likeness] for node in self.allocation.nodes}
+
+    @cached_property
+    def _alike(self) -> list[tuple[ManagedNode, int]]:
+        return self.cluster.alike(self.allocation.nodes)
 
     @cached_property
     def has_the_gpus(self) -> bool:
         """Whether the healthy nodes, lent ones among them, have the GPUs for the peak after the failure."""
-        pool, shape = self.pool, self.pool.demand.shape
-        fleet = Counter([shape(gpus, n.obj.labels) for n, gpus in self._gpus.items() if gpus and pool in n.matches])
+        pool, fleet = self.pool, Counter[Shape]()
+        for node, number in self._alike:
+            if (gpus := self.size(node)) and pool in node.matches:
+                fleet[pool.demand.shape(gpus, node.obj.labels)] += number
         return not pool.demand.missing_after_failure(fleet)
 
     @cached_property
     def holds_the_peak(self) -> bool:
         """Whether those nodes also suit the real pods' other constraints."""
-        pool, serving = self.pool, self.serving
-        if not serving.is_known:
-            return True
-        fleet = Counter(
-            [serving.shape(node, gpus) for node, gpus in self._gpus.items() if gpus and pool in node.matches]
-        )
-        return not serving.demand.missing_after_failure(fleet)
+        serving = self.serving
+        return not serving.is_known or not serving.demand.missing_after_failure(serving.fleet(self._gpus))
 
     @cached_property
     def _out(self) -> list[ManagedNode]:

@@ -1,5 +1,6 @@
 """Presents a reservation's pods and nodes to the scheduling model."""
 
+from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from enum import Enum, auto
 
@@ -10,6 +11,7 @@ from bulkhead.planner.node_fields import pool_taint
 from bulkhead.planner.pods import Pod, PodKind
 from bulkhead.planner.pools import Reservation
 from bulkhead.scheduling import volumes
+from bulkhead.scheduling.filters import Filters
 from bulkhead.scheduling.model import NodeInfo, PodInfo, Surroundings
 from bulkhead.scheduling.selectors import NODE_NAME, Requirement, Toleration
 
@@ -57,6 +59,14 @@ class NodeView:
             taints = tuple(each for each in taints if each.key not in _CONDITION_TAINTS)
         labels = {**obj.labels, names.POOL: label, names.CLASS: names.INFERENCE}
         return NodeInfo(node.name, allocatable, labels, taints, pods, gpus > 0)
+
+    def distinct(self, gpus: Mapping[ManagedNode, int], filters: Filters) -> list[tuple[ManagedNode, int, int]]:
+        """Of the nodes that the filters cannot tell apart: one, its usable GPUs, and how many there are."""
+        if filters.tells_nodes_by_name:
+            return [(node, usable, 1) for node, usable in gpus.items()]
+        keys = [(node.likeness, usable) for node, usable in gpus.items()]
+        examples = dict(zip(keys, gpus, strict=True))
+        return [(examples[key], key[1], number) for key, number in Counter(keys).items()]
 
     def surroundings(self, without: Collection[ManagedNode] = ()) -> Surroundings:
         """Every other node of the cluster, as it is."""

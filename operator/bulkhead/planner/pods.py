@@ -155,6 +155,9 @@ class PodKind(NamedTuple):
 class PodList(tuple[Pod, ...]):
     """The pods of one node. The cache keeps a list until a pod changes, so these summaries outlive a reconcile."""
 
+    sorted_by: tuple[object, object] | None = None
+    """The rules by which `ClusterState.pods_on` last sorted the list, and the result."""
+
     @cached_property
     def kinds(self) -> tuple[PodKind, ...]:
         """Nodes that run the same mix of pods share one tuple, so its identity works as a cache key."""

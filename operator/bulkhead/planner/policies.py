@@ -90,7 +90,7 @@ def _node_labels(cluster: ClusterState) -> Iterator[tuple[str, str, tuple[str, .
     choosy = [pool for pool in cluster.pools.reservations if pool.node_spec.products or pool.node_spec.selector.labels]
     kinds = {
         (node.matches, tuple(map(node.obj.labels.get, _HARDWARE_LABELS)))
-        for node in (cluster.nodes.values() if choosy else ())
+        for node, _ in cluster.alike(cluster.nodes.values() if choosy else ())
         if node.obj.capacity
     }
     for pool in sorted(choosy, key=lambda each: each.name):

@@ -5,7 +5,7 @@ name, or else by their size. One with nothing to learn from is its GPUs alone, a
 reservation's other pods tolerate.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -14,7 +14,7 @@ from typing import TypeVar
 from bulkhead.api import names
 from bulkhead.planner.cluster_state import ClusterState, ManagedNode
 from bulkhead.planner.controllers import Controller
-from bulkhead.planner.demand import Demand, Peak, Shape
+from bulkhead.planner.demand import Demand, Fleet, Peak, Shape
 from bulkhead.planner.discovery import BARE_PODS
 from bulkhead.planner.node_view import NodeView, Occupancy
 from bulkhead.planner.pods import PodKind, PodList
@@ -77,6 +77,14 @@ class ServingPods:
         """The node, emptied, as `demand` needs it."""
         _, zone, fabric, _ = self._pool.demand.shape(gpus, node.obj.labels)
         return Shape(gpus, zone, fabric, (self.demand.filters.classify(self._view.node_info(node, gpus)),))
+
+    def fleet(self, gpus: Mapping[ManagedNode, int]) -> Fleet:
+        """The shapes of these nodes, each with its usable GPUs."""
+        fleet: Fleet = Counter()
+        for node, usable, number in self._view.distinct(gpus, self.demand.filters):
+            if usable and self._pool in node.matches:
+                fleet[self.shape(node, usable)] += number
+        return fleet
 
     def misfits(self, node: ManagedNode, gpus: int) -> float:
         """The share of the workloads that have room for a pod in the node's GPUs, and still could not use the node."""

@@ -29,11 +29,14 @@ def serving_limits(
 ) -> Iterator[tuple[str, int, bool]]:
     """Each namespace, its limit, and whether that limit has been moved by the pods that exist now."""
     spec, each = pool.obj.spec, worth(resource, pool.node_spec.resource)
-    nodes = (*allocation.nodes, *allocation.incoming)
-    usable = sum(node.obj.usable(resource) for node in nodes)
+    nodes = cluster.alike((*allocation.nodes, *allocation.incoming))
+    usable = sum(node.obj.usable(resource) * number for node, number in nodes)
     own = resource == pool.node_spec.resource
-    held = sum(max(node.obj.size(resource), node.state.gpus if own and node.state else 0) for node in allocation.nodes)
-    spare = sum(node.obj.usable(resource) for node in nodes if node.state and node.state.spare)
+    held = sum(
+        max(node.obj.size(resource), node.state.gpus if own and node.state else 0) * number
+        for node, number in cluster.alike(allocation.nodes)
+    )
+    spare = sum(node.obj.usable(resource) * number for node, number in nodes if node.state and node.state.spare)
     by_namespace = {namespace: use.of(namespace, resource) for namespace in pool.namespaces}
     everyone: Counter[Place] = sum(by_namespace.values(), Counter())
     free = max(0, usable - everyone[pool])

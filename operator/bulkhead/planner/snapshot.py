@@ -16,7 +16,7 @@ from bulkhead.planner.devices import Devices
 from bulkhead.planner.node_fields import ManagedNodeFields
 from bulkhead.planner.pods import PodList
 from bulkhead.scheduling.model import NamespaceLabels
-from bulkhead.scheduling.selectors import Taint, Toleration
+from bulkhead.scheduling.selectors import HOSTNAME, Taint, Toleration
 from bulkhead.scheduling.volumes import Storage
 
 UNMEASURED: Final[Mapping[str, int]] = dict.fromkeys(("cpu", "memory", "ephemeral-storage", "pods"), 1 << 62)
@@ -45,6 +45,14 @@ class Node:
     """It is being deleted, or an autoscaler has tainted it for removal."""
     created: datetime | None = None
     resource_version: str = field(default="", compare=False)
+    fingerprint: int = field(init=False, compare=False, repr=False)
+    """Equal for nodes that differ only in their name, hostname, age and managed fields."""
+
+    def __post_init__(self) -> None:
+        labels = [each for each in self.labels.items() if each[0] != HOSTNAME]
+        amounts = (frozenset(each.items()) for each in (self.capacity, self.allocatable, self.machine))
+        health = (self.ready, self.cordoned, self.leaving, self.foreign_taints)
+        object.__setattr__(self, "fingerprint", hash((frozenset(labels), *amounts, health)))
 
     @property
     def foreign_taints(self) -> tuple[Taint, ...]:

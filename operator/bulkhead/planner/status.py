@@ -136,7 +136,7 @@ class StatusBuilder:
             "nodes": [node.name for node in held],
             "node_count": len(held),
             "provisioning": self.requests[pool].status,
-            "gpus": sum(node.obj.usable(resource) for node in held),
+            "gpus": sum(node.obj.usable(resource) * number for node, number in self.cluster.alike(held)),
             "namespaces": pool.namespaces,
         }
 

@@ -10,7 +10,7 @@ from bulkhead.api.conditions import ConditionResult, Reason, count, some
 from bulkhead.api.reservation import MAX_LISTED_WORKLOADS, WorkloadStatus
 from bulkhead.planner import placement
 from bulkhead.planner.cluster_state import ClusterState, ManagedNode
-from bulkhead.planner.demand import Demand, Replica, Reserved
+from bulkhead.planner.demand import Demand, Fleet, Replica, Reserved
 from bulkhead.planner.discovery import BARE_PODS, Workload
 from bulkhead.planner.gpu_resources import worth
 from bulkhead.planner.pods import UNBOUND, Pod
@@ -105,7 +105,9 @@ class WorkloadReport:
         if {each.replica for each in sizes} == declared.replicas.keys() and len(declared.replicas) == 1:
             return False
         real = Demand.of(self._pool.obj.spec, sizes)
-        fleet = Counter([real.shape(node.obj.size(self._resource), node.obj.labels) for node in self._nodes])
+        fleet: Fleet = Counter()
+        for node, number in self._cluster.alike(self._nodes):
+            fleet[real.shape(node.obj.size(self._resource), node.obj.labels)] += number
         return bool(real.missing(fleet)) and not declared.missing(fleet)
 
     def _lines(self, active: Sequence[Workload]) -> Iterator[str]:

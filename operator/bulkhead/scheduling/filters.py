@@ -118,6 +118,7 @@ class Filters:
         self.topology_keys = sorted({*topology_keys, *(each.topology_key for each in self.counters)} - {HOSTNAME, ""})
         self._label_keys = sorted({*self.topology_keys, *_node_label_keys(self.pods)})
         self._by_name = NODE_NAME in self._label_keys
+        self.tells_nodes_by_name = self._by_name or HOSTNAME in self._label_keys
         self._outranks = min((pod.priority if pod.preempts else -(1 << 32) for pod in self.pods), default=0)
         self._added = {counter for rules in self.rules for counter in rules.adds_to}
         self._needed = {counter for rules in self.rules for counter in (*rules.needs, *rules.spreads)}
