@@ -7,12 +7,9 @@ from bulkhead.kube import kinds
 from bulkhead.kube.client import ApiError
 from bulkhead.render import joining
 from e2e.harness import burst_pool, condition, eventually, node, pod, reservation, team, workload
-from e2e.harness.looks import node_of, reasons, refusal
+from e2e.harness.looks import metric, node_of, reasons, refusal
 
-pytestmark = [
-    pytest.mark.mutation,
-    pytest.mark.fleet([node("serving", 8, "L4"), node("own", 8, "H100"), node("rented", 8, "B200")]),
-]
+pytestmark = pytest.mark.fleet([node("serving", 8, "L4"), node("own", 8, "H100"), node("rented", 8, "B200")])
 
 
 def pools(after_waiting):
@@ -27,7 +24,8 @@ def pools(after_waiting):
     )
 
 
-def test_a_waiting_pod_opens_it_and_idleness_shuts_it(cluster):
+@pytest.mark.mutation
+def test_a_waiting_pod_opens_it_and_idleness_shuts_it(cluster, sandbox):
     *_, rented = declared = pools("2s")
     cluster.partition(*declared)
     assert node_of(cluster.run(pod("busy", "research", 8))) == "own"
@@ -40,9 +38,12 @@ def test_a_waiting_pod_opens_it_and_idleness_shuts_it(cluster):
     [episode] = shut["status"]["episodes"]
     assert (episode["reason"], episode["owner"], episode["team"]) == ("Idle", "finance", "research")
     assert episode["gpuHours"] > 0
+    labels = {"pool": "rented", "owner": "finance", "reason": "Idle"}
+    eventually(lambda: metric(sandbox.operator(), "bulkhead_burst_episode_gpu_hours", **labels) == episode["gpuHours"])
     eventually(lambda: {"BurstOpened", "BurstClosed"} <= set(reasons(cluster, rented)))
 
 
+@pytest.mark.mutation
 def test_while_it_is_shut_only_serving_gets_in(cluster):
     cluster.partition(*pools("1h"))
     waiting = cluster.unschedulable(cluster.create(pod("waits", "vision", 8)))
@@ -64,3 +65,11 @@ def test_while_it_is_shut_only_serving_gets_in(cluster):
         cluster.user("alice", "pod-editor", namespace="vision").patch(kinds.POD, "waits", added, "vision")
 
     assert {node_of(cluster.run(pod(f"chat-{n}", "serving", 8))) for n in range(2)} == {"serving", "rented"}
+
+
+@pytest.mark.no_mutation
+def test_without_mutation_a_pod_selects_the_pool_and_leaves_the_toleration_to_bulkhead(cluster):
+    cluster.partition(*pools("1s"))
+    assert f"Add the nodeSelector {names.POOL}: rented" in refusal(cluster, pod("plain", "vision", 8))
+    assert "belongs in the pool training" in refusal(cluster, pod("plain", "research", 8))
+    assert node_of(cluster.run(pod("waits", "vision", 8, nodeSelector={names.POOL: "rented"}))) == "rented"

@@ -68,10 +68,15 @@ def requiring(key, operator, *values):
 
 def shapes(reserved, lent, loan):
     blanket = {"tolerations": [{"operator": "Exists"}]}
+    either = requiring(names.POOL, "In", "training", "rented")
     borrowing = joining.to_loan("chat", loan, grace=5, deadline=60)
     return {
         "plain": {},
-        **{f"joins {pool}": {"pool": pool} for pool in ("chat", "training", "ended", "trial")},
+        **{f"joins {pool}": {"pool": pool} for pool in ("chat", "training", "ended", "trial", "rented")},
+        "selects the rented": {"nodeSelector": {names.POOL: "rented"}},
+        "blanket in the rented": blanket | {"nodeSelector": {names.POOL: "rented"}},
+        "either pool": {"affinity": either, "tolerations": [joining.toleration("training")]},
+        "blanket in either pool": blanket | {"affinity": either},
         "selects alone": {"nodeSelector": {names.POOL: "training"}},
         "tolerates alone": {"tolerations": [joining.toleration("chat")]},
         "blanket": blanket,
@@ -111,7 +116,8 @@ def test_the_twin_of_the_policies_agrees_with_the_api_server(cluster):
     h100 = {"products": [cluster.node("gpu-0")["metadata"]["labels"][names.GPU_PRODUCT]]}
     cluster.partition(
         reservation("chat", workload(replicas=2), lending=lending, overflow=overflow, nodes=h100),
-        burst_pool("training", team(), team("both")),
+        burst_pool("training", team(), team("both"), team("bursts")),
+        burst_pool("rented", team("bursts"), team("rents"), nodes=none, owner="finance", onDemand={}),
         burst_pool("ended", team("late"), team("both"), nodes=none, endsAt="2020-01-01T00:00:00Z"),
         burst_pool("trial", team("newcomer"), nodes=none, mode="Warn"),
     )
@@ -124,7 +130,7 @@ def test_the_twin_of_the_policies_agrees_with_the_api_server(cluster):
     )
     classes = [each for each in objects if each["kind"] == kinds.PRIORITY_CLASS.name]
     table = shapes(min(set(cluster.nodes("chat")) - set(loan["nodes"])), loan["nodes"][0], loan["loan"])
-    namespaces = ("serving", "research", "both", "late", "newcomer", "stranger", "kube-system")
+    namespaces = ("serving", "research", "both", "late", "newcomer", "bursts", "rents", "stranger", "kube-system")
 
     server, foretold = {}, {}
     for case in product(namespaces, (0, 1), table):

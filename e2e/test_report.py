@@ -101,6 +101,9 @@ def history():
         add("loan_info", info | {"reason": "Expired"}, end + SCRAPE, 8)
         add("loan_end_timestamp_seconds", loan, end + SCRAPE, T0 + end)
         add("loan_reclaim_seconds", loan, end + SCRAPE, 20 + night)
+        episode = {"cluster": "prod", "pool": "rented", "episode": str((T0 + start) * 1000), "owner": "finance"}
+        add("burst_episode_gpu_hours", episode | {"team": "research"}, start + SCRAPE, 1)
+        add("burst_episode_gpu_hours", episode | {"team": "research", "reason": "Idle"}, end + SCRAPE, 10)
     for second in range(-DAY, -DAY + 2 * HOUR, SCRAPE):
         add("accounted_seconds_total", {"cluster": "staging"}, second, second + 2 * DAY)  # as old as prod's
     return "".join(f"{name} {value} {at}\n" for name, each in samples.items() for at, value in each) + "# EOF\n"

@@ -66,6 +66,12 @@ def test_a_pod_that_was_let_in_and_still_waits_does_not_outlast_the_episode():
     assert set(world.wait("1m").pods) == {"busy", "a", "b"}
 
 
+def test_a_bare_pod_that_starts_after_the_end_is_on_the_record():
+    world = full(gpus=64).add(waits("a"), waits("b"), waits("c")).wait("4h10m")
+    world.change("c", gated=True).delete("a", "b").change("c", gated=False).wait("1h")
+    assert episodes(world) == [("MaxDuration", 72)]
+
+
 def test_a_team_gets_no_more_than_its_limit_there():
     world = full(gpus=8).add(waits("a")).wait("1s").add(waits("b")).wait("1h")
     assert (world.pods["a"].node, world.pods["b"].node) == ("rented-0", "")

@@ -1,6 +1,7 @@
 """What pools ask an autoscaler for, and nodes that come with their pool's label. The tests add the nodes by hand."""
 
 from dataclasses import replace
+from datetime import timedelta
 
 import pytest
 
@@ -39,6 +40,19 @@ def test_a_shortfall_is_asked_for_within_max_nodes_and_each_node_that_comes_is_c
     assert world.says("chat", "Provisioned").startswith("False MaxNodesReached")
     assert asked(world.delete("b")) == [8]
     assert asked(world.edit("chat", provisioning=None)) == []
+
+
+@pytest.mark.parametrize("write", range(24))
+def test_a_crash_at_any_write_brings_no_node_beyond_max_nodes(write):
+    world = World(nodes("a"), reservation(workload(5, 8)))
+    world.crash_after = world.writes + write
+    world.put_edit("chat", provisioning={"maxNodes": 3})
+    for turn in range(20):  # The autoscaler answers each placeholder at once.
+        world.step()
+        world.now += timedelta(seconds=1)
+        waiting = [pod for pod in world.pods.values() if not pod.node]
+        world.put(nodes(*(f"new-{turn}-{number}" for number in range(len(waiting[:1]))), created=world.now))
+    assert (len(world.settle().held()), len(world.nodes), asked(world)) == (4, 4, [])
 
 
 def test_with_no_node_to_learn_from_it_asks_for_one_first():

@@ -134,6 +134,8 @@ def _note(cluster: ClusterState, node: ManagedNode) -> str:
         notes.append("NotReady")
     if obj.cordoned:
         notes.append("cordoned")
+    if node.is_pinned:
+        notes.append("pinned")
     if borrow:
         notes.append(f"{'coming back from' if borrow.status.reclaim else 'to'} {borrow.namespace}/{borrow.name}")
     if state and state.moving_since:

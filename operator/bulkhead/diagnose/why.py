@@ -282,8 +282,10 @@ class _WaitingPod:
             yield "Lent nodes come back by themselves, within the reservation's reclaimWithin."
 
     def _more_training(self, pool: Pool, nodes: Sequence[ManagedNode]) -> Iterator[str]:
-        pod = self.pod
-        if not nodes:
+        pod, provisioned = self.pod, pool.obj.status.condition(Type.PROVISIONED)
+        if provisioned and provisioned.status == "False":
+            yield provisioned.message
+        elif not nodes:
             yield f"Add nodes that match spec.nodes of the BurstPool {pool.name}."
         else:
             ahead = [

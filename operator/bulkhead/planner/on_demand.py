@@ -64,7 +64,7 @@ class _OnDemandPool:
     def advance(self) -> Episodes:
         rules, history = self._pool.on_demand, self._pool.obj.status.episodes
         last = history[-1] if history else None
-        if last and (last.gpus or not last.ended_at):
+        if last and (last.gpus or last.reason != "SpecChanged"):  # A pod that was let in may start after the end.
             last = self._counted(last, sum(map(self._gpus, self._running)) if rules else 0)
         in_term = self._pool.obj.spec.is_open(self._clock.now)
         waiting = list(self._within_limits()) if rules and in_term else []

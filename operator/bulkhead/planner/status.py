@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 
 from bulkhead.api import names
 from bulkhead.api.base import format_time
@@ -84,6 +85,9 @@ class StatusBuilder:
         for burst in pools.bursts:
             on_demand = episodes[burst]
             is_open = self._open(burst) | ({Type.OPEN: on_demand.open} if on_demand.open else {})
+            if on_demand.open and not on_demand.open.ok and burst in self.withheld:
+                message = f"{on_demand.open.message} But its taint is withheld from some nodes, which keep no pod out."
+                is_open[Type.OPEN] = replace(on_demand.open, message=message)
             findings = self._common(burst, is_open | self._queue(burst))
             yield self._report(burst.obj, findings, keep=True, episodes=on_demand.history, **self._counts(burst))
         for resource, finding in pools.inert:
