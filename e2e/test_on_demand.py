@@ -1,6 +1,9 @@
 """A rented pool that opens when a team's work has waited, and that a team cannot open itself."""
 
+import json
+
 import pytest
+import yaml
 
 from bulkhead.api import names
 from bulkhead.kube import kinds
@@ -25,13 +28,16 @@ def pools(after_waiting):
 
 
 @pytest.mark.mutation
-def test_a_waiting_pod_opens_it_and_idleness_shuts_it(cluster, sandbox):
+def test_a_waiting_pod_opens_it_and_idleness_shuts_it(cluster, sandbox, tmp_path):
     *_, rented = declared = pools("2s")
     cluster.partition(*declared)
     assert node_of(cluster.run(pod("busy", "research", 8))) == "own"
     waited = cluster.run(pod("waits", "research", 8))
     assert node_of(waited) == "rented"
     cluster.until(rented, lambda live: live["status"]["episodes"][0]["gpus"] == 8)
+    (tmp_path / "pools.yaml").write_text(yaml.safe_dump_all(declared))
+    preview = json.loads(cluster.bulkhead("plan", "-f", tmp_path / "pools.yaml", "-o", "json").stdout)
+    assert (preview["refusals"], [each for each in preview["problems"] if each["pool"] == "rented"]) == ([], [])
 
     cluster.delete(waited)
     shut = cluster.until(rented, lambda live: condition(live, "Open")["status"] == "False")

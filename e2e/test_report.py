@@ -189,7 +189,9 @@ def test_findings(february):
         ("CommitmentEnding", "h100-2025"),
         ("CommitmentUnused", "a100"),
         ("FrequentBorrower", "research"),
+        ("RecurringBurst", "rented"),
     ]
+    assert "opened 28 times, 28 of them for team research, and ran 280 GPU-hours" in february["findings"][4]["message"]
     assert f"(44 × {H100}, eu-west-1, 12-month term) ends on 2026-04-01" in february["findings"][1]["message"]
 
 

@@ -108,7 +108,7 @@ def _heading(pool: PoolView, *, counted: bool) -> Text:
 
 
 def _conditions(pool: PoolView, *, brief: bool) -> Iterator[Text]:
-    """The three main conditions always, and any other that does not hold. A message is said only once."""
+    """The three main conditions and an open episode always, and any other that does not hold. None is said twice."""
     resource, said = pool.obj, set()
     if resource.status.observed_generation != resource.metadata.generation:
         yield Text("The operator has not seen this spec yet. If that lasts, run `bulkhead doctor`.", "yellow")
@@ -117,7 +117,9 @@ def _conditions(pool: PoolView, *, brief: bool) -> Iterator[Text]:
         return
     for each in resource.status.conditions:
         holds = each.status == "True"
-        if (not holds and each.message not in said) or (each.type in _ALWAYS_SHOWN and not brief):
+        if (not holds and each.message not in said) or (
+            not brief and (each.type in _ALWAYS_SHOWN or each.reason == Reason.ON_DEMAND)
+        ):
             said.add(each.message)
             yield _condition(each)
 

@@ -53,6 +53,8 @@ class Workload:
     """Its nodeSelector."""
     spec: Json = field(default_factory=dict, compare=False, repr=False)
     """The pod's spec as it was read."""
+    live: bool = False
+    """It is known only by a pod on the cluster, to which the operator may have added."""
 
     def __str__(self) -> str:
         return f"{self.kind} {self.pod.namespace}/{self.name}"
@@ -80,7 +82,8 @@ def workloads_of(objects: Sequence[Json]) -> list[Workload]:
         pod = records.pod(obj) if obj["kind"] == kinds.POD.name else None
         if pod and not pod.deletion_timestamp and (pod.namespace, pod.workload) not in known:
             kind, name = (_controller(obj) or obj)["kind"], pod.workload or pod.name
-            found.setdefault((pod.namespace, name, kind), _workload(kind, name, replace(pod, node=""), obj, priorities))
+            workload = _workload(kind, name, replace(pod, node=""), obj, priorities)
+            found.setdefault((pod.namespace, name, kind), replace(workload, live=bool(pod.uid)))
     return [found[key] for key in sorted(found)]
 
 

@@ -34,6 +34,9 @@ class Admission:
     def refusal(self, workload: Workload) -> str | None:
         if not self.enforced or workload.pod.namespace in self.config.exempt:
             return None
+        if workload.live:  # Its successor comes without the toleration that let it into a pool on demand.
+            own = tuple(each for each in workload.pod.tolerations if each.value not in self.config.on_demand)
+            workload = replace(workload, pod=replace(workload.pod, tolerations=own))
         workload = self.mutated(workload)
         rules = (self._loan_rules, self._isolation, self._term, self._on_demand, self._training, self._node_rule)
         return next((reason for rule in rules for reason in rule(workload)), None)

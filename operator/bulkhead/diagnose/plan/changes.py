@@ -31,7 +31,16 @@ from bulkhead.planner.node_fields import ManagedNodeFields
 from bulkhead.planner.pools import AnyPool
 from bulkhead.planner.snapshot import Snapshot
 
-_NO_PROBLEM = frozenset({Reason.AS_DECLARED, Reason.WARN_MODE, Reason.NO_FAILOVER_DECLARED})
+_NO_PROBLEM = frozenset(
+    {
+        Reason.AS_DECLARED,
+        Reason.WARN_MODE,
+        Reason.NO_FAILOVER_DECLARED,
+        Reason.ON_DEMAND,
+        Reason.NO_DEMAND,
+        Reason.NODES_REQUESTED,
+    }
+)
 
 
 def preview(reading: Reading, manifests: Manifests, *, prune: bool = False) -> Preview:
