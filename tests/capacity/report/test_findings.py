@@ -2,7 +2,7 @@
 
 import pytest
 
-from bulkhead.capacity.report import findings
+from bulkhead.capacity.report import findings, page
 from bulkhead.capacity.report.counters import InPool
 from bulkhead.capacity.report.episodes import Episode
 from bulkhead.capacity.report.ledger import Ledger
@@ -50,3 +50,7 @@ def test_a_team_that_keeps_extending_is_not_taken_for_one_that_keeps_borrowing(e
 def test_a_burst_that_comes_back_every_week_deserves_reserved_capacity(times, flagged):
     episodes = [Episode("rented", "research", "finance", 10)] * times
     assert [each.subject for each in findings.recurring_bursts(episodes, FOUR_WEEKS)] == flagged
+
+
+def test_the_page_has_a_lead_for_every_kind():
+    assert set(page._LEADS) == set(findings.Kind)

@@ -30,6 +30,8 @@ _LEADS = {
     Kind.ENDING: "Renewal",
     Kind.UNUSED: "Paid for, unused",
     Kind.BORROWER: "Borrows often",
+    Kind.EXTENDER: "Extends often",
+    Kind.BURST: "Bursts often",
 }
 
 
