@@ -85,7 +85,7 @@ def test_a_borrow_runs_its_time_and_another_is_cut_short(cluster):
     tests = drill(cluster, "--test=borrow", "--test=spike")
 
     assert outcomes(tests) == {"borrow": "passed", "spike": "passed"}
-    assert "Recalled" in checks(tests["spike"], "passed")["The lent cards are back"]
+    assert "Recalled" in checks(tests["spike"], "passed")["The lent GPUs are back"]
 
 
 def test_what_would_disturb_somebody_is_skipped(cluster):

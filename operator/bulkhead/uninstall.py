@@ -105,7 +105,9 @@ class _Needs:
             pool=self._if_needed(node, names.POOL, now.pool),
             pool_class=self._if_needed(node, names.CLASS, now.pool_class),
             loan=self._if_needed(node, names.LOAN, now.loan),
-            autoscaler_annotations=now.autoscaler_annotations.difference(now.state.guards if now.state else ()),
+            autoscaler_annotations=now.autoscaler_annotations.difference(
+                now.state.own_annotations if now.state else ()
+            ),
         )
 
     def unwanted_classes(self) -> list[Json]:

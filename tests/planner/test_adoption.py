@@ -45,7 +45,7 @@ def test_training_that_was_there_may_finish_and_what_comes_later_may_not():
     world = World(fleet(3), training("old", 4, "gpu-0"), reservation(), burst_pool()).wait("24h")
     world.add(training("new", 4, "gpu-0"))
     assert world.evictions() == {"new": Cause.INTRUDER}
-    assert world.wait("1m").delete("old").managed("gpu-0").state.tenants == ()
+    assert world.wait("1m").delete("old").managed("gpu-0").state.preexisting == ()
 
 
 def test_a_pod_without_gpus_may_finish_though_its_namespace_is_declared_only_later():

@@ -315,7 +315,7 @@ def test_marks_changed_by_hand_are_put_back(edit):
     world.mark("gpu-1", **edit)
     assert world.managed("gpu-1")[:4] == before[:4]
     assert (world.managed("gpu-1").autoscaler_annotations, len(world.changes)) == (before.autoscaler_annotations, 6)
-    assert world.managed("gpu-1").state.guards == before.state.guards != ()
+    assert world.managed("gpu-1").state.own_annotations == before.state.own_annotations != ()
     assert world.changes[-1].step is (NodeAction.LOAN if edit.get("loan") else NodeAction.REPAIR)
 
 

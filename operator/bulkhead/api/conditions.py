@@ -128,26 +128,26 @@ class ConditionResult:
 
 
 def conditions(
-    old: Status, findings: dict[Type, ConditionResult], generation: int, now: datetime
+    old: Status, results: dict[Type, ConditionResult], generation: int, now: datetime
 ) -> tuple[Condition, ...]:
-    """The findings as conditions. `lastTransitionTime` moves only when a status does."""
-    result = []
-    for kind, finding in findings.items():
+    """The results as conditions. `lastTransitionTime` moves only when a status does."""
+    found = []
+    for kind, result in results.items():
         before = old.condition(kind)
-        unchanged = before is not None and before.status == str(finding.ok)
-        result.append(
+        unchanged = before is not None and before.status == str(result.ok)
+        found.append(
             Condition(
                 type=kind.value,
-                status="True" if finding.ok else "False",
-                reason=finding.reason.value,
-                message=finding.message,
+                status="True" if result.ok else "False",
+                reason=result.reason.value,
+                message=result.message,
                 last_transition_time=before.last_transition_time
                 if before and unchanged
                 else now.replace(microsecond=0),
                 observed_generation=generation,
             )
         )
-    return tuple(result)
+    return tuple(found)
 
 
 def unknown(old: Status, why: ConditionResult, now: datetime) -> tuple[Condition, ...]:

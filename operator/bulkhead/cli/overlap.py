@@ -82,7 +82,7 @@ def overlap(
         workload,
         ceil(timeout),
         explain=lambda where, target: why.find(client, where, target)[1],
-        tell=lambda news: err.print(printable(news), style="dim", soft_wrap=True),
+        tell=lambda message: err.print(printable(message), style="dim", soft_wrap=True),
     )
     try:
         with resources.running():

@@ -52,8 +52,8 @@ def borrow(scenario: Scenario) -> Iterator[Check]:
 def spike(scenario: Scenario) -> Iterator[Check]:
     view = scenario.afresh()
     scenario.server()
-    if tenants := view.fragile():
-        raise Skipped(f"Serving pods that wait could displace somebody else's on {some(tenants)}.")
+    if shared := view.fragile():
+        raise Skipped(f"Serving pods that wait could displace somebody else's on {some(shared)}.")
     loan = _Loan(scenario, _LONGEST)
     yield loan.approve()
     pod, nodes = loan.run_pod(), loan.borrow.status.nodes
@@ -70,7 +70,7 @@ def spike(scenario: Scenario) -> Iterator[Check]:
     over = f", and {format_duration(MARGIN)} more for a kubelet to report" * (took > limit.total_seconds())
     yield judged(
         status.reason is Ending.RECALLED and stopped and took <= (limit + MARGIN).total_seconds(),
-        "The lent cards are back",
+        "The lent GPUs are back",
         f"the borrow is {status.reason}; reclaim took {took:.1f} s of the {format_duration(limit)} allowed{over}"
         + ", but the pod remains" * (not stopped),
     )

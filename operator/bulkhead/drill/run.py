@@ -38,7 +38,7 @@ _TESTS: Mapping[Test, tuple[str, Callable[[Scenario], Iterator[Check]]]] = {
     Test.REPLICA: ("The spare absorbs a killed replica", serving.replica),
     Test.IDLE: ("Training cannot use the idle reservation, by any route", routes.idle),
     Test.BORROW: ("A borrow needs approval, and ends on time", loans.borrow),
-    Test.SPIKE: ("A traffic spike takes lent cards back", loans.spike),
+    Test.SPIKE: ("A traffic spike takes lent GPUs back", loans.spike),
     Test.NODE: ("The reservation outlives a node, and heals", serving.node),
 }
 

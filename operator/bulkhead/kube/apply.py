@@ -113,7 +113,7 @@ class Applier:
         return self._syncer.sync(change)
 
     def sync_admission(self, plan: Plan) -> bool:
-        differences = self._admission.keep(objects.guards(plan), _ADMISSION)
+        differences = self._admission.keep(objects.admission_objects(plan), _ADMISSION)
         self._prober.expect(plan, [each.wanted for each in differences if each.wanted])
         if differences:
             self.look_again("the admission policies")

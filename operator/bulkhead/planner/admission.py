@@ -117,7 +117,7 @@ class AdmissionConfig:
 
 @dataclass(frozen=True, slots=True)
 class ReservedNodes:
-    """The nodes that admission guards by name. The list is long and changes often, so it has a policy of its own."""
+    """The nodes that admission protects by name. The list is long and changes often, so it has a policy of its own."""
 
     reserved: tuple[tuple[str, tuple[str, ...]], ...] = ()
     """Each enforced reservation with its nodes."""

@@ -169,7 +169,8 @@ class ReservationAllocator:
                 fixed[node] = by_likeness[node.likeness] = shape
                 continue
             unsure = state and (state.out_since or state.moving_since or state.adopted_at or obj.managed.bare)
-            surplus = state and state.pinned and not state.guards  # left to the autoscaler, so it displaces no member
+            # A pinned node that is left to the autoscaler displaces no member.
+            surplus = state and state.pinned and not state.own_annotations
             tier = Tier.DOUBTFUL_MEMBER if unsure or surplus or node.name in cluster.lent else Tier.MEMBER
             options.append(Option(node, shape, tier, self._costs.of(node)))
         return fixed, options

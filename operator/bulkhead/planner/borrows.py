@@ -93,7 +93,7 @@ class BorrowStateMachine:
         self.checks = BorrowChecks(cluster, borrow, lender, chains)
         self.successor = chains.successor(borrow) if self.status.holds_nodes else None
         self.pods: list[Pod] = cluster.borrowers(borrow) if self.status.holds_nodes else []
-        self.findings: dict[Type, ConditionResult] = {}
+        self.results: dict[Type, ConditionResult] = {}
         self.needs_approval_probe = False
 
     @property
@@ -111,7 +111,7 @@ class BorrowStateMachine:
         else:
             ready = self._run() if self.status.holds_nodes else self._wait()
         generation = borrow.metadata.generation
-        found = conditions(borrow.status, {Type.READY: ready} | self.findings, generation, self.clock.now)
+        found = conditions(borrow.status, {Type.READY: ready} | self.results, generation, self.clock.now)
         self._set(conditions=found, observed_generation=generation)
         return StatusUpdate(borrow, self.status, keep=True, needs_approval_probe=self.needs_approval_probe)
 
@@ -317,10 +317,12 @@ class BorrowStateMachine:
         self._set(phase=Phase.RECLAIMING, reclaim=reclaim, full_until=None)
 
     def _reclaim(self, reclaim: Reclaim) -> ConditionResult:
-        borrow, guards, clock = self.borrow, self.observed.admission, self.clock
+        borrow, admission, clock = self.borrow, self.observed.admission, self.clock
         # A policy takes up to a second to load, and a Job needs less to replace its pod. A quota of no pods closes
         # admission in milliseconds, so evictions need not wait for the policy.
-        shut = (guards is not None and not guards.lends(borrow.loan)) or clock.reached(reclaim.started_at + MARGIN)
+        shut = (admission is not None and not admission.lends(borrow.loan)) or clock.reached(
+            reclaim.started_at + MARGIN
+        )
         if not shut:
             self.borrow_plan.closing.add(borrow.namespace)
         if shut or self.cluster.snapshot.counted.get((borrow.namespace, BORROWED_QUOTA), {}).get("pods") == 0:
@@ -338,7 +340,7 @@ class BorrowStateMachine:
         if overdue:
             late = f"Still there after {format_time(reclaim.deadline)}: {some(pod.name for pod in remaining)}."
             fix = "Look for a finalizer on the pod, or a node that is down."
-            self.findings[Type.OVERDUE] = ConditionResult(True, Reason.PODS_REMAIN, f"{late} {fix}")
+            self.results[Type.OVERDUE] = ConditionResult(True, Reason.PODS_REMAIN, f"{late} {fix}")
             return ConditionResult(False, Reason.PODS_REMAIN, late)
         return ConditionResult(False, Reason.RECLAIMING, f"{reclaim.message} Back by {format_time(reclaim.deadline)}.")
 
@@ -376,7 +378,7 @@ class BorrowStateMachine:
         took = now - reclaim.started_at
         self._record_loan(reclaim.reason, took, now)
         if self.borrow.status.condition(Type.OVERDUE):
-            self.findings[Type.OVERDUE] = ConditionResult(False, Reason.FINISHED, "The nodes came back late.")
+            self.results[Type.OVERDUE] = ConditionResult(False, Reason.FINISHED, "The nodes came back late.")
         message = f"{reclaim.message} The nodes were back in {format_duration(took)}."
         used_until = now if reclaim.reason is Ending.RECALLED else max(now, self.status.expires_at or now)
         if until and until > used_until and not self.checks.revocation() and not self.checks.refusal():

@@ -1,4 +1,4 @@
-"""The time of one pass, which remembers when the answer to any question about it would change."""
+"""The time of one reconcile, which remembers when the answer to any question about it would change."""
 
 from datetime import datetime
 

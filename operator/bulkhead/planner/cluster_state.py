@@ -266,7 +266,11 @@ class ClusterState:
         # Nobody else protects a node from both autoscalers.
         ours = sorted(AUTOSCALER_ANNOTATIONS) if node.managed.autoscaler_annotations == AUTOSCALER_ANNOTATIONS else ()
         return NodeState(
-            pool.name, enforced=pool.enforced, enforced_at=since, tenants=tuple(sorted(older)), guards=tuple(ours)
+            pool.name,
+            enforced=pool.enforced,
+            enforced_at=since,
+            preexisting=tuple(sorted(older)),
+            own_annotations=tuple(ours),
         )
 
     def _rules_for_sorting(self, pool: Pool | None) -> _SortingRules:

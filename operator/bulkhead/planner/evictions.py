@@ -52,7 +52,7 @@ def preexisting_pods(cluster: ClusterState, node: ManagedNode, pool: Pool) -> Se
     foreign, state = cluster.pods_on(node).foreign_pods, node.state
     if not foreign or node.current_pool is not pool or not state or not state.enforced:
         return foreign
-    listed, since = state.tenants, state.enforced_at
+    listed, since = state.preexisting, state.enforced_at
     return [p for p in foreign if p.uid in listed or (since and p.created < since and not cluster.is_gpu_pod(p))]
 
 

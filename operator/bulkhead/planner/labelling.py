@@ -79,7 +79,7 @@ class Labelling:
             or pool is not self._desired(node)
         ):
             return None
-        if state.tenants or state.adopted_at or node.name in self.loans:
+        if state.preexisting or state.adopted_at or node.name in self.loans:
             return None
         return (
             id(managed),
@@ -161,10 +161,10 @@ class Labelling:
             gpus=state.gpus or node.obj.size(pool.node_spec.resource),
             enforced=pool.enforced,
             # The list is not rewritten as each preexisting pod ends, only dropped with the last.
-            tenants=() if not there else state.tenants if state.enforced else tuple(sorted(there)),
+            preexisting=() if not there else state.preexisting if state.enforced else tuple(sorted(there)),
             enforced_at=since if pool.enforced else None,
             spare=spare,
-            guards=tuple(sorted(annotations)),
+            own_annotations=tuple(sorted(annotations)),
             adopted_at=adopted_at,
             pinned=state.pinned,
             out_since=state.out_since,
@@ -230,7 +230,7 @@ def _released(node: ManagedNode) -> ManagedNodeFields:
     now = node.obj.managed
     state = now.state or node.state
     return ManagedNodeFields(
-        autoscaler_annotations=now.autoscaler_annotations.difference(state.guards)
+        autoscaler_annotations=now.autoscaler_annotations.difference(state.own_annotations)
         if state
         else now.autoscaler_annotations
     )

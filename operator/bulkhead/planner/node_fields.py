@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Final, NamedTuple
+from typing import Annotated, Final, NamedTuple
 
-from pydantic import ConfigDict, TypeAdapter, ValidationError, with_config
+from pydantic import ConfigDict, Field, TypeAdapter, ValidationError, with_config
 from pydantic.alias_generators import to_camel
 
 from bulkhead.api import names
@@ -41,12 +41,12 @@ class NodeState:
     gpus: int = 0
     """The GPUs that a reserved node has when it is well, so that a change is noticed."""
     enforced: bool = False
-    tenants: tuple[str, ...] = ()
+    preexisting: Annotated[tuple[str, ...], Field(alias="tenants")] = ()
     """The UIDs of outside pods that were there when enforcement began, and may finish."""
     enforced_at: Time | None = None
     """When that was. An older pod without GPUs may finish too, if its namespace joins a burst pool only later."""
     spare: bool = False
-    guards: tuple[str, ...] = ()
+    own_annotations: Annotated[tuple[str, ...], Field(alias="guards")] = ()
     """The autoscaler annotations that are ours to remove."""
     adopted_at: Time | None = None
     pinned: bool = False

@@ -263,7 +263,7 @@ def _inherited(snapshot: Snapshot, pool: InferenceReservation, teams: Collection
         if state and state.pool == pool.name and state.enforced_at and state.enforced_at < pool.created:
             for pod in snapshot.pods.get(name, ()):
                 own = pod.priority_class == names.SERVING_CLASS
-                outsider = pod.uid in state.tenants or pod.loan or pod.namespace in teams
+                outsider = pod.uid in state.preexisting or pod.loan or pod.namespace in teams
                 if pod.requests and pod.created < pool.created and (own or not outsider):
                     found.add(pod.namespace)
     return frozenset(found - snapshot.exempt)

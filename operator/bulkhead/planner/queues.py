@@ -73,14 +73,14 @@ class LoanQueue:
     is_open: bool
 
 
-def loan_queues(cluster: ClusterState, guards: AdmissionConfig) -> Iterator[LoanQueue]:
+def loan_queues(cluster: ClusterState, admission: AdmissionConfig) -> Iterator[LoanQueue]:
     """One for each loan, from its borrow's approval until it is finished. An extension keeps the queue."""
     found = {}
     for borrow in cluster.snapshot.borrows:
         pool, status = cluster.pools.by_name.get(borrow.spec.reservation), borrow.status
         has_no_loan = borrow.spec.extends and not status.extension
         if pool and status.phase not in (Phase.PENDING, Phase.FINISHED) and not has_no_loan:
-            gpus, is_open = status.gpus or borrow.spec.gpus, guards.lends(borrow.loan)
+            gpus, is_open = status.gpus or borrow.spec.gpus, admission.lends(borrow.loan)
             found[borrow.loan] = LoanQueue(
                 borrow.loan, borrow.namespace, borrow.chain[0], pool.name, pool.node_spec.resource, gpus, is_open
             )

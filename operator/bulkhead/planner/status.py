@@ -88,11 +88,11 @@ class StatusBuilder:
             if on_demand.open and not on_demand.open.ok and burst in self.withheld:
                 message = f"{on_demand.open.message} But its taint is withheld from some nodes, which keep no pod out."
                 is_open[Type.OPEN] = replace(on_demand.open, message=message)
-            findings = self._common(burst, is_open | self._queue(burst))
-            yield self._report(burst.obj, findings, keep=True, episodes=on_demand.history, **self._counts(burst))
-        for resource, finding in pools.inert:
-            keep = finding.reason is Reason.DELETING and resource.name in self.labelled
-            yield self._report(resource, {Type.READY: finding, Type.ACCEPTED: finding}, keep=keep)
+            results = self._common(burst, is_open | self._queue(burst))
+            yield self._report(burst.obj, results, keep=True, episodes=on_demand.history, **self._counts(burst))
+        for resource, result in pools.inert:
+            keep = result.reason is Reason.DELETING and resource.name in self.labelled
+            yield self._report(resource, {Type.READY: result, Type.ACCEPTED: result}, keep=keep)
 
     def _reservation(self, pool: Reservation, lender: Lender) -> StatusUpdate:
         cluster, allocation, resource = self.cluster, self.allocations[pool], pool.node_spec.resource
@@ -109,18 +109,18 @@ class StatusBuilder:
             Type.SERVING_READY: workloads.serving_ready(),
             Type.DEMAND_COVERED: workloads.demand_covered(),
         }
-        findings = self._common(pool, own | self._overflow(pool))
+        results = self._common(pool, own | self._overflow(pool))
         if pool.obj.deleting:
             waits = (
                 f"Waits for its serving pods to go: {some(pod.key for pod in serving)}. To undo the deletion, apply "
                 "it under another name, which takes the nodes over in place."
             )
-            findings[Type.READY] = ConditionResult(
+            results[Type.READY] = ConditionResult(
                 False, Reason.DELETING, waits if serving else "Giving the nodes back."
             )
         return self._report(
             pool.obj,
-            findings,
+            results,
             keep=not pool.obj.deleting or pool.name in self.labelled,
             workloads=workloads.entries(),
             shrink=pool.obj.status.shrink if pool.failed else pool.size.shrink,
@@ -145,10 +145,10 @@ class StatusBuilder:
         }
 
     def _report(
-        self, resource: AnyPool, findings: dict[Type, ConditionResult], *, keep: bool, **fields: object
+        self, resource: AnyPool, results: dict[Type, ConditionResult], *, keep: bool, **fields: object
     ) -> StatusUpdate:
         generation = resource.metadata.generation
-        found = conditions(resource.status, findings, generation, self.cluster.clock.now)
+        found = conditions(resource.status, results, generation, self.cluster.clock.now)
         model: type[PoolStatus] | type[ReservationStatus] = type(resource.status)
         return StatusUpdate(
             resource, model.model_validate(fields | {"conditions": found, "observed_generation": generation}), keep
@@ -278,17 +278,17 @@ class StatusBuilder:
         overflow = pool.obj.spec.overflow
         if overflow is None:
             return {}
-        finding = _FINE
+        result = _FINE
         if self.cluster.pools.overflow_of(pool) is None:
-            finding = ConditionResult(
+            result = ConditionResult(
                 False,
                 Reason.POOL_MISSING,
                 f"There is no BurstPool named {overflow.burst_pool}. Create it, or correct spec.overflow.",
             )
         elif pool.name in self.admission.full:
             message = f"Serving has all that overflow.maxGpus allows on {overflow.burst_pool}: {overflow.max_gpus}."
-            finding = ConditionResult(False, Reason.LIMIT_REACHED, message)
-        return {Type.OVERFLOW_READY: finding}
+            result = ConditionResult(False, Reason.LIMIT_REACHED, message)
+        return {Type.OVERFLOW_READY: result}
 
 
 def _was_ready(pool: Pool) -> bool:
@@ -297,5 +297,5 @@ def _was_ready(pool: Pool) -> bool:
     return stored.holds(Type.READY) and stored.observed_generation == pool.obj.metadata.generation
 
 
-def _first_failure(findings: Iterable[ConditionResult | None]) -> ConditionResult | None:
-    return next((each for each in findings if each and not each.ok), None)
+def _first_failure(results: Iterable[ConditionResult | None]) -> ConditionResult | None:
+    return next((each for each in results if each and not each.ok), None)

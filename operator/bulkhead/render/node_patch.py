@@ -1,4 +1,4 @@
-"""A node's marks as a write."""
+"""A node's managed labels, taints and annotations as a patch."""
 
 from bulkhead.api import names
 from bulkhead.api.names import Json
@@ -6,29 +6,29 @@ from bulkhead.planner.node_fields import ManagedNodeFields
 from bulkhead.planner.snapshot import Node
 
 
-def patch(node: Node, marks: ManagedNodeFields) -> Json:
-    """The merge patch that gives a node these marks, all in one write.
+def patch(node: Node, managed: ManagedNodeFields) -> Json:
+    """The merge patch that gives a node these managed fields, all in one write.
 
     A patch replaces the whole list of taints, so it holds only for the version of the node that was read.
     """
     before = node.managed
-    annotations: Json = {names.STATE: marks.state.text() if marks.state else None}
+    annotations: Json = {names.STATE: managed.state.text() if managed.state else None}
     annotations |= {
-        key: "true" if key in marks.autoscaler_annotations else None
-        for key in sorted(marks.autoscaler_annotations ^ before.autoscaler_annotations)
+        key: "true" if key in managed.autoscaler_annotations else None
+        for key in sorted(managed.autoscaler_annotations ^ before.autoscaler_annotations)
     }
     metadata: Json = {
         "labels": {
-            names.POOL: marks.pool,
-            names.CLASS: marks.pool_class,
-            names.LOAN: marks.loan,
-            names.HALF: marks.half,
+            names.POOL: managed.pool,
+            names.CLASS: managed.pool_class,
+            names.LOAN: managed.loan,
+            names.HALF: managed.half,
         },
         "annotations": annotations,
     }
     if node.resource_version:
         metadata["resourceVersion"] = node.resource_version
-    if marks.taints == before.taints:
+    if managed.taints == before.taints:
         return {"metadata": metadata}
-    ours = ({key: value for key, value in each._asdict().items() if value} for each in sorted(marks.taints))
+    ours = ({key: value for key, value in each._asdict().items() if value} for each in sorted(managed.taints))
     return {"metadata": metadata, "spec": {"taints": [*node.other_taints, *ours]}}

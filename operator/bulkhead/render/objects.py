@@ -7,10 +7,10 @@ from bulkhead.render import admission, kueue, limits
 
 
 def objects(plan: Plan) -> list[Json]:
-    return [*guards(plan), *quotas(plan), *queues(plan)]
+    return [*admission_objects(plan), *quotas(plan), *queues(plan)]
 
 
-def guards(plan: Plan) -> list[Json]:
+def admission_objects(plan: Plan) -> list[Json]:
     """In the order in which to write them: the classes that the policies name come first."""
     groups = admission.policies(plan.admission, plan.reserved_nodes).values()
     return [*limits.priority_classes(plan.admission.exempt), *(each for group in groups for each in group.objects)]

@@ -229,8 +229,8 @@ class Trial:
         slowest = min(reversed(seen), key=pods.is_ready)
         return Answer(_state(slowest), ("If it only needs longer, raise --timeout.",))
 
-    def _tell(self, news: str) -> None:
-        self._overlap.tell(f"{self._pool.name}: {news}")
+    def _tell(self, message: str) -> None:
+        self._overlap.tell(f"{self._pool.name}: {message}")
 
     # Giving way.
 
