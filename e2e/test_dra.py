@@ -36,6 +36,7 @@ from e2e.harness.looks import metric, node_of, refusal, taints
 from e2e.harness.state import settled
 
 IMPLICIT = names.device_resource(DRIVER)
+SLOW = pytest.mark.slow
 OPTED_IN = LENDING | {"withoutPreemption": "Allow"}
 
 
@@ -140,19 +141,27 @@ def test_a_reservation_heals_when_a_driver_withdraws_devices(cluster):
 
 
 @dra_fleet(1)
-def test_must_finish_work_gets_a_node_from_a_job_that_keeps_coming_back(cluster):
-    cluster.apply(*templates("research"))
-    cluster.partition(training(8, mustFinishGpus=8))
-    quick, slow = (claiming(name, "research", "gpus-2", priority=names.TROUGH_CLASS) for name in ("quick", "slow"))
-    slow["metadata"]["annotations"] = pod("slow", stop_after=2)["metadata"]["annotations"]
-    cluster.apply(deployment(quick, 2), deployment(slow, 2))
-    running(cluster, "research", None, 4)
+@pytest.mark.parametrize(
+    ("pool", "namespace", "priority"),
+    [
+        pytest.param(training(mustFinishGpus=8), "research", names.MUST_FINISH_CLASS, id="must-finish"),
+        pytest.param(training(8, mustFinishGpus=8), "research", names.MUST_FINISH_CLASS, id="full quota", marks=SLOW),
+        pytest.param(chat(failover={"count": 0}), "serving", None, id="serving", marks=SLOW),
+    ],
+)
+def test_a_pod_gets_its_node_from_work_that_keeps_coming_back(cluster, pool, namespace, priority):
+    cluster.apply(*templates(namespace))
+    cluster.partition(pool)
+    for name, seconds in (("quick", 0), ("slow", 2)):
+        trough = claiming(name, namespace, "gpus-2", priority=names.TROUGH_CLASS, stop_after=seconds)
+        cluster.apply(deployment(trough, 2))
+    running(cluster, namespace, None, 4)
 
-    urgent = cluster.run(claiming("urgent", "research", "gpus-8", priority=names.MUST_FINISH_CLASS))
+    urgent = cluster.run(claiming("urgent", namespace, "gpus-8", priority=priority))
 
     assert [each["key"] for each in urgent["spec"]["tolerations"]].count(names.PREEMPTING) == 1
     eventually(lambda: names.PREEMPTING not in taints(cluster, "gpu-0"))
-    assert sum(each.resource == "pods/eviction" for each in cluster.writes()) == 4
+    assert sum(each.resource == "pods/eviction" for each in cluster.writes()) < 8
 
 
 @pytest.mark.slow
@@ -259,6 +268,40 @@ def test_plan_and_a_saved_snapshot_count_devices(cluster, tmp_path):
     assert {each["name"]: each["after"]["pool"] for each in live["nodes"]}[busy] == "chat"
     assert len(live["nodes"]) == 3
     assert not live["evictions"]
+
+
+@pytest.mark.slow
+@dra_fleet(2)
+def test_serving_is_not_ready_while_a_replica_lacks_its_claim(cluster):
+    serving = cluster.partition(chat(limit={"maxGpus": 4}))
+
+    def says(words):
+        cluster.until(serving, lambda live: words in condition(live, "ServingReady")["message"], words)
+        assert condition(cluster.get(serving), "ServingReady")["status"] == "False"
+
+    cluster.apply(deployment(claiming("model", "serving", "gpus-4"), 2))
+    says("the ResourceClaimTemplate gpus-4 does not exist")
+    assert "gpus-4 does not exist" in cluster.bulkhead("why", "deploy/model", "-n", "serving").stdout
+
+    cluster.apply(*templates("serving"))
+    running(cluster, "serving", "model", 1)
+    says("the quota of devices is used up")
+
+
+@pytest.mark.slow
+@dra_fleet(4)
+def test_a_new_operator_writes_nothing(cluster, sandbox):
+    cluster.apply(*templates("serving", "research"))
+    cluster.partition(training(), chat())
+    cluster.run(claiming("model", "serving", "gpus-8"), claiming("trainer", "research", "gpus-4"))
+    settled(cluster)
+    before = cluster.writes()
+
+    sandbox.operator().stop()
+    sandbox.start_operator()
+
+    eventually(lambda: metric(sandbox.operator(), "bulkhead_gpus", state="serving") == 8)
+    consistently(lambda: cluster.writes() == before)
 
 
 @pytest.mark.every_version

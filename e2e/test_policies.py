@@ -50,6 +50,7 @@ def test_every_shape_compiles(cluster):
         AdmissionConfig(
             (replace(CHAT, enforced=False, other_resources=("a/b",)), TRAINING), outside_resources=frozenset({"a/b"})
         ),
+        AdmissionConfig((replace(CHAT, resource=names.device_resource("gpu.example.com")), TRAINING), (loan,)),
         AdmissionConfig((replace(TRAINING, namespaces=tuple(f"{'long-' * 11}{n}" for n in range(1500))),)),
     ]
     mutation = "admissionregistration.k8s.io/v1beta1" if cluster.has_mutation else None

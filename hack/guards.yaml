@@ -55,6 +55,11 @@
   code: "NONPREEMPTING_CLASSES: Final = ("
   without: "NONPREEMPTING_CLASSES: Final = (SERVING_CLASS,"
   test: e2e/test_reclaim.py::test_with_the_operator_dead_serving_starts_and_preempts_the_borrower
+- name: 8. A node is held while it is emptied for a claim
+  file: operator/bulkhead/planner/labelling.py
+  code: self._halves, self._holds = halves, holds
+  without: self._halves, self._holds = halves, {}
+  test: e2e/test_dra.py::test_a_pod_gets_its_node_from_work_that_keeps_coming_back
 - name: 9. Only differences are written
   file: operator/bulkhead/kube/syncer.py
   code: if body_of(_merged(wanted, body)) != body

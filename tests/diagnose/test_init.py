@@ -6,8 +6,10 @@ import pytest
 import yaml
 
 from bulkhead.api import names
+from bulkhead.sandbox import devices
 from bulkhead.sandbox.nodes import fleet
 from e2e.harness import autoscaler, deployment, job, node, pod, reservation
+from e2e.harness.devices import ON_DEVICES, claiming, templates
 from tests.diagnose.plan.clusters import MUTATION, namespaces, running
 
 LLAMA = deployment(pod("llama", "chat", 4), 2)
@@ -140,3 +142,15 @@ def test_errors(init, cluster, flags, error):
 
     assert (answer.code, answer.out) == (1, "")
     assert error in answer.err
+
+
+def test_dra_nodes_get_pools_that_name_their_class(init):
+    nodes = [node(f"gpu-{number}", dra=True) for number in range(4)]
+    slices = [devices.resource_slice(each | {"metadata": each["metadata"] | {"uid": "uid"}}, 8) for each in nodes]
+    model = deployment(claiming("model", "chat", "gpus-4"), 2)
+    cluster = [MUTATION, *namespaces("chat", "research"), devices.GPU_CLASS, *nodes, *slices, *templates("chat"), model]
+
+    found = pools(init(cluster, "--training", "research"))
+
+    assert {name: spec["nodes"] for name, spec in found.items()} == dict.fromkeys(("serving", "training"), ON_DEVICES)
+    assert found["serving"]["discovery"] == {"maxGpus": 24}

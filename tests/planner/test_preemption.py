@@ -60,6 +60,27 @@ def test_the_node_is_held_so_that_the_victims_successors_cannot_take_it_back():
     assert world.evictions().keys() == {"quick", "slow"}
 
 
+def test_a_reserved_node_is_held_while_pods_that_yield_leave_it_for_serving():
+    quick, slow = serving("quick", 4, "gpu-0", grace=1, **TROUGH), serving("slow", 4, "gpu-0", **TROUGH)
+    world = dra(1, reservation(workload(1, 8), failover=NO_FAILOVER, **NODES), quick, slow)
+
+    world.add(serving("model", **CLAIMED)).add(serving("successor", 4, **TROUGH)).wait("35s")
+
+    assert (held(world), world.pods["model"].node) == ([], "gpu-0")
+    assert world.evictions().keys() == {"quick", "slow"}
+
+
+def test_a_pod_that_may_take_days_to_stop_is_not_waited_for():
+    lingering = training(
+        "lingering", 8, "gpu-0", grace=864_000, deletion_timestamp=MONDAY_NOON + timedelta(10), **CLAIMED
+    )
+    world = dra(2, pool(), lingering, training("victim", 8, "gpu-1", grace=864_000, **CLAIMED))
+
+    world.add(training("urgent", **URGENT)).wait("61m")
+
+    assert world.pods["urgent"].node == "gpu-1"
+
+
 def test_the_victims_rank_lowest_and_are_no_more_than_it_takes():
     ordinary = [training("whole", 8, "gpu-0", **CLAIMED), training("half", 4, "gpu-1", **CLAIMED)]
     trough = [training(f"trough-{n}", 2, "gpu-1", created=MONDAY_NOON + timedelta(n), **TROUGH) for n in range(2)]

@@ -24,7 +24,7 @@ from bulkhead.planner.plan import plan
 from bulkhead.planner.pods import UNBOUND, Pod, PodList
 from bulkhead.planner.snapshot import Node, ObservedPolicies, Snapshot
 from bulkhead.render import placeholder
-from bulkhead.scheduling.selectors import Toleration, matches_all, tolerated
+from bulkhead.scheduling.selectors import matches_all, tolerated
 from tests.planner import promises
 from tests.planner.builders import MONDAY_NOON, tolerating
 from tests.planner.writes import Writes
@@ -263,7 +263,7 @@ class World:
             del self.pods[pod.name]
         elif isinstance(change, Tolerate):
             stay = pod.stays_for if change.stays_for is None else change.stays_for
-            added = tolerating(*change.pools) + tuple(Toleration(t.key, False, *t[1:]) for t in [change.hold] if t)
+            added = tolerating(*change.pools) + ((change.hold,) if change.hold else ())
             self.pods[pod.name] = replace(pod, tolerations=added + pod.tolerations, stays_for=stay)
         else:
             cost = pod.deletion_cost if change.cost == pod.cost_of_ours else change.cost

@@ -151,9 +151,9 @@ class _WaitingPod:
         return Answer(cause, ("Kubernetes tries again after a back-off, of up to 17 minutes.", events))
 
     def held(self) -> Answer | None:
-        taints = ((node.name, taint) for node in self.cluster.nodes.values() for taint in node.obj.managed.taints)
-        mine = {each.value for each in self.pod.tolerations if each.key == names.PREEMPTING}
-        if nodes := [name for name, taint in taints if taint.key == names.PREEMPTING and taint.value in mine]:
+        taints = ((node.name, taint) for node in self._nodes() for taint in node.obj.managed.taints)
+        mine = [each for each in self.pod.tolerations if each.key == names.PREEMPTING]
+        if nodes := [name for name, taint in taints if tolerated(taint, mine)]:
             return Answer(f"Bulkhead is emptying {some(nodes)} for it, and it starts when those pods have stopped.")
         return None
 

@@ -39,7 +39,9 @@ class PodWriter:
     def _tolerate(self, change: Tolerate, version: str) -> None:
         """A toleration cannot be removed, and the first that matches a taint counts. So new ones go in front."""
         added = [*map(joining.toleration, change.pools), *joining.short_stay(change.stays_for)]
-        added += [change.hold._asdict() | {"operator": "Equal"}] if change.hold else []
+        if hold := change.hold:
+            how = {"operator": "Exists"} if hold.exists else {"operator": "Equal", "value": hold.value}
+            added.append({"key": hold.key, "effect": hold.effect} | how)
         steps: list[Json] = [{"op": "replace", "path": "/metadata/resourceVersion", "value": version}]
         steps += [] if change.pod.tolerations else [{"op": "add", "path": "/spec/tolerations", "value": []}]
         steps += [{"op": "add", "path": "/spec/tolerations/0", "value": each} for each in added]

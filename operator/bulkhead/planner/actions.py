@@ -9,7 +9,7 @@ from bulkhead.planner.node_fields import ManagedNodeFields
 from bulkhead.planner.pods import Pod
 from bulkhead.planner.pools import AnyPool
 from bulkhead.planner.snapshot import Node
-from bulkhead.scheduling.selectors import Requirement, Taint, Toleration
+from bulkhead.scheduling.selectors import Requirement, Toleration
 
 
 class NodeAction(StrEnum):
@@ -81,7 +81,7 @@ class Tolerate:
     pools: tuple[str, ...] = ()
     stays_for: int | None = None
     message: str = "It had missed its placement."
-    hold: Taint | None = None
+    hold: Toleration | None = None
 
 
 @dataclass(frozen=True, slots=True)

@@ -148,6 +148,7 @@ class Labelling:
         loan, spare = self.loans.get(node.name), node in self._allocation.spares and staying
         if pool.enforced and (loan or spare):
             taints.add(LAST_RESORT)
+        taints.update(filter(None, [self._holds.get(node.name)]))
         annotations = (
             AUTOSCALER_ANNOTATIONS - others_annotations
             if pool.enforced and node in self._allocation.needed and staying

@@ -100,11 +100,12 @@ def _plan(snapshot: Snapshot, now: datetime, failures: Mapping[str, Exception]) 
     allocations, reservations = allocation.pools, cluster.pools.reservations
     lenders = {pool.name: Lender(cluster, pool, allocation) for pool in reservations}
     borrow_plan = settle(cluster, lenders)
-    preemption = Preemption(cluster, allocations)
+    evicting = (pool for pool in reservations if pool.enforced and not pool.failed)
+    unwelcome = [each for pool in evicting for each in evictions(cluster, pool, allocations[pool])]
+    preemption = Preemption(cluster, allocations, unwelcome)
     labelling = Labelling(
         cluster, allocation, borrow_plan.labels, packing.halves(cluster, allocation), preemption.holds
     )
-    evicting = (pool for pool in reservations if pool.enforced and not pool.failed)
     admission = admission_config(cluster, allocations, borrow_plan)
     use = GpuUse(cluster)
     limits = quotas(cluster, allocations, borrow_plan, admission, use)
@@ -117,7 +118,7 @@ def _plan(snapshot: Snapshot, now: datetime, failures: Mapping[str, Exception]) 
             *borrow_plan.evictions,
             *over_quota(cluster, limits, written),
             *preemption.evictions,
-            *(each for pool in evicting for each in evictions(cluster, pool, allocations[pool])),
+            *unwelcome,
         ),
         deadlines=tuple(borrow_plan.deadlines),
         pods=(

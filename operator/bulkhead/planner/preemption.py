@@ -1,4 +1,4 @@
-"""Preempts in a burst pool for the pods that kube-scheduler will not preempt for: those that need DRA devices.
+"""Preempts for the pods that kube-scheduler will not preempt for: those that need DRA devices.
 
 The scheduler also keeps no room for such a pod, so an evicted Job's next pod would take back the first GPU that came
 free. Each step here therefore waits until the one before it is seen:
@@ -9,10 +9,13 @@ free. Each step here therefore waits until the one before it is seen:
 
 The taint goes once no waiting pod needs it. The tolerations stay, and so count a pod's attempts, which are limited:
 training must not be evicted again and again for a pod that waits for some cause which is not known here.
+
+In a reservation `evictions` has already chosen who gives way to serving, with no such limit. Only the hold is added.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import UTC, datetime, timedelta
+from functools import cache, partial
 
 from bulkhead.api import names
 from bulkhead.planner.actions import Cause, Eviction, Tolerate
@@ -21,7 +24,7 @@ from bulkhead.planner.cluster_state import ClusterState, ManagedNode
 from bulkhead.planner.must_finish import MustFinish
 from bulkhead.planner.node_view import as_it_is
 from bulkhead.planner.pods import UNBOUND, Pod
-from bulkhead.planner.pools import Burst, Pool
+from bulkhead.planner.pools import Burst, Pool, Reservation
 from bulkhead.planner.room import Room
 from bulkhead.scheduling import volumes
 from bulkhead.scheduling.filters import Filters
@@ -31,25 +34,43 @@ from bulkhead.scheduling.selectors import Taint, Toleration
 _SLACK = timedelta(seconds=30)
 """How long past its victims' grace period a node is held. The scheduler tries a pod again within ten seconds."""
 _LONGEST_HOLD = timedelta(hours=1)
+_ANY_HOLD = Toleration(names.PREEMPTING, exists=True, effect="NoSchedule")
 _ATTEMPTS, _ATTEMPTS_IF_UNJUDGED = 5, 1
+_Choice = tuple[ManagedNode, Sequence[Pod]]
 
 
 def has_given_up(pod: Pod) -> bool:
-    attempts = sum(each.key == names.PREEMPTING for each in pod.tolerations)
+    attempts = sum(each.key == names.PREEMPTING and not each.exists for each in pod.tolerations)
     return attempts >= (_ATTEMPTS_IF_UNJUDGED if pod.constraints.unjudged else _ATTEMPTS)
 
 
 class Preemption:
     """The holds, tolerations and evictions that come next."""
 
-    def __init__(self, cluster: ClusterState, allocations: Mapping[Pool, PoolAllocation]) -> None:
+    def __init__(
+        self, cluster: ClusterState, allocations: Mapping[Pool, PoolAllocation], unwelcome: Sequence[Eviction]
+    ) -> None:
+        """`unwelcome` are the evictions from reserved nodes."""
         self._cluster, self._allocations = cluster, allocations
         self.holds: dict[str, Taint] = {}
         self.nominations: list[Tolerate] = []
         self.evictions: list[Eviction] = []
+        for pool, pods in cluster.waiting.items():
+            if pool.node_spec.device_class and pool.enforced:
+                self._hold_for_serving(pool, pods, [each for each in unwelcome if each.cause is Cause.DISPLACED])
         if waiting := [pod for pod in cluster.snapshot.pods.get(UNBOUND, ()) if self._may_preempt(pod)]:
             self._beyond_share = MustFinish(cluster).beyond_share
             self._preempt(sorted(waiting, key=lambda pod: (-self._rank(pod), pod.created, pod.name)))
+
+    def _hold_for_serving(self, pool: Reservation, waiting: Sequence[Pod], displaced: Sequence[Eviction]) -> None:
+        graces = {each.pod.node: each.grace for each in sorted(displaced, key=lambda each: each.grace)}
+        holds = {
+            node.name: hold or self._new_hold(graces[node.name])
+            for node in self._allocations[pool].nodes
+            if (hold := self._hold_on(node)) or node.name in graces
+        }
+        self.holds |= holds
+        self.nominations += (Tolerate(p, hold=_ANY_HOLD) for p in waiting if holds and _ANY_HOLD not in p.tolerations)
 
     def _may_preempt(self, pod: Pod) -> bool:
         cluster = self._cluster
@@ -83,6 +104,12 @@ class Preemption:
         wanted = {pod.uid: self._unhindered(pod) for pod in waiting}
         room = self._room(nodes, list(wanted.values()))
         hopeless: set[tuple[PodInfo, int]] = set()
+        ranked = cache(partial(self._choices, movable, held))
+
+        def choices(pod: Pod, mine: set[ManagedNode]) -> Iterator[_Choice]:
+            anywhere = not has_given_up(pod)
+            return (each for each in ranked(self._rank(pod), tuple(pod.requests)) if anywhere or each[0] in mine)
+
         for pod in waiting:
             info = wanted[pod.uid]
             if (kind := (info._replace(tolerations=pod.tolerations), self._rank(pod))) in hopeless:
@@ -91,7 +118,7 @@ class Preemption:
             victims: list[Pod] = []
             if free := room.free_for(info):
                 node = min(free, key=lambda each: (each in pools, each not in mine, each not in held))
-            elif found := room.clear_for(info, self._choices(pod, movable, mine if has_given_up(pod) else None, held)):
+            elif found := room.clear_for(info, choices(pod, mine)):
                 node, victims = found
             else:
                 hopeless.add(kind)
@@ -102,11 +129,13 @@ class Preemption:
                 if node in mine:
                     self.evictions += (_eviction(victim, pod, pools[node]) for victim in victims)
                 else:
-                    self.nominations.append(Tolerate(pod, hold=held[node]))
+                    self.nominations.append(Tolerate(pod, hold=_toleration(held[node])))
             elif victims:
-                grace = min(_LONGEST_HOLD, timedelta(seconds=max(each.grace for each in victims)))
-                until = int((cluster.clock.now + grace + _SLACK).timestamp())
-                self.holds[node.name] = Taint(names.PREEMPTING, str(until), "NoSchedule")
+                self.holds[node.name] = self._new_hold(max(each.grace for each in victims))
+
+    def _new_hold(self, grace: int) -> Taint:
+        until = self._cluster.clock.now + min(_LONGEST_HOLD, timedelta(seconds=grace)) + _SLACK
+        return Taint(names.PREEMPTING, str(int(until.timestamp())), "NoSchedule")
 
     def _outranked(self, node: ManagedNode, rank: int) -> list[Pod]:
         """The teams' pods that rank lower, with those first that should be reprieved first."""
@@ -127,7 +156,7 @@ class Preemption:
     def _unhindered(self, pod: Pod) -> PodInfo:
         info = volumes.resolve(pod.info, self._cluster.snapshot.storage)
         others = (each for each in info.tolerations if each.key != names.PREEMPTING)
-        return info._replace(preempts=False, tolerations=(*others, Toleration(names.PREEMPTING, exists=True)))
+        return info._replace(preempts=False, tolerations=(*others, _ANY_HOLD))
 
     def _room(self, nodes: Sequence[ManagedNode], pods: Sequence[PodInfo]) -> Room:
         cluster, asked = self._cluster, set(nodes)
@@ -138,29 +167,29 @@ class Preemption:
         )
 
         def stays(pod: Pod) -> bool:
-            if pod.deletion_timestamp:  # one that is long overdue may never go
-                return cluster.clock.reached(pod.deletion_timestamp + _SLACK)
+            if end := pod.deletion_timestamp:  # It is no room if it is overdue, or may take longer than any hold.
+                return end > cluster.clock.now + _LONGEST_HOLD + _SLACK or cluster.clock.reached(end + _SLACK)
             return not pod.loan and not (pod.yields and pod.namespace in cluster.pools.serving)
 
         return Room(Filters(pods, surroundings), {node: as_it_is(node, ()) for node in nodes}, stays)
 
     def _choices(
         self,
-        pod: Pod,
         movable: Mapping[ManagedNode, Sequence[Pod]],
-        only: set[ManagedNode] | None,
         held: Mapping[ManagedNode, Taint],
-    ) -> Iterator[tuple[ManagedNode, Sequence[Pod]]]:
+        rank: int,
+        resources: Sequence[str],
+    ) -> list[_Choice]:
         """Held nodes first. Then those whose victims rank lowest, and then those that run the fewest GPUs of them."""
-        found, rank = [], self._rank(pod)
-        for node in movable.keys() if only is None else only & movable.keys():
+        found = []
+        for node in movable:
             for ceiling in {each for each in map(self._rank, movable[node]) if each < rank}:
                 victims = [each for each in movable[node] if self._rank(each) <= ceiling]
                 # Where no victim has a device, the scheduler would have preempted, had that helped.
                 if any(each.needs_devices for each in victims):
-                    gpus = sum(each.gpus(resource) for each in victims for resource in pod.requests)
+                    gpus = sum(each.gpus(resource) for each in victims for resource in resources)
                     found.append(((node not in held, ceiling, gpus, node.name), node, victims))
-        return ((node, victims) for _, node, victims in sorted(found, key=lambda each: each[0]))
+        return [(node, victims) for _, node, victims in sorted(found, key=lambda each: each[0])]
 
 
 def _toleration(hold: Taint) -> Toleration:
@@ -169,4 +198,4 @@ def _toleration(hold: Taint) -> Toleration:
 
 def _eviction(victim: Pod, pod: Pod, pool: Burst) -> Eviction:
     why = f"The pod {pod.key} outranks this one and needs its devices, for which kube-scheduler does not preempt."
-    return Eviction(victim, pool.name, Cause.DISPLACED, why, victim.grace)
+    return Eviction(victim, pool.name, Cause.DISPLACED, why, min(victim.grace, int(_LONGEST_HOLD.total_seconds())))

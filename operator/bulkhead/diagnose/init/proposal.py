@@ -48,6 +48,8 @@ class Hardware(NamedTuple):
     @property
     def node_spec(self) -> Json:
         spec: Json = {"resource": self.resource} if self.resource != names.GPU else {}
+        if self.resource.startswith(names.DEVICE_RESOURCES):
+            spec = {"deviceClass": self.resource.removeprefix(names.DEVICE_RESOURCES)}
         spec |= {"products": [self.product]} if self.product else {}
         spec |= {"productLabel": self.product_label} if self.product and self.product_label != names.GPU_PRODUCT else {}
         sliced = {"matchExpressions": [{"key": self.slice_label, "operator": "Exists"}]}
@@ -191,7 +193,11 @@ def _burst_pools(
 
 
 def _new_name(stem: str, hardware: str, taken: set[str]) -> str:
-    slug = re.sub(r"[^a-z0-9]+", "-", hardware.lower().removeprefix("nvidia-").replace(".com", ""))
+    slug = re.sub(
+        r"[^a-z0-9]+",
+        "-",
+        hardware.lower().removeprefix(names.DEVICE_RESOURCES).removeprefix("nvidia-").replace(".com", ""),
+    )
     name = first = f"{stem}-{slug}"[:58].rstrip("-")
     number = 1
     while name in taken:
