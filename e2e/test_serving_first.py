@@ -8,6 +8,7 @@ import yaml
 from bulkhead.api import names
 from bulkhead.kube import kinds
 from e2e.harness import autoscaler, burst_pool, condition, deployment, eventually, job, pod, reservation, team, workload
+from e2e.harness.builders import bare_crd
 from e2e.harness.looks import admitted, label, node_of, refusal, running, taints
 
 
@@ -92,6 +93,39 @@ def test_status_doctor_and_why_name_what_keeps_a_replica_from_starting(cluster):
     says(cluster, chat, "ServingReady", "True")
     cluster.apply(autoscaler("llama", 3))
     assert "{name: llama, replicas: 3, gpusPerReplica: 8" in says(cluster, chat, "DemandCovered", "False")
+
+
+def test_a_refused_volume_claim_is_a_refused_replica(cluster):
+    chat = cluster.partition(reservation())
+    theirs = {"apiVersion": "v1", "kind": "ResourceQuota", "metadata": {"name": "theirs", "namespace": "serving"}}
+    quota = cluster.apply(theirs | {"spec": {"hard": {"persistentvolumeclaims": "0"}}})
+    cluster.until(quota, lambda live: live["status"]["hard"])
+    app = deployment(pod("llama", "serving", 8, pool="chat"), 1) | {"kind": "StatefulSet"}
+    claim = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}
+    app["spec"]["volumeClaimTemplates"] = [{"metadata": {"name": "weights"}, "spec": claim}]
+    cluster.apply(app)
+
+    assert "PersistentVolumeClaims" in says(cluster, chat, "ServingReady", "False", "ReplicasRefused")
+    assert "exceeded quota: theirs" in cluster.bulkhead("why", "-n", "serving", "sts/llama").stdout
+
+    cluster.patch(app, {"spec": {"replicas": 0}})
+    says(cluster, chat, "ServingReady", "True")
+    assert "wants no pod" in cluster.bulkhead("why", "-n", "serving", "sts/llama").stdout
+
+
+@pytest.mark.slow
+@pytest.mark.operator("--lease-duration=60s")  # The periodic search for new APIs then comes too late for this test.
+def test_a_refused_workload_is_seen_though_its_crd_has_just_arrived(cluster):
+    chat, kind = cluster.partition(reservation()), kinds.LEADER_WORKER_SET
+    cluster.apply(bare_crd(kind))
+    eventually(lambda: cluster.client.serves(kind))
+    template = {"spec": pod("big", "serving", 8, pool="chat", priority="absent")["spec"]}
+    spec = {"leaderWorkerTemplate": {"size": 2, "workerTemplate": template}}
+    metadata = {"name": "big", "namespace": "serving"}
+    cluster.apply({"apiVersion": kind.api_version, "kind": kind.name, "metadata": metadata, "spec": spec})
+
+    assert "LeaderWorkerSet serving/big" in says(cluster, chat, "ServingReady", "False", "ReplicasRefused", timeout=30)
+    assert "no PriorityClass with name absent" in cluster.bulkhead("why", "-n", "serving", "lws/big").stdout
 
 
 def test_failover_is_not_ready_while_a_replacement_would_be_refused(cluster):

@@ -154,3 +154,11 @@ def test_dra_nodes_get_pools_that_name_their_class(init):
 
     assert {name: spec["nodes"] for name, spec in found.items()} == dict.fromkeys(("serving", "training"), ON_DEVICES)
     assert found["serving"]["discovery"] == {"maxGpus": 24}
+
+
+def test_room_on_nodes_that_all_serve_is_not_called_a_missing_spare(init):
+    spread = deployment(pod("embed", "chat", 1), 3)
+    answer = init([MUTATION, *namespaces("chat"), spread, *running(spread, "gpu-0", "gpu-1", "gpu-2"), *fleet(4)])
+
+    assert "3 nodes and 24 GPUs. None is empty, and their free GPUs would absorb" in answer.out
+    assert "# Shortfall: " in init([*BUSY, *fleet(2)]).out

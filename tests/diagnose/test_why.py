@@ -3,6 +3,7 @@ import pytest
 from bulkhead.api import names
 from bulkhead.diagnose.subject import Target, evident
 from bulkhead.diagnose.why import refused, waiting
+from bulkhead.kube import records
 from bulkhead.scheduling.model import Constraints
 from bulkhead.scheduling.selectors import Requirement
 from tests.planner.builders import (
@@ -52,6 +53,10 @@ CASES = {
     "above the peak": (
         [serving("a"), serving("b"), serving("c"), serving("it")],
         ["Serving asks for 32 GPUs, and the reservation declares 16"],
+    ),
+    "scattered serving": (
+        [*(serving(f"small-{n}", 1, f"gpu-{n}") for n in range(3)), serving("it")],
+        ["needs 8 on one", "spec.healing.after, when the reservation takes another node"],
     ),
     "preempting": ([*FULL, training("it", nominated="gpu-3")], ["has preempted pods on gpu-3"]),
 }
@@ -110,6 +115,22 @@ def test_refusals():
 )
 def test_names(text, owner, matches):
     assert Target.parse(text).is_({"kind": owner[0], "name": owner[1]}) is matches
+
+
+def test_a_leader_worker_set_is_explained_by_the_pod_that_its_dead_node_holds_up():
+    def member(name, created, **status):
+        labels, owners = {records.LEADER_WORKER_SET: "big"}, [{"kind": "StatefulSet", "name": "big-0"}]
+        meta = {"name": name, "creationTimestamp": created, "labels": labels, "ownerReferences": owners}
+        return {"metadata": meta, "spec": {"nodeName": "gpu-7"}, "status": {"phase": "Running", **status}}
+
+    evicted = [{"type": "DisruptionTarget", "status": "True", "reason": "DeletionByTaintManager"}]
+    stuck, well = (
+        member("big-0-1", "2027-01-04T12:00:00Z", conditions=evicted),
+        member("big-0-2", "2027-01-04T13:00:00Z"),
+    )
+
+    assert Target.parse("lws/big").pods([well, stuck]) == [stuck, well]
+    assert "delete the Node gpu-7" in evident(stuck).fixes[0]
 
 
 def test_a_refusal_is_stale_once_a_pod_has_been_created():

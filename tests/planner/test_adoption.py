@@ -67,6 +67,17 @@ def test_tenants_make_way_when_serving_needs_their_gpus_and_no_more_of_them():
     assert (world.evictions(), world.pods["chat-0"].node) == ({"big": Cause.DISPLACED}, "gpu-0")
 
 
+def test_a_tenant_is_not_blamed_for_a_spare_that_scattered_serving_has_used_up():
+    pods = [
+        serving("wide", 8, "gpu-0"),
+        serving("a", 1, "gpu-1"),
+        serving("b", 1, "gpu-2"),
+        training("old", 1, "gpu-1"),
+    ]
+    world = World(fleet(3), pods, reservation(workload(2, 8)), burst_pool())
+    assert "The serving pods are scattered" in world.says("chat", "FailoverReady")
+
+
 def test_tenants_on_the_spare_cost_no_burst_node():
     pods = [training(f"job-{n}", on=f"gpu-{n}") for n in range(4)]
     world = World(fleet(4), pods, reservation(), burst_pool()).wait("1h")

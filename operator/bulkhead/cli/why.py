@@ -14,7 +14,7 @@ from bulkhead.cli import options, reading
 from bulkhead.cli.output import Format, Output, emit, out, printable
 from bulkhead.cli.prose import hanging
 from bulkhead.diagnose import published
-from bulkhead.diagnose.subject import Target, evident, scheduler_says
+from bulkhead.diagnose.subject import Target, evident, missing_pods, scheduler_says, without_pods
 from bulkhead.diagnose.why import HAS_ROOM, Answer, refused, waiting
 from bulkhead.errors import BulkheadError
 from bulkhead.kube import controllers, kinds, records, workloads
@@ -22,6 +22,8 @@ from bulkhead.kube.client import ApiError, Client
 from bulkhead.planner.pods import Pod
 
 app = typer.Typer()
+
+_BACK_OFF = "Its controller tries again after a back-off, of up to 17 minutes. A change to the workload ends that wait."
 
 
 @app.command()
@@ -70,43 +72,52 @@ def find(client: Client, namespace: str, target: Target) -> tuple[Json | None, A
         raise BulkheadError("name a pod, or a workload as job/NAME.")
     if target.kind in (None, "pod") and (pod := client.find(kinds.POD, target.name, namespace)):
         return pod, _explain(client, pod)
-    pods = target.pods(client.items(kinds.POD, namespace))
-    if refusal := _refusal(client, namespace, target, pods):
+    pods, raw = target.pods(client.items(kinds.POD, namespace)), _workload(client, namespace, target)
+    if refusal := _refusal(client, namespace, target, raw, pods):
         return None, refusal
     if pods:
         return pods[0], _explain(client, pods[0])
-    job = client.find(kinds.JOB, target.name, namespace) if target.kind in (None, "job") else None
-    if job and job["spec"].get("suspend"):
-        fix = f"If Kueue holds it, see `kubectl describe workloads -n {namespace}`. Otherwise set spec.suspend: false."
-        return None, Answer("The Job is suspended, so it has no pods.", (fix,))
+    if raw:
+        return None, without_pods(raw)
     raise BulkheadError(
         f"the namespace {namespace} has no pod called {target.name}, and no workload of that name has a pod or a "
         "FailedCreate event. Check -n. A pod that was refused does not exist: name its Job or Deployment."
     )
 
 
-def _refusal(client: Client, namespace: str, target: Target, pods: Sequence[Json]) -> Answer | None:
-    """Why a workload cannot create a pod now. Only where a dry run is not possible does the last Event answer."""
+def _workload(client: Client, namespace: str, target: Target) -> Json | None:
+    """The controller of that name, if it is of a known kind and the user may read it."""
+    for kind in (*workloads.CONTROLLERS, *controllers.OPTIONAL):
+        try:
+            if target.may_be(kind.name) and (raw := client.find(kind, target.name, namespace)):
+                return raw
+        except ApiError as error:
+            if not error.by_authorization:
+                raise
+    return None
+
+
+def _refusal(client: Client, namespace: str, target: Target, raw: Json | None, pods: Sequence[Json]) -> Answer | None:
+    """Why a workload cannot create a pod now. Only where a dry run cannot tell does the last Event answer."""
     events = reading.visible(client, kinds.EVENT, namespace, fields="reason=FailedCreate") or []
-    if (answer := target.refusal(events, pods)) is None:
-        return None
+    answer = target.refusal(events, pods)
+    missing = missing_pods(raw, pods) if raw else []
+    # A rollout's surge may be refused while the workload has all its replicas.
+    template = raw["spec"].get("template") if raw and answer else None
+    if tried := missing or ([controllers.next_pod(raw, template)] if raw and template else []):
+        try:
+            for each in tried:
+                client.create(each, dry_run=True)
+        except ApiError as error:
+            if not (error.transient or error.by_authorization):
+                answer = refused(str(error))
+        else:
+            if not (answer and missing):
+                return None
+            if "persistentvolumeclaims" not in answer.cause:  # A dry run of the pod creates no claim.
+                return Answer("Its last attempt was refused, and a pod would be admitted now.", (_BACK_OFF,))
     made = f"It has {count(len(pods), 'pod')}, and can create no more." if pods else "It can create no pod."
-    found = (client.find(kind, target.name, namespace) for kind in workloads.CONTROLLERS if target.may_be(kind.name))
-    try:
-        raw = next((each for each in found if each and "template" in each["spec"]), None)
-        if raw:
-            client.create(controllers.next_pod(raw, raw["spec"]["template"]), dry_run=True)
-    except ApiError as error:
-        raw = None
-        if not error.transient and not error.by_authorization:
-            answer = refused(str(error))
-    if raw is None:
-        return Answer(f"{made} {answer.cause}", answer.fixes)
-    live = [each for each in pods if each["status"]["phase"] in ("Pending", "Running")]
-    if len(live) >= raw["spec"].get("replicas", raw["spec"].get("parallelism", 0)):
-        return None
-    fix = "Its controller tries again after a back-off, of up to 17 minutes. Any change to the workload ends that wait."
-    return Answer("Its last attempt was refused, and a pod would be admitted now.", (fix,))
+    return answer and Answer(f"{made} {answer.cause}", answer.fixes)
 
 
 def _explain(client: Client, raw: Json) -> Answer:

@@ -75,7 +75,7 @@ class Watches:
             self._wake.clear()
             try:
                 self._list_due()
-                if time.monotonic() >= discover_at or self._awaits_kueue() or self._awaits_devices():
+                if time.monotonic() >= discover_at or self._cannot_wait():
                     self._discover()
                     discover_at = time.monotonic() + self._seconds
             except ApiError as error:
@@ -98,6 +98,10 @@ class Watches:
                     self._list_at[kind] = -math.inf
                     raise
 
+    def _cannot_wait(self) -> bool:
+        """Whether an API must be looked for now, ahead of the periodic search."""
+        return self._awaits_kueue() or self._awaits_devices() or self._workload_kind_arrived()
+
     def _awaits_kueue(self) -> bool:
         with self._store.lock:
             served = any(kind.api_version in kinds.KUEUE_VERSIONS for kind in self._store.managed)
@@ -111,6 +115,10 @@ class Watches:
             pools = (self._store.resources[kind].entries.values() for kind in (kinds.RESERVATION, kinds.BURST_POOL))
             specs = [entry.record[0].spec for entries in pools for entry in entries]
         return any(not isinstance(spec, BorrowSpec) and spec.nodes.device_class for spec in specs)
+
+    def _workload_kind_arrived(self) -> bool:
+        """A new kind's first workload may be refused at once, and ServingReady has only seconds to say so."""
+        return any(self._client.serves(kind) for kind in controllers.OPTIONAL if kind not in self._optional)
 
     def _discover(self) -> None:
         """Follow the APIs that a cluster may gain or lose: mutating policies, Kueue, and other projects' workloads.

@@ -1,13 +1,24 @@
 """What a pod, or the events about a workload, say for themselves. This takes no rights beyond their namespace."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+
+import orjson
 
 from bulkhead.api import names
 from bulkhead.api.names import Json
 from bulkhead.diagnose.why import Answer, refused
+from bulkhead.kube import controllers, kinds, records
 
-_KINDS = {"po": "pod", "deploy": "deployment", "rs": "replicaset", "sts": "statefulset", "ds": "daemonset"}
+_KINDS = {
+    "po": "pod",
+    "deploy": "deployment",
+    "rs": "replicaset",
+    "sts": "statefulset",
+    "ds": "daemonset",
+    "lws": "leaderworkerset",
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,9 +46,16 @@ class Target:
 
     def pods(self, pods: Sequence[Json]) -> list[Json]:
         """Its pods, with those that most need explaining first."""
-        mine = [pod for pod in pods if any(map(self.is_, pod["metadata"].get("ownerReferences") or ()))]
+        mine = [pod for pod in pods if any(map(self.is_, _owners(pod)))]
         mine.sort(key=lambda pod: pod["metadata"]["creationTimestamp"], reverse=True)
-        return sorted(mine, key=lambda pod: (pod["status"]["phase"] != "Pending", pod["status"]["phase"] != "Running"))
+        return sorted(
+            mine,
+            key=lambda pod: (
+                pod["status"]["phase"] != "Pending",
+                not _blocks_successor(pod),
+                pod["status"]["phase"] != "Running",
+            ),
+        )
 
     def refusal(self, events: Sequence[Json], pods: Sequence[Json]) -> Answer | None:
         """From its last FailedCreate event, unless one of its pods has been created since."""
@@ -48,10 +66,41 @@ class Target:
         return Answer(f"{answer.cause} (From a FailedCreate event at {_when(last)}.)", answer.fixes)
 
 
+def missing_pods(workload: Json, pods: Sequence[Json]) -> list[Json]:
+    """For each template that has fewer live pods than the workload wants, the next pod."""
+    spec, live = workload["spec"], [each for each in pods if each["status"]["phase"] in ("Pending", "Running")]
+    if workload["kind"] in (kind.name for kind in controllers.OPTIONAL):
+        have = Counter(pod.controller for pod in map(records.pod, live) if pod and pod.requests)
+        groups = controllers.controllers(workload) or ()
+        return [
+            orjson.loads(each.manifest) for each in groups if have[each.source] < each.replicas * each.pods_per_replica
+        ]
+    wanted = 0 if spec.get("suspend") or _has_ended(workload) else spec.get("replicas", spec.get("parallelism", 0))
+    return [controllers.next_pod(workload, spec["template"])] if len(live) < wanted else []
+
+
+def without_pods(workload: Json) -> Answer:
+    """The answer for a workload that has no pod, and is not refused one."""
+    kind, spec, namespace = workload["kind"], workload["spec"], workload["metadata"]["namespace"]
+    if spec.get("suspend"):
+        fix = f"If Kueue holds it, see `kubectl describe workloads -n {namespace}`. Otherwise set spec.suspend: false."
+        return Answer(f"The {kind} is suspended, so it has no pods.", (fix,))
+    if not missing_pods(workload, ()):
+        return Answer(f"The {kind} wants no pod now.")
+    describe = f"kubectl describe {kind.lower()} -n {namespace} {workload['metadata']['name']}"
+    fix = f"Check that its controller runs, and see `{describe}`."
+    return Answer(f"The {kind} has created no pod, and no refusal is known.", (fix,))
+
+
 def evident(pod: Json) -> Answer | None:
     """The answer for any pod but one that the scheduler has yet to place."""
     spec, status = pod["spec"], pod["status"]
     node, disruption = spec.get("nodeName"), _condition(pod, "DisruptionTarget")
+    if _blocks_successor(pod):
+        fix = f"If the machine is off, delete the Node {node} or taint it node.kubernetes.io/out-of-service:NoExecute."
+        return Answer(
+            f"It was evicted from {node}, and its StatefulSet replaces it only once that node confirms.", (fix,)
+        )
     if disruption.get("status") == "True":
         return Answer(f"It was evicted. {disruption.get('message', '')}")
     if status.get("reason") == "DeadlineExceeded" and names.LOAN in spec.get("nodeSelector", {}):
@@ -78,6 +127,26 @@ def evident(pod: Json) -> Answer | None:
 
 def scheduler_says(pod: Json) -> str:
     return str(_condition(pod, "PodScheduled").get("message", ""))
+
+
+def _owners(pod: Json) -> list[Json]:
+    """A LeaderWorkerSet makes its pods through StatefulSets, so only a label names it."""
+    meta = pod["metadata"]
+    group = (meta.get("labels") or {}).get(records.LEADER_WORKER_SET)
+    return [
+        *(meta.get("ownerReferences") or ()),
+        *([{"kind": kinds.LEADER_WORKER_SET.name, "name": group}] if group else ()),
+    ]
+
+
+def _blocks_successor(pod: Json) -> bool:
+    """Whether it is a StatefulSet's pod that a taint, as a rule a dead node's, has evicted."""
+    evicted = _condition(pod, "DisruptionTarget").get("reason") == "DeletionByTaintManager"
+    return evicted and any(each["kind"] == kinds.STATEFUL_SET.name for each in _owners(pod))
+
+
+def _has_ended(job: Json) -> bool:
+    return any(_condition(job, kind).get("status") == "True" for kind in ("Complete", "Failed"))
 
 
 def _held_up(status: Json) -> str:

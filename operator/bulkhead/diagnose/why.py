@@ -277,7 +277,10 @@ class _WaitingPod:
         ]:
             yield f"Bring back {some(out)}, or wait until the reservation has healed."
         elif not filled or filled.status == "True":
-            yield "Declare pods of this size in the reservation's spec.workloads, or restart small ones to pack them."
+            if not pool.obj.spec.discovery:
+                yield "Declare pods of this size in the reservation's spec.workloads, if it has none."
+            yield "Wait for spec.healing.after, when the reservation takes another node if it can get one."
+            yield "Or restart small serving pods to pack them."
         if pool.obj.status.lent_gpus:
             yield "Lent nodes come back by themselves, within the reservation's reclaimWithin."
 

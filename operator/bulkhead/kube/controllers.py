@@ -48,9 +48,11 @@ def _deployment(raw: Json) -> Iterator[Controller]:
 
 
 def _stateful_set(raw: Json) -> Iterator[Controller]:
-    spec = raw["spec"]
+    spec, status = raw["spec"], raw.get("status") or {}
     if records.LEADER_WORKER_SET not in (raw["metadata"].get("labels") or {}):
-        yield _controller(raw, spec["template"], spec.get("replicas", 1))
+        found, pods = _controller(raw, spec["template"], spec.get("replicas", 1)), status.get("replicas", 0)
+        in_turn = spec.get("podManagementPolicy") == "Parallel" or status.get("availableReplicas", 0) >= pods
+        yield replace(found, needs_claims=bool(spec.get("volumeClaimTemplates")) and pods < found.replicas and in_turn)
 
 
 def _leader_worker_set(raw: Json) -> Iterator[Controller]:

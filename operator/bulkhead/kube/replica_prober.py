@@ -20,6 +20,8 @@ _PERIOD = 2.0
 _PERIOD_AT_REST = 30.0
 """For a workload that has all its pods, and was admitted the last time."""
 _MOST_AT_ONCE = 20
+_NO_CLAIM = "its PersistentVolumeClaims have not been created. `bulkhead why` has the refusal."
+"""A dry run of the pod cannot show this, so it is said of a controller that is still stuck at a second look."""
 
 
 class ReplicaProber(threading.Thread):
@@ -39,6 +41,7 @@ class ReplicaProber(threading.Thread):
 
     def run(self) -> None:
         asked_at: dict[tuple[str, str], float] = {}
+        needed_claims: list[Controller] = []
         while self._wake.wait():
             self._wake.clear()
             time.sleep(_PERIOD)
@@ -54,6 +57,9 @@ class ReplicaProber(threading.Thread):
                 asked_at[each.key], why = time.monotonic(), self._refusal(each)
                 # A pod that is lost gives its share of a quota back, so a full quota stops no replacement.
                 refused[each.key] = why if short or "exceeded quota" not in why else ""
+                if short and not why and each in needed_claims:
+                    refused[each.key] = _NO_CLAIM
+            needed_claims = [each for each, short in workloads if short and each.needs_claims]
             if (refused := {key: why for key, why in refused.items() if why}) != self._store.refused_workloads:
                 self._store.refused_workloads = refused
                 self._on_change()

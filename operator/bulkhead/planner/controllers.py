@@ -34,6 +34,8 @@ class Controller:
     """Its ready replicas, where it reports them."""
     failure: str = ""
     """The message of its ReplicaFailure condition."""
+    needs_claims: bool = False
+    """Its next pod is due, and waits only for volume claims, which the controller must create first."""
     manifest: bytes = field(default=b"", repr=False)
     """Its next pod as JSON, for a dry run."""
 

@@ -55,9 +55,9 @@ def _explain(lender: Lender, risk: Risk) -> str:
             f"replacements could take the only place for {model.workload_of(risk)}. "
             "Declare more replicas, for more nodes."
         )
-    elif others:
+    elif others and lender.absorbs_at_rest:
         cause = f"Pods that were there before the reservation may finish: {some(others)}."
-    elif yielding:
+    elif yielding and lender.absorbs_at_rest:
         cause = f"Pods that yield are evicted only once serving waits: {some(yielding)}."
     else:
         cause = "The serving pods are scattered: pack them closer, or add a node."

@@ -12,6 +12,7 @@ from bulkhead.planner.cluster_state import ClusterState, ManagedNode
 from bulkhead.planner.demand import Shape
 from bulkhead.planner.failover import FailoverModel
 from bulkhead.planner.health import is_whole
+from bulkhead.planner.node_view import Occupancy
 from bulkhead.planner.pools import Reservation
 from bulkhead.planner.sums import Sums
 
@@ -33,6 +34,11 @@ class Lender:
     @cached_property
     def failover(self) -> FailoverModel:
         return FailoverModel(self.cluster, self.pool, self.serving, self._gpus)
+
+    @property
+    def absorbs_at_rest(self) -> bool:
+        """Whether the failure would be absorbed once the terminating, foreign and yielding pods have gone."""
+        return FailoverModel(self.cluster, self.pool, self.serving, self._gpus, Occupancy.AT_REST).absorbs()
 
     @cached_property
     def cannot_preempt(self) -> bool:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import yaml
 
 from bulkhead.api import names
-from bulkhead.api.conditions import Type, count, some
+from bulkhead.api.conditions import Reason, Type, count, some
 from bulkhead.api.pool import BurstPool
 from bulkhead.api.reservation import InferenceReservation
 from bulkhead.diagnose.init.proposal import HEADROOM, Proposal
@@ -46,12 +46,13 @@ def _reservation(pool: InferenceReservation) -> Iterator[str]:
     if pool.spec.precedence:
         yield _field("precedence", pool.spec.precedence, "a workload that names no kind of GPU counts in the highest")
     yield from _comment(
-        f"The reservation follows its workloads, whose peak is now {count(status.required_gpus, 'GPU')}:", "  "
+        f"The reservation follows its workloads, whose peak is now {count(status.required_gpus, 'GPU')} with surge:",
+        "  ",
     )
     for each in status.workloads[:_MOST_WORKLOADS]:
-        ceiling = f", up to the autoscaler {each.autoscaler}" if each.autoscaler else ""
+        ceiling = f", by the autoscaler {each.autoscaler}" if each.autoscaler else ""
         size = f"{count(each.peak, 'replica')} of {count(each.gpus_per_pod * each.pods_per_replica, 'GPU')}"
-        yield from _comment(f"  {each.namespace}: {each.source}, {size} with surge{ceiling}", "  ")
+        yield from _comment(f"  {each.namespace}: {each.source}, {size}{ceiling}", "  ")
     if (more := len(status.workloads) - _MOST_WORKLOADS) > 0:
         yield from _comment(f"  and {more:,} more", "  ")
     yield _field(
@@ -61,10 +62,18 @@ def _reservation(pool: InferenceReservation) -> Iterator[str]:
     yield _field(
         "failover", {"replaceAfter": spec["failover"]["replaceAfter"]}, "keeps a spare node, and uses it this soon"
     )
-    yield from _comment(f"It would hold {_held(pool)}, with the spare {some(status.spare_nodes) or 'missing'}.", "  ")
-    for kind in (Type.FILLED, Type.DEMAND_COVERED):
+    yield from _comment(f"It would hold {_held(pool)}{_spare(pool)}.", "  ")
+    for kind in (Type.FILLED, Type.FAILOVER_READY, Type.DEMAND_COVERED):
         if (condition := status.condition(kind)) and not status.holds(kind):
             yield from _comment(f"{condition.reason}: {condition.message}", "  ")
+
+
+def _spare(pool: InferenceReservation) -> str:
+    if pool.status.spare_nodes:
+        return f", with the spare {some(pool.status.spare_nodes)}"
+    failover = pool.status.condition(Type.FAILOVER_READY)
+    absorbs = failover and failover.reason == Reason.AS_DECLARED
+    return ". None is empty, and their free GPUs would absorb the loss of a node" if absorbs else ""
 
 
 def _burst_pool(pool: BurstPool) -> Iterator[str]:
