@@ -1,4 +1,4 @@
-"""What must hold of every plan. It is judged from the snapshot and the plan's writes, not from the planner's survey."""
+"""What must hold of every plan. It is judged from the snapshot and the plan's writes, not from the planner's state."""
 
 from collections import Counter
 
@@ -42,7 +42,20 @@ def serving_stays_up(snapshot, plan):
         before = change.node.managed
         if before.state and before.pool_class == names.INFERENCE and change.managed.pool != before.state.pool:
             there = snapshot.pods.get(change.node.name, ())
-            assert not [pod for pod in there if pod.requests and pod.namespace in served.get(before.pool, ())], change
+            serving = [pod for pod in there if pod.requests and pod.namespace in served.get(before.pool, ())]
+            assert not serving or _goes_to_a_successor(change, serving, plan), change
+
+
+def _goes_to_a_successor(change, serving, plan):
+    """Whether a deleted reservation's node goes, as it is, to one that serves all its pods and that they can select."""
+    before, after = change.node.managed, change.managed
+    pools = {report.obj.name: report for report in plan.pools}
+    old, new = pools.get(before.state.pool), pools.get(after.state.pool) if after.state else None
+    if not (old and new and old.obj.deleting and after.pool_class == names.INFERENCE):
+        return False
+    welcome = {*new.status.namespaces, *new.status.leaving_namespaces}
+    still_closed = after.tainted or not before.tainted
+    return still_closed and all(pod.namespace in welcome and pod.pool in (None, after.pool) for pod in serving)
 
 
 def training_is_drained_before_a_swap(snapshot, plan):
