@@ -181,3 +181,14 @@ def test_the_pods_of_a_node_that_is_leaving_may_take_the_spare_from_a_wide_repli
 
     assert world.held() == ["gpu-0", "gpu-1", "small-0", "small-1"]
     assert "other replacements could take the only place for serving/wide" in world.says("chat", "FailoverReady")
+
+
+def test_a_node_that_is_not_yet_labelled_is_no_spare():
+    world = World(fleet(3), reservation(workload(1, 8))).add(serving("chat-0"))
+    world.claims_wait = True
+
+    world.change("gpu-1", other_taints=QUARANTINE).wait("1m")
+    assert world.says("chat", "FailoverReady") == "False NoSpare: The reservation is still taking gpu-2."
+
+    world.claims_wait = False
+    assert (world.settle().says("chat", "FailoverReady")[:4], world.status("chat").spare_nodes) == ("True", ("gpu-2",))

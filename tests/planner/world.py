@@ -40,6 +40,8 @@ class World:
         self.controllers, self.autoscalers = {}, {}
         self.admission, self.approval_since = None, now - timedelta(days=30)
         self.policies_load = self.pods_are_put_right = True
+        self.claims_wait = False
+        """Whether some policy is loading, as after any other pool's change, which holds back the claim of a node."""
         self.stuck = set()
         """Pods that a finalizer keeps."""
         self.protected = set()

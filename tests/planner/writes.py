@@ -6,10 +6,8 @@ from bulkhead.api import names
 
 
 class Writes:
-    policies_are_loading = False
-
     def __init__(self, world):
-        self.world, self.due = world, []
+        self.world, self.due, self.policies_are_loading = world, [], world.claims_wait
 
     def add(self, write, *arguments):
         self.due.append(partial(write, *arguments))

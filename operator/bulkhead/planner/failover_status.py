@@ -21,6 +21,8 @@ def failover_ready(lender: Lender) -> ConditionResult:
     if not demand.failures:
         why = "No workload needs a spare." if lender.pool.obj.spec.failover.count else "The spec asks for no spare."
         return ConditionResult(True, Reason.NO_FAILOVER_DECLARED, why)
+    if unlabelled := lender.unlabelled:
+        return ConditionResult(False, Reason.NO_SPARE, f"The reservation is still taking {some(unlabelled)}.")
     refusals = lender.cluster.snapshot.refused_workloads
     for each in lender.pool.workloads if refusals else ():
         if refusal := refusals.get(each.key):

@@ -83,6 +83,12 @@ class Lender:
         """The nodes that are out only for their labels or their GPU count. That stops new loans, and recalls none."""
         return [node.name for node in self._out if not node.is_down]
 
+    @property
+    def unlabelled(self) -> list[str]:
+        """The needed nodes that are being claimed. That may wait for the policies, and no pod can use them yet."""
+        joining = (node for node in self.allocation.nodes if node.current_pool is not self.pool)
+        return [node.name for node in joining if node in self._needed]
+
     @cached_property
     def trouble(self) -> str | None:
         """Why the reservation needs every node that it has."""
