@@ -1,6 +1,7 @@
 """`bulkhead plan` foretells what the operator and the API server then do."""
 
 import json
+from dataclasses import replace
 from datetime import UTC, datetime
 from itertools import product
 from pathlib import Path
@@ -21,6 +22,12 @@ from e2e.harness.loans import lend
 EXAMPLES = Path(__file__).parents[1] / "examples"
 
 
+def _with_own_labels(pods):
+    """A snapshot leaves out the labels of others that nothing selects by."""
+    everyone = (each for there in pods.values() for each in there)
+    return {e.uid: replace(e, labels=tuple(pair for pair in e.labels if names.GROUP in pair[0])) for e in everyone}
+
+
 def test_the_operator_does_what_the_plan_said(cluster, tmp_path):
     cluster.partition(reservation(), burst_pool())
     model = pod("model", "serving", gpus=8)
@@ -36,7 +43,8 @@ def test_the_operator_does_what_the_plan_said(cluster, tmp_path):
     assert "hunter2" not in snapshot_file.read_text()
     whole = saved.reading_of([*snapshot.fetch(cluster.client), *workloads.fetch(cluster.client)])
     kept = saved.read_saved(snapshot_file)
-    assert (kept.snapshot.nodes, kept.snapshot.pods) == (whole.snapshot.nodes, whole.snapshot.pods)
+    assert kept.snapshot.nodes == whole.snapshot.nodes
+    assert _with_own_labels(kept.snapshot.pods) == _with_own_labels(whole.snapshot.pods)
     assert (kept.snapshot.counted, kept.workloads) == (whole.snapshot.counted, whole.workloads)
 
     role = yaml.safe_load((EXAMPLES / "plan-reader.yaml").read_text())

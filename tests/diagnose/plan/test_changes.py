@@ -146,14 +146,14 @@ def test_markdown_keeps_names_as_text_and_fits_a_comment(plan):
     assert len(answer.out) < 65_536
 
 
-def test_a_snapshot_keeps_the_labels_that_an_affinity_selects_by():
+def test_a_snapshot_keeps_its_own_labels_and_those_that_an_affinity_selects_by():
     term = {"topologyKey": "zone", "labelSelector": {"matchLabels": {"app": "db"}}}
     shy = pod(
         "model", "serving", affinity={"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}
     )
-    other = pod("db", "data", labels={"app": "db", "owner": "ann"})
+    other = pod("db", "data", labels={"app": "db", "owner": "ann", names.MAY_BORROW: "night"})
 
-    assert saved.stripped([shy, other])[1]["metadata"]["labels"] == {"app": "db"}
+    assert saved.stripped([shy, other])[1]["metadata"]["labels"] == {"app": "db", names.MAY_BORROW: "night"}
 
 
 def test_a_snapshot_keeps_no_secret():

@@ -44,11 +44,16 @@ _METADATA = _whole("name", "namespace", "uid", "generation", "finalizers", "crea
     "ownerReferences": _whole("apiVersion", "kind", "name", "uid", "controller"),
     "labels": None,
     "annotations": _whole(
-        names.STATE, names.EXEMPT, *sorted(AUTOSCALER_ANNOTATIONS), *records.GANG_KEYS, *controllers.KNATIVE_CEILINGS
+        names.STATE,
+        names.EXEMPT,
+        names.DELETION_COST,
+        *sorted(AUTOSCALER_ANNOTATIONS),
+        *records.GANG_KEYS,
+        *controllers.KNATIVE_CEILINGS,
     ),
 }
 _ALWAYS_KEPT_LABELS = frozenset(
-    (names.MANAGED_BY, names.BORROW, workloads.QUEUED, "pod-template-hash", *records.GANG_KEYS, *VOLUME_TOPOLOGY)
+    (names.MANAGED_BY, workloads.QUEUED, "pod-template-hash", *records.GANG_KEYS, *VOLUME_TOPOLOGY)
 ) | {records.LEADER_WORKER_SET, records.RAY_GROUP, controllers.KEDA_LABEL}
 _PORT = _whole("hostPort", "containerPort", "protocol", "hostIP")
 _CONTAINER = _whole("name", "resources", "restartPolicy") | {"ports": _PORT}
@@ -180,13 +185,14 @@ def _selected_keys(value: Any) -> Iterator[str]:
 
 
 def _with_labels(value: Any, keys: Collection[str]) -> Any:
-    """An object, and the templates in it, with only these labels."""
+    """An object, and the templates in it, with only these labels and Bulkhead's own."""
     if isinstance(value, list):
         return [_with_labels(each, keys) for each in value]
     if not isinstance(value, dict):
         return value
     if isinstance(metadata := value.get("metadata"), dict) and "labels" in metadata:
-        value = value | {"metadata": metadata | {"labels": {k: v for k, v in metadata["labels"].items() if k in keys}}}
+        labels = {k: v for k, v in metadata["labels"].items() if k in keys or k.startswith(f"{names.GROUP}/")}
+        value = value | {"metadata": metadata | {"labels": labels}}
     return {name: _with_labels(each, keys) for name, each in value.items()}
 
 
