@@ -1,4 +1,4 @@
-"""Promises 7 and 8: a borrow ends, and serving takes its cards back, with the operator or without."""
+"""Promises 7 and 8: a borrow ends, and serving takes its GPUs back, with the operator or without."""
 
 from datetime import UTC, datetime, timedelta
 
