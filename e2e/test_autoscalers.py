@@ -1,4 +1,4 @@
-"""Pools that ask for nodes. No real autoscaler runs: the stand-ins of `harness.autoscaler` add the nodes."""
+"""Pools that ask for nodes. No real autoscaler runs: the stand-ins of `harness.provisioners` add the nodes."""
 
 import pytest
 
@@ -6,8 +6,8 @@ from bulkhead.api import names
 from bulkhead.kube import kinds
 from bulkhead.planner.placeholders import KARPENTER_LABEL
 from e2e.harness import burst_pool, condition, consistently, eventually, node, pod, reservation, workload
-from e2e.harness.autoscaler import ClusterAutoscaler, Karpenter
 from e2e.harness.looks import node_of
+from e2e.harness.provisioners import ClusterAutoscaler, Karpenter
 
 GROUP = {"gpu": "h100"}
 NODES = {"selector": {"matchLabels": GROUP}}

@@ -65,9 +65,10 @@ def test_the_spare_absorbs_a_dead_node_and_the_cheapest_burst_node_replaces_it(c
             terminationGracePeriodSeconds=1,
         ),
     )
-    dead = node_of(cluster.run(replica("replica")))
+    lost = cluster.run(replica("replica"))
 
-    sandbox.kill_node(dead)
+    sandbox.kill_node(node_of(lost))
+    cluster.delete(lost)  # As Kubernetes does before a controller replaces it. Its dead node cannot confirm.
     assert node_of(cluster.run(replica("replacement"))) == spare  # while the dead pod still counts against the quota
     assert healed(cluster, without=spare)["status"]["spareNodes"] == [cheap]
     assert evictions(cluster) == {"cheap"}

@@ -6,8 +6,8 @@ import urllib3
 from bulkhead.api import names
 from bulkhead.controller import metric_definitions
 from bulkhead.kube import kinds
-from e2e.harness import burst_pool, consistently, eventually, pod, reservation
-from e2e.harness.loans import borrower, finished, lent_cluster, revoke
+from e2e.harness import borrow, burst_pool, consistently, eventually, node, pod, reservation, team
+from e2e.harness.loans import ask, borrower, finished, lend, lender, write_status
 from e2e.harness.looks import metric, taints
 from e2e.harness.proxy import Fault, Proxy
 
@@ -91,8 +91,21 @@ def test_a_write_that_is_refused_stops_no_other_and_is_tried_again(cluster):
     cluster.ready(burst_pool())
 
 
+@pytest.mark.mutation
+@pytest.mark.fleet([*(node(f"gpu-{number}", 8, "H100") for number in range(4)), node("rented", 8, "B200")])
 def test_the_exporter_gives_every_metric_of_the_reference_and_no_other(cluster, sandbox):
-    loan = lent_cluster(cluster)
+    def exported():
+        lines = urllib3.request("GET", sandbox.operator().metrics_url).data.decode().splitlines()
+        return {line.split()[2] for line in lines if line.startswith("# TYPE bulkhead_")}
+
+    own, rules = {"products": ["H100"]}, {"afterWaiting": "1s", "closeAfterIdle": "1s"}
+    rented = burst_pool(
+        "rented", team("vision"), nodes={"products": ["B200"]}, onDemand=rules, provisioning={"maxNodes": 1}
+    )
+    cluster.partition(lender(nodes=own), burst_pool(nodes=own), rented)
+    cluster.delete(cluster.run(pod("opens", "vision", 8)))
+    loan = lend(cluster)
+    during_the_loan = eventually(lambda: metric_definitions.STOP.name in (found := exported()) and found)
     untaint(cluster, cluster.nodes("training")[0])
     cluster.run(borrower(loan), pod("other", "research", 6, pool="training"))
     cluster.create(pod("queued", "research", 4, pool="training"))
@@ -100,14 +113,16 @@ def test_the_exporter_gives_every_metric_of_the_reference_and_no_other(cluster, 
     eventually(
         lambda: {s: metric(sandbox.operator(), "bulkhead_gpus", pool="training", state=s) for s in wanted} == wanted
     )
-    revoke(cluster, loan)
+    write_status(cluster.user("bob", "bulkhead-approver"), loan, revocation={"by": "bob"})
     finished(cluster, loan)
+    ask(cluster, borrow("next"))
+    cluster.run(pod("model", "serving", 8, pool="chat"))
 
-    def exported():
-        lines = urllib3.request("GET", sandbox.operator().metrics_url).data.decode().splitlines()
-        return {line.split()[2] for line in lines if line.startswith("# TYPE bulkhead_")}
+    def is_all():
+        assert during_the_loan | exported() == {each.name for each in metric_definitions.ALL}
+        return True
 
-    eventually(lambda: exported() == {each.name for each in metric_definitions.ALL})
+    eventually(is_all)
 
 
 def test_the_operator_may_not_read_secrets_or_approve(cluster):

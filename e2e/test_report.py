@@ -227,7 +227,8 @@ def test_every_format_agrees_and_keeps_text_as_text(bulkhead, february):
     text, page = report("text"), report("html")
     assert f"{february['cost']:,.2f}" in text
     assert f"{february['cost']:,.2f}" in page
-    assert f"No pod held the other {february['gpuHours'] - 41_610:,.0f} GPU-hours (46,491.00)" in text
+    assert "155,088.00 was paid for 69,576 GPU-hours" in text
+    assert f"No pod held the other {69_576 - 41_610:,} GPU-hours ({155_088 - 102_693:,.2f})" in text
     assert re.search(rf"^chat +{H100} +2.50 +21,312 +53,280.00$", text, re.MULTILINE)
     assert APPROVER in text
     assert "<b>" not in page

@@ -78,7 +78,7 @@ class Workload:
 
     def __str__(self) -> str:
         kind, _, name = self.source.partition("/")
-        return f"{kind} {self.namespace}/{name}" if name else f"bare pods in {self.namespace}"
+        return f"{kind} {self.namespace}/{name}" if name else f"the set of bare pods in {self.namespace}"
 
 
 class Discovery:
