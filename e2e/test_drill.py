@@ -170,3 +170,16 @@ def test_it_clears_up_when_interrupted_and_after_a_drill_that_was_killed(cluster
     assert "Traceback" not in printed
     assert leftovers(cluster) == []
     assert not cluster.client.items(kinds.NODE, labels=names.LOAN)
+
+
+@pytest.mark.slow
+@pytest.mark.mutation
+def test_it_does_not_make_a_reservation_with_discovery_grow(cluster):
+    chat = reservation("chat", workloads=[], discovery={"maxGpus": 32})
+    cluster.apply(deployment(pod("model", "serving", 8), 1, strategy={"rollingUpdate": {"maxSurge": 1}}))
+    cluster.partition(chat, burst_pool("training"))
+    cluster.until(chat, lambda live: len(live["status"]["nodes"]) == 3 and condition(live)["status"] == "True")
+    training, held = cluster.run(pod("run", "research", 8, pool="training")), cluster.nodes("chat")
+
+    assert set(outcomes(drill(cluster, *ACCEPTANCE)).values()) == {"passed"}
+    assert (cluster.nodes("chat"), undisturbed(cluster, training)) == (held, True)

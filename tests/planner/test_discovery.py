@@ -49,6 +49,16 @@ def test_a_peak_is_the_ceiling_plus_the_surge():
     assert [world.says("chat", each)[:4] for each in ("ServingReady", "DemandCovered", "FailoverReady")] == ["True"] * 3
 
 
+def test_the_drills_replicas_stand_in_for_the_peak_and_do_not_add_to_it():
+    world = World(fleet(8), discovering(), burst_pool(), CHAT, autoscaler(CHAT, 4)).add(replicas(CHAT))
+    held = world.held()
+
+    world.add([serving(f"drill-{number}", labels=((names.DRILL, "abc"),)) for number in range(2)]).wait("5m")
+
+    assert (required(world), world.held()) == (32, held)
+    assert [each.source for each in world.status("chat").workloads] == ["Deployment/chat"]
+
+
 def test_it_grows_at_once_and_shrinks_only_after_the_wait_to_the_most_that_was_needed_meanwhile():
     world = World(fleet(8), discovering(), burst_pool(), CHAT)
     assert required(world.add(autoscaler(CHAT, 6))) == 48

@@ -23,7 +23,7 @@ from bulkhead.errors import BulkheadError
 from bulkhead.kube import kinds
 from bulkhead.kube.client import ApiError, Client
 
-LABEL = f"{names.GROUP}/drill"
+LABEL = names.DRILL
 _KINDS = (kinds.JOB, kinds.POD, kinds.BORROW, kinds.ROLE_BINDING, kinds.CLUSTER_ROLE_BINDING)
 _SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 _AT_ONCE = 16

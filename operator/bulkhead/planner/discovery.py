@@ -99,7 +99,7 @@ class Discovery:
     def workloads(self, reservation: InferenceReservation) -> list[Workload]:
         counts: dict[tuple[str, str], dict[_Request, PodCounts]] = defaultdict(dict)
         for (kind, bound), number in self._pods.items():
-            if asked := self.request_of(kind.info, reservation):
+            if not _is_drills(kind) and (asked := self.request_of(kind.info, reservation)):
                 sizes = counts[kind.info.namespace, kind.controller or BARE_PODS]
                 before = sizes.get(asked, PodCounts())
                 sizes[asked] = PodCounts(before.bound + number * bound, before.unbound + number * (not bound))
@@ -219,6 +219,11 @@ class Discovery:
         for kind in kinds:
             if kind.info.namespace in self._reservations and not (kind.yields or kind.borrows or kind.info.terminating):
                 yield kind
+
+
+def _is_drills(kind: PodKind) -> bool:
+    """A drill's replicas stand in for the workloads' peak. As demand, they would make the reservation grow."""
+    return not kind.controller and any(key == names.DRILL for key, _ in kind.info.labels)
 
 
 def _selects(affinity: tuple[NodeSelector, ...], pool: str) -> bool:
