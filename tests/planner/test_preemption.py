@@ -17,6 +17,7 @@ from tests.planner.builders import (
     fleet,
     lending,
     overflowing,
+    pod,
     reservation,
     serving,
     team,
@@ -168,6 +169,14 @@ def test_a_teams_quota_of_devices_grows_by_what_its_borrowers_ask_for():
 
     assert world.quota("research", names.DEVICE_QUOTA) == {KEY: 8}
     assert world.counted.keys() == {("research", names.DEVICE_QUOTA), ("other", names.DEVICE_QUOTA)}
+
+
+def test_a_pod_whose_claim_the_quota_refused_does_not_keep_out_the_one_that_has_its_claim():
+    refused = pod("refused", "research", gated=True, constraints=Constraints(blocker=CLAIM_NOT_MADE), **CLAIMED)
+
+    world = dra(2, pool(8)).add(refused, pod("first", "research", **CLAIMED))
+
+    assert [name for name, each in world.pods.items() if each.node] == ["first"]
 
 
 def test_must_finish_work_displaces_its_teams_trough_work_from_a_full_quota():

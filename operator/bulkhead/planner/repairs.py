@@ -40,7 +40,7 @@ def repairs(
         changes = [
             each for each in _WaitingPods(cluster, allocations, seen).changes() if each.pod.namespace not in unsettled
         ]
-        yield from _within_team_quotas(changes, quotas, use) if changes else ()
+        yield from _within_team_quotas(cluster, changes, quotas, use) if changes else ()
     yield from _shorter_stays(cluster, allocations)
 
 
@@ -158,11 +158,19 @@ class _WaitingPods:
         return self._suits[key]
 
 
-def _within_team_quotas(changes: Sequence[PodChange], quotas: Sequence[Quota], use: GpuUse) -> Iterator[PodChange]:
-    """No quota checks a pod that exists already, so a team's waiting pods get in oldest first, as its limit allows."""
+def _within_team_quotas(
+    cluster: ClusterState, changes: Sequence[PodChange], quotas: Sequence[Quota], use: GpuUse
+) -> Iterator[PodChange]:
+    """No quota checks a pod that exists already, so a team's waiting pods get in oldest first, as its limit allows.
+
+    A pod that lacks its claim holds none of the limit. It may be waiting for the very pod that is to be let in.
+    """
     held_back: Counter[tuple[str, str]] = Counter()
-    for pod in (each.pod for each in changes if isinstance(each, Tolerate)):
-        held_back.update({(pod.namespace, resource): gpus for resource, gpus in pod.requests.items()})
+    to_let_in = {each.pod.uid for each in changes if isinstance(each, Tolerate)}
+    for pod in cluster.snapshot.pods[UNBOUND]:
+        for resource, gpus in pod.requests.items():
+            if pod.uid in to_let_in or (pod.constraints.blocker and resource.startswith(names.DEVICE_RESOURCES)):
+                held_back[pod.namespace, resource] += gpus
     limits = {quota.namespace: quota.hard for quota in quotas if quota.name == names.BURST_CLASS}
     for change in sorted(changes, key=lambda each: (each.pod.created, each.pod.name)):
         namespace, hard = change.pod.namespace, limits.get(change.pod.namespace, {})
