@@ -162,3 +162,13 @@ def test_room_on_nodes_that_all_serve_is_not_called_a_missing_spare(init):
 
     assert "3 nodes and 24 GPUs. None is empty, and their free GPUs would absorb" in answer.out
     assert "# Shortfall: " in init([*BUSY, *fleet(2)]).out
+
+
+def test_a_request_for_the_resource_that_a_device_class_backs_is_demand(init):
+    nodes = [node(f"gpu-{number}", dra=True) for number in range(4)]
+    slices = [devices.resource_slice(each | {"metadata": each["metadata"] | {"uid": "uid"}}, 8) for each in nodes]
+
+    answer = init([MUTATION, *namespaces("chat"), devices.GPU_CLASS, *nodes, *slices, LLAMA])
+
+    assert pools(answer)["serving"]["discovery"] == {"maxGpus": 24}
+    assert "Deployment/llama, 3 replicas of 4 GPUs" in answer.out

@@ -16,6 +16,7 @@ from bulkhead.diagnose.init.namespaces import Role, gpu_pods, roles
 from bulkhead.diagnose.plan.forward import play
 from bulkhead.diagnose.plan.saved import Reading
 from bulkhead.errors import BulkheadError
+from bulkhead.kube.device_counter import count_devices
 from bulkhead.planner import slices
 from bulkhead.planner.cluster_state import ClusterState
 from bulkhead.planner.pods import Pod
@@ -211,9 +212,10 @@ def _with_pools(
 ) -> Snapshot:
     pools: tuple[AnyPool, ...] = (*reservations, *bursts)
     listed = (name for each in pools for name in each.spec.namespaces)
-    return replace(
+    proposed = replace(
         snapshot,
         reservations=(*snapshot.reservations, *reservations),
         burst_pools=(*snapshot.burst_pools, *bursts),
         namespaces={*snapshot.namespaces, *listed},
     )
+    return count_devices(proposed)  # A template's nvidia.com/gpu means devices only once its namespace has a DRA pool.
