@@ -70,6 +70,12 @@ def test_a_pod_that_waits(pods, phrases):
     assert [phrase for phrase in phrases if phrase not in said] == [], said
 
 
+def test_a_pod_that_is_older_than_its_teams_limit_waits_for_that_limit():
+    world = World(fleet(4), burst_pool(team(gpus=8))).add(pod("first", "research"), pod("it", "research"))
+
+    assert "lets it in once the team's maxGpus has room" in why(world)
+
+
 def test_with_room_in_the_pool_the_partition_is_not_blamed():
     world = partition()
     world.put(training("it"))

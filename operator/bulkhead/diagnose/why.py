@@ -218,7 +218,11 @@ class _WaitingPod:
         closed = [p for p in self.usable if p.enforced and not tolerated(pool_taint(p.name), self.pod.tolerations)]
         if self.pod.loan or not self.cluster.is_gpu_pod(self.pod) or not closed or closed != self.usable:
             return None
-        return self._join(f"It does not tolerate the taint of its pool, {closed[0].name}.", closed[0])
+        cause = f"It does not tolerate the taint of its pool, {closed[0].name}."
+        if isinstance(closed[0], Burst) and self._team_asks_too_much(closed[0].node_spec.resource):
+            later = "Bulkhead lets it in once the team's maxGpus has room for it."
+            return Answer(f"{cause} {later}", (_QUOTA_FIXES[names.BURST_CLASS],))
+        return self._join(cause, closed[0])
 
     def no_room(self) -> Answer | None:
         if self.pod.loan or not self.usable or not self.pod.requests:
@@ -259,6 +263,15 @@ class _WaitingPod:
         roomy = {name: each for name, each in misfits.items() if each and each.resource not in self.pod.requests}
         cause = f"It does not fit {placement.in_words(placement.by_reason(roomy or misfits))}."
         return Answer(cause, (f"Change those nodes, or what the pod asks of them. {_NEW_POD}",))
+
+    def _team_asks_too_much(self, resource: str) -> bool:
+        """Whether the namespace's pods pass its quota, as those can that were created before it."""
+        namespace, snapshot = self.pod.namespace, self.cluster.snapshot
+        quota = names.DEVICE_QUOTA if resource.startswith(names.DEVICE_RESOURCES) else names.BURST_CLASS
+        limit = snapshot.counted.get((namespace, quota), {}).get(quota_key(resource))
+        pods = (pod for there in snapshot.pods.values() for pod in there if pod.namespace == namespace)
+        counted = (pod for pod in pods if not (pod.loan or pod.constraints.blocker))
+        return limit is not None and self.pod.gpus(resource) <= limit < gpus_of(counted, resource)
 
     def _more_serving(self, pool: Reservation) -> Iterator[str]:
         filled = pool.obj.status.condition(Type.FILLED)
