@@ -8,7 +8,7 @@ import pytest
 from bulkhead.api import names
 from bulkhead.planner.node_fields import AUTOSCALER_ANNOTATIONS, ManagedNodeFields
 from bulkhead.planner.placeholders import HOSTNAME
-from tests.planner.builders import burst_pool, node, reservation, serving, team, training, workload
+from tests.planner.builders import burst_pool, node, pod, reservation, serving, team, training, workload
 from tests.planner.world import World
 
 FOUR = {"maxNodes": 4}
@@ -99,6 +99,12 @@ def test_a_burst_pool_asks_for_the_nodes_that_its_waiting_pods_fill():
     assert asked(world.delete("trough")) == [8, 8]
     assert asked(comes(world, "b")) == [8]
     assert asked(world.delete(*(name for name, pod in world.pods.items() if name[:2] == "w-" and not pod.node))) == []
+
+
+def test_a_pod_that_missed_its_placement_makes_an_empty_pool_grow():
+    world = World(burst_pool(provisioning=FOUR)).add(pod("first", "research"), pod("other", "research", pool="old"))
+    assert (asked(world), world.pods["other"].tolerations) == ([8], ())
+    assert comes(world, "a").pods["first"].node == "a"
 
 
 def test_a_pool_on_demand_asks_only_once_it_is_open():

@@ -19,6 +19,7 @@ from bulkhead.planner.node_fields import pool_taint
 from bulkhead.planner.pods import UNBOUND, Pod
 from bulkhead.planner.pools import Burst, Pool, Reservation
 from bulkhead.planner.quotas import Quota
+from bulkhead.planner.waiting_work import WaitingWork
 from bulkhead.scheduling.selectors import NODE_NAME, NodeSelector, matches_all, tolerated
 
 _SERVING = names.PRIORITIES[names.SERVING_CLASS]
@@ -127,11 +128,19 @@ class _WaitingPods:
             pool
             for pool in self._pools.get(pod.namespace, ())
             if pool.enforced and self._asks_for(pod, pool) and pool.name not in self._rules.closed
-            if not (isinstance(pool, Burst) and pool.on_demand) and self._has_nodes_for(pod, pool)
+            if not (isinstance(pool, Burst) and pool.on_demand)
+            if self._has_nodes_for(pod, pool) or self._would_grow_for(pod, pool)
         ]
         if any(tolerated(pool_taint(pool.name), pod.tolerations) for pool in pools):
             return ()
         return tuple(pool.name for pool in pools)
+
+    def _would_grow_for(self, pod: Pod, pool: Pool) -> bool:
+        """A burst pool asks for nodes only for pods that tolerate it, so an empty one must let them in first."""
+        allocation = self._allocations[pool]
+        if not isinstance(pool, Burst) or not pool.provisioning or allocation.nodes:
+            return False
+        return WaitingWork(self._cluster, pool, allocation).selects(pod)
 
     def _asks_for(self, pod: Pod, pool: Pool) -> bool:
         others = (name for each in self._rules.pools if each.name == pool.name for name in each.other_resources)
