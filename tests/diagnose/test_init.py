@@ -172,3 +172,19 @@ def test_a_request_for_the_resource_that_a_device_class_backs_is_demand(init):
 
     assert pools(answer)["serving"]["discovery"] == {"maxGpus": 24}
     assert "Deployment/llama, 3 replicas of 4 GPUs" in answer.out
+
+
+def test_slices_beside_whole_gpus_get_no_pools_of_their_own(init):
+    resource, nodes = "nvidia.com/mig-1g.10gb", [node(f"gpu-{number}", 4) for number in range(6)]
+    for each in nodes:
+        for part in ("capacity", "allocatable"):
+            each["status"][part][resource] = "28"
+    guard, tune = deployment(pod("guard", "guards", resource=resource)), job(pod("tune", "research", resource=resource))
+    pretrain = job(pod("pretrain", "research", 4))
+    placed = [*running(LLAMA, "gpu-0", "gpu-1"), *running(guard, "gpu-0"), *running(tune, "gpu-5")]
+    work = [LLAMA, guard, tune, pretrain, *placed, *running(pretrain, "gpu-5")]
+
+    answer = init([MUTATION, *namespaces("chat", "guards", "research"), *nodes, *work])
+
+    assert {name: spec.get("nodes") for name, spec in pools(answer).items()} == {"serving": None, "training": None}
+    assert (pools(answer)["serving"]["namespaces"], "Shortfall" in answer.out) == (["chat", "guards"], False)

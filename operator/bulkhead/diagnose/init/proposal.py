@@ -19,6 +19,7 @@ from bulkhead.errors import BulkheadError
 from bulkhead.kube.device_counter import count_devices
 from bulkhead.planner import slices
 from bulkhead.planner.cluster_state import ClusterState
+from bulkhead.planner.gpu_resources import worth
 from bulkhead.planner.pods import Pod
 from bulkhead.planner.pools import AnyPool, resolve
 from bulkhead.planner.snapshot import Node, Snapshot
@@ -141,6 +142,10 @@ def _reservations(
     for namespace in set(namespaces).difference(*users.values()):
         users[ranked[0]][namespace] += 0
     used = [kind for kind in ranked if users.get(kind)]
+    for kind in list(used):
+        if host := next((each for each in used if _comes_with(kind, each, fleet)), None):
+            users[host].update(users[kind])
+            used.remove(kind)
     for index, kind in enumerate(used):
         spec = {
             "mode": "Warn",
@@ -153,6 +158,13 @@ def _reservations(
         }
         name = _new_name("serving", (kind.product or kind.resource) if len(used) > 1 else "", taken)
         yield InferenceReservation.model_validate({"metadata": {"name": name, "uid": name}, "spec": spec})
+
+
+def _comes_with(kind: Hardware, host: Hardware, fleet: Mapping[Hardware, list[Node]]) -> bool:
+    """Whether one kind is slices that only the host's nodes offer. A pool takes nodes whole, so one pool has both."""
+    if not 0 < worth(kind.resource, host.resource) < 1:
+        return False
+    return {node.name for node in fleet[kind]} <= {node.name for node in fleet[host]}
 
 
 def _suits(pod: Pod, kind: Hardware, node: Node) -> bool:
@@ -186,6 +198,9 @@ def _burst_pools(
     for kind, nodes in fleet.items():
         totals[kind.resource] += _total(kind.resource, nodes)
     resources = [each for each in totals if any(asked[team, each] for team in teams)] or list(totals)[:1]
+    hosts = [kind for kind in fleet if kind.resource in resources]
+    apart = {kind.resource for kind in hosts if not any(_comes_with(kind, each, fleet) for each in hosts)}
+    resources = [each for each in resources if each in apart]
     for resource in resources if teams else ():
         limits = ({"namespace": t, "maxGpus": min(MAX_GPUS, max(totals[resource], asked[t, resource]))} for t in teams)
         spec = {"mode": "Warn", "nodes": Hardware(resource).node_spec, "teams": list(limits)}
