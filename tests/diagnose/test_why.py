@@ -76,6 +76,13 @@ def test_a_pod_that_is_older_than_its_teams_limit_waits_for_that_limit():
     assert "lets it in once the team's maxGpus has room" in why(world)
 
 
+def test_a_placeholder_is_meant_to_wait():
+    world = World(fleet(1), reservation(provisioning={"maxNodes": 1}), karpenter=True)
+    [name] = world.pods
+
+    assert "It asks an autoscaler for a node for the pool chat" in why(world, name)
+
+
 def test_with_room_in_the_pool_the_partition_is_not_blamed():
     world = partition()
     world.put(training("it"))

@@ -82,6 +82,7 @@ def waiting_in(cluster: ClusterState, pod: Pod) -> Answer | None:
     """The same, for a caller that asks about many of the cluster's own pods."""
     checked = _WaitingPod(cluster, pod)
     checks: Sequence[Callable[[], Answer | None]] = (
+        checked.placeholder,
         checked.preempting,
         checked.loan,
         checked.no_claim,
@@ -107,6 +108,13 @@ class _WaitingPod:
     @cached_property
     def misfits(self) -> Mapping[str, Misfit | None]:
         return placement.misfits(self.cluster, self.pod, list(self.cluster.nodes.values()))
+
+    def placeholder(self) -> Answer | None:
+        pool = self.cluster.pools.by_name.get(self.pod.placeholder_of or "")
+        if pool is None or self.pod.namespace not in self.cluster.snapshot.exempt:
+            return None
+        cause = f"It asks an autoscaler for a node for the pool {pool.name}, and is meant to wait until one comes."
+        return Answer(cause, ("If none comes, run `bulkhead doctor`.",))
 
     def preempting(self) -> Answer | None:
         if not self.pod.nominated:
