@@ -111,11 +111,36 @@ class _OnDemandPool:
         for pod in (*self._running, *self._let_in):
             room[pod.namespace] -= self._gpus(pod)
         others = [pool_taint(each.name) for each in self._cluster.pools.bursts if each.on_demand]
-        for pod in self._work.pods():
+        pods = self._work.pods()
+        unplaced = {pod.uid for pod in pods if not self._is_placed(pod)}
+        quota_left = self._quota_left({pod.namespace for pod in pods if pod.uid in unplaced})
+        for pod in pods:
             taken = pod.uid in self._spoken_for or any(tolerated(taint, pod.tolerations) for taint in others)
-            if not taken and self._gpus(pod) <= room[pod.namespace]:
-                room[pod.namespace] -= self._gpus(pod)
-                yield pod
+            if taken or self._gpus(pod) > room[pod.namespace]:
+                continue
+            if pod.uid in unplaced:  # It may be older than its team's quota, which then never checked it.
+                if self._gpus(pod) > quota_left[pod.namespace]:
+                    continue
+                quota_left[pod.namespace] -= self._gpus(pod)
+            room[pod.namespace] -= self._gpus(pod)
+            yield pod
+
+    def _is_placed(self, pod: Pod) -> bool:
+        """Whether the pod has a node, or the toleration of some burst pool."""
+        taints = (pool_taint(each.name) for each in self._cluster.pools.bursts)
+        return pod.node != UNBOUND or any(tolerated(taint, pod.tolerations) for taint in taints)
+
+    def _quota_left(self, namespaces: set[str]) -> Counter[str]:
+        """The sum of each team's maxGpus in all its pools of this resource, less what its placed pods ask for."""
+        left: Counter[str] = Counter()
+        for pool in self._cluster.pools.bursts:
+            if pool.node_spec.resource == self._pool.node_spec.resource:
+                left.update({each: pool.teams[each].max_gpus for each in namespaces if each in pool.teams})
+        for there in self._cluster.snapshot.pods.values() if namespaces else ():
+            for pod in there:
+                if pod.namespace in namespaces and not (pod.loan or pod.constraints.blocker) and self._is_placed(pod):
+                    left[pod.namespace] -= self._gpus(pod)
+        return left
 
     def _counted(self, episode: Episode, gpus: int) -> Episode:
         if gpus == episode.gpus and not (gpus and self._clock.reached(episode.counted_at + _RECOUNT)):
