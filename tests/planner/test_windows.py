@@ -109,6 +109,34 @@ def test_a_standing_borrow_runs_once_in_a_window_however_short_it_is():
     assert nights(world) == [("01-04T21:00", "Expired"), ("01-05T21:00", "Expired")]
 
 
+@pytest.mark.parametrize(
+    ("given", "starts"),
+    [
+        ([window("13:00", "17:00"), window("15:00", "21:00")], ["01-08T13:00", "01-09T13:00", "01-10T13:00"]),
+        ([window("00:00", "24:00", days=["Sat", "Sun"])], ["01-09T00:00"]),
+        ([window("00:00", "24:00")], ["01-08T12:00", "01-09T00:00", "01-10T00:00", "01-11T00:00"]),
+    ],
+    ids=["overlapping", "touching", "never closed"],
+)
+def test_windows_that_run_on_as_one_give_a_standing_borrow_one_loan(given, starts):
+    world = standing(lender("01-08 12:00", maxRepeat="720h", windows=given), until="01-11 12:00", duration="3h")
+    assert nights(world.wait("100h")) == [(start, "Expired") for start in starts]
+
+
+def test_the_next_window_is_not_the_second_day_of_this_one():
+    weekend = [window("00:00", "24:00", days=["Sat", "Sun"])]
+    world = standing(lender("01-09 01:00", maxRepeat="720h", windows=weekend), until="01-20 12:00").wait("9h")
+    assert world.says("finetune") == "True OutsideWindow: The next window opens at 2027-01-16T00:00:00Z."
+
+
+def test_recalls_that_fill_the_history_do_not_start_the_duration_anew():
+    week = [window("00:00", "24:00", days=["Mon", "Tue", "Wed", "Thu", "Fri"])]
+    world = standing(lender(maxRepeat="720h", maxDuration="60h", windows=week), gpus=16, duration="60h").wait("20h")
+    for _ in range(34):
+        world.add(serving("chat-0", on="gpu-2")).delete("chat-0").wait("61m")
+    assert world.until(utc("01-07 00:01")).lent() == []
+
+
 def test_repeat_until_ends_a_night_early():
     world = standing(lender(maxRepeat="720h"), until="01-05 01:00").wait("10h")
     assert world.status().expires_at == utc("01-05 01:00")

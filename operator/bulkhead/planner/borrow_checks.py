@@ -5,7 +5,7 @@ from datetime import datetime, timedelta
 
 from bulkhead.api import names
 from bulkhead.api.base import format_duration, format_time
-from bulkhead.api.borrow import BreakGlassBorrow, Ending, PastLoan
+from bulkhead.api.borrow import HISTORY, BreakGlassBorrow, Ending, PastLoan
 from bulkhead.api.conditions import Reason, Type
 from bulkhead.planner import extensions, terms, windows
 from bulkhead.planner.cluster_state import ClusterState
@@ -82,8 +82,10 @@ class BorrowChecks:
         if self.terms is None or not terms.bound_by_windows(borrow, self.terms):
             return None
         window = windows.current(self.terms.windows, clock.now, timedelta())
-        if window and all(loan.reason is Ending.RECALLED for loan in self._loans_in_this_window()):
-            end = self.end_in_this_window() if self._loans_in_this_window() else window.end
+        loans = self._loans_in_this_window()
+        # The duration counts from the first of these loans, which one more would push out of a full history.
+        if window and len(loans) < HISTORY and all(loan.reason is Ending.RECALLED for loan in loans):
+            end = self.end_in_this_window() if loans else window.end
             if not clock.reached(end - _SHORTEST):
                 return None
         opening = windows.next_opening(self.terms.windows, clock.now)
@@ -102,8 +104,8 @@ class BorrowChecks:
     def _loans_in_this_window(self) -> list[PastLoan]:
         if not self.borrow.status.loans or not self.terms or not self.terms.windows:
             return []
-        window = windows.current(self.terms.windows, self.clock.now, timedelta())
-        return [loan for loan in self.borrow.status.loans if window and loan.started_at >= window.start]
+        since = windows.open_since(self.terms.windows, self.clock.now)
+        return [loan for loan in self.borrow.status.loans if since and loan.started_at >= since]
 
     def end_in_this_window(self) -> datetime:
         """When a loan that starts now would end. One that resumes gets only what is left of the duration."""

@@ -4,7 +4,7 @@ A window is a span of wall-clock time in its zone, so a night is an hour shorter
 time that occurs twice means its first occurrence; one that is skipped means the same distance past the jump.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from datetime import UTC, date, datetime, time, timedelta
 from typing import NamedTuple
 from zoneinfo import ZoneInfo
@@ -20,7 +20,7 @@ class Span(NamedTuple):
 
 
 def current(windows: Sequence[Window], now: datetime, horizon: timedelta) -> Span | None:
-    """When the window that is open now opened, and when lending stops: windows that touch or overlap run on.
+    """When the newest window that is open now opened, and when lending stops: windows that touch or overlap run on.
 
     The end is exact up to `horizon` from now.
     """
@@ -33,8 +33,28 @@ def current(windows: Sequence[Window], now: datetime, horizon: timedelta) -> Spa
     return found
 
 
+def open_since(windows: Sequence[Window], now: datetime) -> datetime | None:
+    """When lending last opened, if it is open now. Where it never closes, when the newest window opened."""
+    spans = [span for span in _spans(windows, now - _WEEK, _WEEK) if span.start <= now]
+    if not any(now < span.end for span in spans):
+        return None
+    return max((start for start in _openings(spans) if start > now - _WEEK), default=spans[-1].start)
+
+
 def next_opening(windows: Sequence[Window], now: datetime) -> datetime:
-    return min(span.start for span in _spans(windows, now, 2 * _WEEK) if span.start > now)
+    """When lending next opens after having been closed. Where it never closes, when the next window opens."""
+    spans = _spans(windows, now, 2 * _WEEK)
+    soonest = min(span.start for span in spans if span.start > now)
+    return next((start for start in _openings(spans) if now < start < now + _WEEK), soonest)
+
+
+def _openings(spans: Sequence[Span]) -> Iterator[datetime]:
+    """The starts of the sorted spans that no earlier one touches or overlaps."""
+    end = None
+    for span in spans:
+        if end is None or span.start > end:
+            yield span.start
+        end = max(span.end, end or span.end)
 
 
 def _spans(windows: Sequence[Window], now: datetime, horizon: timedelta) -> list[Span]:
