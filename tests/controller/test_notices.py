@@ -34,3 +34,12 @@ def test_a_borrower_is_told_for_an_hour_of_a_revocation_that_is_not_their_own(re
     world.revoke(by=revoker).wait("5m")
     assert (len(series(world, the.RECALL)), series(world, the.STOP)) == (told, [])
     assert not series(world.wait("1h"), the.RECALL)
+
+
+@pytest.mark.parametrize(("revoker", "told"), [("bob", ["more"]), ("carol", [])])
+def test_a_borrower_is_told_when_an_earlier_borrow_of_their_loan_is_revoked(revoker, told):
+    world = lending_world()
+    world.lend(borrow())
+    world.lend(borrow("more", extends="finetune", requestedBy="carol"))
+    world.revoke("finetune", by=revoker).wait("5m")
+    assert [each["borrow"] for each in series(world, the.RECALL)] == told

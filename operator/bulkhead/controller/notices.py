@@ -9,6 +9,7 @@ from bulkhead.api.base import format_duration, format_time
 from bulkhead.api.borrow import BreakGlassBorrow, Ending, PastLoan, Phase
 from bulkhead.controller import metric_definitions as the
 from bulkhead.controller.metric_definitions import Sample
+from bulkhead.planner.extensions import Chains
 
 _MOST_REQUESTS, _MOST_OF_A_NAMESPACE = 200, 10
 _LONGEST_PURPOSE = 300
@@ -28,10 +29,11 @@ def samples(
     past = chain(ended, ((borrow, borrow.status.loans[-1]) for borrow in borrows if borrow.status.loans))
     endings = [(each, loan.reason, loan.returned_at - timedelta(seconds=loan.reclaim_seconds)) for each, loan in past]
     endings += [(each, it.reason, it.started_at) for each in borrows if (it := each.status.reclaim)]
+    chains = Chains(borrows)
     recalls = {
         _labels(borrow): began
         for borrow, reason, began in sorted(endings, key=lambda ending: ending[2])
-        if began > now - _RECALL_KEPT and _surprises(borrow, reason)
+        if began > now - _RECALL_KEPT and _surprises(borrow, reason, chains)
     }
     yield from ((the.RECALL, labels, began.timestamp()) for labels, began in recalls.items())
 
@@ -51,10 +53,11 @@ def _undecided(borrows: Sequence[BreakGlassBorrow]) -> Iterator[BreakGlassBorrow
     return islice(filter(None, chain.from_iterable(zip_longest(*newest))), _MOST_REQUESTS)
 
 
-def _surprises(borrow: BreakGlassBorrow, reason: Ending) -> bool:
-    revocation = borrow.status.revocation
-    by_another = revocation is not None and revocation.by != borrow.spec.requested_by
-    return reason is Ending.RECALLED or (reason is Ending.REVOKED and by_another)
+def _surprises(borrow: BreakGlassBorrow, reason: Ending, chains: Chains) -> bool:
+    if reason is not Ending.REVOKED:
+        return reason is Ending.RECALLED
+    revocations = (each.status.revocation for each in (borrow, *chains.ending_together(borrow)))
+    return any(each and each.by != borrow.spec.requested_by for each in revocations)
 
 
 def _labels(borrow: BreakGlassBorrow) -> tuple[str, ...]:
