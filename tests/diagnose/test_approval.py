@@ -55,6 +55,13 @@ def test_windows(hours, spec, back):
     assert ("in each window until 2027-01-09" in found.asks) == bool(spec)
 
 
+def test_an_extension_does_not_count_its_own_loan_as_another_borrow():
+    world = asked().decide().add(borrow("more", extends="finetune"))
+    keeps = preview(world["more"], world["chat"], None, world.now).keeps
+    assert keeps.startswith("16 of 24 GPUs")
+    assert "Other borrows" not in keeps
+
+
 def test_the_lines_are_known_before_approval():
     waiting = asked(terms={"reclaimWithin": "45s"})["finetune"]
     spec = yaml.safe_load(loan_lines(waiting, mutation=False))["spec"]

@@ -39,13 +39,13 @@ def preview(
     by_dra = terms.WITHOUT_PREEMPTION in stored or (reservation and reservation.spec.nodes.device_class)
     warning = f" {terms.WITHOUT_PREEMPTION}" if by_dra else ""
     if spec.extends:  # Its nodes are known, so the operator's offer says all.
-        more = format_duration(spec.duration)
+        more, offer = format_duration(spec.duration), _offer(borrow, None)
         return Preview(
             who=who,
             why=spec.reason,
             asks=f"{more} more of {spec.reservation} for the borrow {spec.extends}",
-            nodes=_offer(borrow, None).message,
-            keeps=_keeps(reservation, 0) if reservation else unknown,
+            nodes=offer.message,
+            keeps=_keeps(reservation, 0, kept=offer.gpus) if reservation else unknown,
             back=f"Up to {more} later than agreed so far, or sooner if serving needs them or you revoke.{warning}",
         )
     outcome = if_approved(snapshot, borrow, now) if snapshot else None
@@ -105,10 +105,11 @@ def _offer(borrow: BreakGlassBorrow, outcome: BorrowStatus | None) -> Offer:
     return borrow.status.offer or Offer(gpus=0, message=verdict(borrow.status))
 
 
-def _keeps(reservation: InferenceReservation, offered: int) -> str:
+def _keeps(reservation: InferenceReservation, offered: int, kept: int = 0) -> str:
+    """`kept` is the GPUs that an extension's own loan has already."""
     status = reservation.status
     amount = f"{status.gpus - status.lent_gpus - offered:,} of {count(status.gpus, 'GPU')}"
-    lent = f" Other borrows have {status.lent_gpus:,}." if status.lent_gpus else ""
+    lent = f" Other borrows have {status.lent_gpus - kept:,}." if status.lent_gpus > kept else ""
     spare = f", with the spare {some(status.spare_nodes)}" if status.spare_nodes else ", and no whole spare node"
     return f"{amount}{spare}. Its declared peak is {status.required_gpus:,}.{lent}"
 
