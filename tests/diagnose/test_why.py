@@ -42,6 +42,10 @@ CASES = {
             "bulkhead borrow -n research --reservation chat --gpus 8 --duration 1h --checkpointable --reason",
         ],
     ),
+    "a pod that may borrow": (
+        [*FULL, training("it", labels=((names.MAY_BORROW, "nightly"),))],
+        ["bulkhead borrow nightly -n research --reservation chat"],
+    ),
     "scattered GPUs": ([training("a", 5), training("b", 6), training("it", 4)], ["more than 3 free", "needs 4 on one"]),
     "too wide": ([training("it", 16)], ["the largest has 8", "Split it"]),
     "another vendor's GPU": ([training("it", resource="amd.com/gpu")], ["asks for amd.com/gpu", "Ask for nvidia"]),

@@ -22,7 +22,7 @@ _ANSWER = TypeAdapter(Answer)
 
 def group(pod: Pod) -> Hashable:
     """Equal for pods that wait for the same cause. Labels are left out, since each pod of a Job may have its own."""
-    return pod.info._replace(labels=()), pod.priority_class, pod.claims, pod.nominated
+    return pod.info._replace(labels=()), pod.priority_class, pod.claims, pod.nominated, pod.may_borrow
 
 
 def message(answer: Answer) -> str:

@@ -332,10 +332,16 @@ class _WaitingPod:
                 yield (
                     f"The reservation {lender.name} could lend {count(lendable, 'GPU')}{when}. If the work can stop at "
                     "any moment and resume, ask with your own duration and reason:\n"
-                    f"bulkhead borrow -n {pod.namespace} --reservation {lender.name} "
+                    f"bulkhead borrow {self._borrow_name()}-n {pod.namespace} --reservation {lender.name} "
                     f"--gpus {pod.gpus(lender.node_spec.resource)} --duration {duration} --checkpointable "
                     f"--reason {shlex.quote(f'{pod.workload or pod.name} waits for GPUs')}"
                 )
+
+    def _borrow_name(self) -> str:
+        """The name that the pod's may-borrow label gives, if it is free. The pod moves onto no other borrow."""
+        wanted, borrows = self.pod.may_borrow, self.cluster.snapshot.borrows
+        taken = any((each.namespace, each.name) == (self.pod.namespace, wanted) for each in borrows)
+        return f"{shlex.quote(wanted)} " if wanted and not taken else ""
 
     def _with_active_borrow(self, answer: Answer) -> Answer:
         snapshot = self.cluster.snapshot
