@@ -13,7 +13,7 @@ from e2e.harness.loans import LENDING, ask, borrower, decide, lend, lender, revo
 from e2e.harness.proxy import Fault, Proxy
 from e2e.harness.state import made, marks, settled
 
-pytestmark = [pytest.mark.slow, pytest.mark.no_operator]
+pytestmark = [pytest.mark.slow, pytest.mark.no_operator, pytest.mark.timeout(900)]
 
 _VARIES = re.compile(r"[0-9a-f]{8}-[-0-9a-f]{27}|\d{4}-\d\d-\d\dT[0-9:.]+Z|\b[0-9a-f]{12}\b")
 

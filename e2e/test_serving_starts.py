@@ -115,8 +115,8 @@ def test_no_quota_refuses_the_replacements_of_two_dead_nodes(cluster, sandbox, o
 
     cluster.patch(chat, {"spec": {"failover": {"replaceAfter": "1s"}}})
     eventually(lambda: all('"tolerationSeconds": 1}' in json.dumps(each) for each in cluster.pods("serving", "model")))
+    cluster.ready(chat)
     if operator == "dead":
-        cluster.ready(chat)
         sandbox.operator().stop()
     for number, name in enumerate(dead, 1):
         sandbox.kill_node(name)

@@ -65,6 +65,8 @@ class PolicyProber:
         changed = rewritten | {name for name, answer in expected.items() if answer != self._expected.get(name, "")}
         self._expected = expected
         self._unseen |= changed
+        # Some changes of the config change no policy, such as `replaceAfter` on a server with no mutation.
+        self._seen |= dict.fromkeys(expected.keys() - self._unseen, plan.admission)
         older = [each for each in self._configs.items() if each[0] not in expected.items()]
         self._configs = dict(older[-_CONFIGS_KEPT:]) | dict.fromkeys(expected.items(), plan.admission)
         counted = (each for each in plan.quotas if each.name == names.BORROWED_CLASS)
