@@ -7,7 +7,19 @@ import yaml
 
 from bulkhead.api import names
 from bulkhead.kube import kinds
-from e2e.harness import autoscaler, burst_pool, condition, deployment, eventually, job, pod, reservation, team, workload
+from e2e.harness import (
+    autoscaler,
+    burst_pool,
+    condition,
+    deployment,
+    eventually,
+    job,
+    node,
+    pod,
+    reservation,
+    team,
+    workload,
+)
 from e2e.harness.builders import bare_crd
 from e2e.harness.looks import admitted, label, node_of, refusal, running, taints
 
@@ -95,6 +107,7 @@ def test_status_doctor_and_why_name_what_keeps_a_replica_from_starting(cluster):
     assert "{name: llama, replicas: 3, gpusPerReplica: 8" in says(cluster, chat, "DemandCovered", "False")
 
 
+@pytest.mark.slow
 def test_a_refused_volume_claim_is_a_refused_replica(cluster):
     chat = cluster.partition(reservation())
     theirs = {"apiVersion": "v1", "kind": "ResourceQuota", "metadata": {"name": "theirs", "namespace": "serving"}}
@@ -168,14 +181,14 @@ def test_a_successor_takes_the_nodes_over_in_place(cluster):
 
 
 @pytest.mark.mutation
-def test_healing_passes_over_what_serving_cannot_use_and_outlives_an_absurd_grace_period(cluster):
+def test_healing_passes_over_what_serving_cannot_use_and_outlives_an_absurd_grace_period(cluster, sandbox):
     chat = reservation(healing={"after": "1s", "drainWithin": "2s"})
     cluster.partition(chat, burst_pool())
     cluster.apply(deployment(pod("llama", "serving", 8), 1, strategy={"type": "Recreate"}))
     running(cluster, "llama", 1)
     [spare], (locked, usable) = cluster.ready(chat)["status"]["spareNodes"], cluster.nodes("training")
     cluster.run(pod("slow", "research", 8, nodeName=usable, terminationGracePeriodSeconds=99_999_999_999))
-    cluster.apply(*_locking_the_pool_label(locked))
+    cluster.apply(*(lock := _locking_the_pool_label(locked)))
     relabel = {"metadata": {"labels": {names.POOL: "chat"}}}
     eventually(lambda: _is_refused(cluster, locked, relabel))
 
@@ -185,21 +198,27 @@ def test_healing_passes_over_what_serving_cannot_use_and_outlives_an_absurd_grac
     assert locked in says(cluster, chat, "Filled", "True", "NodeRefused")
     assert names.MOVING not in taints(cluster, locked)
 
+    cluster.delete(lock[1])
+    eventually(lambda: not _is_refused(cluster, locked, relabel))
+    cluster.client.delete(kinds.NODE, locked)
+    sandbox.add_nodes([node(locked)])
+    eventually(lambda: cluster.nodes("training").count(locked), "a new node of that name in its pool", 20)
+
 
 _QUARANTINE = {"key": "example.com/quarantine", "effect": "NoSchedule"}
 
 
-def _is_refused(cluster, node, patch):
-    return cluster.kubectl("patch", "node", node, "--dry-run=server", "-p", json.dumps(patch), code=None).returncode
+def _is_refused(cluster, name, patch):
+    return cluster.kubectl("patch", "node", name, "--dry-run=server", "-p", json.dumps(patch), code=None).returncode
 
 
-def _locking_the_pool_label(node):
+def _locking_the_pool_label(name):
     """As AKS locks the labels in a node pool's template."""
     meta = {"apiVersion": kinds.POLICY.api_version, "metadata": {"name": "locked-labels"}}
     rule = {"apiGroups": [""], "apiVersions": ["v1"], "operations": ["UPDATE"], "resources": ["nodes"]}
     same = f"object.metadata.labels[?'{names.POOL}'] == oldObject.metadata.labels[?'{names.POOL}']"
     spec = {
-        "matchConstraints": {"resourceRules": [rule | {"resourceNames": [node]}]},
+        "matchConstraints": {"resourceRules": [rule | {"resourceNames": [name]}]},
         "validations": [{"expression": same}],
     }
     binding = {"policyName": "locked-labels", "validationActions": ["Deny"]}

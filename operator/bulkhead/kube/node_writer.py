@@ -25,6 +25,7 @@ _LONGEST_MESSAGE = 300
 
 
 class _Refusal(NamedTuple):
+    uid: str
     managed: ManagedNodeFields
     message: str
     retry_at: float
@@ -74,14 +75,20 @@ class NodeWriter:
         return self._writer.confirmed(name, check)
 
     def retry_refused(self) -> None:
-        """Forget each old refusal that a dry run no longer repeats."""
+        """Forget each refusal whose node is gone, and each old one that a dry run no longer repeats."""
 
         def retry(name: str) -> None:
-            if ("", name) not in self._store.nodes.entries or self.accepts(name, self._refusals[name].managed):
+            refusal = self._refusals[name]
+            if self._uid(name) != refusal.uid or self.accepts(name, refusal.managed):
                 self._remember(name, None)
 
         now = time.monotonic()
-        self._writer.each([name for name, each in self._refusals.items() if each.retry_at <= now], retry)
+        due = [name for name, each in self._refusals.items() if each.retry_at <= now or self._uid(name) != each.uid]
+        self._writer.each(due, retry)
+
+    def _uid(self, name: str) -> str | None:
+        entry = self._store.nodes.entries.get(("", name))
+        return entry.record.uid if entry else None
 
     def _patch(self, name: str, patch: Json, moved: ManagedNodeFields | None, *, dry_run: bool = False) -> Json:
         """`moved` are the new fields, if they put the node in another pool."""
@@ -89,7 +96,8 @@ class NodeWriter:
             return self._client.patch(kinds.NODE, name, patch, dry_run=dry_run)
         except ApiError as error:
             if moved is not None and error.status in _REFUSALS:
-                self._remember(name, _Refusal(moved, str(error)[:_LONGEST_MESSAGE], time.monotonic() + _RETRY_REFUSED))
+                message, retry_at = str(error)[:_LONGEST_MESSAGE], time.monotonic() + _RETRY_REFUSED
+                self._remember(name, _Refusal(self._uid(name) or "", moved, message, retry_at))
             raise
 
     def _remember(self, name: str, refusal: _Refusal | None) -> None:
