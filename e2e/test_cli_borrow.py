@@ -66,6 +66,7 @@ def test_ask_approve_use_and_revoke(cluster, alice):
     assert "is over. Revoked by alice" in cluster.bulkhead("revoke", "finetune", "--as=bob").stdout
 
 
+@pytest.mark.slow
 def test_denial_refusal_and_the_runbooks_kubectl(cluster, alice):
     refused = cluster.bulkhead(*ASK, "--reservation=chat", "--reason=x", "--gpus=64", code=1)
     assert "lends at most 8 GPUs" in refused.stderr

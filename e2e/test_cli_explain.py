@@ -46,6 +46,7 @@ def test_status_and_why_on_a_busy_cluster(cluster):
     assert "no node map" in limited.stderr
 
 
+@pytest.mark.slow
 def test_a_team_member_learns_why_and_can_run_the_borrow_line(cluster):
     cluster.partition(lender(), burst_pool("training", team(gpus=1000)))
     cluster.user("alice", "view", "bulkhead-requester", namespace="research")

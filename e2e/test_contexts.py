@@ -36,6 +36,7 @@ def several(cluster, tmp_path):
         yield f"--kubeconfig={tmp_path / 'kubeconfig'}"
 
 
+@pytest.mark.slow
 def test_a_cluster_that_is_down_is_a_row_and_a_waiting_borrow_is_found(cluster, several):
     def run(*args, contexts=(), **options):
         return cluster.bulkhead(*args, several, *(f"--context={each}" for each in contexts), **options)

@@ -88,6 +88,7 @@ def test_a_borrow_runs_its_time_and_another_is_cut_short(cluster):
     assert "Recalled" in checks(tests["spike"], "passed")["The lent GPUs are back"]
 
 
+@pytest.mark.slow
 def test_what_would_disturb_somebody_is_skipped(cluster):
     cluster.partition(reservation("chat", workload(replicas=2), lending=LENDING), burst_pool("training"))
     loan = cluster.user("alice", "bulkhead-requester", namespace="research").create(borrow())

@@ -15,6 +15,7 @@ CHECKOUT = Path(__file__).parents[1]
 EXAMPLES = CHECKOUT / "examples"
 
 
+@pytest.mark.slow
 @pytest.mark.fleet(DEFAULT_NODES)
 def test_every_example(cluster):
     # The sizing and Alertmanager examples are inputs of programs, which their own tests run.

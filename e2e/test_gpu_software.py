@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from e2e.harness import burst_pool, daemon_set, pod, reservation
 from e2e.harness.looks import admitted
 
@@ -16,6 +18,7 @@ def findings(cluster, code):
     return [each for each in checks if each["name"] == "Helper pods"]
 
 
+@pytest.mark.slow
 def test_the_compute_domain_daemon_is_admitted_and_doctor_names_other_helpers(cluster):
     cluster.namespace("dra-driver-nvidia-gpu", "nvidia-dra-driver-gpu", "moved", "runai-reservation", "outside")
     cluster.run(pod("scheduled", "outside", 1), pod("holder", "sharing", 1, nodeName="gpu-0"))

@@ -114,6 +114,7 @@ def test_a_dead_node_recalls_loans_at_once_and_a_flapping_one_moves_nothing(clus
     assert cluster.nodes("chat") == reserved
 
 
+@pytest.mark.slow
 def test_a_rolling_driver_upgrade_that_the_spare_covers_evicts_no_training(cluster):
     cluster.partition(reservation(healing=QUICK), burst_pool())
     cluster.run(*(pod(f"job-{n}", "research", 8, pool="training") for n in range(2)))

@@ -48,6 +48,7 @@ def queue_ready(cluster, pool, reason):
     return condition(cluster.until(pool, lambda live: condition(live, "QueueReady")["reason"] == reason), "QueueReady")
 
 
+@pytest.mark.slow
 @pytest.mark.own_sandbox(nodes=5)
 def test_queues_follow_the_pools_real_size_its_teams_and_its_loans(cluster, sandbox):
     pool = burst_pool("training", team(gpus=8), queue={"kueue": {}})

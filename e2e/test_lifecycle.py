@@ -220,6 +220,7 @@ def test_uninstall_in_the_middle_of_a_loan_with_kueue(cluster, sandbox):
     )
 
 
+@pytest.mark.slow
 def test_doctor_shows_what_refuses_the_probe(cluster):
     cluster.partition(burst_pool())
     for namespace in cluster.client.items(kinds.NAMESPACE):

@@ -73,6 +73,7 @@ def test_while_it_is_shut_only_serving_gets_in(cluster):
     assert {node_of(cluster.run(pod(f"chat-{n}", "serving", 8))) for n in range(2)} == {"serving", "rented"}
 
 
+@pytest.mark.slow
 @pytest.mark.no_mutation
 def test_without_mutation_a_pod_selects_the_pool_and_leaves_the_toleration_to_bulkhead(cluster):
     cluster.partition(*pools("1s"))

@@ -30,6 +30,7 @@ def untaint(cluster, name):
     cluster.client.patch(kinds.NODE, name, {"spec": {"taints": None}})
 
 
+@pytest.mark.slow
 @pytest.mark.no_operator
 def test_a_leader_that_cannot_renew_stops_writing_and_the_standby_takes_over(cluster, sandbox):
     with Proxy(sandbox) as proxy:
@@ -100,7 +101,12 @@ def test_the_exporter_gives_every_metric_of_the_reference_and_no_other(cluster, 
 
     own, rules = {"products": ["H100"]}, {"afterWaiting": "1s", "closeAfterIdle": "1s"}
     rented = burst_pool(
-        "rented", team("vision"), nodes={"products": ["B200"]}, onDemand=rules, provisioning={"maxNodes": 1}
+        "rented",
+        team("vision"),
+        nodes={"products": ["B200"]},
+        owner="finance",
+        onDemand=rules,
+        provisioning={"maxNodes": 1},
     )
     cluster.partition(lender(nodes=own), burst_pool(nodes=own), rented)
     cluster.delete(cluster.run(pod("opens", "vision", 8)))

@@ -48,6 +48,7 @@ def runs(cluster, original):
     return live["status"]["phase"] == "Running" and "deletionTimestamp" not in live["metadata"]
 
 
+@pytest.mark.slow
 @pytest.mark.every_version
 def test_a_replica_is_timed_on_a_burst_pool_and_a_reservation(cluster, file):
     cluster.partition(reservation("chat"), burst_pool("training", team(gpus=8)))

@@ -38,6 +38,7 @@ def test_existing_manifests_work_unchanged(cluster):
     assert not cluster.warnings
 
 
+@pytest.mark.slow
 @pytest.mark.no_mutation
 def test_without_mutation_the_message_gives_the_lines_to_add(cluster):
     cluster.partition(reservation(), burst_pool("2027"))  # a name that YAML would read as a number

@@ -114,6 +114,7 @@ def shapes(reserved, lent, loan):
     }
 
 
+@pytest.mark.slow
 @pytest.mark.every_version
 def test_the_twin_of_the_policies_agrees_with_the_api_server(cluster):
     lending = {"to": ["research"], "maxGpus": 8}

@@ -60,6 +60,7 @@ def test_every_shape_compiles(cluster):
             assert cluster.client.create(obj, dry_run=True)["spec"] == obj["spec"]  # or it would look like drift
 
 
+@pytest.mark.slow
 def test_the_pods_that_skip_the_rules_are_the_usual_ones_and_would_have_met_them(cluster):
     """One copy of the policy warns of each pod that it matches, and one with no match condition of each rule broken."""
     over = PoolRules("over", False, True, "example.com/npu", ("late",), ends_at=NOW - timedelta(hours=1))

@@ -20,6 +20,7 @@ def replica(name):
     return pod(name, "serving", 8, pool="chat", priority=names.SERVING_CLASS)
 
 
+@pytest.mark.slow
 def test_an_expiring_job_gets_its_whole_grace_and_is_gone_on_time_past_its_budget(cluster):
     loan = lent_cluster(cluster, borrow(duration="16s"))
     ignore = {"rules": [{"action": "Ignore", "onPodConditions": [{"type": "DisruptionTarget"}]}]}
@@ -41,6 +42,7 @@ def test_an_expiring_job_gets_its_whole_grace_and_is_gone_on_time_past_its_budge
     assert not [each for each in cluster.pods("research") if each["metadata"]["uid"] != running["metadata"]["uid"]]
 
 
+@pytest.mark.slow
 def test_a_job_that_replaces_its_pod_at_once_finds_the_door_shut(cluster):
     loan = lent_cluster(cluster)
     train = cluster.apply(job(borrower(loan, "train", 2), 2, podReplacementPolicy="TerminatingOrFailed"))

@@ -217,6 +217,7 @@ def test_series_that_come_and_go_between_two_readings(bulkhead, start):
     assert hours(found["workloads"], "workload")["fine-tune.v2"] == pytest.approx(6 * 6 * (NIGHTS + 2))
 
 
+@pytest.mark.slow
 def test_every_format_agrees_and_keeps_text_as_text(bulkhead, february):
     def report(output):
         return bulkhead("report", *FEBRUARY, "--prices=prices.csv", "-o", output)
@@ -234,6 +235,7 @@ def test_every_format_agrees_and_keeps_text_as_text(bulkhead, february):
     assert "<b>" not in page
 
 
+@pytest.mark.slow
 def test_two_clusters_are_not_added_up(bulkhead):
     day = ("report", "--from=2026-01-31", "--to=2026-02-01")
     assert "--label cluster=prod" in bulkhead(*day, code=1)
@@ -245,6 +247,7 @@ def test_a_wrong_url(bulkhead):
     assert "did not answer as Prometheus does (HTTP 404)" in bulkhead("report", *FEBRUARY, url="URL/graphs", code=1)
 
 
+@pytest.mark.slow
 def test_the_mix_reads_its_history_from_prometheus(bulkhead):
     mix = (
         "size",

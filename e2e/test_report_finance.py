@@ -189,6 +189,7 @@ def test_engines_that_were_scraped_for_half_the_period(report):
     assert any("engines were not scraped for 4" in each for each in report("--from=2026-11-01")["warnings"])
 
 
+@pytest.mark.slow
 def test_every_format_has_the_currency_and_needs_no_prices(report):
     flags = ("--charge-out", "--group-by=example.com/costCentre", "--ttft=p99=1s")
     rows = list(csv.DictReader(io.StringIO(report(*flags, output="csv"))))

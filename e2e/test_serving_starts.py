@@ -174,6 +174,7 @@ def test_a_webhook_that_replaces_the_tolerations_does_not_strand_a_pod(cluster, 
         assert toleration("chat") in admitted(cluster, pod("p", "serving"))["spec"]["tolerations"]
 
 
+@pytest.mark.slow
 @pytest.mark.no_mutation
 def test_without_mutation_plans_patches_are_all_that_a_workload_needs(cluster, tmp_path):
     options = {"placement": "Pack", "failover": {"count": 0, "replaceAfter": "10s"}}

@@ -42,6 +42,7 @@ def is_live(operator):
     return urllib3.request("GET", operator.health_url.replace("healthz", "livez")).status == 200
 
 
+@pytest.mark.slow
 @pytest.mark.no_operator
 def test_reconciles_that_keep_failing(cluster, sandbox, tmp_path):
     (tmp_path / "sitecustomize.py").write_text(FAULTY_PLANNER)

@@ -36,6 +36,7 @@ def test_the_watch_uses_the_clients_proxy_rules_and_impersonation(cluster, sandb
         operator.stop()
 
 
+@pytest.mark.slow
 def test_a_failing_watch_is_logged_and_unhealthy_and_a_sound_one_lists_nothing(cluster, sandbox):
     lists, failing = [], []
 
@@ -64,6 +65,7 @@ def test_a_failing_watch_is_logged_and_unhealthy_and_a_sound_one_lists_nothing(c
         operator.stop()
 
 
+@pytest.mark.slow
 def test_a_throttled_eviction_is_tried_again_and_not_taken_for_a_disruption_budget(cluster, sandbox):
     throttled = []
 
