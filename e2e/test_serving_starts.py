@@ -110,7 +110,6 @@ def test_no_quota_refuses_the_replacements_of_two_dead_nodes(cluster, sandbox, o
     cluster.partition(chat)
     joined = {"pool": "chat", "priority": names.SERVING_CLASS}
     cluster.apply(deployment(pod("model", "serving", 8, terminationGracePeriodSeconds=90, **joined), 2))
-    cluster.unschedulable(cluster.create(pod("hopeless", "serving", 16, **joined)))
     dead = [node_of(each) for each in running(cluster, "model", 2)]
 
     cluster.patch(chat, {"spec": {"failover": {"replaceAfter": "1s"}}})
@@ -118,6 +117,7 @@ def test_no_quota_refuses_the_replacements_of_two_dead_nodes(cluster, sandbox, o
     cluster.ready(chat)
     if operator == "dead":
         sandbox.operator().stop()
+    cluster.unschedulable(cluster.create(pod("hopeless", "serving", 16, **joined)))
     for number, name in enumerate(dead, 1):
         sandbox.kill_node(name)
         running(cluster, "model", 2, off=dead[:number])
