@@ -7,8 +7,9 @@ from e2e.differential.trial import run
 
 @pytest.mark.fleet(0)
 @pytest.mark.mutation
-@pytest.mark.parametrize("seeds", [range(6), pytest.param(range(6, 46), marks=pytest.mark.slow)], ids=str)
+@pytest.mark.parametrize("seeds", [range(6, 12), pytest.param(range(12, 52), marks=pytest.mark.slow)], ids=str)
 def test_failover_ready_says_what_the_scheduler_then_does(cluster, seeds):
+    """Which node a fault hits depends on the scheduler, so each range holds several cases that leave no room."""
     trials = run(cluster, seeds)
 
     assert {each.case.name: each.stuck for each in trials if each.ready and each.stuck} == {}
