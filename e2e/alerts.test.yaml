@@ -144,6 +144,22 @@ tests:
               runbook_url: docs/alerts.md#bulkheadborrowrecalled
       - {alertname: BulkheadBorrowRecalled, eval_time: 16m}
 
+  - name: a standing borrow cannot be extended, so its alert offers no command
+    interval: 1m
+    input_series:
+      - {series: 'bulkhead_borrow_stop_timestamp_seconds{namespace="research", borrow="a", standing="true"}', values: 600+0x5}
+    alert_rule_test:
+      - alertname: BulkheadBorrowExpiring
+        eval_time: 1m
+        exp_alerts:
+          - exp_labels: {namespace: research, borrow: a, standing: "true", severity: warning, audience: borrower}
+            exp_annotations:
+              summary: >-
+                The present loan of the standing borrow research/a is about to end. Its pods may be stopped from
+                1970-01-01 00:10:00 UTC.
+              command: ""
+              runbook_url: docs/alerts.md#bulkheadborrowexpiring
+
   - name: one cluster hides no other
     interval: 1m
     input_series:

@@ -1,10 +1,11 @@
 from collections import Counter
+from datetime import timedelta
 
 import pytest
 
 from bulkhead.controller import metric_definitions as the
 from bulkhead.controller import notices
-from tests.planner.builders import borrow, burst_pool, fleet, lending, reservation
+from tests.planner.builders import borrow, burst_pool, fleet, lending, reservation, window
 from tests.planner.world import World
 
 
@@ -43,3 +44,11 @@ def test_a_borrower_is_told_when_an_earlier_borrow_of_their_loan_is_revoked(revo
     world.lend(borrow("more", extends="finetune", requestedBy="carol"))
     world.revoke("finetune", by=revoker).wait("5m")
     assert [each["borrow"] for each in series(world, the.RECALL)] == told
+
+
+def test_a_coming_end_says_whether_the_borrow_is_a_standing_one():
+    terms = lending(maxGpus=16, maxRepeat="48h", windows=[window("00:00", "23:00")])
+    world = World(fleet(6), reservation(lending=terms), burst_pool())
+    world.lend(borrow("once"))
+    world.lend(borrow("nightly", repeatUntil=world.now + timedelta(days=1)))
+    assert {each["borrow"]: each["standing"] for each in series(world, the.STOP)} == {"once": "", "nightly": "true"}

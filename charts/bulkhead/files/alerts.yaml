@@ -71,15 +71,19 @@ groups:
           runbook_url: docs/alerts.md#bulkheadborrowrequested
       - alert: BulkheadBorrowExpiring
         expr: |-
-          max by (cluster, namespace, borrow, reservation, requested_by) (
+          max by (cluster, namespace, borrow, reservation, requested_by, standing) (
             label_replace(bulkhead_borrow_stop_timestamp_seconds, "namespace", "$1", "exported_namespace", "(.+)")
           ) < time() + 900
         labels: {severity: warning, audience: borrower}
         annotations:
           summary: >-
-            The borrow {{ $labels.namespace }}/{{ $labels.borrow }} is about to end. Its pods may be stopped from
+            The {{ if $labels.standing }}present loan of the standing {{ end }}borrow
+            {{ $labels.namespace }}/{{ $labels.borrow }} is about to end. Its pods may be stopped from
             {{ $value | humanizeTimestamp | reReplaceAll "(\\.[0-9]+)? \\+0000" "" }}.
-          command: bulkhead extend {{ $labels.borrow }} -n {{ $labels.namespace }} --by 1h --reason "Not finished yet"
+          command: >-
+            {{ if not $labels.standing -}}
+            bulkhead extend {{ $labels.borrow }} -n {{ $labels.namespace }} --by 1h --reason "Not finished yet"
+            {{- end }}
           runbook_url: docs/alerts.md#bulkheadborrowexpiring
       - alert: BulkheadBorrowRecalled
         expr: |-

@@ -81,8 +81,9 @@ REQUEST = _metric(
 STOP = _metric(
     "borrow_stop_timestamp_seconds",
     "gauge",
-    "namespace borrow reservation requested_by",
-    "When an Active borrow's pods may first be asked to stop: its end, less reclaimWithin.",
+    "namespace borrow reservation requested_by standing",
+    "When an Active borrow's pods may first be asked to stop: its end, less reclaimWithin. The label standing is true "
+    "for a standing borrow, and otherwise empty.",
 )
 RECALL = _metric(
     "borrow_recall_timestamp_seconds",

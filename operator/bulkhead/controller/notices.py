@@ -25,7 +25,8 @@ def samples(
     for borrow in borrows:
         status = borrow.status
         if status.phase is Phase.ACTIVE and status.expires_at:
-            yield the.STOP, _labels(borrow), (status.expires_at - (status.reclaim_within or timedelta())).timestamp()
+            stop = status.expires_at - (status.reclaim_within or timedelta())
+            yield the.STOP, (*_labels(borrow), "true" if borrow.spec.repeat_until else ""), stop.timestamp()
     past = chain(ended, ((borrow, borrow.status.loans[-1]) for borrow in borrows if borrow.status.loans))
     endings = [(each, loan.reason, loan.returned_at - timedelta(seconds=loan.reclaim_seconds)) for each, loan in past]
     endings += [(each, it.reason, it.started_at) for each in borrows if (it := each.status.reclaim)]
