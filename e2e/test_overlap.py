@@ -65,6 +65,11 @@ def test_a_replica_is_timed_on_a_burst_pool_and_a_reservation(cluster, file):
     assert runs(cluster, real)
 
 
+def test_one_pool_is_not_compared_with_itself(cluster, file):
+    said = cluster.bulkhead("overlap", file(pod("p", "research")), "--pool=a", "--pool=a=research", code=1)
+    assert "give two different pools" in said.stderr
+
+
 def test_a_full_pool_and_a_foreign_one_are_explained_and_nobody_is_displaced(cluster, file):
     cluster.partition(reservation("chat"), burst_pool("training"))
     fillers = [pod(f"filler-{n}", "research", 8, pool="training", priority=names.TROUGH_CLASS) for n in range(2)]

@@ -65,10 +65,10 @@ def overlap(
     """Run a copy of a workload on each of several pools, displacing nobody, and compare them."""
     documents = read_documents(file, limit=8 * MIB)
     workload = Workload.among(documents, display_name(file), kept_labels or ())
-    if len(set(pools)) < 2:
-        raise BulkheadError("give two pools to compare, like --pool old --pool new.")
+    if len({each.partition("=")[0] for each in pools}) < 2:
+        raise BulkheadError("give two different pools to compare, like --pool old --pool new.")
     client = options.connect(kubeconfig, context, user)
-    places = _places(client, list(dict.fromkeys(pools)), namespace or workload.namespace or client.namespace)
+    places = _places(client, pools, namespace or workload.namespace or client.namespace)
     _check_rights(client, workload)
     if len(documents) > 1:
         warn(f"only the {workload} is copied. Whatever else it needs must be in each namespace already.")
@@ -108,7 +108,7 @@ def _places(client: Client, asked: Sequence[str], default: str) -> list[tuple[Po
     named = [(name, namespace or default) for name, _, namespace in (each.partition("=") for each in asked)]
     if unknown := {name for name, _ in named}.difference(known):
         raise BulkheadError(f"there is no pool called {some(unknown)}. There is {some(known, 20) or 'none'}.")
-    return [(known[name], namespace) for name, namespace in named]
+    return [(known[name], namespace) for name, namespace in dict.fromkeys(named)]
 
 
 def _check_rights(client: Client, workload: Workload) -> None:
