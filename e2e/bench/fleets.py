@@ -56,7 +56,7 @@ def largest(trials, size=5000):
         sandbox.start_operator(args=OPERATOR_ARGS)
         cluster.partition(chat, burst_pool("training", team(gpus=8 * size)), timeout=_PATIENCE)
         label = f"{size:,} nodes and {10 * size:,} pods"
-        yield from _at_work(cluster, label, trials, goal_mib=400)
+        yield from _at_work(cluster, label, trials, goal_mib=200)
         yield _reclaim_during_a_repartition(cluster, label, size)
 
 
