@@ -200,10 +200,10 @@ def mix(
             working.warn(message)
     else:
         raise BulkheadError("give one history: --usage FILE or --prometheus URL.")
-    owned = Layer("owned", owned_price.hourly, owned_term) if owned_price else None
+    owned = Layer("owned", owned_price.per_gpu_hour(), owned_term) if owned_price else None
     currency = money.common_currency(each.currency for each in (reserved_price, on_demand_price, owned_price) if each)
-    reserved = Layer("reserved", reserved_price.hourly, reserved_term)
-    market = Market(on_demand_price.hourly, reserved, owned, multiple_of, currency)
+    reserved = Layer("reserved", reserved_price.per_gpu_hour(), reserved_term)
+    market = Market(on_demand_price.per_gpu_hour(), reserved, owned, multiple_of, currency)
     history = history_of(samples, working, zeros_are_gaps=zeros_are_gaps)
     result = compare.compare(history, market, working, growth=growth, what_ifs=what_ifs or (), ratios=ratios or ())
     present(pages.page(result), output, html, pages.data(result))

@@ -54,3 +54,9 @@ def test_a_file_past_its_limit_is_refused(tmp_path, flags, mib):
     done = size(*flags.split(), large)
     assert (done.returncode, done.stdout) == (1, "")
     assert done.stderr == f"error: {large} is larger than the limit of {mib} MiB. Pass a part of it.\n"
+
+
+@pytest.mark.parametrize("flag", ["--reserved-price", "--on-demand-price", "--owned-price"])
+def test_mix_does_not_take_a_nodes_price_for_a_gpus(flag):
+    done = size("mix", *COMMANDS["mix"][0].split(), flag, "16.80 per node-hour")
+    assert (done.returncode, "the price is for a node" in done.stderr) == (1, True)
