@@ -82,6 +82,7 @@ def test_bad_rows(read, rows, message):
         ("sku,price\nH100,USD 3.40\n,1.20", "USD"),
         ("sku,Price (per node-hour),GPUs per node\nH100,27.20,8", ""),
         ("sku,price,currency,unit\nH100,2482,eur,GPU-month", "EUR"),
+        ("sku,price,unit\nH100,2482,1 Month", ""),
         ("sku,price,currency,unit\nH100,3.40,GBP,1 Hour", "GBP"),
         ("sku;Price (€/GPU-hour)\nH100;3,40", "€"),
     ],

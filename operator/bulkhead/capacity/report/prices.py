@@ -121,7 +121,7 @@ def _price(row: Row, currency: str, gpus_per_node: int | None) -> tuple[float, s
 
     def parse(text: str) -> tuple[money.Quote, str]:
         whole = (
-            f"{text} ({row.text('currency').upper()}) ({row.text('unit')})"
+            f"{text} ({row.text('currency').upper()}) (per {row.text('unit')})"
             if row.text("currency") or row.text("unit")
             else text
         )

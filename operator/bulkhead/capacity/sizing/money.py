@@ -12,12 +12,14 @@ import unicodedata
 from collections.abc import Iterable
 from dataclasses import dataclass
 from fractions import Fraction
+from itertools import pairwise
 
 from bulkhead.capacity.sizing.steps import Exact, show
 from bulkhead.files import values
 
 _MAX_MONTHS = 120
 _TERM = re.compile(r"([\d.,]+)[ -]*(?:(y|yrs?|years?)|m|mos?|months?)?")
+_TERM_OR_UNIT = re.compile(r"(per|/)? *(\d+[ _-]*(?:y|yrs?|years?|mos?|months?))(?![a-z])", re.IGNORECASE)
 _AMOUNT = re.compile(r"[+-]?[.,]?\d(?:[\d.,'’ _]*\d)?\.?(?:[eE][+-]?\d+)?")
 _WORD = re.compile(r"\b(?:US|CA?|AU?|NZ|HK|SG?|NT|R|MX)\$|[^\W\d_]+|\d+|\S")
 
@@ -35,6 +37,10 @@ _SIGNS = {
     }.items()
 }
 """The currencies that each sign is used for, the usual one first."""
+_WITHOUT_SIGN = (
+    "CHF PLN CZK HUF RON BGN RSD UAH RUB TRY KZT AED SAR QAR KWD BHD OMR JOD EGP MAD NGN KES GHS ZAR",
+    "THB MYR IDR PHP VND PKR BDT LKR CNH PEN UYU",
+)
 _SPELLINGS = {
     spelling: code
     for code, spellings in {
@@ -55,11 +61,7 @@ _SPELLINGS = {
         "kr": "kr",
     }.items()
     for spelling in spellings.split()
-} | {
-    code.lower(): code
-    for codes in (*_SIGNS.values(), ("CHF", "PLN", "CZK", "HUF", "RON", "AED", "SAR", "ZAR", "THB", "MYR", "IDR"))
-    for code in codes
-}
+} | {code.lower(): code for codes in (*_SIGNS.values(), *map(str.split, _WITHOUT_SIGN)) for code in codes}
 _HOURS = {
     word: Fraction(hours)
     for words, hours in (
@@ -69,6 +71,7 @@ _HOURS = {
         ("d day days daily", 24),
         ("wk week weeks weekly", 168),
         ("mo month months monthly", 730),
+        ("qtr quarter quarters quarterly", 2190),
         ("y yr year years yearly annual annually annum", 8760),
     )
     for word in words.split()
@@ -79,6 +82,7 @@ _PER_NODE = dict.fromkeys(("node", "instance", "server", "vm", "host", "machine"
 _PER = ("per", "/")
 _JOINERS = (*_PER, "a", "an", "and", "1", *"-–·*×_.,:()[]")
 _SCALES = ("k", "m", "cent", "cents", "ct", "¢", "pence", "thousand", "thousands", "million", "millions", "total")
+_OTHER_UNITS = ("upfront", "fortnight", "fortnightly", "rack", "pod")
 
 
 @dataclass(frozen=True)
@@ -113,13 +117,13 @@ def quote(text: str, mark: str | None = None, heading: str = "") -> Quote:
     amount = values.number(figure(text), mark)
     if not 0 <= amount <= 10**9 or re.match(r"\s*[-−(]", text):
         raise values.BadValue(f"{values.quoted(text)} is not the price of a GPU-hour")
-    beside = _words(unicodedata.normalize("NFKC", text).replace(figure(text), " ", 1))
-    above = _words(heading)
+    rest = unicodedata.normalize("NFKC", text).replace(figure(text), " ", 1)
+    beside, above = _words(rest), _words(heading)
     strange = [word for word in beside if not _is_known(word) and not re.fullmatch("[A-Z]{3}", word)]
     # A heading may say anything, but what follows "per", and any scale, changes the price.
-    per = next((at for at, word in enumerate(above) if word.lower() in _PER), len(above))
-    strange += [word for word in above[per : per + 2] if not _is_known(word)]
-    strange += [word for word in above if word.lower() in _SCALES or (re.fullmatch("1?00+", word))]
+    strange += [word for before, word in pairwise(above) if before.lower() in _PER and not _is_known(word)]
+    strange += [word for word in above if word.lower() in (*_SCALES, *_OTHER_UNITS) or re.fullmatch("1?00+", word)]
+    strange += [term for per, term in _TERM_OR_UNIT.findall(f"{rest}, {heading}") if not per]  # Price (3 years)
     strange += re.findall(r"\b(?:[2-9]|\d\d) ?(?:[x×](?![a-z])|gpus\b)", heading, re.IGNORECASE)  # Price (8 GPUs)
     if strange:
         raise values.BadValue(
@@ -134,7 +138,12 @@ def quote(text: str, mark: str | None = None, heading: str = "") -> Quote:
     named |= set(map(_currency, above))
     # Beside a code, a sign only repeats it: $3.40 under "Price (CAD)".
     currency = common_currency(each for each in named if named.isdisjoint(_SIGNS.get(each, ())))
-    return Quote(amount / max(hours, default=1), currency, any(per_node))
+    hourly = amount / max(hours, default=1)
+    if 0 < hourly < min(amount, Fraction(1, 100)):  # Price (annual plan)
+        raise values.BadValue(
+            f"{values.quoted(f'{text} {heading}'.strip())} is under 0.01 an hour. If it names a term, leave that out"
+        )
+    return Quote(hourly, currency, any(per_node))
 
 
 def names_hardware(text: str) -> bool:
