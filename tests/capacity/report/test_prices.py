@@ -144,3 +144,25 @@ def test_a_short_sku_for_two_products_is_refused(read):
 def test_a_nodes_size_beside_a_price_with_no_unit_is_doubted(read, heading, warned):
     prices = read(f"sku,{heading},gpus per node\nH100,27.20,8")
     assert any("per node-hour" in each for each in prices.warnings) is warned
+
+
+@pytest.mark.parametrize(
+    ("rows", "end"),
+    [
+        pytest.param("H100,,2,8,2026-01-01,,2026-12-31", JANUARY, id="a day short of whole months"),
+        pytest.param("H100,,2,8,,,2026-12-31\nH100,,3,8,2027-01-01,12", JANUARY, id="the day before the next"),
+        pytest.param("H100,,2,8,,,2026-12-31\nL4,,3,8,2027-01-01,12", JANUARY - DAY, id="or not"),
+        pytest.param("H100,,2,8,2026-01-01,,2027-01-01", JANUARY, id="whole months"),
+    ],
+)
+def test_an_end_may_be_the_last_day(read, rows, end):
+    assert read(HEADER + rows).commitments[0].end == end
+
+
+@pytest.mark.parametrize(
+    ("rows", "message"),
+    [("a,2,8,2026-01-01,12,2029-01-01", "The end is used"), ("a,2,8,2026-01-01,12,\n" * 2, "a is listed more than")],
+)
+def test_doubtful_commitments_are_named(read, rows, message):
+    (warning,) = read("name,price,gpus,start,term,end\n" + rows).warnings
+    assert message in warning

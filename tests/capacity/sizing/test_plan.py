@@ -171,3 +171,8 @@ def test_with_no_floor_it_costs_what_size_mix_finds(seed):
 def test_stacked_curves_add_their_percentiles():
     both = Curve.stacked([Curve([(0, 3), (8, 1)]), Curve([(2, 1), (4, 1)])])
     assert (both.levels, both.mean, both.share_above(4)) == ([2, 4, 12], 5, Fraction(1, 4))
+
+
+def test_nothing_is_bought_between_one_contracts_last_day_and_the_next_ones_first(plan):
+    rows = "a,H100,2,24,,2026-07-01,2027-06-30\nb,H100,2,24,,2027-07-01,2028-06-30\n"
+    assert purchases(plan({"c.csv": HEADER + rows}, serving=[CHAT], commitments="c.csv")) == []

@@ -1,12 +1,14 @@
 """The prices file: a table whose rows are list prices, or commitments if they have an end."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, replace
+from datetime import timedelta
 from pathlib import Path
 
 from dateutil.relativedelta import relativedelta
 
-from bulkhead.capacity.report.prometheus import millis
+from bulkhead.capacity.report.prometheus import DAY, millis, moment
 from bulkhead.capacity.sizing import money
 from bulkhead.capacity.tables.columns import Column
 from bulkhead.capacity.tables.table import Reading, Row, read_table
@@ -97,12 +99,16 @@ def read_prices(path: Path | str, gpus_per_node: int | None = None, day_first: b
         price, currency = _price(row, currency, gpus_per_node)
         found = ListPrice(row.text("name") or f"line {row.line}", scope, _named(row, "region"), price)
         if row.text("end") or row.text("term"):
-            commitments.append(_commitment(row, found))
+            commitments.append(_commitment(row, found, warnings.append))
         elif row.text("start") or row.text("gpus"):
             raise row.error("a row with gpus or a start is a commitment, and needs a term or an end.")
         elif listed.setdefault((scope.pool, values.key(scope.sku), values.key(found.region)), found).price != price:
             raise row.error("an earlier row gives this pool and SKU another price. Keep one, or name their pools.")
     table.warn_of_unused()
+    for commitment in (each for each, times in Counter(commitments).items() if times > 1):
+        warnings.append(f"{table.name}: {commitment.name} is listed more than once, and each of its rows counts.")
+    starts = {(values.key(each.scope.sku), each.start) for each in commitments}
+    commitments = [_with_last_day(each, starts) for each in commitments]
     if doubted := next((row for row in table if row.text("gpus per node") and _names_no_unit(row)), None):
         warnings.append(
             f"{doubted.where}: the price has no unit, so it is for one GPU although the row gives a node's size. "
@@ -145,7 +151,7 @@ def _named(row: Row, column: str) -> str:
     return "" if row.text(column).casefold() in ("*", "-", "any", "all") else row.text(column)
 
 
-def _commitment(row: Row, found: ListPrice) -> Commitment:
+def _commitment(row: Row, found: ListPrice, warn: Callable[[str], None]) -> Commitment:
     in_years = "year" in (row.heading("term") or "").lower() and not row.text("term")[-1:].isalpha()
     months = row.parse("term", lambda text: money.months(text + "y" * in_years)) if row.text("term") else None
     start, end = (row.timestamp(column) if row.text(column) else None for column in ("start", "end"))
@@ -157,7 +163,18 @@ def _commitment(row: Row, found: ListPrice) -> Commitment:
         end = start + relativedelta(months=months or 0)
     elif start is None and months:
         start = end - relativedelta(months=months)
+    elif start and months and abs(end - (start + relativedelta(months=months))) > timedelta(days=1):
+        warn(f"{row.where}: the term of {months} months does not lead from the start to the end. The end is used.")
     if start and start >= end:
         raise row.error("the commitment ends before it starts.")
     began = millis(start) if start else None
     return Commitment(found.name, found.scope, found.region, found.price, row.whole("gpus"), began, millis(end), months)
+
+
+def _with_last_day(commitment: Commitment, starts: Collection[tuple[str, int | None]]) -> Commitment:
+    """Contracts often name their last day. That shows where the next day completes whole months, or starts another."""
+    following = commitment.end + DAY
+    length = relativedelta(moment(following), moment(commitment.start or 0))
+    is_whole = commitment.start and length == relativedelta(years=length.years, months=length.months)
+    is_followed = (values.key(commitment.scope.sku), following) in starts
+    return replace(commitment, end=following) if is_whole or is_followed else commitment
