@@ -91,6 +91,7 @@ def test_offsets_need_a_unit(read):
         ("time,input tokens\n2024-01-31,-4\n", "line 2: input tokens"),
         ('{"time": "2024-01-31"}\n{"when": 1}\n', "line 2: time is empty"),
         ("time_s,model\n0,big\n1,small\n", "2 values of model.*--where model=big"),
+        ("time_s,cluster_id\n0,east\n1,west\n", "2 values of cluster_id"),
         ("time_s,chat\n0,300\n60,350\n120,310\n300,20\n", "evenly spaced.*--rate-column"),
         ("time_s,qps,rpm\n0,1,60\n60,1,60\n", "several rates"),
         ("time_s,sum(rate(requests_total[5m])) * 60\n0,1\n60,1\n", "unit is not understood"),

@@ -151,3 +151,7 @@ def test_any_other_word_in_brackets_is_named(read, remark, warned):
     warnings = []
     read(f"time ({remark}),gpu hours (h)\n2024-02-01,1\n", warn=warnings.append)
     assert [f'"time ({remark})"' in each for each in warnings] == [True] * warned
+
+
+def test_only_a_rows_own_identifier_goes_unmentioned(table):
+    assert table("n,id,request_id,prepaid,parent_id\n1,2,3,4,5\n", Column("n")).unused == ["prepaid", "parent_id"]

@@ -32,6 +32,7 @@ class Column:
 
 
 GPU_MODEL = Column("gpu model", ("gpu type", "gpu product", "product", "sku", "accelerator"), required=False)
+CLUSTER = Column("cluster", ("cluster name", "cluster id"), required=False, uniform=True)
 
 
 def unit_of(heading: str | None) -> str:

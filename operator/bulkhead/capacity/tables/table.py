@@ -27,7 +27,9 @@ from bulkhead.files.source import display_name, open_bytes
 T = TypeVar("T")
 
 _THREE_DECIMALS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}(?![\d.,eE])")
-_REMARKS = re.compile(r"|.*id|notes?|comments?|description|owner|user|index|row|url|link|unnamed\d*")
+_ROW_IDS = "(row|record|req|request|response|trace|span|session|user|job|run|u|uu|gu)?id"
+"""Not every identifier: a pod's or a parent job's may change the answer."""
+_REMARKS = re.compile(rf"|{_ROW_IDS}|notes?|comments?|description|owner|user|index|row|url|link|unnamed\d*")
 
 
 @dataclass(frozen=True)

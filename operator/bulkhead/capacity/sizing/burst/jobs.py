@@ -13,7 +13,7 @@ from bulkhead.capacity.sizing.burst import shape
 from bulkhead.capacity.sizing.burst.timeline import Gang
 from bulkhead.capacity.sizing.burst.units import gigabytes
 from bulkhead.capacity.sizing.steps import show
-from bulkhead.capacity.tables.columns import Column
+from bulkhead.capacity.tables.columns import CLUSTER, Column
 from bulkhead.capacity.tables.table import Reading, Row, Table, read_table
 from bulkhead.errors import BulkheadError
 from bulkhead.files import values
@@ -46,7 +46,7 @@ _COLUMNS = (
         required=False,
         units="[kmgt]i?b",
     ),
-    Column("cluster", required=False, uniform=True),
+    CLUSTER,
     Column("fabric", ("interconnect",), required=False),
     Column("depends on", ("after", "depends", "dependency", "dependencies", "needs", "prerequisites"), required=False),
 )

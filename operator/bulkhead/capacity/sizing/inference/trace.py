@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
 
 from bulkhead.capacity.sizing.steps import count
-from bulkhead.capacity.tables.columns import Column, unit_of
+from bulkhead.capacity.tables.columns import CLUSTER, Column, unit_of
 from bulkhead.capacity.tables.table import Reading, Row, Table, listed, read_table
 from bulkhead.errors import BulkheadError
 from bulkhead.files import values
@@ -76,7 +76,7 @@ _COLUMNS = (
         required=False,
     ),
     Column("model", ("model name", "served model name", "model id"), required=False, uniform=True),
-    Column("cluster", required=False, uniform=True),
+    CLUSTER,
 )
 _TOKENS = ("input tokens", "output tokens")
 _TOTALS = r"(n|num|number of|total|api|successful)([ _]\w+)?[ _]?(requests|calls)"

@@ -17,7 +17,7 @@ from pathlib import Path
 from statistics import median_low
 
 from bulkhead.capacity.sizing.steps import Exact, Working, count, percent, show
-from bulkhead.capacity.tables.columns import GPU_MODEL, Column
+from bulkhead.capacity.tables.columns import CLUSTER, GPU_MODEL, Column
 from bulkhead.capacity.tables.table import Reading, Row, read_table
 from bulkhead.errors import BulkheadError
 from bulkhead.files import values
@@ -58,7 +58,7 @@ def read_samples(
     unlike = (
         replace(GPU_MODEL, uniform=True),
         Column("model", ("model name",), required=False, uniform=True),
-        Column("cluster", required=False, uniform=not sum_repeats),
+        replace(CLUSTER, uniform=not sum_repeats),
     )
     reading = Reading(day_first, where, working.warn)
     table = read_table(path, [replace(time, units="ms|s"), *wanted, *unlike], limit=LIMIT, reading=reading)
