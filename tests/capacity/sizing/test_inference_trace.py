@@ -184,3 +184,14 @@ def test_duckdb_converts_only_cells_that_are_plain_throughout(read, text):
 def test_a_count_of_tokens_is_not_rounded(read, tokens):
     with pytest.raises(BulkheadError, match=r"line 3: .* not a whole number"):
         read(f"time_s,input_tokens\n0,2\n1,{tokens}\n")
+
+
+@pytest.mark.parametrize(
+    ("where", "peak", "warned"), [([], 100, "left out"), ([("app", "a")], 200, "added"), ([("pod", "*")], 200, None)]
+)
+def test_rates_of_one_time_are_not_merged_unsaid(tmp_path, where, peak, warned):
+    (tmp_path / "rates").write_text("time_s,app,pod,qps\n0,a,x,100\n0,a,y,100\n60,a,x,50\n")
+    warnings = []
+    series = read_trace(tmp_path / "rates", reading=Reading(where=where, warn=warnings.append))
+    assert series.samples[0][1] == peak
+    assert [warned in each for each in warnings if "another row" in each] == [True] * bool(warned)

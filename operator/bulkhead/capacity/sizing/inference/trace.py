@@ -228,7 +228,7 @@ def _rate(row: Row, column: str) -> Fraction:
 def _series(table: Table, heading: str, unit: str | None) -> RateSeries:
     table.add(Column(heading, units=".*"))
     samples: dict[int, Fraction] = {}
-    empty = 0
+    seen, repeats, empty = set(), 0, 0
     for row in table:
         if row.text(heading).casefold() in values.NO_VALUE:
             empty += 1
@@ -236,11 +236,16 @@ def _series(table: Table, heading: str, unit: str | None) -> RateSeries:
         at, rate = _time(row, unit), _rate(row, heading)
         if samples.get(at, rate) != rate and not table.reading.where:
             raise row.error("this time came before with another rate. Choose rows with --where, which also adds them.")
+        repeats += (key := (at, *(row.text(name) for name, _ in table.reading.where))) in seen
+        seen.add(key)
         samples[at] = rate + (samples.get(at, 0) if table.reading.where else 0)
     if len(samples) < 2 or not any(samples.values()):
         raise BulkheadError(f"{table.name} needs two or more rates under {heading}, not all zero. Or pass --qps.")
     if empty:
         table.reading.warn(f"{count(empty, 'row')} of {table.name} had no rate, so the peak may lie there unseen.")
+    if repeats:
+        treated = "added to it" if table.reading.where else "left out, as the rate is the same. --where adds them"
+        table.reading.warn(f"{count(repeats, 'row')} of {table.name} had the time of another row, and got {treated}.")
     return RateSeries(table.headings[heading], sorted(samples.items()), unit)
 
 
