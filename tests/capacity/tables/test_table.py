@@ -155,3 +155,8 @@ def test_any_other_word_in_brackets_is_named(read, remark, warned):
 
 def test_only_a_rows_own_identifier_goes_unmentioned(table):
     assert table("n,id,request_id,prepaid,parent_id\n1,2,3,4,5\n", Column("n")).unused == ["prepaid", "parent_id"]
+
+
+def test_dates_in_both_orders_settle_nothing(read):
+    with pytest.raises(BulkheadError, match=r"line 4.*day first or month first"):
+        read("time,gpu hours\n13/01/2024,1\n01/14/2024,1\n01/02/2024,1\n")

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from fnmatch import fnmatchcase
 from fractions import Fraction
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 from shlex import quote
 from typing import TypeVar
@@ -117,6 +117,12 @@ class Table:
         found = (proof(row.text(name)) for row in self.rows("true") for name in ([column] if column else self.sql))
         return next((each for each in found if each is not None), None)
 
+    @cached_property
+    def day_first(self) -> bool | None:
+        """The order that the file's dates prove. A spreadsheet may have swapped some, and then they prove none."""
+        orders = {values.is_day_first(row.text(name)) for row in self.rows("true") for name in self.sql} - {None}
+        return orders.pop() if len(orders) == 1 else None
+
 
 @dataclass(slots=True)
 class Row:
@@ -188,7 +194,7 @@ class Row:
         try:
             return values.timestamp(text, stated)
         except values.Ambiguous:
-            return values.timestamp(text, self._table.settle(values.is_day_first))
+            return values.timestamp(text, self._table.day_first)
 
 
 def _mark(text: str) -> str | None:
