@@ -176,3 +176,12 @@ def test_stacked_curves_add_their_percentiles():
 def test_nothing_is_bought_between_one_contracts_last_day_and_the_next_ones_first(plan):
     rows = "a,H100,2,24,,2026-07-01,2027-06-30\nb,H100,2,24,,2027-07-01,2028-06-30\n"
     assert purchases(plan({"c.csv": HEADER + rows}, serving=[CHAT], commitments="c.csv")) == []
+
+
+def test_usage_of_another_gpu_model_is_planned_only_when_asked(plan):
+    files = {"u.csv": "hour,gpus,gpu model\n0,16,L4\n1,16,L4\n"}
+    with pytest.raises(BulkheadError, match="its usage is of L4"):
+        plan(files, training=[{"usage": "u.csv"}])
+    for chosen, warned in (("H100", True), ("L4", False)):
+        made = plan(files, gpuModels=[H100, L4], training=[{"usage": "u.csv", "gpuModel": chosen}])
+        assert any("its usage is of L4" in each for each in made.working.warnings) == warned

@@ -7,7 +7,7 @@ of it, so it is left out and not taken for zero.
 import re
 from bisect import bisect_left, bisect_right
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from fractions import Fraction
@@ -46,10 +46,12 @@ def read_samples(
     sum_repeats: bool = False,
     day_first: bool | None = None,
     where: Sequence[tuple[str, str]] = (),
+    check_model: Callable[[str], None] = lambda name: None,
 ) -> Samples:
     """Several columns are added up, and with `sum_repeats` so are rows of one instant, such as one for each team.
 
     With no `gpus_columns`, the column is `gpus`, or else the only one whose heading speaks of GPUs.
+    `check_model` is called with each GPU model that the rows name.
     """
     if len({values.key(name) for name in gpus_columns}) < len(gpus_columns):
         raise BulkheadError("a --gpus-column is given twice, which would count its GPUs twice. Give each once.")
@@ -62,6 +64,8 @@ def read_samples(
     )
     reading = Reading(day_first, where, working.warn)
     table = read_table(path, [replace(time, units="ms|s"), *wanted, *unlike], limit=LIMIT, reading=reading)
+    for model in filter(None, table.distinct(GPU_MODEL.name) if GPU_MODEL.name in table.sql else ()):
+        check_model(model)
     gpus_columns = [column.name for column in wanted]
     samples: Samples = {}
     empty = partial = repeats = 0

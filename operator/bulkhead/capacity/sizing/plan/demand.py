@@ -213,6 +213,14 @@ def bursts(purpose: Purpose, work: Work, folder: Path, spec: PlanSpec, working: 
         return list(_from_jobs(purpose, work, folder / work.jobs, spec, working))
     assert work.usage
     model = spec.model_named(work.gpu_model)
+
+    def check_model(name: str) -> None:
+        if model in spec.models_named(name):
+            return
+        if not work.gpu_model:
+            raise BulkheadError(f"its usage is of {name}. Add that under gpuModels, or choose another with gpuModel.")
+        working.warn(f"its usage is of {name}, and is planned as the same number of {model.product}.")
+
     samples = read_samples(
         folder / work.usage,
         work.gpus_column,
@@ -221,6 +229,7 @@ def bursts(purpose: Purpose, work: Work, folder: Path, spec: PlanSpec, working: 
         sum_repeats=work.sum_repeats,
         day_first=work.day_first,
         where=work.where,
+        check_model=check_model,
     )
     curve = history_of(samples, working, zeros_are_gaps=work.zeros_are_gaps).curve
     working.step("Mean", f"of a peak of {show(curve.peak)}", count(curve.mean, "GPU"))
