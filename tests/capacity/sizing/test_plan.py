@@ -1,4 +1,5 @@
 import itertools
+import json
 import random
 from fractions import Fraction
 from pathlib import Path
@@ -185,3 +186,12 @@ def test_usage_of_another_gpu_model_is_planned_only_when_asked(plan):
     for chosen, warned in (("H100", True), ("L4", False)):
         made = plan(files, gpuModels=[H100, L4], training=[{"usage": "u.csv", "gpuModel": chosen}])
         assert any("its usage is of L4" in each for each in made.working.warnings) == warned
+
+
+@pytest.mark.parametrize(("gpu", "warned"), [("B200", True), ("h100", False)])
+def test_a_sweep_on_another_gpu_model_is_named(plan, gpu, warned):
+    stage = {"request_rate": 1, "duration": 600, "completed": 600, "request_throughput": 1, "p99_ttft_ms": 300}
+    stage |= {"num_prompts": 600, "total_input_tokens": 6000, "total_output_tokens": 600, "gpu": gpu}
+    app = {"name": "chat", "qps": 8, "benchmark": ["b.json"], "ttft": "p99=500ms"}
+    made = plan({"b.json": json.dumps(stage)}, serving=[{"apps": [app]}])
+    assert any("the sweep ran on" in each for each in made.working.warnings) == warned

@@ -1,6 +1,6 @@
 """Sizes each app, then asks the planner how many nodes hold them all through the declared failure."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from math import ceil, prod
@@ -8,6 +8,7 @@ from math import ceil, prod
 from pydantic import ValidationError
 
 from bulkhead.api.reservation import MAX_REPLICAS, Failover, InferenceReservation, Unit, Workload
+from bulkhead.capacity.report.products import matching
 from bulkhead.capacity.sizing.inference.brief import App, Brief
 from bulkhead.capacity.sizing.inference.capacity import Capacity, capacity_at, token_factor
 from bulkhead.capacity.sizing.inference.history import Held, History, explain_history, held_load, peak_mix, plotted
@@ -104,13 +105,16 @@ def _demand(app: App, history: History | None, working: Working) -> _Demand:
     return _Demand(app.qps)
 
 
-def _measured(app: App, tokens: Mix | None, working: Working) -> tuple[Fraction, Capacity]:
+def _measured(app: App, tokens: Mix | None, products: Sequence[str], working: Working) -> tuple[Fraction, Capacity]:
     stages = of_one_length(read_sweep(app.benchmark), tokens, working)
     capacity = capacity_at(stages, app.objectives, working)
     setup = capacity.chosen.stage.setup
     widths = [int(setup[name]) for name in ("TP", "PP", "DP") if setup.get(name, "").isdecimal()]
     if prod(widths) > app.gpus_per_replica:
         raise BulkheadError(f"the sweep measured a replica of {prod(widths)} GPUs. Pass that as --gpus-per-replica.")
+    gpu = setup.get("GPU")
+    if gpu and (others := [each for each in products if not (matching(gpu, [each]) or matching(each, [gpu]))]):
+        working.warn(f"the sweep ran on {gpu}, so it may not hold for {', '.join(others)}. Measure on that GPU model.")
     factor = token_factor(capacity.chosen.stage.tokens, tokens, working)
     replica_qps = capacity.chosen.qps / factor
     if factor > 1:
@@ -156,7 +160,7 @@ def size_app(app: App, brief: Brief, history: History | None = None) -> SizedApp
         held = held_load(history, app.objectives, working)
         replica_qps = held.qps
     else:
-        replica_qps, capacity = _measured(app, tokens, working)
+        replica_qps, capacity = _measured(app, tokens, brief.products, working)
 
     replicas = ceil(wanted / replica_qps)
     working.step("Replicas", f"ceil({show(wanted, 4)} / {show(replica_qps, 4)})", show(replicas))
