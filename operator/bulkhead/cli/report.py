@@ -17,6 +17,7 @@ from bulkhead.capacity.report.period import Period
 from bulkhead.capacity.report.prices import read_prices
 from bulkhead.capacity.report.prometheus import Prometheus, millis
 from bulkhead.capacity.report.review import Options, review
+from bulkhead.capacity.sizing import money
 from bulkhead.capacity.sizing.inference.slo import Metric, Objective, parse_objective
 from bulkhead.cli import parsers
 from bulkhead.cli.output import Format
@@ -41,7 +42,7 @@ class ReportFormat(StrEnum):
 
 
 def _notice(text: str) -> Fraction:
-    return values.duration(text, "d")
+    return money.period(text, "d")
 
 
 def _objective(metric: Metric, text: str) -> Objective:

@@ -195,3 +195,8 @@ def test_a_sweep_on_another_gpu_model_is_named(plan, gpu, warned):
     app = {"name": "chat", "qps": 8, "benchmark": ["b.json"], "ttft": "p99=500ms"}
     made = plan({"b.json": json.dumps(stage)}, serving=[{"apps": [app]}])
     assert any("the sweep ran on" in each for each in made.working.warnings) == warned
+
+
+def test_a_month_is_not_taken_for_a_minute(plan):
+    with pytest.raises(BulkheadError, match="minutes or months"):
+        plan({"j.csv": "gpus,hours,deadline\n8,10,24\n"}, training=[{"jobs": "j.csv", "every": "1m"}])

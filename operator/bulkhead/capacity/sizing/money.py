@@ -210,3 +210,10 @@ def months(text: str) -> int:
             f"{values.quoted(text)} is not a term of 1 to {_MAX_MONTHS} months. Write it like 12 or 3y"
         )
     return length.numerator
+
+
+def period(text: str, unit: str | None = None) -> Fraction:
+    """Seconds, where a term could be meant: `3m` is months in a term, and minutes in a duration."""
+    if re.fullmatch(r"[\d.,]+ *m", text.strip().lower()):
+        raise values.Ambiguous(f"{values.quoted(text)} could be minutes or months. Write it like 30min or 30d")
+    return values.duration(text, unit)

@@ -34,7 +34,7 @@ def _tokens(text: str) -> Fraction:
 
 
 def _period(text: str) -> int:
-    if not 1 <= (seconds := values.duration(text)) <= 3650 * 86_400:
+    if not 1 <= (seconds := money.period(text)) <= 3650 * 86_400:
         raise values.BadValue(f"{values.quoted(text)} is not between a second and ten years")
     return int(seconds)
 
