@@ -164,7 +164,9 @@ def memory(
         prefix_caching=prefix_caching,
         release=release,
     )
-    known = cards.catalogue(own_cards)
+    warnings = list(model.assumptions)
+    known = cards.catalogue(own_cards, warnings.append)
+    model = replace(model, assumptions=tuple(warnings))
     if prefill_tp or prefill_dp or prefill_concurrency:
         if not gpu:
             raise BulkheadError("a separate prefill workload is sized on one card. Pass --gpu.")

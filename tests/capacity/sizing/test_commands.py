@@ -60,3 +60,9 @@ def test_a_file_past_its_limit_is_refused(tmp_path, flags, mib):
 def test_mix_does_not_take_a_nodes_price_for_a_gpus(flag):
     done = size("mix", *COMMANDS["mix"][0].split(), flag, "16.80 per node-hour")
     assert (done.returncode, "the price is for a node" in done.stderr) == (1, True)
+
+
+@pytest.mark.parametrize(("more", "message"), [("", '"reservedMiB"'), ("x,40960,1555,0", "line 3: an earlier row")])
+def test_nothing_in_a_file_of_cards_is_passed_over(tmp_path, more, message):
+    (tmp_path / "cards.csv").write_text(f"name,memoryMiB,bandwidthGBps,reservedMiB\nX,81559,3350,9000\n{more}")
+    assert message in size("memory", "--config", "config.json", "--cards", tmp_path / "cards.csv").stderr

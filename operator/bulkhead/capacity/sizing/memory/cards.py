@@ -1,12 +1,12 @@
 """GPU models by short name: the memory that they report, which is less than their name says, and their bandwidth."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from pathlib import Path
 
 from bulkhead.capacity.tables.columns import Column
-from bulkhead.capacity.tables.table import read_table
+from bulkhead.capacity.tables.table import Reading, read_table
 from bulkhead.errors import BulkheadError
 from bulkhead.files import values
 from bulkhead.files.source import MIB
@@ -56,17 +56,21 @@ _COLUMNS = (
 )
 
 
-def _read(path: Path) -> Iterator[Card]:
-    for row in read_table(path, _COLUMNS, limit=LIMIT):
+def _read(path: Path, warn: Callable[[str], None]) -> dict[str, Card]:
+    table, found = read_table(path, _COLUMNS, limit=LIMIT, reading=Reading(warn=warn)), dict[str, Card]()
+    for row in table:
         card = Card(row.parse("name", str), row.whole("memoryMiB"), row.number("bandwidthGBps"))
         if not 1024 <= card.memory_mib <= 2**24 or not 0 < card.bandwidth_gbps <= 10**6:
             raise row.error("give memory in MiB as nvidia-smi prints it, like 81559, and bandwidth in GB/s, like 3350.")
-        yield card
+        if found.setdefault(values.key(card.name), card) != card:
+            raise row.error(f"an earlier row has the name {values.quoted(card.name)} too. Give each its own.")
+    table.warn_of_unused()
+    return found
 
 
-def catalogue(path: Path | None) -> list[Card]:
+def catalogue(path: Path | None, warn: Callable[[str], None]) -> list[Card]:
     """The built-in cards and the user's own, which replace those of the same name."""
-    return list({values.key(card.name): card for card in (*CARDS, *(_read(path) if path else ()))}.values())
+    return list(({values.key(card.name): card for card in CARDS} | (_read(path, warn) if path else {})).values())
 
 
 def find(cards: Sequence[Card], name: str) -> Card:
