@@ -160,3 +160,7 @@ def test_only_a_rows_own_identifier_goes_unmentioned(table):
 def test_dates_in_both_orders_settle_nothing(read):
     with pytest.raises(BulkheadError, match=r"line 4.*day first or month first"):
         read("time,gpu hours\n13/01/2024,1\n01/14/2024,1\n01/02/2024,1\n")
+
+
+def test_subtotals_are_not_rows(table):
+    assert [row.line for row in table("name,gpus\na,8\nSubtotal,8\nb,8\nSub-total,8\n", Column("name"))] == [2, 4]

@@ -129,7 +129,7 @@ class Cells:
         mark, header = self._find_header(lines, columns)
         self.separator, self.is_csv, between = mark, True, re.escape(mark)
         repeated = between.join(f' *"?{re.escape(cell)}"? *' for cell in header)
-        total = rf' *"?(?i:totals?|grand total):?"? *({between}[\d\s.,+"{between}-]*)?'
+        total = rf' *"?(?i:(?:sub[ -]?|grand )?totals?):?"? *({between}[\d\s.,+"{between}-]*)?'
         is_no_row = re.compile(rf'{_COMMENT}|(?:(?:[\s{between}]|"")*+|(?=.*--)[-:+\s{between}]*|{total}|{repeated})$')
         padded = re.compile(rf'(?<={between}) +(?=")|(?:{between} *(?:"" *)?)+$')
         # A long log's lines start with a digit. Sparing them the pattern saves much of its time.
