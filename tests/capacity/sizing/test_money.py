@@ -28,6 +28,7 @@ from bulkhead.files.values import BadValue
         ("7446", "Price (quarterly)", ""),
         ("7446", "Price per GPU-quarter", ""),
         ("3.40", "Price (TRY)", "TRY"),
+        ("2482", "price_per_1_month", ""),
         ("19,856.00 EUR/node-month", "", "EUR"),
     ],
 )

@@ -19,7 +19,7 @@ from bulkhead.files import values
 
 _MAX_MONTHS = 120
 _TERM = re.compile(r"([\d.,]+)[ -]*(?:(y|yrs?|years?)|m|mos?|months?)?")
-_TERM_OR_UNIT = re.compile(r"(per|/)? *(\d+[ _-]*(?:y|yrs?|years?|mos?|months?))(?![a-z])", re.IGNORECASE)
+_TERM_OR_UNIT = re.compile(r"(per|/)?[ _]*(\d+[ _-]*(?:y|yrs?|years?|mos?|months?))(?![a-z])", re.IGNORECASE)
 _AMOUNT = re.compile(r"[+-]?[.,]?\d(?:[\d.,'’ _]*\d)?\.?(?:[eE][+-]?\d+)?")
 _WORD = re.compile(r"\b(?:US|CA?|AU?|NZ|HK|SG?|NT|R|MX)\$|[^\W\d_]+|\d+|\S")
 
