@@ -119,7 +119,7 @@ class Trial:
         if self._workload.is_job:
             self._tell("Waiting for the Job to end.")
             self._deadline = time.monotonic() + self._overlap.timeout
-            self._await(self._job_ending, "the Job had not ended")
+            self._await(self._job_is_complete, "the Job had not ended")
             evidence.result, evidence.duration = "Complete", time.monotonic() - (self._began or placed)
 
     # The steps. Each returns the time at which it was done.
@@ -204,20 +204,22 @@ class Trial:
                 raise _Stopped(Answer("Somebody else deleted it."))
             if pods.has_ended(seen[0]):
                 raise _Stopped(Answer(_state(seen[0]), ("Run work that ends as a Job.",) * _has_succeeded(seen[0])))
-        elif (ending := self._job_ending()) and ending["type"] == "Failed":
-            self._evidence.result = "Failed"
-            last = "".join(_state(pod) for pod in seen[-1:])
-            raise _Stopped(Answer(f"The Job failed: {ending.get('message', '')}. {last}".strip()))
+        else:
+            self._job_is_complete()
 
-    def _job_ending(self) -> Json | None:
-        """The Job's condition Complete or Failed. The server is asked only while none of its pods runs."""
+    def _job_is_complete(self) -> bool:
+        """A Job that has failed stops the trial. The server is asked only while none of its pods runs."""
         seen = self._pods()
         if not all(pods.has_ended(pod) or self._resources.is_gone(pod["metadata"]["name"]) for pod in seen):
-            return None
+            return False
         if (job := self._resources.client.find(kinds.JOB, self._copy, self._namespace)) is None:
             raise _Stopped(Answer("Somebody else deleted it."))
-        conditions = (each for each in job["status"].get("conditions") or () if each["status"] == "True")
-        return next((each for each in conditions if each["type"] in ("Complete", "Failed")), None)
+        conditions = {each["type"]: each for each in job["status"].get("conditions") or () if each["status"] == "True"}
+        if failed := conditions.get("Failed"):
+            self._evidence.result = "Failed"
+            last = "".join(_state(pod) for pod in seen[-1:])
+            raise _Stopped(Answer(f"The Job failed: {failed.get('message', '')}. {last}".strip()))
+        return "Complete" in conditions
 
     def _explain(self) -> Answer:
         seen = self._pods()
