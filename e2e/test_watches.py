@@ -36,6 +36,23 @@ def test_the_watch_uses_the_clients_proxy_rules_and_impersonation(cluster, sandb
         operator.stop()
 
 
+@pytest.mark.parametrize("path", ["/apis", kinds.RESERVATION.root])
+def test_the_watch_recovers_from_a_discovery_that_lacks_its_resources(cluster, sandbox, path):
+    """An API server that has just started answers before it has loaded the CRDs."""
+    answers = [{"groups": [], "resources": []}]
+
+    def hook(request):
+        if request.path == path and answers:
+            raise Fault(200, answers.pop())
+
+    with Proxy(sandbox) as proxy:
+        proxy.before = hook
+        operator = sandbox.start_operator(args=["--lease-duration=10m", proxy.flag])
+        cluster.partition(reservation())
+        assert "the API server does not list" in operator.log.read_text()
+        operator.stop()
+
+
 @pytest.mark.slow
 def test_a_failing_watch_is_logged_and_unhealthy_and_a_sound_one_lists_nothing(cluster, sandbox):
     lists, failing = [], []

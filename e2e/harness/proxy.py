@@ -30,8 +30,8 @@ class Request:
 class Fault(Exception):
     """Raised by a hook to answer with this status. 0 hangs up, and 410 on a watch is sent as the server sends it."""
 
-    def __init__(self, status):
-        self.status = status
+    def __init__(self, status, body=None):
+        self.status, self.body = status, body
 
 
 class Proxy:
@@ -99,7 +99,7 @@ class _Handler(BaseHTTPRequestHandler):
             if fault.status == 410 and request.is_watch:
                 self._answer(200, json.dumps({"type": "ERROR", "object": status}).encode() + b"\n")
             elif fault.status:
-                self._answer(fault.status, json.dumps(status).encode())
+                self._answer(fault.status, json.dumps(fault.body or status).encode())
             else:
                 self.close_connection = True
         except urllib3.exceptions.HTTPError:

@@ -2,11 +2,13 @@
 
 kopf retries a failed request in silence, and a list of its own does not say what was deleted since the last one. So
 each of its requests passes through `_observe`, which notes when a watch opens, reports each list, and stops kopf at
-the first failure. The failure is logged, and kopf starts again from a new list.
+the first failure. The failure is logged, and kopf starts again from a new list. So it does when it has
+not found one of the resources.
 """
 
 import asyncio
 import logging
+import math
 import threading
 import time
 from collections.abc import Callable, Mapping
@@ -16,6 +18,7 @@ import aiohttp
 import kopf
 
 from bulkhead.api import names
+from bulkhead.api.conditions import some
 from bulkhead.errors import BulkheadError
 from bulkhead.kube.cache import Cache
 from bulkhead.kube.client import ApiError, Client
@@ -25,6 +28,8 @@ from bulkhead.kube.snapshot import key_of
 log = logging.getLogger(__name__)
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.5, 3.0
+_DISCOVERY_ENDS = 2.0
+"""The seconds without a request after which kopf has found all that it will."""
 
 
 class KopfWatch(threading.Thread):
@@ -55,6 +60,7 @@ class KopfWatch(threading.Thread):
 
     async def _operate(self) -> None:
         self._failed = asyncio.Event()
+        self._unasked, self._unanswered, self._answered_at = set(self._caches), 0, math.inf
         connection = self._client.connection
         await asyncio.to_thread(connection.authorization)  # a new credential may bring a new client certificate
         connector = aiohttp.TCPConnector(limit=0, ssl=connection.tls)
@@ -62,12 +68,26 @@ class KopfWatch(threading.Thread):
             connector=connector, proxy=connection.proxy, middlewares=[self._observe]
         ) as session:
             login = kopf.AiohttpSession(server=self._client.configuration.host, aiohttp_session=session)
+            check = asyncio.create_task(self._check_discovery())
             await kopf.operator(
                 registry=self._registry(login), settings=self._settings(), clusterwide=True, stop_flag=self._failed
             )
+            check.cancel()
+
+    async def _check_discovery(self) -> None:
+        """kopf looks for the resources once, and an API server that has just started may not list them yet."""
+        while self._unasked:
+            if not self._unanswered and time.monotonic() > self._answered_at + _DISCOVERY_ENDS:
+                plurals = some(kind.plural for kind in self._unasked)
+                log.warning("cannot watch %s: the API server does not list them yet", plurals)
+                self._failed.set()
+                return
+            await asyncio.sleep(_FIRST_PAUSE)
 
     async def _observe(self, request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType) -> aiohttp.ClientResponse:
         kind = next((kind for path, kind in self._kinds.items() if request.url.path.endswith(path)), None)
+        self._unasked -= {kind}
+        self._unanswered += 1
         try:
             response = await self._send(request, send)
         except ApiError as error:
@@ -75,6 +95,8 @@ class KopfWatch(threading.Thread):
             self._retry_after = max(self._retry_after, error.retry_after or 0)
             self._failed.set()
             raise aiohttp.ClientConnectionError(str(error)) from error
+        finally:
+            self._unanswered, self._answered_at = self._unanswered - 1, time.monotonic()
         if kind and "watch" in request.url.query:
             self.opened_at[kind] = time.monotonic()
         elif kind:
