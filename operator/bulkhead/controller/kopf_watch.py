@@ -7,6 +7,7 @@ not found one of the resources.
 """
 
 import asyncio
+import contextlib
 import logging
 import math
 import threading
@@ -59,7 +60,6 @@ class KopfWatch(threading.Thread):
             time.sleep(max(pause, self._retry_after))
 
     async def _operate(self) -> None:
-        self._failed = asyncio.Event()
         self._unasked, self._unanswered, self._answered_at = set(self._caches), 0, math.inf
         connection = self._client.connection
         await asyncio.to_thread(connection.authorization)  # a new credential may bring a new client certificate
@@ -69,10 +69,17 @@ class KopfWatch(threading.Thread):
         ) as session:
             login = kopf.AiohttpSession(server=self._client.configuration.host, aiohttp_session=session)
             check = asyncio.create_task(self._check_discovery())
-            await kopf.operator(
-                registry=self._registry(login), settings=self._settings(), clusterwide=True, stop_flag=self._failed
+            self._kopf = asyncio.create_task(
+                kopf.operator(registry=self._registry(login), settings=self._settings(), clusterwide=True)
             )
+            with contextlib.suppress(asyncio.CancelledError):
+                await self._kopf
             check.cancel()
+
+    def _stop_kopf(self) -> None:
+        """kopf's own stop flag would give its failed requests five seconds to end."""
+        if not self._kopf.cancelling():
+            self._kopf.cancel()
 
     async def _check_discovery(self) -> None:
         """kopf looks for the resources once, and an API server that has just started may not list them yet."""
@@ -80,7 +87,7 @@ class KopfWatch(threading.Thread):
             if not self._unanswered and time.monotonic() > self._answered_at + _DISCOVERY_ENDS:
                 plurals = some(kind.plural for kind in self._unasked)
                 log.warning("cannot watch %s: the API server does not list them yet", plurals)
-                self._failed.set()
+                self._stop_kopf()
                 return
             await asyncio.sleep(_FIRST_PAUSE)
 
@@ -93,7 +100,7 @@ class KopfWatch(threading.Thread):
         except ApiError as error:
             log.warning("cannot watch %s: %s", kind.plural if kind else "Bulkhead's resources", error)
             self._retry_after = max(self._retry_after, error.retry_after or 0)
-            self._failed.set()
+            self._stop_kopf()
             raise aiohttp.ClientConnectionError(str(error)) from error
         finally:
             self._unanswered, self._answered_at = self._unanswered - 1, time.monotonic()
