@@ -20,7 +20,7 @@ from e2e.harness import (
     team,
     workload,
 )
-from e2e.harness.builders import bare_crd
+from e2e.harness.builders import bare_crd, priority_class
 from e2e.harness.looks import admitted, label, node_of, refusal, running, taints
 
 
@@ -154,6 +154,16 @@ def test_failover_is_not_ready_while_a_replacement_would_be_refused(cluster):
     says(cluster, chat, "ServingReady", "True")
     cluster.client.patch(kinds.NAMESPACE, "serving", {"metadata": {"labels": dict.fromkeys(strict)}})
     says(cluster, chat, "FailoverReady", "True")
+
+
+def test_a_workload_whose_own_class_yields_is_no_demand(cluster):
+    chat = cluster.partition(reservation(discovery={"maxGpus": 64}))
+    cluster.apply(priority_class("filler", -10))
+    cluster.apply(deployment(pod("eval", "serving", 8, pool="chat", priority="filler"), 2))
+    cluster.apply(deployment(pod("model", "serving", 8, pool="chat"), 0))
+
+    status = cluster.until(chat, lambda live: live["status"]["workloads"][-1]["name"] == "model")["status"]
+    assert (len(status["workloads"]), status["requiredGpus"]) == (1, 8)
 
 
 @pytest.mark.mutation

@@ -37,6 +37,14 @@ def ray(head=0, autoscaling=True, **group):
     return obj("RayCluster", headGroupSpec=head, workerGroupSpecs=workers, enableInTreeAutoscaling=autoscaling)
 
 
+def priority_class(value):
+    return {"kind": "PriorityClass", "metadata": {"name": f"rank{value}"}, "value": value}
+
+
+def ranked(value):
+    return obj("StatefulSet", template={"spec": template(2)["spec"] | {"priorityClassName": f"rank{value}"}})
+
+
 KEDA = {"labels": {controllers.KEDA_LABEL: "m"}}
 KNATIVE = {"annotations": {"autoscaling.knative.dev/max-scale": "8"}}
 SURGE_OF_ONE = {"rollingUpdateConfiguration": {"maxSurge": 1}}
@@ -59,6 +67,8 @@ PEAKS = {
     "Ray's default is no ceiling": ([ray(maxReplicas=2**31 - 1)], [(2, 4, 1)]),
     "Ray without autoscaling": ([ray(autoscaling=False, maxReplicas=6)], [(2, 4, 1)]),
     "a Ray head with a GPU": ([ray(head=1)], [(2, 4, 1), (1, 1, 1)]),
+    "a class of its own that yields": ([ranked(-10), priority_class(-10)], []),
+    "a class of its own that does not": ([ranked(10), priority_class(10)], [(1, 2, 1)]),
     "no GPU": ([obj("Deployment", template=template(0))], []),
 }
 

@@ -124,6 +124,12 @@ def namespace_labels(raw: Json) -> Mapping[str, str] | None:
     return None if meta.get("deletionTimestamp") else meta.get("labels") or {}
 
 
+def negative_priority(priority_class: Json) -> int | None:
+    """None for a class whose pods do not yield."""
+    value = int(priority_class.get("value", 0))
+    return value if value < 0 else None
+
+
 def tolerations(spec: Json) -> tuple[Toleration, ...]:
     found = (
         Toleration(each.get("key", ""), each.get("operator") == "Exists", each.get("value", ""), each.get("effect", ""))

@@ -43,10 +43,9 @@ def fetch(client: Client) -> list[Json]:
             if error.status != 404:
                 raise
     found += _device_objects(client, needed=any("deviceClass" in each["spec"].get("nodes", ()) for each in found[1:]))
-    for kind in (kinds.NODE, kinds.NAMESPACE, kinds.DAEMON_SET):
+    for kind in (kinds.NODE, kinds.NAMESPACE, kinds.DAEMON_SET, kinds.PRIORITY_CLASS):
         found += client.items(kind)
-    for kind in (kinds.QUOTA, kinds.PRIORITY_CLASS):
-        found += client.items(kind, labels=OURS)
+    found += client.items(kinds.QUOTA, labels=OURS)
     for kind in (*controllers.BUILT_IN, *controllers.OPTIONAL, kinds.AUTOSCALER):
         try:
             found += client.items(kind)
@@ -125,6 +124,7 @@ def snapshot_of(objects: Iterable[Json]) -> Snapshot:
         devices=devices.inventory(lambda kind: {key_of(e): devices.READERS[kind](e) for e in by_kind[kind.name]}),
         controllers=controllers_of(each for there in by_kind.values() for each in there),
         autoscalers=list(filter(None, map(controllers.autoscaler, by_kind[kinds.AUTOSCALER.name]))),
+        yielding_classes={key_of(e)[1] for e in by_kind[kinds.PRIORITY_CLASS.name] if records.negative_priority(e)},
         unlisted=[kind for each in by_kind[_VERSIONS] for kind in each.get("unlisted", ())],
         daemon_sets={
             key_of(each): records.tolerations(each["spec"]["template"]["spec"])

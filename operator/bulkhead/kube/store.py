@@ -3,7 +3,7 @@
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Self, TypeVar
 
@@ -24,6 +24,8 @@ from bulkhead.scheduling.volumes import Storage
 
 T = TypeVar("T")
 _NOT_BODY = ("apiVersion", "kind", "metadata", "status")
+_ANY_PRIORITY_CLASS = replace(kinds.PRIORITY_CLASS, name="AnyPriorityClass")
+"""A second watch of that kind, because the first sees only the classes that the operator made."""
 
 
 def body_of(obj: Json) -> Json:
@@ -80,6 +82,7 @@ class Store:
         self.volumes = self._cache(kinds.VOLUME, constraints.volume_affinity)
         self.storage_classes = self._cache(kinds.STORAGE_CLASS, constraints.binds_late)
         self.autoscalers = self._cache(kinds.AUTOSCALER, controllers.autoscaler)
+        self.yielding_classes = self._cache(_ANY_PRIORITY_CLASS, records.negative_priority)
         self._built_in = {kind: self.cache_of_controllers(kind) for kind in controllers.BUILT_IN}
         self.controllers: Mapping[Kind, Cache[tuple[Controller, ...]]] = self._built_in
         """Replaced whole, by `offer`, when an optional API comes or goes."""
@@ -132,6 +135,7 @@ class Store:
             (kinds.VOLUME, self.volumes),
             (kinds.STORAGE_CLASS, self.storage_classes),
             (kinds.AUTOSCALER, self.autoscalers),
+            (_ANY_PRIORITY_CLASS, self.yielding_classes),
         )
         return {**dict(core), **self.controllers, **self._devices, **self.resources, **self.managed}
 
@@ -163,6 +167,7 @@ class Store:
                     for each in entry.record
                 ],
                 autoscalers=[entry.record for entry in self.autoscalers.entries.values()],
+                yielding_classes={name for _, name in self.yielding_classes.entries},
                 refused_workloads=self.refused_workloads,
                 refused_nodes=self.refused_nodes,
                 refused_placeholders=self.refused_placeholders,

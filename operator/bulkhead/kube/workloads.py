@@ -62,8 +62,7 @@ class Workload:
 
 def fetch(client: Client) -> list[Json]:
     """What `workloads_of` reads and `snapshot.fetch` leaves out."""
-    jobs = [obj for kind in CONTROLLERS if kind.group == kinds.JOB.group for obj in client.items(kind)]
-    return jobs + client.items(kinds.PRIORITY_CLASS, labels=f"{names.MANAGED_BY}!={names.MANAGER}")
+    return [obj for kind in CONTROLLERS if kind.group == kinds.JOB.group for obj in client.items(kind)]
 
 
 def workloads_of(objects: Sequence[Json]) -> list[Workload]:

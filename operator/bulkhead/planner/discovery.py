@@ -194,7 +194,10 @@ class Discovery:
     @cached_property
     def _controllers(self) -> list[Controller]:
         serving = (each for each in self._snapshot.controllers if each.pod.namespace in self._reservations)
-        return [each for each in serving if not each.pod.yields and not each.pod.loan]
+        yielding = self._snapshot.yielding_classes
+        return [
+            each for each in serving if not (each.pod.yields or each.pod.priority_class in yielding or each.pod.loan)
+        ]
 
     @cached_property
     def _autoscalers(self) -> Mapping[tuple[str, str], tuple[int, str]]:

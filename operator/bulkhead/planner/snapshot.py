@@ -120,6 +120,8 @@ class Snapshot:
     """The operator reads them only while some pool names a device class."""
     controllers: Sequence[Controller] = ()
     autoscalers: Sequence[Autoscaler] = ()
+    yielding_classes: Collection[str] = frozenset()
+    """The priority classes with a negative value. A template has only the name of its class."""
     unlisted: Collection[str] = ()
     """The kinds of controller or autoscaler that the reader may not list."""
     refused_workloads: Mapping[tuple[str, str], str] = field(default_factory=dict)
