@@ -166,6 +166,24 @@ def test_a_workload_whose_own_class_yields_is_no_demand(cluster):
     assert (len(status["workloads"]), status["requiredGpus"]) == (1, 8)
 
 
+@pytest.mark.slow
+def test_a_full_quota_of_its_own_leaves_a_deployment_no_failover(cluster):
+    chat = cluster.partition(reservation())
+    theirs = {"apiVersion": "v1", "kind": "ResourceQuota", "metadata": {"name": "theirs", "namespace": "serving"}}
+    cluster.until(cluster.apply(theirs | {"spec": {"hard": {"pods": "1"}}}), lambda live: live["status"]["used"])
+    cluster.apply(deployment(pod("llama", "serving", 8, pool="chat"), 1))
+    running(cluster, "llama", 1)
+
+    assert "exceeded quota: theirs" in says(cluster, chat, "FailoverReady", "False", "ReplicasRefused")
+    says(cluster, chat, "ServingReady", "True")
+
+    cluster.patch(chat, {"spec": {"limit": {"maxGpus": 8}}})
+    full = {f"requests.{names.GPU}": "8"}
+    eventually(lambda: cluster.client.get(kinds.QUOTA, names.SERVING_CLASS, "serving")["status"]["hard"] == full)
+    cluster.delete(theirs)
+    says(cluster, chat, "FailoverReady", "True")
+
+
 @pytest.mark.mutation
 def test_a_successor_takes_the_nodes_over_in_place(cluster):
     chat = reservation("chat", workload())

@@ -11,6 +11,7 @@ from math import inf
 
 import orjson
 
+from bulkhead.api import names
 from bulkhead.kube.client import ApiError, Client
 from bulkhead.kube.store import Store
 from bulkhead.planner.controllers import Controller
@@ -55,8 +56,7 @@ class ReplicaProber(threading.Thread):
             ]
             for each, short in sorted(due, key=lambda due: (not due[1], asked_at[due[0].key]))[:_MOST_AT_ONCE]:
                 asked_at[each.key], why = time.monotonic(), self._refusal(each)
-                # A pod that is lost gives its share of a quota back, so a full quota stops no replacement.
-                refused[each.key] = why if short or "exceeded quota" not in why else ""
+                refused[each.key] = why if short or _stops_a_replacement(each, why) else ""
                 if short and not why and each in needed_claims:
                     refused[each.key] = _NO_CLAIM
             needed_claims = [each for each, short in workloads if short and each.needs_claims]
@@ -78,3 +78,15 @@ class ReplicaProber(threading.Thread):
             if error.by_webhook or not (error.transient or error.status == 409):
                 return str(error)
         return ""
+
+
+def _stops_a_replacement(controller: Controller, refusal: str) -> bool:
+    """Whether the refusal of one more pod would also hold for the replacement of a pod on a dead node.
+
+    A full quota does, since it goes on counting that pod. But the operator raises its own quotas by such pods, and a
+    StatefulSet creates a replacement only once the old pod is gone.
+    """
+    if "exceeded quota" not in refusal:
+        return True
+    waits = controller.source.startswith(("StatefulSet/", "LeaderWorkerSet/"))
+    return not waits and f"exceeded quota: {names.MANAGER}-" not in refusal
