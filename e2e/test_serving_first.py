@@ -126,6 +126,23 @@ def test_a_refused_volume_claim_is_a_refused_replica(cluster):
     assert "wants no pod" in cluster.bulkhead("why", "-n", "serving", "sts/llama").stdout
 
 
+def test_a_controller_that_cannot_create_pods_is_seen_though_a_dry_run_is_admitted(cluster):
+    chat = cluster.partition(reservation())
+    theirs = {"apiVersion": "v1", "kind": "ResourceQuota", "metadata": {"name": "theirs", "namespace": "serving"}}
+    quota = cluster.apply(theirs | {"spec": {"hard": {"count/replicasets.apps": "0"}}})
+    cluster.until(quota, lambda live: live["status"]["hard"])
+    app = cluster.apply(deployment(pod("llama", "serving", 8, pool="chat"), 1))
+    assert "exceeded quota: theirs" in says(cluster, chat, "ServingReady", "False", "ReplicasRefused", timeout=15)
+    assert "exceeded quota: theirs" in cluster.bulkhead("why", "-n", "serving", "deployment/llama").stdout
+
+    cluster.delete(app)
+    says(cluster, chat, "ServingReady", "True")
+    name = "m" * 60  # With its hash, it is too long for the pods' label controller-revision-hash.
+    cluster.apply(deployment(pod(name, "serving", 8, pool="chat"), 1) | {"kind": "StatefulSet"})
+    assert name in says(cluster, chat, "ServingReady", "False", "ReplicasRefused", timeout=15)
+    assert "no more than 63" in cluster.bulkhead("why", "-n", "serving", f"sts/{name}").stdout
+
+
 @pytest.mark.slow
 @pytest.mark.operator("--lease-duration=60s")  # The periodic search for new APIs then comes too late for this test.
 def test_a_refused_workload_is_seen_though_its_crd_has_just_arrived(cluster):

@@ -114,7 +114,8 @@ def _refusal(client: Client, namespace: str, target: Target, raw: Json | None, p
         else:
             if not (answer and missing):
                 return None
-            if "persistentvolumeclaims" not in answer.cause:  # A dry run of the pod creates no claim.
+            # A dry run of the pod creates no claim, and lacks the name and labels that its controller would give it.
+            if "persistentvolumeclaims" not in answer.cause and " is invalid: " not in answer.cause:
                 return Answer("Its last attempt was refused, and a pod would be admitted now.", (_BACK_OFF,))
     made = f"It has {count(len(pods), 'pod')}, and can create no more." if pods else "It can create no pod."
     return answer and Answer(f"{made} {answer.cause}", answer.fixes)

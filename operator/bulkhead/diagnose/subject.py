@@ -87,6 +87,8 @@ def without_pods(workload: Json) -> Answer:
         return Answer(f"The {kind} is suspended, so it has no pods.", (fix,))
     if not missing_pods(workload, ()):
         return Answer(f"The {kind} wants no pod now.")
+    if failure := controllers.failure(workload):
+        return Answer(f"The {kind} has created no pod: {failure}")
     describe = f"kubectl describe {kind.lower()} -n {namespace} {workload['metadata']['name']}"
     fix = f"Check that its controller runs, and see `{describe}`."
     return Answer(f"The {kind} has created no pod, and no refusal is known.", (fix,))

@@ -52,7 +52,9 @@ def _stateful_set(raw: Json) -> Iterator[Controller]:
     if records.LEADER_WORKER_SET not in (raw["metadata"].get("labels") or {}):
         found, pods = _controller(raw, spec["template"], spec.get("replicas", 1)), status.get("replicas", 0)
         in_turn = spec.get("podManagementPolicy") == "Parallel" or status.get("availableReplicas", 0) >= pods
-        yield replace(found, needs_claims=bool(spec.get("volumeClaimTemplates")) and pods < found.replicas and in_turn)
+        yield replace(
+            found, pod_is_due=pods < found.replicas and in_turn, needs_claims=bool(spec.get("volumeClaimTemplates"))
+        )
 
 
 def _leader_worker_set(raw: Json) -> Iterator[Controller]:
@@ -104,18 +106,27 @@ def next_pod(raw: Json, template: Json) -> Json:
     return {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}
 
 
+def failure(raw: Json) -> str:
+    """What a controller's conditions say of a pod or a ReplicaSet that it could not create."""
+    for each in (raw.get("status") or {}).get("conditions") or ():
+        if (each["type"], each["status"]) == ("ReplicaFailure", "True") or each.get(
+            "reason"
+        ) == "ReplicaSetCreateError":
+            return str(each.get("message", ""))
+    return ""
+
+
 def _controller(raw: Json, template: Json, replicas: int) -> Controller:
     meta, status, manifest = raw["metadata"], raw.get("status") or {}, next_pod(raw, template)
     pod, source = records.pod(manifest), f"{raw['kind']}/{meta['name']}"
     assert pod
-    failures = (each for each in status.get("conditions") or () if each["type"] == "ReplicaFailure")
     return Controller(
         source=source,
         name=meta["name"],
         pod=pod,
         replicas=max(0, replicas),
         ready=status.get("readyReplicas", 0),
-        failure=next((each.get("message", "") for each in failures if each["status"] == "True"), ""),
+        failure=failure(raw),
         manifest=orjson.dumps(manifest) if pod.requests or pod.claims else b"",
     )
 

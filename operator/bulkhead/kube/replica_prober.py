@@ -22,7 +22,8 @@ _PERIOD_AT_REST = 30.0
 """For a workload that has all its pods, and was admitted the last time."""
 _MOST_AT_ONCE = 20
 _NO_CLAIM = "its PersistentVolumeClaims have not been created. `bulkhead why` has the refusal."
-"""A dry run of the pod cannot show this, so it is said of a controller that is still stuck at a second look."""
+_NO_POD = "a dry run is admitted, but its controller has created none. `bulkhead why` has any refusal."
+"""A dry run of the pod cannot show these, so they are said of a controller that is still stuck at a second look."""
 
 
 class ReplicaProber(threading.Thread):
@@ -42,7 +43,7 @@ class ReplicaProber(threading.Thread):
 
     def run(self) -> None:
         asked_at: dict[tuple[str, str], float] = {}
-        needed_claims: list[Controller] = []
+        were_due: list[Controller] = []
         while self._wake.wait():
             self._wake.clear()
             time.sleep(_PERIOD)
@@ -57,9 +58,9 @@ class ReplicaProber(threading.Thread):
             for each, short in sorted(due, key=lambda due: (not due[1], asked_at[due[0].key]))[:_MOST_AT_ONCE]:
                 asked_at[each.key], why = time.monotonic(), self._refusal(each)
                 refused[each.key] = why if short or _stops_a_replacement(each, why) else ""
-                if short and not why and each in needed_claims:
-                    refused[each.key] = _NO_CLAIM
-            needed_claims = [each for each, short in workloads if short and each.needs_claims]
+                if short and not why and each in were_due:
+                    refused[each.key] = _NO_CLAIM if each.needs_claims else _NO_POD
+            were_due = [each for each, short in workloads if short and each.pod_is_due]
             if (refused := {key: why for key, why in refused.items() if why}) != self._store.refused_workloads:
                 self._store.refused_workloads = refused
                 self._on_change()

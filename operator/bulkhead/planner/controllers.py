@@ -33,9 +33,11 @@ class Controller:
     ready: int | None = None
     """Its ready replicas, where it reports them."""
     failure: str = ""
-    """The message of its ReplicaFailure condition."""
+    """What its conditions say of a pod or a ReplicaSet that it could not create."""
+    pod_is_due: bool = False
+    """It is a StatefulSet that lacks a pod, and waits for no other pod. A StatefulSet reports no failure."""
     needs_claims: bool = False
-    """Its next pod is due, and waits only for volume claims, which the controller must create first."""
+    """It must create volume claims before each pod."""
     manifest: bytes = field(default=b"", repr=False)
     """Its next pod as JSON, for a dry run."""
 
