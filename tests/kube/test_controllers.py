@@ -1,5 +1,7 @@
 """What each kind of controller asks for."""
 
+import json
+
 import pytest
 
 from bulkhead.kube import controllers, records
@@ -78,6 +80,14 @@ def test_the_peak_its_pod_and_the_pods_of_a_replica(objects, expected):
     snapshot = snapshot_of([*objects, discovering().to_json()])
     [pool] = ClusterState.of(snapshot, MONDAY_NOON).pools.reservations
     assert [(each.peak, each.gpus_per_pod, each.pods_per_replica) for each in pool.workloads] == expected
+
+
+def test_a_dry_run_has_the_claims_that_a_stateful_set_would_make_and_the_model_does_not_wait_for_them():
+    raw = obj("StatefulSet", template=template(4), volumeClaimTemplates=[{"metadata": {"name": "weights"}}])
+    [found] = controllers.controllers(raw)
+    [volume] = json.loads(found.manifest)["spec"]["volumes"]
+    assert volume == {"name": "weights", "persistentVolumeClaim": {"claimName": "weights-m-dry-run"}}
+    assert not found.pod.constraints.claims
 
 
 OWNERS = {

@@ -88,10 +88,10 @@ def _ray_cluster(raw: Json) -> Iterator[Controller]:
             )
 
 
-def next_pod(raw: Json, template: Json) -> Json:
+def next_pod(raw: Json, template: Json, *, with_claims: bool = True) -> Json:
     """The pod that a controller would create from one of its templates, for a dry run.
 
-    An emptyDir stands for each volume that the controller would make for the pod.
+    It names the claims that the controller would make, which do not exist. Without them, an emptyDir stands for each.
     """
     meta, given, maker = raw["metadata"], template.get("metadata") or {}, raw["spec"]
     metadata = {
@@ -102,7 +102,10 @@ def next_pod(raw: Json, template: Json) -> Json:
     claims = maker.get("leaderWorkerTemplate", maker).get("volumeClaimTemplates") or ()
     made = [each["metadata"]["name"] for each in claims]
     own = [each for each in template["spec"].get("volumes") or () if each.get("name") not in made]
-    spec = template["spec"] | {"volumes": [*own, *({"name": each, "emptyDir": {}} for each in made)]}
+    for name in made:
+        claim = {"persistentVolumeClaim": {"claimName": f"{name}-{metadata['name']}"}}
+        own.append({"name": name, **(claim if with_claims else {"emptyDir": {}})})
+    spec = template["spec"] | {"volumes": own}
     return {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}
 
 
@@ -118,7 +121,7 @@ def failure(raw: Json) -> str:
 
 def _controller(raw: Json, template: Json, replicas: int) -> Controller:
     meta, status, manifest = raw["metadata"], raw.get("status") or {}, next_pod(raw, template)
-    pod, source = records.pod(manifest), f"{raw['kind']}/{meta['name']}"
+    pod, source = records.pod(next_pod(raw, template, with_claims=False)), f"{raw['kind']}/{meta['name']}"
     assert pod
     return Controller(
         source=source,

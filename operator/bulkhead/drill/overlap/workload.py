@@ -120,7 +120,7 @@ class Workload:
     def pod(self, name: str, namespace: str, pool: Pool, labels: Json) -> Json:
         """One pod of a copy."""
         owner = self.manifest | {"metadata": {"name": name}}
-        spec = deepcopy(controllers.next_pod(owner, self._template)["spec"])
+        spec = deepcopy(controllers.next_pod(owner, self._template, with_claims=False)["spec"])
         for field in _PLACEMENT:
             spec.pop(field, None)
         _drop_pool_affinity(spec)
