@@ -5,6 +5,7 @@ from dataclasses import replace
 import pytest
 
 from bulkhead.api import names
+from bulkhead.planner.plan import plan
 from bulkhead.scheduling.model import Constraints
 from bulkhead.scheduling.selectors import Requirement
 from tests.planner.builders import (
@@ -183,3 +184,14 @@ def test_a_replica_on_a_dead_node_counts_until_it_is_replaced(kind, fix):
     assert world.says("chat", "ServingReady").startswith(f"False NodeDown: {kind} serving/chat has pods on gpu-0")
     assert fix in world.change("chat-0", deletion_timestamp=world.now).says("chat", "ServingReady")
     assert world.add(replicas(chat, 3)[-1]).says("chat", "ServingReady").startswith("True")
+
+
+def test_a_replica_whose_node_was_deleted_counts_until_it_is_replaced():
+    world = World(fleet(3), reservation(), CHAT).add(replicas(CHAT))
+    snapshot = world.snapshot()
+    left = {name: each for name, each in snapshot.nodes.items() if name != "gpu-0"}
+
+    [report] = plan(replace(snapshot, nodes=left), world.now).pools
+    found = report.status.condition("ServingReady")
+    assert (found.status, found.reason) == ("False", "NodeDown")
+    assert found.message.startswith("Deployment serving/chat has pods on gpu-0, which no longer exists.")

@@ -203,7 +203,9 @@ class ClusterState:
 
     @cached_property
     def nodes_down(self) -> Sequence[str]:
-        return [name for name, node in self.snapshot.nodes.items() if not node.ready]
+        """Those that are not Ready, and those that were deleted and still have pods bound to them."""
+        nodes, pods = self.snapshot.nodes, self.snapshot.pods
+        return [name for name, node in nodes.items() if not node.ready] + sorted(pods.keys() - nodes.keys() - {UNBOUND})
 
     @cached_property
     def anti_affinity(self) -> frozenset[AffinityTerm]:

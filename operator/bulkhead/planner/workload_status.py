@@ -135,7 +135,11 @@ class WorkloadReport:
         if waiting := self._waiting_of(workload):
             cause = self._why_waiting(workload, min(waiting, key=lambda pod: (pod.created, pod.name)))
             return Reason.REPLICAS_UNSCHEDULABLE, f"{workload} has {count(len(waiting), 'pod')} with no node. {cause}"
-        nodes = some({pod.node for pod in self._on_dead_nodes[workload.key]})
+        down = {pod.node for pod in self._on_dead_nodes[workload.key]}
+        nodes = some(down)
+        if down.isdisjoint(self._cluster.nodes):
+            fix = "Kubernetes replaces them in about a minute."
+            return Reason.NODE_DOWN, f"{workload} has pods on {nodes}, which no longer exists. {fix}"
         kind = workload.source.partition("/")[0]
         fix = (
             "Its pods are replaced only once the node is deleted or has the taint node.kubernetes.io/out-of-service."
