@@ -195,3 +195,12 @@ def test_a_replica_whose_node_was_deleted_counts_until_it_is_replaced():
     found = report.status.condition("ServingReady")
     assert (found.status, found.reason) == ("False", "NodeDown")
     assert found.message.startswith("Deployment serving/chat has pods on gpu-0, which no longer exists.")
+
+
+def test_a_replica_that_a_negative_default_class_makes_yield_still_counts_when_it_waits():
+    chat = deployment("chat", 3)
+    world = World(fleet(2), reservation(failover=NO_FAILOVER), chat)
+    world.add(replicas(chat, priority_class="cluster-default", priority=-1))
+    said = world.says("chat", "ServingReady")
+    assert said.startswith("False ReplicasUnschedulable: Deployment serving/chat has 1 pod with no node.")
+    assert "cluster-default is negative" in said

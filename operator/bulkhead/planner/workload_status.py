@@ -158,6 +158,8 @@ class WorkloadReport:
     def _why_waiting(self, workload: Workload, pod: Pod) -> str:
         if pod.gated:
             return "A scheduling gate holds it back."
+        if pod.yields:
+            return f"It yields, because its priority class {pod.priority_class} is negative. Name another class."
         if pod.nominated:
             return f"It waits for the pods that it preempted on {pod.nominated} to stop."
         nodes, resource = self._nodes, workload.resource
@@ -195,7 +197,15 @@ class WorkloadReport:
             turned_down = pod.unschedulable and not pod.nominated
             return not pod.deletion_timestamp and (turned_down or self._cluster.clock.reached(pod.created + PATIENCE))
 
-        return self._by_workload([pod for pod in self._own_pods(UNBOUND) if is_stuck(pod)])
+        return self._by_workload([pod for pod in (*self._own_pods(UNBOUND), *self._demoted()) if is_stuck(pod)])
+
+    def _demoted(self) -> Iterator[Pod]:
+        """The waiting pods that yield though their template names no class, because the cluster's default does."""
+        controllers = (each.controller for each in self._pool.all_workloads)
+        unranked = {each.key for each in controllers if each and not each.pod.priority_class}
+        for pod in self._cluster.snapshot.pods.get(UNBOUND, ()):
+            if pod.priority < 0 and not pod.loan and (pod.namespace, pod.controller) in unranked:
+                yield pod
 
     @cached_property
     def _on_dead_nodes(self) -> Mapping[tuple[str, str], list[Pod]]:
