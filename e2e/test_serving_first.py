@@ -11,6 +11,7 @@ from e2e.harness import (
     autoscaler,
     burst_pool,
     condition,
+    consistently,
     deployment,
     eventually,
     job,
@@ -124,6 +125,21 @@ def test_a_refused_volume_claim_is_a_refused_replica(cluster):
     cluster.patch(app, {"spec": {"replicas": 0}})
     says(cluster, chat, "ServingReady", "True")
     assert "wants no pod" in cluster.bulkhead("why", "-n", "serving", "sts/llama").stdout
+
+
+@pytest.mark.slow
+def test_a_finalizer_that_holds_up_a_stateful_set_is_seen_and_a_slow_stop_is_not(cluster):
+    chat = cluster.partition(reservation())
+    template = pod("llama", "serving", 8, pool="chat", stop_after=7)
+    cluster.apply(deployment(template, 1) | {"kind": "StatefulSet"})
+    [old] = eventually(lambda: cluster.pods("serving", phase="Running"))
+    cluster.patch(old, {"metadata": {"finalizers": ["example.com/hold"]}})
+    cluster.delete(old)
+    consistently(lambda: condition(cluster.get(chat), "ServingReady")["status"] == "True", 6)
+    assert "finalizers" in says(cluster, chat, "ServingReady", "False", "ReplicasRefused", timeout=15)
+
+    cluster.patch(old, {"metadata": {"finalizers": None}})
+    says(cluster, chat, "ServingReady", "True")
 
 
 def test_a_controller_that_cannot_create_pods_is_seen_though_a_dry_run_is_admitted(cluster):

@@ -52,9 +52,8 @@ def _stateful_set(raw: Json) -> Iterator[Controller]:
     if records.LEADER_WORKER_SET not in (raw["metadata"].get("labels") or {}):
         found, pods = _controller(raw, spec["template"], spec.get("replicas", 1)), status.get("replicas", 0)
         in_turn = spec.get("podManagementPolicy") == "Parallel" or status.get("availableReplicas", 0) >= pods
-        yield replace(
-            found, pod_is_due=pods < found.replicas and in_turn, needs_claims=bool(spec.get("volumeClaimTemplates"))
-        )
+        is_due, claims = pods < found.replicas and in_turn, bool(spec.get("volumeClaimTemplates"))
+        yield replace(found, pod_is_due=is_due, counted_pods=pods, needs_claims=claims)
 
 
 def _leader_worker_set(raw: Json) -> Iterator[Controller]:
@@ -112,9 +111,8 @@ def next_pod(raw: Json, template: Json, *, with_claims: bool = True) -> Json:
 def failure(raw: Json) -> str:
     """What a controller's conditions say of a pod or a ReplicaSet that it could not create."""
     for each in (raw.get("status") or {}).get("conditions") or ():
-        if (each["type"], each["status"]) == ("ReplicaFailure", "True") or each.get(
-            "reason"
-        ) == "ReplicaSetCreateError":
+        no_pod = (each["type"], each["status"]) == ("ReplicaFailure", "True")
+        if no_pod or each.get("reason") == "ReplicaSetCreateError":
             return str(each.get("message", ""))
     return ""
 

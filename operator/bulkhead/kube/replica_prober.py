@@ -22,6 +22,7 @@ _PERIOD_AT_REST = 30.0
 """For a workload that has all its pods, and was admitted the last time."""
 _MOST_AT_ONCE = 20
 _NO_CLAIM = "its PersistentVolumeClaims have not been created. `bulkhead why` has the refusal."
+_NOT_REMOVED = "its old pod has ended and is not removed yet. If that lasts, look at the pod's finalizers."
 _NO_POD = "a dry run is admitted, but its controller has created none. `bulkhead why` has any refusal."
 """A dry run of the pod cannot show these, so they are said of a controller that is still stuck at a second look."""
 
@@ -59,8 +60,8 @@ class ReplicaProber(threading.Thread):
                 asked_at[each.key], why = time.monotonic(), self._refusal(each)
                 refused[each.key] = why if short or _stops_a_replacement(each, why) else ""
                 if short and not why and each in were_due:
-                    refused[each.key] = _NO_CLAIM if each.needs_claims else _NO_POD
-            were_due = [each for each, short in workloads if short and each.pod_is_due]
+                    refused[each.key] = _why_stuck(each)
+            were_due = [each for each, short in workloads if short and (each.pod_is_due or each.awaits_removal)]
             if (refused := {key: why for key, why in refused.items() if why}) != self._store.refused_workloads:
                 self._store.refused_workloads = refused
                 self._on_change()
@@ -79,6 +80,12 @@ class ReplicaProber(threading.Thread):
             if error.by_webhook or not (error.transient or error.status == 409):
                 return str(error)
         return ""
+
+
+def _why_stuck(controller: Controller) -> str:
+    if controller.awaits_removal:
+        return _NOT_REMOVED
+    return _NO_CLAIM if controller.needs_claims else _NO_POD
 
 
 def _stops_a_replacement(controller: Controller, refusal: str) -> bool:

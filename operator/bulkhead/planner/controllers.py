@@ -36,6 +36,10 @@ class Controller:
     """What its conditions say of a pod or a ReplicaSet that it could not create."""
     pod_is_due: bool = False
     """It is a StatefulSet that lacks a pod, and waits for no other pod. A StatefulSet reports no failure."""
+    counted_pods: int = 0
+    """The pods that a StatefulSet says it has, with those that have ended."""
+    awaits_removal: bool = False
+    """Discovery sets this if one of those has ended. Its successor has its name, so must wait until it is gone."""
     needs_claims: bool = False
     """It must create volume claims before each pod."""
     manifest: bytes = field(default=b"", repr=False)

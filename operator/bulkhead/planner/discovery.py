@@ -6,7 +6,7 @@ some pods, those pods stand in for one.
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -99,7 +99,7 @@ class Discovery:
     def workloads(self, reservation: InferenceReservation) -> list[Workload]:
         counts: dict[tuple[str, str], dict[_Request, PodCounts]] = defaultdict(dict)
         for (kind, bound), number in self._pods.items():
-            if not _is_drills(kind) and (asked := self.request_of(kind.info, reservation)):
+            if _is_demand(kind) and (asked := self.request_of(kind.info, reservation)):
                 sizes = counts[kind.info.namespace, kind.controller or BARE_PODS]
                 before = sizes.get(asked, PodCounts())
                 sizes[asked] = PodCounts(before.bound + number * bound, before.unbound + number * (not bound))
@@ -173,6 +173,8 @@ class Discovery:
         return known
 
     def _from_controller(self, controller: Controller, asked: _Request, pods: PodCounts) -> Workload:
+        if controller.counted_pods > sum(pods) and controller.counted_pods > self._not_ended[controller.key]:
+            controller = replace(controller, awaits_removal=True)
         autoscaler = self._autoscalers.get(controller.key)
         ceiling = max(controller.replicas, controller.ceiling or 0, autoscaler[0] if autoscaler else 0)
         return Workload(
@@ -207,7 +209,7 @@ class Discovery:
 
     @cached_property
     def _pods(self) -> Mapping[tuple[PodKind, bool], int]:
-        """How many serving pods there are of each kind, with a node and without."""
+        """How many pods of each kind the serving namespaces have, with a node and without."""
         lists = self._snapshot.pods
         mixes = {id(pods.kinds): pods.kinds for pods in lists.values()}
         nodes = Counter([id(pods.kinds) for node, pods in lists.items() if node != UNBOUND])
@@ -218,15 +220,22 @@ class Discovery:
         counts.update((kind, False) for kind in self._serving(lists[UNBOUND].kinds if UNBOUND in lists else ()))
         return counts
 
+    @cached_property
+    def _not_ended(self) -> Counter[tuple[str, str | None]]:
+        """By namespace and controller, the pods that have not ended."""
+        counts: Counter[tuple[str, str | None]] = Counter()
+        for (kind, _), number in self._pods.items():
+            counts[kind.info.namespace, kind.controller] += number
+        return counts
+
     def _serving(self, kinds: Sequence[PodKind]) -> Iterator[PodKind]:
-        for kind in kinds:
-            if kind.info.namespace in self._reservations and not (kind.yields or kind.borrows or kind.info.terminating):
-                yield kind
+        return (kind for kind in kinds if kind.info.namespace in self._reservations)
 
 
-def _is_drills(kind: PodKind) -> bool:
+def _is_demand(kind: PodKind) -> bool:
     """A drill's replicas stand in for the workloads' peak. As demand, they would make the reservation grow."""
-    return not kind.controller and any(key == names.DRILL for key, _ in kind.info.labels)
+    is_drills = not kind.controller and any(key == names.DRILL for key, _ in kind.info.labels)
+    return not (kind.yields or kind.borrows or kind.info.terminating or is_drills)
 
 
 def _selects(affinity: tuple[NodeSelector, ...], pool: str) -> bool:
