@@ -75,3 +75,11 @@ def test_doctor_names_what_can_take_a_reserved_node_from_outside_the_pools(clust
     checks = json.loads(cluster.bulkhead("doctor", "-o", "json").stdout)["checks"]
     [found] = [each for each in checks if each["name"] == "Priorities"]
     assert (found["result"], "tools" in found["message"], "Pod agent" in found["message"]) == ("warn", True, True)
+
+
+def test_doctor_warns_that_a_negative_default_class_makes_serving_yield(cluster):
+    cluster.partition(reservation())
+    cluster.apply(priority_class("modest", -1, globalDefault=True))
+    checks = json.loads(cluster.bulkhead("doctor", "-o", "json").stdout)["checks"]
+    [found] = [each for each in checks if each["name"] == "Priorities"]
+    assert (found["result"], "modest is negative" in found["message"]) == ("warn", True)

@@ -256,7 +256,11 @@ class _Doctor:
         known = workloads.workloads_of([*self.objects, *workloads.fetch(self.client)])
         found = list(rivals.rivals(ClusterState.of(self.cluster, datetime.now(UTC)), known))
         yield from ((Result.WARN, message, rivals.FIX) for message in found)
-        if not found:
+        classes = (each for each in self.objects if each["kind"] == kinds.PRIORITY_CLASS.name)
+        if low := [each["metadata"]["name"] for each in classes if each.get("globalDefault") and each["value"] < 0]:
+            message = f"The default priority class {low[0]} is negative, so a pod that names no class is not serving."
+            yield Result.WARN, message, f"Give each serving workload priorityClassName: {names.SERVING_CLASS}."
+        elif not found:
             yield Result.OK, "No workload outside the pools can take a reserved node from serving.", ""
 
     def namespace_labels(self) -> _Found:
