@@ -1,8 +1,11 @@
 """Quotas, overflow and Kueue's queues."""
 
+from dataclasses import replace
 from datetime import timedelta
 
 from bulkhead.api import names
+from bulkhead.planner.plan import plan
+from bulkhead.planner.pods import UNBOUND, PodList
 from bulkhead.planner.queues import Flavor, PoolQueue
 from tests.planner.builders import (
     MONDAY_NOON,
@@ -108,6 +111,16 @@ def test_the_quota_stops_guarding_the_overflow_only_once_the_mutation_is_seen_to
 def test_with_an_overflow_pods_that_hold_no_room_use_no_quota():
     world = overflowed().add(serving("wide", 16)).change("chat-0", deletion_timestamp=MONDAY_NOON + timedelta(hours=1))
     assert limits(world)["serving", "serving"] == 32 + 16 + 8
+
+
+def test_room_that_starting_pods_are_about_to_fill_does_not_raise_the_quota_past_the_overflows_limit():
+    world = World(fleet(4), reservation(workload(2, 8), failover=NO_FAILOVER, overflow=OVERFLOW), burst_pool())
+    unbound = [overflowing("a"), overflowing("b"), overflowing("turned-down", unschedulable=True)]
+
+    planned = plan(replace(world.snapshot(), pods={UNBOUND: PodList(unbound)}), world.now)
+
+    [quota] = [each for each in planned.quotas if each.name == names.SERVING_CLASS]
+    assert list(quota.hard.values()) == [16 + OVERFLOW["maxGpus"]]
 
 
 def test_overflow_pins_no_node_and_holds_up_no_deletion():

@@ -158,6 +158,24 @@ def test_serving_takes_back_a_loan_before_it_evicts_training():
     assert world.pods["second"].node in world.held("training")
 
 
+def test_training_is_evicted_for_no_more_overflow_than_its_limit():
+    chat = reservation(workload(1, 8), failover=NO_FAILOVER, overflow={"burstPool": "training", "maxGpus": 8}, **NODES)
+    high = CLAIMED | {"priority_class": names.SERVING_CLASS}
+    world = dra(3, chat, pool(), serving("first", 8, "gpu-0", **high))
+    world.add(training("kept", **CLAIMED), training("trough", **TROUGH))
+
+    world.add(overflowing("second", **high), overflowing("third", **high)).wait("5m")
+
+    assert world.evictions().keys() == {"trough"}
+
+
+def test_a_pod_that_has_no_claim_does_not_raise_the_quota_that_refused_it():
+    chat = reservation(workload(1, 8), failover=NO_FAILOVER, overflow={"burstPool": "training", "maxGpus": 8}, **NODES)
+    world = dra(2, chat, pool())
+    world.add(overflowing("refused", gated=True, constraints=Constraints(blocker=CLAIM_NOT_MADE), **CLAIMED))
+    assert world.quota("serving", names.DEVICE_QUOTA) == {KEY: 16}
+
+
 def test_a_teams_quota_of_devices_grows_by_what_its_borrowers_ask_for():
     world = dra(4, reservation(lending=LENDING, **NODES), pool(8, 0))
     world.lend(borrow())

@@ -1,11 +1,15 @@
 """What each namespace's pods hold, as a ResourceQuota counts it, and how much of that runs where."""
 
 from collections import Counter, defaultdict
+from collections.abc import Mapping
+from fractions import Fraction
 from functools import cached_property
 
 from bulkhead.api import names
-from bulkhead.planner.cluster_state import ClusterState, ManagedNode
-from bulkhead.planner.pods import UNBOUND, PodKind
+from bulkhead.planner.allocation import PoolAllocation
+from bulkhead.planner.cluster_state import ClusterState, ManagedNode, gpus_of
+from bulkhead.planner.gpu_resources import worth
+from bulkhead.planner.pods import UNBOUND, Pod, PodKind
 from bulkhead.planner.pools import Pool, Reservation
 
 STARTING, UNSCHEDULABLE, LEAVING, LOST = "starting", "unschedulable", "leaving", "lost"
@@ -46,9 +50,28 @@ class GpuUse:
             for kind in cluster.snapshot.pods[gone].kinds:
                 add(kind, LOST, 1)
         for pod in cluster.snapshot.pods.get(UNBOUND, ()):
-            if pod.requests:
+            if pod.requests and not lacks_its_claims(pod):
                 add(pod.kind, UNSCHEDULABLE if pod.gated or (pod.unschedulable and not pod.nominated) else STARTING, 1)
         return found
+
+
+def lacks_its_claims(pod: Pod) -> bool:
+    """A quota of devices counts claims, so such a pod holds none of it."""
+    return bool(pod.claim_references) and not pod.has_its_claims
+
+
+def overflow_left(
+    cluster: ClusterState, pool: Reservation, allocations: Mapping[Pool, PoolAllocation]
+) -> Fraction | None:
+    """The GPUs by which a reservation's overflow is below its limit. None if it has no overflow."""
+    target, overflow = cluster.pools.overflow_of(pool), pool.obj.spec.overflow
+    if target is None or overflow is None:
+        return None
+    there = (pod for node in allocations[target].nodes for pod in cluster.snapshot.pods.get(node.name, ()))
+    mine = [pod for pod in there if pod.namespace in pool.served and not pod.deletion_timestamp and not pod.yields]
+    unit = pool.node_spec.resource
+    used = sum(gpus_of(mine, each) * worth(each, unit) for each in {unit, *pool.other_resources})
+    return Fraction(overflow.max_gpus - used)
 
 
 def _place(node: ManagedNode) -> Place:

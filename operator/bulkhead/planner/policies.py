@@ -7,8 +7,8 @@ from bulkhead.api import names
 from bulkhead.planner.admission import AdmissionConfig, PoolRules
 from bulkhead.planner.allocation import PoolAllocation
 from bulkhead.planner.borrows import BorrowPlan
-from bulkhead.planner.cluster_state import ClusterState, gpus_of
-from bulkhead.planner.gpu_resources import worth
+from bulkhead.planner.cluster_state import ClusterState
+from bulkhead.planner.gpu_use import overflow_left
 from bulkhead.planner.pools import Burst, Pool, Reservation
 from bulkhead.planner.quotas import has_a_queue
 
@@ -126,12 +126,6 @@ def _has_outranked_replicas(
 
 
 def _overflow_is_full(cluster: ClusterState, pool: Reservation, allocations: Mapping[Pool, PoolAllocation]) -> bool:
-    target, overflow = cluster.pools.overflow_of(pool), pool.obj.spec.overflow
-    if target is None or overflow is None:
-        return False
-    there = (pod for node in allocations[target].nodes for pod in cluster.snapshot.pods.get(node.name, ()))
-    mine = [pod for pod in there if pod.namespace in pool.served and not pod.deletion_timestamp and not pod.yields]
-    unit = pool.node_spec.resource
-    used = sum(gpus_of(mine, each) * worth(each, unit) for each in {unit, *pool.other_resources})
+    left = overflow_left(cluster, pool, allocations)
     smallest = min((replica.gpus_per_pod for replica in pool.demand.replicas), default=1)
-    return used + smallest > overflow.max_gpus
+    return left is not None and smallest > left

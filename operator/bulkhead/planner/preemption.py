@@ -15,12 +15,15 @@ In a reservation `evictions` has already chosen who gives way to serving, with n
 
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import UTC, datetime, timedelta
+from fractions import Fraction
 from functools import cache, partial
 
 from bulkhead.api import names
 from bulkhead.planner.actions import Cause, Eviction, Tolerate
 from bulkhead.planner.allocation import PoolAllocation
 from bulkhead.planner.cluster_state import ClusterState, ManagedNode
+from bulkhead.planner.gpu_resources import worth
+from bulkhead.planner.gpu_use import overflow_left
 from bulkhead.planner.must_finish import MustFinish
 from bulkhead.planner.node_view import as_it_is
 from bulkhead.planner.pods import UNBOUND, Pod
@@ -105,10 +108,22 @@ class Preemption:
         room = self._room(nodes, list(wanted.values()))
         hopeless: set[tuple[PodInfo, int]] = set()
         ranked = cache(partial(self._choices, movable, held))
+        left = {pool: gpus for pool in own if (gpus := overflow_left(cluster, pool, self._allocations)) is not None}
+
+        def overflow(pod: Pod) -> dict[Reservation, Fraction]:
+            """What the pod would take of each overflow's limit."""
+            units = {pool: pool.node_spec.resource for pool in cluster.reservations_of(pod) if pool in left}
+            return {
+                pool: sum((gpus * worth(each, unit) for each, gpus in pod.requests.items()), Fraction())
+                for pool, unit in units.items()
+            }
 
         def choices(pod: Pod, mine: set[ManagedNode]) -> Iterator[_Choice]:
-            anywhere = not has_given_up(pod)
-            return (each for each in ranked(self._rank(pod), tuple(pod.requests)) if anywhere or each[0] in mine)
+            taken, anywhere = overflow(pod), not has_given_up(pod)
+            if not taken or any(gpus <= left[pool] for pool, gpus in taken.items()):
+                yield from (
+                    each for each in ranked(self._rank(pod), tuple(pod.requests)) if anywhere or each[0] in mine
+                )
 
         for pod in waiting:
             info = wanted[pod.uid]
@@ -124,6 +139,8 @@ class Preemption:
                 hopeless.add(kind)
                 continue
             room.place(pod.uid, info, node, victims)
+            for pool, gpus in overflow(pod).items():
+                left[pool] -= gpus * (cluster.pools.overflow_of(pool) is pools.get(node))
             if node in held and (node in mine or not has_given_up(pod)):
                 self.holds[node.name] = held[node]
                 if node in mine:

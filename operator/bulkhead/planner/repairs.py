@@ -14,7 +14,7 @@ from bulkhead.planner.actions import PodChange, Recreate, Tolerate
 from bulkhead.planner.admission import AdmissionConfig
 from bulkhead.planner.allocation import PoolAllocation
 from bulkhead.planner.cluster_state import ClusterState
-from bulkhead.planner.gpu_use import GpuUse
+from bulkhead.planner.gpu_use import GpuUse, lacks_its_claims
 from bulkhead.planner.node_fields import pool_taint
 from bulkhead.planner.pods import UNBOUND, Pod
 from bulkhead.planner.pools import Burst, Pool, Reservation
@@ -177,9 +177,8 @@ def _within_team_quotas(
     held_back: Counter[tuple[str, str]] = Counter()
     to_let_in = {each.pod.uid for each in changes if isinstance(each, Tolerate)}
     for pod in cluster.snapshot.pods[UNBOUND]:
-        for resource, gpus in pod.requests.items():
-            if pod.uid in to_let_in or (pod.constraints.blocker and resource.startswith(names.DEVICE_RESOURCES)):
-                held_back[pod.namespace, resource] += gpus
+        if pod.uid in to_let_in and not lacks_its_claims(pod):
+            held_back.update({(pod.namespace, resource): gpus for resource, gpus in pod.requests.items()})
     limits = {quota.namespace: quota.hard for quota in quotas if quota.name == names.BURST_CLASS}
     for change in sorted(changes, key=lambda each: (each.pod.created, each.pod.name)):
         namespace, hard = change.pod.namespace, limits.get(change.pod.namespace, {})

@@ -58,7 +58,9 @@ def serving_limits(
             else:
                 largest = max((replica.gpus_per_pod for replica in pool.demand.replicas), default=0)
                 room = max(room, everyone[target] + min(spare, largest))
-            running = mine[pool] + mine[target] + mine[STARTING] + (0 if free else mine[UNSCHEDULABLE])
+            # The scheduler turns a pod down for room that it has given to others, before those are seen to be bound.
+            waits_for_room = 0 if free > everyone[STARTING] else mine[UNSCHEDULABLE]
+            running = mine[pool] + mine[target] + mine[STARTING] + waits_for_room
             limit = usable - spare + room + mine.total() - running
         if spec.limit:
             others = everyone.total() - everyone[LOST] - (mine.total() - mine[LOST])
