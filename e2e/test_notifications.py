@@ -62,6 +62,7 @@ def example_config(receiver):
 
 
 @pytest.mark.slow
+@pytest.mark.no_operator
 def test_approvers_and_borrowers_are_told(cluster, sandbox, receiver, tmp_path):
     def told(name, title):
         def found():
@@ -69,6 +70,7 @@ def test_approvers_and_borrowers_are_told(cluster, sandbox, receiver, tmp_path):
 
         return eventually(found, f"{title} for {name}", timeout=60)[0]
 
+    sandbox.start_operator()  # One that other tests have used remembers their recalls for an hour.
     cluster.partition(lender(), burst_pool())
     with (
         alertmanager(tmp_path, example_config(receiver)) as address,
