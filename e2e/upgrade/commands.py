@@ -5,6 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+from bulkhead.api import names
 from bulkhead.sandbox.nodes import node
 from e2e import test_report
 from e2e.harness import borrow, burst_pool, pod, reservation, team, workload
@@ -48,7 +49,9 @@ def on_the_cluster(bulkhead, cluster, release):
     cluster.user("bob", "bulkhead-approver")
     cluster.unschedulable(cluster.create(pod("wide", "research", gpus=16)))
     change, snapshot = (shlex.quote(str(each)) for each in (release.parent / "change.yaml", release / "snapshot.json"))
-    return _run(
+    # The operator's finalizer goes as the loan ends, which may be before or after `revoke` prints the borrow.
+    cluster.patch(LOAN, {"metadata": {"finalizers": [names.FINALIZER, "example.com/audit"]}})
+    fields = _run(
         bulkhead,
         ("status", ""),
         ("why", "wide -n research"),
@@ -62,6 +65,9 @@ def on_the_cluster(bulkhead, cluster, release):
         ("revoke", "finetune --as bob"),
         ("drill", "--test idle --yes"),
     )
+    cluster.until(LOAN, lambda live: live["metadata"]["finalizers"] == ["example.com/audit"])
+    cluster.patch(LOAN, {"metadata": {"finalizers": None}})
+    return fields
 
 
 def after_the_operator(bulkhead):
