@@ -19,7 +19,7 @@ from bulkhead.api.reservation import InferenceReservation
 from bulkhead.planner.node_fields import ManagedNodeFields
 from bulkhead.planner.plan import Plan, plan
 from bulkhead.planner.pods import Pod, PodList
-from bulkhead.planner.snapshot import Node, ObservedPolicies, Snapshot
+from bulkhead.planner.snapshot import Node, ObservedPolicies, QuotaUsage, Snapshot
 from bulkhead.scheduling.selectors import Toleration
 
 NOW = datetime(2027, 1, 4, 12, tzinfo=UTC)
@@ -154,6 +154,10 @@ def _carried_out(snapshot: Snapshot, plan: Plan) -> Snapshot:
         snapshot,
         nodes={**snapshot.nodes, **changed},
         counted={quota.key: quota.hard for quota in plan.quotas},
+        quota_usage={
+            quota.key: QuotaUsage(tuple(quota.hard.items()), () if quota.excludes else (quota.name,), quota.excludes)
+            for quota in plan.quotas
+        },
         observed=ObservedPolicies(
             plan.admission, "", NOW - timedelta(days=1), frozenset(loan.id for loan in plan.admission.loans)
         ),

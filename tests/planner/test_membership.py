@@ -4,6 +4,7 @@ import pytest
 
 from bulkhead.api import names
 from bulkhead.kube.resources import read_resource
+from bulkhead.planner.snapshot import QuotaUsage
 from tests.planner.builders import burst_pool, fleet, pod, reservation, serving, team
 from tests.planner.world import World
 
@@ -52,6 +53,17 @@ def test_a_new_team_gets_in_after_its_quota_and_its_waiting_pods_within_it_while
 
     assert admitted(world) == ("research", "new")
     assert [bool(world.pods[f"job-{n}"].node) for n in range(3)] == [True, True, False]
+
+
+def test_a_new_team_waits_while_its_quota_has_missed_a_pod_and_an_old_one_stays():
+    world = cluster(old=RESEARCH)
+    empty = QuotaUsage(((GPUS, 0),), excludes=(names.BORROWED_CLASS,))
+    world.given["quota_usage"] = {(each, names.BURST_CLASS): empty for each in ("old", "new")}
+    label(world, new=RESEARCH).add(pod("first", "new"), pod("other", "old"))
+    assert admitted(world) == ("research", "old")
+
+    world.given["quota_usage"]["new", names.BURST_CLASS] = empty._replace(used=((GPUS, 8),))
+    assert "new" in admitted(world.settle())
 
 
 def test_a_team_whose_quota_is_deleted_stays_a_team():

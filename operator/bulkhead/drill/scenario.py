@@ -92,7 +92,7 @@ class Scenario:
             each for name in totals for each in self.client.items(kinds.QUOTA, fields=f"metadata.name={name}")
         ):
             if (limit := records.counted(quota).get(key)) is not None:
-                used = records.counted({"status": {"hard": quota["status"]["used"], "used": [key]}})[key]
+                used = dict(records.quota_usage(quota).used)[key]
                 namespace = quota["metadata"]["namespace"]
                 left[namespace] = min(left.get(namespace, limit), max(0, limit - used))
         return left

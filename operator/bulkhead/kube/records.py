@@ -14,7 +14,7 @@ from bulkhead.kube import constraints, devices
 from bulkhead.kube.quantities import LATEST, amount, moment
 from bulkhead.planner.node_fields import AUTOSCALER_ANNOTATIONS, TAINT_KEYS, ManagedNodeFields, NodeState
 from bulkhead.planner.pods import LONGEST_GRACE, UNBOUND, Pod
-from bulkhead.planner.snapshot import UNMEASURED, Node
+from bulkhead.planner.snapshot import UNMEASURED, Node, QuotaUsage
 from bulkhead.scheduling.model import Amounts
 from bulkhead.scheduling.selectors import Taint, Toleration
 
@@ -165,6 +165,14 @@ def counted(quota: Json) -> Mapping[str, int]:
     status = quota.get("status") or {}
     hard, used = status.get("hard") or {}, status.get("used") or {}
     return {name: amount(name, quantity) for name, quantity in hard.items() if name in used}
+
+
+def quota_usage(quota: Json) -> QuotaUsage:
+    used = (quota.get("status") or {}).get("used") or {}
+    scopes = ((quota.get("spec") or {}).get("scopeSelector") or {}).get("matchExpressions") or ()
+    classes = {each["operator"]: tuple(map(intern, each.get("values") or ())) for each in scopes}
+    amounts = tuple((intern(name), amount(name, quantity)) for name, quantity in used.items())
+    return QuotaUsage(amounts, classes.get("In", ()), classes.get("NotIn", ()))
 
 
 def _workload(meta: Json, owner: Json) -> str:

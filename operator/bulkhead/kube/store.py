@@ -18,7 +18,7 @@ from bulkhead.kube.snapshot import RESOURCES, with_apis, with_resources
 from bulkhead.planner.controllers import Controller
 from bulkhead.planner.devices import Devices
 from bulkhead.planner.pods import Pod, PodList
-from bulkhead.planner.snapshot import Node, QueueState, Snapshot
+from bulkhead.planner.snapshot import Node, QueueState, QuotaUsage, Snapshot
 from bulkhead.scheduling.selectors import Toleration
 from bulkhead.scheduling.volumes import Storage
 
@@ -42,12 +42,14 @@ class ManagedObject:
     body: Json
     deleting: bool
     counted: Mapping[str, int]
+    usage: QuotaUsage
     queue_state: QueueState | None
 
     @classmethod
     def of(cls, raw: Json) -> Self:
-        counted = records.counted(raw) if raw["kind"] == kinds.QUOTA.name else {}
-        return cls(body_of(raw), "deletionTimestamp" in raw["metadata"], counted, _queue_state(raw))
+        quota = raw if raw["kind"] == kinds.QUOTA.name else {}
+        deleting = "deletionTimestamp" in raw["metadata"]
+        return cls(body_of(raw), deleting, records.counted(quota), records.quota_usage(quota), _queue_state(raw))
 
 
 def _queue_state(raw: Json) -> QueueState | None:
@@ -173,6 +175,7 @@ class Store:
                 refused_placeholders=self.refused_placeholders,
                 daemon_sets={key: entry.record for key, entry in self.daemon_sets.entries.items()},
                 counted={key: entry.record.counted for key, entry in self.managed[kinds.QUOTA].entries.items()},
+                quota_usage={key: entry.record.usage for key, entry in self.managed[kinds.QUOTA].entries.items()},
                 exempt=self.exempt,
                 queue_states=self._queue_states(),
             )

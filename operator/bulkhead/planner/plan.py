@@ -30,6 +30,7 @@ from bulkhead.planner.preemption import Preemption
 from bulkhead.planner.provisioning import provision
 from bulkhead.planner.queues import PoolQueue, queues
 from bulkhead.planner.quotas import Quota, over_quota, quotas
+from bulkhead.planner.recounts import Recounts
 from bulkhead.planner.repairs import repairs
 from bulkhead.planner.snapshot import Snapshot
 from bulkhead.planner.status import StatusBuilder
@@ -106,7 +107,8 @@ def _plan(snapshot: Snapshot, now: datetime, failures: Mapping[str, Exception]) 
     labelling = Labelling(
         cluster, allocation, borrow_plan.labels, packing.halves(cluster, allocation), preemption.holds
     )
-    admission = admission_config(cluster, allocations, borrow_plan)
+    recounts = Recounts(cluster)
+    admission = admission_config(cluster, allocations, borrow_plan, recounts.namespaces)
     use = GpuUse(cluster)
     limits = quotas(cluster, allocations, borrow_plan, admission, use)
     bursts = episodes(cluster, allocations)
@@ -131,7 +133,7 @@ def _plan(snapshot: Snapshot, now: datetime, failures: Mapping[str, Exception]) 
         placeholders=tuple(placeholders),
         admission=admission,
         reserved_nodes=_reserved_nodes(cluster, allocation),
-        quotas=tuple(written),
+        quotas=tuple(recounts.ask(written)),
         queues=tuple(queues(cluster, allocations)),
         pools=tuple(
             StatusBuilder(cluster, allocation, labelling, admission, written, requests).reports(lenders, bursts)

@@ -1,7 +1,7 @@
 """Works out, from the pools and the open loans, what the admission policies must know."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 
 from bulkhead.api import names
 from bulkhead.planner.admission import AdmissionConfig, PoolRules
@@ -24,12 +24,17 @@ _HARDWARE_LABELS = (
 
 
 def admission_config(
-    cluster: ClusterState, allocations: Mapping[Pool, PoolAllocation], borrow_plan: BorrowPlan
+    cluster: ClusterState,
+    allocations: Mapping[Pool, PoolAllocation],
+    borrow_plan: BorrowPlan,
+    miscounted: Container[str],
 ) -> AdmissionConfig:
+    """`miscounted` has the namespaces whose quotas have missed a pod."""
     pools, now = cluster.pools, cluster.clock.now
     return AdmissionConfig(
         pools=tuple(
-            _pool_rules(cluster, pool, label, allocations[pool]) for label, pool in sorted(pools.by_label.items())
+            _pool_rules(cluster, pool, label, allocations[pool], miscounted)
+            for label, pool in sorted(pools.by_label.items())
         ),
         loans=tuple(borrow_plan.open),
         closed=frozenset(pool.name for pool in pools.bursts if not pool.obj.spec.is_open(now)),
@@ -42,7 +47,9 @@ def admission_config(
     )
 
 
-def _pool_rules(cluster: ClusterState, pool: Pool, label: str, allocation: PoolAllocation) -> PoolRules:
+def _pool_rules(
+    cluster: ClusterState, pool: Pool, label: str, allocation: PoolAllocation, miscounted: Container[str]
+) -> PoolRules:
     """A successor has the same rules under each former name, but its overflow only once."""
     term = pool.obj.spec if isinstance(pool, Burst) else None
     overflow = cluster.pools.overflow_of(pool) if isinstance(pool, Reservation) else None
@@ -53,7 +60,7 @@ def _pool_rules(cluster: ClusterState, pool: Pool, label: str, allocation: PoolA
         reserved=isinstance(pool, Reservation),
         enforced=pool.enforced,
         resource=pool.node_spec.resource,
-        namespaces=_admitted_namespaces(cluster, pool),
+        namespaces=_admitted_namespaces(cluster, pool, miscounted),
         overflow=overflow.name if overflow and label == pool.name else None,
         starts_at=term.starts_at if term else None,
         ends_at=term.ends_at if term else None,
@@ -65,7 +72,7 @@ def _pool_rules(cluster: ClusterState, pool: Pool, label: str, allocation: PoolA
     )
 
 
-def _admitted_namespaces(cluster: ClusterState, pool: Pool) -> tuple[str, ...]:
+def _admitted_namespaces(cluster: ClusterState, pool: Pool, miscounted: Container[str]) -> tuple[str, ...]:
     """A selected team gets in only once its quotas are counted, because its first Job may arrive with its namespace."""
     if not (isinstance(pool, Burst) and pool.enforced and pool.members.selected):
         return pool.namespaces
@@ -73,6 +80,8 @@ def _admitted_namespaces(cluster: ClusterState, pool: Pool) -> tuple[str, ...]:
     admitted = (each.namespaces for each in (seen.pools if seen else ()) if each.name == pool.name)
 
     def is_limited(namespace: str) -> bool:
+        if seen and namespace in miscounted:  # A new operator cannot yet tell which teams are in already.
+            return False
         if pool.node_spec.device_class:
             return bool(counted.get((namespace, names.DEVICE_QUOTA)))
         total = counted.get((namespace, names.BURST_CLASS)) or has_a_queue(cluster, namespace)

@@ -29,6 +29,8 @@ class Quota:
     """Its limit changes as pods come and go, so a pool does not wait for each new value to be counted."""
     excludes: tuple[str, ...] = ()
     """The priority classes that it does not count. If there are none, it counts only the class of its own name."""
+    missed: int = 0
+    """The GPUs of pods that Kubernetes has failed to count. Writing this number makes it count again."""
 
     @property
     def key(self) -> tuple[str, str]:

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Final
+from typing import Final, NamedTuple
 
 from bulkhead.api import names
 from bulkhead.api.base import MAX_GPUS
@@ -99,6 +99,17 @@ class ObservedPolicies:
     """When the pools' rules were first seen as they are now. An older pod may have been admitted under others."""
 
 
+class QuotaUsage(NamedTuple):
+    """A ResourceQuota's `status.used`, and the priority classes in its scope."""
+
+    used: tuple[tuple[str, int], ...]
+    only: tuple[str, ...] = ()
+    excludes: tuple[str, ...] = ()
+
+    def covers(self, priority_class: str) -> bool:
+        return priority_class in self.only if self.only else priority_class not in self.excludes
+
+
 @dataclass(frozen=True, slots=True)
 class Snapshot:
     """Everything that one plan is made from."""
@@ -134,6 +145,8 @@ class Snapshot:
     """By namespace and name, the tolerations of the next pod."""
     counted: Mapping[tuple[str, str], Mapping[str, int]] = field(default_factory=dict)
     """By namespace and name, the limits that our quotas enforce now. These lag behind their specs."""
+    quota_usage: Mapping[tuple[str, str], QuotaUsage] = field(default_factory=dict)
+    """By namespace and name, what our quotas have charged. Only the operator reads it."""
     exempt: frozenset[str] = frozenset((*names.DEFAULT_EXEMPT, names.DEFAULT_NAMESPACE))
     mutation: str | None = None
     """The API version of MutatingAdmissionPolicy, where it is served."""

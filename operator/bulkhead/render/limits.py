@@ -7,6 +7,8 @@ from bulkhead.api.names import Json
 from bulkhead.planner.quotas import Quota
 from bulkhead.render.policy import metadata
 
+_MISSED = f"{names.GROUP}/uncounted-gpus"
+"""No quota evaluator knows this key, so it limits nothing."""
 _PURPOSES = {
     names.SERVING_CLASS: "Serving pods of an InferenceReservation. They preempt borrowers.",
     names.NONPREEMPTING_SERVING_CLASS: "Serving pods that must not preempt. They rank with bulkhead-serving.",
@@ -43,11 +45,12 @@ def quota(limits: Quota) -> Json:
         "values": list(limits.excludes or [limits.name]),
     }
     scoped = {} if limits.name == names.DEVICE_QUOTA else {"scopeSelector": {"matchExpressions": [scope]}}
+    hard = {**limits.hard, _MISSED: limits.missed} if limits.missed else limits.hard
     return {
         "apiVersion": "v1",
         "kind": "ResourceQuota",
         "metadata": metadata(limits.name, limits.namespace),
-        "spec": {"hard": {name: quantity(amount) for name, amount in limits.hard.items()}} | scoped,
+        "spec": {"hard": {name: quantity(amount) for name, amount in hard.items()}} | scoped,
     }
 
 
