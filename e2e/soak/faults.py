@@ -54,11 +54,13 @@ class Faults:
     def restart_the_api_server(self):
         yield
         self._sandbox.restart_api_server()
+        self._update_every_node()
 
     @fault(1.5, OUTAGES)
     def restart_etcd(self):
         yield
         self._sandbox.restart_etcd()
+        self._update_every_node()
 
     @fault(5)
     def expire_watches(self):
@@ -201,6 +203,12 @@ class Faults:
             yield
         finally:
             setattr(self._proxy, when, outer)
+
+    def _update_every_node(self):
+        """Stands in for a kubelet's periodic report. Until then, the node controller retries no failed taint write."""
+        patch = {"metadata": {"annotations": {"example.com/reported": str(time.time())}}}
+        for name in self._nodes:
+            eventually(lambda name=name: self._client.patch(kinds.NODE, name, patch), "the API server")
 
     def _leader(self):
         return eventually(
