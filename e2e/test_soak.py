@@ -1,11 +1,13 @@
 """A short run of `make soak`, and proof that its checker can fail."""
 
+import threading
 import time
 
 import pytest
 
 from bulkhead.api import names
 from bulkhead.kube import kinds
+from bulkhead.kube.client import Client
 from e2e.harness import eventually, pod
 from e2e.harness.loans import borrower, lent_cluster, revoke
 from e2e.harness.looks import admitted
@@ -22,6 +24,25 @@ def test_a_short_soak(cluster):
     outcome = soak(cluster, count=15, seed=1)
     assert outcome.verdict.violations == []
     assert outcome.verdict.placements > 0
+
+
+@pytest.mark.own_sandbox(nodes=2, operator=False)
+def test_the_recorder_misses_no_change_when_its_watch_cannot_be_resumed(cluster, sandbox):
+    restarted = threading.Event()
+
+    class Late(Client):
+        def watch(self, *args, **options):
+            restarted.wait(120)
+            return super().watch(*args, **options)
+
+    with Recorder(Late.connect(cluster.kubeconfig)) as recorder:
+        made = [cluster.client.patch(kinds.NODE, "gpu-0", {"metadata": {"labels": {"step": step}}}) for step in "abc"]
+        cluster.client.delete(kinds.NODE, "gpu-0")
+        sandbox.restart_api_server()
+        restarted.set()
+        eventually(lambda: any(each.gone for each in recorder.changes()))
+
+    assert {int(each["metadata"]["resourceVersion"]) for each in made} <= {each.version for each in recorder.changes()}
 
 
 def test_the_checker_catches_each_planted_fault(cluster, sandbox):

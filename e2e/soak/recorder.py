@@ -22,39 +22,57 @@ class Recorder:
     def __init__(self, client):
         self._client, self._changes, self._stopped = client, [], threading.Event()
         self._watched = (kinds.NODE, kinds.POD, kinds.RESERVATION, kinds.BORROW)
+        self._threads = []
 
     def __enter__(self):
         for kind in self._watched:
             known = {}
-            threading.Thread(target=self._follow, args=(kind, known, self._list(kind, known)), daemon=True).start()
+            thread = threading.Thread(target=self._follow, args=(kind, known, self._list(kind, known)), daemon=True)
+            thread.start()
+            self._threads.append(thread)
         return self
 
     def __exit__(self, *_):
         self._stopped.set()
 
     def changes(self):
+        assert all(each.is_alive() for each in self._threads) or self._stopped.is_set(), "the recording broke off"
         return sorted(self._changes, key=lambda change: change.version)
 
     def _follow(self, kind, known, since):
+        resumable = True
         while not self._stopped.is_set():
             try:
-                since = since or self._list(kind, known)
-                for event, obj in self._client.watch(kind, since, seconds=5):
-                    since = obj["metadata"]["resourceVersion"]
+                if not resumable:
+                    # A restarted API server has forgotten earlier changes, but etcd has not. A list of the present
+                    # alone would skip some, such as a loan's start, and its borrowers would look like intruders.
+                    for version in range(since + 1, self._read(kind)[0] + 1):
+                        since = self._list(kind, known, resourceVersion=version, resourceVersionMatch="Exact")
+                    resumable = True
+                for event, obj in self._client.watch(kind, str(since), seconds=5):
+                    since = int(obj["metadata"]["resourceVersion"])
                     if event != "BOOKMARK":
                         self._record(known, obj, event == "DELETED", since)
             except ApiError as error:
-                since = since if error.transient else ""
+                if error.status == 410 and not resumable:
+                    raise  # etcd has compacted them too
+                resumable &= error.status != 410
                 time.sleep(0.05)
 
-    def _list(self, kind, known):
-        pages = list(self._client.pages(kind))
-        listed = {obj["metadata"]["uid"]: obj for page in pages for obj in page.items}
+    def _read(self, kind, **query):
+        answer = self._client.request("GET", kind.path(), query=query)
+        return int(answer["metadata"]["resourceVersion"]), [each | {"kind": kind.name} for each in answer["items"]]
+
+    def _list(self, kind, known, **query):
+        """Record how a list differs from what is known, and return its version."""
+        version, items = self._read(kind, **query)
+        listed = {obj["metadata"]["uid"]: obj for obj in items}
         for uid in known.keys() - listed.keys():
-            self._record(known, known[uid], True, pages[-1].resource_version)
-        for obj in listed.values():
-            self._record(known, obj, False, obj["metadata"]["resourceVersion"])
-        return pages[-1].resource_version
+            self._record(known, known[uid], True, version)
+        for uid, obj in listed.items():
+            if uid not in known or known[uid]["metadata"]["resourceVersion"] != obj["metadata"]["resourceVersion"]:
+                self._record(known, obj, False, obj["metadata"]["resourceVersion"])
+        return version
 
     def _record(self, known, obj, gone, version):
         obj["metadata"].pop("managedFields", None)
