@@ -65,6 +65,16 @@
   code: if body_of(_merged(wanted, body)) != body
   without: if True
   test: e2e/test_quiet.py::test_a_converged_cluster_gets_no_writes_even_from_a_new_operator
+- name: 9. A quota that missed a pod is counted again
+  file: operator/bulkhead/planner/plan.py
+  code: recounts.ask(written)
+  without: written
+  test: e2e/test_recounts.py::test_a_quota_that_missed_a_pod_holds_its_limit_again
+- name: 9. A quota that missed a claim is counted again
+  file: operator/bulkhead/planner/recounts.py
+  code: request.number or 1
+  without: "0"
+  test: e2e/test_recounts.py::test_a_quota_that_missed_a_claim_holds_its_limit_again
 - name: 10. A team's priority is capped
   file: operator/bulkhead/render/placement.py
   code: "!variables.capped ?"
