@@ -27,7 +27,7 @@ class Recounts:
 
     def __init__(self, cluster: ClusterState) -> None:
         self._cluster, snapshot = cluster, cluster.snapshot
-        suspects = set(_suspects(snapshot))
+        suspects = set(_suspects(cluster))
         self._pods: dict[str, list[Pod]] = {namespace: [] for namespace, _ in suspects}
         for there in snapshot.pods.values() if suspects else ():
             for pod in there:
@@ -64,8 +64,9 @@ class Recounts:
         return sum(max(0, held[name] - used) for name, used in usage.used)
 
 
-def _suspects(snapshot: Snapshot) -> Iterator[tuple[str, str]]:
+def _suspects(cluster: ClusterState) -> Iterator[tuple[str, str]]:
     """The quotas that may have missed a pod. Nodes that run the same mix of pods are read once."""
+    snapshot = cluster.snapshot
     if not snapshot.quota_usage:
         return
     mixes = {id(there.kinds): there.kinds for there in snapshot.pods.values()}
@@ -73,7 +74,8 @@ def _suspects(snapshot: Snapshot) -> Iterator[tuple[str, str]]:
     for mix, nodes in Counter(id(there.kinds) for there in snapshot.pods.values()).items():
         for kind in mixes[mix]:
             for resource, gpus in () if kind.info.terminating else kind.info.requests:
-                held[kind.info.namespace][kind.priority_class, resource] += gpus * nodes
+                if cluster.is_gpu_resource(resource):
+                    held[kind.info.namespace][kind.priority_class, resource] += gpus * nodes
     for key, usage in snapshot.quota_usage.items():
         if key[0] in held and _exceeds(snapshot, held[key[0]], usage):
             yield key
