@@ -36,7 +36,7 @@ class Recorder:
         self._stopped.set()
 
     def changes(self):
-        assert all(each.is_alive() for each in self._threads) or self._stopped.is_set(), "the recording broke off"
+        assert all(each.is_alive() for each in self._threads), "the recording broke off"
         return sorted(self._changes, key=lambda change: change.version)
 
     def _follow(self, kind, known, since):
