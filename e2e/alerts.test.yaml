@@ -23,12 +23,12 @@ tests:
             exp_annotations:
               summary: "Serving on chat has replicas that cannot start: a/Deployment/x (4 refused), b/StatefulSet/y (1 waiting)."
               command: kubectl describe inferencereservation chat
-              runbook_url: docs/alerts.md#bulkheadservingnotready
+              runbook_url: docs/on-call/alerts.md#bulkheadservingnotready
           - exp_labels: {cluster: us, pool: chat, severity: critical}
             exp_annotations:
               summary: Serving on chat is not known to be able to start.
               command: kubectl describe inferencereservation chat
-              runbook_url: docs/alerts.md#bulkheadservingnotready
+              runbook_url: docs/on-call/alerts.md#bulkheadservingnotready
       - {alertname: BulkheadServingNotReady, eval_time: 5m}
 
   - name: demand that is not covered
@@ -44,7 +44,7 @@ tests:
             exp_annotations:
               summary: The workloads of chat could ask for more than it reserves.
               command: kubectl describe inferencereservation chat
-              runbook_url: docs/alerts.md#bulkheaddemandnotcovered
+              runbook_url: docs/on-call/alerts.md#bulkheaddemandnotcovered
       - {alertname: BulkheadDemandNotCovered, eval_time: 17m}
 
   - name: no spare, through a change of leader
@@ -61,7 +61,7 @@ tests:
           - exp_labels: {pool: chat, severity: warning}
             exp_annotations:
               summary: Reservation chat could not absorb the failure that it declares.
-              runbook_url: docs/alerts.md#bulkheadnospare
+              runbook_url: docs/on-call/alerts.md#bulkheadnospare
       - {alertname: BulkheadNoSpare, eval_time: 13m}
 
   - name: shortfall
@@ -76,7 +76,7 @@ tests:
           - exp_labels: {pool: chat, severity: critical}
             exp_annotations:
               summary: Reservation chat is 8 GPUs short, and no node can be taken for it.
-              runbook_url: docs/alerts.md#bulkheadshortfall
+              runbook_url: docs/on-call/alerts.md#bulkheadshortfall
       - {alertname: BulkheadShortfall, eval_time: 13m}
 
   - name: not ready, for another reason than a shortfall
@@ -93,7 +93,7 @@ tests:
           - exp_labels: {pool: training, severity: warning}
             exp_annotations:
               summary: Pool training is not Ready, so its isolation is not confirmed.
-              runbook_url: docs/alerts.md#bulkheadpoolnotready
+              runbook_url: docs/on-call/alerts.md#bulkheadpoolnotready
       - {alertname: BulkheadPoolNotReady, eval_time: 17m}
 
   - name: a request, scraped without honor_labels, in one of several clusters
@@ -114,7 +114,7 @@ tests:
               summary: alice asks chat for 16 GPUs for 2h.
               reason: "{{ 1 }} <b>"
               command: bulkhead approve tune -n research --all-contexts
-              runbook_url: docs/alerts.md#bulkheadborrowrequested
+              runbook_url: docs/on-call/alerts.md#bulkheadborrowrequested
       - {alertname: BulkheadBorrowRequested, eval_time: 2m}
 
   - name: a loan that expires, and one that is recalled
@@ -131,7 +131,7 @@ tests:
             exp_annotations:
               summary: The borrow research/a is about to end. Its pods may be stopped from 1970-01-01 00:20:00 UTC.
               command: bulkhead extend a -n research --by 1h --reason "Not finished yet"
-              runbook_url: docs/alerts.md#bulkheadborrowexpiring
+              runbook_url: docs/on-call/alerts.md#bulkheadborrowexpiring
       - {alertname: BulkheadBorrowExpiring, eval_time: 21m}
       - {alertname: BulkheadBorrowRecalled, eval_time: 0m}
       - alertname: BulkheadBorrowRecalled
@@ -141,7 +141,7 @@ tests:
             exp_annotations:
               summary: The borrow vision/b was ended early, and chat takes its nodes back.
               command: kubectl describe breakglassborrow b -n vision
-              runbook_url: docs/alerts.md#bulkheadborrowrecalled
+              runbook_url: docs/on-call/alerts.md#bulkheadborrowrecalled
       - {alertname: BulkheadBorrowRecalled, eval_time: 16m}
 
   - name: a standing borrow cannot be extended, so its alert offers no command
@@ -158,7 +158,7 @@ tests:
                 The present loan of the standing borrow research/a is about to end. Its pods may be stopped from
                 1970-01-01 00:10:00 UTC.
               command: ""
-              runbook_url: docs/alerts.md#bulkheadborrowexpiring
+              runbook_url: docs/on-call/alerts.md#bulkheadborrowexpiring
 
   - name: one cluster hides no other
     interval: 1m
@@ -174,7 +174,7 @@ tests:
           - exp_labels: {cluster: us, severity: critical}
             exp_annotations:
               summary: No Bulkhead operator leads. The partition holds, but nothing heals and no other alert can fire.
-              runbook_url: docs/alerts.md#bulkheadoperatordown
+              runbook_url: docs/on-call/alerts.md#bulkheadoperatordown
       - {alertname: BulkheadOperatorDown, eval_time: 62m}
       - alertname: BulkheadNoSpare
         eval_time: 60m
@@ -182,7 +182,7 @@ tests:
           - exp_labels: {cluster: asia, pool: chat, severity: warning}
             exp_annotations:
               summary: Reservation chat could not absorb the failure that it declares.
-              runbook_url: docs/alerts.md#bulkheadnospare
+              runbook_url: docs/on-call/alerts.md#bulkheadnospare
 
   - name: approval waiting
     interval: 1m
@@ -196,7 +196,7 @@ tests:
           - exp_labels: {reservation: chat, severity: warning, audience: approver}
             exp_annotations:
               summary: A borrow from chat has waited 11m 0s for a decision.
-              runbook_url: docs/alerts.md#bulkheadapprovalwaiting
+              runbook_url: docs/on-call/alerts.md#bulkheadapprovalwaiting
       - {alertname: BulkheadApprovalWaiting, eval_time: 12m}
 
   - name: reclaim overdue
@@ -211,7 +211,7 @@ tests:
           - exp_labels: {reservation: chat, severity: critical}
             exp_annotations:
               summary: Nodes lent by chat are not back, and their deadline has passed.
-              runbook_url: docs/alerts.md#bulkheadreclaimoverdue
+              runbook_url: docs/on-call/alerts.md#bulkheadreclaimoverdue
       - {alertname: BulkheadReclaimOverdue, eval_time: 3m}
 
   - name: an intruder that stays
@@ -226,7 +226,7 @@ tests:
           - exp_labels: {pool: chat, severity: warning}
             exp_annotations:
               summary: Pods that do not belong are running on the nodes of chat.
-              runbook_url: docs/alerts.md#bulkheadintruder
+              runbook_url: docs/on-call/alerts.md#bulkheadintruder
       - {alertname: BulkheadIntruder, eval_time: 7m}
 
   - name: the first intruder to be evicted, and a later one
@@ -242,7 +242,7 @@ tests:
           - exp_labels: {pool: chat, severity: warning}
             exp_annotations:
               summary: A pod got past the guards of chat, and was evicted.
-              runbook_url: docs/alerts.md#bulkheadintruderevicted
+              runbook_url: docs/on-call/alerts.md#bulkheadintruderevicted
       - {alertname: BulkheadIntruderEvicted, eval_time: 20m}
       - alertname: BulkheadIntruderEvicted
         eval_time: 31m
@@ -250,7 +250,7 @@ tests:
           - exp_labels: {pool: chat, severity: warning}
             exp_annotations:
               summary: A pod got past the guards of chat, and was evicted.
-              runbook_url: docs/alerts.md#bulkheadintruderevicted
+              runbook_url: docs/on-call/alerts.md#bulkheadintruderevicted
       - {alertname: BulkheadIntruderEvicted, eval_time: 48m}
 
   - name: only a standby is left, and then nobody
@@ -266,7 +266,7 @@ tests:
           - exp_labels: {severity: critical}
             exp_annotations:
               summary: No Bulkhead operator leads. The partition holds, but nothing heals and no other alert can fire.
-              runbook_url: docs/alerts.md#bulkheadoperatordown
+              runbook_url: docs/on-call/alerts.md#bulkheadoperatordown
       - {alertname: BulkheadOperatorDown, eval_time: 10m}
 
   - name: passes fail
@@ -282,7 +282,7 @@ tests:
           - exp_labels: {severity: warning}
             exp_annotations:
               summary: Bulkhead's leader is up, but its passes fail or have stopped.
-              runbook_url: docs/alerts.md#bulkheadoperatorfailing
+              runbook_url: docs/on-call/alerts.md#bulkheadoperatorfailing
       - {alertname: BulkheadOperatorFailing, eval_time: 22m}
 
   - name: passes have stopped, which is no fault of a standby
@@ -300,5 +300,5 @@ tests:
           - exp_labels: {severity: warning}
             exp_annotations:
               summary: Bulkhead's leader is up, but its passes fail or have stopped.
-              runbook_url: docs/alerts.md#bulkheadoperatorfailing
+              runbook_url: docs/on-call/alerts.md#bulkheadoperatorfailing
       - {alertname: BulkheadOperatorFailing, eval_time: 24m}

@@ -1,4 +1,4 @@
-"""The options, markers and fixtures of the e2e tier. docs/testing.md is the guide."""
+"""The options, markers and fixtures of the e2e tier. docs/contributing/testing.md is the guide."""
 
 import re
 import signal

@@ -22,8 +22,10 @@ def test_every_alert_waits_fires_and_clears():
 
 
 def test_every_alert_links_to_its_runbook_entry():
-    assert re.findall(r"^### (\w+)$", (ROOT / "docs" / "alerts.md").read_text(), re.MULTILINE) == NAMES
-    assert [rule["annotations"]["runbook_url"] for rule in RULES] == [f"docs/alerts.md#{n.lower()}" for n in NAMES]
+    assert re.findall(r"^### (\w+)$", (ROOT / "docs/on-call/alerts.md").read_text(), re.MULTILINE) == NAMES
+    assert [rule["annotations"]["runbook_url"] for rule in RULES] == [
+        f"docs/on-call/alerts.md#{n.lower()}" for n in NAMES
+    ]
 
 
 def test_alerts_and_the_dashboard_keep_clusters_apart(tmp_path):

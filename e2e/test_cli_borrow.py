@@ -12,7 +12,7 @@ from bulkhead.api import names
 from bulkhead.kube import kinds
 from e2e.harness import borrow, burst_pool, pod, reservation, workload
 
-RUNBOOK = Path(__file__).parents[1] / "docs" / "runbook.md"
+RUNBOOK = Path(__file__).parents[1] / "docs/on-call/borrows.md"
 ASK = ("borrow", "--as=alice", "-n", "research", "--gpus=8", "--duration=2h", "--checkpointable")
 
 

@@ -1,4 +1,4 @@
-"""What Kueue is told. Its kinds are served here by bare CRDs; docs/kueue.md says what a real Kueue did with them."""
+"""What Kueue is told. Its kinds are served here by bare CRDs; docs/tasks/kueue.md says what a real Kueue did."""
 
 import pytest
 

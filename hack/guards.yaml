@@ -1,4 +1,4 @@
-# For hack/guards.py. A name starts with the number of its guarantee in docs/guarantees.md.
+# For hack/guards.py. A name starts with the number of its guarantee in docs/concepts/guarantees.md.
 
 - name: 1. Reserved nodes are known by name
   file: operator/bulkhead/render/node_rules.py

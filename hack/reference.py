@@ -42,7 +42,8 @@ def metrics() -> str:
         "# Metrics reference",
         "",
         "Served at `/metrics` by every replica, beside Prometheus' usual `process_*`. Only the leader speaks of pools",
-        "and borrows, so a sum over the replicas counts nothing twice. [Alerts](../alerts.md) are built on these.",
+        "and borrows, so a sum over the replicas counts nothing twice. "
+        "[Alerts](../on-call/alerts.md) are built on these.",
         "",
         "| Metric | Type | Labels | Meaning |",
         "|---|---|---|---|",

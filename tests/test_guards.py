@@ -15,5 +15,5 @@ def test_a_guard_names_code_and_a_test_that_exist(guard):
 
 
 def test_every_guarantee_has_a_guard_with_a_test_on_the_control_plane():
-    numbers = re.findall(r"^## (\d+)\.", (ROOT / "docs/guarantees.md").read_text(), re.MULTILINE)
+    numbers = re.findall(r"^## (\d+)\.", (ROOT / "docs/concepts/guarantees.md").read_text(), re.MULTILINE)
     assert {each.name.partition(".")[0] for each in guards() if each.test.startswith("e2e/")} == set(numbers)

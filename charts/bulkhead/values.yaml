@@ -80,7 +80,7 @@ podAnnotations: {}
 podLabels: {}
 env: []
 
-# See docs/alerts.md. The PodMonitor and the alerts need the Prometheus Operator's CRDs.
+# See docs/on-call/alerts.md. The PodMonitor and the alerts need the Prometheus Operator's CRDs.
 monitoring:
   # On the PodMonitor and the PrometheusRule, for your Prometheus to select them by, like release: kube-prometheus-stack.
   labels: {}
@@ -89,8 +89,8 @@ monitoring:
     interval: 30s
   alerts:
     enabled: false
-    # Where your on-call can read docs/alerts.md.
-    runbookUrl: docs/alerts.md
+    # Where your on-call can read docs/on-call/alerts.md.
+    runbookUrl: docs/on-call/alerts.md
     # On every alert, for routing. `namespace` is the release's unless you set it here.
     labels: {}
     # Alerts to leave out, by name.

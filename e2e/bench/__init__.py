@@ -1,1 +1,1 @@
-"""Each figure beside its floor, measured in turns on one sandbox. docs/figures.md gives the method and the results."""
+"""Each figure beside its floor, measured in turns on one sandbox. docs/reference/figures.md has the method."""

@@ -1,4 +1,4 @@
-"""What the e2e tests share. docs/testing.md is the guide."""
+"""What the e2e tests share. docs/contributing/testing.md is the guide."""
 
 from bulkhead.sandbox.nodes import node
 from e2e.harness.builders import (

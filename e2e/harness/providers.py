@@ -65,7 +65,7 @@ class RealCluster:
         self.kubeconfig = kubeconfig
         self._client = Client.connect(kubeconfig)
         if not self._client.serves(kinds.RESERVATION):
-            pytest.exit(f"Bulkhead is not installed on the cluster of {kubeconfig}. See docs/install.md.", 1)
+            pytest.exit(f"Bulkhead is not installed on the cluster of {kubeconfig}. See docs/tasks/install.md.", 1)
         if self._resources():
             pytest.exit("this cluster has pools or borrows, and the tests would remove them. Use another.", 1)
 

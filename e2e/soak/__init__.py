@@ -1,1 +1,1 @@
-"""A seeded run of faults on the real control plane, with an independent checker. docs/testing.md is the guide."""
+"""A seeded run of faults on the real control plane, with an independent checker. See docs/contributing."""

@@ -12,7 +12,7 @@ from tests.planner.builders import fleet
 from tests.planner.world import World
 
 DOCS = Path(__file__).parents[2] / "docs"
-POOLS = (DOCS / "pools.md").read_text(encoding="utf-8")
+POOLS = (DOCS / "concepts/pools.md").read_text(encoding="utf-8")
 KINDS = {model.__name__: model for model in (InferenceReservation, BurstPool)}
 
 
@@ -36,4 +36,4 @@ def test_the_serving_quota():
 
 
 def test_the_lending_example_can_lend_its_cap():
-    assert applied((DOCS / "borrowing.md").read_text(encoding="utf-8")).status("chat").lendable_gpus == 16
+    assert applied((DOCS / "concepts/borrowing.md").read_text(encoding="utf-8")).status("chat").lendable_gpus == 16

@@ -18,7 +18,7 @@ groups:
             {{ $it.Labels.serving_namespace }}/{{ $it.Labels.workload }} ({{ $it.Value }} {{ $it.Labels.state }}){{ end }}
             {{- else }} is not known to be able to start{{ end }}.
           command: kubectl describe inferencereservation {{ $labels.pool }}
-          runbook_url: docs/alerts.md#bulkheadservingnotready
+          runbook_url: docs/on-call/alerts.md#bulkheadservingnotready
       - alert: BulkheadDemandNotCovered
         expr: max by (cluster, pool) (bulkhead_demand_covered) == 0
         for: 15m
@@ -26,21 +26,21 @@ groups:
         annotations:
           summary: The workloads of {{ $labels.pool }} could ask for more than it reserves.
           command: kubectl describe inferencereservation {{ $labels.pool }}
-          runbook_url: docs/alerts.md#bulkheaddemandnotcovered
+          runbook_url: docs/on-call/alerts.md#bulkheaddemandnotcovered
       - alert: BulkheadNoSpare
         expr: max by (cluster, pool) (bulkhead_failover_ready) == 0
         for: 10m
         labels: {severity: warning}
         annotations:
           summary: Reservation {{ $labels.pool }} could not absorb the failure that it declares.
-          runbook_url: docs/alerts.md#bulkheadnospare
+          runbook_url: docs/on-call/alerts.md#bulkheadnospare
       - alert: BulkheadShortfall
         expr: max by (cluster, pool) (bulkhead_shortfall_gpus) > 0
         for: 10m
         labels: {severity: critical}
         annotations:
           summary: Reservation {{ $labels.pool }} is {{ $value }} GPUs short, and no node can be taken for it.
-          runbook_url: docs/alerts.md#bulkheadshortfall
+          runbook_url: docs/on-call/alerts.md#bulkheadshortfall
       - alert: BulkheadPoolNotReady
         # A shortfall is the usual cause, and has an alert of its own.
         expr: max by (cluster, pool) (bulkhead_pool_ready) == 0 unless on (cluster, pool) bulkhead_shortfall_gpus > 0
@@ -48,7 +48,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: Pool {{ $labels.pool }} is not Ready, so its isolation is not confirmed.
-          runbook_url: docs/alerts.md#bulkheadpoolnotready
+          runbook_url: docs/on-call/alerts.md#bulkheadpoolnotready
       - alert: BulkheadBorrowRequested
         # Without honor_labels, Prometheus renames a series' own namespace to exported_namespace.
         expr: |-
@@ -68,7 +68,7 @@ groups:
           command: >-
             bulkhead approve {{ $labels.borrow }} -n {{ $labels.namespace }}
             {{- if or $labels.cluster $externalLabels.cluster }} --all-contexts{{ end }}
-          runbook_url: docs/alerts.md#bulkheadborrowrequested
+          runbook_url: docs/on-call/alerts.md#bulkheadborrowrequested
       - alert: BulkheadBorrowExpiring
         expr: |-
           max by (cluster, namespace, borrow, reservation, requested_by, standing) (
@@ -84,7 +84,7 @@ groups:
             {{ if not $labels.standing -}}
             bulkhead extend {{ $labels.borrow }} -n {{ $labels.namespace }} --by 1h --reason "Not finished yet"
             {{- end }}
-          runbook_url: docs/alerts.md#bulkheadborrowexpiring
+          runbook_url: docs/on-call/alerts.md#bulkheadborrowexpiring
       - alert: BulkheadBorrowRecalled
         expr: |-
           max by (cluster, namespace, borrow, reservation, requested_by) (
@@ -96,27 +96,27 @@ groups:
             The borrow {{ $labels.namespace }}/{{ $labels.borrow }} was ended early, and {{ $labels.reservation }} takes its
             nodes back.
           command: kubectl describe breakglassborrow {{ $labels.borrow }} -n {{ $labels.namespace }}
-          runbook_url: docs/alerts.md#bulkheadborrowrecalled
+          runbook_url: docs/on-call/alerts.md#bulkheadborrowrecalled
       - alert: BulkheadApprovalWaiting
         expr: max by (cluster, reservation) (bulkhead_approval_waiting_seconds) > 600
         labels: {severity: warning, audience: approver}
         annotations:
           summary: A borrow from {{ $labels.reservation }} has waited {{ $value | humanizeDuration }} for a decision.
-          runbook_url: docs/alerts.md#bulkheadapprovalwaiting
+          runbook_url: docs/on-call/alerts.md#bulkheadapprovalwaiting
       - alert: BulkheadReclaimOverdue
         expr: max by (cluster, reservation) (bulkhead_borrows_overdue) > 0
         for: 1m
         labels: {severity: critical}
         annotations:
           summary: Nodes lent by {{ $labels.reservation }} are not back, and their deadline has passed.
-          runbook_url: docs/alerts.md#bulkheadreclaimoverdue
+          runbook_url: docs/on-call/alerts.md#bulkheadreclaimoverdue
       - alert: BulkheadIntruder
         expr: max by (cluster, pool) (bulkhead_intruders) > 0
         for: 5m
         labels: {severity: warning}
         annotations:
           summary: Pods that do not belong are running on the nodes of {{ $labels.pool }}.
-          runbook_url: docs/alerts.md#bulkheadintruder
+          runbook_url: docs/on-call/alerts.md#bulkheadintruder
       - alert: BulkheadIntruderEvicted
         # increase() does not see a counter's first value, so the second half looks for a series that is new.
         expr: |-
@@ -127,7 +127,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: A pod got past the guards of {{ $labels.pool }}, and was evicted.
-          runbook_url: docs/alerts.md#bulkheadintruderevicted
+          runbook_url: docs/on-call/alerts.md#bulkheadintruderevicted
       - alert: BulkheadOperatorDown
         # absent() is quiet while any cluster has a leader, so the first half looks for a cluster that had one.
         expr: |-
@@ -137,7 +137,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: No Bulkhead operator leads. The partition holds, but nothing heals and no other alert can fire.
-          runbook_url: docs/alerts.md#bulkheadoperatordown
+          runbook_url: docs/on-call/alerts.md#bulkheadoperatordown
       - alert: BulkheadOperatorFailing
         expr: |-
           sum by (cluster) (rate(bulkhead_passes_total{outcome!="ok"}[5m]))
@@ -148,4 +148,4 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: Bulkhead's leader is up, but its passes fail or have stopped.
-          runbook_url: docs/alerts.md#bulkheadoperatorfailing
+          runbook_url: docs/on-call/alerts.md#bulkheadoperatorfailing

@@ -31,7 +31,7 @@ spec:
         {{- $_ := set .labels "namespace" $.Release.Namespace }}
       {{- end }}
       {{- $_ := mergeOverwrite .labels $alerts.labels }}
-      {{- $_ := set .annotations "runbook_url" (replace "docs/alerts.md" $alerts.runbookUrl .annotations.runbook_url) }}
+      {{- $_ := set .annotations "runbook_url" (replace "docs/on-call/alerts.md" $alerts.runbookUrl .annotations.runbook_url) }}
       {{- $kept = append $kept . }}
     {{- end }}
   {{- end }}

@@ -1,4 +1,4 @@
-"""Every name that Bulkhead puts on a cluster. These are public: see docs/compatibility.md."""
+"""Every name that Bulkhead puts on a cluster. These are public: see docs/reference/compatibility.md."""
 
 from typing import Any, Final
 

@@ -11,7 +11,7 @@ from bulkhead.planner.snapshot import Snapshot
 def require_bulkhead(client: Client) -> None:
     if not client.serves(kinds.RESERVATION):
         raise BulkheadError(
-            f"Bulkhead is not installed on {client.configuration.host}. Check --context, or see docs/install.md."
+            f"Bulkhead is not installed on {client.configuration.host}. Check --context, or see docs/tasks/install.md."
         )
 
 

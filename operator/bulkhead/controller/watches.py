@@ -79,7 +79,7 @@ class Watches:
                     self._discover()
                     discover_at = time.monotonic() + self._seconds
             except ApiError as error:
-                hint = " Install the CRDs: see docs/install.md." if error.status == 404 else ""
+                hint = " Install the CRDs: see docs/tasks/install.md." if error.status == 404 else ""
                 log.warning("cannot list Bulkhead's resources: %s.%s", error, hint)
                 time.sleep(max(_RETRY, error.retry_after or 0))
                 continue

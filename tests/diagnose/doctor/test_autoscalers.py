@@ -15,7 +15,7 @@ from tests.planner.builders import burst_pool, fleet, reservation
 from tests.planner.test_docs import DOCS
 from tests.planner.world import World
 
-PAGE = (DOCS / "autoscalers.md").read_text(encoding="utf-8")
+PAGE = (DOCS / "tasks/autoscalers.md").read_text(encoding="utf-8")
 CHAT, RAW, _ = map(yaml.safe_load, re.findall(r"```yaml\n(.*?)```", PAGE, re.DOTALL))
 H100 = NodePool.of(RAW)
 OTHER_TYPE = {"selector": {"matchLabels": {"node.kubernetes.io/instance-type": "g6.xlarge"}}}

@@ -37,4 +37,4 @@ def test_a_daemon_set_is_judged_by_its_template_on_gpu_nodes_alone(toleration, s
 
 
 def test_the_manual_gives_the_values_that_doctor_does():
-    assert daemon_sets.gpu_operator_values() in (Path(__file__).parents[3] / "docs/install.md").read_text()
+    assert daemon_sets.gpu_operator_values() in (Path(__file__).parents[3] / "docs/tasks/install.md").read_text()

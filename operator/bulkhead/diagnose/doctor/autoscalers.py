@@ -119,8 +119,8 @@ def _cannot_ask(
     if all(causes.values()):
         why = some(f"{name} {cause}" for name, cause in causes.items()) or "there is none"
         fix = (
-            f"Give a NodePool the labels of spec.nodes, and not {names.CLASS}: see docs/autoscalers.md. If Cluster "
-            "Autoscaler provides these nodes, set provisioning.autoscaler."
+            f"Give a NodePool the labels of spec.nodes, and not {names.CLASS}: see docs/tasks/autoscalers.md. If "
+            "Cluster Autoscaler provides these nodes, set provisioning.autoscaler."
         )
         yield Problem(True, f"No NodePool can launch a node for {pool.name}: {why}.", fix)
 

@@ -198,7 +198,7 @@ class _Doctor:
         ours = metadata.version("gpu-bulkhead")
         if not any(found.values()):
             install = f"helm install bulkhead charts/bulkhead -n {self.account[0]} --create-namespace --wait"
-            yield Result.FAIL, "Bulkhead is not installed.", f"See docs/install.md for the image, then: {install}"
+            yield Result.FAIL, "Bulkhead is not installed.", f"See docs/tasks/install.md for the image, then: {install}"
         elif absent := [name for name, each in found.items() if not each]:
             yield Result.FAIL, f"Missing: {some(absent)}.", self.reinstall
         elif others := {each.get("app.kubernetes.io/version", ours) for each in labels} - {ours}:
