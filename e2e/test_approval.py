@@ -3,8 +3,8 @@
 import pytest
 
 from bulkhead.api import names
-from bulkhead.kube import kinds
-from bulkhead.kube.client import ApiError
+from bulkhead.kube.client import kinds
+from bulkhead.kube.client.rest import ApiError
 from e2e.harness import borrow, burst_pool, condition, consistently, eventually, reservation
 from e2e.harness.loans import ask, borrower, decide, finished, lend, lender, revoke, write_status
 from e2e.harness.looks import refusal

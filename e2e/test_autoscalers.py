@@ -3,8 +3,8 @@
 import pytest
 
 from bulkhead.api import names
-from bulkhead.kube import kinds
-from bulkhead.planner.placeholders import KARPENTER_LABEL
+from bulkhead.kube.client import kinds
+from bulkhead.planner.allocation.placeholders import KARPENTER_LABEL
 from e2e.harness import burst_pool, condition, consistently, eventually, node, pod, reservation, workload
 from e2e.harness.looks import node_of
 from e2e.harness.provisioners import ClusterAutoscaler, Karpenter

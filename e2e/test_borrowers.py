@@ -3,8 +3,8 @@
 import pytest
 
 from bulkhead.api import names
-from bulkhead.kube import kinds
-from bulkhead.kube.client import ApiError
+from bulkhead.kube.client import kinds
+from bulkhead.kube.client.rest import ApiError
 from e2e.harness import borrow, pod
 from e2e.harness.loans import borrower, lent_cluster, wait_until
 from e2e.harness.looks import admitted, refusal

@@ -9,7 +9,7 @@ import pytest
 import yaml
 
 from bulkhead.api import names
-from bulkhead.kube import kinds
+from bulkhead.kube.client import kinds
 from e2e.harness import borrow, burst_pool, pod, reservation, workload
 
 RUNBOOK = Path(__file__).parents[1] / "docs/on-call/borrows.md"

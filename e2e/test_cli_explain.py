@@ -6,7 +6,7 @@ import shlex
 import pytest
 
 from bulkhead.api import names
-from bulkhead.kube import kinds
+from bulkhead.kube.client import kinds
 from e2e.harness import burst_pool, deployment, eventually, job, pod, reservation, team, workload
 from e2e.harness.loans import lender
 

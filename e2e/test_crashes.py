@@ -7,7 +7,7 @@ import threading
 import pytest
 
 from bulkhead.api import names
-from bulkhead.kube import kinds
+from bulkhead.kube.client import kinds
 from e2e.harness import borrow, burst_pool, condition, eventually, pod, reservation, workload
 from e2e.harness.loans import LENDING, ask, borrower, decide, lend, lender, revoke
 from e2e.harness.proxy import Fault, Proxy

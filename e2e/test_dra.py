@@ -5,7 +5,7 @@ import json
 import pytest
 
 from bulkhead.api import names
-from bulkhead.kube import kinds
+from bulkhead.kube.client import kinds
 from bulkhead.sandbox.devices import DRIVER
 from e2e.harness import (
     borrow,

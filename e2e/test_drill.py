@@ -9,9 +9,9 @@ import pytest
 
 from bulkhead.api import names
 from bulkhead.drill.resources import LABEL
-from bulkhead.kube import kinds
-from bulkhead.kube.client import ApiError
-from bulkhead.kube.snapshot import OURS
+from bulkhead.kube.cache.snapshot import OURS
+from bulkhead.kube.client import kinds
+from bulkhead.kube.client.rest import ApiError
 from e2e.harness import borrow, burst_pool, condition, deployment, eventually, pod, reservation, workload
 
 ACCEPTANCE = ("--test=burst", "--test=replica", "--test=idle")

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from bulkhead.kube import kinds
+from bulkhead.kube.client import kinds
 from bulkhead.sandbox import chart
 from bulkhead.sandbox.cluster import DEFAULT_NODES
 from e2e.harness import condition, eventually

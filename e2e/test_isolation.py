@@ -3,8 +3,8 @@
 import pytest
 
 from bulkhead.api import names
-from bulkhead.kube import kinds
-from bulkhead.kube.client import ApiError
+from bulkhead.kube.client import kinds
+from bulkhead.kube.client.rest import ApiError
 from e2e.harness import burst_pool, consistently, eventually, pod, reservation
 from e2e.harness.looks import admitted, metric, node_of, reasons, refusal, taints
 

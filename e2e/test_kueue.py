@@ -3,7 +3,7 @@
 import pytest
 
 from bulkhead.api import names
-from bulkhead.kube import kinds
+from bulkhead.kube.client import kinds
 from e2e.harness import burst_pool, condition, eventually, node, pod, team
 from e2e.harness.builders import bare_crd
 from e2e.harness.loans import borrower, finished, lend, lender, revoke

@@ -11,7 +11,8 @@ import pytest
 import yaml
 
 from bulkhead.api import names
-from bulkhead.kube import kinds, snapshot
+from bulkhead.kube.cache import snapshot
+from bulkhead.kube.client import kinds
 from bulkhead.render import joining
 from bulkhead.sandbox import chart
 from bulkhead.sandbox.nodes import node

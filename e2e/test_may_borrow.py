@@ -6,7 +6,7 @@ import pytest
 
 from bulkhead.api import names
 from bulkhead.api.base import format_time
-from bulkhead.kube import kinds
+from bulkhead.kube.client import kinds
 from e2e.harness import borrow, burst_pool, condition, eventually, job, pod
 from e2e.harness.loans import LENDING, ask, decide, lend, lender
 from e2e.harness.looks import node_of

@@ -7,7 +7,7 @@ import time
 import pytest
 
 from bulkhead.api import names
-from bulkhead.kube import borrows
+from bulkhead.kube.write import borrows
 from bulkhead.sandbox import chart
 from e2e.harness import borrow, burst_pool, deployment, eventually, job, pod, reservation, workload
 from e2e.prometheus import serve

@@ -6,8 +6,8 @@ import pytest
 import yaml
 
 from bulkhead.api import names
-from bulkhead.kube import kinds
-from bulkhead.kube.client import ApiError
+from bulkhead.kube.client import kinds
+from bulkhead.kube.client.rest import ApiError
 from bulkhead.render import joining
 from e2e.harness import burst_pool, condition, eventually, node, pod, reservation, team, workload
 from e2e.harness.looks import metric, node_of, reasons, refusal

@@ -5,7 +5,7 @@ import urllib3
 
 from bulkhead.api import names
 from bulkhead.controller import metric_definitions
-from bulkhead.kube import kinds
+from bulkhead.kube.client import kinds
 from e2e.harness import borrow, burst_pool, consistently, eventually, node, pod, reservation, team
 from e2e.harness.loans import ask, borrower, finished, lend, lender, write_status
 from e2e.harness.looks import metric, taints

@@ -9,7 +9,7 @@ import pytest
 
 from bulkhead.api import names
 from bulkhead.drill.resources import LABEL
-from bulkhead.kube import kinds
+from bulkhead.kube.client import kinds
 from bulkhead.sandbox.kubelets.records import EXIT_CODE
 from e2e.harness import burst_pool, deployment, eventually, job, node, pod, reservation, team, workload
 

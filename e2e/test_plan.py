@@ -13,8 +13,10 @@ from bulkhead.api import names
 from bulkhead.diagnose.plan import saved
 from bulkhead.diagnose.plan.admission import Admission
 from bulkhead.diagnose.plan.forward import play
-from bulkhead.kube import kinds, snapshot, workloads
-from bulkhead.kube.client import ApiError
+from bulkhead.kube.cache import snapshot
+from bulkhead.kube.client import kinds
+from bulkhead.kube.client.rest import ApiError
+from bulkhead.kube.parse import workloads
 from bulkhead.render import joining
 from e2e.harness import burst_pool, deployment, eventually, job, pod, priority_class, reservation, team, workload
 from e2e.harness.loans import lend

@@ -11,9 +11,9 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from bulkhead.api import names
-from bulkhead.kube import probes
-from bulkhead.kube.client import ApiError
-from bulkhead.planner.admission import AdmissionConfig, Loan, PoolRules, ReservedNodes
+from bulkhead.kube.client.rest import ApiError
+from bulkhead.kube.probe import probes
+from bulkhead.planner.records.admission import AdmissionConfig, Loan, PoolRules, ReservedNodes
 from bulkhead.render import admission, limits, policy
 from bulkhead.render.joining import toleration
 from e2e.harness import eventually, pod

@@ -3,7 +3,7 @@
 import pytest
 
 from bulkhead.api import names
-from bulkhead.kube import kinds
+from bulkhead.kube.client import kinds
 from e2e.harness import burst_pool, condition, deployment, eventually, node, pod, reservation, team, workload
 from e2e.harness.looks import admitted, label, node_of, reasons, refusal, taints
 

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from bulkhead.api import names
-from bulkhead.kube.client import ApiError
+from bulkhead.kube.client.rest import ApiError
 from bulkhead.render.joining import toleration
 from e2e.harness import burst_pool, eventually, pod, priority_class, reservation
 from e2e.harness.looks import admitted, refusal

@@ -5,9 +5,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from bulkhead.api import names
-from bulkhead.kube import kinds
-from bulkhead.kube.client import ApiError
-from bulkhead.kube.snapshot import OURS
+from bulkhead.kube.cache.snapshot import OURS
+from bulkhead.kube.client import kinds
+from bulkhead.kube.client.rest import ApiError
 from e2e.harness import burst_pool, consistently, eventually, pod, reservation, team
 from e2e.harness.loans import borrower, lend, lender
 from e2e.harness.looks import admitted, metric, taints

@@ -5,7 +5,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from bulkhead.api import names
-from bulkhead.kube import kinds
+from bulkhead.kube.client import kinds
 from e2e.harness import borrow, condition, disruption_budget, eventually, job, pod
 from e2e.harness.loans import borrower, finished, lender, lent_cluster, moment, revoke, wait_until
 from e2e.harness.looks import label, metric, node_of, reasons, refusal

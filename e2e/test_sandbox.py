@@ -6,7 +6,7 @@ from datetime import datetime
 import pytest
 
 from bulkhead.api import names
-from bulkhead.kube import kinds
+from bulkhead.kube.client import kinds
 from bulkhead.sandbox.kubelets.records import EXIT_CODE
 from e2e.harness import condition, consistently, daemon_set, deployment, eventually, job, node, pod
 

@@ -10,8 +10,8 @@ import psutil
 import pytest
 
 from bulkhead.api import names
-from bulkhead.kube import kinds
-from bulkhead.kube.client import Client
+from bulkhead.kube.client import kinds
+from bulkhead.kube.client.rest import Client
 from bulkhead.sandbox.home import Home
 from e2e.harness import condition, eventually
 

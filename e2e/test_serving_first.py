@@ -6,7 +6,7 @@ import pytest
 import yaml
 
 from bulkhead.api import names
-from bulkhead.kube import kinds
+from bulkhead.kube.client import kinds
 from e2e.harness import (
     autoscaler,
     burst_pool,

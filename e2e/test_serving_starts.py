@@ -5,7 +5,7 @@ import json
 import pytest
 
 from bulkhead.api import names
-from bulkhead.kube import kinds
+from bulkhead.kube.client import kinds
 from bulkhead.render.joining import toleration
 from e2e.harness import (
     burst_pool,

@@ -6,8 +6,8 @@ import time
 import pytest
 
 from bulkhead.api import names
-from bulkhead.kube import kinds
-from bulkhead.kube.client import Client
+from bulkhead.kube.client import kinds
+from bulkhead.kube.client.rest import Client
 from e2e.harness import eventually, pod
 from e2e.harness.loans import borrower, lent_cluster, revoke
 from e2e.harness.looks import admitted

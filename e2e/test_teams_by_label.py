@@ -5,8 +5,8 @@ import json
 import pytest
 
 from bulkhead.api import names
-from bulkhead.kube import kinds
-from bulkhead.kube.client import ApiError
+from bulkhead.kube.client import kinds
+from bulkhead.kube.client.rest import ApiError
 from e2e.harness import burst_pool, condition, consistently, deployment, eventually, job, pod, reservation
 from e2e.harness.looks import node_of, refusal
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from bulkhead.api import names
-from bulkhead.kube import kinds
+from bulkhead.kube.client import kinds
 from e2e.harness import condition, pod
 from e2e.harness.loans import borrower, finished, revoke
 from e2e.harness.looks import admitted, label, node_of, refusal

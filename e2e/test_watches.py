@@ -7,7 +7,7 @@ import urllib3
 import yaml
 
 from bulkhead.api import names
-from bulkhead.kube import kinds
+from bulkhead.kube.client import kinds
 from e2e.harness import consistently, eventually, reservation
 from e2e.harness.loans import borrower, finished, lent_cluster, revoke
 from e2e.harness.proxy import Fault, Proxy

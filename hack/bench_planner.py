@@ -16,10 +16,10 @@ from bulkhead.api import names
 from bulkhead.api.borrow import BreakGlassBorrow
 from bulkhead.api.pool import BurstPool
 from bulkhead.api.reservation import InferenceReservation
-from bulkhead.planner.node_fields import ManagedNodeFields
 from bulkhead.planner.plan import Plan, plan
-from bulkhead.planner.pods import Pod, PodList
-from bulkhead.planner.snapshot import Node, ObservedPolicies, QuotaUsage, Snapshot
+from bulkhead.planner.records.node_fields import ManagedNodeFields
+from bulkhead.planner.records.pods import Pod, PodList
+from bulkhead.planner.records.snapshot import Node, ObservedPolicies, QuotaUsage, Snapshot
 from bulkhead.scheduling.selectors import Toleration
 
 NOW = datetime(2027, 1, 4, 12, tzinfo=UTC)

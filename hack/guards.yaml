@@ -11,22 +11,22 @@
   without: '"true"'
   test: tests/render
 - name: 2. A node that serves stays
-  file: operator/bulkhead/planner/cluster_state.py
+  file: operator/bulkhead/planner/state/cluster.py
   code: self._serving.get(pool) or frozenset(self.pools.serving)
   without: frozenset(self.pools.serving)
   test: e2e/test_adoption.py::test_a_node_that_serves_stays_whatever_the_spec_says_and_deletion_waits_for_it
 - name: 3. A taint is withheld
-  file: operator/bulkhead/planner/labelling.py
+  file: operator/bulkhead/planner/node_actions/labelling.py
   code: return not stranded
   without: return True
   test: e2e/test_adoption.py::test_a_taint_is_withheld_while_the_device_plugin_could_not_come_back
 - name: 4. The spare is kept empty
-  file: operator/bulkhead/planner/labelling.py
+  file: operator/bulkhead/planner/node_actions/labelling.py
   code: taints.add(LAST_RESORT)
   without: pass
   test: e2e/test_pools.py::test_the_spare_stays_empty_while_there_is_room_and_absorbs_a_replica
 - name: 5. A node that is out is replaced
-  file: operator/bulkhead/planner/health.py
+  file: operator/bulkhead/planner/state/health.py
   code: clock.reached(state.out_since + delay)
   without: "False"
   test: e2e/test_healing.py::test_the_spare_absorbs_a_dead_node_and_the_cheapest_burst_node_replaces_it
@@ -36,7 +36,7 @@
   without: "true"
   test: e2e/test_approval.py::test_only_a_second_person_with_the_verb_decides_and_it_is_final
 - name: 7. No budget holds a reclaim up
-  file: operator/bulkhead/planner/evictions.py
+  file: operator/bulkhead/planner/pod_actions/evictions.py
   code: force = not respects_pdb or
   without: force = respects_pdb and
   test: e2e/test_reclaim.py::test_an_expiring_job_gets_its_whole_grace_and_is_gone_on_time_past_its_budget
@@ -56,12 +56,12 @@
   without: "NONPREEMPTING_CLASSES: Final = (SERVING_CLASS,"
   test: e2e/test_reclaim.py::test_with_the_operator_dead_serving_starts_and_preempts_the_borrower
 - name: 8. A node is held while it is emptied for a claim
-  file: operator/bulkhead/planner/labelling.py
+  file: operator/bulkhead/planner/node_actions/labelling.py
   code: self._halves, self._holds = halves, holds
   without: self._halves, self._holds = halves, {}
   test: e2e/test_dra.py::test_a_pod_gets_its_node_from_work_that_keeps_coming_back
 - name: 9. Only differences are written
-  file: operator/bulkhead/kube/syncer.py
+  file: operator/bulkhead/kube/write/syncer.py
   code: if body_of(_merged(wanted, body)) != body
   without: if True
   test: e2e/test_quiet.py::test_a_converged_cluster_gets_no_writes_even_from_a_new_operator
@@ -71,7 +71,7 @@
   without: written
   test: e2e/test_recounts.py::test_a_quota_that_missed_a_pod_holds_its_limit_again
 - name: 9. A quota that missed a claim is counted again
-  file: operator/bulkhead/planner/recounts.py
+  file: operator/bulkhead/planner/limits/recounts.py
   code: request.number or 1
   without: "0"
   test: e2e/test_recounts.py::test_a_quota_that_missed_a_claim_holds_its_limit_again
@@ -86,32 +86,32 @@
   without: '"In" if limits.excludes else "NotIn"'
   test: tests/render
 - name: 11. The serving quota is far above the peak
-  file: operator/bulkhead/planner/serving_quota.py
+  file: operator/bulkhead/planner/limits/serving_quota.py
   code: _GENERATIONS = 3
   without: _GENERATIONS = 1
   test: e2e/test_serving_starts.py::test_no_quota_refuses_the_replacements_of_two_dead_nodes
 - name: 11. Waiting pods are put right
-  file: operator/bulkhead/planner/repairs.py
+  file: operator/bulkhead/planner/pod_actions/repairs.py
   code: if seen and UNBOUND in cluster.snapshot.pods
   without: if seen and False
   test: e2e/test_serving_starts.py::test_pods_that_missed_their_placement_are_put_right
 - name: 12. A refused replica is reported
-  file: operator/bulkhead/planner/workload_status.py
+  file: operator/bulkhead/planner/status/workloads.py
   code: bool(self._refusal(workload) or self._waiting_of(workload)
   without: bool(self._waiting_of(workload)
   test: e2e/test_serving_first.py::test_status_doctor_and_why_name_what_keeps_a_replica_from_starting
 - name: 12. The model sees other controllers' taints
-  file: operator/bulkhead/planner/node_view.py
+  file: operator/bulkhead/planner/fit/node_view.py
   code: taints, label = obj.foreign_taints,
   without: taints, label = (),
   test: e2e/test_serving_first.py::test_healing_passes_over_what_serving_cannot_use_and_outlives_an_absurd_grace_period
 - name: 13. A grace period cannot overflow a time
-  file: operator/bulkhead/kube/records.py
+  file: operator/bulkhead/kube/parse/records.py
   code: min(grace, LONGEST_GRACE)
   without: grace
   test: e2e/test_serving_first.py::test_healing_passes_over_what_serving_cannot_use_and_outlives_an_absurd_grace_period
 - name: 14. A node whose labels are locked is passed over
-  file: operator/bulkhead/planner/allocator.py
+  file: operator/bulkhead/planner/allocation/allocator.py
   code: self._resource) or node.name in cluster.snapshot.refused_nodes
   without: self._resource)
   test: e2e/test_serving_first.py::test_healing_passes_over_what_serving_cannot_use_and_outlives_an_absurd_grace_period

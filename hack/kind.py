@@ -18,8 +18,8 @@ import yaml
 
 from bulkhead.api.names import DEFAULT_NAMESPACE, GPU, GPU_PRODUCT
 from bulkhead.errors import BulkheadError
-from bulkhead.kube import kinds
-from bulkhead.kube.client import Client
+from bulkhead.kube.client import kinds
+from bulkhead.kube.client.rest import Client
 from bulkhead.sandbox import chart
 from bulkhead.sandbox.nodes import PRODUCT
 from bulkhead.sandbox.processes import wait

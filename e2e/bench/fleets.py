@@ -10,8 +10,8 @@ from statistics import median
 import psutil
 
 from bulkhead.api import names
-from bulkhead.kube import kinds
-from bulkhead.kube.writer import CONCURRENCY
+from bulkhead.kube.client import kinds
+from bulkhead.kube.write.writer import CONCURRENCY
 from bulkhead.sandbox.cluster import Sandbox
 from e2e.bench import least
 from e2e.bench.measure import FLOOR, OPERATOR_ARGS, Row, Stopwatch, p99, ratio, show, timed

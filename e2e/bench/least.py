@@ -1,7 +1,7 @@
 """The least that any design of quotas and policies pays: one quota, and policies that decide nothing."""
 
 from bulkhead.api import names
-from bulkhead.kube import kinds
+from bulkhead.kube.client import kinds
 from bulkhead.render import policy
 from e2e.bench.measure import LEAST
 

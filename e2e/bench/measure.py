@@ -7,7 +7,7 @@ import time
 from dataclasses import dataclass
 from statistics import median
 
-from bulkhead.kube.client import ApiError
+from bulkhead.kube.client.rest import ApiError
 
 FLOOR = "bench-floor"
 """An exempt namespace with no quota. No policy is evaluated for its pods, so they can take turns with the others."""

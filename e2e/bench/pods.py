@@ -4,7 +4,7 @@ import time
 from functools import partial
 
 from bulkhead.api import names
-from bulkhead.kube import kinds
+from bulkhead.kube.client import kinds
 from bulkhead.render.policy import PLACEMENT
 from bulkhead.sandbox.cluster import Sandbox
 from e2e.bench import least

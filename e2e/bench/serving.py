@@ -7,7 +7,7 @@ from collections import Counter
 from statistics import median
 
 from bulkhead.api import names
-from bulkhead.kube import kinds
+from bulkhead.kube.client import kinds
 from bulkhead.sandbox.cluster import Sandbox
 from e2e.bench.measure import Row, Stopwatch, show
 from e2e.harness import Cluster, condition, deployment, eventually, node, pod, reservation, workload

@@ -11,8 +11,8 @@ from dataclasses import dataclass, field
 from itertools import combinations
 
 from bulkhead.api import names
-from bulkhead.kube import kinds
-from bulkhead.kube.client import ApiError
+from bulkhead.kube.client import kinds
+from bulkhead.kube.client.rest import ApiError
 from bulkhead.sandbox.nodes import life
 from e2e.differential.cases import DISRUPTED, Case
 from e2e.harness import condition, eventually

@@ -1,7 +1,7 @@
 """Manifests as plain dicts. A keyword that a builder does not know goes into the spec under its own name."""
 
 from bulkhead.api import names
-from bulkhead.kube import kinds
+from bulkhead.kube.client import kinds
 from bulkhead.sandbox.kubelets import records
 
 IMAGE = "registry.k8s.io/pause:3.10"

@@ -8,9 +8,9 @@ from functools import cached_property
 import pytest
 
 from bulkhead.api import names
-from bulkhead.kube import kinds
-from bulkhead.kube.client import Client
-from bulkhead.kube.kinds import kind_of
+from bulkhead.kube.client import kinds
+from bulkhead.kube.client.kinds import kind_of
+from bulkhead.kube.client.rest import Client
 from bulkhead.sandbox import programs
 from e2e.harness.waits import eventually
 

@@ -1,6 +1,6 @@
 """Manifests for Dynamic Resource Allocation. The GPUs are those of `node(..., dra=True)`."""
 
-from bulkhead.kube import kinds
+from bulkhead.kube.client import kinds
 from bulkhead.sandbox.devices import DRIVER
 from e2e.harness.builders import pod
 

@@ -3,7 +3,7 @@
 from datetime import UTC, datetime
 
 from bulkhead.api import names
-from bulkhead.kube import kinds
+from bulkhead.kube.client import kinds
 from e2e.harness.builders import borrow, burst_pool, pod, reservation, workload
 from e2e.harness.waits import eventually
 

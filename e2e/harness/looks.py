@@ -5,7 +5,7 @@ import urllib3
 from prometheus_client.parser import text_string_to_metric_families
 
 from bulkhead.api import names
-from bulkhead.kube.client import ApiError
+from bulkhead.kube.client.rest import ApiError
 from e2e.harness.waits import eventually
 
 

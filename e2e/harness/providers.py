@@ -5,8 +5,8 @@ import warnings
 import pytest
 
 from bulkhead.errors import BulkheadError
-from bulkhead.kube import kinds
-from bulkhead.kube.client import Client
+from bulkhead.kube.client import kinds
+from bulkhead.kube.client.rest import Client
 from bulkhead.sandbox.cluster import Sandbox
 from e2e.harness.cluster import OWNED
 from e2e.harness.reset import RESOURCES, Baseline, Damaged

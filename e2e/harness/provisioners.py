@@ -2,8 +2,9 @@
 
 from itertools import count
 
-from bulkhead.kube import kinds, records
-from bulkhead.planner.placeholders import HOSTNAME
+from bulkhead.kube.client import kinds
+from bulkhead.kube.parse import records
+from bulkhead.planner.allocation.placeholders import HOSTNAME
 from bulkhead.sandbox.nodes import node
 from bulkhead.scheduling.selectors import NODE_NAME, Taint, matches_all, tolerated
 

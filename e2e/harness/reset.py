@@ -8,9 +8,9 @@ import contextlib
 import time
 
 from bulkhead.api import names
-from bulkhead.kube import kinds
-from bulkhead.kube.client import ApiError
-from bulkhead.kube.kinds import Kind, kind_of
+from bulkhead.kube.client import kinds
+from bulkhead.kube.client.kinds import Kind, kind_of
+from bulkhead.kube.client.rest import ApiError
 from bulkhead.sandbox.processes import wait
 
 RESOURCES = (kinds.BORROW, kinds.RESERVATION, kinds.BURST_POOL)

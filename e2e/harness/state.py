@@ -5,8 +5,8 @@ import time
 from contextlib import suppress
 
 from bulkhead.api import names
-from bulkhead.kube import kinds
-from bulkhead.kube.snapshot import OURS
+from bulkhead.kube.cache.snapshot import OURS
+from bulkhead.kube.client import kinds
 from e2e.harness.waits import eventually
 
 

@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from bulkhead.kube.client import ApiError
+from bulkhead.kube.client.rest import ApiError
 
 
 def eventually(check, what="", timeout=45):

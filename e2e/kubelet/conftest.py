@@ -6,7 +6,7 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from bulkhead.kube import kinds
+from bulkhead.kube.client import kinds
 from bulkhead.sandbox.cluster import Sandbox
 from bulkhead.sandbox.nodes import settled
 from e2e.harness import Cluster, eventually

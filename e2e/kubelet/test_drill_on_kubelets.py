@@ -3,7 +3,7 @@
 import json
 
 from bulkhead.drill.resources import LABEL
-from bulkhead.kube import kinds
+from bulkhead.kube.client import kinds
 from e2e.harness import burst_pool, reservation, workload
 from e2e.kubelet.images import PAUSE
 

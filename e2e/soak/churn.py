@@ -6,8 +6,8 @@ import threading
 from contextlib import suppress
 
 from bulkhead.api import names
-from bulkhead.kube import kinds
-from bulkhead.kube.client import ApiError
+from bulkhead.kube.client import kinds
+from bulkhead.kube.client.rest import ApiError
 from e2e.harness import borrow, pod
 from e2e.harness.loans import borrower, write_status
 

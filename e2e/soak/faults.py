@@ -6,7 +6,7 @@ import time
 from contextlib import contextmanager
 
 from bulkhead.api import names
-from bulkhead.kube import kinds
+from bulkhead.kube.client import kinds
 from e2e.harness import eventually, node, workload
 from e2e.harness.looks import metric
 from e2e.harness.proxy import Fault

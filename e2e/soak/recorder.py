@@ -7,8 +7,8 @@ import threading
 import time
 from typing import NamedTuple
 
-from bulkhead.kube import kinds
-from bulkhead.kube.client import ApiError
+from bulkhead.kube.client import kinds
+from bulkhead.kube.client.rest import ApiError
 
 
 class Change(NamedTuple):

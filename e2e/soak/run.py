@@ -7,7 +7,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field
 
 from bulkhead.api import names
-from bulkhead.kube import kinds
+from bulkhead.kube.client import kinds
 from e2e.harness import burst_pool, condition, eventually, pod, reservation, team, workload
 from e2e.harness.looks import admitted
 from e2e.harness.proxy import Proxy

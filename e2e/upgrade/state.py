@@ -5,9 +5,9 @@ import re
 from datetime import UTC, datetime
 
 from bulkhead.api import names
-from bulkhead.kube import kinds
-from bulkhead.kube.client import Client
-from bulkhead.kube.snapshot import OURS, RESOURCES
+from bulkhead.kube.cache.snapshot import OURS, RESOURCES
+from bulkhead.kube.client import kinds
+from bulkhead.kube.client.rest import Client
 from e2e.harness.loans import ask, decide, write_status
 
 _MADE = (kinds.PRIORITY_CLASS, kinds.QUOTA, kinds.POLICY, kinds.POLICY_BINDING)

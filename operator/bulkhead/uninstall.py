@@ -15,12 +15,14 @@ from dataclasses import dataclass
 from bulkhead.api import names
 from bulkhead.api.names import Json
 from bulkhead.errors import BulkheadError
-from bulkhead.kube import installation, kinds, records, snapshot, workloads
-from bulkhead.kube.client import ApiError, Client
-from bulkhead.kube.kinds import Kind, kind_of
-from bulkhead.kube.workloads import Term
-from bulkhead.planner.node_fields import ManagedNodeFields
-from bulkhead.planner.snapshot import Node
+from bulkhead.kube.cache import snapshot
+from bulkhead.kube.client import installation, kinds
+from bulkhead.kube.client.kinds import Kind, kind_of
+from bulkhead.kube.client.rest import ApiError, Client
+from bulkhead.kube.parse import records, workloads
+from bulkhead.kube.parse.workloads import Term
+from bulkhead.planner.records.node_fields import ManagedNodeFields
+from bulkhead.planner.records.snapshot import Node
 from bulkhead.render import node_patch
 
 _POLICY_TICK = 2

@@ -3,8 +3,8 @@ from types import SimpleNamespace
 
 from bulkhead.api.conditions import ConditionResult, Reason, Type, conditions, unknown
 from bulkhead.controller.freshness import Freshness
-from bulkhead.kube.resources import read_resource
-from bulkhead.planner.actions import StatusUpdate
+from bulkhead.kube.parse.resources import read_resource
+from bulkhead.planner.records.actions import StatusUpdate
 from e2e.harness import reservation
 
 NOW = datetime(2027, 1, 4, tzinfo=UTC)

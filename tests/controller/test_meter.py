@@ -3,7 +3,7 @@ from datetime import UTC, datetime
 
 from bulkhead.api import names
 from bulkhead.controller import meter
-from bulkhead.kube.snapshot import snapshot_of
+from bulkhead.kube.cache.snapshot import snapshot_of
 from bulkhead.planner.plan import plan
 from bulkhead.sandbox.nodes import node
 from e2e.harness import burst_pool, pod

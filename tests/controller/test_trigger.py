@@ -7,12 +7,12 @@ import pytest
 
 from bulkhead.api import names
 from bulkhead.controller.trigger import ReconcileTrigger
-from bulkhead.kube import kinds
-from bulkhead.kube.resources import read_resource
-from bulkhead.planner.node_fields import ManagedNodeFields
+from bulkhead.kube.client import kinds
+from bulkhead.kube.parse.resources import read_resource
 from bulkhead.planner.plan import plan
-from bulkhead.planner.pods import Pod
-from bulkhead.planner.snapshot import Node
+from bulkhead.planner.records.node_fields import ManagedNodeFields
+from bulkhead.planner.records.pods import Pod
+from bulkhead.planner.records.snapshot import Node
 from e2e.harness import borrow
 from hack.bench_planner import NOW, busy_cluster
 

@@ -3,7 +3,7 @@ import pytest
 from bulkhead.api import names
 from bulkhead.diagnose.subject import Target, evident
 from bulkhead.diagnose.why import refused, waiting
-from bulkhead.kube import records
+from bulkhead.kube.parse import records
 from bulkhead.scheduling.model import Constraints
 from bulkhead.scheduling.selectors import Requirement
 from tests.planner.builders import (

@@ -6,8 +6,8 @@ from bulkhead.api import names
 from bulkhead.drill.overlap.workload import Workload
 from bulkhead.errors import BulkheadError
 from bulkhead.files.documents import documents_of
-from bulkhead.kube.workloads import QUEUED
-from bulkhead.planner.cluster_state import ClusterState
+from bulkhead.kube.parse.workloads import QUEUED
+from bulkhead.planner.state.cluster import ClusterState
 from tests.planner.builders import burst_pool, fleet
 from tests.planner.world import World
 

@@ -2,8 +2,8 @@
 
 import threading
 
-from bulkhead.kube.cache import Cache
-from bulkhead.kube.client import Page
+from bulkhead.kube.cache.kind_cache import Cache
+from bulkhead.kube.client.rest import Page
 
 KEY = ("", "a")
 

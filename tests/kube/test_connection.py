@@ -14,10 +14,10 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
 from bulkhead.errors import BulkheadError
-from bulkhead.kube import client as client_module
-from bulkhead.kube import kubeconfig
-from bulkhead.kube.client import ApiError, Client
-from bulkhead.kube.connection import proxy_for
+from bulkhead.kube.client import kubeconfig
+from bulkhead.kube.client import rest as client_module
+from bulkhead.kube.client.connection import proxy_for
+from bulkhead.kube.client.rest import ApiError, Client
 
 
 @pytest.fixture(autouse=True)

@@ -4,9 +4,9 @@ import json
 
 import pytest
 
-from bulkhead.kube import controllers, records
-from bulkhead.kube.snapshot import snapshot_of
-from bulkhead.planner.cluster_state import ClusterState
+from bulkhead.kube.cache.snapshot import snapshot_of
+from bulkhead.kube.parse import controllers, records
+from bulkhead.planner.state.cluster import ClusterState
 from tests.planner.builders import MONDAY_NOON, discovering
 
 

@@ -6,10 +6,10 @@ import pytest
 
 from bulkhead.api import names
 from bulkhead.diagnose.plan.saved import stripped
-from bulkhead.kube import devices
-from bulkhead.kube.device_counter import DeviceCounter, count_devices
-from bulkhead.kube.snapshot import snapshot_of
-from bulkhead.planner.devices import CLAIM_NOT_MADE
+from bulkhead.kube.cache.snapshot import snapshot_of
+from bulkhead.kube.parse import devices
+from bulkhead.kube.parse.device_counter import DeviceCounter, count_devices
+from bulkhead.planner.records.devices import CLAIM_NOT_MADE
 from bulkhead.sandbox.devices import DRIVER, GPU_CLASS
 from bulkhead.sandbox.nodes import node
 from e2e.harness.builders import burst_pool, deployment, pod, reservation, team

@@ -3,7 +3,7 @@ from math import ceil
 import pytest
 from kubernetes.utils import parse_quantity
 
-from bulkhead.kube.quantities import amount
+from bulkhead.kube.parse.quantities import amount
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,7 @@
 import pytest
 
 from bulkhead.api import names
-from bulkhead.kube import records
+from bulkhead.kube.parse import records
 from bulkhead.render import node_patch
 from bulkhead.sandbox.nodes import node
 from e2e.harness import pod

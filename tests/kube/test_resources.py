@@ -4,7 +4,7 @@ import copy
 
 import pytest
 
-from bulkhead.kube.resources import read_resource
+from bulkhead.kube.parse.resources import read_resource
 from e2e.harness import borrow, burst_pool, reservation, team, workload
 
 THEN = "2027-01-04T12:00:00Z"

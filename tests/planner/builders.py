@@ -7,9 +7,9 @@ from bulkhead.api import names
 from bulkhead.api.borrow import BreakGlassBorrow
 from bulkhead.api.pool import BurstPool
 from bulkhead.api.reservation import InferenceReservation
-from bulkhead.planner.controllers import Autoscaler, Controller, Surge
-from bulkhead.planner.pods import UNBOUND, Pod
-from bulkhead.planner.snapshot import Node
+from bulkhead.planner.records.controllers import Autoscaler, Controller, Surge
+from bulkhead.planner.records.pods import UNBOUND, Pod
+from bulkhead.planner.records.snapshot import Node
 from bulkhead.scheduling.selectors import Toleration
 
 MONDAY_NOON = datetime(2027, 1, 4, 12, tzinfo=UTC)

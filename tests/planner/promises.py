@@ -4,7 +4,7 @@ from collections import Counter
 
 from bulkhead.api import names
 from bulkhead.api.borrow import Ending, Phase
-from bulkhead.planner.actions import Cause, NodeAction, Recreate
+from bulkhead.planner.records.actions import Cause, NodeAction, Recreate
 
 
 def check(snapshot, plan, now):

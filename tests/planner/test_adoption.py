@@ -1,8 +1,8 @@
 """A busy cluster can adopt Bulkhead: promise 3."""
 
 from bulkhead.api import names
-from bulkhead.planner.actions import Cause, NodeAction
-from bulkhead.planner.node_fields import ManagedNodeFields, pool_taint
+from bulkhead.planner.records.actions import Cause, NodeAction
+from bulkhead.planner.records.node_fields import ManagedNodeFields, pool_taint
 from bulkhead.scheduling.selectors import Toleration
 from tests.planner.builders import (
     ANY_TAINT,

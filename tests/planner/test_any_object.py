@@ -6,7 +6,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from bulkhead.api import names
-from bulkhead.kube.snapshot import snapshot_of
+from bulkhead.kube.cache.snapshot import snapshot_of
 from bulkhead.planner.plan import plan
 from bulkhead.render import node_patch, objects
 from tests.planner.builders import MONDAY_NOON, borrow, burst_pool, lending, reservation, workload

@@ -6,9 +6,9 @@ from datetime import timedelta
 import pytest
 
 from bulkhead.api import names
-from bulkhead.kube import records
+from bulkhead.kube.parse import records
 from bulkhead.planner import plan as planner
-from bulkhead.planner.actions import Cause
+from bulkhead.planner.records.actions import Cause
 from tests.planner.builders import (
     NO_FAILOVER,
     borrow,

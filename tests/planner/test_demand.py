@@ -7,8 +7,8 @@ from itertools import combinations, product
 import pytest
 
 from bulkhead.errors import BulkheadError
-from bulkhead.planner.demand import Demand, Shape, nodes_needed
-from bulkhead.planner.sums import Sums
+from bulkhead.planner.borrows.node_totals import Sums
+from bulkhead.planner.demand.peak import Demand, Shape, nodes_needed
 from tests.planner.builders import NO_FAILOVER, fleet, node, reservation, workload
 from tests.planner.world import World
 

@@ -1,7 +1,7 @@
 """Doubt evicts nobody, and a drain costs as little as it can."""
 
 from bulkhead.api import names
-from bulkhead.planner.actions import Cause, NodeAction
+from bulkhead.planner.records.actions import Cause, NodeAction
 from tests.planner.builders import NO_FAILOVER, burst_pool, fleet, reservation, serving, training, workload
 from tests.planner.world import World
 

@@ -6,7 +6,7 @@ from fractions import Fraction
 import pytest
 
 from bulkhead.api import names
-from bulkhead.planner.gpu_resources import worth
+from bulkhead.planner.pools.gpu_resources import worth
 from bulkhead.scheduling.model import Constraints
 from bulkhead.scheduling.selectors import Requirement
 from tests.planner.builders import (

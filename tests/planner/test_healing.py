@@ -3,8 +3,8 @@
 import pytest
 
 from bulkhead.api import names
-from bulkhead.planner.actions import Cause, NodeAction
-from bulkhead.planner.node_fields import LAST_RESORT
+from bulkhead.planner.records.actions import Cause, NodeAction
+from bulkhead.planner.records.node_fields import LAST_RESORT
 from tests.planner.builders import (
     NO_FAILOVER,
     burst_pool,

@@ -4,9 +4,9 @@ from dataclasses import replace
 from datetime import timedelta
 
 from bulkhead.api import names
+from bulkhead.planner.limits.queues import Flavor, PoolQueue
 from bulkhead.planner.plan import plan
-from bulkhead.planner.pods import UNBOUND, PodList
-from bulkhead.planner.queues import Flavor, PoolQueue
+from bulkhead.planner.records.pods import UNBOUND, PodList
 from tests.planner.builders import (
     MONDAY_NOON,
     NO_FAILOVER,

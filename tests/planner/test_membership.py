@@ -3,8 +3,8 @@
 import pytest
 
 from bulkhead.api import names
-from bulkhead.kube.resources import read_resource
-from bulkhead.planner.snapshot import QuotaUsage
+from bulkhead.kube.parse.resources import read_resource
+from bulkhead.planner.records.snapshot import QuotaUsage
 from tests.planner.builders import burst_pool, fleet, pod, reservation, serving, team
 from tests.planner.world import World
 

@@ -7,7 +7,7 @@ from pydantic import ValidationError
 
 from bulkhead.api import names
 from bulkhead.controller import events
-from bulkhead.planner.actions import StatusUpdate
+from bulkhead.planner.records.actions import StatusUpdate
 from bulkhead.scheduling.model import Constraints
 from bulkhead.scheduling.selectors import Requirement
 from tests.planner.builders import burst_pool, fleet, pod, team, training

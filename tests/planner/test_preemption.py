@@ -5,7 +5,7 @@ from datetime import timedelta
 import pytest
 
 from bulkhead.api import names
-from bulkhead.planner.devices import CLAIM_NOT_MADE, ClaimReference, DeviceClass, Devices
+from bulkhead.planner.records.devices import CLAIM_NOT_MADE, ClaimReference, DeviceClass, Devices
 from bulkhead.scheduling.model import Constraints
 from tests.planner.builders import (
     ANY_TAINT,

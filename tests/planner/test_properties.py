@@ -16,11 +16,11 @@ import pytest
 
 from bulkhead.api import names
 from bulkhead.api.borrow import Phase
-from bulkhead.planner.actions import Cause, NodeAction
-from bulkhead.planner.borrows import MARGIN
-from bulkhead.planner.demand import Demand
-from bulkhead.planner.node_fields import ManagedNodeFields
+from bulkhead.planner.borrows.state_machine import MARGIN
+from bulkhead.planner.demand.peak import Demand
 from bulkhead.planner.plan import plan
+from bulkhead.planner.records.actions import Cause, NodeAction
+from bulkhead.planner.records.node_fields import ManagedNodeFields
 from tests.planner import builders as make
 from tests.planner.world import World
 

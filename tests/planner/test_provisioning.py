@@ -6,8 +6,8 @@ from datetime import timedelta
 import pytest
 
 from bulkhead.api import names
-from bulkhead.planner.node_fields import AUTOSCALER_ANNOTATIONS, ManagedNodeFields
-from bulkhead.planner.placeholders import HOSTNAME
+from bulkhead.planner.allocation.placeholders import HOSTNAME
+from bulkhead.planner.records.node_fields import AUTOSCALER_ANNOTATIONS, ManagedNodeFields
 from tests.planner.builders import burst_pool, node, pod, reservation, serving, team, training, workload
 from tests.planner.world import World
 

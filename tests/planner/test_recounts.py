@@ -6,7 +6,7 @@ from datetime import timedelta
 import pytest
 
 from bulkhead.api import names
-from bulkhead.kube import records
+from bulkhead.kube.parse import records
 from bulkhead.planner.plan import plan
 from bulkhead.render import limits
 from tests.planner.builders import burst_pool, fleet, team, training

@@ -3,7 +3,7 @@
 import pytest
 
 from bulkhead.api import names
-from bulkhead.planner.actions import Recreate
+from bulkhead.planner.records.actions import Recreate
 from bulkhead.scheduling.model import Constraints
 from bulkhead.scheduling.selectors import Requirement
 from tests.planner.builders import (

@@ -8,10 +8,10 @@ import pytest
 
 from bulkhead.diagnose.plan import saved
 from bulkhead.diagnose.plan.forward import play
-from bulkhead.kube import records
-from bulkhead.planner import placement
-from bulkhead.planner.cluster_state import ClusterState
-from bulkhead.planner.pods import PodList
+from bulkhead.kube.parse import records
+from bulkhead.planner.fit import misfits
+from bulkhead.planner.records.pods import PodList
+from bulkhead.planner.state.cluster import ClusterState
 from e2e.differential.cases import Case
 from tests.diagnose.plan.clusters import MUTATION, namespaces
 from tests.planner.builders import MONDAY_NOON, tolerating
@@ -30,7 +30,7 @@ def scattered(case, rng):
                 pod = records.pod(raw | {"metadata": raw["metadata"] | {"uid": raw["metadata"]["name"]}})
                 pod = replace(pod, pool=case.name, tolerations=pod.tolerations + tolerating(case.name))
                 cluster = ClusterState.of(after, MONDAY_NOON)
-                answers = placement.misfits(cluster, pod, list(cluster.nodes.values()))
+                answers = misfits.misfits(cluster, pod, list(cluster.nodes.values()))
                 if not (able := [name for name, misfit in answers.items() if not misfit]):
                     break
                 node = rng.choice(able)

@@ -6,7 +6,7 @@ import pytest
 
 from bulkhead.api.base import format_time
 from bulkhead.api.lending import Window
-from bulkhead.planner import windows
+from bulkhead.planner.borrows import windows
 from tests.planner.builders import borrow, borrower, fleet, lending, reservation, serving, window
 from tests.planner.world import World
 

@@ -15,14 +15,14 @@ from bulkhead.api.base import parse_duration
 from bulkhead.api.borrow import BreakGlassBorrow
 from bulkhead.api.pool import BurstPool
 from bulkhead.api.reservation import InferenceReservation
-from bulkhead.kube import records
-from bulkhead.kube.write_order import apply_in_order
-from bulkhead.planner.actions import Placeholder, Recreate, Tolerate
-from bulkhead.planner.controllers import Autoscaler, Controller
-from bulkhead.planner.node_fields import LAST_RESORT, NodeState
+from bulkhead.kube.parse import records
+from bulkhead.kube.write.write_order import apply_in_order
 from bulkhead.planner.plan import plan
-from bulkhead.planner.pods import UNBOUND, Pod, PodList
-from bulkhead.planner.snapshot import Node, ObservedPolicies, Snapshot
+from bulkhead.planner.records.actions import Placeholder, Recreate, Tolerate
+from bulkhead.planner.records.controllers import Autoscaler, Controller
+from bulkhead.planner.records.node_fields import LAST_RESORT, NodeState
+from bulkhead.planner.records.pods import UNBOUND, Pod, PodList
+from bulkhead.planner.records.snapshot import Node, ObservedPolicies, Snapshot
 from bulkhead.render import placeholder
 from bulkhead.scheduling.selectors import matches_all, tolerated
 from tests.planner import promises

@@ -5,10 +5,10 @@ from kubernetes.utils import parse_quantity
 
 from bulkhead.api import names
 from bulkhead.api.conditions import Type
-from bulkhead.kube.kinds import KUEUE_VERSIONS
-from bulkhead.kube.store import body_of
-from bulkhead.planner.queues import Flavor, PoolQueue
-from bulkhead.planner.snapshot import QueueState
+from bulkhead.kube.cache.store import body_of
+from bulkhead.kube.client.kinds import KUEUE_VERSIONS
+from bulkhead.planner.limits.queues import Flavor, PoolQueue
+from bulkhead.planner.records.snapshot import QueueState
 from bulkhead.render import kueue, objects
 from bulkhead.render.kueue_merge import with_additions
 from tests.planner.builders import burst_pool, node

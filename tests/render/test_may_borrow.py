@@ -6,7 +6,7 @@ from datetime import timedelta
 import pytest
 
 from bulkhead.api import names
-from bulkhead.planner.admission import PoolRules
+from bulkhead.planner.records.admission import PoolRules
 from tests.render.test_policies import CHAT, END, GATED, LOAN, TRAINING, TRAINS, pod, server
 
 MAY = {"labels": {names.MAY_BORROW: "finetune"}}

@@ -8,7 +8,7 @@ from itertools import combinations
 import pytest
 
 from bulkhead.api import names
-from bulkhead.planner.admission import AdmissionConfig, Loan, PoolRules, ReservedNodes
+from bulkhead.planner.records.admission import AdmissionConfig, Loan, PoolRules, ReservedNodes
 from bulkhead.render import joining
 from tests.render.api_server import ApiServer
 

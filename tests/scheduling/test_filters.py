@@ -4,7 +4,7 @@ from collections import Counter
 
 import pytest
 
-from bulkhead.kube import records
+from bulkhead.kube.parse import records
 from bulkhead.scheduling import volumes
 from bulkhead.scheduling.filters import Filter, Filters, fits
 from bulkhead.scheduling.model import NodeInfo, PodSet, Surroundings

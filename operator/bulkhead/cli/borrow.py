@@ -21,10 +21,11 @@ from bulkhead.diagnose.approval import preview, verdict
 from bulkhead.diagnose.joining import loan_lines
 from bulkhead.errors import BulkheadError
 from bulkhead.files import values
-from bulkhead.kube import borrows, kinds
-from bulkhead.kube.client import Client
-from bulkhead.kube.resources import read_resource
-from bulkhead.kube.snapshot import optional_apis
+from bulkhead.kube.cache.snapshot import optional_apis
+from bulkhead.kube.client import kinds
+from bulkhead.kube.client.rest import Client
+from bulkhead.kube.parse.resources import read_resource
+from bulkhead.kube.write import borrows
 
 app = typer.Typer()
 

@@ -15,8 +15,8 @@ from bulkhead.api.names import Json
 from bulkhead.cli.options import PANEL
 from bulkhead.cli.output import out, printable, warn
 from bulkhead.errors import BulkheadError
-from bulkhead.kube.client import Client
-from bulkhead.kube.kubeconfig import connectors
+from bulkhead.kube.client.kubeconfig import connectors
+from bulkhead.kube.client.rest import Client
 
 T = TypeVar("T")
 

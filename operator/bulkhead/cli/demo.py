@@ -15,8 +15,8 @@ from bulkhead.diagnose.status import overview
 from bulkhead.drill import partition
 from bulkhead.drill.results import Check, Result
 from bulkhead.drill.run import Drill
-from bulkhead.kube import snapshot
-from bulkhead.kube.client import Client
+from bulkhead.kube.cache import snapshot
+from bulkhead.kube.client.rest import Client
 from bulkhead.planner.plan import plan
 from bulkhead.sandbox import devices
 from bulkhead.sandbox.cluster import Sandbox

@@ -23,7 +23,7 @@ from bulkhead.drill.run import Drill, Test
 from bulkhead.drill.slo import TrafficTest
 from bulkhead.drill.traffic import MOST_SECONDS, probe
 from bulkhead.errors import BulkheadError
-from bulkhead.kube.client import Client
+from bulkhead.kube.client.rest import Client
 from bulkhead.render.placeholder import IMAGE
 from bulkhead.sandbox.cluster import Sandbox
 

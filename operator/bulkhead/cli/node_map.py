@@ -17,7 +17,7 @@ from bulkhead.cli.output import out, printable
 from bulkhead.cli.prose import hanging
 from bulkhead.diagnose.approval import span, verdict
 from bulkhead.diagnose.status import NodeView, Overview, PoolView
-from bulkhead.planner.usage import State
+from bulkhead.planner.state.usage import State
 
 LISTED_NODES = 24
 """The most nodes that get a line each."""

@@ -8,7 +8,7 @@ import typer
 
 from bulkhead.cli.output import err, warn
 from bulkhead.errors import BulkheadError
-from bulkhead.kube.client import Client
+from bulkhead.kube.client.rest import Client
 
 PANEL = "Cluster"
 

@@ -22,10 +22,10 @@ from bulkhead.drill.scenario import allows
 from bulkhead.errors import BulkheadError
 from bulkhead.files.documents import read_documents
 from bulkhead.files.source import MIB, display_name
-from bulkhead.kube import kinds
-from bulkhead.kube.client import Client
-from bulkhead.planner.cluster_state import ClusterState
-from bulkhead.planner.pools import Pool
+from bulkhead.kube.client import kinds
+from bulkhead.kube.client.rest import Client
+from bulkhead.planner.pools.model import Pool
+from bulkhead.planner.state.cluster import ClusterState
 
 app = typer.Typer()
 

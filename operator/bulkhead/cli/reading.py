@@ -2,10 +2,11 @@
 
 from bulkhead.api.names import Json
 from bulkhead.errors import BulkheadError
-from bulkhead.kube import kinds, snapshot
-from bulkhead.kube.client import ApiError, Client
-from bulkhead.kube.kinds import Kind
-from bulkhead.planner.snapshot import Snapshot
+from bulkhead.kube.cache import snapshot
+from bulkhead.kube.client import kinds
+from bulkhead.kube.client.kinds import Kind
+from bulkhead.kube.client.rest import ApiError, Client
+from bulkhead.planner.records.snapshot import Snapshot
 
 
 def require_bulkhead(client: Client) -> None:

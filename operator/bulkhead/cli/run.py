@@ -12,7 +12,7 @@ from bulkhead.cli import options
 from bulkhead.controller import logs
 from bulkhead.controller.endpoints import Address
 from bulkhead.errors import BulkheadError
-from bulkhead.kube.client import Client
+from bulkhead.kube.client.rest import Client
 
 app = typer.Typer()
 

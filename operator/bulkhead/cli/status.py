@@ -9,10 +9,10 @@ from bulkhead.cli import contexts, node_map, options, reading
 from bulkhead.cli.output import Format, Output, emit, out
 from bulkhead.diagnose.status import Overview, overview
 from bulkhead.errors import BulkheadError
-from bulkhead.kube import installation, kinds
-from bulkhead.kube.client import Client
-from bulkhead.kube.snapshot import snapshot_of
-from bulkhead.planner.snapshot import Snapshot
+from bulkhead.kube.cache.snapshot import snapshot_of
+from bulkhead.kube.client import installation, kinds
+from bulkhead.kube.client.rest import Client
+from bulkhead.planner.records.snapshot import Snapshot
 
 app = typer.Typer()
 

@@ -8,7 +8,7 @@ import typer
 from bulkhead.api.conditions import count, some
 from bulkhead.cli.options import As, Context, Kubeconfig, Namespace, Yes, confirm, connect
 from bulkhead.cli.output import Format, Output, emit, err, out, printable
-from bulkhead.kube import installation
+from bulkhead.kube.client import installation
 from bulkhead.uninstall import Removal, foresee, remove, require_stopped
 
 app = typer.Typer()

@@ -17,9 +17,10 @@ from bulkhead.diagnose import published
 from bulkhead.diagnose.subject import Target, evident, missing_pods, scheduler_says, without_pods
 from bulkhead.diagnose.why import HAS_ROOM, Answer, refused, waiting
 from bulkhead.errors import BulkheadError
-from bulkhead.kube import controllers, kinds, records, workloads
-from bulkhead.kube.client import ApiError, Client
-from bulkhead.planner.pods import Pod
+from bulkhead.kube.client import kinds
+from bulkhead.kube.client.rest import ApiError, Client
+from bulkhead.kube.parse import controllers, records, workloads
+from bulkhead.planner.records.pods import Pod
 
 app = typer.Typer()
 

@@ -8,7 +8,7 @@ from bulkhead.api.borrow import BorrowStatus, BreakGlassBorrow, Ending, Phase
 from bulkhead.api.conditions import Reason, Status, Type, count, some
 from bulkhead.api.nodes import PoolStatus
 from bulkhead.api.pool import BurstPoolStatus
-from bulkhead.planner.actions import StatusUpdate
+from bulkhead.planner.records.actions import StatusUpdate
 
 _RECOVERIES = (Type.PROVISIONED, Type.FAILOVER_READY, Type.SERVING_READY, Type.DEMAND_COVERED)
 _TRANSIENT = (Reason.NODES_PENDING, Reason.QUOTAS_PENDING, Reason.POLICIES_PENDING)

@@ -15,9 +15,9 @@ from itertools import islice
 
 from bulkhead.diagnose import published
 from bulkhead.diagnose.why import HAS_ROOM, Answer, waiting_in
-from bulkhead.planner.cluster_state import ClusterState
-from bulkhead.planner.pods import UNBOUND, Pod
-from bulkhead.planner.snapshot import Snapshot
+from bulkhead.planner.records.pods import UNBOUND, Pod
+from bulkhead.planner.records.snapshot import Snapshot
+from bulkhead.planner.state.cluster import ClusterState
 
 log = logging.getLogger(__name__)
 

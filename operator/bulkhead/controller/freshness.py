@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from bulkhead.api.conditions import ConditionResult, Reason, Status, some
-from bulkhead.planner.actions import StatusUpdate
+from bulkhead.planner.records.actions import StatusUpdate
 
 _LONGEST_ERROR = 300
 

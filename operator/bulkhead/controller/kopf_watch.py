@@ -21,10 +21,10 @@ import kopf
 from bulkhead.api import names
 from bulkhead.api.conditions import some
 from bulkhead.errors import BulkheadError
-from bulkhead.kube.cache import Cache
-from bulkhead.kube.client import ApiError, Client
-from bulkhead.kube.kinds import Kind
-from bulkhead.kube.snapshot import key_of
+from bulkhead.kube.cache.kind_cache import Cache
+from bulkhead.kube.cache.snapshot import key_of
+from bulkhead.kube.client.kinds import Kind
+from bulkhead.kube.client.rest import ApiError, Client
 
 log = logging.getLogger(__name__)
 

@@ -7,11 +7,11 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from bulkhead.api import names
-from bulkhead.planner import usage
-from bulkhead.planner.cluster_state import ClusterState, ManagedNode
 from bulkhead.planner.plan import Plan
-from bulkhead.planner.pods import UNBOUND
-from bulkhead.planner.pools import Pool, Reservation
+from bulkhead.planner.pools.model import Pool, Reservation
+from bulkhead.planner.records.pods import UNBOUND
+from bulkhead.planner.state import usage
+from bulkhead.planner.state.cluster import ClusterState, ManagedNode
 
 MOST_WORKLOADS = 2000
 """The most series of workloads. Any further one is counted under its namespace as OTHER."""

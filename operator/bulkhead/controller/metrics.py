@@ -21,12 +21,12 @@ from bulkhead.controller import meter, notices
 from bulkhead.controller import metric_definitions as the
 from bulkhead.controller.freshness import Freshness
 from bulkhead.controller.metric_definitions import Metric, Sample
-from bulkhead.kube.store import Store
-from bulkhead.planner.actions import Cause
-from bulkhead.planner.evictions import intruders
+from bulkhead.kube.cache.store import Store
 from bulkhead.planner.plan import Plan
-from bulkhead.planner.pools import Burst, Reservation
-from bulkhead.planner.usage import State
+from bulkhead.planner.pod_actions.evictions import intruders
+from bulkhead.planner.pools.model import Burst, Reservation
+from bulkhead.planner.records.actions import Cause
+from bulkhead.planner.state.usage import State
 
 log = logging.getLogger(__name__)
 

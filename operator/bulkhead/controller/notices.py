@@ -9,7 +9,7 @@ from bulkhead.api.base import format_duration, format_time
 from bulkhead.api.borrow import BreakGlassBorrow, Ending, PastLoan, Phase
 from bulkhead.controller import metric_definitions as the
 from bulkhead.controller.metric_definitions import Sample
-from bulkhead.planner.extensions import Chains
+from bulkhead.planner.borrows.extensions import Chains
 
 _MOST_REQUESTS, _MOST_OF_A_NAMESPACE = 200, 10
 _LONGEST_PURPOSE = 300

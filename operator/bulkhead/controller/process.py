@@ -18,9 +18,9 @@ from bulkhead.controller.reconciler import Reconciler
 from bulkhead.controller.trigger import ReconcileTrigger
 from bulkhead.controller.watches import Watches
 from bulkhead.errors import BulkheadError
-from bulkhead.kube.client import Client
-from bulkhead.kube.leader_election import LeaderElector
-from bulkhead.kube.store import Store
+from bulkhead.kube.cache.store import Store
+from bulkhead.kube.client.leader_election import LeaderElector
+from bulkhead.kube.client.rest import Client
 
 log = logging.getLogger(__name__)
 

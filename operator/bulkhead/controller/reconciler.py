@@ -15,17 +15,18 @@ from bulkhead.controller.recorder import EventRecorder
 from bulkhead.controller.retention import BorrowRetention
 from bulkhead.controller.trigger import ReconcileTrigger
 from bulkhead.controller.watches import Watches
-from bulkhead.kube import kinds, probes
-from bulkhead.kube.apply import Applier
-from bulkhead.kube.client import ApiError, Client
-from bulkhead.kube.leader_election import LeaderElector, NotLeader
-from bulkhead.kube.prober import PolicyProber
-from bulkhead.kube.replica_prober import ReplicaProber
-from bulkhead.kube.store import Store
-from bulkhead.planner.actions import StatusUpdate
+from bulkhead.kube.cache.store import Store
+from bulkhead.kube.client import kinds
+from bulkhead.kube.client.leader_election import LeaderElector, NotLeader
+from bulkhead.kube.client.rest import ApiError, Client
+from bulkhead.kube.probe import probes
+from bulkhead.kube.probe.prober import PolicyProber
+from bulkhead.kube.probe.replica_prober import ReplicaProber
+from bulkhead.kube.write.apply import Applier
 from bulkhead.planner.plan import Plan, plan
-from bulkhead.planner.pools import AnyPool
-from bulkhead.planner.snapshot import Snapshot
+from bulkhead.planner.pools.model import AnyPool
+from bulkhead.planner.records.actions import StatusUpdate
+from bulkhead.planner.records.snapshot import Snapshot
 
 log = logging.getLogger(__name__)
 

@@ -20,9 +20,10 @@ from bulkhead.controller.logs import AUDIT
 from bulkhead.controller.metrics import Metrics
 from bulkhead.diagnose import published
 from bulkhead.diagnose.why import Answer
-from bulkhead.kube.client import ApiError, Client
-from bulkhead.kube.leader_election import NotLeader
-from bulkhead.planner.actions import (
+from bulkhead.kube.client.leader_election import NotLeader
+from bulkhead.kube.client.rest import ApiError, Client
+from bulkhead.planner.plan import Plan
+from bulkhead.planner.records.actions import (
     Cause,
     Eviction,
     NodeAction,
@@ -32,8 +33,7 @@ from bulkhead.planner.actions import (
     StatusUpdate,
     Tolerate,
 )
-from bulkhead.planner.plan import Plan
-from bulkhead.planner.pods import Pod
+from bulkhead.planner.records.pods import Pod
 
 log, audit = logging.getLogger(__name__), logging.getLogger(AUDIT)
 

@@ -7,10 +7,10 @@ from datetime import UTC, datetime, timedelta
 from bulkhead.api import names
 from bulkhead.api.borrow import BreakGlassBorrow, Phase
 from bulkhead.controller.logs import AUDIT
-from bulkhead.kube import kinds
-from bulkhead.kube.client import Client
-from bulkhead.kube.store import Store
-from bulkhead.kube.writer import Writer
+from bulkhead.kube.cache.store import Store
+from bulkhead.kube.client import kinds
+from bulkhead.kube.client.rest import Client
+from bulkhead.kube.write.writer import Writer
 
 audit = logging.getLogger(AUDIT)
 

@@ -11,14 +11,15 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from bulkhead.api import names
-from bulkhead.kube import controllers, kinds
-from bulkhead.kube.cache import Key
-from bulkhead.kube.kinds import Kind
-from bulkhead.kube.store import ManagedObject
-from bulkhead.planner.node_fields import ManagedNodeFields
+from bulkhead.kube.cache.kind_cache import Key
+from bulkhead.kube.cache.store import ManagedObject
+from bulkhead.kube.client import kinds
+from bulkhead.kube.client.kinds import Kind
+from bulkhead.kube.parse import controllers
 from bulkhead.planner.plan import Plan
-from bulkhead.planner.pods import UNBOUND, Pod
-from bulkhead.planner.snapshot import Node
+from bulkhead.planner.records.node_fields import ManagedNodeFields
+from bulkhead.planner.records.pods import UNBOUND, Pod
+from bulkhead.planner.records.snapshot import Node
 
 _SERVING_ONLY = frozenset((*controllers.BUILT_IN, *controllers.OPTIONAL, kinds.AUTOSCALER, kinds.CLAIM))
 """The kinds that matter only in a serving namespace."""

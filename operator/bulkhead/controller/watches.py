@@ -13,12 +13,13 @@ from collections.abc import Mapping
 
 from bulkhead.api.borrow import BorrowSpec
 from bulkhead.controller.kopf_watch import KopfWatch
-from bulkhead.kube import controllers, devices, kinds
-from bulkhead.kube.client import ApiError, Client
-from bulkhead.kube.kinds import Kind
-from bulkhead.kube.reflector import Reflector
-from bulkhead.kube.snapshot import NOT_ENDED, OURS, optional_apis
-from bulkhead.kube.store import Store
+from bulkhead.kube.cache.reflector import Reflector
+from bulkhead.kube.cache.snapshot import NOT_ENDED, OURS, optional_apis
+from bulkhead.kube.cache.store import Store
+from bulkhead.kube.client import kinds
+from bulkhead.kube.client.kinds import Kind
+from bulkhead.kube.client.rest import ApiError, Client
+from bulkhead.kube.parse import controllers, devices
 
 log = logging.getLogger(__name__)
 

@@ -12,9 +12,9 @@ from bulkhead.api.base import format_duration, format_time
 from bulkhead.api.borrow import Approval, BorrowStatus, BreakGlassBorrow, Offer, Phase
 from bulkhead.api.conditions import Reason, Type, count, some
 from bulkhead.api.reservation import InferenceReservation
-from bulkhead.planner import terms, windows
+from bulkhead.planner.borrows import terms, windows
 from bulkhead.planner.plan import plan
-from bulkhead.planner.snapshot import ObservedPolicies, Snapshot
+from bulkhead.planner.records.snapshot import ObservedPolicies, Snapshot
 
 
 @dataclass(frozen=True, slots=True)

@@ -13,7 +13,7 @@ from pydantic import TypeAdapter, ValidationError
 from bulkhead.api import names
 from bulkhead.api.names import Json
 from bulkhead.diagnose.why import Answer
-from bulkhead.planner.pods import Pod
+from bulkhead.planner.records.pods import Pod
 
 REASON: Final = "Waiting"
 _ANNOTATION = f"{names.GROUP}/answer"

@@ -10,9 +10,9 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from bulkhead.api import names
 from bulkhead.api.conditions import some
-from bulkhead.kube.workloads import Term, Workload
-from bulkhead.planner.cluster_state import ClusterState
-from bulkhead.planner.node_fields import pool_taint
+from bulkhead.kube.parse.workloads import Term, Workload
+from bulkhead.planner.records.node_fields import pool_taint
+from bulkhead.planner.state.cluster import ClusterState
 from bulkhead.scheduling.selectors import Requirement, tolerated
 
 FIX = (

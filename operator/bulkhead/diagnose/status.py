@@ -13,12 +13,12 @@ from bulkhead.api.borrow import BreakGlassBorrow, Phase
 from bulkhead.api.conditions import ConditionResult, Reason, unknown
 from bulkhead.api.names import Json
 from bulkhead.api.reservation import InferenceReservation, WorkloadStatus
-from bulkhead.planner import usage
-from bulkhead.planner.cluster_state import ClusterState, ManagedNode
-from bulkhead.planner.pods import UNBOUND
-from bulkhead.planner.pools import AnyPool
-from bulkhead.planner.snapshot import Snapshot
-from bulkhead.planner.usage import State
+from bulkhead.planner.pools.model import AnyPool
+from bulkhead.planner.records.pods import UNBOUND
+from bulkhead.planner.records.snapshot import Snapshot
+from bulkhead.planner.state import usage
+from bulkhead.planner.state.cluster import ClusterState, ManagedNode
+from bulkhead.planner.state.usage import State
 
 
 @dataclass(frozen=True, slots=True)

@@ -9,7 +9,8 @@ import orjson
 from bulkhead.api import names
 from bulkhead.api.names import Json
 from bulkhead.diagnose.why import Answer, refused
-from bulkhead.kube import controllers, kinds, records
+from bulkhead.kube.client import kinds
+from bulkhead.kube.parse import controllers, records
 
 _KINDS = {
     "po": "pod",

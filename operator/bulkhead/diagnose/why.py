@@ -17,15 +17,15 @@ from bulkhead.api.borrow import Phase
 from bulkhead.api.conditions import Type, count, some
 from bulkhead.diagnose.approval import verdict
 from bulkhead.diagnose.joining import loan_lines
-from bulkhead.planner import placement
-from bulkhead.planner.cluster_state import ClusterState, ManagedNode, gpus_of
-from bulkhead.planner.device_quotas import quota_key
-from bulkhead.planner.devices import CLAIM_NOT_MADE
-from bulkhead.planner.node_fields import pool_taint
-from bulkhead.planner.pods import UNBOUND, Pod
-from bulkhead.planner.pools import Burst, Pool, Reservation
-from bulkhead.planner.preemption import has_given_up
-from bulkhead.planner.snapshot import Snapshot
+from bulkhead.planner.fit import misfits
+from bulkhead.planner.limits.device_quotas import quota_key
+from bulkhead.planner.pod_actions.preemption import has_given_up
+from bulkhead.planner.pools.model import Burst, Pool, Reservation
+from bulkhead.planner.records.devices import CLAIM_NOT_MADE
+from bulkhead.planner.records.node_fields import pool_taint
+from bulkhead.planner.records.pods import UNBOUND, Pod
+from bulkhead.planner.records.snapshot import Snapshot
+from bulkhead.planner.state.cluster import ClusterState, ManagedNode, gpus_of
 from bulkhead.render import joining
 from bulkhead.scheduling.filters import Misfit
 from bulkhead.scheduling.selectors import NODE_NAME, matches_all, tolerated
@@ -107,7 +107,7 @@ class _WaitingPod:
 
     @cached_property
     def misfits(self) -> Mapping[str, Misfit | None]:
-        return placement.misfits(self.cluster, self.pod, list(self.cluster.nodes.values()))
+        return misfits.misfits(self.cluster, self.pod, list(self.cluster.nodes.values()))
 
     def placeholder(self) -> Answer | None:
         pool = self.cluster.pools.by_name.get(self.pod.placeholder_of or "")
@@ -269,7 +269,7 @@ class _WaitingPod:
         if not misfits or not all(misfits.values()):
             return None
         roomy = {name: each for name, each in misfits.items() if each and each.resource not in self.pod.requests}
-        cause = f"It does not fit {placement.in_words(placement.by_reason(roomy or misfits))}."
+        cause = f"It does not fit {misfits.in_words(misfits.by_reason(roomy or misfits))}."
         return Answer(cause, (f"Change those nodes, or what the pod asks of them. {_NEW_POD}",))
 
     def _team_asks_too_much(self, resource: str) -> bool:

@@ -16,9 +16,10 @@ from bulkhead.diagnose.approval import if_approved, verdict
 from bulkhead.drill import pods
 from bulkhead.drill.results import Check, Failed, Skipped, judged, refusing_policy
 from bulkhead.drill.scenario import Scenario, allows
-from bulkhead.kube import borrows, kinds
-from bulkhead.kube.client import ApiError, Client
-from bulkhead.planner.borrows import MARGIN
+from bulkhead.kube.client import kinds
+from bulkhead.kube.client.rest import ApiError, Client
+from bulkhead.kube.write import borrows
+from bulkhead.planner.borrows.state_machine import MARGIN
 from bulkhead.render import joining
 
 _REASON = "bulkhead drill: a rehearsal, which ends by itself"

@@ -4,9 +4,9 @@ from bulkhead.api.conditions import Type
 from bulkhead.api.pool import BurstPool
 from bulkhead.api.reservation import InferenceReservation
 from bulkhead.errors import BulkheadError
-from bulkhead.kube import kinds
-from bulkhead.kube.client import Client
-from bulkhead.kube.resources import read_resource
+from bulkhead.kube.client import kinds
+from bulkhead.kube.client.rest import Client
+from bulkhead.kube.parse.resources import read_resource
 from bulkhead.sandbox.processes import wait
 
 STORY = (

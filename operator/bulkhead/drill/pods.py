@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from bulkhead.api.names import Json
-from bulkhead.kube import kinds
+from bulkhead.kube.client import kinds
 from bulkhead.render.placeholder import LOCKED_DOWN
 
 LIFETIME = 900

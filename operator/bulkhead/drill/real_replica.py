@@ -11,9 +11,9 @@ from bulkhead.drill.scenario import Scenario
 from bulkhead.drill.view import View
 from bulkhead.errors import BulkheadError
 from bulkhead.files import values
-from bulkhead.kube import kinds
-from bulkhead.planner.pods import Pod
-from bulkhead.planner.snapshot import Snapshot
+from bulkhead.kube.client import kinds
+from bulkhead.planner.records.pods import Pod
+from bulkhead.planner.records.snapshot import Snapshot
 
 _COLD_START = 600
 """The seconds that the replacement gets to load its model."""

@@ -20,8 +20,8 @@ from bulkhead.api.names import Json
 from bulkhead.drill import pods
 from bulkhead.drill.results import Failed
 from bulkhead.errors import BulkheadError
-from bulkhead.kube import kinds
-from bulkhead.kube.client import ApiError, Client
+from bulkhead.kube.client import kinds
+from bulkhead.kube.client.rest import ApiError, Client
 
 LABEL = names.DRILL
 _KINDS = (kinds.JOB, kinds.POD, kinds.BORROW, kinds.ROLE_BINDING, kinds.CLUSTER_ROLE_BINDING)

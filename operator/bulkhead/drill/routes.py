@@ -13,9 +13,9 @@ from bulkhead.api.names import Json
 from bulkhead.drill import pods
 from bulkhead.drill.results import Check, Failed, Outcome, Skipped, refusing_policy
 from bulkhead.drill.scenario import Scenario
-from bulkhead.kube import kinds
-from bulkhead.kube.client import ApiError
-from bulkhead.planner.pods import UNBOUND
+from bulkhead.kube.client import kinds
+from bulkhead.kube.client.rest import ApiError
+from bulkhead.planner.records.pods import UNBOUND
 from bulkhead.render import joining
 
 _BLANKET = {"tolerations": [{"operator": "Exists"}]}

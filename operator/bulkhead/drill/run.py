@@ -15,10 +15,10 @@ from bulkhead.drill.results import Check, Failed, Outcome, Report, Result, Skipp
 from bulkhead.drill.scenario import Scenario, allows
 from bulkhead.drill.slo import TrafficTest
 from bulkhead.errors import BulkheadError
-from bulkhead.kube import kinds
-from bulkhead.kube.client import ApiError, Client
-from bulkhead.planner.pods import Pod
-from bulkhead.planner.snapshot import Snapshot
+from bulkhead.kube.client import kinds
+from bulkhead.kube.client.rest import ApiError, Client
+from bulkhead.planner.records.pods import Pod
+from bulkhead.planner.records.snapshot import Snapshot
 from bulkhead.render.placeholder import IMAGE
 from bulkhead.sandbox.cluster import Sandbox
 

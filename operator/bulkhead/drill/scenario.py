@@ -11,9 +11,11 @@ from bulkhead.drill import pods
 from bulkhead.drill.resources import LABEL, DrillResources
 from bulkhead.drill.results import Failed, Skipped
 from bulkhead.drill.view import View
-from bulkhead.kube import kinds, records, snapshot
-from bulkhead.kube.client import Client
-from bulkhead.planner.device_quotas import quota_key
+from bulkhead.kube.cache import snapshot
+from bulkhead.kube.client import kinds
+from bulkhead.kube.client.rest import Client
+from bulkhead.kube.parse import records
+from bulkhead.planner.limits.device_quotas import quota_key
 from bulkhead.render import joining
 from bulkhead.sandbox.cluster import Sandbox
 

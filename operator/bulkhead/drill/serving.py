@@ -11,11 +11,11 @@ from bulkhead.drill import pods
 from bulkhead.drill.results import Check, Failed, Outcome, Skipped, judged, refusing_policy
 from bulkhead.drill.scenario import DRAIN, PER_POD, Scenario
 from bulkhead.drill.view import View
-from bulkhead.kube import kinds
-from bulkhead.kube.client import ApiError
-from bulkhead.kube.resources import read_resource
-from bulkhead.planner.cluster_state import ManagedNode, gpus_of
-from bulkhead.planner.pools import Reservation
+from bulkhead.kube.client import kinds
+from bulkhead.kube.client.rest import ApiError
+from bulkhead.kube.parse.resources import read_resource
+from bulkhead.planner.pools.model import Reservation
+from bulkhead.planner.state.cluster import ManagedNode, gpus_of
 from bulkhead.sandbox.kubelets.records import STOP_AFTER
 
 _LONGEST_HEALING = timedelta(minutes=1)

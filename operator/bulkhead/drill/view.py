@@ -11,11 +11,11 @@ from bulkhead.api import names
 from bulkhead.api.conditions import some
 from bulkhead.api.names import Json
 from bulkhead.drill.results import Failed
-from bulkhead.planner import placement
-from bulkhead.planner.cluster_state import ClusterState, ManagedNode
-from bulkhead.planner.pods import Pod
-from bulkhead.planner.pools import Burst, Reservation
-from bulkhead.planner.snapshot import Snapshot
+from bulkhead.planner.fit import misfits
+from bulkhead.planner.pools.model import Burst, Reservation
+from bulkhead.planner.records.pods import Pod
+from bulkhead.planner.records.snapshot import Snapshot
+from bulkhead.planner.state.cluster import ClusterState, ManagedNode
 from bulkhead.scheduling.selectors import Toleration
 
 
@@ -100,7 +100,7 @@ class View:
                 for key in (names.POOL, *(each["key"] for each in self.tolerations()["tolerations"]))
             ),
         )
-        return {name for name, misfit in placement.misfits(self.cluster, pod, self.nodes).items() if not misfit}
+        return {name for name, misfit in misfits.misfits(self.cluster, pod, self.nodes).items() if not misfit}
 
     def burst_pool(self, namespace: str) -> Burst | None:
         pools = (pool for pool in self.cluster.pools.bursts if namespace in pool.namespaces)

@@ -10,30 +10,30 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 
-from bulkhead.planner import packing
-from bulkhead.planner.actions import Deadline, Eviction, NodeChange, PlaceholderChange, PodChange, StatusUpdate
-from bulkhead.planner.admission import AdmissionConfig, ReservedNodes
-from bulkhead.planner.allocation import Allocation, allocate
-from bulkhead.planner.borrows import settle
-from bulkhead.planner.clock import Clock
-from bulkhead.planner.cluster_state import ClusterState
-from bulkhead.planner.controllers import Controller
-from bulkhead.planner.device_quotas import enforceable
-from bulkhead.planner.evictions import evictions
-from bulkhead.planner.gpu_use import GpuUse
-from bulkhead.planner.labelling import Labelling
-from bulkhead.planner.lender import Lender
-from bulkhead.planner.on_demand import episodes
-from bulkhead.planner.policies import admission_config
-from bulkhead.planner.pools import Pool, resolve
-from bulkhead.planner.preemption import Preemption
-from bulkhead.planner.provisioning import provision
-from bulkhead.planner.queues import PoolQueue, queues
-from bulkhead.planner.quotas import Quota, over_quota, quotas
-from bulkhead.planner.recounts import Recounts
-from bulkhead.planner.repairs import repairs
-from bulkhead.planner.snapshot import Snapshot
-from bulkhead.planner.status import StatusBuilder
+from bulkhead.planner.allocation.assignment import Allocation, allocate
+from bulkhead.planner.allocation.provisioning import provision
+from bulkhead.planner.borrows.lender import Lender
+from bulkhead.planner.borrows.state_machine import settle
+from bulkhead.planner.limits.device_quotas import enforceable
+from bulkhead.planner.limits.policies import admission_config
+from bulkhead.planner.limits.queues import PoolQueue, queues
+from bulkhead.planner.limits.quotas import Quota, over_quota, quotas
+from bulkhead.planner.limits.recounts import Recounts
+from bulkhead.planner.node_actions.labelling import Labelling
+from bulkhead.planner.pod_actions import packing
+from bulkhead.planner.pod_actions.evictions import evictions
+from bulkhead.planner.pod_actions.on_demand import episodes
+from bulkhead.planner.pod_actions.preemption import Preemption
+from bulkhead.planner.pod_actions.repairs import repairs
+from bulkhead.planner.pools.model import Pool, resolve
+from bulkhead.planner.records.actions import Deadline, Eviction, NodeChange, PlaceholderChange, PodChange, StatusUpdate
+from bulkhead.planner.records.admission import AdmissionConfig, ReservedNodes
+from bulkhead.planner.records.clock import Clock
+from bulkhead.planner.records.controllers import Controller
+from bulkhead.planner.records.snapshot import Snapshot
+from bulkhead.planner.state.cluster import ClusterState
+from bulkhead.planner.state.gpu_use import GpuUse
+from bulkhead.planner.status.pools import StatusBuilder
 
 
 @dataclass(frozen=True, slots=True)

@@ -11,7 +11,7 @@ from functools import lru_cache
 
 from bulkhead.api import names
 from bulkhead.api.names import Json
-from bulkhead.planner.admission import AdmissionConfig, ReservedNodes
+from bulkhead.planner.records.admission import AdmissionConfig, ReservedNodes
 from bulkhead.render import (
     adjustments,
     cel,

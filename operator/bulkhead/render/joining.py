@@ -42,7 +42,7 @@ def short_stay(seconds: int | None) -> list[Json]:
 
 
 def packing(topology_key: str) -> Json:
-    """The preferences of `placement: Pack`, which `planner.packing` explains. The pod also needs the label.
+    """The preferences of `placement: Pack`, which `planner.pod_actions.packing` explains. The pod also needs the label.
 
     The weak anti-affinity only breaks the tie between the other two, for a workload's second replica.
     """

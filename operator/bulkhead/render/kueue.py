@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from bulkhead.api import names
 from bulkhead.api.names import Json
-from bulkhead.planner.queues import LoanQueue, PoolQueue
+from bulkhead.planner.limits.queues import LoanQueue, PoolQueue
 from bulkhead.render.joining import toleration
 from bulkhead.render.kueue_merge import ownership
 from bulkhead.render.limits import quantity

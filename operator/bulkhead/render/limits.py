@@ -4,7 +4,7 @@ from collections.abc import Collection
 
 from bulkhead.api import names
 from bulkhead.api.names import Json
-from bulkhead.planner.quotas import Quota
+from bulkhead.planner.limits.quotas import Quota
 from bulkhead.render.policy import metadata
 
 _MISSED = f"{names.GROUP}/uncounted-gpus"

@@ -7,7 +7,7 @@ from collections import defaultdict
 
 from bulkhead.api import names
 from bulkhead.api.names import Json
-from bulkhead.planner.admission import AdmissionConfig
+from bulkhead.planner.records.admission import AdmissionConfig
 from bulkhead.render import cel, policy
 from bulkhead.render.policy import Check
 

@@ -5,7 +5,7 @@ These policies change with each loan. They stand apart from the pools', which ar
 
 from bulkhead.api import names
 from bulkhead.api.base import format_time
-from bulkhead.planner.admission import AdmissionConfig, Loan
+from bulkhead.planner.records.admission import AdmissionConfig, Loan
 from bulkhead.render import adjustments, cel, joining, may_borrow, policy
 from bulkhead.render.cel import literal
 from bulkhead.render.policy import BORROW_LABEL, SELECTED_LOAN, Check, Patch, add

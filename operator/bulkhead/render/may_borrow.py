@@ -6,7 +6,7 @@ what the other may have added.
 
 from bulkhead.api import names
 from bulkhead.api.base import format_time
-from bulkhead.planner.admission import AdmissionConfig
+from bulkhead.planner.records.admission import AdmissionConfig
 from bulkhead.render import cel, policy
 from bulkhead.render.pod_rules import REQUIRED
 from bulkhead.render.policy import Patch, add

@@ -2,8 +2,8 @@
 
 from bulkhead.api import names
 from bulkhead.api.names import Json
-from bulkhead.planner.node_fields import ManagedNodeFields
-from bulkhead.planner.snapshot import Node
+from bulkhead.planner.records.node_fields import ManagedNodeFields
+from bulkhead.planner.records.snapshot import Node
 
 
 def patch(node: Node, managed: ManagedNodeFields) -> Json:

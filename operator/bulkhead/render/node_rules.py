@@ -2,7 +2,7 @@
 that was removed. A Binding shows nothing of its pod, so there it covers the burst namespaces alone.
 """
 
-from bulkhead.planner.admission import AdmissionConfig, ReservedNodes
+from bulkhead.planner.records.admission import AdmissionConfig, ReservedNodes
 from bulkhead.render import cel
 from bulkhead.render.cel import literal
 from bulkhead.render.policy import CONTAINERS, SELECTED_LOAN, Check, asks_for_any_gpu, pools_by_namespace

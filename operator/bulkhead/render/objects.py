@@ -1,8 +1,8 @@
 """Every object that a plan asks for, nodes aside."""
 
 from bulkhead.api.names import Json
+from bulkhead.planner.limits.queues import loan_queues
 from bulkhead.planner.plan import Plan
-from bulkhead.planner.queues import loan_queues
 from bulkhead.render import admission, kueue, limits
 
 

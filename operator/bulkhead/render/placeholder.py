@@ -2,8 +2,8 @@
 
 from bulkhead.api import names
 from bulkhead.api.names import Json
-from bulkhead.planner.actions import Placeholder
-from bulkhead.planner.placeholders import HOSTNAME
+from bulkhead.planner.allocation.placeholders import HOSTNAME
+from bulkhead.planner.records.actions import Placeholder
 from bulkhead.render.pod_rules import REQUIRED
 
 IMAGE = "registry.k8s.io/pause:3.10"

@@ -9,7 +9,7 @@ may come to tie, and never change places. A pod that must not preempt gets a cla
 from collections.abc import Iterator, Mapping
 
 from bulkhead.api import names
-from bulkhead.planner.admission import AdmissionConfig
+from bulkhead.planner.records.admission import AdmissionConfig
 from bulkhead.render import adjustments, cel, joining, policy
 from bulkhead.render.cel import literal
 from bulkhead.render.joining import PREFERRED

@@ -8,7 +8,7 @@ and those that ask for exactly their own pool.
 from itertools import islice, zip_longest
 
 from bulkhead.api import names
-from bulkhead.planner.admission import AdmissionConfig
+from bulkhead.planner.records.admission import AdmissionConfig
 from bulkhead.render import cel, policy
 from bulkhead.render.policy import CLASS, NAMES_OUR_TAINT, SELECTED_POOL
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 
 from bulkhead.api import names
 from bulkhead.api.base import format_time
-from bulkhead.planner.admission import AdmissionConfig, PoolRules
+from bulkhead.planner.records.admission import AdmissionConfig, PoolRules
 from bulkhead.render import cel, joining, policy
 from bulkhead.render.cel import literal
 from bulkhead.render.policy import CONTAINERS, Check, asks_for, asks_for_any_gpu, pools_by_namespace

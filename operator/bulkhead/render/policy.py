@@ -10,7 +10,7 @@ from typing import Final, NamedTuple
 
 from bulkhead.api import names
 from bulkhead.api.names import Json
-from bulkhead.planner.admission import KNOWN_GPUS, AdmissionConfig
+from bulkhead.planner.records.admission import KNOWN_GPUS, AdmissionConfig
 from bulkhead.render import cel
 
 PODS: Final = "bulkhead-pods"

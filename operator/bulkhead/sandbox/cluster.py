@@ -19,8 +19,8 @@ from typing import Self
 
 from bulkhead.api.names import PRIORITIES, Json
 from bulkhead.errors import BulkheadError
-from bulkhead.kube import kinds
-from bulkhead.kube.client import ApiError, Client
+from bulkhead.kube.client import kinds
+from bulkhead.kube.client.rest import ApiError, Client
 from bulkhead.sandbox import chart, control_plane, devices, operator, programs
 from bulkhead.sandbox.home import Home
 from bulkhead.sandbox.nodes import DEVICES, MAX_NODES, fleet, life, settled

@@ -1,7 +1,7 @@
 """What NVIDIA's DRA driver would publish for the simulated nodes. The real scheduler allocates these devices."""
 
 from bulkhead.api.names import GPU, GPU_PRODUCT, Json
-from bulkhead.kube import kinds
+from bulkhead.kube.client import kinds
 
 DRIVER = "gpu.nvidia.com"
 FEATURE_GATES = "--feature-gates=DRAExtendedResource=true"

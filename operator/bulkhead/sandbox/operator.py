@@ -9,8 +9,8 @@ from pathlib import Path
 import urllib3
 
 from bulkhead.api.names import DEFAULT_NAMESPACE, Json
-from bulkhead.kube import kinds
-from bulkhead.kube.client import Client
+from bulkhead.kube.client import kinds
+from bulkhead.kube.client.rest import Client
 from bulkhead.sandbox.credentials import LIFETIME, write_kubeconfig
 from bulkhead.sandbox.home import Home
 from bulkhead.sandbox.processes import LOOPBACK, Process, free_port

@@ -9,7 +9,7 @@ from typer.testing import CliRunner
 from bulkhead.api.reservation import InferenceReservation
 from bulkhead.cli.size_inference import app
 from bulkhead.errors import BulkheadError
-from bulkhead.planner.demand import nodes_needed
+from bulkhead.planner.demand.peak import nodes_needed
 
 ROOT = Path(__file__).parents[3]
 DATA = ROOT.parent / "shared/data"

@@ -8,8 +8,8 @@ import yaml
 
 from bulkhead.api import names
 from bulkhead.diagnose.doctor.autoscalers import NodePool, problems
-from bulkhead.planner.cluster_state import ClusterState
-from bulkhead.planner.placeholders import KARPENTER_LABEL
+from bulkhead.planner.allocation.placeholders import KARPENTER_LABEL
+from bulkhead.planner.state.cluster import ClusterState
 from bulkhead.scheduling.selectors import Taint
 from tests.planner.builders import burst_pool, fleet, reservation
 from tests.planner.test_docs import DOCS

@@ -4,7 +4,7 @@ import pytest
 
 from bulkhead.api import names
 from bulkhead.diagnose.doctor import daemon_sets
-from bulkhead.kube.snapshot import snapshot_of
+from bulkhead.kube.cache.snapshot import snapshot_of
 from bulkhead.sandbox.nodes import node
 from e2e.harness import daemon_set, pod
 

@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 from bulkhead.api import names
 from bulkhead.diagnose.plan import saved
 from bulkhead.diagnose.plan.forward import play, resources_of
-from bulkhead.kube import records
+from bulkhead.kube.parse import records
 from bulkhead.render import limits, node_patch
 from bulkhead.sandbox.nodes import fleet
 

@@ -13,10 +13,10 @@ from bulkhead.api import names
 from bulkhead.api.base import format_time
 from bulkhead.api.conditions import Reason, Type, some
 from bulkhead.api.names import Json
-from bulkhead.planner import placeholders
-from bulkhead.planner.cluster_state import ClusterState
-from bulkhead.planner.placeholders import KARPENTER_LABEL, WantedNode
-from bulkhead.planner.pools import Burst, Pool, Reservation
+from bulkhead.planner.allocation import placeholders
+from bulkhead.planner.allocation.placeholders import KARPENTER_LABEL, WantedNode
+from bulkhead.planner.pools.model import Burst, Pool, Reservation
+from bulkhead.planner.state.cluster import ClusterState
 from bulkhead.scheduling.selectors import Requirement, Taint, tolerated
 
 _PROVIDERS_LABELS = ("kubernetes.io", "k8s.io", "k8s.aws", "karpenter.sh", "azure.com", "amazonaws.com", "k8s.gcp")

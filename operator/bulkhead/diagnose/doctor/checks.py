@@ -17,12 +17,15 @@ from bulkhead.api.conditions import Reason, Type, count, some
 from bulkhead.api.names import Json
 from bulkhead.diagnose import rivals
 from bulkhead.diagnose.doctor import autoscalers, daemon_sets, helper_pods, namespace_labels, rights
-from bulkhead.kube import installation, kinds, probes, snapshot, workloads
-from bulkhead.kube.client import ApiError, Client
-from bulkhead.planner.clock import Clock
-from bulkhead.planner.cluster_state import ClusterState
-from bulkhead.planner.pools import AnyPool, resolve
-from bulkhead.planner.snapshot import Snapshot
+from bulkhead.kube.cache import snapshot
+from bulkhead.kube.client import installation, kinds
+from bulkhead.kube.client.rest import ApiError, Client
+from bulkhead.kube.parse import workloads
+from bulkhead.kube.probe import probes
+from bulkhead.planner.pools.model import AnyPool, resolve
+from bulkhead.planner.records.clock import Clock
+from bulkhead.planner.records.snapshot import Snapshot
+from bulkhead.planner.state.cluster import ClusterState
 from bulkhead.render import cel, joining, policy
 
 OLDEST = (1, 30)

@@ -9,9 +9,9 @@ import yaml
 
 from bulkhead.api import names
 from bulkhead.api.names import Json
-from bulkhead.planner.admission import KNOWN_GPUS
-from bulkhead.planner.node_fields import pool_taint
-from bulkhead.planner.snapshot import Node, Snapshot
+from bulkhead.planner.records.admission import KNOWN_GPUS
+from bulkhead.planner.records.node_fields import pool_taint
+from bulkhead.planner.records.snapshot import Node, Snapshot
 from bulkhead.scheduling.selectors import tolerated
 
 TOLERATION = {"key": names.POOL, "operator": "Exists", "effect": "NoSchedule"}

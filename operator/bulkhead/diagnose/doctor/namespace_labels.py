@@ -7,9 +7,9 @@ from collections.abc import Collection, Iterator, Sequence
 
 from bulkhead.api.conditions import some
 from bulkhead.api.names import Json
-from bulkhead.kube import kinds
-from bulkhead.kube.client import Client
-from bulkhead.kube.snapshot import key_of
+from bulkhead.kube.cache.snapshot import key_of
+from bulkhead.kube.client import kinds
+from bulkhead.kube.client.rest import Client
 
 _LABELLED_THROUGH = {"*", "namespaces", "namespaces/status", "namespaces/finalize", "*/status", "*/finalize"}
 _EVERYONE = ("system:authenticated", "system:unauthenticated", "system:serviceaccounts")

@@ -5,9 +5,9 @@ from concurrent.futures import ThreadPoolExecutor
 from itertools import product
 from typing import NamedTuple
 
-from bulkhead.kube import kinds
-from bulkhead.kube.client import Client
-from bulkhead.kube.kinds import Kind
+from bulkhead.kube.client import kinds
+from bulkhead.kube.client.kinds import Kind
+from bulkhead.kube.client.rest import Client
 from bulkhead.sandbox import chart
 
 _REVIEW = Kind(kinds.ACCESS_REVIEW.api_version, "SubjectAccessReview", "subjectaccessreviews")

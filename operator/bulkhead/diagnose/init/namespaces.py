@@ -9,10 +9,10 @@ from difflib import get_close_matches
 from bulkhead.api.conditions import count, some
 from bulkhead.diagnose.plan.saved import Reading
 from bulkhead.errors import BulkheadError
-from bulkhead.kube.snapshot import key_of
-from bulkhead.planner.cluster_state import ClusterState
-from bulkhead.planner.discovery import BARE_PODS
-from bulkhead.planner.pods import Pod
+from bulkhead.kube.cache.snapshot import key_of
+from bulkhead.planner.demand.discovery import BARE_PODS
+from bulkhead.planner.records.pods import Pod
+from bulkhead.planner.state.cluster import ClusterState
 
 _SERVING_KINDS = frozenset({"Deployment", "ReplicaSet", "StatefulSet", "LeaderWorkerSet", "RayService"})
 _TELLING_OWNERS = frozenset({"RayService", "RayJob", "Notebook"})

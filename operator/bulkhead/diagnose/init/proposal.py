@@ -16,13 +16,13 @@ from bulkhead.diagnose.init.namespaces import Role, gpu_pods, roles
 from bulkhead.diagnose.plan.forward import play
 from bulkhead.diagnose.plan.saved import Reading
 from bulkhead.errors import BulkheadError
-from bulkhead.kube.device_counter import count_devices
-from bulkhead.planner import slices
-from bulkhead.planner.cluster_state import ClusterState
-from bulkhead.planner.gpu_resources import worth
-from bulkhead.planner.pods import Pod
-from bulkhead.planner.pools import AnyPool, resolve
-from bulkhead.planner.snapshot import Node, Snapshot
+from bulkhead.kube.parse.device_counter import count_devices
+from bulkhead.planner.pools.gpu_resources import worth
+from bulkhead.planner.pools.model import AnyPool, resolve
+from bulkhead.planner.records.pods import Pod
+from bulkhead.planner.records.snapshot import Node, Snapshot
+from bulkhead.planner.state import slices
+from bulkhead.planner.state.cluster import ClusterState
 from bulkhead.scheduling.selectors import NODE_NAME, matches_all
 
 HEADROOM = 2

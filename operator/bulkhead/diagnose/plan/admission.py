@@ -9,8 +9,8 @@ from dataclasses import replace
 from datetime import datetime
 
 from bulkhead.api import names
-from bulkhead.kube.workloads import Term, Workload
-from bulkhead.planner.admission import KNOWN_GPUS, AdmissionConfig, Loan, PoolRules
+from bulkhead.kube.parse.workloads import Term, Workload
+from bulkhead.planner.records.admission import KNOWN_GPUS, AdmissionConfig, Loan, PoolRules
 from bulkhead.render import joining
 from bulkhead.scheduling.selectors import Toleration
 

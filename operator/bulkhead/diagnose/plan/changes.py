@@ -26,10 +26,10 @@ from bulkhead.diagnose.plan.result import (
     ResourceChange,
 )
 from bulkhead.diagnose.plan.saved import Reading
-from bulkhead.planner.device_quotas import resource_of
-from bulkhead.planner.node_fields import ManagedNodeFields
-from bulkhead.planner.pools import AnyPool
-from bulkhead.planner.snapshot import Snapshot
+from bulkhead.planner.limits.device_quotas import resource_of
+from bulkhead.planner.pools.model import AnyPool
+from bulkhead.planner.records.node_fields import ManagedNodeFields
+from bulkhead.planner.records.snapshot import Snapshot
 
 _NO_PROBLEM = frozenset(
     {

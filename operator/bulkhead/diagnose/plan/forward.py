@@ -12,13 +12,13 @@ from bulkhead.api import names
 from bulkhead.api.borrow import BreakGlassBorrow
 from bulkhead.diagnose.plan.manifests import Key, Manifests, key_of
 from bulkhead.errors import BulkheadError
-from bulkhead.kube.device_counter import count_devices
-from bulkhead.kube.resources import AnyResource
-from bulkhead.kube.snapshot import with_resources
-from bulkhead.planner.actions import Eviction
+from bulkhead.kube.cache.snapshot import with_resources
+from bulkhead.kube.parse.device_counter import count_devices
+from bulkhead.kube.parse.resources import AnyResource
 from bulkhead.planner.plan import Plan, plan
-from bulkhead.planner.pods import PodList
-from bulkhead.planner.snapshot import ObservedPolicies, Snapshot
+from bulkhead.planner.records.actions import Eviction
+from bulkhead.planner.records.pods import PodList
+from bulkhead.planner.records.snapshot import ObservedPolicies, Snapshot
 
 _HORIZON = timedelta(seconds=10)
 _MOST_PASSES = 100

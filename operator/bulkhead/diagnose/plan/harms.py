@@ -9,7 +9,7 @@ from bulkhead.api.borrow import Phase
 from bulkhead.api.conditions import Reason, Type, count, some
 from bulkhead.diagnose.plan.forward import Outcome
 from bulkhead.diagnose.plan.result import Harm, Preview
-from bulkhead.planner.pools import Pool, Reservation
+from bulkhead.planner.pools.model import Pool, Reservation
 
 _MEASURED = frozenset({Reason.SHORTFALL, Reason.DEMAND_EXCEEDS_SPEC, Reason.MAX_GPUS_REACHED})
 """Problems that can grow, and whose sizes are compared."""

@@ -25,8 +25,9 @@ from bulkhead.errors import BulkheadError
 from bulkhead.files.documents import plainly, read_documents
 from bulkhead.files.source import display_name
 from bulkhead.files.values import quoted
-from bulkhead.kube import controllers, kinds, workloads
-from bulkhead.kube.resources import MODELS, AnyResource
+from bulkhead.kube.client import kinds
+from bulkhead.kube.parse import controllers, workloads
+from bulkhead.kube.parse.resources import MODELS, AnyResource
 
 Key = tuple[str, str, str]
 

@@ -11,10 +11,10 @@ from bulkhead.api import names
 from bulkhead.api.base import Model
 from bulkhead.api.names import Json
 from bulkhead.diagnose.plan.admission import Admission, yields
-from bulkhead.kube import kinds
-from bulkhead.kube.workloads import CONTROLLERS, Workload
-from bulkhead.planner.admission import AdmissionConfig, PoolRules
-from bulkhead.planner.node_fields import pool_taint
+from bulkhead.kube.client import kinds
+from bulkhead.kube.parse.workloads import CONTROLLERS, Workload
+from bulkhead.planner.records.admission import AdmissionConfig, PoolRules
+from bulkhead.planner.records.node_fields import pool_taint
 from bulkhead.render import joining
 from bulkhead.render.pod_rules import REQUIRED
 from bulkhead.scheduling.selectors import tolerated

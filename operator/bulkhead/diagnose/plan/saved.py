@@ -21,12 +21,14 @@ from bulkhead.errors import BulkheadError
 from bulkhead.files.documents import LIMIT, read_documents
 from bulkhead.files.source import display_name
 from bulkhead.files.values import key
-from bulkhead.kube import controllers, kinds, records, snapshot, workloads
-from bulkhead.kube.client import ApiError, Client
-from bulkhead.kube.constraints import VOLUME_TOPOLOGY
-from bulkhead.kube.workloads import Workload
-from bulkhead.planner.node_fields import AUTOSCALER_ANNOTATIONS
-from bulkhead.planner.snapshot import Snapshot
+from bulkhead.kube.cache import snapshot
+from bulkhead.kube.client import kinds
+from bulkhead.kube.client.rest import ApiError, Client
+from bulkhead.kube.parse import controllers, records, workloads
+from bulkhead.kube.parse.constraints import VOLUME_TOPOLOGY
+from bulkhead.kube.parse.workloads import Workload
+from bulkhead.planner.records.node_fields import AUTOSCALER_ANNOTATIONS
+from bulkhead.planner.records.snapshot import Snapshot
 
 _LIMIT = 4 * LIMIT
 DAMAGE = (LookupError, TypeError, ValueError, AttributeError, ArithmeticError)

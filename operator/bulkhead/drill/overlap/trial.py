@@ -15,9 +15,10 @@ from bulkhead.drill import pods
 from bulkhead.drill.overlap.workload import Workload
 from bulkhead.drill.resources import LABEL, DrillResources
 from bulkhead.errors import BulkheadError
-from bulkhead.kube import kinds, records
-from bulkhead.kube.client import ApiError
-from bulkhead.planner.pools import Pool, Reservation
+from bulkhead.kube.client import kinds
+from bulkhead.kube.client.rest import ApiError
+from bulkhead.kube.parse import records
+from bulkhead.planner.pools.model import Pool, Reservation
 
 _OVER_QUOTA = "exceeded quota"
 _QUOTA_LAG = 20

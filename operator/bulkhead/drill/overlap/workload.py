@@ -16,9 +16,10 @@ from bulkhead.api.conditions import some
 from bulkhead.api.names import Json
 from bulkhead.errors import BulkheadError
 from bulkhead.files.documents import Document
-from bulkhead.kube import controllers, kinds
-from bulkhead.kube.workloads import QUEUED
-from bulkhead.planner.pools import Burst, Pool
+from bulkhead.kube.client import kinds
+from bulkhead.kube.parse import controllers
+from bulkhead.kube.parse.workloads import QUEUED
+from bulkhead.planner.pools.model import Burst, Pool
 from bulkhead.render import joining
 
 _KINDS = {(each.api_version, each.name) for each in (kinds.POD, kinds.DEPLOYMENT, kinds.STATEFUL_SET, kinds.JOB)}

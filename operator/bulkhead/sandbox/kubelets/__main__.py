@@ -1,7 +1,7 @@
 import logging
 import sys
 
-from bulkhead.kube.client import Client
+from bulkhead.kube.client.rest import Client
 from bulkhead.sandbox.kubelets.loop import Kubelets
 
 logging.basicConfig(level=logging.INFO, format="%(asctime)s %(message)s")

@@ -20,8 +20,8 @@ from functools import partial
 from queue import Empty, SimpleQueue
 
 from bulkhead.api.names import Json
-from bulkhead.kube import kinds
-from bulkhead.kube.client import ApiError, Client
+from bulkhead.kube.client import kinds
+from bulkhead.kube.client.rest import ApiError, Client
 from bulkhead.sandbox.kubelets import lifecycle
 from bulkhead.sandbox.kubelets.admission import refusal
 from bulkhead.sandbox.kubelets.records import Node, Pod

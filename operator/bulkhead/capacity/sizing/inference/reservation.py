@@ -20,7 +20,7 @@ from bulkhead.capacity.sizing.inference.warm import warm_replicas
 from bulkhead.capacity.sizing.steps import Working, count, percent, show
 from bulkhead.capacity.tables.table import Reading
 from bulkhead.errors import BulkheadError
-from bulkhead.planner.demand import nodes_needed
+from bulkhead.planner.demand.peak import nodes_needed
 
 
 @dataclass(frozen=True)

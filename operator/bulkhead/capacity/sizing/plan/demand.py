@@ -28,7 +28,7 @@ from bulkhead.capacity.sizing.mix.purchase import HOURS_A_MONTH
 from bulkhead.capacity.sizing.plan.spec import GpuModel, PlanSpec, Reserve, Serving, Work
 from bulkhead.capacity.sizing.steps import Exact, Working, count, show
 from bulkhead.errors import BulkheadError
-from bulkhead.planner.demand import nodes_needed
+from bulkhead.planner.demand.peak import nodes_needed
 
 _FIELDS = {*App.model_fields, *Serving.model_fields, *Work.model_fields}
 

@@ -1,0 +1,1 @@
+"""Reaches the API server: kubeconfigs, requests, discovery and the Lease."""

@@ -1,0 +1,149 @@
+"""From the JSON of workload controllers and HorizontalPodAutoscalers to the planner's records.
+
+KServe and KEDA come down to these kinds. A controller whose pods ask for no extended resource and have no
+claim has no record.
+"""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
+from typing import Any
+
+import orjson
+
+from bulkhead.api.names import Json
+from bulkhead.kube.client import kinds
+from bulkhead.kube.client.kinds import Kind
+from bulkhead.kube.parse import records
+from bulkhead.planner.records.controllers import Autoscaler, Controller, Surge
+
+KEDA_LABEL = "scaledobject.keda.sh/name"
+KNATIVE_CEILINGS = ("autoscaling.knative.dev/max-scale", "autoscaling.knative.dev/maxScale")
+_KEDA_DEFAULT, _LARGEST = 100, 2**31 - 1
+"""The values that KEDA and KubeRay write when no ceiling was given."""
+
+
+def controllers(raw: Json) -> tuple[Controller, ...] | None:
+    """None if the object is being deleted, or makes no GPU pod."""
+    if raw["metadata"].get("deletionTimestamp"):
+        return None
+    return tuple(each for each in _READERS[raw["kind"]](raw) if each.manifest) or None
+
+
+def autoscaler(raw: Json) -> Autoscaler | None:
+    """None if it has no real ceiling."""
+    meta, spec = raw["metadata"], raw["spec"]
+    ceiling, target = spec["maxReplicas"], spec["scaleTargetRef"]
+    if ceiling >= _LARGEST or (ceiling == _KEDA_DEFAULT and KEDA_LABEL in (meta.get("labels") or {})):
+        return None
+    return Autoscaler(meta["name"], (meta.get("namespace", "default"), f"{target['kind']}/{target['name']}"), ceiling)
+
+
+def _deployment(raw: Json) -> Iterator[Controller]:
+    spec, annotations = raw["spec"], raw["metadata"].get("annotations") or {}
+    strategy = spec.get("strategy") or {}
+    surge = 0 if strategy.get("type") == "Recreate" else (strategy.get("rollingUpdate") or {}).get("maxSurge", "25%")
+    found = _controller(raw, spec["template"], spec.get("replicas", 1))
+    # Knative keeps a Deployment for each old revision, at zero replicas.
+    scale = next((annotations[key] for key in KNATIVE_CEILINGS if annotations.get(key, "").isdecimal()), "0")
+    yield replace(found, surge=_surge(surge), ceiling=(int(scale) if found.replicas else 0) or None)
+
+
+def _stateful_set(raw: Json) -> Iterator[Controller]:
+    spec, status = raw["spec"], raw.get("status") or {}
+    if records.LEADER_WORKER_SET not in (raw["metadata"].get("labels") or {}):
+        found, pods = _controller(raw, spec["template"], spec.get("replicas", 1)), status.get("replicas", 0)
+        in_turn = spec.get("podManagementPolicy") == "Parallel" or status.get("availableReplicas", 0) >= pods
+        is_due, claims = pods < found.replicas and in_turn, bool(spec.get("volumeClaimTemplates"))
+        yield replace(found, pod_is_due=is_due, counted_pods=pods, needs_claims=claims)
+
+
+def _leader_worker_set(raw: Json) -> Iterator[Controller]:
+    """A leader with GPUs counts as one more pod of the widest kind."""
+    spec = raw["spec"]
+    group, replicas = spec["leaderWorkerTemplate"], spec.get("replicas", 1)
+    worker = _controller(raw, group["workerTemplate"], replicas)
+    leader = _controller(raw, group.get("leaderTemplate") or group["workerTemplate"], replicas)
+    both = ((worker, group.get("size", 1) - 1), (leader, 1))
+    parts = [(each, pods) for each, pods in both if each.pod.requests] or [each for each in both if each[0].pod.claims]
+    if parts := [(each, pods) for each, pods in parts if pods > 0]:
+        widest = max((each for each, _ in parts), key=lambda each: max(each.pod.requests.values(), default=0))
+        rollout = (spec.get("rolloutStrategy") or {}).get("rollingUpdateConfiguration") or {}
+        yield replace(widest, pods_per_replica=sum(pods for _, pods in parts), surge=_surge(rollout.get("maxSurge", 0)))
+
+
+def _ray_cluster(raw: Json) -> Iterator[Controller]:
+    spec, name = raw["spec"], raw["metadata"]["name"]
+    head = spec["headGroupSpec"] | {"groupName": "headgroup", "replicas": 1, "maxReplicas": 1}
+    for group in () if spec.get("suspend") else (head, *(spec.get("workerGroupSpecs") or ())):
+        most = group.get("maxReplicas", _LARGEST)
+        replicas = min(most, max(group.get("replicas", 0), group.get("minReplicas", 0)))
+        if not group.get("suspend"):
+            yield replace(
+                _controller(raw, group["template"], replicas),
+                source=f"{raw['kind']}/{name}/{group['groupName']}",
+                name=f"{name}-{group['groupName']}",
+                pods_per_replica=max(1, group.get("numOfHosts", 1)),
+                ceiling=most if spec.get("enableInTreeAutoscaling") and most < _LARGEST else None,
+                ready=None,
+            )
+
+
+def next_pod(raw: Json, template: Json, *, with_claims: bool = True) -> Json:
+    """The pod that a controller would create from one of its templates, for a dry run.
+
+    It names the claims that the controller would make, which do not exist. Without them, an emptyDir stands for each.
+    """
+    meta, given, maker = raw["metadata"], template.get("metadata") or {}, raw["spec"]
+    metadata = {
+        "name": f"{meta['name'][:48].rstrip('.-')}-dry-run",
+        "namespace": meta.get("namespace", "default"),
+        **{part: given[part] for part in ("labels", "annotations") if given.get(part)},
+    }
+    claims = maker.get("leaderWorkerTemplate", maker).get("volumeClaimTemplates") or ()
+    made = [each["metadata"]["name"] for each in claims]
+    own = [each for each in template["spec"].get("volumes") or () if each.get("name") not in made]
+    for name in made:
+        claim = {"persistentVolumeClaim": {"claimName": f"{name}-{metadata['name']}"}}
+        own.append({"name": name, **(claim if with_claims else {"emptyDir": {}})})
+    spec = template["spec"] | {"volumes": own}
+    return {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}
+
+
+def failure(raw: Json) -> str:
+    """What a controller's conditions say of a pod or a ReplicaSet that it could not create."""
+    for each in (raw.get("status") or {}).get("conditions") or ():
+        no_pod = (each["type"], each["status"]) == ("ReplicaFailure", "True")
+        if no_pod or each.get("reason") == "ReplicaSetCreateError":
+            return str(each.get("message", ""))
+    return ""
+
+
+def _controller(raw: Json, template: Json, replicas: int) -> Controller:
+    meta, status, manifest = raw["metadata"], raw.get("status") or {}, next_pod(raw, template)
+    pod, source = records.pod(next_pod(raw, template, with_claims=False)), f"{raw['kind']}/{meta['name']}"
+    assert pod
+    return Controller(
+        source=source,
+        name=meta["name"],
+        pod=pod,
+        replicas=max(0, replicas),
+        ready=status.get("readyReplicas", 0),
+        failure=failure(raw),
+        manifest=orjson.dumps(manifest) if pod.requests or pod.claims else b"",
+    )
+
+
+def _surge(value: Any) -> Surge:
+    digits = str(value).removesuffix("%")
+    return Surge(int(digits) if digits.isdecimal() else 0, str(value).endswith("%"))
+
+
+_READERS: Mapping[str, Callable[[Json], Iterator[Controller]]] = {
+    kinds.DEPLOYMENT.name: _deployment,
+    kinds.STATEFUL_SET.name: _stateful_set,
+    kinds.LEADER_WORKER_SET.name: _leader_worker_set,
+    kinds.RAY_CLUSTER.name: _ray_cluster,
+}
+BUILT_IN: tuple[Kind, ...] = (kinds.DEPLOYMENT, kinds.STATEFUL_SET)
+OPTIONAL: tuple[Kind, ...] = (kinds.LEADER_WORKER_SET, kinds.RAY_CLUSTER)
+"""The kinds whose CRDs may come and go."""

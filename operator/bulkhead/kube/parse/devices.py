@@ -1,0 +1,156 @@
+"""From the JSON of DeviceClasses, ResourceSlices, ResourceClaims and their templates to the planner's records."""
+
+import re
+from collections.abc import Callable, Iterator, Mapping
+from functools import lru_cache
+from sys import intern
+from typing import Any
+
+from bulkhead.api.base import MAX_GPUS
+from bulkhead.api.names import Json
+from bulkhead.kube.client import kinds
+from bulkhead.kube.client.kinds import Kind
+from bulkhead.planner.records.devices import (
+    DRIVER,
+    Attribute,
+    ClaimReference,
+    Device,
+    DeviceClaim,
+    DeviceClass,
+    DeviceRequest,
+    Devices,
+    ResourceSlice,
+)
+
+_TEXT = r"""(?:"[^"\\]*"|'[^'\\]*')"""
+_EQUALITY = re.compile(
+    rf"\s*device\.(?:driver|attributes\[\s*(?P<domain>{_TEXT})\s*\](?:\.(?P<field>\w+)|\[\s*(?P<key>{_TEXT})\s*\]))"
+    rf"\s*==\s*(?:(?P<text>{_TEXT})|(?P<number>\d{{1,18}})|(?P<flag>true|false))\s*"
+)
+
+
+def device_class(raw: Json) -> DeviceClass:
+    spec = raw.get("spec") or {}
+    found = [each for selector in spec.get("selectors") or () for each in _equalities(selector)]
+    return DeviceClass(frozenset(filter(None, found)), None not in found, spec.get("extendedResourceName"))
+
+
+def resource_slice(raw: Json) -> ResourceSlice | None:
+    """None for devices that do not belong to one node."""
+    spec = raw["spec"]
+    if not spec.get("nodeName"):
+        return None
+    driver, pool = intern(spec["driver"]), spec["pool"]
+    devices = tuple(_device(each, driver) for each in spec.get("devices") or ())
+    generation, slices = pool.get("generation", 0), pool.get("resourceSliceCount", 1)
+    return ResourceSlice(intern(spec["nodeName"]), driver, intern(pool["name"]), generation, slices, devices)
+
+
+def claim(raw: Json) -> DeviceClaim:
+    status, asked = raw.get("status") or {}, _claim_spec(raw.get("spec") or {})
+    if (allocation := status.get("allocation")) is None:
+        return asked
+    classes = {name: each["deviceClassName"] for name, each in _subrequests(raw["spec"])}
+    allocated = tuple(
+        (intern(classes.get(each["request"], "")), (intern(each["driver"]), intern(each["pool"]), each["device"]))
+        for each in (allocation.get("devices") or {}).get("results") or ()
+        if not each.get("adminAccess")
+    )
+    return asked._replace(
+        allocated=allocated, reserved_for=tuple(each["uid"] for each in status.get("reservedFor", ()))
+    )
+
+
+def template(raw: Json) -> DeviceClaim:
+    return _claim_spec(raw["spec"].get("spec") or {})
+
+
+def references(spec: Json, status: Json) -> tuple[ClaimReference, ...]:
+    """A pod's resourceClaims, less any for which its status says that no claim was needed."""
+    made = {each["name"]: each.get("resourceClaimName") for each in status.get("resourceClaimStatuses") or ()}
+    found = (
+        ClaimReference(
+            each.get("resourceClaimName") or made.get(each["name"]) or "",
+            intern(each.get("resourceClaimTemplateName") or ""),
+        )
+        for each in spec["resourceClaims"]
+        if made.get(each["name"], True)
+    )
+    return tuple(found)
+
+
+READERS: Mapping[Kind, Callable[[Json], Any]] = {
+    kinds.DEVICE_CLASS: device_class,
+    kinds.RESOURCE_SLICE: resource_slice,
+    kinds.RESOURCE_CLAIM: claim,
+    kinds.CLAIM_TEMPLATE: template,
+}
+
+
+def inventory(records: Callable[[Kind], Mapping[tuple[str, str], Any]]) -> Devices:
+    """`records` gives those of one kind, by namespace and name."""
+    return Devices(
+        {name: each for (_, name), each in records(kinds.DEVICE_CLASS).items()},
+        tuple(filter(None, records(kinds.RESOURCE_SLICE).values())),
+        records(kinds.RESOURCE_CLAIM),
+        records(kinds.CLAIM_TEMPLATE),
+    )
+
+
+def _equalities(selector: Json) -> Iterator[Attribute | None]:
+    """Each part of a CEL conjunction, as the attribute that it requires, or None if it says anything else."""
+    expression, depth = (selector.get("cel") or {}).get("expression", ""), 0
+    for part in [""] if re.search(r"\|\||\?|//", expression) else expression.split("&&"):
+        if (found := _EQUALITY.fullmatch(part)) is None or depth:
+            yield None
+        else:
+            domain, text = found["domain"], found["text"]
+            name = f"{domain[1:-1]}/{found['field'] or found['key'][1:-1]}" if domain else DRIVER
+            yield name, text[1:-1] if text else int(found["number"]) if found["number"] else found["flag"] == "true"
+        depth += part.count("(") - part.count(")")
+
+
+def _device(raw: Json, driver: str) -> Device:
+    attributes = (
+        _attribute(name if "/" in name else f"{driver}/{name}", value)
+        for name, typed in (raw.get("attributes") or {}).items()
+        for kind, value in typed.items()
+        if kind in ("string", "int", "bool")
+    )
+    counters = raw.get("consumesCounters") or ()
+    return Device(
+        intern(raw["name"]),
+        intern(counters[0]["counterSet"] if counters else raw["name"]),
+        (_attribute(DRIVER, driver), *attributes),
+        any(each["effect"] != "None" for each in raw.get("taints") or ()),
+    )
+
+
+@lru_cache(1024, typed=True)
+def _attribute(name: str, value: str | int | bool) -> Attribute:
+    return intern(name), value
+
+
+def _claim_spec(spec: Json) -> DeviceClaim:
+    """Of a request's alternatives, the first counts."""
+    devices = spec.get("devices") or {}
+    listed = devices.get("requests") or ()
+    first = [each.get("exactly") or each["firstAvailable"][0] for each in listed]
+    taking = [each for each in first if not each.get("adminAccess")]
+    requests = tuple(
+        DeviceRequest(
+            intern(each["deviceClassName"]),
+            None if each.get("allocationMode") == "All" else min(MAX_GPUS, each.get("count", 1)),
+        )
+        for each in taking
+    )
+    choosy = any(each.get("selectors") or each.get("capacity") for each in taking)
+    return DeviceClaim(requests, choosy or bool(devices.get("constraints")) or any("exactly" not in e for e in listed))
+
+
+def _subrequests(spec: Json) -> Iterator[tuple[str, Json]]:
+    """Each request and alternative, by the name that an allocation gives it."""
+    for request in (spec.get("devices") or {}).get("requests") or ():
+        if "exactly" in request:
+            yield request["name"], request["exactly"]
+        yield from ((f"{request['name']}/{each['name']}", each) for each in request.get("firstAvailable") or ())

@@ -1,0 +1,230 @@
+"""From the API server's JSON to the planner's records.
+
+A cluster has many pods and few kinds of pod, so equal parts are stored once.
+"""
+
+from collections.abc import Mapping
+from functools import lru_cache
+from sys import intern
+from typing import TypeVar
+
+from bulkhead.api import names
+from bulkhead.api.names import Json
+from bulkhead.kube.parse import constraints, devices
+from bulkhead.kube.parse.quantities import LATEST, amount, moment
+from bulkhead.planner.records.node_fields import AUTOSCALER_ANNOTATIONS, TAINT_KEYS, ManagedNodeFields, NodeState
+from bulkhead.planner.records.pods import LONGEST_GRACE, UNBOUND, Pod
+from bulkhead.planner.records.snapshot import UNMEASURED, Node, QuotaUsage
+from bulkhead.scheduling.model import Amounts
+from bulkhead.scheduling.selectors import Taint, Toleration
+
+_OUR_LABELS = frozenset({names.POOL, names.CLASS, names.LOAN, names.HALF})
+_REMOVAL_TAINTS = frozenset({"karpenter.sh/disrupted", "karpenter.sh/disruption", "ToBeDeletedByClusterAutoscaler"})
+LEADER_WORKER_SET, RAY_GROUP = "leaderworkerset.sigs.k8s.io/name", "ray.io/group"
+GANG_KEYS = (
+    "jobset.sigs.k8s.io/jobset-name",
+    "leaderworkerset.sigs.k8s.io/group-key",
+    "kueue.x-k8s.io/pod-group-name",
+    "scheduling.x-k8s.io/pod-group",
+    "pod-group.scheduling.sigs.k8s.io",
+    "scheduling.k8s.io/group-name",
+    "pod-group-name",
+    "training.kubeflow.org/job-name",
+    "ray.io/cluster",
+)
+"""The labels and annotations that name a pod's gang, the widest grouping first."""
+_INDEPENDENT_OWNERS = ("ReplicaSet", "DaemonSet", "ReplicationController", "Node")
+
+T = TypeVar("T")
+
+
+def node(raw: Json) -> Node:
+    meta, spec, status = raw["metadata"], raw.get("spec") or {}, raw.get("status") or {}
+    labels, annotations, taints = meta.get("labels") or {}, meta.get("annotations") or {}, spec.get("taints") or ()
+    managed = ManagedNodeFields(
+        pool=labels.get(names.POOL),
+        pool_class=labels.get(names.CLASS),
+        loan=labels.get(names.LOAN),
+        half=labels.get(names.HALF),
+        taints=frozenset(Taint(t["key"], t.get("value", ""), t["effect"]) for t in taints if t["key"] in TAINT_KEYS),
+        state=NodeState.parse(annotations[names.STATE]) if names.STATE in annotations else None,
+        autoscaler_annotations=frozenset(key for key in AUTOSCALER_ANNOTATIONS if annotations.get(key) == "true"),
+    )
+    extended, machine = _split(_amounts(status.get("allocatable")))
+    return Node(
+        name=intern(meta["name"]),
+        labels={intern(key): intern(value) for key, value in labels.items() if key not in _OUR_LABELS},
+        capacity=_shared_dict(_split(_amounts(status.get("capacity")))[0]),
+        allocatable=_shared_dict(extended),
+        machine=_shared_dict(tuple({**UNMEASURED, **dict(machine)}.items())),
+        leaving=bool(meta.get("deletionTimestamp")) or any(each["key"] in _REMOVAL_TAINTS for each in taints),
+        ready=_condition(status, "Ready").get("status") == "True",
+        cordoned=spec.get("unschedulable", False),
+        managed=_once(managed),
+        other_taints=tuple(each for each in taints if each["key"] not in TAINT_KEYS),
+        uid=meta.get("uid", ""),
+        created=moment(meta["creationTimestamp"]) if meta.get("creationTimestamp") else None,
+        resource_version=meta.get("resourceVersion", ""),
+    )
+
+
+def pod(raw: Json) -> Pod | None:
+    """None for a pod that has ended, and so holds no GPU."""
+    meta, spec, status = raw["metadata"], raw["spec"], raw.get("status") or {}
+    if status.get("phase") in ("Succeeded", "Failed"):
+        return None
+    selector = spec.get("nodeSelector") or {}
+    owner: Json = next((each for each in meta.get("ownerReferences") or () if each.get("controller")), {})
+    pool, loan, bound = selector.get(names.POOL), selector.get(names.LOAN), spec.get("nodeName")
+    namespace, labels = intern(meta.get("namespace", "default")), meta.get("labels") or {}
+    extended, machine = _split(+constraints.requests(spec))
+    priority_class = intern(spec.get("priorityClassName", ""))
+    grace = meta.get("deletionGracePeriodSeconds", spec.get("terminationGracePeriodSeconds", 30))
+    return Pod(
+        namespace=namespace,
+        name=meta["name"],
+        uid=meta.get("uid", ""),
+        created=moment(meta["creationTimestamp"]) if meta.get("creationTimestamp") else LATEST,
+        node=intern(bound) if bound else UNBOUND,
+        requests=_shared_dict(extended),
+        claims=bool(spec.get("resourceClaims")),
+        claim_references=devices.references(spec, status) if spec.get("resourceClaims") else (),
+        priority_class=priority_class,
+        tolerations=tolerations(spec),
+        pool=pool and intern(pool),
+        loan=loan and intern(loan),
+        workload=intern(_workload(meta, owner)),
+        controller=intern(_controller(meta, owner)),
+        daemon_set=intern(owner["name"]) if owner.get("kind") == "DaemonSet" else None,
+        grace=1 if grace < 0 else min(grace, LONGEST_GRACE),
+        deadline=spec.get("activeDeadlineSeconds"),
+        # Only a borrower's start matters. Any other pod's would be a change to plan for, to no end.
+        started=moment(status["startTime"]) if loan and status.get("startTime") else None,
+        deletion_timestamp=moment(meta["deletionTimestamp"]) if meta.get("deletionTimestamp") else None,
+        unschedulable=not bound and _condition(status, "PodScheduled").get("reason") == "Unschedulable",
+        nominated=None if bound else status.get("nominatedNodeName"),
+        gated=bool(spec.get("schedulingGates")),
+        priority=spec.get("priority", names.PRIORITIES.get(priority_class, 0)),
+        preempts=spec.get("preemptionPolicy") != "Never",
+        labels=_once(tuple(map(_once, sorted(labels.items())))),
+        machine=_once(machine),
+        constraints=_once(constraints.constraints(spec, namespace, labels, (names.POOL, names.LOAN))),
+        gang=intern(_gang(meta, owner)),
+        owner_kind=intern(owner.get("kind", "")),
+        stays_for=_once(max(_tolerated_for(spec, key) for key in names.OUTAGE_TAINTS)) if extended else LONGEST_GRACE,
+        deletion_cost=_deletion_cost(meta),
+        spreads=spreads(spec),
+        resource_version=meta.get("resourceVersion", ""),
+    )
+
+
+def namespace_labels(raw: Json) -> Mapping[str, str] | None:
+    """None for a namespace that is being deleted."""
+    meta = raw["metadata"]
+    return None if meta.get("deletionTimestamp") else meta.get("labels") or {}
+
+
+def negative_priority(priority_class: Json) -> int | None:
+    """None for a class whose pods do not yield."""
+    value = int(priority_class.get("value", 0))
+    return value if value < 0 else None
+
+
+def tolerations(spec: Json) -> tuple[Toleration, ...]:
+    found = (
+        Toleration(each.get("key", ""), each.get("operator") == "Exists", each.get("value", ""), each.get("effect", ""))
+        for each in spec.get("tolerations") or ()
+    )
+    return _once(tuple(found))
+
+
+def spreads(spec: Json) -> bool:
+    """Whether a pod says itself how its replicas should lie. The terms that packing adds select on its label."""
+    anti = (spec.get("affinity") or {}).get("podAntiAffinity") or {}
+    terms = (*(spec.get("topologySpreadConstraints") or ()), *(term for each in anti.values() for term in each or ()))
+    selectors = (term.get("podAffinityTerm", term).get("labelSelector") or {} for term in terms)
+    return any(names.PACKED not in (each.get("matchLabels") or ()) for each in selectors)
+
+
+def _tolerated_for(spec: Json, key: str) -> int:
+    """Kubernetes goes by the first toleration that matches a NoExecute taint."""
+    for raw, toleration in zip(spec.get("tolerations") or (), tolerations(spec), strict=True):
+        if toleration.tolerates(Taint(key, "", "NoExecute")):
+            return int(raw.get("tolerationSeconds", LONGEST_GRACE))
+    return 0
+
+
+def _deletion_cost(meta: Json) -> int | None:
+    """The API server accepts only whole numbers here."""
+    text = (meta.get("annotations") or {}).get(names.DELETION_COST)
+    return None if text is None else int(text)
+
+
+def counted(quota: Json) -> Mapping[str, int]:
+    """The limits that a ResourceQuota enforces now."""
+    status = quota.get("status") or {}
+    hard, used = status.get("hard") or {}, status.get("used") or {}
+    return {name: amount(name, quantity) for name, quantity in hard.items() if name in used}
+
+
+def quota_usage(quota: Json) -> QuotaUsage:
+    used = (quota.get("status") or {}).get("used") or {}
+    scopes = ((quota.get("spec") or {}).get("scopeSelector") or {}).get("matchExpressions") or ()
+    classes = {each["operator"]: tuple(map(intern, each.get("values") or ())) for each in scopes}
+    amounts = tuple((intern(name), amount(name, quantity)) for name, quantity in used.items())
+    return QuotaUsage(amounts, classes.get("In", ()), classes.get("NotIn", ()))
+
+
+def _workload(meta: Json, owner: Json) -> str:
+    """The name that a pod's replicas, and its runs, share. A bare pod has none."""
+    name: str = owner.get("name", "")
+    if owner.get("kind") == "ReplicaSet":
+        return name.removesuffix(f"-{(meta.get('labels') or {}).get('pod-template-hash')}")
+    stem, _, minute = name.rpartition("-")
+    return stem if owner.get("kind") == "Job" and len(minute) == 8 and minute.isdigit() else name  # a CronJob's
+
+
+def _controller(meta: Json, owner: Json) -> str:
+    labels, kind = meta.get("labels") or {}, owner.get("kind")
+    if kind == "StatefulSet" and LEADER_WORKER_SET in labels:
+        return f"LeaderWorkerSet/{labels[LEADER_WORKER_SET]}"
+    if kind == "RayCluster":
+        return f"{kind}/{owner['name']}/{labels.get(RAY_GROUP, '')}"
+    if kind == "ReplicaSet" and "pod-template-hash" in labels:
+        kind = "Deployment"
+    return f"{kind}/{_workload(meta, owner)}" if kind else ""
+
+
+def _condition(status: Json, kind: str) -> Json:
+    return next((each for each in status.get("conditions") or () if each["type"] == kind), {})
+
+
+def _gang(meta: Json, owner: Json) -> str:
+    marked = (meta.get("annotations") or {}) | (meta.get("labels") or {})
+    if key := next((each for each in GANG_KEYS if marked.get(each)), None):
+        return f"{key}={marked[key]}"
+    return "" if not owner or owner["kind"] in _INDEPENDENT_OWNERS else f"{owner['kind']}/{owner['name']}"
+
+
+def _amounts(quantities: Json | None) -> dict[str, int]:
+    return {name: amount(name, quantity) for name, quantity in (quantities or {}).items()}
+
+
+def _split(amounts: Mapping[str, int]) -> tuple[Amounts, Amounts]:
+    """The extended resources, and the others."""
+    pairs = sorted(amounts.items())
+    return tuple(each for each in pairs if "/" in each[0]), tuple(each for each in pairs if "/" not in each[0])
+
+
+@lru_cache(4096)
+def _shared_dict(amounts: Amounts) -> Mapping[str, int]:
+    return dict(amounts)
+
+
+@lru_cache(4096)
+def _first_seen(value: object) -> object:
+    return value
+
+
+def _once(value: T) -> T:
+    return _first_seen(value)  # type: ignore[return-value]

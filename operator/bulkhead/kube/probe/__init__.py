@@ -1,0 +1,1 @@
+"""Asks the API server, by dry runs, what it would admit."""

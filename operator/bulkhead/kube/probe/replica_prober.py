@@ -1,0 +1,100 @@
+"""Asks the API server, by dry run, whether it would admit the next pod of each serving workload.
+
+Only some controllers report a refusal, and then of their last attempt, which may be minutes old. A dry run goes
+through every admission webhook, so it is made in a thread of its own, where it cannot hold up a reconcile.
+"""
+
+import threading
+import time
+from collections.abc import Callable, Sequence
+from math import inf
+
+import orjson
+
+from bulkhead.api import names
+from bulkhead.kube.cache.store import Store
+from bulkhead.kube.client.rest import ApiError, Client
+from bulkhead.planner.records.controllers import Controller
+
+_PERIOD = 2.0
+"""Also how long a controller has to create a pod before it is asked about."""
+_PERIOD_AT_REST = 30.0
+"""For a workload that has all its pods, and was admitted the last time."""
+_MOST_AT_ONCE = 20
+_NO_CLAIM = "its PersistentVolumeClaims have not been created. `bulkhead why` has the refusal."
+_NOT_REMOVED = "its old pod has ended and is not removed yet. If that lasts, look at the pod's finalizers."
+_NO_POD = "a dry run is admitted, but its controller has created none. `bulkhead why` has any refusal."
+"""A dry run of the pod cannot show these, so they are said of a controller that is still stuck at a second look."""
+
+
+class ReplicaProber(threading.Thread):
+    """Keeps `Store.refused_workloads` up to date, for the controllers that it was last told of."""
+
+    def __init__(self, client: Client, store: Store, on_change: Callable[[], None]) -> None:
+        super().__init__(name="replica-prober", daemon=True)
+        self._client, self._store, self._on_change = client, store, on_change
+        self._workloads: Sequence[tuple[Controller, bool]] = ()
+        self._wake = threading.Event()
+
+    def follow(self, workloads: Sequence[tuple[Controller, bool]]) -> None:
+        """Each controller comes with whether it has fewer pods than it wants."""
+        self._workloads = workloads
+        if workloads:
+            self._wake.set()
+
+    def run(self) -> None:
+        asked_at: dict[tuple[str, str], float] = {}
+        were_due: list[Controller] = []
+        while self._wake.wait():
+            self._wake.clear()
+            time.sleep(_PERIOD)
+            workloads, now = self._workloads, time.monotonic()
+            asked_at = {each.key: asked_at.get(each.key, -inf) for each, _ in workloads}
+            refused = {key: why for key, why in self._store.refused_workloads.items() if key in asked_at}
+            due = [
+                (each, short)
+                for each, short in workloads
+                if short or now - asked_at[each.key] >= (2 * _PERIOD if each.key in refused else _PERIOD_AT_REST)
+            ]
+            for each, short in sorted(due, key=lambda due: (not due[1], asked_at[due[0].key]))[:_MOST_AT_ONCE]:
+                asked_at[each.key], why = time.monotonic(), self._refusal(each)
+                refused[each.key] = why if short or _stops_a_replacement(each, why) else ""
+                if short and not why and each in were_due:
+                    refused[each.key] = _why_stuck(each)
+            were_due = [each for each, short in workloads if short and (each.pod_is_due or each.awaits_removal)]
+            if (refused := {key: why for key, why in refused.items() if why}) != self._store.refused_workloads:
+                self._store.refused_workloads = refused
+                self._on_change()
+            if workloads:
+                self._wake.set()
+
+    def _refusal(self, controller: Controller) -> str:
+        pod = orjson.loads(controller.manifest)
+        # Some clusters refuse every pod that has no owner.
+        kind = "ReplicaSet" if controller.source.startswith("Deployment/") else "StatefulSet"
+        owner = {"apiVersion": "apps/v1", "kind": kind, "name": controller.name, "uid": "dry-run", "controller": True}
+        pod["metadata"]["ownerReferences"] = [owner]
+        try:
+            self._client.create(pod, dry_run=True)
+        except ApiError as error:
+            if error.by_webhook or not (error.transient or error.status == 409):
+                return str(error)
+        return ""
+
+
+def _why_stuck(controller: Controller) -> str:
+    if controller.awaits_removal:
+        return _NOT_REMOVED
+    return _NO_CLAIM if controller.needs_claims else _NO_POD
+
+
+def _stops_a_replacement(controller: Controller, refusal: str) -> bool:
+    """Whether the refusal of one more pod would also hold for the replacement of a pod on a dead node.
+
+    A full quota does, since it goes on counting that pod. But the operator raises its own quotas by such pods, and a
+    StatefulSet creates a replacement only once the old pod is gone.
+    """
+    if "exceeded quota" not in refusal:
+        return True
+    waits = controller.source.startswith(("StatefulSet/", "LeaderWorkerSet/"))
+    return not waits and f"exceeded quota: {names.MANAGER}-" not in refusal

@@ -1,0 +1,234 @@
+"""Which nodes one reservation keeps, and which it takes.
+
+It goes in two steps. The first counts GPUs, and acts at once on a change of spec or a replaced node. The second asks
+the scheduling model about the real pods, and takes a node only once they have been without room for the healing delay.
+"""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from datetime import datetime, timedelta
+
+from bulkhead.api import names
+from bulkhead.api.conditions import Type
+from bulkhead.planner.allocation import node_supply
+from bulkhead.planner.allocation.drain_cost import DrainCosts
+from bulkhead.planner.allocation.pod_needs import PodNeeds
+from bulkhead.planner.allocation.selection import Option, Tier, choose, fleet_of
+from bulkhead.planner.demand.peak import Fleet, Shape
+from bulkhead.planner.fit.serving_pods import ServingPods
+from bulkhead.planner.pools.model import Burst, Pool, Reservation
+from bulkhead.planner.state.cluster import ClusterState, ManagedNode, gpus_of
+from bulkhead.planner.state.health import is_whole
+
+STUCK_AFTER = timedelta(minutes=1)
+"""How long past its grace period a pod may hold up a drain before another node is tried."""
+
+
+class ReservationAllocator:
+    """Chooses one reservation's nodes. `desired` is shared with the other reservations, and records who has which."""
+
+    def __init__(
+        self, cluster: ClusterState, pool: Reservation, members: list[ManagedNode], desired: dict[ManagedNode, Pool]
+    ) -> None:
+        self.pool, self._cluster, self._members, self._desired = pool, cluster, members, desired
+        self._demand, self._resource = pool.demand, pool.node_spec.resource
+        self._costs = DrainCosts(cluster, self._resource)
+        self.serving = ServingPods(cluster, pool, () if pool.failed else members)
+        self.chosen: dict[ManagedNode, Shape] = {}
+        """The nodes that the reservation counts on, each with the shape that it counts as."""
+        self.shortfall = 0
+        self.within_reach: Fleet = Counter()
+        """The chosen nodes, and those that could be taken but would help only together with more."""
+        self.waits_until: datetime | None = None
+
+    @property
+    def lost_nodes(self) -> bool:
+        """Whether a reservation of higher precedence has taken some of the chosen nodes since."""
+        return any(self._desired.get(node) is not self.pool for node in self.chosen)
+
+    def trim(self) -> bool:
+        """Keep only the members that are needed. False if they are not enough; then all that match are kept."""
+        if self.pool.keeps_nodes:
+            return True
+        if self.pool.obj.deleting and not any(self._cluster.pods_on(node).serving for node in self._members):
+            self._keep({})
+            return True
+        fixed, options = self._member_options(self._members)
+        sound = [option for option in options if option.tier is not Tier.RECOVERING]
+        fleet = Counter(fixed.values())
+        enough = not self._demand.missing_after_failure(fleet + fleet_of(sound))
+        self._keep(fixed | _shapes(choose(self._demand, fleet, sound) if enough else options))
+        return enough
+
+    def fill(self) -> None:
+        """Take the GPUs that are missing."""
+        pool = self.pool
+        self._members = [node for node in self._members if self._desired.get(node, pool) is pool]
+        fixed, options = self._member_options(self._members)
+        if not pool.obj.deleting:
+            candidates = list(self._candidates(below_floor=self._demand.gpus - sum(map(self._serving_gpus, fixed))))
+            options += self._while_new_nodes_may_come(Counter(fixed.values()) + fleet_of(options), candidates)
+        self._keep(fixed | _shapes(choose(self._demand, Counter(fixed.values()), options)))
+        self.shortfall = self._demand.missing_after_failure(Counter(self.chosen.values()))
+        self.within_reach = Counter(fixed.values()) + fleet_of(options)
+        for node in self._members if self.shortfall else ():  # with no replacement, a node that is out is the best hope
+            unlabelled = pool.node_spec.products and pool.node_spec.product_label not in node.obj.labels
+            if node.state and node.state.out_since and (pool in node.matches or unlabelled):
+                self._desired[node] = pool
+
+    def _while_new_nodes_may_come(self, members: Fleet, candidates: list[Option]) -> list[Option]:
+        """Only the candidates that cost nobody anything, for as long as the peak is covered and `waitFor` allows."""
+        cluster, pool, stored = self._cluster, self.pool, self.pool.obj.status.provisioning
+        if not pool.provisioning or not node_supply.room(cluster, pool) or cluster.waiting.get(pool):
+            return candidates
+        harmless = [each for each in candidates if each.tier <= (Tier.FREE if each.cost.pods else Tier.BURST)]
+        until = ((stored and stored.since) or cluster.clock.now.replace(microsecond=0)) + pool.provisioning.wait_for
+        if harmless == candidates or self._demand.missing(members + fleet_of(harmless)) or cluster.clock.reached(until):
+            return candidates
+        self.waits_until = until
+        return harmless
+
+    def make_room_for_pods(self, *, expecting: bool) -> None:
+        """Add the empty nodes that the real pods need beyond their GPUs, and drop members that these make needless.
+
+        Pods need them when a member does not suit their constraints, or when the scheduler has scattered them.
+        `expecting` says that a node is on its way to the reservation already.
+        """
+        pool = self.pool
+        if (
+            self.shortfall
+            or not (self.chosen or pool.other_resources)
+            or not pool.enforced
+            or not self.serving.is_known
+        ):
+            return
+        surplus = [node for node in self._members if node not in self._desired]
+        may_take = not pool.obj.deleting and (expecting or self._has_waited())
+        if not surplus and not may_take:
+            return
+        kept = {node for node in self._members if self._desired.get(node) is pool}.union(self.chosen)
+        idle = self._member_options(node for node in self.chosen if node.current_pool is pool)[1]
+        idle = [option for option in idle if option.tier is Tier.MEMBER]
+        offered = [*self._member_options(surplus)[1], *(self._candidates() if may_take else ())]
+        offered = [each for each in offered if each.node not in self._desired and not self._serving_gpus(each.node)]
+        kept -= {option.node for option in idle}
+        busy = {node: self.chosen.get(node) for node in sorted(kept, key=lambda node: node.name)}
+        needs = PodNeeds(self._cluster, pool, self.serving, busy, idle, offered)
+        if added := needs.nodes_to_add():
+            arriving = any(option.node.current_pool is not pool for option in added)
+            needless = () if arriving else needs.members_to_drop(added)
+            shapes = {option.node: option.shape._replace(classes=()) for option in added}
+            self._keep({node: shape for node, shape in self.chosen.items() if node not in needless} | shapes)
+
+    def _has_waited(self) -> bool:
+        """Whether a pod, or the failover, has been without room for the healing delay."""
+        reservation = self.pool.obj
+        since = [pod.created for pod in self._cluster.waiting.get(self.pool, ())]
+        if (failover := reservation.status.condition(Type.FAILOVER_READY)) and failover.status == "False":
+            since.append(failover.last_transition_time)
+        return bool(since) and self._cluster.clock.reached(min(since) + reservation.spec.healing.after)
+
+    def _keep(self, chosen: dict[ManagedNode, Shape]) -> None:
+        pool, desired = self.pool, self._desired
+        for node in self.chosen:
+            if node not in chosen and desired.get(node) is pool:
+                del desired[node]
+        for node in self._members:
+            if node not in chosen and desired.get(node, pool) is pool:
+                if self._must_stay(node):
+                    desired[node] = pool
+                else:
+                    desired.pop(node, None)
+        desired.update(dict.fromkeys(chosen, pool))
+        self.chosen = chosen
+
+    def _must_stay(self, node: ManagedNode) -> bool:
+        cluster, pods = self._cluster, self._cluster.pods_on(node)
+        trial = (cluster.on_trial(node) or node.is_pinned) and not self.pool.obj.deleting
+        refused = node.name in cluster.snapshot.refused_nodes
+        return bool(pods.serving or pods.anchored) or node.name in cluster.lent or trial or refused
+
+    def _member_options(self, nodes: Iterable[ManagedNode]) -> tuple[dict[ManagedNode, Shape], list[Option]]:
+        """The members that count: those that cannot leave, and those that could be let go."""
+        fixed, options = {}, []
+        pool, cluster, shape_of = self.pool, self._cluster, self._demand.shape
+        by_likeness: dict[int, Shape] = {}
+        for node in nodes:
+            if known := by_likeness.get(node.likeness):
+                fixed[node] = known
+                continue
+            if pool not in node.matches:
+                continue
+            obj, pods = node.obj, cluster.pods_on(node)
+            state = node.state if node.current_pool is pool else None
+            if state and state.replaced:
+                options.append(Option(node, shape_of(obj.usable(self._resource), obj.labels), Tier.RECOVERING))
+                continue
+            shape = shape_of(state.gpus if state else obj.size(self._resource), obj.labels)
+            if pods.serving or pods.anchored or node.name in cluster.snapshot.refused_nodes:
+                fixed[node] = by_likeness[node.likeness] = shape
+                continue
+            unsure = state and (state.out_since or state.moving_since or state.adopted_at or obj.managed.bare)
+            # A pinned node that is left to the autoscaler displaces no member.
+            surplus = state and state.pinned and not state.own_annotations
+            tier = Tier.DOUBTFUL_MEMBER if unsure or surplus or node.name in cluster.lent else Tier.MEMBER
+            options.append(Option(node, shape, tier, self._costs.of(node)))
+        return fixed, options
+
+    def _serving_gpus(self, node: ManagedNode) -> int:
+        return gpus_of(self._cluster.pods_on(node).serving, self._resource)
+
+    def _candidates(self, below_floor: int = 0) -> Iterator[Option]:
+        """`below_floor` is how many GPUs of overflow the reservation has room to take in with their nodes."""
+        cluster, own, precedence = self._cluster, set(self._members), self.pool.obj.spec.precedence
+        others = (each for each in cluster.pools.reservations if each is not self.pool)
+        secure = {each for each in others if each.obj.spec.precedence >= precedence}
+        rivals: dict[frozenset[Pool], int] = {}
+        for node in cluster.nodes.values():
+            if self.pool not in node.matches or self._desired.get(node) in secure or node in own:
+                continue
+            if not is_whole(node.obj, self._resource) or node.name in cluster.snapshot.refused_nodes:
+                continue
+            gpus = node.obj.size(self._resource)
+            if (tier := self._tier(node)) is None or (misfits := self.serving.misfits(node, gpus)) == 1:
+                continue
+            if cluster.pods_on(node).serving:
+                below_floor -= self._serving_gpus(node)
+                tier = tier if below_floor >= 0 else max(tier, Tier.OVERFLOW)
+            if node.matches not in rivals:
+                rivals[node.matches] = sum(isinstance(each, Reservation) for each in node.matches)
+            shape = self._demand.shape(gpus, node.obj.labels)
+            yield Option(node, shape, tier, self._costs.of(node), rivals[node.matches], misfits)
+
+    def _tier(self, node: ManagedNode) -> Tier | None:
+        """How much it hurts to take a node of another pool, or of none. None if it may not be taken."""
+        cluster, pool, current, desired = self._cluster, self.pool, node.current_pool, self._desired.get(node)
+        pods = cluster.pods_on(node)
+        taken = isinstance(desired, Reservation) and desired is not pool
+        if pods.undeclared or node.is_pinned or (current and current.keeps_nodes):
+            return None
+        if taken and (pods.serving or pods.anchored):
+            return None
+        if any(pool not in cluster.reservations_of(pod) for pod in pods.serving):
+            return None
+        if current and current.enforced:
+            if (not pool.enforced or pool.copy_of) and (pods.foreign_pods or pods.borrowers or desired):
+                return None  # such a pool evicts nothing, and takes nothing that an enforced reservation needs
+            leaving = (pod.deletion_timestamp for pod in (*pods.foreign_pods, *pods.borrowers))
+            if any(moment and cluster.clock.reached(moment + STUCK_AFTER) for moment in leaving):
+                return Tier.STUCK
+        moving_to = node.state.moving_to if node.state else None
+        if moving_to == pool.name:
+            return Tier.INCOMING
+        if taken:
+            return Tier.LOWER_RESERVATION
+        if any(
+            pod.priority_class == names.MUST_FINISH_CLASS and not pod.deletion_timestamp for pod in pods.foreign_pods
+        ):
+            return Tier.MUST_FINISH
+        promised = isinstance(cluster.pools.by_name.get(moving_to or ""), Reservation)
+        return Tier.BURST if isinstance(current, Burst) or promised else Tier.FREE
+
+
+def _shapes(options: Sequence[Option]) -> dict[ManagedNode, Shape]:
+    return {option.node: option.shape for option in options}

@@ -1,0 +1,201 @@
+"""Decides which pool each node should be in: reservations first, by precedence, and then the burst pools.
+
+Nothing here remembers a decision. A reconcile reaches the same one again because what a pool already has ranks first.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from datetime import datetime
+
+from bulkhead.planner.allocation.allocator import ReservationAllocator
+from bulkhead.planner.allocation.selection import Option, minimal_options, zone_turns
+from bulkhead.planner.demand.peak import Shape
+from bulkhead.planner.fit.serving_pods import ServingPods
+from bulkhead.planner.pools.model import Burst, Pool, Reservation
+from bulkhead.planner.state.cluster import ClusterState, ManagedNode
+from bulkhead.scheduling.selectors import NODE_NAME, matches_all
+
+
+@dataclass(frozen=True, slots=True)
+class PoolAllocation:
+    """What one pool has once the plan is carried out."""
+
+    nodes: Sequence[ManagedNode]
+    incoming: Sequence[ManagedNode]
+    """Nodes that must be closed and drained first."""
+    shortfall: int = 0
+    rivals: frozenset[str] = frozenset()
+    """The burst pools that hold nodes which this burst pool matches too."""
+    busy: Sequence[str] = ()
+    """Nodes that this burst pool would take, but for the GPU pods of others."""
+    fleet: Mapping[Shape, int] = field(default_factory=dict)
+    """For a reservation that is short, the nodes that it has or could take."""
+    waits_until: datetime | None = None
+    """Until when this reservation leaves training its nodes, in the hope of new ones."""
+
+    def offered(self, resources: Collection[str]) -> tuple[str, ...]:
+        """Those of some resources that its nodes have."""
+        nodes = (*self.nodes, *self.incoming) if resources else ()
+        return tuple(each for each in sorted(resources) if any(node.obj.size(each) for node in nodes))
+
+
+@dataclass(frozen=True, slots=True)
+class Allocation:
+    """The result of the allocation phase."""
+
+    desired_pools: Mapping[ManagedNode, Pool]
+    """A node that is absent should be in no pool."""
+    pools: Mapping[Pool, PoolAllocation]
+    needed: frozenset[ManagedNode]
+    """The nodes that their reservation counts on."""
+    spares: frozenset[ManagedNode]
+    serving: Mapping[Reservation, ServingPods] = field(repr=False)
+
+
+def allocate(cluster: ClusterState) -> Allocation:
+    desired: dict[ManagedNode, Pool] = {}
+    allocators = {each.pool: each for each in _fill_reservations(cluster, desired)}
+    nodes: dict[Pool, list[ManagedNode]] = defaultdict(list)
+    incoming: dict[Pool, list[ManagedNode]] = defaultdict(list)
+    rivals, busy = defaultdict(set), defaultdict(list)
+    matching: dict[frozenset[Pool], list[Burst]] = {}
+    for node in cluster.nodes.values():
+        if (pool := desired.get(node)) is None:
+            if (bursts := matching.get(node.matches)) is None:
+                bursts = matching[node.matches] = [each for each in cluster.pools.bursts if each in node.matches]
+            pool, passed_over = _burst_pool_for(cluster, node, bursts)
+            for each in passed_over:
+                rivals[each].add(pool.name) if pool else busy[each].append(node.name)
+        if pool:
+            desired[node] = pool
+            (nodes if pool is node.current_pool or node.moves_at_once(pool) else incoming)[pool].append(node)
+    pools = {
+        pool: PoolAllocation(nodes[pool], incoming[pool], rivals=frozenset(rivals[pool]), busy=busy[pool])
+        for pool in cluster.pools.by_name.values()
+    }
+    for short in (each for each in allocators.values() if each.shortfall):
+        pools[short.pool] = replace(
+            pools[short.pool], shortfall=short.shortfall, fleet=short.within_reach, waits_until=short.waits_until
+        )
+    return Allocation(
+        desired_pools=desired,
+        pools=pools,
+        needed=frozenset().union(*(nodes[pool] if pool.keeps_nodes else a.chosen for pool, a in allocators.items())),
+        spares=frozenset().union(*(_spares(cluster, each, nodes[pool]) for pool, each in allocators.items())),
+        serving={pool: each.serving for pool, each in allocators.items()},
+    )
+
+
+def _fill_reservations(cluster: ClusterState, desired: dict[ManagedNode, Pool]) -> list[ReservationAllocator]:
+    members: dict[Pool, list[ManagedNode]] = defaultdict(list)
+    expecting: set[str] = set()
+    for node in cluster.nodes.values():
+        pool = node.current_pool
+        if not isinstance(pool, Reservation):
+            pool = (
+                None if pool and (pool.enforced or pool.failed or node.is_pinned) else _already_serving(cluster, node)
+            )
+        if pool:
+            members[pool].append(node)
+            desired[node] = pool
+        if node.state and node.state.moving_to:
+            expecting.add(node.state.moving_to)
+    allocators = [ReservationAllocator(cluster, pool, members[pool], desired) for pool in cluster.pools.reservations]
+    # Reservations that have enough let their surplus go first, so that no training is evicted while it stands idle.
+    sufficient = [allocator.trim() for allocator in allocators]
+    for allocator, enough in zip(allocators, sufficient, strict=True):
+        if not enough or allocator.lost_nodes:
+            allocator.fill()
+    for allocator in allocators:
+        allocator.make_room_for_pods(expecting=allocator.pool.name in expecting)
+    return allocators
+
+
+def _already_serving(cluster: ClusterState, node: ManagedNode) -> Reservation | None:
+    """The reservation that takes a node outside any enforced pool, because its pods serve there already."""
+    pods = cluster.pods_on(node)
+    if pods.undeclared or node.name in cluster.snapshot.refused_nodes:
+        return None
+    for pod in pods.serving:
+        for pool in () if cluster.may_overflow(pod) else cluster.reservations_of(pod):
+            if pool in node.matches and node.obj.size(pool.node_spec.resource) and not pool.obj.deleting:
+                return None if pool.keeps_nodes else pool
+    return None
+
+
+def _burst_pool_for(cluster: ClusterState, node: ManagedNode, matching: list[Burst]) -> tuple[Pool | None, list[Pool]]:
+    """The burst pool that gets a node which no reservation wants, and the other burst pools that could have used it."""
+    current, obj = node.current_pool, node.obj
+    if len(matching) == 1 and current is matching[0] and obj.capacity.get(current.node_spec.resource):
+        return current, []  # most nodes, most of the time
+    if node.name in cluster.snapshot.refused_nodes:
+        return current, []
+    able: list[Pool] = [pool for pool in matching if not pool.keeps_nodes and obj.size(pool.node_spec.resource)]
+    chosen: Pool | None = None
+    if isinstance(current, Burst) and (
+        current in able or current.keeps_nodes or cluster.on_trial(node) or _is_restarting(node, current, bool(able))
+    ):
+        chosen = current
+    elif able:
+        pods = cluster.pods_on(node)
+        if (
+            not pods.undeclared
+            and all(cluster.may_overflow(pod) for pod in pods.serving)
+            and not _is_awaited(cluster, node)
+        ):
+            chosen = able[0]
+    return chosen, [pool for pool in able if pool is not chosen]
+
+
+def _is_awaited(cluster: ClusterState, node: ManagedNode) -> bool:
+    """Whether serving that no reservation can hold is short of pods, as in a rollout, and could start on this node."""
+    for pool in cluster.pools.reservations:
+        for each in pool.starting_outside:
+            if each.controller and node.obj.size(each.resource or ""):
+                labels = {**node.obj.labels, NODE_NAME: node.name}
+                if matches_all(each.controller.pod.info.constraints.node_affinity, labels):
+                    return True
+    return False
+
+
+def _is_restarting(node: ManagedNode, pool: Burst, wanted_elsewhere: bool) -> bool:
+    """Whether a burst node only seems unsuitable because its device plugin or its feature discovery is restarting."""
+    spec, obj = pool.node_spec, node.obj
+    if pool in node.matches:
+        return not wanted_elsewhere and spec.resource in obj.capacity
+    unchanged = pool.obj.status.observed_generation == pool.obj.metadata.generation
+    return unchanged and spec.product_label not in obj.labels and spec.selector.matches(obj.labels)
+
+
+def _spares(cluster: ClusterState, allocator: ReservationAllocator, held: Sequence[ManagedNode]) -> set[ManagedNode]:
+    """The empty nodes that the peak does not need: those that suit the pods best, the largest, and today's spares."""
+    pool, demand = allocator.pool, allocator.pool.demand
+    if pool.keeps_nodes:
+        return {node for node in held if node.state and node.state.spare}
+    if not demand.failures:
+        return set()
+    in_use: list[Shape] = []
+    empty: list[Option] = []
+    for node, shape in allocator.chosen.items():
+        state = node.state if node.current_pool is pool else None
+        if state and state.replaced and state.out_since:
+            continue
+        pods = cluster.pods_on(node)
+        if (pods.gpu_pods if state or node.moves_at_once(pool) else pods.serving) or node.name in cluster.lent:
+            in_use.append(shape)
+        else:
+            doubted = state and state.out_since
+            empty.append(Option(node, shape, misfits=0 if doubted else allocator.serving.misfits(node, shape.gpus)))
+
+    def is_spare(option: Option) -> bool:
+        return bool(option.node.state and option.node.state.spare)
+
+    busy = Counter(in_use)
+    empty = [each for each in empty if each.misfits < 1]
+    empty.sort(key=lambda each: (-each.misfits, each.shape.gpus, is_spare(each), each.node.name))
+    if demand.zone_label:  # pods keep off spares, so each zone should have some of the other nodes
+        turn = zone_turns(busy, empty)
+        empty.sort(key=lambda each: (is_spare(each), turn[each.node]))
+    working = minimal_options(busy, empty, lambda fleet: not demand.missing(fleet))
+    return {option.node for option in empty} - {option.node for option in working}

@@ -1,0 +1,1 @@
+"""Decides which loans start, go on and end."""

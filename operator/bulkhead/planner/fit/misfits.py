@@ -1,0 +1,37 @@
+"""Why a pod that waits does not fit some nodes, as they are now. Status and `why` both say it in these words."""
+
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
+
+from bulkhead.api.conditions import some
+from bulkhead.planner.fit.node_view import as_it_is
+from bulkhead.planner.records.pods import Pod
+from bulkhead.planner.state.cluster import ClusterState, ManagedNode
+from bulkhead.scheduling import volumes
+from bulkhead.scheduling.filters import Misfit, fits
+from bulkhead.scheduling.model import Surroundings
+
+
+def misfits(cluster: ClusterState, pod: Pod, nodes: Collection[ManagedNode]) -> Mapping[str, Misfit | None]:
+    """For each node by name, why the pod does not fit it, or None if it does."""
+    asked = set(nodes)
+    surroundings = Surroundings(
+        lambda: (as_it_is(node) for node in cluster.nodes.values() if node not in asked),
+        cluster.anti_affinity,
+        cluster.snapshot.namespace_labels,
+    )
+    return fits(volumes.resolve(pod.info, cluster.snapshot.storage), list(map(as_it_is, nodes)), surroundings)
+
+
+def by_reason(answers: Mapping[str, Misfit | None]) -> Mapping[str, list[str]]:
+    """The nodes that turn a pod down, by the reason, with the commonest reason first."""
+    nodes = defaultdict(list)
+    for name, misfit in answers.items():
+        if misfit:
+            nodes[misfit.message].append(name)
+    return dict(sorted(nodes.items(), key=lambda each: -len(each[1])))
+
+
+def in_words(obstacles: Mapping[str, Sequence[str]]) -> str:
+    """Such as "gpu-1, gpu-2 (too little cpu is free), nor gpu-3 (...)"."""
+    return ", nor ".join(f"{some(nodes, 3)} ({reason})" for reason, nodes in list(obstacles.items())[:3])

@@ -1,0 +1,185 @@
+"""Learns from a reservation's pods what each of its workloads needs of a node.
+
+A discovered workload has its own pods, or else its template. A declared one is matched to those by their controller's
+name, or else by their size. One with nothing to learn from is its GPUs alone, and is taken to tolerate whatever the
+reservation's other pods tolerate.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import TypeVar
+
+from bulkhead.api import names
+from bulkhead.planner.demand.discovery import BARE_PODS
+from bulkhead.planner.demand.peak import Demand, Fleet, Peak, Shape
+from bulkhead.planner.fit.node_view import NodeView, Occupancy
+from bulkhead.planner.pools.model import Reservation
+from bulkhead.planner.records.controllers import Controller
+from bulkhead.planner.records.pods import PodKind, PodList
+from bulkhead.planner.state.cluster import ClusterState, ManagedNode
+from bulkhead.scheduling.filters import NodeClass
+from bulkhead.scheduling.model import AffinityTerm, Constraints, PodInfo
+from bulkhead.scheduling.selectors import HOSTNAME, Toleration
+
+T = TypeVar("T")
+
+
+class ServingPods:
+    """The kinds of serving pod that a reservation has, and the declared workloads that they belong to."""
+
+    def __init__(self, cluster: ClusterState, pool: Reservation, nodes: Iterable[ManagedNode]) -> None:
+        self._cluster, self._pool, self._resource = cluster, pool, pool.node_spec.resource
+        self._view = view = NodeView(cluster, pool, Occupancy.EMPTY)
+        mixes = {id(kinds := node.pods.kinds): kinds for node in nodes}.values()
+        running = sorted({kind for mix in mixes for kind in mix if view.is_serving(kind)})
+        self.replacements: Mapping[PodKind, PodInfo] = {kind: view.replacement(kind) for kind in running}
+        """For each kind of running pod, the pod that would replace it."""
+
+        known = set(map(_owner, running))
+        templates = [_template(each.controller) for each in pool.workloads if each.controller and each.peak]
+        waiting = {each for each in PodList(cluster.waiting.get(pool, ())).kinds if _owner(each) not in known}
+        known.update(map(_owner, waiting))
+        self._kinds = (*running, *sorted(waiting), *(each for each in templates if _owner(each) not in known))
+        self._by_workload: dict[Peak, list[PodKind]] = defaultdict(list)
+        self._ambiguous: set[Peak] = set()
+        self._match()
+        self._replica_sizes: dict[PodKind, int] = {}
+        for workload, own in self._by_workload.items():
+            self._replica_sizes |= {kind: max(workload.replica.pods, self.replica_size(kind)) for kind in own}
+        self._misfits: dict[NodeClass, float] = {}
+
+    def replica_size(self, kind: PodKind) -> int:
+        """How many pods a pod's replica has. Where that is ambiguous, the most that it could be."""
+        return self._replica_sizes.get(kind, 1)
+
+    @cached_property
+    def absent(self) -> Mapping[Peak, PodInfo]:
+        """The declared workloads of whose size no pod runs, each with the pod that it is assumed to have."""
+        running = {pod.request(self._resource) for pod in self.replacements.values()}
+        workloads = self._pool.demand.workloads
+        return {each: self._assumed(each) for each in workloads if each.replica.gpus_per_pod not in running}
+
+    @property
+    def is_known(self) -> bool:
+        """Whether there is any pod to learn from."""
+        return bool(self._kinds)
+
+    @cached_property
+    def demand(self) -> Demand:
+        """The declared peak, judged by the real pods."""
+        workloads = self._pool.demand.workloads
+        pods = {each: self._learnt(each) if each in self._by_workload else self._assumed(each) for each in workloads}
+        return self._pool.demand.with_pods(pods, self._view.surroundings())
+
+    def shape(self, node: ManagedNode, gpus: int) -> Shape:
+        """The node, emptied, as `demand` needs it."""
+        _, zone, fabric, _ = self._pool.demand.shape(gpus, node.obj.labels)
+        return Shape(gpus, zone, fabric, (self.demand.filters.classify(self._view.node_info(node, gpus)),))
+
+    def fleet(self, gpus: Mapping[ManagedNode, int]) -> Fleet:
+        """The shapes of these nodes, each with its usable GPUs."""
+        fleet: Fleet = Counter()
+        for node, usable, number in self._view.distinct(gpus, self.demand.filters):
+            if usable and self._pool in node.matches:
+                fleet[self.shape(node, usable)] += number
+        return fleet
+
+    def misfits(self, node: ManagedNode, gpus: int) -> float:
+        """The share of the workloads that have room for a pod in the node's GPUs, and still could not use the node."""
+        if not self.is_known:
+            return 0
+        filters = self.demand.filters
+        node_class = filters.classify(self._view.node_info(node, gpus))
+        if (share := self._misfits.get(node_class)) is None:
+            narrow = [pod for pod, rules in enumerate(filters.rules) if rules.requests[0] <= gpus]
+            unfit = sum(not filters.feasible({node_class: 1}, pod) for pod in narrow)
+            share = unfit / max(1, len(narrow))
+            if node_class.free[0]:  # a class that nothing fits has forgotten the node's size
+                self._misfits[node_class] = share
+        return share
+
+    def why_unusable(self, node: ManagedNode, gpus: int) -> str | None:
+        """Why some workload's pod could not use the node, even were it empty."""
+        filters, info = self.demand.filters, self._view.node_info(node, gpus)
+        narrow = (pod for pod, rules in enumerate(filters.rules) if rules.requests[0] <= gpus)
+        return next((each.message for each in (filters.misfit(info, pod, {}) for pod in narrow) if each), None)
+
+    def _match(self) -> None:
+        everything = self._pool.demand.workloads
+        discovered = {(each.key, each.replica.gpus_per_pod): each for each in everything if each.key}
+        workloads = [each for each in everything if not each.key]
+        unnamed: dict[int, list[PodKind]] = defaultdict(list)
+        for kind in self._kinds:
+            size = kind.info.request(self._resource)
+            if own := discovered.get((_owner(kind), size)):
+                self._by_workload[own].append(kind)
+                continue
+            # A LeaderWorkerSet's or a RayCluster's pods are owned by objects that are named after it.
+            named = (
+                w for w in workloads if w.replica.gpus_per_pod == size and f"{kind.workload}-".startswith(f"{w.name}-")
+            )
+            workload = max(named, key=lambda each: len(each.name), default=None)
+            (self._by_workload[workload] if workload else unnamed[size]).append(kind)
+        for size, kinds in unnamed.items():
+            others = [each for each in workloads if each.replica.gpus_per_pod == size and each not in self._by_workload]
+            self._by_workload.update(dict.fromkeys(others, kinds))
+            self._ambiguous.update(others if len(others) > 1 else ())
+
+    def _learnt(self, workload: Peak) -> PodInfo:
+        """What every pod of the workload needs. How serving pods must lie together is left to the failover model."""
+        pods = sorted({self._view.replacement(kind) for kind in self._by_workload[workload]})
+        own, certain = [pod.constraints for pod in pods], workload not in self._ambiguous
+        affinity = _common([each.affinity for each in own])
+        anti_affinity = _common([each.anti_affinity for each in own])
+        constraints = Constraints(
+            node_affinity=_common([each.node_affinity for each in own]),
+            host_ports=_common([each.host_ports for each in own]) if certain else (),
+            affinity=() if any(map(self._selects_serving, affinity)) else affinity,
+            anti_affinity=tuple(
+                term
+                for term in anti_affinity
+                if (certain and term.topology_key == HOSTNAME) or not self._selects_serving(term)
+            ),
+            volume_affinity=_common([each.volume_affinity for each in own]),
+        )
+        return PodInfo(
+            namespace=pods[0].namespace,
+            requests=tuple((name, min(pod.request(name) for pod in pods)) for name, _ in pods[0].requests),
+            labels=_common([pod.labels for pod in pods]),
+            tolerations=tuple(sorted({each for pod in pods for each in pod.tolerations})),
+            priority=min(pod.priority for pod in pods),
+            preempts=all(pod.preempts for pod in pods),
+            constraints=constraints,
+        )
+
+    def _selects_serving(self, term: AffinityTerm) -> bool:
+        return any(term.selects(kind.info, self._cluster.snapshot.namespace_labels) for kind in self._kinds)
+
+    def _assumed(self, workload: Peak) -> PodInfo:
+        if not (pods := self.replacements.values()):
+            return workload.pod._replace(tolerations=(Toleration(exists=True),))
+        tolerations = {Toleration(names.POOL, exists=True), *(each for pod in pods for each in pod.tolerations)}
+        return workload.pod._replace(
+            tolerations=tuple(sorted(tolerations)),
+            priority=min(pod.priority for pod in pods),
+            preempts=all(pod.preempts for pod in pods),
+        )
+
+
+def _owner(kind: PodKind) -> tuple[str, str]:
+    return kind.info.namespace, kind.controller or BARE_PODS
+
+
+def _template(controller: Controller) -> PodKind:
+    """Most GPU clusters have admission add a toleration for each extended resource that a pod asks for."""
+    pod = controller.pod
+    added = tuple(Toleration(name, exists=True, effect="NoSchedule") for name in (pod.uncounted or pod).requests)
+    return replace(
+        pod, tolerations=pod.tolerations + added, workload=controller.name, controller=controller.source
+    ).kind
+
+
+def _common(groups: Sequence[tuple[T, ...]]) -> tuple[T, ...]:
+    return tuple(each for each in groups[0] if all(each in group for group in groups))

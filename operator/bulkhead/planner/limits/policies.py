@@ -1,0 +1,140 @@
+"""Works out, from the pools and the open loans, what the admission policies must know."""
+
+from collections import defaultdict
+from collections.abc import Container, Iterator, Mapping
+
+from bulkhead.api import names
+from bulkhead.planner.allocation.assignment import PoolAllocation
+from bulkhead.planner.borrows.state_machine import BorrowPlan
+from bulkhead.planner.limits.quotas import has_a_queue
+from bulkhead.planner.pools.model import Burst, Pool, Reservation
+from bulkhead.planner.records.admission import AdmissionConfig, PoolRules
+from bulkhead.planner.state.cluster import ClusterState
+from bulkhead.planner.state.gpu_use import overflow_left
+
+_HARDWARE_LABELS = (
+    names.GPU_PRODUCT,
+    "node.kubernetes.io/instance-type",
+    "cloud.google.com/gke-accelerator",
+    "karpenter.k8s.aws/instance-gpu-name",
+    "k8s.amazonaws.com/accelerator",
+    "amd.com/gpu.product-name",
+)
+"""The node labels by which pods usually ask for a kind of GPU."""
+
+
+def admission_config(
+    cluster: ClusterState,
+    allocations: Mapping[Pool, PoolAllocation],
+    borrow_plan: BorrowPlan,
+    miscounted: Container[str],
+) -> AdmissionConfig:
+    """`miscounted` has the namespaces whose quotas have missed a pod."""
+    pools, now = cluster.pools, cluster.clock.now
+    return AdmissionConfig(
+        pools=tuple(
+            _pool_rules(cluster, pool, label, allocations[pool], miscounted)
+            for label, pool in sorted(pools.by_label.items())
+        ),
+        loans=tuple(borrow_plan.open),
+        closed=frozenset(pool.name for pool in pools.bursts if not pool.obj.spec.is_open(now)),
+        full=frozenset(pool.name for pool in pools.reservations if _overflow_is_full(cluster, pool, allocations)),
+        nonpreempting=frozenset(p.name for p in pools.reservations if _has_outranked_replicas(cluster, p, allocations)),
+        node_labels=tuple(_node_labels(cluster)),
+        outside_resources=pools.outside_resources,
+        exempt=cluster.snapshot.exempt,
+        mutation=cluster.snapshot.mutation,
+    )
+
+
+def _pool_rules(
+    cluster: ClusterState, pool: Pool, label: str, allocation: PoolAllocation, miscounted: Container[str]
+) -> PoolRules:
+    """A successor has the same rules under each former name, but its overflow only once."""
+    term = pool.obj.spec if isinstance(pool, Burst) else None
+    overflow = cluster.pools.overflow_of(pool) if isinstance(pool, Reservation) else None
+    stay = pool.obj.spec.failover.replace_after if isinstance(pool, Reservation) else None
+    backed = cluster.snapshot.devices.backed_by(pool.node_spec.device_class)
+    return PoolRules(
+        name=label,
+        reserved=isinstance(pool, Reservation),
+        enforced=pool.enforced,
+        resource=pool.node_spec.resource,
+        namespaces=_admitted_namespaces(cluster, pool, miscounted),
+        overflow=overflow.name if overflow and label == pool.name else None,
+        starts_at=term.starts_at if term else None,
+        ends_at=term.ends_at if term else None,
+        owner=term.owner if term else None,
+        stays_for=None if stay is None else int(stay.total_seconds()),
+        on_demand=isinstance(pool, Burst) and pool.on_demand is not None,
+        packs_by=pool.packs_by if isinstance(pool, Reservation) else None,
+        other_resources=(*allocation.offered(pool.other_resources), *filter(None, [backed])),
+    )
+
+
+def _admitted_namespaces(cluster: ClusterState, pool: Pool, miscounted: Container[str]) -> tuple[str, ...]:
+    """A selected team gets in only once its quotas are counted, because its first Job may arrive with its namespace."""
+    if not (isinstance(pool, Burst) and pool.enforced and pool.members.selected):
+        return pool.namespaces
+    seen, counted = cluster.snapshot.observed.admission, cluster.snapshot.counted
+    admitted = (each.namespaces for each in (seen.pools if seen else ()) if each.name == pool.name)
+
+    def is_limited(namespace: str) -> bool:
+        if seen and namespace in miscounted:  # A new operator cannot yet tell which teams are in already.
+            return False
+        if pool.node_spec.device_class:
+            return bool(counted.get((namespace, names.DEVICE_QUOTA)))
+        total = counted.get((namespace, names.BURST_CLASS)) or has_a_queue(cluster, namespace)
+        return bool(total and counted.get((namespace, names.MUST_FINISH_CLASS)))
+
+    waiting = {namespace for namespace in set(pool.members.selected).difference(*admitted) if not is_limited(namespace)}
+    return tuple(each for each in pool.namespaces if each not in waiting) if waiting else pool.namespaces
+
+
+def _node_labels(cluster: ClusterState) -> Iterator[tuple[str, str, tuple[str, ...]]]:
+    """For each reservation, the labels that tell its nodes from others, with the values that its nodes can have.
+
+    The spec gives some. A hardware label is added while a GPU node that the spec rules out has a value of its own.
+    """
+    choosy = [pool for pool in cluster.pools.reservations if pool.node_spec.products or pool.node_spec.selector.labels]
+    kinds = {
+        (node.matches, tuple(map(node.obj.labels.get, _HARDWARE_LABELS)))
+        for node, _ in cluster.alike(cluster.nodes.values() if choosy else ())
+        if node.obj.capacity
+    }
+    for pool in sorted(choosy, key=lambda each: each.name):
+        inside, outside = defaultdict[str, set[str]](set), defaultdict[str, set[str]](set)
+        for matches, values in kinds:
+            for key, value in zip(_HARDWARE_LABELS, values, strict=True):
+                if value is not None:
+                    (inside if pool in matches else outside)[key].add(value)
+        allowed = {key: values for key, values in inside.items() if outside[key] - values}
+        spec = pool.node_spec
+        allowed |= {each.key: set(each.values) for each in spec.selector.match_expressions if each.operator == "In"}
+        allowed |= {key: {value} for key, value in spec.selector.match_labels.items()}
+        allowed |= {spec.product_label: set(spec.products)} if spec.products else {}
+        for label in (pool.name, *pool.former_names):
+            yield from ((label, key, tuple(sorted(values))) for key, values in sorted(allowed.items()))
+
+
+def _has_outranked_replicas(
+    cluster: ClusterState, pool: Reservation, allocations: Mapping[Pool, PoolAllocation]
+) -> bool:
+    """Whether serving pods from before the mutation still run, which a new pod of the serving class could preempt."""
+    if not (cluster.snapshot.mutation and pool.enforced):
+        return False
+    nodes = (*allocations[pool].nodes, *allocations[pool].incoming)
+    return any(
+        kind.info.priority < names.PRIORITIES[names.SERVING_CLASS]
+        and kind.info.namespace in pool.served
+        and any(map(kind.info.request, (pool.node_spec.resource, *pool.other_resources)))
+        and not (kind.yields or kind.info.terminating)
+        for mix in {id(node.pods.kinds): node.pods.kinds for node in nodes}.values()
+        for kind in mix
+    )
+
+
+def _overflow_is_full(cluster: ClusterState, pool: Reservation, allocations: Mapping[Pool, PoolAllocation]) -> bool:
+    left = overflow_left(cluster, pool, allocations)
+    smallest = min((replica.gpus_per_pod for replica in pool.demand.replicas), default=1)
+    return left is not None and smallest > left

@@ -1,0 +1,168 @@
+"""The limits of each member namespace."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from fractions import Fraction
+from functools import lru_cache
+from typing import NamedTuple
+
+from bulkhead.api import names
+from bulkhead.planner.allocation.assignment import PoolAllocation
+from bulkhead.planner.borrows.state_machine import BORROWED_QUOTA, BorrowPlan
+from bulkhead.planner.limits.must_finish import MustFinish
+from bulkhead.planner.limits.serving_quota import serving_limits
+from bulkhead.planner.pools.gpu_resources import worth
+from bulkhead.planner.pools.model import Burst, Pool
+from bulkhead.planner.records.actions import Eviction
+from bulkhead.planner.records.admission import AdmissionConfig
+from bulkhead.planner.state.cluster import ClusterState
+from bulkhead.planner.state.gpu_use import GpuUse
+
+
+@dataclass(frozen=True, slots=True)
+class Quota:
+    namespace: str
+    name: str
+    hard: Mapping[str, int]
+    follows_pods: bool = False
+    """Its limit changes as pods come and go, so a pool does not wait for each new value to be counted."""
+    excludes: tuple[str, ...] = ()
+    """The priority classes that it does not count. If there are none, it counts only the class of its own name."""
+    missed: int = 0
+    """The GPUs of pods that Kubernetes has failed to count. Writing this number makes it count again."""
+
+    @property
+    def key(self) -> tuple[str, str]:
+        return self.namespace, self.name
+
+
+class _Grant(NamedTuple):
+    """What one burst pool gives its teams."""
+
+    resources: tuple[tuple[str, Fraction], ...]
+    """Each resource that is limited, and what one of it counts for."""
+    teams: tuple[tuple[str, int, int], ...]
+    """Each namespace, with its maxGpus and its mustFinishGpus."""
+    enforced: bool
+    is_open: bool
+    queued: bool
+
+
+def quotas(
+    cluster: ClusterState,
+    allocations: Mapping[Pool, PoolAllocation],
+    borrow_plan: BorrowPlan,
+    admission: AdmissionConfig,
+    use: GpuUse,
+) -> list[Quota]:
+    """A pool in Warn mode limits nobody, but its share counts in a namespace that another pool limits."""
+    existing = frozenset(cluster.snapshot.namespaces)
+    teams = dict(
+        _team_quotas(tuple(_grant(cluster, pool, allocations[pool]) for pool in cluster.pools.bursts), existing)
+    )
+    must_finish = MustFinish(cluster)
+    for namespace in must_finish.namespaces:
+        if quota := teams.get((namespace, names.PREEMPTIBLE_QUOTA)):
+            left = {key: must_finish.left(namespace, _resource(key), gpus) for key, gpus in quota.hard.items()}
+            teams[quota.key] = replace(quota, hard=left)
+    others = (*_serving_quotas(cluster, allocations, admission, use), *_loan_quotas(cluster, borrow_plan))
+    return [*sorted((each for each in others if each.namespace in existing), key=lambda q: q.key), *teams.values()]
+
+
+def _serving_quotas(
+    cluster: ClusterState, allocations: Mapping[Pool, PoolAllocation], admission: AdmissionConfig, use: GpuUse
+) -> Iterator[Quota]:
+    reservations = cluster.pools.reservations
+    limited = {namespace for pool in reservations if pool.enforced for namespace in pool.namespaces}
+    limited -= {namespace for pool in reservations if pool.spec_invalid for namespace in pool.namespaces}
+    hard, following = defaultdict[str, Counter[str]](Counter), set()
+    for pool in reservations:
+        for resource, _ in _limited(pool, allocations[pool]):
+            for namespace, limit, follows in serving_limits(cluster, pool, resource, allocations[pool], admission, use):
+                if namespace in limited:
+                    hard[namespace][_key(resource)] += limit
+                    following |= {namespace} if follows else set()
+    for namespace, limits in hard.items():
+        yield Quota(namespace, names.SERVING_CLASS, dict(limits), namespace in following, names.YIELDING_CLASSES)
+
+
+def _loan_quotas(cluster: ClusterState, borrow_plan: BorrowPlan) -> Iterator[Quota]:
+    hard = defaultdict[str, Counter[str]](Counter)
+    for loan in borrow_plan.open:
+        if not has_a_queue(cluster, loan.namespace):
+            hard[loan.namespace][_key(loan.resource)] += loan.gpus
+    for namespace in borrow_plan.closing:
+        hard[namespace]["pods"] = 0
+    return (Quota(namespace, BORROWED_QUOTA, dict(limits)) for namespace, limits in hard.items())
+
+
+def _limited(pool: Pool, allocation: PoolAllocation) -> tuple[tuple[str, Fraction], ...]:
+    unit = pool.node_spec.resource
+    return tuple(
+        (each, worth(each, unit)) for each in (unit, *allocation.offered(pool.other_resources)) if worth(each, unit)
+    )
+
+
+def _grant(cluster: ClusterState, pool: Burst, allocation: PoolAllocation) -> _Grant:
+    teams = tuple([(namespace, each.max_gpus, each.must_finish_gpus) for namespace, each in pool.teams.items()])
+    is_open = pool.obj.spec.is_open(cluster.clock.now)
+    return _Grant(_limited(pool, allocation), teams, pool.enforced, is_open, is_queued(cluster, pool))
+
+
+@lru_cache(2)
+def _team_quotas(grants: tuple[_Grant, ...], existing: frozenset[str]) -> Mapping[tuple[str, str], Quota]:
+    """As they are while no must-finish work runs. Selectors can make thousands of teams, which seldom change."""
+    limited = existing.intersection(team[0] for grant in grants if grant.enforced for team in grant.teams)
+    in_term = {team[0] for grant in grants if grant.is_open for team in grant.teams}
+    # Kueue's waiting pods would use a quota up and starve the jobs behind them, so there its queues set the limit.
+    queued = {team[0] for grant in grants if grant.queued for team in grant.teams}
+    totals, shares = defaultdict[str, Counter[str]](Counter), defaultdict[str, Counter[str]](Counter)
+    for grant in grants:
+        for namespace, max_gpus, must_finish_gpus in grant.teams:
+            if namespace in limited and (grant.is_open or namespace not in in_term):
+                for resource, each in grant.resources:
+                    totals[namespace][_key(resource)] += max_gpus // each
+                    shares[namespace][_key(resource)] += must_finish_gpus // each
+    found = []
+    for namespace in sorted(totals):
+        total, share = dict(totals[namespace]), dict(shares[namespace])
+        found.append(Quota(namespace, names.MUST_FINISH_CLASS, share))
+        if namespace in queued:
+            continue
+        if any(share.values()):
+            found += [
+                Quota(namespace, names.BURST_CLASS, total, excludes=(names.BORROWED_CLASS, names.TROUGH_CLASS)),
+                Quota(namespace, names.PREEMPTIBLE_QUOTA, total, True, (names.BORROWED_CLASS, names.MUST_FINISH_CLASS)),
+            ]
+        else:
+            found.append(Quota(namespace, names.BURST_CLASS, total, excludes=(names.BORROWED_CLASS,)))
+    return {each.key: each for each in found}
+
+
+def over_quota(cluster: ClusterState, limits: Sequence[Quota], written: Sequence[Quota]) -> Iterator[Eviction]:
+    """The trough pods that their own team's must-finish work displaces. `written` are the quotas that hold `limits`."""
+    must_finish = MustFinish(cluster)
+    if not (busy := must_finish.namespaces):
+        return iter(())
+    shared = (each for each in limits if each.namespace in busy and names.TROUGH_CLASS in each.excludes)
+    totals = {(each.namespace, _resource(key)): gpus for each in shared for key, gpus in each.hard.items()}
+    lowered = [q for q in written if q.namespace in busy and q.name in (names.PREEMPTIBLE_QUOTA, names.DEVICE_QUOTA)]
+    lagging = {each.namespace for each in lowered if cluster.snapshot.counted.get(each.key) != each.hard}
+    return must_finish.displaced(totals, {each.namespace for each in lowered} - lagging)
+
+
+def is_queued(cluster: ClusterState, pool: Burst) -> bool:
+    return pool.obj.spec.queue is not None and cluster.snapshot.kueue is not None
+
+
+def has_a_queue(cluster: ClusterState, namespace: str) -> bool:
+    return any(is_queued(cluster, pool) and namespace in pool.teams for pool in cluster.pools.bursts)
+
+
+def _key(resource: str) -> str:
+    return f"requests.{resource}"
+
+
+def _resource(key: str) -> str:
+    return key.removeprefix("requests.")

@@ -1,0 +1,1 @@
+"""Turns the allocation into each node's labels, taints and annotations."""

@@ -1,0 +1,173 @@
+"""Opens and shuts the burst pools that have `onDemand`.
+
+Admission gives a team's pod the affinity for such a pool, and never its toleration. The operator adds that to pods that
+wait, and only while the stored status shows an open episode. So no pod gets in off the record, and with the operator
+dead the pool lets nobody in.
+"""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+
+from bulkhead.api.base import format_duration, format_time
+from bulkhead.api.conditions import ConditionResult, Reason, count
+from bulkhead.api.on_demand import EPISODES_KEPT, Episode, OnDemand
+from bulkhead.planner.allocation.assignment import PoolAllocation
+from bulkhead.planner.fit.waiting_work import WaitingWork
+from bulkhead.planner.pools.model import Burst, Pool
+from bulkhead.planner.records.actions import PodChange, Recreate, Tolerate
+from bulkhead.planner.records.node_fields import pool_taint
+from bulkhead.planner.records.pods import UNBOUND, Pod
+from bulkhead.planner.state.cluster import ClusterState
+from bulkhead.scheduling.selectors import tolerated
+
+_RECOUNT = timedelta(minutes=5)
+_CREATE_AGAIN = ("Job", "ReplicaSet", "ReplicationController", "StatefulSet")
+
+
+@dataclass(frozen=True, slots=True)
+class Episodes:
+    """What one pool records and does in this reconcile. `open` is None for a pool that is not on demand."""
+
+    history: tuple[Episode, ...]
+    open: ConditionResult | None = None
+    changes: tuple[PodChange, ...] = ()
+
+
+def episodes(cluster: ClusterState, allocations: Mapping[Pool, PoolAllocation]) -> dict[Burst, Episodes]:
+    """A pod that could use several pools goes to the first, so that one pod opens only one."""
+    found: dict[Burst, Episodes] = {}
+    spoken_for: set[str] = set()
+    for pool in cluster.pools.bursts:
+        if pool.failed or not (pool.on_demand or pool.obj.status.episodes):
+            found[pool] = Episodes(pool.obj.status.episodes)
+        else:
+            found[pool] = _OnDemandPool(cluster, pool, allocations[pool], spoken_for).advance()
+    return found
+
+
+class _OnDemandPool:
+    def __init__(self, cluster: ClusterState, pool: Burst, allocation: PoolAllocation, spoken_for: set[str]) -> None:
+        self._cluster, self._clock, self._pool, self._spoken_for = cluster, cluster.clock, pool, spoken_for
+        self._gpus, self._work = pool.gpus_for, WaitingWork(cluster, pool, allocation)
+        teams, taint = frozenset(pool.namespaces), pool_taint(pool.name)
+        there = (pod for node in allocation.nodes for pod in node.pods)
+        self._running = [pod for pod in there if pod.namespace in teams and self._gpus(pod)]
+        self._let_in = [
+            pod
+            for pod in cluster.snapshot.pods.get(UNBOUND, ())
+            if pod.namespace in teams and self._gpus(pod) and not (pod.deletion_timestamp or pod.loan)
+            if tolerated(taint, pod.tolerations) and self._work.selects(pod)
+        ]
+
+    def advance(self) -> Episodes:
+        rules, history = self._pool.on_demand, self._pool.obj.status.episodes
+        last = history[-1] if history else None
+        if last and (last.gpus or last.reason != "SpecChanged"):  # A pod that was let in may start after the end.
+            last = self._counted(last, sum(map(self._gpus, self._running)) if rules else 0)
+        in_term = self._pool.obj.spec.is_open(self._clock.now)
+        waiting = list(self._within_limits()) if rules and in_term else []
+        if last and not last.ended_at:
+            last = self._continued(last, rules if in_term else None, busy=bool(waiting or self._let_in or last.gpus))
+        history = (*history[:-1], last) if last else ()
+        if rules is None or not in_term:
+            return Episodes(history)
+        if last and not last.ended_at:
+            self._spoken_for.update(pod.uid for pod in waiting)
+            why = f"The pool {self._pool.name} is open on demand."
+            changes = tuple(Tolerate(pod, pools=(self._pool.name,), message=why) for pod in waiting)
+            return Episodes(history, _open(last, rules), changes)
+        return self._shut(history, rules, waiting)
+
+    def _shut(self, history: tuple[Episode, ...], rules: OnDemand, waiting: Sequence[Pod]) -> Episodes:
+        last, now = history[-1] if history else None, self._clock.now
+        why = f"The pool {self._pool.name} has shut, and a toleration cannot be removed."
+        stored = self._pool.obj.status.episodes
+        ended = stored[-1].ended_at if stored else None
+        # A pod that admission would refuse today is not ours to delete: only those that an episode let in go.
+        late = (pod for pod in self._let_in if ended and pod.created <= ended and pod.owner_kind in _CREATE_AGAIN)
+        changes = tuple(Recreate(pod, why) for pod in late if pod.unschedulable)
+        if last and last.reason == "MaxDuration" and last.gpus:
+            held = f"It can open again once the pods that hold {count(last.gpus, 'GPU')} there have ended."
+            message = f"Shut, since it was open for its maxDuration. {held} Ask {last.owner}."
+            return Episodes(history, ConditionResult(False, Reason.MAX_DURATION_REACHED, message), changes)
+        # Time during which the pool was open, or could not open, is not waiting.
+        since = last.counted_at if last and not last.gpus else None
+        if waiting and self._clock.reached(max(waiting[0].created, since or waiting[0].created) + rules.after_waiting):
+            pod = waiting[0]
+            self._spoken_for.update(each.uid for each in waiting)
+            waited = format_duration(timedelta(seconds=int((now - pod.created).total_seconds())))
+            cause = f"The pod {pod.key} had waited {waited} for {count(self._gpus(pod), 'GPU')}."
+            owner = self._pool.obj.spec.owner or ""
+            episode = Episode(started_at=now, cause=cause, team=pod.namespace, owner=owner, counted_at=now)
+            return Episodes((*history, episode)[-EPISODES_KEPT:], _open(episode, rules))
+        message = f"Shut until a team's GPU pod that it could run has waited {format_duration(rules.after_waiting)}."
+        return Episodes(history, ConditionResult(False, Reason.NO_DEMAND, message), changes)
+
+    def _within_limits(self) -> Iterator[Pod]:
+        """The waiting pods that could be let in, oldest first. A quota adds up a team's pools, so it cannot do this."""
+        room = Counter({namespace: team.max_gpus for namespace, team in self._pool.teams.items()})
+        for pod in (*self._running, *self._let_in):
+            room[pod.namespace] -= self._gpus(pod)
+        others = [pool_taint(each.name) for each in self._cluster.pools.bursts if each.on_demand]
+        pods = self._work.pods()
+        unplaced = {pod.uid for pod in pods if not self._is_placed(pod)}
+        quota_left = self._quota_left({pod.namespace for pod in pods if pod.uid in unplaced})
+        for pod in pods:
+            taken = pod.uid in self._spoken_for or any(tolerated(taint, pod.tolerations) for taint in others)
+            if taken or self._gpus(pod) > room[pod.namespace]:
+                continue
+            if pod.uid in unplaced:  # It may be older than its team's quota, which then never checked it.
+                if self._gpus(pod) > quota_left[pod.namespace]:
+                    continue
+                quota_left[pod.namespace] -= self._gpus(pod)
+            room[pod.namespace] -= self._gpus(pod)
+            yield pod
+
+    def _is_placed(self, pod: Pod) -> bool:
+        """Whether the pod has a node, or the toleration of some burst pool."""
+        taints = (pool_taint(each.name) for each in self._cluster.pools.bursts)
+        return pod.node != UNBOUND or any(tolerated(taint, pod.tolerations) for taint in taints)
+
+    def _quota_left(self, namespaces: set[str]) -> Counter[str]:
+        """The sum of each team's maxGpus in all its pools of this resource, less what its placed pods ask for."""
+        left: Counter[str] = Counter()
+        for pool in self._cluster.pools.bursts:
+            if pool.node_spec.resource == self._pool.node_spec.resource:
+                left.update({each: pool.teams[each].max_gpus for each in namespaces if each in pool.teams})
+        for there in self._cluster.snapshot.pods.values() if namespaces else ():
+            for pod in there:
+                if pod.namespace in namespaces and not (pod.loan or pod.constraints.blocker) and self._is_placed(pod):
+                    left[pod.namespace] -= self._gpus(pod)
+        return left
+
+    def _counted(self, episode: Episode, gpus: int) -> Episode:
+        if gpus == episode.gpus and not (gpus and self._clock.reached(episode.counted_at + _RECOUNT)):
+            return episode
+        return _counted_until(episode, self._clock.now).but(gpus=gpus)
+
+    def _continued(self, episode: Episode, rules: OnDemand | None, *, busy: bool) -> Episode:
+        """The open episode, ended if one of its exits has come."""
+        now = self._clock.now
+        idle_since = None if busy else episode.idle_since or now
+        if rules is None:
+            reason = "SpecChanged"
+        elif idle_since and self._clock.reached(idle_since + rules.close_after_idle):
+            reason = "Idle"
+        elif self._clock.reached(episode.started_at + rules.max_duration):
+            reason = "MaxDuration"
+        else:
+            return episode.but(idle_since=idle_since)
+        return _counted_until(episode, now).but(ended_at=now, reason=reason, idle_since=None)
+
+
+def _counted_until(episode: Episode, now: datetime) -> Episode:
+    hours = max(timedelta(), now - episode.counted_at) / timedelta(hours=1)
+    return episode.but(gpu_hours=round(episode.gpu_hours + episode.gpus * hours, 6), counted_at=now)
+
+
+def _open(episode: Episode, rules: OnDemand) -> ConditionResult:
+    until = format_time((episode.started_at + rules.max_duration).replace(microsecond=0))
+    idle = format_duration(rules.close_after_idle)
+    return ConditionResult(True, Reason.ON_DEMAND, f"{episode.cause} Open until it is idle for {idle}, or {until}.")

@@ -1,0 +1,218 @@
+"""Preempts for the pods that kube-scheduler will not preempt for: those that need DRA devices.
+
+The scheduler also keeps no room for such a pod, so an evicted Job's next pod would take back the first GPU that came
+free. Each step here therefore waits until the one before it is seen:
+
+1. The node is held, by the taint bulkhead.dev/preempting. Its value is the time at which the hold lapses.
+2. The waiting pod is given a toleration of that taint.
+3. Its victims are evicted.
+
+The taint goes once no waiting pod needs it. The tolerations stay, and so count a pod's attempts, which are limited:
+training must not be evicted again and again for a pod that waits for some cause which is not known here.
+
+In a reservation `evictions` has already chosen who gives way to serving, with no such limit. Only the hold is added.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from datetime import UTC, datetime, timedelta
+from fractions import Fraction
+from functools import cache, partial
+
+from bulkhead.api import names
+from bulkhead.planner.allocation.assignment import PoolAllocation
+from bulkhead.planner.fit.node_view import as_it_is
+from bulkhead.planner.fit.room import Room
+from bulkhead.planner.limits.must_finish import MustFinish
+from bulkhead.planner.pools.gpu_resources import worth
+from bulkhead.planner.pools.model import Burst, Pool, Reservation
+from bulkhead.planner.records.actions import Cause, Eviction, Tolerate
+from bulkhead.planner.records.pods import UNBOUND, Pod
+from bulkhead.planner.state.cluster import ClusterState, ManagedNode
+from bulkhead.planner.state.gpu_use import overflow_left
+from bulkhead.scheduling import volumes
+from bulkhead.scheduling.filters import Filters
+from bulkhead.scheduling.model import PodInfo, Surroundings
+from bulkhead.scheduling.selectors import Taint, Toleration
+
+_SLACK = timedelta(seconds=30)
+"""How long past its victims' grace period a node is held. The scheduler tries a pod again within ten seconds."""
+_LONGEST_HOLD = timedelta(hours=1)
+_ANY_HOLD = Toleration(names.PREEMPTING, exists=True, effect="NoSchedule")
+_ATTEMPTS, _ATTEMPTS_IF_UNJUDGED = 5, 1
+_Choice = tuple[ManagedNode, Sequence[Pod]]
+
+
+def has_given_up(pod: Pod) -> bool:
+    attempts = sum(each.key == names.PREEMPTING and not each.exists for each in pod.tolerations)
+    return attempts >= (_ATTEMPTS_IF_UNJUDGED if pod.constraints.unjudged else _ATTEMPTS)
+
+
+class Preemption:
+    """The holds, tolerations and evictions that come next."""
+
+    def __init__(
+        self, cluster: ClusterState, allocations: Mapping[Pool, PoolAllocation], unwelcome: Sequence[Eviction]
+    ) -> None:
+        """`unwelcome` are the evictions from reserved nodes."""
+        self._cluster, self._allocations = cluster, allocations
+        self.holds: dict[str, Taint] = {}
+        self.nominations: list[Tolerate] = []
+        self.evictions: list[Eviction] = []
+        for pool, pods in cluster.waiting.items():
+            if pool.node_spec.device_class and pool.enforced:
+                self._hold_for_serving(pool, pods, [each for each in unwelcome if each.cause is Cause.DISPLACED])
+        if waiting := [pod for pod in cluster.snapshot.pods.get(UNBOUND, ()) if self._may_preempt(pod)]:
+            self._beyond_share = MustFinish(cluster).beyond_share
+            self._preempt(sorted(waiting, key=lambda pod: (-self._rank(pod), pod.created, pod.name)))
+
+    def _hold_for_serving(self, pool: Reservation, waiting: Sequence[Pod], displaced: Sequence[Eviction]) -> None:
+        graces = {each.pod.node: each.grace for each in sorted(displaced, key=lambda each: each.grace)}
+        holds = {
+            node.name: hold or self._new_hold(graces[node.name])
+            for node in self._allocations[pool].nodes
+            if (hold := self._hold_on(node)) or node.name in graces
+        }
+        self.holds |= holds
+        self.nominations += (Tolerate(p, hold=_ANY_HOLD) for p in waiting if holds and _ANY_HOLD not in p.tolerations)
+
+    def _may_preempt(self, pod: Pod) -> bool:
+        cluster = self._cluster
+        if not (pod.unschedulable and pod.preempts and pod.needs_devices) or pod.nominated or pod.deletion_timestamp:
+            return False
+        member = pod.namespace in cluster.pools.training or (not pod.yields and cluster.may_overflow(pod))
+        return member and not pod.loan and not cluster.resources.isdisjoint(pod.requests)
+
+    def _rank(self, pod: Pod) -> int:
+        return names.PRIORITIES[names.HIGH_BURST_CLASS] if pod.uid in self._beyond_share else pod.priority
+
+    def _preempt(self, waiting: Sequence[Pod]) -> None:
+        cluster, highest = self._cluster, self._rank(waiting[0])
+        pools = {
+            node: pool
+            for pool in cluster.pools.bursts
+            if pool.enforced and not pool.keeps_nodes
+            for node in self._allocations[pool].nodes
+            if node.current_pool is pool
+        }
+        movable = {node: pods for node in pools if (pods := self._outranked(node, highest))}
+        held = {node: taint for node in pools if (taint := self._hold_on(node))}
+        if not movable and not held:
+            return
+        # A serving pod's own reservation comes first, where borrowers and yielding pods leave for it.
+        own = {pool for pod in waiting for pool in cluster.reservations_of(pod)}
+        nodes = [
+            *(node for pool in sorted(own, key=lambda p: p.name) for node in self._allocations[pool].nodes),
+            *pools,
+        ]
+        wanted = {pod.uid: self._unhindered(pod) for pod in waiting}
+        room = self._room(nodes, list(wanted.values()))
+        hopeless: set[tuple[PodInfo, int]] = set()
+        ranked = cache(partial(self._choices, movable, held))
+        left = {pool: gpus for pool in own if (gpus := overflow_left(cluster, pool, self._allocations)) is not None}
+
+        def overflow(pod: Pod) -> dict[Reservation, Fraction]:
+            """What the pod would take of each overflow's limit."""
+            units = {pool: pool.node_spec.resource for pool in cluster.reservations_of(pod) if pool in left}
+            return {
+                pool: sum((gpus * worth(each, unit) for each, gpus in pod.requests.items()), Fraction())
+                for pool, unit in units.items()
+            }
+
+        def choices(pod: Pod, mine: set[ManagedNode]) -> Iterator[_Choice]:
+            taken, anywhere = overflow(pod), not has_given_up(pod)
+            if not taken or any(gpus <= left[pool] for pool, gpus in taken.items()):
+                yield from (
+                    each for each in ranked(self._rank(pod), tuple(pod.requests)) if anywhere or each[0] in mine
+                )
+
+        for pod in waiting:
+            info = wanted[pod.uid]
+            if (kind := (info._replace(tolerations=pod.tolerations), self._rank(pod))) in hopeless:
+                continue
+            mine = {node for node, taint in held.items() if _toleration(taint) in pod.tolerations}
+            victims: list[Pod] = []
+            if free := room.free_for(info):
+                node = min(free, key=lambda each: (each in pools, each not in mine, each not in held))
+            elif found := room.clear_for(info, choices(pod, mine)):
+                node, victims = found
+            else:
+                hopeless.add(kind)
+                continue
+            room.place(pod.uid, info, node, victims)
+            for pool, gpus in overflow(pod).items():
+                left[pool] -= gpus * (cluster.pools.overflow_of(pool) is pools.get(node))
+            if node in held and (node in mine or not has_given_up(pod)):
+                self.holds[node.name] = held[node]
+                if node in mine:
+                    self.evictions += (_eviction(victim, pod, pools[node]) for victim in victims)
+                else:
+                    self.nominations.append(Tolerate(pod, hold=_toleration(held[node])))
+            elif victims:
+                self.holds[node.name] = self._new_hold(max(each.grace for each in victims))
+
+    def _new_hold(self, grace: int) -> Taint:
+        until = self._cluster.clock.now + min(_LONGEST_HOLD, timedelta(seconds=grace)) + _SLACK
+        return Taint(names.PREEMPTING, str(int(until.timestamp())), "NoSchedule")
+
+    def _outranked(self, node: ManagedNode, rank: int) -> list[Pod]:
+        """The teams' pods that rank lower, with those first that should be reprieved first."""
+        training = self._cluster.pools.training
+        lower = (pod for pod in node.pods if self._rank(pod) < rank and pod.namespace in training)
+        found = (pod for pod in lower if not (pod.daemon_set or pod.deletion_timestamp))
+        return sorted(found, key=lambda pod: (-self._rank(pod), pod.created, pod.name))
+
+    def _hold_on(self, node: ManagedNode) -> Taint | None:
+        clock = self._cluster.clock
+        for taint in node.obj.managed.taints:
+            if taint.key == names.PREEMPTING and taint.value.isdecimal() and len(taint.value) <= 10:
+                until = datetime.fromtimestamp(int(taint.value), UTC)
+                if until <= clock.now + _LONGEST_HOLD + _SLACK and not clock.reached(until):
+                    return taint
+        return None
+
+    def _unhindered(self, pod: Pod) -> PodInfo:
+        info = volumes.resolve(pod.info, self._cluster.snapshot.storage)
+        others = (each for each in info.tolerations if each.key != names.PREEMPTING)
+        return info._replace(preempts=False, tolerations=(*others, _ANY_HOLD))
+
+    def _room(self, nodes: Sequence[ManagedNode], pods: Sequence[PodInfo]) -> Room:
+        cluster, asked = self._cluster, set(nodes)
+        surroundings = Surroundings(
+            lambda: (as_it_is(node) for node in cluster.nodes.values() if node not in asked),
+            cluster.anti_affinity,
+            cluster.snapshot.namespace_labels,
+        )
+
+        def stays(pod: Pod) -> bool:
+            if end := pod.deletion_timestamp:  # It is no room if it is overdue, or may take longer than any hold.
+                return end > cluster.clock.now + _LONGEST_HOLD + _SLACK or cluster.clock.reached(end + _SLACK)
+            return not pod.loan and not (pod.yields and pod.namespace in cluster.pools.serving)
+
+        return Room(Filters(pods, surroundings), {node: as_it_is(node, ()) for node in nodes}, stays)
+
+    def _choices(
+        self,
+        movable: Mapping[ManagedNode, Sequence[Pod]],
+        held: Mapping[ManagedNode, Taint],
+        rank: int,
+        resources: Sequence[str],
+    ) -> list[_Choice]:
+        """Held nodes first. Then those whose victims rank lowest, and then those that run the fewest GPUs of them."""
+        found = []
+        for node in movable:
+            for ceiling in {each for each in map(self._rank, movable[node]) if each < rank}:
+                victims = [each for each in movable[node] if self._rank(each) <= ceiling]
+                # Where no victim has a device, the scheduler would have preempted, had that helped.
+                if any(each.needs_devices for each in victims):
+                    gpus = sum(each.gpus(resource) for each in victims for resource in resources)
+                    found.append(((node not in held, ceiling, gpus, node.name), node, victims))
+        return [(node, victims) for _, node, victims in sorted(found, key=lambda each: each[0])]
+
+
+def _toleration(hold: Taint) -> Toleration:
+    return Toleration(hold.key, False, hold.value, hold.effect)
+
+
+def _eviction(victim: Pod, pod: Pod, pool: Burst) -> Eviction:
+    why = f"The pod {pod.key} outranks this one and needs its devices, for which kube-scheduler does not preempt."
+    return Eviction(victim, pool.name, Cause.DISPLACED, why, min(victim.grace, int(_LONGEST_HOLD.total_seconds())))

@@ -1,0 +1,206 @@
+"""Puts right the pods that admission did not see, or saw under other rules.
+
+A pod that was created a moment before its pool was enforced, or during a typo, would otherwise wait for good. Only its
+tolerations can be changed, so one that needs more is deleted for its controller to create again. No pod that has a node
+is deleted, and none that was created under the rules in force, so a workload is never churned.
+"""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from datetime import timedelta
+
+from bulkhead.api import names
+from bulkhead.planner.allocation.assignment import PoolAllocation
+from bulkhead.planner.fit.waiting_work import WaitingWork
+from bulkhead.planner.limits.quotas import Quota
+from bulkhead.planner.pools.model import Burst, Pool, Reservation
+from bulkhead.planner.records.actions import PodChange, Recreate, Tolerate
+from bulkhead.planner.records.admission import AdmissionConfig
+from bulkhead.planner.records.node_fields import pool_taint
+from bulkhead.planner.records.pods import UNBOUND, Pod
+from bulkhead.planner.state.cluster import ClusterState
+from bulkhead.planner.state.gpu_use import GpuUse, lacks_its_claims
+from bulkhead.scheduling.selectors import NODE_NAME, NodeSelector, matches_all, tolerated
+
+_SERVING = names.PRIORITIES[names.SERVING_CLASS]
+_MUST_FINISH = names.PRIORITIES[names.MUST_FINISH_CLASS]
+_REPLICA_OWNERS = ("ReplicaSet", "ReplicationController", "StatefulSet")
+_TICK = timedelta(seconds=1)
+"""A creationTimestamp has whole seconds, so a pod that is recreated sooner would still seem older than the rules."""
+
+
+def repairs(
+    cluster: ClusterState,
+    allocations: Mapping[Pool, PoolAllocation],
+    admission: AdmissionConfig,
+    quotas: Sequence[Quota],
+    use: GpuUse,
+) -> Iterator[PodChange]:
+    seen = cluster.snapshot.observed.admission
+    if seen and UNBOUND in cluster.snapshot.pods and (unsettled := _unsettled(cluster, seen, admission)) is not None:
+        changes = [
+            each for each in _WaitingPods(cluster, allocations, seen).changes() if each.pod.namespace not in unsettled
+        ]
+        yield from _within_team_quotas(cluster, changes, quotas, use) if changes else ()
+    yield from _shorter_stays(cluster, allocations)
+
+
+def _unsettled(cluster: ClusterState, seen: AdmissionConfig, planned: AdmissionConfig) -> set[str] | None:
+    """The namespaces that are on their way into or out of a pool. None while any other rule is changing."""
+    differences = [before.differs_in(after) for before, after in zip(seen.pools, planned.pools, strict=False)]
+    if len(seen.pools) != len(planned.pools) or None in differences:
+        return None
+    held_back = cluster.pools.training.difference(*(each.namespaces for each in planned.pools))
+    return set(held_back).union(*filter(None, differences))
+
+
+class _WaitingPods:
+    """Judges the pods that have no node by the admission rules that are seen in force."""
+
+    def __init__(
+        self, cluster: ClusterState, allocations: Mapping[Pool, PoolAllocation], rules: AdmissionConfig
+    ) -> None:
+        self._cluster, self._allocations, self._rules = cluster, allocations, rules
+        self._pools: dict[str, list[Pool]] = {}
+        for pool in cluster.pools.by_name.values():
+            for namespace in pool.namespaces:
+                self._pools.setdefault(namespace, []).append(pool)
+        self._suits: dict[tuple[Pool, tuple[NodeSelector, ...]], bool] = {}
+
+    def changes(self) -> Iterator[PodChange]:
+        snapshot = self._cluster.snapshot
+        for pod in snapshot.pods.get(UNBOUND, ()):
+            if pod.deletion_timestamp or pod.gated or pod.loan or pod.namespace in snapshot.exempt:
+                continue
+            since = snapshot.observed.since
+            if since and pod.created <= since and (why := self._threat(pod) or self._outdated(pod)):
+                if self._cluster.clock.reached(since + _TICK):
+                    yield Recreate(pod, why)
+            elif pod.unschedulable and (pools := self._untolerated(pod)) and not self._ranks_too_high(pod):
+                yield Tolerate(pod, pools=pools)
+
+    def _threat(self, pod: Pod) -> str | None:
+        """Why a pod that admission would now refuse or change must not go on waiting: it preempts as it waits.
+
+        Nothing brings back a pod that has no controller, so such a pod goes only if it outranks what it threatens.
+        """
+        cluster, pools = self._cluster, self._cluster.pools
+        recreated = pod.owner_kind in (*_REPLICA_OWNERS, "Job")
+        outsider = pod.namespace in pools.training or (pod.namespace not in pools.serving and cluster.is_gpu_pod(pod))
+        if outsider and (recreated or (pod.preempts and pod.priority > 0)):
+            for pool in pools.reservations:
+                if pool.enforced and pod.namespace not in pool.served and self._may_use(pod, pool):
+                    return f"It could take the nodes of the reservation {pool.name}, which admission now forbids."
+        if self._ranks_too_high(pod) and (
+            (recreated and self._untolerated(pod))
+            or (pod.preempts and any(self._may_use(pod, pool) for pool in self._pools[pod.namespace]))
+        ):
+            return "Its priority is higher than admission now allows a team."
+        return None
+
+    def _outdated(self, pod: Pod) -> str | None:
+        """Why a new pod would fare better than this one, which the scheduler cannot place."""
+        mine, rules = self._pools.get(pod.namespace, ()), self._rules
+        fitting = [pool for pool in mine if pool.enforced and self._asks_for(pod, pool)]
+        if not (rules.mutation and pod.unschedulable and fitting) or pod.nominated:
+            return None
+        if pod.pool and pod.pool not in rules.usable_by(pod.namespace) and pod.owner_kind in (*_REPLICA_OWNERS, "Job"):
+            return f"It selects the pool {pod.pool}, which is not open to its namespace."
+        if pod.yields or pod.owner_kind not in _REPLICA_OWNERS or not isinstance(fitting[0], Reservation):
+            return None
+        suited = [pool for pool in fitting if self._has_nodes_for(pod, pool)]
+        if suited and pod.priority < _SERVING:
+            return "It was created before admission gave serving its pool and its priority."
+        if pod.owner_kind == "StatefulSet":  # The rest may not help, and a LeaderWorkerSet would restart its group.
+            return None
+        if pod.pool and not suited:
+            return f"It selects the pool {pod.pool}, which has no node of the kind that it needs."
+        for each in (each for each in rules.pools if each.name in {pool.name for pool in suited}):
+            if pod.priority_class == names.NONPREEMPTING_SERVING_CLASS and each.name not in rules.nonpreempting:
+                return "It may not preempt, and a new pod may."
+            if pod.pool == each.name and each.overflow and each.name not in rules.full:
+                return f"It may not overflow to {each.overflow}, and a new pod may."
+        return None
+
+    def _untolerated(self, pod: Pod) -> tuple[str, ...]:
+        """The pools that the pod belongs in, if it tolerates none of them."""
+        pools = [
+            pool
+            for pool in self._pools.get(pod.namespace, ())
+            if pool.enforced and self._asks_for(pod, pool) and pool.name not in self._rules.closed
+            if not (isinstance(pool, Burst) and pool.on_demand)
+            if self._has_nodes_for(pod, pool) or self._would_grow_for(pod, pool)
+        ]
+        if any(tolerated(pool_taint(pool.name), pod.tolerations) for pool in pools):
+            return ()
+        return tuple(pool.name for pool in pools)
+
+    def _would_grow_for(self, pod: Pod, pool: Pool) -> bool:
+        """A burst pool asks for nodes only for pods that tolerate it, so an empty one must let them in first."""
+        allocation = self._allocations[pool]
+        if not isinstance(pool, Burst) or not pool.provisioning or allocation.nodes:
+            return False
+        return WaitingWork(self._cluster, pool, allocation).selects(pod)
+
+    def _asks_for(self, pod: Pod, pool: Pool) -> bool:
+        others = (name for each in self._rules.pools if each.name == pool.name for name in each.other_resources)
+        return any(map(pod.gpus, (pool.node_spec.resource, *others)))
+
+    def _ranks_too_high(self, pod: Pod) -> bool:
+        return (
+            pod.priority >= _MUST_FINISH
+            and pod.priority_class != names.MUST_FINISH_CLASS
+            and any(pool.enforced and not isinstance(pool, Reservation) for pool in self._pools.get(pod.namespace, ()))
+        )
+
+    def _may_use(self, pod: Pod, pool: Pool) -> bool:
+        return tolerated(pool_taint(pool.name), pod.tolerations) and self._has_nodes_for(pod, pool)
+
+    def _has_nodes_for(self, pod: Pod, pool: Pool) -> bool:
+        """Whether the pod's node selector and affinity allow some node of the pool."""
+        key = pool, pod.info.constraints.node_affinity
+        if key not in self._suits:
+            ours, label = {names.CLASS: pool.pool_class}, self._cluster.pool_label
+            nodes = self._allocations[pool].nodes
+            labels = ({**n.obj.labels, **ours, names.POOL: label(n, pool), NODE_NAME: n.name} for n in nodes)
+            self._suits[key] = any(matches_all(key[1], each) for each in labels)
+        return self._suits[key]
+
+
+def _within_team_quotas(
+    cluster: ClusterState, changes: Sequence[PodChange], quotas: Sequence[Quota], use: GpuUse
+) -> Iterator[PodChange]:
+    """No quota checks a pod that exists already, so a team's waiting pods get in oldest first, as its limit allows.
+
+    A pod that lacks its claim holds none of the limit. It may be waiting for the very pod that is to be let in.
+    """
+    held_back: Counter[tuple[str, str]] = Counter()
+    to_let_in = {each.pod.uid for each in changes if isinstance(each, Tolerate)}
+    for pod in cluster.snapshot.pods[UNBOUND]:
+        if pod.uid in to_let_in and not lacks_its_claims(pod):
+            held_back.update({(pod.namespace, resource): gpus for resource, gpus in pod.requests.items()})
+    limits = {quota.namespace: quota.hard for quota in quotas if quota.name == names.BURST_CLASS}
+    for change in sorted(changes, key=lambda each: (each.pod.created, each.pod.name)):
+        namespace, hard = change.pod.namespace, limits.get(change.pod.namespace, {})
+        asked = {name: gpus for name, gpus in change.pod.requests.items() if f"requests.{name}" in hard}
+        if isinstance(change, Tolerate):
+            used = {name: use.of(namespace, name).total() - held_back[namespace, name] for name in asked}
+            if any(used[name] + gpus > hard[f"requests.{name}"] for name, gpus in asked.items()):
+                continue
+            held_back.subtract({(namespace, name): gpus for name, gpus in asked.items()})
+        yield change
+
+
+def _shorter_stays(cluster: ClusterState, allocations: Mapping[Pool, PoolAllocation]) -> Iterator[Tolerate]:
+    """Applies `failover.replaceAfter` to the serving pods that run without it, in the reservation or its overflow."""
+    done: set[str] = set()
+    for pool in cluster.pools.reservations:
+        if not pool.enforced or (span := pool.obj.spec.failover.replace_after) is None:
+            continue
+        seconds, target = int(span.total_seconds()), cluster.pools.overflow_of(pool)
+        for node in (*allocations[pool].nodes, *(allocations[target].nodes if target else ())):
+            for pod in cluster.pods_on(node).serving:
+                if pod.stays_for > seconds and pod.namespace in pool.served and not pod.deletion_timestamp:
+                    if pod.uid not in done:
+                        yield Tolerate(pod, stays_for=seconds)
+                    done.add(pod.uid)

@@ -1,0 +1,1 @@
+"""Settles which pool has which name, which namespaces and which GPU resources."""

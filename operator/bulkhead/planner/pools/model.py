@@ -1,0 +1,298 @@
+"""Which pool has which name and which namespaces.
+
+In a conflict the incumbent keeps what it has, then the older wins, then the first by name. The loser says so.
+"""
+
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from math import ceil
+
+from bulkhead.api import names
+from bulkhead.api.conditions import ConditionResult, Reason, Type
+from bulkhead.api.nodes import Mode, NodeChoice
+from bulkhead.api.on_demand import OnDemand
+from bulkhead.api.pool import BurstPool, Team, TeamSelector
+from bulkhead.api.provisioning import Provisioning
+from bulkhead.api.reservation import InferenceReservation, Placement, Unit
+from bulkhead.planner.demand.discovery import Discovery, Workload
+from bulkhead.planner.demand.peak import Demand
+from bulkhead.planner.demand.sizing import Size, size
+from bulkhead.planner.pools import membership, succession
+from bulkhead.planner.pools.gpu_resources import other_resources, worth
+from bulkhead.planner.records.clock import Clock
+from bulkhead.planner.records.pods import Pod
+from bulkhead.planner.records.snapshot import Snapshot
+
+AnyPool = InferenceReservation | BurstPool
+
+
+@dataclass(eq=False)
+class Pool:
+    """An InferenceReservation or a BurstPool, once its name and namespaces are settled."""
+
+    obj: AnyPool
+    members: membership.Members
+    objection: ConditionResult | None
+    spec_invalid: bool
+    """Its spec could be read only in part, or the devices of its class cannot be counted."""
+    failed: bool
+    """Planning it raised an error, so nothing is decided for it beyond ending its loans."""
+    other_resources: frozenset[str] = field(default=frozenset(), kw_only=True)
+    """The GPU resources, besides the one in its spec, of the nodes that it could hold."""
+    name: str = field(init=False)
+    namespaces: tuple[str, ...] = field(init=False)
+    node_spec: NodeChoice = field(init=False)
+    enforced: bool = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.name = self.obj.name
+        self.namespaces = self.members.namespaces
+        self.node_spec = self.obj.spec.nodes
+        self.enforced = self.obj.spec.mode is Mode.ENFORCE
+
+    def resource_of(self, pod: Pod) -> str | None:
+        """The resource for which a pod would use the pool's nodes."""
+        own = self.node_spec.resource
+        return own if pod.gpus(own) else min(filter(pod.gpus, self.other_resources), default=None)
+
+    def gpus_for(self, pod: Pod) -> int:
+        """What a pod would take of the pool, in the resource of its spec. Slices are rounded up to a whole one."""
+        resource = self.resource_of(pod)
+        return max(1, ceil(pod.gpus(resource) * worth(resource, self.node_spec.resource))) if resource else 0
+
+    @property
+    def keeps_nodes(self) -> bool:
+        """Whether it keeps the nodes that it has, and neither takes nor lends any."""
+        return self.spec_invalid or self.failed
+
+    @property
+    def provisioning(self) -> Provisioning | None:
+        """The terms on which it asks for nodes. A pool that enforces nothing, or is going, asks for none."""
+        return self.obj.spec.provisioning if self.enforced and not (self.keeps_nodes or self.obj.deleting) else None
+
+    @property
+    def pool_class(self) -> str:
+        return names.INFERENCE if isinstance(self, Reservation) else names.BURST
+
+
+@dataclass(eq=False)
+class Reservation(Pool):
+    """An InferenceReservation that has its name."""
+
+    obj: InferenceReservation
+    discovery: Discovery
+    clock: Clock
+    inherited: frozenset[str] = frozenset()
+    """Namespaces whose pods were serving on its nodes under an earlier reservation."""
+    former_names: tuple[str, ...] = ()
+    """The reservations that are being deleted, and whose nodes it has taken over."""
+    copy_of: str | None = None
+    """The live reservation that it may be about to replace. Until that is settled, it evicts nothing."""
+
+    @cached_property
+    def demand(self) -> Demand:
+        return Demand.of(self.obj.spec, self.size.reserved)
+
+    @cached_property
+    def workloads(self) -> Sequence[Workload]:
+        """The GPU workloads that are seen in its namespaces, and are its demand."""
+        return [each for each in self.all_workloads if each.resource is None]
+
+    @cached_property
+    def all_workloads(self) -> Sequence[Workload]:
+        """Also those that ask for another GPU resource, or for nodes that it cannot hold."""
+        return () if self.failed else self.discovery.workloads(self.obj)
+
+    @cached_property
+    def starting_outside(self) -> Sequence[Workload]:
+        """The workloads that need nodes outside the reservation, and have fewer pods on nodes than they want."""
+        return [w for w in self.all_workloads if w.outside and w.pods.bound < w.wanted * w.pods_per_replica]
+
+    @cached_property
+    def too_wide(self) -> Sequence[Workload]:
+        """The workloads whose pod has more GPUs than any node that the reservation could hold."""
+        return [each for each in self.workloads if not self.discovery.could_hold(self.obj, each.gpus_per_pod)]
+
+    @cached_property
+    def size(self) -> Size:
+        return size(self.obj, [each for each in self.workloads if each not in self.too_wide], self.clock)
+
+    @property
+    def packs_by(self) -> str | None:
+        """Under `placement: Pack`, the node label over whose values a workload's first replicas are spread."""
+        spec = self.obj.spec
+        if spec.placement is not Placement.PACK or not self.enforced:
+            return None
+        return (spec.failover.topology_key or names.ZONE) if spec.failover.unit is Unit.ZONE else names.HALF
+
+    @cached_property
+    def served(self) -> frozenset[str]:
+        """The namespaces whose pods count as serving on its nodes, whatever the spec now says."""
+        status = self.obj.status
+        return frozenset((*self.namespaces, *status.namespaces, *status.leaving_namespaces, *self.inherited))
+
+
+@dataclass(eq=False)
+class Burst(Pool):
+    """A BurstPool that has its name and is not being deleted."""
+
+    obj: BurstPool
+
+    @cached_property
+    def teams(self) -> Mapping[str, Team | TeamSelector]:
+        """The limits of each of its namespaces."""
+        spec, selected = self.obj.spec, self.members.selected
+        listed = {team.namespace: team for team in spec.teams}
+        return {each: listed.get(each) or spec.team_selectors[selected[each]] for each in self.namespaces}
+
+    @property
+    def on_demand(self) -> OnDemand | None:
+        """The rules by which it opens. In Warn mode it is never shut."""
+        return self.obj.spec.on_demand if self.enforced else None
+
+
+@dataclass(frozen=True)
+class Pools:
+    """All the pools of a cluster."""
+
+    reservations: tuple[Reservation, ...]
+    """In the order in which they are filled."""
+    bursts: tuple[Burst, ...]
+    """In the order in which they choose nodes."""
+    inert: tuple[tuple[AnyPool, ConditionResult], ...]
+    """Those that hold nothing: losers of a name, and deleted pools, but for reservations that have no successor."""
+    outside_resources: frozenset[str] = frozenset()
+    """The pools' other resources that nodes outside every pool offer too."""
+
+    @cached_property
+    def by_name(self) -> Mapping[str, Pool]:
+        return {pool.name: pool for pool in (*self.reservations, *self.bursts)}
+
+    @cached_property
+    def by_label(self) -> Mapping[str, Pool]:
+        """The pool that each value of the pool label stands for."""
+        return {**self.by_name, **{name: pool for pool in self.reservations for name in pool.former_names}}
+
+    @cached_property
+    def serving(self) -> Mapping[str, list[Reservation]]:
+        """The reservations of each serving namespace."""
+        found = defaultdict(list)
+        for pool in self.reservations:
+            for namespace in pool.namespaces:
+                found[namespace].append(pool)
+        return dict(found)
+
+    @cached_property
+    def training(self) -> frozenset[str]:
+        """The burst namespaces."""
+        return frozenset(namespace for pool in self.bursts for namespace in pool.namespaces)
+
+    def overflow_of(self, pool: Reservation) -> Burst | None:
+        overflow = pool.obj.spec.overflow
+        target = self.by_name.get(overflow.burst_pool) if overflow else None
+        return target if isinstance(target, Burst) else None
+
+
+def resolve(snapshot: Snapshot, clock: Clock, failures: Mapping[str, Exception]) -> Pools:
+    """`failures` has the error of each pool that could not be planned, by name."""
+    everyone: list[AnyPool] = [*snapshot.reservations, *snapshot.burst_pools]
+    everyone.sort(key=lambda each: (each.created, each.name, each.kind))
+    named: dict[str, AnyPool] = {}
+    for each in sorted(everyone, key=lambda each: not _has_its_name(each)):
+        named.setdefault(each.name, each)
+
+    readable = (each for each in named.values() if each.metadata.uid not in snapshot.invalid)
+    holders = [each for each in readable if isinstance(each, InferenceReservation) and each.name not in failures]
+    successors = succession.successors(sorted(holders, key=lambda each: (each.created, each.name)))
+
+    live: list[AnyPool] = []
+    inert = []
+    for each in everyone:
+        if named[each.name] is not each:
+            message = f"The {named[each.name].kind} {each.name} has this name already. Rename one of the two."
+            inert.append((each, ConditionResult(False, Reason.NAME_CONFLICT, message)))
+        elif each.deleting and isinstance(each, BurstPool):
+            inert.append((each, ConditionResult(False, Reason.DELETING, "Giving the nodes back.")))
+        elif successor := successors.get(each.name):
+            inert.append((each, _succeeded(each.name, successor.name)))
+        else:
+            live.append(each)
+
+    members = membership.members(snapshot, live)
+    teams = {namespace for each in live if isinstance(each, BurstPool) for namespace in members[each.name].namespaces}
+    serving: dict[str, list[InferenceReservation]] = defaultdict(list)
+    for each in sorted((p for p in live if isinstance(p, InferenceReservation)), key=lambda p: -p.spec.precedence):
+        for namespace in members[each.name].namespaces:
+            serving[namespace].append(each)
+    others = other_resources(snapshot, live)
+    discovery = Discovery(snapshot, dict(serving), others.by_pool)
+    reservations, bursts = [], []
+    for each in live:
+        granted = members[each.name]
+        problem = snapshot.invalid.get(each.metadata.uid)
+        objection = _invalid(problem) if problem else granted.lost
+        if (device_class := each.spec.nodes.device_class) and (unknown := snapshot.devices.problem(device_class)):
+            problem, objection = unknown, ConditionResult(False, Reason.DEVICE_CLASS_UNKNOWN, unknown)
+        failure = failures.get(each.name)
+        objection = _failed(failure) if failure else objection
+        common, also = (granted, objection, bool(problem), bool(failure)), others.by_pool[each.name]
+        if isinstance(each, InferenceReservation):
+            former = tuple(name for name, successor in successors.items() if successor is each)
+            inherited = frozenset() if each.status.conditions else _inherited(snapshot, each, teams)
+            inherited = inherited.union(*(old.status.leaving_namespaces for old in holders if old.name in former))
+            copy_of = succession.suspected_rename(each, holders, clock)
+            reservations.append(
+                Reservation(each, *common, discovery, clock, inherited, former, copy_of, other_resources=also)
+            )
+        else:
+            bursts.append(Burst(each, *common, other_resources=also))
+    reservations.sort(key=lambda pool: -pool.obj.spec.precedence)
+    return Pools(tuple(reservations), tuple(bursts), tuple(inert), others.outside)
+
+
+def _inherited(snapshot: Snapshot, pool: InferenceReservation, teams: Collection[str]) -> frozenset[str]:
+    """A recreated reservation has lost its status, and with it the list of namespaces that still serve on its nodes.
+
+    The nodes remember. A GPU pod that an earlier reservation of this name left in peace was serving for it.
+    """
+    found = set()
+    for name, node in snapshot.nodes.items():
+        state = node.managed.state
+        if state and state.pool == pool.name and state.enforced_at and state.enforced_at < pool.created:
+            for pod in snapshot.pods.get(name, ()):
+                own = pod.priority_class == names.SERVING_CLASS
+                outsider = pod.uid in state.preexisting or pod.loan or pod.namespace in teams
+                if pod.requests and pod.created < pool.created and (own or not outsider):
+                    found.add(pod.namespace)
+    return frozenset(found - snapshot.exempt)
+
+
+def _succeeded(name: str, successor: str) -> ConditionResult:
+    return ConditionResult(
+        False,
+        Reason.DELETING,
+        f"The reservation {successor} has taken its nodes over. A node keeps the label {name} while a pod or a "
+        "template selects it, so roll the serving workloads to finish.",
+    )
+
+
+def _failed(error: Exception) -> ConditionResult:
+    return ConditionResult(
+        False,
+        Reason.RECONCILE_FAILED,
+        f"Planning this pool failed ({type(error).__name__}: {str(error)[:200]}). It keeps its nodes and ends its "
+        "loans, but it does not heal or lend. Report this, with the operator's log and `bulkhead snapshot`.",
+    )
+
+
+def _has_its_name(pool: AnyPool) -> bool:
+    ready = pool.status.condition(Type.READY)
+    return ready is not None and ready.reason != Reason.NAME_CONFLICT
+
+
+def _invalid(problem: str) -> ConditionResult:
+    return ConditionResult(
+        False, Reason.INVALID_SPEC, f"{problem}. The pool keeps its nodes until the spec is corrected."
+    )

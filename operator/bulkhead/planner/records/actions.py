@@ -1,0 +1,135 @@
+"""What a plan asks to have written."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+from bulkhead.api.borrow import BorrowStatus, BreakGlassBorrow
+from bulkhead.api.nodes import PoolStatus
+from bulkhead.planner.pools.model import AnyPool
+from bulkhead.planner.records.node_fields import ManagedNodeFields
+from bulkhead.planner.records.pods import Pod
+from bulkhead.planner.records.snapshot import Node
+from bulkhead.scheduling.selectors import Requirement, Toleration
+
+
+class NodeAction(StrEnum):
+    """What a write to a node amounts to."""
+
+    CLAIM = "Claim"
+    """Into a pool, from outside any that is enforced."""
+    CLOSE = "Close"
+    """The start of a move: no new pod may land."""
+    SWAP = "Swap"
+    """The end of a move. A live pod list must confirm it first."""
+    CANCEL = "Cancel"
+    RELEASE = "Release"
+    LOAN = "Loan"
+    REPAIR = "Repair"
+    UPDATE = "Update"
+
+
+@dataclass(frozen=True, slots=True)
+class NodeChange:
+    """One write to a node: `managed` replaces the labels, taints and annotations that Bulkhead owns."""
+
+    node: Node
+    managed: ManagedNodeFields
+    step: NodeAction
+    source: str | None
+    """The pool that the node is in."""
+    target: str | None
+    """The pool that it is in after the change, or after the move that the change starts."""
+    after_move: ManagedNodeFields | None = None
+    """For the start of a move, the write that will end it. A dry run must accept that before the node is closed."""
+
+
+class Cause(StrEnum):
+    """Why a pod is evicted."""
+
+    INTRUDER = "Intruder"
+    RECLAIM = "Reclaim"
+    DRAIN = "Drain"
+    DISPLACED = "Displaced"
+
+
+@dataclass(frozen=True, slots=True)
+class Eviction:
+    """A pod that must leave its node within `grace` seconds."""
+
+    pod: Pod
+    pool: str
+    cause: Cause
+    message: str
+    grace: int
+    force: bool = True
+    """Whether to go past a PodDisruptionBudget."""
+
+
+@dataclass(frozen=True, slots=True)
+class Deadline:
+    """A lower activeDeadlineSeconds, with which the kubelet ends a loan even if the operator cannot."""
+
+    pod: Pod
+    seconds: int
+
+
+@dataclass(frozen=True, slots=True)
+class Tolerate:
+    """Tolerations to add to a pod: of pools that it missed, of a node's outage for fewer seconds, or of a hold."""
+
+    pod: Pod
+    pools: tuple[str, ...] = ()
+    stays_for: int | None = None
+    message: str = "It had missed its placement."
+    hold: Toleration | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Recreate:
+    """A pod to delete while it has no node, so that its controller's next pod passes through admission."""
+
+    pod: Pod
+    message: str
+
+
+@dataclass(frozen=True, slots=True)
+class Rank:
+    """A pod's place in its ReplicaSet's scale-down order, and the label that draws other serving pods to its node."""
+
+    pod: Pod
+    cost: int | None
+    packed: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Placeholder:
+    """A pod to create, which fits none of today's nodes and so asks an autoscaler for one."""
+
+    name: str
+    pool: AnyPool
+    resource: str
+    gpus: int
+    requirements: tuple[Requirement, ...]
+    tolerations: tuple[Toleration, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class RemovePlaceholder:
+    """A placeholder whose node has come, or is no longer wanted."""
+
+    pod: Pod
+
+
+PlaceholderChange = Placeholder | RemovePlaceholder
+PodChange = Tolerate | Recreate | Rank
+
+
+@dataclass(frozen=True, slots=True)
+class StatusUpdate:
+    """A resource, the status that it should have, and whether anything remains to clean up after it."""
+
+    obj: AnyPool | BreakGlassBorrow
+    status: PoolStatus | BorrowStatus
+    keep: bool
+    needs_approval_probe: bool = False
+    """The borrow would start now, if the two-person rule had been seen in force."""

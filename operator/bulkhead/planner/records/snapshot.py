@@ -1,0 +1,159 @@
+"""The cluster as the planner sees it: compact, frozen records, with nothing that a heartbeat changes."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Final, NamedTuple
+
+from bulkhead.api import names
+from bulkhead.api.base import MAX_GPUS
+from bulkhead.api.borrow import BreakGlassBorrow
+from bulkhead.api.pool import BurstPool
+from bulkhead.api.reservation import InferenceReservation
+from bulkhead.planner.records.admission import AdmissionConfig
+from bulkhead.planner.records.controllers import Autoscaler, Controller
+from bulkhead.planner.records.devices import Devices
+from bulkhead.planner.records.node_fields import ManagedNodeFields
+from bulkhead.planner.records.pods import PodList
+from bulkhead.scheduling.model import NamespaceLabels
+from bulkhead.scheduling.selectors import HOSTNAME, Taint, Toleration
+from bulkhead.scheduling.volumes import Storage
+
+UNMEASURED: Final[Mapping[str, int]] = dict.fromkeys(("cpu", "memory", "ephemeral-storage", "pods"), 1 << 62)
+"""What a node is taken to have of a resource that every kubelet reports, if a hand-written Node leaves it out."""
+
+
+@dataclass(frozen=True, slots=True)
+class Node:
+    """A Node object."""
+
+    name: str
+    labels: Mapping[str, str] = field(default_factory=dict)
+    """All but Bulkhead's own, which are in `managed`."""
+    capacity: Mapping[str, int] = field(default_factory=dict)
+    """Extended resources alone, as in `allocatable`."""
+    allocatable: Mapping[str, int] = field(default_factory=dict)
+    ready: bool = True
+    cordoned: bool = False
+    managed: ManagedNodeFields = field(default_factory=ManagedNodeFields)
+    other_taints: tuple[Mapping[str, str], ...] = ()
+    """As they were read, because a write replaces the whole list."""
+    uid: str = ""
+    machine: Mapping[str, int] = field(default_factory=lambda: UNMEASURED)
+    """The allocatable CPU (in thousandths), memory and other resources that are not extended."""
+    leaving: bool = False
+    """It is being deleted, or an autoscaler has tainted it for removal."""
+    created: datetime | None = None
+    resource_version: str = field(default="", compare=False)
+    fingerprint: int = field(init=False, compare=False, repr=False)
+    """Equal for nodes that differ only in their name, hostname, age and managed fields."""
+
+    def __post_init__(self) -> None:
+        labels = [each for each in self.labels.items() if each[0] != HOSTNAME]
+        amounts = (frozenset(each.items()) for each in (self.capacity, self.allocatable, self.machine))
+        health = (self.ready, self.cordoned, self.leaving, self.foreign_taints)
+        object.__setattr__(self, "fingerprint", hash((frozenset(labels), *amounts, health)))
+
+    @property
+    def foreign_taints(self) -> tuple[Taint, ...]:
+        """Other controllers' taints that forbid scheduling."""
+        if not self.other_taints:
+            return ()
+        hard = (each for each in self.other_taints if each["effect"] != "PreferNoSchedule")
+        return tuple([Taint(each["key"], each.get("value", ""), each["effect"]) for each in hard])
+
+    def size(self, resource: str) -> int:
+        """The GPUs that the node has when all is well."""
+        return min(MAX_GPUS, max(self.capacity.get(resource, 0), self.allocatable.get(resource, 0)))
+
+    def usable(self, resource: str) -> int:
+        """The GPUs on which a pod could be placed now, were the node empty."""
+        if not self.ready or self.cordoned or self.leaving:
+            return 0
+        return min(MAX_GPUS, self.allocatable.get(resource, 0))
+
+
+@dataclass(frozen=True, slots=True)
+class QueueState:
+    """The Active condition of a Kueue object, which is None until Kueue reports it."""
+
+    active: bool | None
+    message: str = ""
+    stopped: bool = False
+    """Whether the cause is its stopPolicy, or for a LocalQueue its ClusterQueue."""
+
+
+@dataclass(frozen=True, slots=True)
+class ObservedPolicies:
+    """What the API server was seen to do. Policies never say that they are in force, so dry runs ask them."""
+
+    admission: AdmissionConfig | None = None
+    """The rules last seen in force."""
+    problem: str = ""
+    """Why newer rules were not seen in force."""
+    approval_since: datetime | None = None
+    """When the approval policy was created, if it was just seen to refuse a forged borrow."""
+    admitted: frozenset[str] = frozenset()
+    """The loans under which a dry-run pod got in."""
+    since: datetime | None = None
+    """When the pools' rules were first seen as they are now. An older pod may have been admitted under others."""
+
+
+class QuotaUsage(NamedTuple):
+    """A ResourceQuota's `status.used`, and the priority classes in its scope."""
+
+    used: tuple[tuple[str, int], ...]
+    only: tuple[str, ...] = ()
+    excludes: tuple[str, ...] = ()
+
+    def covers(self, priority_class: str) -> bool:
+        return priority_class in self.only if self.only else priority_class not in self.excludes
+
+
+@dataclass(frozen=True, slots=True)
+class Snapshot:
+    """Everything that one plan is made from."""
+
+    nodes: Mapping[str, Node] = field(default_factory=dict)
+    pods: Mapping[str, PodList] = field(default_factory=dict)
+    """By node, with those that wait under UNBOUND."""
+    reservations: tuple[InferenceReservation, ...] = ()
+    burst_pools: tuple[BurstPool, ...] = ()
+    borrows: tuple[BreakGlassBorrow, ...] = ()
+    invalid: Mapping[str, str] = field(default_factory=dict)
+    """By UID, why a resource could be read only in part."""
+    namespaces: Collection[str] = frozenset()
+    """Those that exist and are not being deleted."""
+    namespace_labels: NamespaceLabels = field(default_factory=dict)
+    storage: Storage | None = field(default_factory=Storage)
+    """None if the reader may not list claims, volumes and storage classes."""
+    devices: Devices = field(default_factory=Devices)
+    """The operator reads them only while some pool names a device class."""
+    controllers: Sequence[Controller] = ()
+    autoscalers: Sequence[Autoscaler] = ()
+    yielding_classes: Collection[str] = frozenset()
+    """The priority classes with a negative value. A template has only the name of its class."""
+    unlisted: Collection[str] = ()
+    """The kinds of controller or autoscaler that the reader may not list."""
+    refused_workloads: Mapping[tuple[str, str], str] = field(default_factory=dict)
+    """By a controller's key, why a dry run of its next pod was refused. Only the operator asks."""
+    refused_nodes: Mapping[str, str] = field(default_factory=dict)
+    """By node, the API server's refusal to change its pool labels."""
+    refused_placeholders: Mapping[str, str] = field(default_factory=dict)
+    """By pool, the API server's refusal to create its placeholder."""
+    daemon_sets: Mapping[tuple[str, str], tuple[Toleration, ...]] = field(default_factory=dict)
+    """By namespace and name, the tolerations of the next pod."""
+    counted: Mapping[tuple[str, str], Mapping[str, int]] = field(default_factory=dict)
+    """By namespace and name, the limits that our quotas enforce now. These lag behind their specs."""
+    quota_usage: Mapping[tuple[str, str], QuotaUsage] = field(default_factory=dict)
+    """By namespace and name, what our quotas have charged. Only the operator reads it."""
+    exempt: frozenset[str] = frozenset((*names.DEFAULT_EXEMPT, names.DEFAULT_NAMESPACE))
+    mutation: str | None = None
+    """The API version of MutatingAdmissionPolicy, where it is served."""
+    kueue: str | None = None
+    """The API version of Kueue, where it is installed."""
+    karpenter: bool = False
+    """Whether Karpenter's API is served."""
+    queue_states: Mapping[tuple[str, str, str], QueueState] | None = None
+    """By kind, namespace and name, our objects in Kueue. Only the operator reads them."""
+    observed: ObservedPolicies = field(default_factory=ObservedPolicies)

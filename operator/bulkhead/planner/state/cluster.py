@@ -1,0 +1,323 @@
+"""The cluster as it is now: which pool each node is in, which pools it would suit, and what runs on it.
+
+This is the input of every planner phase, and of `status`, `why` and the drill. It holds no decision.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+from functools import cached_property, lru_cache
+from typing import NamedTuple, Self, cast
+
+from bulkhead.api.borrow import BreakGlassBorrow
+from bulkhead.planner.pools import succession
+from bulkhead.planner.pools.model import Pool, Pools, Reservation, resolve
+from bulkhead.planner.records.admission import KNOWN_GPUS
+from bulkhead.planner.records.clock import Clock
+from bulkhead.planner.records.node_fields import AUTOSCALER_ANNOTATIONS, NodeState, pool_taint
+from bulkhead.planner.records.pods import NO_PODS, UNBOUND, Pod, PodList
+from bulkhead.planner.records.snapshot import Node, Snapshot
+from bulkhead.planner.state import health, slices
+from bulkhead.scheduling.model import AffinityTerm
+from bulkhead.scheduling.selectors import HOSTNAME, Toleration
+
+ADOPTION = timedelta(minutes=10)
+"""How long a node that joins already labelled stays in its pool unasked: time for its drivers and its pod to come."""
+
+
+@dataclass(slots=True)
+class NodePods:
+    """A node's pods, sorted by what Bulkhead may do to them."""
+
+    gpu_pods: list[Pod] = field(default_factory=list)
+    serving: list[Pod] = field(default_factory=list)
+    yielding: list[Pod] = field(default_factory=list)
+    """Serving namespaces' GPU pods that ask to give way. They may stay until serving needs their room."""
+    anchored: list[Pod] = field(default_factory=list)
+    """Serving namespaces' pods that have no GPU but select the pool's label. Removing the label would kill them."""
+    borrowers: list[Pod] = field(default_factory=list)
+    foreign_pods: list[Pod] = field(default_factory=list)
+    """The pods that a reserved node does not admit: any pod of a burst namespace, and other namespaces' GPU pods."""
+    undeclared: list[Pod] = field(default_factory=list)
+    """The foreign pods whose namespace is in no pool."""
+
+    def used(self, resource: str) -> int:
+        return gpus_of(self.gpu_pods, resource)
+
+
+class _SortingRules(NamedTuple):
+    """All that the sorting of a node's pods depends on, but for a loan. While it is equal, an earlier result holds."""
+
+    serving: frozenset[str]
+    training: frozenset[str]
+    exempt: frozenset[str]
+    resources: frozenset[str]
+    pool_labels: frozenset[str]
+
+
+@lru_cache(maxsize=128)
+def _shared(rules: _SortingRules) -> _SortingRules:
+    return rules
+
+
+def gpus_of(pods: Iterable[Pod], resource: str) -> int:
+    return sum(pod.requests.get(resource, 0) for pod in pods)
+
+
+@dataclass(slots=True, eq=False)
+class ManagedNode:
+    """A node, with the pool that it is in and the pools that it would suit."""
+
+    name: str
+    obj: Node
+    pods: PodList
+    current_pool: Pool | None
+    state: NodeState | None
+    """Its state in the current pool, with the timers brought up to date."""
+    matches: frozenset[Pool]
+    """The pools whose labels and products it has. Its reservation stays among them through the healing delay."""
+    likeness: int
+    """Shared by the nodes that differ only in name, and run the same mix of pods. Such nodes are judged once."""
+
+    def moves_at_once(self, desired_pool: Pool | None) -> bool:
+        """Whether one write can put the node in a pool. Otherwise it is closed and drained first."""
+        current = self.current_pool
+        if current is None or current is desired_pool or not current.enforced or self.obj.managed.bare:
+            return True
+        return not isinstance(current, Reservation) and not isinstance(desired_pool, Reservation)
+
+    @property
+    def is_pinned(self) -> bool:
+        """Whether it came with its pool's label, and so goes to no other pool for as long as it suits that one."""
+        pool, state = self.current_pool, self.state
+        if pool is None or state is None or not state.pinned or pool.obj.deleting:
+            return False
+        return pool in self.matches and self.obj.size(pool.node_spec.resource) > 0
+
+    @property
+    def is_down(self) -> bool:
+        """Whether a reserved node is out for lack of usable GPUs, and not merely in doubt for its labels or count."""
+        state, pool = self.state, self.current_pool
+        return bool(pool and state and state.out_since and self.obj.usable(pool.node_spec.resource) < state.gpus)
+
+
+class ClusterState:
+    """A snapshot, read in the light of its pools at one moment."""
+
+    def __init__(self, snapshot: Snapshot, pools: Pools, clock: Clock) -> None:
+        self.snapshot, self.pools, self.clock = snapshot, pools, clock
+        self.resources = frozenset(pool.node_spec.resource for pool in pools.by_name.values())
+        self.lent: dict[str, BreakGlassBorrow] = {
+            node: borrow for borrow in snapshot.borrows if borrow.status.holds_nodes for node in borrow.status.nodes
+        }
+        self._label_keys = sorted(slices.LABELS.union(*map(_label_keys, pools.by_name.values())))
+        self._matches: dict[tuple[str | None, ...], frozenset[Pool]] = {}
+        self._serving: dict[Pool | None, frozenset[str]] = {
+            pool: pool.served.union(pools.serving) for pool in pools.reservations
+        }
+        self._listed = {node: pool for pool in pools.by_name.values() for node in pool.obj.status.nodes}
+        self._selected: dict[Reservation, frozenset[str]] = {}
+        self._sorting_rules = {pool: self._rules_for_sorting(pool) for pool in (None, *pools.by_name.values())}
+        self._examples: list[ManagedNode] = []
+        self.nodes = dict(self._managed_nodes())
+
+    @classmethod
+    def of(cls, snapshot: Snapshot, now: datetime, failures: Mapping[str, Exception] | None = None) -> Self:
+        """`failures` has the error of each pool that could not be planned, by name."""
+        clock = Clock(now)
+        return cls(snapshot, resolve(snapshot, clock, failures or {}), clock)
+
+    def is_gpu_pod(self, pod: Pod) -> bool:
+        return pod.claims or any(map(self.is_gpu_resource, pod.requests))
+
+    def is_gpu_resource(self, name: str) -> bool:
+        return name in self.resources or name.startswith(KNOWN_GPUS)
+
+    def pods_on(self, node: ManagedNode) -> NodePods:
+        """Sorted on first use, and kept with the pod list for later reconciles. Callers must not change the result."""
+        if node.name in self.lent:
+            return self._sort_pods(node)
+        rules, pods = self._sorting_rules[node.current_pool], node.pods
+        if (known := pods.sorted_by) is None or known[0] is not rules:
+            known = pods.sorted_by = rules, self._sort_pods(node)
+        return cast(NodePods, known[1])
+
+    def alike(self, nodes: Iterable[ManagedNode]) -> list[tuple[ManagedNode, int]]:
+        """A node of each likeness among these, not always one of them, and how many of them it stands for."""
+        counts = Counter([node.likeness for node in nodes])
+        return [(self._examples[likeness], number) for likeness, number in counts.items()]
+
+    def reservations_of(self, pod: Pod) -> Sequence[Reservation]:
+        """The reservations that a serving pod may use."""
+        mine = self.pools.serving.get(pod.namespace, ())
+        return [pool for pool in mine if pod.pool == pool.name] or mine
+
+    def may_overflow(self, pod: Pod) -> bool:
+        """Whether a serving pod was admitted with leave to run on a burst pool."""
+        overflows = (pool.obj.spec.overflow for pool in self.reservations_of(pod))
+        taints = (pool_taint(each.burst_pool) for each in overflows if each)
+        return any(Toleration(t.key, False, t.value, t.effect) in pod.tolerations for t in taints)
+
+    def pool_label(self, node: ManagedNode, pool: Pool) -> str:
+        """The name by which a node's label and taint call its pool: the pool's own, unless pods need a former one."""
+        if not isinstance(pool, Reservation) or not pool.former_names:
+            return pool.name
+        if (label := node.obj.managed.pool) in pool.former_names and label:
+            seen = self.snapshot.observed.admission
+            selections = (succession.selected_pools(kind.info) for kind in node.pods.kinds)
+            if not (seen and any(each.name == pool.name for each in seen.pools)):
+                return label
+            if any(label in each and pool.name not in each for each in selections):
+                return label
+        elif label == pool.name and self.pods_on(node).serving:
+            return pool.name
+        selected = self.selected_by_manifests(pool)
+        return next((name for name in (pool.name, *pool.former_names) if name in selected), pool.name)
+
+    def selected_by_manifests(self, pool: Reservation) -> frozenset[str]:
+        """The pools that serving's templates name. With no mutation, a pod shows what its manifest says."""
+        if (known := self._selected.get(pool)) is None:
+            pods = [each.controller.pod.info for each in pool.workloads if each.controller]
+            if not pods and not self.snapshot.mutation:
+                mine = (node for node in self.nodes.values() if node.current_pool is pool)
+                pods = [pod.info for node in mine for pod in self.pods_on(node).serving]
+            known = self._selected[pool] = frozenset().union(*map(succession.selected_pools, pods))
+        return known
+
+    def on_trial(self, node: ManagedNode) -> bool:
+        """Whether the node joined the cluster already labelled for its pool, a short while ago."""
+        since = node.state.adopted_at if node.state else None
+        return since is not None and not self.clock.reached(since + ADOPTION)
+
+    @cached_property
+    def waiting(self) -> Mapping[Reservation, list[Pod]]:
+        """The serving pods for which the scheduler found no room."""
+        found = defaultdict(list)
+        for pod in self.snapshot.pods.get(UNBOUND, ()):
+            stuck = (pod.unschedulable or pod.nominated) and not pod.deletion_timestamp
+            if stuck and pod.namespace in self.pools.serving and not pod.yields:
+                for pool in self.reservations_of(pod):
+                    if pool.resource_of(pod):
+                        found[pool].append(pod)
+        return found
+
+    @cached_property
+    def nodes_down(self) -> Sequence[str]:
+        """Those that are not Ready, and those that were deleted and still have pods bound to them."""
+        nodes, pods = self.snapshot.nodes, self.snapshot.pods
+        return [name for name, node in nodes.items() if not node.ready] + sorted(pods.keys() - nodes.keys() - {UNBOUND})
+
+    @cached_property
+    def anti_affinity(self) -> frozenset[AffinityTerm]:
+        """The anti-affinity terms of every bound pod."""
+        return frozenset(term for node in self.nodes.values() for term in node.pods.anti_affinity)
+
+    def borrowers(self, borrow: BreakGlassBorrow) -> list[Pod]:
+        """The pods of a loan, with those that still wait first."""
+        pods = (pod for node in (UNBOUND, *borrow.status.nodes) for pod in self.snapshot.pods.get(node, ()))
+        return [
+            pod
+            for pod in pods
+            if pod.loan == borrow.loan
+            and pod.namespace == borrow.namespace
+            and (pod.node == UNBOUND or pod.node in self.nodes)
+        ]
+
+    def _managed_nodes(self) -> Iterator[tuple[str, ManagedNode]]:
+        """Equal managed fields, and equal mixes of pods, usually share one instance, so identity works as a key."""
+        snapshot, first = self.snapshot, dict[tuple[int, int, int], ManagedNode]()
+        named = {*self.lent, *snapshot.refused_nodes}
+        topology = (key for pool in self.pools.reservations for key in _topology_keys(pool))
+        by_hostname = HOSTNAME in (*self._label_keys, *topology)
+        for name in sorted(snapshot.nodes):
+            obj, pods = snapshot.nodes[name], snapshot.pods.get(name, NO_PODS)
+            key = obj.fingerprint, id(obj.managed), id(pods.kinds)
+            ordinary = obj.managed.state and not by_hostname and name not in named
+            if ordinary and (like := first.get(key)):
+                yield name, ManagedNode(name, obj, pods, like.current_pool, like.state, like.matches, like.likeness)
+                continue
+            self._examples.append(node := self._managed_node(obj, pods))
+            if ordinary:
+                first[key] = node
+            yield name, node
+
+    def _managed_node(self, node: Node, pods: PodList) -> ManagedNode:
+        managed, by_name = node.managed, self.pools.by_name
+        if state := managed.state:
+            pool = self.pools.by_label.get(state.pool)
+        elif (pool := self._listed.get(node.name)) and (managed.pool or _could_join(node, pool)):
+            state = self._recovered_state(node, pool)
+        elif pool := self.pools.by_label.get(managed.pool or ""):
+            state = NodeState(managed.pool or pool.name, adopted_at=self.clock.now, pinned=True)
+        labels = tuple(map(node.labels.get, self._label_keys))
+        if (matches := self._matches.get(labels)) is None:
+            matches = self._matches[labels] = frozenset(each for each in by_name.values() if _suits(node, each))
+        if state and isinstance(pool, Reservation) and not pool.failed:
+            suits = pool in matches
+            state = health.assess(node, state, pool, self.clock, matches=suits or pool.spec_invalid)
+            if not suits and state.out_since and not state.replaced:
+                matches |= {pool}
+        return ManagedNode(node.name, node, pods, pool, state if pool else None, matches, len(self._examples))
+
+    def _recovered_state(self, node: Node, pool: Pool) -> NodeState:
+        """The state of a member whose annotation was removed. Only pods older than the pool count as preexisting."""
+        if not isinstance(pool, Reservation):
+            return NodeState(pool.name)
+        since = pool.obj.created
+        older = (pod.uid for pod in self.snapshot.pods.get(node.name, ()) if pod.created < since)
+        # Nobody else protects a node from both autoscalers.
+        ours = sorted(AUTOSCALER_ANNOTATIONS) if node.managed.autoscaler_annotations == AUTOSCALER_ANNOTATIONS else ()
+        return NodeState(
+            pool.name,
+            enforced=pool.enforced,
+            enforced_at=since,
+            preexisting=tuple(sorted(older)),
+            own_annotations=tuple(ours),
+        )
+
+    def _rules_for_sorting(self, pool: Pool | None) -> _SortingRules:
+        labels = frozenset(label for label, each in self.pools.by_label.items() if each is pool)
+        serving = self._serving.get(pool) or frozenset(self.pools.serving)
+        return _shared(_SortingRules(serving, self.pools.training, self.snapshot.exempt, self.resources, labels))
+
+    def _sort_pods(self, node: ManagedNode) -> NodePods:
+        pods, borrow = NodePods(), self.lent.get(node.name)
+        serving, training, exempt, counted, labels = self._sorting_rules[node.current_pool]
+        for pod in node.pods:
+            namespace, asked = pod.namespace, pod.requests
+            if gpu := (asked or pod.claims) and (not counted.isdisjoint(asked) or self.is_gpu_pod(pod)):
+                pods.gpu_pods.append(pod)
+            if namespace in exempt:
+                continue
+            if borrow and pod.loan == borrow.loan and namespace == borrow.namespace:
+                pods.borrowers.append(pod)
+            elif namespace in serving:
+                if gpu:
+                    (pods.yielding if pod.yields else pods.serving).append(pod)
+                elif pod.pool in labels and not pod.daemon_set:
+                    pods.anchored.append(pod)
+            elif namespace in training:
+                pods.foreign_pods.append(pod)
+            elif gpu:
+                pods.foreign_pods.append(pod)
+                pods.undeclared.append(pod)
+        return pods
+
+
+def _topology_keys(pool: Reservation) -> tuple[str | None, ...]:
+    return pool.node_spec.fabric_label, pool.obj.spec.failover.topology_key
+
+
+def _label_keys(pool: Pool) -> set[str]:
+    return pool.node_spec.selector.labels | {pool.node_spec.product_label}
+
+
+def _suits(node: Node, pool: Pool) -> bool:
+    sliced = isinstance(pool, Reservation) and slices.offers_unwanted_slices(pool.node_spec, node.labels)
+    return pool.node_spec.matches(node.labels) and not sliced
+
+
+def _could_join(node: Node, pool: Pool) -> bool:
+    """A status lists a node for a moment after its release, which must not bring an unfit one back."""
+    return health.is_whole(node, pool.node_spec.resource) and _suits(node, pool)

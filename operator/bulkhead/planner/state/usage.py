@@ -1,0 +1,48 @@
+"""What each GPU is doing. The node map and the metrics count alike, because both count here."""
+
+from collections import Counter
+from enum import StrEnum
+
+from bulkhead.planner.records.admission import KNOWN_GPUS
+from bulkhead.planner.state.cluster import ClusterState, ManagedNode, gpus_of
+
+
+class State(StrEnum):
+    """What a GPU is doing."""
+
+    SERVING = "serving"
+    SPARE = "spare"
+    IDLE = "idle"
+    LENT = "lent"
+    TRAINING = "training"
+    UNAVAILABLE = "unavailable"
+    """On a node that is NotReady, cordoned but empty, or short of them."""
+
+
+def resource_of(node: ManagedNode) -> str | None:
+    """The resource that is counted on a node: its pool's, or else the GPU that it has most of."""
+    if node.current_pool:
+        return node.current_pool.node_spec.resource
+    known = (each for each in node.obj.capacity if each.startswith(KNOWN_GPUS))
+    return max(known, key=node.obj.size, default=None)
+
+
+def on_node(cluster: ClusterState, node: ManagedNode) -> Counter[State]:
+    """Each of a node's GPUs, in exactly one state. All of a lent node's are lent, whether or not they are in use."""
+    obj, resource = node.obj, resource_of(node)
+    if resource is None:
+        return Counter()
+    size = max(obj.size(resource), node.state.gpus if node.state else 0)
+    if not obj.ready:
+        return +Counter({State.UNAVAILABLE: size})
+    pods = cluster.pods_on(node)
+    serving = min(size, gpus_of(pods.serving, resource))
+    training = min(size - serving, pods.used(resource) - gpus_of((*pods.serving, *pods.borrowers), resource))
+    used = serving + training
+    lent = node.name in cluster.lent
+    free = max(0, (obj.allocatable.get(resource, 0) if lent else obj.usable(resource)) - used)
+    spare = node.state and node.state.spare and not pods.gpu_pods
+    rest = State.LENT if lent else State.SPARE if spare else State.IDLE
+    return +Counter(
+        {State.SERVING: serving, State.TRAINING: training, rest: free, State.UNAVAILABLE: size - used - free}
+    )

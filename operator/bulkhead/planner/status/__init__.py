@@ -1,0 +1,1 @@
+"""Works out each pool's status and the words of its conditions."""

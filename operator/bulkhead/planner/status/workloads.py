@@ -1,0 +1,238 @@
+"""What a reservation says of its workloads: `status.workloads`, ServingReady and DemandCovered."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from datetime import timedelta
+from functools import cached_property
+from math import ceil
+
+from bulkhead.api.conditions import ConditionResult, Reason, count, some
+from bulkhead.api.reservation import MAX_LISTED_WORKLOADS, WorkloadStatus
+from bulkhead.planner.demand.discovery import BARE_PODS, Workload
+from bulkhead.planner.demand.peak import Demand, Fleet, Replica, Reserved
+from bulkhead.planner.fit import misfits
+from bulkhead.planner.pools.gpu_resources import worth
+from bulkhead.planner.pools.model import Reservation
+from bulkhead.planner.records.pods import UNBOUND, Pod
+from bulkhead.planner.state.cluster import ClusterState, ManagedNode
+
+PATIENCE = timedelta(seconds=5)
+"""How long a pod may be without a node, if the scheduler has not yet turned it down."""
+
+_MOST_LINES = 8
+LONGEST_CAUSE = 500
+_UNKNOWN = ConditionResult(False, Reason.RECONCILE_FAILED, "Not known, because planning this pool failed.")
+
+
+class WorkloadReport:
+    """Holds one reservation's workloads against their pods and against its nodes."""
+
+    def __init__(self, cluster: ClusterState, pool: Reservation, nodes: Sequence[ManagedNode]) -> None:
+        self._cluster, self._pool, self._nodes = cluster, pool, nodes
+        self._resource = pool.node_spec.resource
+
+    def entries(self) -> Sequence[WorkloadStatus]:
+        """Each observed workload, and each that has gone and still has room held for it."""
+        pool = self._pool
+        if pool.failed:
+            return pool.obj.status.workloads
+        reserved = {(each.key, each.replica): each for each in pool.size.reserved if each.key}
+        found = []
+        for each in (each for each in pool.all_workloads if not each.outside):
+            size, ready = each.pods_per_replica, each.controller.ready if each.controller else None
+            held = None if each.resource else reserved.pop((each.key, Replica(each.gpus_per_pod, size)), None)
+            entry = WorkloadStatus(
+                namespace=each.namespace,
+                name=each.name,
+                source=each.source,
+                autoscaler=each.autoscaler,
+                resource=each.resource,
+                gpus_per_pod=each.gpus_per_pod,
+                pods_per_replica=size,
+                peak=each.peak,
+                gpus=ceil(each.peak * each.gpus_per_replica * worth(each.resource or self._resource, self._resource)),
+                reserved=held.replicas if held else 0,
+                wanted=each.wanted,
+                ready=max(0, each.pods.bound - self._stranded(each)) // size if ready is None else ready,
+                waiting=-(-(len(self._waiting_of(each)) + self._stranded(each)) // size),
+                refused=max(1, -(-each.missing_pods // size)) if self._refusal(each) else 0,
+            )
+            found.append(entry)
+        found += map(_lingering, reserved.values())
+        if len(found) > MAX_LISTED_WORKLOADS:
+            found.sort(key=lambda each: (not (each.waiting or each.refused), -each.gpus))
+        return found[:MAX_LISTED_WORKLOADS]
+
+    def serving_ready(self) -> ConditionResult:
+        if self._pool.failed:
+            return _UNKNOWN
+        troubled = [each for each in self._pool.all_workloads if self._is_troubled(each)]
+        if not troubled:
+            return ConditionResult(True, Reason.AS_DECLARED, "No replica is refused, and none waits for a node.")
+        reason, message = self._trouble(troubled[0])
+        more = f" Also in trouble: {some(map(str, troubled[1:]))}." if troubled[1:] else ""
+        return ConditionResult(False, reason, message + more)
+
+    def demand_covered(self) -> ConditionResult:
+        pool = self._pool
+        if pool.failed:
+            return _UNKNOWN
+        spec, active = pool.obj.spec, [each for each in pool.workloads if each.peak]
+        peak, reserved = sum(each.peak * each.gpus_per_replica for each in active), pool.demand.gpus
+        overflow = spec.overflow.max_gpus if spec.overflow and self._cluster.pools.overflow_of(pool) else 0
+        has = f"{reserved:,} are reserved" + (f", and {overflow:,} may overflow" if overflow else "")
+        said = f"The workloads could ask for {count(peak, 'GPU')}. {has}."
+        if wide := [each for each in pool.too_wide if each.peak]:
+            message = f"No matching node has the GPUs for one pod of {some(map(str, wide))}. Use smaller pods."
+            return ConditionResult(False, Reason.POD_TOO_WIDE, message)
+        if spec.discovery:
+            held = {(each.key, each.replica.gpus_per_pod): each.replicas for each in pool.size.reserved}
+            short = sum(max(0, w.peak - held.get((w.key, w.gpus_per_pod), 0)) * w.gpus_per_replica for w in active)
+            if short > overflow:
+                fix = f"Raise spec.discovery.maxGpus to {reserved + short}, or lower a ceiling."
+                return ConditionResult(False, Reason.MAX_GPUS_REACHED, f"{said} {fix}")
+        elif peak > reserved + overflow or (peak <= reserved and self._shapes_differ(active)):
+            shapes = " Its nodes would not hold pods of these sizes." if peak <= reserved else ""
+            lines = " ".join(self._lines(active))
+            fix = f"Set `discovery: {{maxGpus: {max(peak, reserved)}}}`, or put these in spec.workloads: {lines}"
+            return ConditionResult(False, Reason.DEMAND_EXCEEDS_SPEC, f"{said}{shapes} {fix}")
+        return ConditionResult(True, Reason.AS_DECLARED, said)
+
+    def _shapes_differ(self, active: Sequence[Workload]) -> bool:
+        """Whether nodes that hold the declared pods would not hold the real ones."""
+        declared = self._pool.demand
+        sizes = [Reserved(each.name, Replica(each.gpus_per_pod, each.pods_per_replica), each.peak) for each in active]
+        if {each.replica for each in sizes} == declared.replicas.keys() and len(declared.replicas) == 1:
+            return False
+        real = Demand.of(self._pool.obj.spec, sizes)
+        fleet: Fleet = Counter()
+        for node, number in self._cluster.alike(self._nodes):
+            fleet[real.shape(node.obj.size(self._resource), node.obj.labels)] += number
+        return bool(real.missing(fleet)) and not declared.missing(fleet)
+
+    def _lines(self, active: Sequence[Workload]) -> Iterator[str]:
+        """The entries of spec.workloads that are missing or too small."""
+        declared = {each.name: Reserved.declared(each) for each in self._pool.obj.spec.workloads}
+        lines = []
+        for each in active:
+            name, replica = each.name[:63].rstrip(".-"), Replica(each.gpus_per_pod, each.pods_per_replica)
+            if not (entry := declared.get(name)) or entry.replica != replica or entry.replicas < each.peak:
+                pods = f", podsPerReplica: {replica.pods}" if replica.pods > 1 else ""
+                size = f"replicas: {each.ceiling}, gpusPerReplica: {replica.gpus}{pods}, maxSurge: {each.surge}"
+                lines.append(f"- {{name: {name}, {size}}}")
+        yield from lines[:_MOST_LINES]
+        if len(lines) > _MOST_LINES:
+            yield f"and {len(lines) - _MOST_LINES} more, which status.workloads lists."
+
+    # What keeps a workload's replicas from starting.
+
+    def _is_troubled(self, workload: Workload) -> bool:
+        return bool(self._refusal(workload) or self._waiting_of(workload) or self._stranded(workload))
+
+    def _trouble(self, workload: Workload) -> tuple[Reason, str]:
+        if refusal := self._refusal(workload):
+            return Reason.REPLICAS_REFUSED, f"{workload} cannot create a pod: {refusal[:LONGEST_CAUSE]}"
+        if waiting := self._waiting_of(workload):
+            cause = self._why_waiting(workload, min(waiting, key=lambda pod: (pod.created, pod.name)))
+            return Reason.REPLICAS_UNSCHEDULABLE, f"{workload} has {count(len(waiting), 'pod')} with no node. {cause}"
+        down = {pod.node for pod in self._on_dead_nodes[workload.key]}
+        nodes = some(down)
+        if down.isdisjoint(self._cluster.nodes):
+            fix = "Kubernetes replaces them in about a minute."
+            return Reason.NODE_DOWN, f"{workload} has pods on {nodes}, which no longer exists. {fix}"
+        kind = workload.source.partition("/")[0]
+        fix = (
+            "Its pods are replaced only once the node is deleted or has the taint node.kubernetes.io/out-of-service."
+            if kind in ("StatefulSet", "LeaderWorkerSet")
+            else "Kubernetes replaces them after spec.failover.replaceAfter, or else after five minutes."
+        )
+        return Reason.NODE_DOWN, f"{workload} has pods on {nodes}, which is not Ready. {fix}"
+
+    def _refusal(self, workload: Workload) -> str:
+        """A dry run's refusal, which is current, or else the controller's last one."""
+        if (controller := workload.controller) is None:
+            return ""
+        refused = self._cluster.snapshot.refused_workloads.get(workload.key) if workload.missing_pods else None
+        return refused or (controller.failure if workload.wanted else "")
+
+    def _why_waiting(self, workload: Workload, pod: Pod) -> str:
+        if pod.gated:
+            return "A scheduling gate holds it back."
+        if pod.yields:
+            return f"It yields, because its priority class {pod.priority_class} is negative. Name another class."
+        if pod.nominated:
+            return f"It waits for the pods that it preempted on {pod.nominated} to stop."
+        nodes, resource = self._nodes, workload.resource
+        if resource and (workload.outside or not any(node.obj.size(resource) for node in nodes)):
+            if not (nodes := [node for node in self._cluster.nodes.values() if node.obj.size(resource)]):
+                return f"No node offers {resource}."
+            return f"The reservation has no node of the kind that it needs. {self._misfits(pod, nodes)}"
+        return self._misfits(pod, nodes) if nodes else "The reservation has no node."
+
+    def _misfits(self, pod: Pod, nodes: Sequence[ManagedNode]) -> str:
+        answers = misfits.misfits(self._cluster, pod, nodes)
+        if all(answers.values()):
+            return f"It does not fit {misfits.in_words(misfits.by_reason(answers))}."
+        unjudged = f" Not checked: {some(pod.constraints.unjudged)}." if pod.constraints.unjudged else ""
+        room = some((name for name, misfit in answers.items() if not misfit), 3)
+        return f"The scheduler has not placed it, though {room} could take it.{unjudged} Ask `bulkhead why`."
+
+    def _stranded(self, workload: Workload) -> int:
+        """The wanted pods that are on a node which is down, and have no replacement."""
+        if not (dead := self._on_dead_nodes.get(workload.key)):
+            return 0
+        counted = sum(1 for pod in dead if not pod.deletion_timestamp)
+        return max(0, min(len(dead), workload.wanted * workload.pods_per_replica - sum(workload.pods) + counted))
+
+    def _waiting_of(self, workload: Workload) -> list[Pod]:
+        pods = self._waiting.get(workload.key, [])
+        if workload.controller:
+            return pods
+        asked, pool = (workload.gpus_per_pod, workload.resource, workload.outside), self._pool
+        return [pod for pod in pods if pool.discovery.request_of(pod.info, pool.obj) == asked]
+
+    @cached_property
+    def _waiting(self) -> Mapping[tuple[str, str], list[Pod]]:
+        def is_stuck(pod: Pod) -> bool:
+            turned_down = pod.unschedulable and not pod.nominated
+            return not pod.deletion_timestamp and (turned_down or self._cluster.clock.reached(pod.created + PATIENCE))
+
+        return self._by_workload([pod for pod in (*self._own_pods(UNBOUND), *self._demoted()) if is_stuck(pod)])
+
+    def _demoted(self) -> Iterator[Pod]:
+        """The waiting pods that yield though their template names no class, because the cluster's default does."""
+        controllers = (each.controller for each in self._pool.all_workloads)
+        unranked = {each.key for each in controllers if each and not each.pod.priority_class}
+        for pod in self._cluster.snapshot.pods.get(UNBOUND, ()):
+            if pod.priority < 0 and not pod.loan and (pod.namespace, pod.controller) in unranked:
+                yield pod
+
+    @cached_property
+    def _on_dead_nodes(self) -> Mapping[tuple[str, str], list[Pod]]:
+        return self._by_workload([pod for node in self._cluster.nodes_down for pod in self._own_pods(node)])
+
+    def _own_pods(self, node: str) -> Iterator[Pod]:
+        pool = self._pool
+        for pod in self._cluster.snapshot.pods.get(node, ()):
+            serves = pod.requests and pod.namespace in pool.served and not (pod.yields or pod.loan)
+            if serves and pool.discovery.request_of(pod.info, pool.obj):
+                yield pod
+
+    @staticmethod
+    def _by_workload(pods: Sequence[Pod]) -> Mapping[tuple[str, str], list[Pod]]:
+        found = defaultdict(list)
+        for pod in pods:
+            found[pod.namespace, pod.controller or BARE_PODS].append(pod)
+        return dict(found)
+
+
+def _lingering(reserved: Reserved) -> WorkloadStatus:
+    assert reserved.key
+    return WorkloadStatus(
+        namespace=reserved.key[0],
+        name=reserved.name,
+        source=reserved.key[1],
+        gpus_per_pod=reserved.replica.gpus_per_pod,
+        pods_per_replica=reserved.replica.pods,
+        reserved=reserved.replicas,
+    )
