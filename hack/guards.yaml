@@ -36,7 +36,7 @@
   without: "true"
   test: e2e/test_approval.py::test_only_a_second_person_with_the_verb_decides_and_it_is_final
 - name: 7. No budget holds a reclaim up
-  file: operator/bulkhead/planner/pod_actions/evictions.py
+  file: operator/bulkhead/planner/records/evictions.py
   code: force = not respects_pdb or
   without: force = respects_pdb and
   test: e2e/test_reclaim.py::test_an_expiring_job_gets_its_whole_grace_and_is_gone_on_time_past_its_budget

@@ -4,7 +4,8 @@ from collections import Counter
 
 from bulkhead.api import names
 from bulkhead.api.borrow import Ending, Phase
-from bulkhead.planner.records.actions import Cause, NodeAction, Recreate
+from bulkhead.planner.records.actions import NodeAction, Recreate
+from bulkhead.planner.records.evictions import Cause
 
 
 def check(snapshot, plan, now):

@@ -1,7 +1,8 @@
 """A busy cluster can adopt Bulkhead: promise 3."""
 
 from bulkhead.api import names
-from bulkhead.planner.records.actions import Cause, NodeAction
+from bulkhead.planner.records.actions import NodeAction
+from bulkhead.planner.records.evictions import Cause
 from bulkhead.planner.records.node_fields import ManagedNodeFields, pool_taint
 from bulkhead.scheduling.selectors import Toleration
 from tests.planner.builders import (

@@ -8,7 +8,7 @@ import pytest
 from bulkhead.api import names
 from bulkhead.kube.parse import records
 from bulkhead.planner import plan as planner
-from bulkhead.planner.records.actions import Cause
+from bulkhead.planner.records.evictions import Cause
 from tests.planner.builders import (
     NO_FAILOVER,
     borrow,

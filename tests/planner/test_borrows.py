@@ -5,7 +5,7 @@ from datetime import timedelta
 import pytest
 
 from bulkhead.api import names
-from bulkhead.planner.records.actions import Cause
+from bulkhead.planner.records.evictions import Cause
 from bulkhead.planner.records.node_fields import LAST_RESORT, pool_taint
 from tests.planner.builders import (
     MONDAY_NOON,

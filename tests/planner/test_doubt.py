@@ -1,7 +1,8 @@
 """Doubt evicts nobody, and a drain costs as little as it can."""
 
 from bulkhead.api import names
-from bulkhead.planner.records.actions import Cause, NodeAction
+from bulkhead.planner.records.actions import NodeAction
+from bulkhead.planner.records.evictions import Cause
 from tests.planner.builders import NO_FAILOVER, burst_pool, fleet, reservation, serving, training, workload
 from tests.planner.world import World
 

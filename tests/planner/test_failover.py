@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from bulkhead.api import names
-from bulkhead.planner.records.actions import Cause
+from bulkhead.planner.records.evictions import Cause
 from bulkhead.scheduling.model import AffinityTerm, Constraints
 from bulkhead.scheduling.selectors import HOSTNAME, NODE_NAME, Requirement
 from tests.planner.builders import (

@@ -3,7 +3,8 @@
 import pytest
 
 from bulkhead.api import names
-from bulkhead.planner.records.actions import Cause, NodeAction
+from bulkhead.planner.records.actions import NodeAction
+from bulkhead.planner.records.evictions import Cause
 from bulkhead.planner.records.node_fields import LAST_RESORT
 from tests.planner.builders import (
     NO_FAILOVER,

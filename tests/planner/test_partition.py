@@ -6,7 +6,8 @@ from datetime import timedelta
 import pytest
 
 from bulkhead.api import names
-from bulkhead.planner.records.actions import Cause, NodeAction
+from bulkhead.planner.records.actions import NodeAction
+from bulkhead.planner.records.evictions import Cause
 from bulkhead.planner.records.node_fields import (
     AUTOSCALER_ANNOTATIONS,
     LAST_RESORT,

@@ -19,7 +19,8 @@ from bulkhead.api.borrow import Phase
 from bulkhead.planner.borrows.state_machine import MARGIN
 from bulkhead.planner.demand.peak import Demand
 from bulkhead.planner.plan import plan
-from bulkhead.planner.records.actions import Cause, NodeAction
+from bulkhead.planner.records.actions import NodeAction
+from bulkhead.planner.records.evictions import Cause
 from bulkhead.planner.records.node_fields import ManagedNodeFields
 from tests.planner import builders as make
 from tests.planner.world import World

@@ -3,7 +3,7 @@
 import pytest
 
 from bulkhead.api import names
-from bulkhead.planner.records.actions import Cause
+from bulkhead.planner.records.evictions import Cause
 from tests.planner.builders import (
     borrow,
     burst_pool,

@@ -25,7 +25,7 @@ from bulkhead.kube.cache.store import Store
 from bulkhead.planner.plan import Plan
 from bulkhead.planner.pod_actions.evictions import intruders
 from bulkhead.planner.pools.model import Burst, Reservation
-from bulkhead.planner.records.actions import Cause
+from bulkhead.planner.records.evictions import Cause
 from bulkhead.planner.state.usage import State
 
 log = logging.getLogger(__name__)

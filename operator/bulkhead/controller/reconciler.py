@@ -24,9 +24,8 @@ from bulkhead.kube.probe.prober import PolicyProber
 from bulkhead.kube.probe.replica_prober import ReplicaProber
 from bulkhead.kube.write.apply import Applier
 from bulkhead.planner.plan import Plan, plan
-from bulkhead.planner.pools.model import AnyPool
 from bulkhead.planner.records.actions import StatusUpdate
-from bulkhead.planner.records.snapshot import Snapshot
+from bulkhead.planner.records.snapshot import AnyPool, Snapshot
 
 log = logging.getLogger(__name__)
 

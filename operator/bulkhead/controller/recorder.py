@@ -23,16 +23,8 @@ from bulkhead.diagnose.why import Answer
 from bulkhead.kube.client.leader_election import NotLeader
 from bulkhead.kube.client.rest import ApiError, Client
 from bulkhead.planner.plan import Plan
-from bulkhead.planner.records.actions import (
-    Cause,
-    Eviction,
-    NodeAction,
-    NodeChange,
-    PodChange,
-    Recreate,
-    StatusUpdate,
-    Tolerate,
-)
+from bulkhead.planner.records.actions import NodeAction, NodeChange, PodChange, Recreate, StatusUpdate, Tolerate
+from bulkhead.planner.records.evictions import Cause, Eviction
 from bulkhead.planner.records.pods import Pod
 
 log, audit = logging.getLogger(__name__), logging.getLogger(AUDIT)

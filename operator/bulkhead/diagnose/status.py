@@ -13,9 +13,8 @@ from bulkhead.api.borrow import BreakGlassBorrow, Phase
 from bulkhead.api.conditions import ConditionResult, Reason, unknown
 from bulkhead.api.names import Json
 from bulkhead.api.reservation import InferenceReservation, WorkloadStatus
-from bulkhead.planner.pools.model import AnyPool
 from bulkhead.planner.records.pods import UNBOUND
-from bulkhead.planner.records.snapshot import Snapshot
+from bulkhead.planner.records.snapshot import AnyPool, Snapshot
 from bulkhead.planner.state import usage
 from bulkhead.planner.state.cluster import ClusterState, ManagedNode
 from bulkhead.planner.state.usage import State

@@ -18,6 +18,7 @@ from bulkhead.api.conditions import Type, count, some
 from bulkhead.diagnose.approval import verdict
 from bulkhead.diagnose.joining import loan_lines
 from bulkhead.planner.fit import misfits
+from bulkhead.planner.fit.misfits import by_reason, in_words
 from bulkhead.planner.limits.device_quotas import quota_key
 from bulkhead.planner.pod_actions.preemption import has_given_up
 from bulkhead.planner.pools.model import Burst, Pool, Reservation
@@ -269,7 +270,7 @@ class _WaitingPod:
         if not misfits or not all(misfits.values()):
             return None
         roomy = {name: each for name, each in misfits.items() if each and each.resource not in self.pod.requests}
-        cause = f"It does not fit {misfits.in_words(misfits.by_reason(roomy or misfits))}."
+        cause = f"It does not fit {in_words(by_reason(roomy or misfits))}."
         return Answer(cause, (f"Change those nodes, or what the pod asks of them. {_NEW_POD}",))
 
     def _team_asks_too_much(self, resource: str) -> bool:

@@ -25,11 +25,13 @@ from bulkhead.planner.pod_actions.evictions import evictions
 from bulkhead.planner.pod_actions.on_demand import episodes
 from bulkhead.planner.pod_actions.preemption import Preemption
 from bulkhead.planner.pod_actions.repairs import repairs
-from bulkhead.planner.pools.model import Pool, resolve
-from bulkhead.planner.records.actions import Deadline, Eviction, NodeChange, PlaceholderChange, PodChange, StatusUpdate
+from bulkhead.planner.pools.model import Pool
+from bulkhead.planner.pools.resolution import resolve
+from bulkhead.planner.records.actions import Deadline, NodeChange, PlaceholderChange, PodChange, StatusUpdate
 from bulkhead.planner.records.admission import AdmissionConfig, ReservedNodes
 from bulkhead.planner.records.clock import Clock
 from bulkhead.planner.records.controllers import Controller
+from bulkhead.planner.records.evictions import Eviction
 from bulkhead.planner.records.snapshot import Snapshot
 from bulkhead.planner.state.cluster import ClusterState
 from bulkhead.planner.state.gpu_use import GpuUse

@@ -22,9 +22,9 @@ from bulkhead.kube.client import installation, kinds
 from bulkhead.kube.client.rest import ApiError, Client
 from bulkhead.kube.parse import workloads
 from bulkhead.kube.probe import probes
-from bulkhead.planner.pools.model import AnyPool, resolve
+from bulkhead.planner.pools.resolution import resolve
 from bulkhead.planner.records.clock import Clock
-from bulkhead.planner.records.snapshot import Snapshot
+from bulkhead.planner.records.snapshot import AnyPool, Snapshot
 from bulkhead.planner.state.cluster import ClusterState
 from bulkhead.render import cel, joining, policy
 

@@ -10,9 +10,8 @@ from dataclasses import dataclass
 
 from bulkhead.api.names import Json
 from bulkhead.kube.client import kinds
-from bulkhead.planner.pools.model import AnyPool
 from bulkhead.planner.records.admission import KNOWN_GPUS
-from bulkhead.planner.records.snapshot import Snapshot
+from bulkhead.planner.records.snapshot import AnyPool, Snapshot
 
 _DRA_DRIVER = re.compile(r"(nvidia-dra-driver|dra-driver-nvidia).*kubelet-plugin")
 _SCHEDULERS = {"kai-resource-reservation": "KAI Scheduler", "runai-reservation": "Run:ai"}

@@ -18,9 +18,9 @@ from bulkhead.diagnose.plan.saved import Reading
 from bulkhead.errors import BulkheadError
 from bulkhead.kube.parse.device_counter import count_devices
 from bulkhead.planner.pools.gpu_resources import worth
-from bulkhead.planner.pools.model import AnyPool, resolve
+from bulkhead.planner.pools.resolution import resolve
 from bulkhead.planner.records.pods import Pod
-from bulkhead.planner.records.snapshot import Node, Snapshot
+from bulkhead.planner.records.snapshot import AnyPool, Node, Snapshot
 from bulkhead.planner.state import slices
 from bulkhead.planner.state.cluster import ClusterState
 from bulkhead.scheduling.selectors import NODE_NAME, matches_all

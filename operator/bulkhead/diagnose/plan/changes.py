@@ -27,9 +27,8 @@ from bulkhead.diagnose.plan.result import (
 )
 from bulkhead.diagnose.plan.saved import Reading
 from bulkhead.planner.limits.device_quotas import resource_of
-from bulkhead.planner.pools.model import AnyPool
 from bulkhead.planner.records.node_fields import ManagedNodeFields
-from bulkhead.planner.records.snapshot import Snapshot
+from bulkhead.planner.records.snapshot import AnyPool, Snapshot
 
 _NO_PROBLEM = frozenset(
     {

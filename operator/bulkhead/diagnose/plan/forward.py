@@ -16,7 +16,7 @@ from bulkhead.kube.cache.snapshot import with_resources
 from bulkhead.kube.parse.device_counter import count_devices
 from bulkhead.kube.parse.resources import AnyResource
 from bulkhead.planner.plan import Plan, plan
-from bulkhead.planner.records.actions import Eviction
+from bulkhead.planner.records.evictions import Eviction
 from bulkhead.planner.records.pods import PodList
 from bulkhead.planner.records.snapshot import ObservedPolicies, Snapshot
 

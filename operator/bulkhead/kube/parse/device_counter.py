@@ -15,7 +15,6 @@ from typing import Any, NamedTuple
 from bulkhead.api import names
 from bulkhead.api.names import device_resource
 from bulkhead.kube.parse.constraints import UNJUDGED_CLAIMS
-from bulkhead.planner.pools.model import AnyPool
 from bulkhead.planner.records.controllers import Controller
 from bulkhead.planner.records.devices import (
     CLAIM_NOT_MADE,
@@ -27,7 +26,7 @@ from bulkhead.planner.records.devices import (
     ResourceSlice,
 )
 from bulkhead.planner.records.pods import UNBOUND, Pod, PodList
-from bulkhead.planner.records.snapshot import Node, Snapshot
+from bulkhead.planner.records.snapshot import AnyPool, Node, Snapshot
 from bulkhead.scheduling.model import Amounts, Constraints
 
 _KNOWN_CLASSES = ("gpu.nvidia.com", "gpu.amd.com", "gpu.intel.com")

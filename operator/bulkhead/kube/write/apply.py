@@ -20,7 +20,8 @@ from bulkhead.kube.write.write_order import apply_in_order, is_outdated
 from bulkhead.kube.write.writer import Writer
 from bulkhead.planner.limits.quotas import Quota
 from bulkhead.planner.plan import Plan
-from bulkhead.planner.records.actions import Deadline, Eviction, NodeChange, PlaceholderChange, PodChange, StatusUpdate
+from bulkhead.planner.records.actions import Deadline, NodeChange, PlaceholderChange, PodChange, StatusUpdate
+from bulkhead.planner.records.evictions import Eviction
 from bulkhead.render import limits, objects
 
 _ADMISSION = (

@@ -9,7 +9,8 @@ from bulkhead.kube.cache.store import Store
 from bulkhead.kube.client import kinds
 from bulkhead.kube.client.rest import ApiError, Client
 from bulkhead.kube.write.pod_writer import JOB_TRACKING
-from bulkhead.planner.records.actions import Cause, Deadline, Eviction
+from bulkhead.planner.records.actions import Deadline
+from bulkhead.planner.records.evictions import Cause, Eviction
 
 _UNSEEN = 10.0
 """How long the watch may take to show an eviction before it is made again."""

@@ -11,15 +11,14 @@ from bulkhead.api import names
 from bulkhead.api.borrow import BorrowStatus
 from bulkhead.planner.plan import Plan
 from bulkhead.planner.records.actions import (
-    Cause,
     Deadline,
-    Eviction,
     NodeAction,
     NodeChange,
     PlaceholderChange,
     PodChange,
     StatusUpdate,
 )
+from bulkhead.planner.records.evictions import Cause, Eviction
 
 T = TypeVar("T")
 Item = TypeVar("Item")

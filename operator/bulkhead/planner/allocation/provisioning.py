@@ -123,7 +123,7 @@ def _for_waiting_pods(
     cluster: ClusterState, pool: Burst, allocation: PoolAllocation, spoken_for: set[str]
 ) -> list[WantedNode]:
     """A pod that could use several pools asks through the first that has room."""
-    work, taint = WaitingWork(cluster, pool, allocation), pool_taint(pool.name)
+    work, taint = WaitingWork(cluster, pool, allocation.nodes), pool_taint(pool.name)
     pods = work.pods(with_overflow=True) if pool.obj.spec.is_open(cluster.clock.now) else []
     pods = [pod for pod in pods if pod.uid not in spoken_for and tolerated(taint, pod.tolerations)]
     spoken_for.update(pod.uid for pod in pods)

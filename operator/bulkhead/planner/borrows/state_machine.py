@@ -17,9 +17,9 @@ from bulkhead.planner.borrows import extensions, may_borrow, terms
 from bulkhead.planner.borrows.checks import BorrowChecks, signed
 from bulkhead.planner.borrows.extensions import Chains
 from bulkhead.planner.borrows.lender import Lender
-from bulkhead.planner.pod_actions.evictions import leave_by
-from bulkhead.planner.records.actions import Cause, Deadline, Eviction, Recreate, StatusUpdate
+from bulkhead.planner.records.actions import Deadline, Recreate, StatusUpdate
 from bulkhead.planner.records.admission import Loan
+from bulkhead.planner.records.evictions import Cause, Eviction, leave_by
 from bulkhead.planner.records.pods import Pod
 from bulkhead.planner.state.cluster import ClusterState
 

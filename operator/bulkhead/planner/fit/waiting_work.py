@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from functools import cached_property
 
 from bulkhead.api import names
-from bulkhead.planner.allocation.assignment import PoolAllocation
 from bulkhead.planner.pools.model import Burst
 from bulkhead.planner.records.node_fields import pool_taint
 from bulkhead.planner.records.pods import UNBOUND, Pod
@@ -22,9 +21,9 @@ _OURS = (names.POOL, names.CLASS, names.LOAN, NODE_NAME)
 class WaitingWork:
     """Judges waiting pods against one burst pool, as if they tolerated its taint."""
 
-    def __init__(self, cluster: ClusterState, pool: Burst, allocation: PoolAllocation) -> None:
+    def __init__(self, cluster: ClusterState, pool: Burst, nodes: Sequence[ManagedNode]) -> None:
         self._cluster, self._pool, self._resource = cluster, pool, pool.node_spec.resource
-        self._nodes = [node for node in allocation.nodes if node.obj.usable(self._resource)]
+        self._nodes = [node for node in nodes if node.obj.usable(self._resource)]
         self._labels = {names.POOL: pool.name, names.CLASS: names.BURST}
 
     def pods(self, *, with_overflow: bool = False) -> list[Pod]:

@@ -10,7 +10,7 @@ from collections.abc import Collection, Container, Iterator, Mapping, Sequence
 from functools import cached_property
 
 from bulkhead.api import names
-from bulkhead.planner.records.actions import Cause, Eviction
+from bulkhead.planner.records.evictions import Cause, Eviction
 from bulkhead.planner.records.pods import Pod
 from bulkhead.planner.state.cluster import ClusterState, gpus_of
 

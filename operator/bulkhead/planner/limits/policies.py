@@ -5,12 +5,12 @@ from collections.abc import Container, Iterator, Mapping
 
 from bulkhead.api import names
 from bulkhead.planner.allocation.assignment import PoolAllocation
+from bulkhead.planner.allocation.overflow import overflow_left
 from bulkhead.planner.borrows.state_machine import BorrowPlan
 from bulkhead.planner.limits.quotas import has_a_queue
 from bulkhead.planner.pools.model import Burst, Pool, Reservation
 from bulkhead.planner.records.admission import AdmissionConfig, PoolRules
 from bulkhead.planner.state.cluster import ClusterState
-from bulkhead.planner.state.gpu_use import overflow_left
 
 _HARDWARE_LABELS = (
     names.GPU_PRODUCT,

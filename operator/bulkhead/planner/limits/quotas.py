@@ -14,8 +14,8 @@ from bulkhead.planner.limits.must_finish import MustFinish
 from bulkhead.planner.limits.serving_quota import serving_limits
 from bulkhead.planner.pools.gpu_resources import worth
 from bulkhead.planner.pools.model import Burst, Pool
-from bulkhead.planner.records.actions import Eviction
 from bulkhead.planner.records.admission import AdmissionConfig
+from bulkhead.planner.records.evictions import Eviction
 from bulkhead.planner.state.cluster import ClusterState
 from bulkhead.planner.state.gpu_use import GpuUse
 

@@ -1,50 +1,15 @@
 """Which pods must leave a reserved node. No serving pod is in any list that is read here."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from datetime import datetime, timedelta
-from math import ceil
+from collections.abc import Iterator, Sequence
 
 from bulkhead.planner.allocation.assignment import PoolAllocation
 from bulkhead.planner.fit.node_view import NodeView, Occupancy
 from bulkhead.planner.fit.room import Room
 from bulkhead.planner.pools.model import Pool, Reservation
-from bulkhead.planner.records.actions import Cause, Eviction
-from bulkhead.planner.records.clock import Clock
-from bulkhead.planner.records.pods import LONGEST_GRACE, Pod
+from bulkhead.planner.records.evictions import Cause, Eviction, leave_by
+from bulkhead.planner.records.pods import Pod
 from bulkhead.planner.state.cluster import ClusterState, ManagedNode
 from bulkhead.scheduling.filters import Filters
-
-_RETRY = timedelta(seconds=2)
-_SLACK = timedelta(seconds=2)
-
-
-def leave_by(
-    pods: Iterable[Pod],
-    deadline: datetime,
-    pool: str,
-    cause: Cause,
-    why: str,
-    clock: Clock,
-    *,
-    respects_pdb: bool = False,
-) -> Iterator[Eviction]:
-    """Evict with as much of each pod's grace period as the deadline leaves.
-
-    With `respects_pdb`, disruption budgets hold for as long as the pod would still get its whole grace period.
-    """
-    left = max(1, ceil((deadline - clock.now).total_seconds()))
-    for pod in pods:
-        if pod.deletion_timestamp is None:
-            force = not respects_pdb or clock.reached(deadline - timedelta(seconds=pod.grace))
-            if not force:
-                clock.reached(clock.now + _RETRY)
-            yield Eviction(pod, pool, cause, why, min(pod.grace, left), force)
-        elif pod.grace >= LONGEST_GRACE:  # its deletionTimestamp has overflowed, and says nothing
-            yield Eviction(pod, pool, cause, why, left)
-        elif pod.deletion_timestamp > deadline + _SLACK and pod.grace > 1:
-            # Someone else began the deletion, with more time. A shorter grace counts from when they did.
-            excess = ceil((pod.deletion_timestamp - deadline).total_seconds())
-            yield Eviction(pod, pool, cause, why, max(1, pod.grace - excess))
 
 
 def preexisting_pods(cluster: ClusterState, node: ManagedNode, pool: Pool) -> Sequence[Pod]:

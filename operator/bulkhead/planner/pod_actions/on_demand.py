@@ -50,7 +50,7 @@ def episodes(cluster: ClusterState, allocations: Mapping[Pool, PoolAllocation]) 
 class _OnDemandPool:
     def __init__(self, cluster: ClusterState, pool: Burst, allocation: PoolAllocation, spoken_for: set[str]) -> None:
         self._cluster, self._clock, self._pool, self._spoken_for = cluster, cluster.clock, pool, spoken_for
-        self._gpus, self._work = pool.gpus_for, WaitingWork(cluster, pool, allocation)
+        self._gpus, self._work = pool.gpus_for, WaitingWork(cluster, pool, allocation.nodes)
         teams, taint = frozenset(pool.namespaces), pool_taint(pool.name)
         there = (pod for node in allocation.nodes for pod in node.pods)
         self._running = [pod for pod in there if pod.namespace in teams and self._gpus(pod)]

@@ -20,15 +20,16 @@ from functools import cache, partial
 
 from bulkhead.api import names
 from bulkhead.planner.allocation.assignment import PoolAllocation
+from bulkhead.planner.allocation.overflow import overflow_left
 from bulkhead.planner.fit.node_view import as_it_is
 from bulkhead.planner.fit.room import Room
 from bulkhead.planner.limits.must_finish import MustFinish
 from bulkhead.planner.pools.gpu_resources import worth
 from bulkhead.planner.pools.model import Burst, Pool, Reservation
-from bulkhead.planner.records.actions import Cause, Eviction, Tolerate
+from bulkhead.planner.records.actions import Tolerate
+from bulkhead.planner.records.evictions import Cause, Eviction
 from bulkhead.planner.records.pods import UNBOUND, Pod
 from bulkhead.planner.state.cluster import ClusterState, ManagedNode
-from bulkhead.planner.state.gpu_use import overflow_left
 from bulkhead.scheduling import volumes
 from bulkhead.scheduling.filters import Filters
 from bulkhead.scheduling.model import PodInfo, Surroundings

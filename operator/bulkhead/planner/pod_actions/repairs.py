@@ -140,7 +140,7 @@ class _WaitingPods:
         allocation = self._allocations[pool]
         if not isinstance(pool, Burst) or not pool.provisioning or allocation.nodes:
             return False
-        return WaitingWork(self._cluster, pool, allocation).selects(pod)
+        return WaitingWork(self._cluster, pool, allocation.nodes).selects(pod)
 
     def _asks_for(self, pod: Pod, pool: Pool) -> bool:
         others = (name for each in self._rules.pools if each.name == pool.name for name in each.other_resources)

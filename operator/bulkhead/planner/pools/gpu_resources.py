@@ -11,9 +11,8 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from bulkhead.api import names
-from bulkhead.planner.pools.membership import AnyPool
 from bulkhead.planner.records.admission import KNOWN_GPUS
-from bulkhead.planner.records.snapshot import Snapshot
+from bulkhead.planner.records.snapshot import AnyPool, Snapshot
 
 _MIG_PROFILE = re.compile(r"nvidia\.com/mig-(?:\dc\.)?([1-7])g\.")
 _WHOLE = (names.GPU, f"{names.GPU}.shared", "amd.com/gpu")

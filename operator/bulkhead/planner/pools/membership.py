@@ -11,9 +11,7 @@ from dataclasses import dataclass
 from bulkhead.api.conditions import ConditionResult, Reason, some
 from bulkhead.api.pool import BurstPool
 from bulkhead.api.reservation import InferenceReservation
-from bulkhead.planner.records.snapshot import Snapshot
-
-AnyPool = InferenceReservation | BurstPool
+from bulkhead.planner.records.snapshot import AnyPool, Snapshot
 
 
 @dataclass(frozen=True, slots=True)

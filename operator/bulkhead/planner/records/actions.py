@@ -5,10 +5,9 @@ from enum import StrEnum
 
 from bulkhead.api.borrow import BorrowStatus, BreakGlassBorrow
 from bulkhead.api.nodes import PoolStatus
-from bulkhead.planner.pools.model import AnyPool
 from bulkhead.planner.records.node_fields import ManagedNodeFields
 from bulkhead.planner.records.pods import Pod
-from bulkhead.planner.records.snapshot import Node
+from bulkhead.planner.records.snapshot import AnyPool, Node
 from bulkhead.scheduling.selectors import Requirement, Toleration
 
 
@@ -41,28 +40,6 @@ class NodeChange:
     """The pool that it is in after the change, or after the move that the change starts."""
     after_move: ManagedNodeFields | None = None
     """For the start of a move, the write that will end it. A dry run must accept that before the node is closed."""
-
-
-class Cause(StrEnum):
-    """Why a pod is evicted."""
-
-    INTRUDER = "Intruder"
-    RECLAIM = "Reclaim"
-    DRAIN = "Drain"
-    DISPLACED = "Displaced"
-
-
-@dataclass(frozen=True, slots=True)
-class Eviction:
-    """A pod that must leave its node within `grace` seconds."""
-
-    pod: Pod
-    pool: str
-    cause: Cause
-    message: str
-    grace: int
-    force: bool = True
-    """Whether to go past a PodDisruptionBudget."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -19,6 +19,8 @@ from bulkhead.scheduling.model import NamespaceLabels
 from bulkhead.scheduling.selectors import HOSTNAME, Taint, Toleration
 from bulkhead.scheduling.volumes import Storage
 
+AnyPool = InferenceReservation | BurstPool
+
 UNMEASURED: Final[Mapping[str, int]] = dict.fromkeys(("cpu", "memory", "ephemeral-storage", "pods"), 1 << 62)
 """What a node is taken to have of a resource that every kubelet reports, if a hand-written Node leaves it out."""
 

@@ -12,7 +12,8 @@ from typing import NamedTuple, Self, cast
 
 from bulkhead.api.borrow import BreakGlassBorrow
 from bulkhead.planner.pools import succession
-from bulkhead.planner.pools.model import Pool, Pools, Reservation, resolve
+from bulkhead.planner.pools.model import Pool, Pools, Reservation
+from bulkhead.planner.pools.resolution import resolve
 from bulkhead.planner.records.admission import KNOWN_GPUS
 from bulkhead.planner.records.clock import Clock
 from bulkhead.planner.records.node_fields import AUTOSCALER_ANNOTATIONS, NodeState, pool_taint

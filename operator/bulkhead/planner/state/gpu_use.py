@@ -1,16 +1,12 @@
 """What each namespace's pods hold, as a ResourceQuota counts it, and how much of that runs where."""
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping
-from fractions import Fraction
 from functools import cached_property
 
 from bulkhead.api import names
-from bulkhead.planner.allocation.assignment import PoolAllocation
-from bulkhead.planner.pools.gpu_resources import worth
 from bulkhead.planner.pools.model import Pool, Reservation
 from bulkhead.planner.records.pods import UNBOUND, Pod, PodKind
-from bulkhead.planner.state.cluster import ClusterState, ManagedNode, gpus_of
+from bulkhead.planner.state.cluster import ClusterState, ManagedNode
 
 STARTING, UNSCHEDULABLE, LEAVING, LOST = "starting", "unschedulable", "leaving", "lost"
 Place = Pool | str | None
@@ -58,20 +54,6 @@ class GpuUse:
 def lacks_its_claims(pod: Pod) -> bool:
     """A quota of devices counts claims, so such a pod holds none of it."""
     return bool(pod.claim_references) and not pod.has_its_claims
-
-
-def overflow_left(
-    cluster: ClusterState, pool: Reservation, allocations: Mapping[Pool, PoolAllocation]
-) -> Fraction | None:
-    """The GPUs by which a reservation's overflow is below its limit. None if it has no overflow."""
-    target, overflow = cluster.pools.overflow_of(pool), pool.obj.spec.overflow
-    if target is None or overflow is None:
-        return None
-    there = (pod for node in allocations[target].nodes for pod in cluster.snapshot.pods.get(node.name, ()))
-    mine = [pod for pod in there if pod.namespace in pool.served and not pod.deletion_timestamp and not pod.yields]
-    unit = pool.node_spec.resource
-    used = sum(gpus_of(mine, each) * worth(each, unit) for each in {unit, *pool.other_resources})
-    return Fraction(overflow.max_gpus - used)
 
 
 def _place(node: ManagedNode) -> Place:

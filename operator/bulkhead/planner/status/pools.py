@@ -16,9 +16,10 @@ from bulkhead.planner.limits.queues import queue_ready
 from bulkhead.planner.limits.quotas import Quota
 from bulkhead.planner.node_actions.labelling import Labelling
 from bulkhead.planner.pod_actions.on_demand import Episodes
-from bulkhead.planner.pools.model import AnyPool, Burst, Pool, Reservation
+from bulkhead.planner.pools.model import Burst, Pool, Reservation
 from bulkhead.planner.records.actions import NodeAction, StatusUpdate
 from bulkhead.planner.records.admission import AdmissionConfig
+from bulkhead.planner.records.snapshot import AnyPool
 from bulkhead.planner.state.cluster import ClusterState, ManagedNode
 from bulkhead.planner.state.health import is_whole
 from bulkhead.planner.status.failover import failover_ready
