@@ -1,14 +1,15 @@
 """The options, markers and fixtures of the e2e tier. docs/contributing/testing.md is the guide."""
 
+import os
 import re
 import signal
 from pathlib import Path
 
 import pytest
 
+from bulkhead.errors import BulkheadError
 from bulkhead.sandbox import programs
 from bulkhead.sandbox.cluster import Sandbox
-from bulkhead.sandbox.control_plane import has_mutation
 from e2e.harness import Cluster
 from e2e.harness.providers import RealCluster, SharedSandbox
 
@@ -33,7 +34,11 @@ def pytest_addoption(parser):
     group = parser.getgroup("bulkhead")
     group.addoption("--cluster", choices=("sandbox", "kind", "existing"), default="sandbox", help="Where tests run.")
     group.addoption("--kubeconfig", type=Path, help="The cluster for --cluster existing. It is never implied.")
-    group.addoption("--kubernetes", choices=list(programs.KUBERNETES), help="Run every test on this version alone.")
+    group.addoption(
+        "--kubernetes",
+        default=os.environ.get(programs.KUBERNETES_VARIABLE),
+        help=f"Run every test on this version, or this folder of programs, alone. Or set {programs.KUBERNETES_VARIABLE}.",
+    )
 
 
 def pytest_configure(config):
@@ -41,6 +46,12 @@ def pytest_configure(config):
     signal.signal(signal.SIGINT, signal.default_int_handler)
     for marker in MARKERS:
         config.addinivalue_line("markers", marker)
+    if config.option.kubernetes:
+        try:
+            config.option.kubernetes = programs.Release.chosen(config.option.kubernetes).source
+        except BulkheadError as error:
+            raise pytest.UsageError(str(error)) from error
+        os.environ[programs.KUBERNETES_VARIABLE] = config.option.kubernetes  # For the sandboxes that tests start.
     where = config.getoption("cluster")
     if (where == "existing") != bool(config.getoption("kubeconfig")):
         raise pytest.UsageError("--cluster existing and --kubeconfig FILE go together.")
@@ -89,9 +100,10 @@ def kubernetes(pytestconfig):
 @pytest.fixture
 def cluster(request, kubernetes):
     if request.config.getoption("cluster") == "sandbox":
-        _skip_by_mutation(request, has_mutation(kubernetes))
         sandbox = request.getfixturevalue("sandbox")
-        yield Cluster(sandbox.kubeconfig, sandbox)
+        cluster = Cluster(sandbox.kubeconfig, sandbox)
+        _skip_by_mutation(request, cluster.has_mutation)
+        yield cluster
     else:
         real = request.getfixturevalue("_real")
         cluster = Cluster(real.kubeconfig)

@@ -135,8 +135,8 @@ def test_it_fails_for_each_guard_that_is_taken_away(cluster, sandbox):
     failed = checks(drill(cluster, "--test=idle", code=1)["idle"], "failed")
     assert set(failed) == {"spec.nodeName", "Another scheduler's Binding", "A node whose taint is removed"}
 
-    for kind in (kinds.POLICY_BINDING, kinds.mutation_kinds(kinds.MUTATION_VERSIONS[1])[1]):
-        for each in cluster.client.items(kind, labels=OURS) if cluster.client.serves(kind) else ():
+    for kind in (kinds.POLICY_BINDING, *cluster.mutation_kinds[1:]):
+        for each in cluster.client.items(kind, labels=OURS):
             cluster.delete(each)
     for name in cluster.nodes():
         cluster.client.patch(kinds.NODE, name, {"spec": {"taints": None}})

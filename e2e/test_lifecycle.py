@@ -55,15 +55,8 @@ def marks(cluster):
 
 
 def made(cluster):
-    which = (
-        kinds.POLICY,
-        kinds.POLICY_BINDING,
-        kinds.QUOTA,
-        kinds.PRIORITY_CLASS,
-        *kinds.mutation_kinds(kinds.MUTATION_VERSIONS[1]),
-    )
-    served = (kind for kind in which if cluster.client.serves(kind))
-    return {each["metadata"]["name"] for kind in served for each in cluster.client.items(kind, labels=snapshot.OURS)}
+    which = (kinds.POLICY, kinds.POLICY_BINDING, kinds.QUOTA, kinds.PRIORITY_CLASS, *cluster.mutation_kinds)
+    return {each["metadata"]["name"] for kind in which for each in cluster.client.items(kind, labels=snapshot.OURS)}
 
 
 @pytest.mark.slow

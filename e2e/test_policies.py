@@ -53,9 +53,8 @@ def test_every_shape_compiles(cluster):
         AdmissionConfig((replace(CHAT, resource=names.device_resource("gpu.example.com")), TRAINING), (loan,)),
         AdmissionConfig((replace(TRAINING, namespaces=tuple(f"{'long-' * 11}{n}" for n in range(1500))),)),
     ]
-    mutation = "admissionregistration.k8s.io/v1beta1" if cluster.has_mutation else None
     for shape in shapes:
-        config = replace(shape, exempt=frozenset({"kube-system"}), mutation=mutation)
+        config = replace(shape, exempt=frozenset({"kube-system"}), mutation=cluster.mutation)
         for obj in rendered(config, ReservedNodes((("chat", ("gpu-0",) if shape.loans else ()),))):
             assert cluster.client.create(obj, dry_run=True)["spec"] == obj["spec"]  # or it would look like drift
 
@@ -191,8 +190,7 @@ def test_policies_for_5000_long_node_names_and_5000_namespaces_load_and_decide(c
         Loan(f"loan-{n}", namespaces(99)[0], f"borrow-{n}", "pool-0", names.GPU, (node(n * 50),), 8, end, 3600, 60)
         for n in range(100)
     )
-    mutation = "admissionregistration.k8s.io/v1beta1" if cluster.has_mutation else None
-    config = AdmissionConfig(pools, loans, exempt=frozenset({"kube-system"}), mutation=mutation)
+    config = AdmissionConfig(pools, loans, exempt=frozenset({"kube-system"}), mutation=cluster.mutation)
     nodes = ReservedNodes(tuple((f"pool-{2 * n}", tuple(map(node, range(n, 5000, 50)))) for n in range(50)))
     for obj in (*limits.priority_classes(()), *rendered(config, nodes)):
         cluster.client.create(obj | {"metadata": {"name": obj["metadata"]["name"]}})

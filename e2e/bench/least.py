@@ -5,8 +5,6 @@ from bulkhead.kube.client import kinds
 from bulkhead.render import policy
 from e2e.bench.measure import LEAST
 
-_API = kinds.MUTATION_VERSIONS[-1]
-
 
 def install(cluster):
     cluster.namespace(LEAST)
@@ -19,7 +17,7 @@ def install(cluster):
         "reinvocationPolicy": "Never",
         "mutations": [{"patchType": "JSONPatch", "jsonPatch": {"expression": f"[{label}]"}}],
     }
-    _create(cluster, _API, "MutatingAdmissionPolicy", ["pods"], mutation, {})
+    _create(cluster, cluster.mutation, "MutatingAdmissionPolicy", ["pods"], mutation, {})
     _create(
         cluster,
         kinds.POLICY.api_version,

@@ -107,7 +107,7 @@ def admission(trials):
         yield from compare("with mutation", [pod("p", "team-24-9"), pod("p", "team-25-9")])
 
         sandbox.operator().stop()
-        for kind in kinds.mutation_kinds(kinds.MUTATION_VERSIONS[-1]):
+        for kind in cluster.mutation_kinds:
             for name in (PLACEMENT, LEAST):
                 cluster.client.delete(kind, name)
         time.sleep(2)

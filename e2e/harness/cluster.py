@@ -35,8 +35,21 @@ class Cluster:
         self._writes_before = len(sandbox.operator_writes()) if sandbox else 0
 
     @cached_property
+    def mutation(self):
+        """The apiVersion in which the server serves mutating admission policies, or None."""
+        served = (
+            version for version in kinds.MUTATION_VERSIONS if self.client.serves(kinds.mutation_kinds(version)[0])
+        )
+        return next(served, None)
+
+    @property
     def has_mutation(self):
-        return any(self.client.serves(kinds.mutation_kinds(version)[0]) for version in kinds.MUTATION_VERSIONS)
+        return self.mutation is not None
+
+    @property
+    def mutation_kinds(self):
+        """The kinds of a mutating policy and of its binding, or none."""
+        return kinds.mutation_kinds(self.mutation) if self.mutation else ()
 
     def namespace(self, *wanted):
         """Make namespaces, and wait until pods can be created in them."""

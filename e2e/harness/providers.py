@@ -19,7 +19,7 @@ class SharedSandbox:
 
     def lend(self, kubernetes, nodes, operator_args):
         """A clean sandbox with these nodes, and one operator with these arguments, or none for None."""
-        if self._sandbox and self._sandbox.kubernetes == kubernetes:
+        if self._sandbox and self._sandbox.release.source == kubernetes:
             try:
                 self._reset(nodes, operator_args)
             except Damaged:

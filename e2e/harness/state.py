@@ -12,12 +12,11 @@ from e2e.harness.waits import eventually
 
 def made(cluster):
     """The operator's objects, without what the API server adds."""
-    mutating = kinds.mutation_kinds(kinds.MUTATION_VERSIONS[-1]) if cluster.has_mutation else ()
     return {
         (kind.name, each["metadata"].get("namespace"), each["metadata"]["name"]): {
             key: value for key, value in each.items() if key not in ("metadata", "status")
         }
-        for kind in (kinds.PRIORITY_CLASS, kinds.QUOTA, kinds.POLICY, kinds.POLICY_BINDING, *mutating)
+        for kind in (kinds.PRIORITY_CLASS, kinds.QUOTA, kinds.POLICY, kinds.POLICY_BINDING, *cluster.mutation_kinds)
         for each in cluster.client.items(kind, labels=OURS)
     }
 

@@ -7,7 +7,6 @@ from pathlib import Path
 
 import yaml
 
-from bulkhead.sandbox import programs
 from e2e.kubelet.images import PAUSE
 
 IMAGES = "BULKHEAD_E2E_IMAGES"
@@ -65,7 +64,7 @@ def start_machine(sandbox, number):
     machine.start(
         [
             *("unshare", "--mount", "sh", Path(__file__).with_name("machine.sh"), config, os.environ[IMAGES]),
-            programs.kubernetes(sandbox.kubernetes) / "kubelet",
+            sandbox.release.program("kubelet"),
             f"--config={config / 'kubelet.yaml'}",
             f"--kubeconfig={sandbox.home.state / 'kubelets.kubeconfig'}",
             f"--hostname-override={name}",

@@ -8,7 +8,6 @@ from statistics import median
 
 import pytest
 
-from bulkhead.sandbox import programs
 from bulkhead.sandbox.cluster import Sandbox
 from e2e.harness import Cluster
 from e2e.soak.run import NODES, soak
@@ -37,7 +36,7 @@ def main():
     parser = argparse.ArgumentParser(description="Inject faults into a sandbox, and check the promises throughout.")
     parser.add_argument("--faults", type=int, default=1000)
     parser.add_argument("--seed", type=int, default=1)
-    parser.add_argument("--kubernetes", choices=list(programs.KUBERNETES), default=programs.DEFAULT_KUBERNETES)
+    parser.add_argument("--kubernetes", help="A version, or a folder of programs, as for `bulkhead sandbox up`.")
     options = parser.parse_args()
     passed = False
     with Sandbox.start(nodes=NODES, kubernetes=options.kubernetes, operator=False) as sandbox:

@@ -16,7 +16,7 @@ _TIME = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d")
 
 
 def save(cluster):
-    made = (*_MADE, *kinds.mutation_kinds(kinds.MUTATION_VERSIONS[-1]))
+    made = (*_MADE, *cluster.mutation_kinds)
     objects = [each for kind in (*RESOURCES, kinds.NODE, kinds.POD) for each in cluster.client.items(kind)]
     objects += [each for kind in made for each in cluster.client.items(kind, labels=OURS)]
     for obj in objects:
@@ -51,8 +51,10 @@ def restore(cluster, text):
     for obj in saved(kinds.PRIORITY_CLASS):
         cluster.create(_new(obj))
     cluster.run(*map(_new, saved(kinds.POD)))
-    for obj in saved(*_MADE[1:], *kinds.mutation_kinds(kinds.MUTATION_VERSIONS[-1])):
+    for obj in saved(*_MADE[1:]):
         operator.create(_new(obj))
+    for obj in saved(*cluster.mutation_kinds):
+        operator.create(_new(obj) | {"apiVersion": cluster.mutation})
 
 
 def _new(obj):

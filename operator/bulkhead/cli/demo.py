@@ -1,7 +1,6 @@
 """`bulkhead demo`: a sandbox, a partition and the drill, with the node map after each step."""
 
 from datetime import UTC, datetime
-from typing import Annotated
 
 import typer
 from rich.text import Text
@@ -10,7 +9,7 @@ from bulkhead.api.conditions import Type
 from bulkhead.cli import node_map
 from bulkhead.cli.drill import Printer
 from bulkhead.cli.output import Format, Output, err, out
-from bulkhead.cli.sandbox import Dra
+from bulkhead.cli.sandbox import Dra, Kubernetes
 from bulkhead.diagnose.status import overview
 from bulkhead.drill import partition
 from bulkhead.drill.results import Check, Result
@@ -21,7 +20,7 @@ from bulkhead.planner.plan import plan
 from bulkhead.sandbox import devices
 from bulkhead.sandbox.cluster import Sandbox
 from bulkhead.sandbox.processes import wait
-from bulkhead.sandbox.programs import DEFAULT_KUBERNETES, KUBERNETES
+from bulkhead.sandbox.programs import DEFAULT_KUBERNETES
 
 app = typer.Typer()
 
@@ -30,7 +29,7 @@ _MOST_LAG = 3
 
 @app.command()
 def demo(
-    kubernetes: Annotated[str, typer.Option(help=f"One of {', '.join(KUBERNETES)}.")] = DEFAULT_KUBERNETES,
+    kubernetes: Kubernetes = DEFAULT_KUBERNETES,
     dra: Dra = False,
     output: Output = Format.TEXT,
 ) -> None:

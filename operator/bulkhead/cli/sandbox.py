@@ -10,7 +10,7 @@ from bulkhead.cli.output import err, out, printable
 from bulkhead.errors import BulkheadError
 from bulkhead.sandbox.cluster import DEFAULT_NODES, Sandbox
 from bulkhead.sandbox.nodes_file import read_nodes
-from bulkhead.sandbox.programs import DEFAULT_KUBERNETES, KUBERNETES
+from bulkhead.sandbox.programs import DEFAULT_KUBERNETES, KUBERNETES, KUBERNETES_VARIABLE
 
 app = typer.Typer()
 sandbox = typer.Typer(no_args_is_help=True, help="Run a real control plane with simulated GPU nodes on this machine.")
@@ -18,6 +18,14 @@ app.add_typer(sandbox, name="sandbox")
 
 Directory = Annotated[Path, typer.Option("--dir", help="Where the sandbox keeps its kubeconfig, data and logs.")]
 Dra = Annotated[bool, typer.Option("--dra", help="Offer the GPUs as DRA devices of the class gpu.nvidia.com.")]
+Kubernetes = Annotated[
+    str,
+    typer.Option(
+        envvar=KUBERNETES_VARIABLE,
+        help=f"One of {', '.join(KUBERNETES)}, or a folder with the kube-apiserver, kube-scheduler and "
+        "kube-controller-manager of any later version. Mutating policies need 1.34.",
+    ),
+]
 NodeName = Annotated[str, typer.Argument(metavar="NODE", help="The node's name.")]
 
 
@@ -31,9 +39,7 @@ def up(
         Path | None,
         typer.Option(help="The output of `kubectl get nodes -o yaml` or `-o json`, or a CSV of name, gpus, product."),
     ] = None,
-    kubernetes: Annotated[
-        str, typer.Option(help=f"One of {', '.join(KUBERNETES)}. Mutating policies need 1.34.")
-    ] = DEFAULT_KUBERNETES,
+    kubernetes: Kubernetes = DEFAULT_KUBERNETES,
     dra: Dra = False,
     no_operator: Annotated[
         bool, typer.Option("--no-operator", help="Install Bulkhead's CRDs and RBAC, but do not run the operator.")

@@ -43,7 +43,7 @@ class Sandbox:
         directory: Path | None = None,
         *,
         nodes: int | Sequence[Json] = DEFAULT_NODES,
-        kubernetes: str = programs.DEFAULT_KUBERNETES,
+        kubernetes: str | None = None,
         dra: bool = False,
         install: bool = True,
         operator: bool = True,
@@ -56,19 +56,22 @@ class Sandbox:
     ) -> Self:
         """Return when pods can run, in a temporary directory unless one is given.
 
+        `kubernetes` is a version or a folder of programs, as for `Release.chosen`.
         `install` applies the chart with `values`; `operator` then runs one replica. Unless `detach` is set, the sandbox
         ends with this process, even if that is killed. Real kubelets need `simulate` off, and an `address` for the API
         server that their pods can reach. With `dra`, a count of `nodes` have their GPUs as DRA devices, and the alpha
         features of DRA that Bulkhead reads are switched on.
         """
-        kubernetes = programs.minor(kubernetes)
+        release = programs.Release.chosen(kubernetes)
         count = nodes if isinstance(nodes, int) else len(nodes)
         if not 0 <= count <= MAX_NODES:
             raise BulkheadError(f"a sandbox holds 0 to {MAX_NODES:,} nodes, not {count:,}.")
-        if dra and not control_plane.has_dra(kubernetes):
-            raise BulkheadError(f"Kubernetes {kubernetes} has no DRA that Bulkhead can use. Leave out --kubernetes.")
+        if dra and release.minor < control_plane.DRA_SINCE:
+            raise BulkheadError(
+                f"Kubernetes 1.{release.minor} has no DRA that Bulkhead can use. Leave out --kubernetes."
+            )
         gates = [devices.FEATURE_GATES] if dra else []
-        binaries = programs.kubernetes(kubernetes)
+        release.program("etcd")  # Any download comes before the directory is touched.
         programs.helm()
         self = cls(directory or Path(tempfile.mkdtemp(prefix="bulkhead-")))
         self.home.claim(temporary=directory is None)
@@ -80,17 +83,18 @@ class Sandbox:
                 stderr=subprocess.DEVNULL,
                 start_new_session=True,
             )
-            progress(f"Starting Kubernetes {kubernetes}")
-            control_plane.start_api(self.home, binaries, kubernetes, address, gates)
-            settings = {"kubernetes": kubernetes, "chart": chart.objects(chart.template(values, kubernetes))}
+            progress(f"Starting Kubernetes {release.version}")
+            control_plane.start_api(self.home, release, address, gates)
+            settings = {"release": release, "chart": chart.objects(chart.template(values, f"1.{release.minor}"))}
             (self.home.state / "settings.json").write_text(json.dumps(settings))
             self._await_api()
             if simulate:
                 identity = self.home.state / "kubelets.kubeconfig"
-                self.process("kubelets").start([sys.executable, "-m", "bulkhead.sandbox.kubelets", identity, self._pin])
+                kubelets = [sys.executable, "-m", "bulkhead.sandbox.kubelets"]
+                self.process("kubelets").start([*kubelets, identity, self._kubelet_version])
             if install:
                 self.install()  # Before the controller manager, which looks for new kinds only twice a minute.
-            control_plane.start_controllers(self.home, binaries, kubernetes, count, gates)
+            control_plane.start_controllers(self.home, release, count, gates)
             replica = self.start_operator(args=operator_args, wait=False) if install and operator else None
             progress(f"Adding {count:,} nodes")
             self.add_nodes(fleet(nodes, dra=dra) if isinstance(nodes, int) else nodes)
@@ -138,16 +142,12 @@ class Sandbox:
         return Client.connect(self.kubeconfig)
 
     @property
-    def kubernetes(self) -> str:
-        return str(self._settings["kubernetes"])
-
-    @property
-    def has_mutation(self) -> bool:
-        return control_plane.has_mutation(self.kubernetes)
+    def release(self) -> programs.Release:
+        return programs.Release(*self._settings["release"])
 
     @property
     def kubectl(self) -> Path:
-        return programs.kubernetes(self.kubernetes) / "kubectl"
+        return self.release.program("kubectl")
 
     @property
     def helm(self) -> Path:
@@ -241,13 +241,13 @@ class Sandbox:
         return dict(json.loads((self.home.state / "settings.json").read_text()))
 
     @property
-    def _pin(self) -> str:
-        return f"v{programs.KUBERNETES[self.kubernetes]}"
+    def _kubelet_version(self) -> str:
+        return f"v{self.release.version}"
 
     def _register(self, node: Json) -> str:
         name: str = node["metadata"]["name"]
         try:
-            status = {"nodeInfo": {"kubeletVersion": self._pin}} | node.get("status", {})
+            status = {"nodeInfo": {"kubeletVersion": self._kubelet_version}} | node.get("status", {})
             made = self.client.create(node | {"status": status})
             if gpus := made["metadata"].get("annotations", {}).get(DEVICES):
                 self.client.create(devices.resource_slice(made, int(gpus)))

@@ -7,7 +7,6 @@ quotas.
 
 import secrets
 from collections.abc import Sequence
-from pathlib import Path
 
 import yaml
 
@@ -15,8 +14,12 @@ from bulkhead.api.names import DEFAULT_NAMESPACE
 from bulkhead.sandbox.credentials import write_certificates, write_kubeconfig
 from bulkhead.sandbox.home import Home
 from bulkhead.sandbox.processes import LOOPBACK, free_port
+from bulkhead.sandbox.programs import Release
 
 ADMIN = "admin"
+DRA_SINCE = 34
+_MUTATION_IN_BETA = (34, 35)
+"""The minor versions that serve mutating admission policies only when asked to."""
 _IDENTITIES = {
     "admin": (ADMIN, "system:masters"),
     "kubelets": ("system:node:simulated", "system:masters,system:nodes"),
@@ -33,15 +36,7 @@ _CLIENT = ("--leader-elect=false", "--secure-port=0", "--kube-api-qps=1000", "--
 _GO = {"GOGC": "200"}  # Memory is cheaper here than processor time.
 
 
-def has_mutation(kubernetes: str) -> bool:
-    return kubernetes >= "1.34"
-
-
-def has_dra(kubernetes: str) -> bool:
-    return kubernetes >= "1.34"
-
-
-def start_api(home: Home, programs: Path, kubernetes: str, address: str, gates: Sequence[str]) -> None:
+def start_api(home: Home, release: Release, address: str, gates: Sequence[str]) -> None:
     """Start etcd and the API server, and write everybody's kubeconfig. `gates` are flags for every component."""
     state, port = home.state, free_port()
     etcd, peer = (f"https://{LOOPBACK}:{free_port()}" for _ in range(2))
@@ -58,7 +53,7 @@ def start_api(home: Home, programs: Path, kubernetes: str, address: str, gates: 
     tls = (f"cert-file={certificate}", f"key-file={key}", f"trusted-ca-file={authority}", "client-cert-auth")
     home.process("etcd").start(
         [
-            programs / "etcd",
+            release.program("etcd"),
             f"--data-dir={state / 'etcd'}",
             f"--listen-client-urls={etcd}",
             f"--advertise-client-urls={etcd}",
@@ -81,7 +76,7 @@ def start_api(home: Home, programs: Path, kubernetes: str, address: str, gates: 
     )
     home.process("kube-apiserver").start(
         [
-            programs / "kube-apiserver",
+            release.program("kube-apiserver"),
             f"--etcd-servers={etcd}",
             f"--etcd-cafile={authority}",
             f"--etcd-certfile={certificate}",
@@ -104,22 +99,22 @@ def start_api(home: Home, programs: Path, kubernetes: str, address: str, gates: 
             f"--audit-log-path={state / 'audit.log'}",
             "--audit-log-maxsize=500",
             "--audit-log-maxbackup=1",
-            *(mutation if has_mutation(kubernetes) else ()),
+            *(mutation if release.minor in _MUTATION_IN_BETA else ()),
             *gates,
         ],
         _GO,
     )
 
 
-def start_controllers(home: Home, programs: Path, kubernetes: str, fleet: int, gates: Sequence[str]) -> None:
+def start_controllers(home: Home, release: Release, fleet: int, gates: Sequence[str]) -> None:
     scheduler = f"--kubeconfig={home.state / 'kube-scheduler.kubeconfig'}"
-    home.process("kube-scheduler").start([programs / "kube-scheduler", scheduler, *_CLIENT, *gates], _GO)
+    home.process("kube-scheduler").start([release.program("kube-scheduler"), scheduler, *_CLIENT, *gates], _GO)
     home.process("kube-controller-manager").start(
         [
-            programs / "kube-controller-manager",
+            release.program("kube-controller-manager"),
             f"--kubeconfig={home.state / 'kube-controller-manager.kubeconfig'}",
             *_CLIENT,
-            f"--controllers={_CONTROLLERS}{',resourceclaim-controller' if has_dra(kubernetes) else ''}",
+            f"--controllers={_CONTROLLERS}{',resourceclaim-controller' if release.minor >= DRA_SINCE else ''}",
             *gates,
             "--use-service-account-credentials",
             "--feature-gates=WatchListClient=false",  # This etcd is too old to stream lists.
