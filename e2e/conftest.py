@@ -37,7 +37,7 @@ def pytest_addoption(parser):
     group.addoption(
         "--kubernetes",
         default=os.environ.get(programs.KUBERNETES_VARIABLE),
-        help=f"Run every test on this version, or this folder of programs, alone. Or set {programs.KUBERNETES_VARIABLE}.",
+        help=f"Run on this version or folder of programs alone. Or set {programs.KUBERNETES_VARIABLE}.",
     )
 
 
