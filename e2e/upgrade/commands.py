@@ -39,6 +39,7 @@ def without_a_cluster(bulkhead, folder):
             ("size memory", f"--config {examples}/config.json --max-model-len 8192 --concurrency 32"),
             ("size burst", f"-f {examples}/jobs.csv --checkpoint-bandwidth 4GB/s"),
             ("size mix", f"--usage {examples}/usage.csv {_PRICES} --ratio 50/30/20"),
+            ("size plan", f"-f {examples}/plan.yaml"),
             ("report", f"{_FEBRUARY} --prices {prices} --prometheus {prometheus.url}"),
         )
 
@@ -62,6 +63,7 @@ def on_the_cluster(bulkhead, cluster, release):
         ("borrow", f"third {_ASK}"),
         ("approve", "third --yes --as bob"),
         ("revoke", "third -m done --as alice"),
+        ("extend", "finetune --by 10m --reason INC-3 --as alice"),
         ("revoke", "finetune --as bob"),
         ("drill", "--test idle --yes"),
     )
