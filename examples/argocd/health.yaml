@@ -1,6 +1,9 @@
 # Health checks for Bulkhead's three kinds. Merge them into Argo CD's settings:
 #
 #   kubectl -n argocd patch configmap argocd-cm --patch-file health.yaml
+#
+# Argo CD starts the next sync wave only when every resource is Healthy, and fails the sync on one that is Degraded. So a
+# resource that waits for capacity or for a person is Healthy, and its message says what it lacks. The alerts report those.
 apiVersion: v1
 kind: ConfigMap
 metadata:
@@ -19,14 +22,17 @@ data:
       return {status = "Progressing", message = "Waiting for the operator."}
     end
     if ready.status ~= "True" then
-      local passing = {NodesPending = true, QuotasPending = true, PoliciesPending = true, Deleting = true}
-      return {status = passing[ready.reason] and "Progressing" or "Degraded", message = ready.message}
+      local byReason = {
+        NodesPending = "Progressing", QuotasPending = "Progressing", PoliciesPending = "Progressing", Deleting = "Progressing",
+        Shortfall = "Healthy", NoNodes = "Healthy", DeviceClassUnknown = "Healthy",
+      }
+      return {status = byReason[ready.reason] or "Degraded", message = ready.message}
     end
     if tainted ~= nil and tainted.reason == "TaintWithheld" then
-      return {status = "Degraded", message = tainted.message}
+      return {status = "Healthy", message = tainted.message}
     end
     if failover ~= nil and failover.status == "False" then
-      return {status = "Degraded", message = failover.message}
+      return {status = "Healthy", message = failover.message}
     end
     return {status = "Healthy", message = ready.message}
   resource.customizations.health.bulkhead.dev_BurstPool: *pool
@@ -51,4 +57,4 @@ data:
       return {status = "Degraded", message = ready.message}
     end
     local waiting = {AwaitingApproval = true, OutsideWindow = true, NothingToLend = true}
-    return {status = waiting[ready.reason] and "Suspended" or "Progressing", message = ready.message}
+    return {status = waiting[ready.reason] and "Healthy" or "Progressing", message = ready.message}
