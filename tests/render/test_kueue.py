@@ -86,3 +86,15 @@ def test_a_flavor_keeps_added_labels_and_tolerations_but_not_a_former_fabric_lab
     spec = with_additions(wanted, body_of(live))["spec"]
     assert spec["nodeLabels"] == {names.POOL: "t", "rail": "a", "disk": "ssd"}
     assert spec["tolerations"] == live["spec"]["tolerations"]
+
+
+@pytest.mark.parametrize(
+    ("stored", "kept"), [({}, 999), ({"maxPriorityThreshold": 5000}, 999), ({"maxPriorityThreshold": 0}, 0)]
+)
+def test_no_job_may_evict_another_teams_must_finish_work_whatever_threshold_was_stored(stored, kept):
+    wanted = rendered(QUEUE, "ClusterQueue")[1]
+    live = wanted | {
+        "spec": wanted["spec"] | {"preemption": {"borrowWithinCohort": {"policy": "LowerPriority"} | stored}}
+    }
+    borrowing = with_additions(wanted, body_of(live))["spec"]["preemption"]["borrowWithinCohort"]
+    assert borrowing["maxPriorityThreshold"] == kept < names.PRIORITIES[names.MUST_FINISH_CLASS]

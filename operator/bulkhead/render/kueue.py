@@ -21,8 +21,10 @@ and the teams borrow them, because Kueue adds a cohort's quotas up in 64 bits, w
 _PREEMPTION = {
     "withinClusterQueue": "LowerPriority",
     "reclaimWithinCohort": "LowerPriority",
-    "borrowWithinCohort": {"policy": "LowerPriority"},
+    "borrowWithinCohort": {"policy": "LowerPriority", "maxPriorityThreshold": names.PRIORITIES[names.HIGH_BURST_CLASS]},
 }
+"""Kueue ranks a job by the class in its template, before admission caps its pods' priority. The threshold keeps a job
+of any class from evicting another team's must-finish work."""
 
 
 def objects(queues: Sequence[PoolQueue], loans: Sequence[LoanQueue], api_version: str) -> Iterator[Json]:

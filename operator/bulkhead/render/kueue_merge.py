@@ -11,6 +11,7 @@ from bulkhead.api import names
 from bulkhead.api.names import Json
 
 _OWNED = f"{names.GROUP}/owned-keys"
+_THRESHOLD = "maxPriorityThreshold"
 
 
 def ownership(spec: Json) -> Json:
@@ -38,10 +39,14 @@ def with_additions(wanted: Json, live: Json) -> Json:
 
 
 def _overlay(stored: Json, ours: Json) -> Json:
-    return stored | {
+    """Bulkhead's values over the stored ones. An admin's lower priority threshold protects more work, so it stays."""
+    merged = stored | {
         key: _overlay(stored[key], value) if isinstance(value, dict) and stored.get(key) else value
         for key, value in ours.items()
     }
+    if _THRESHOLD in stored and _THRESHOLD in ours:
+        merged[_THRESHOLD] = min(stored[_THRESHOLD], ours[_THRESHOLD])
+    return merged
 
 
 def _merge_group(ours: Json, stored: Json, owned: Collection[str]) -> Json:
