@@ -30,7 +30,7 @@ def build(directory):
     container = buildah("from", "scratch")
     root = Path(buildah("mount", container))
     _add_system(root)
-    buildah("config", '--entrypoint=["/bin/sleep", "infinity"]', "--cmd=", container)
+    buildah("config", '--entrypoint=["/bin/sleep", "infinity"]', "--cmd=", "--user=65535:65535", container)
     buildah("commit", "--quiet", container, f"docker-archive:{directory / 'pause.tar'}:{PAUSE}")
 
     python = programs.install("python=3.11", "pip").parent
@@ -40,7 +40,7 @@ def build(directory):
     shutil.copy(ssl.get_default_verify_paths().cafile or python / "ssl/cacert.pem", root / "etc/authorities.pem")
     env = {"PATH": "/usr/local/bin:/bin", "PIP_CERT": "/etc/authorities.pem", "PIP_ROOT_USER_ACTION": "ignore"}
     env |= {name: os.environ[name] for name in ("PIP_INDEX_URL",) if name in os.environ}
-    buildah("config", "--entrypoint=[]", *(f"--env={name}={value}" for name, value in env.items()), container)
+    buildah("config", "--entrypoint=[]", "--user=0", *(f"--env={key}={value}" for key, value in env.items()), container)
     buildah("commit", "--quiet", "--rm", container, _BASE)
 
     archive = f"docker-archive:{directory / 'bulkhead.tar'}:{IMAGE}"

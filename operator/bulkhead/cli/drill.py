@@ -42,7 +42,12 @@ def drill(
         list[str] | None, typer.Option(metavar="NAME", help="The reservation to drill. Repeatable.", show_default="all")
     ] = None,
     test: Annotated[list[Test] | None, typer.Option(help="Run only this test. Repeatable.", show_default="all")] = None,
-    image: Annotated[str, typer.Option(help="The image of the drill's pods: any that just keeps running.")] = IMAGE,
+    image: Annotated[
+        str,
+        typer.Option(
+            help="The image of the drill's pods: any that just keeps running, and whose USER is a number above 0."
+        ),
+    ] = IMAGE,
     url: flags.Url = None,
     model: flags.Model = None,
     qps: flags.Qps = None,

@@ -154,7 +154,8 @@ class Scenario:
         pod = self.resources.pod(name)
         answer = evident(pod)
         said = answer.cause if answer else pods.turned_down(pod) or "The scheduler has not tried it."
-        return f"{said} If the nodes cannot pull {self.image}, pass --image." if "Image" in said else said
+        advice = f" If the nodes cannot pull {self.image}, or it names no numeric user but root, pass another --image."
+        return said + advice if "image" in said.lower() else said
 
     def _over_quota(self, namespaces: Sequence[str]) -> set[tuple[str, str]]:
         """The workloads that the serving quota has refused a pod, each with the version of the Event that says so."""

@@ -11,9 +11,9 @@ LOCKED_DOWN = {
     "allowPrivilegeEscalation": False,
     "capabilities": {"drop": ["ALL"]},
     "runAsNonRoot": True,
-    "runAsUser": 65535,
     "seccompProfile": {"type": "RuntimeDefault"},
 }
+"""No `runAsUser`, since OpenShift refuses one outside the namespace's range. The image names a user other than root."""
 _LONGEST_RUN = 600
 """Counted from when it gets a node, which it then gives up even if the operator is dead."""
 
