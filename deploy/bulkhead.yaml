@@ -15,7 +15,7 @@ metadata:
   labels:
     app.kubernetes.io/name: bulkhead
     app.kubernetes.io/instance: "bulkhead"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.3.0"
 spec:
   maxUnavailable: 1
   unhealthyPodEvictionPolicy: AlwaysAllow
@@ -34,7 +34,7 @@ metadata:
   labels:
     app.kubernetes.io/name: bulkhead
     app.kubernetes.io/instance: "bulkhead"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.3.0"
 ---
 # Source: bulkhead/templates/crds.yaml
 apiVersion: apiextensions.k8s.io/v1
@@ -46,7 +46,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: bulkhead
     app.kubernetes.io/name: bulkhead
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.3.0
   name: breakglassborrows.bulkhead.dev
 spec:
   group: bulkhead.dev
@@ -521,7 +521,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: bulkhead
     app.kubernetes.io/name: bulkhead
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.3.0
   name: burstpools.bulkhead.dev
 spec:
   group: bulkhead.dev
@@ -1099,7 +1099,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: bulkhead
     app.kubernetes.io/name: bulkhead
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.3.0
   name: inferencereservations.bulkhead.dev
 spec:
   group: bulkhead.dev
@@ -1953,7 +1953,7 @@ metadata:
   labels:
     app.kubernetes.io/name: bulkhead
     app.kubernetes.io/instance: "bulkhead"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.3.0"
 rules:
   - apiGroups: [""]
     resources: [nodes]
@@ -2039,7 +2039,7 @@ metadata:
   labels:
     app.kubernetes.io/name: bulkhead
     app.kubernetes.io/instance: "bulkhead"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.3.0"
 rules:
   - apiGroups: [bulkhead.dev]
     resources: [breakglassborrows]
@@ -2057,7 +2057,7 @@ metadata:
   labels:
     app.kubernetes.io/name: bulkhead
     app.kubernetes.io/instance: "bulkhead"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.3.0"
 rules:
   # With these, `bulkhead status` sees whether the operator is alive.
   - apiGroups: [rbac.authorization.k8s.io]
@@ -2086,7 +2086,7 @@ metadata:
   labels:
     app.kubernetes.io/name: bulkhead
     app.kubernetes.io/instance: "bulkhead"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.3.0"
     rbac.authorization.k8s.io/aggregate-to-view: "true"
 rules:
   # With these, `bulkhead status` sees whether the operator is alive.
@@ -2111,7 +2111,7 @@ metadata:
   labels:
     app.kubernetes.io/name: bulkhead
     app.kubernetes.io/instance: "bulkhead"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.3.0"
 rules:
   - apiGroups: [bulkhead.dev]
     resources: [breakglassborrows]
@@ -2126,7 +2126,7 @@ metadata:
   labels:
     app.kubernetes.io/name: bulkhead
     app.kubernetes.io/instance: "bulkhead"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.3.0"
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: bulkhead-operator}
 subjects:
   - {kind: ServiceAccount, name: bulkhead, namespace: "bulkhead-system"}
@@ -2140,7 +2140,7 @@ metadata:
   labels:
     app.kubernetes.io/name: bulkhead
     app.kubernetes.io/instance: "bulkhead"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.3.0"
 rules:
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
@@ -2159,7 +2159,7 @@ metadata:
   labels:
     app.kubernetes.io/name: bulkhead
     app.kubernetes.io/instance: "bulkhead"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.3.0"
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: bulkhead-leader}
 subjects:
   - {kind: ServiceAccount, name: bulkhead, namespace: "bulkhead-system"}
@@ -2174,7 +2174,7 @@ metadata:
   labels:
     app.kubernetes.io/name: bulkhead
     app.kubernetes.io/instance: "bulkhead"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.3.0"
 spec:
   replicas: 2
   selector:
@@ -2186,7 +2186,7 @@ spec:
       labels:
         app.kubernetes.io/instance: bulkhead
         app.kubernetes.io/name: bulkhead
-        app.kubernetes.io/version: 0.1.0
+        app.kubernetes.io/version: 0.3.0
     spec:
       serviceAccountName: bulkhead
       enableServiceLinks: false
@@ -2219,7 +2219,7 @@ spec:
                     app.kubernetes.io/instance: "bulkhead"
       containers:
         - name: operator
-          image: "bulkhead:0.1.0"
+          image: "bulkhead:0.3.0"
           imagePullPolicy: IfNotPresent
           args:
             - run

@@ -13,6 +13,7 @@ from pathlib import Path
 
 import yaml
 
+from bulkhead import __version__
 from bulkhead.sandbox import chart, programs
 from hack import manifest
 
@@ -23,7 +24,7 @@ PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
 def check_versions(tag: str) -> None:
     described = yaml.safe_load((chart.PATH / "Chart.yaml").read_text())
     versions = {
-        "pyproject.toml": PROJECT["version"],
+        "bulkhead.__version__": __version__,
         "the chart's version": described["version"],
         "the chart's appVersion": described["appVersion"],
     }

@@ -1,1 +1,3 @@
 """Bulkhead splits a Kubernetes GPU cluster into reserved inference pools and training burst pools."""
+
+__version__ = "0.3.0"

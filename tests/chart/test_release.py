@@ -6,10 +6,11 @@ import tarfile
 import pytest
 import yaml
 
+from bulkhead import __version__
 from bulkhead.sandbox import chart, programs
 from hack import release
 
-VERSION, IMAGE = release.PROJECT["version"], "registry.example.com/acme/bulkhead"
+VERSION, IMAGE = __version__, "registry.example.com/acme/bulkhead"
 
 
 @pytest.fixture(scope="module")
@@ -19,7 +20,7 @@ def dist(tmp_path_factory):
 
 
 def test_a_tag_of_another_version_builds_nothing(tmp_path):
-    with pytest.raises(SystemExit, match=f"pyproject.toml is {VERSION}"):
+    with pytest.raises(SystemExit, match=f"bulkhead.__version__ is {VERSION}"):
         release.build("v99.0.0", "Acme/bulkhead", IMAGE, tmp_path)
     assert not list(tmp_path.iterdir())
 

@@ -9,6 +9,7 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperGroup, TyperOption
 
+from bulkhead import __version__
 from bulkhead.cli.output import fail
 from bulkhead.errors import BulkheadError
 
@@ -34,9 +35,7 @@ _HELP = ["-h", "--help"]
 
 def _show_version(wanted: bool) -> None:
     if wanted:
-        from importlib import metadata
-
-        print(metadata.version("gpu-bulkhead"))
+        print(__version__)
         raise typer.Exit
 
 
