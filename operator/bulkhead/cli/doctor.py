@@ -11,7 +11,8 @@ from bulkhead.api.names import Json
 from bulkhead.cli import contexts
 from bulkhead.cli.options import As, Kubeconfig, Namespace, connect
 from bulkhead.cli.output import Format, Output, emit, out, printable
-from bulkhead.diagnose.doctor.checks import Check, Result, examine
+from bulkhead.diagnose.doctor.checks import Check, examine
+from bulkhead.diagnose.doctor.findings import Result
 
 app = typer.Typer()
 

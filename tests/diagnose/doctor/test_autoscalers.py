@@ -7,7 +7,7 @@ import pytest
 import yaml
 
 from bulkhead.api import names
-from bulkhead.diagnose.doctor.autoscalers import NodePool, problems
+from bulkhead.diagnose.doctor.autoscalers import NodePool, problems, zone_balancing
 from bulkhead.planner.allocation.placeholders import KARPENTER_LABEL
 from bulkhead.planner.state.cluster import ClusterState
 from bulkhead.scheduling.selectors import Taint
@@ -63,3 +63,25 @@ def test_without_any_autoscaler_nothing_comes():
     message = said(chat(), karpenter=False, after="15m")
     assert "none has come since" in message
     assert "neither Karpenter nor Cluster Autoscaler" in message
+
+
+BALANCE, IGNORE = "--balance-similar-node-groups", "--balancing-ignore-label"
+LABELS = [names.POOL, names.CLASS, names.LOAN, names.HALF]
+
+
+@pytest.mark.parametrize(
+    ("container", "lacking"),
+    [
+        ({"command": ["./cluster-autoscaler", BALANCE]}, LABELS),
+        ({"args": [f"{BALANCE}=true", IGNORE, names.POOL, f"{IGNORE}={names.CLASS}"]}, LABELS[2:]),
+        ({"command": ["sh", "-c", f"exec cluster-autoscaler {BALANCE} {IGNORE}={names.POOL}"]}, LABELS[1:]),
+        ({"args": [BALANCE, *(f"{IGNORE}={label}" for label in LABELS)]}, []),
+        ({"args": [BALANCE, "--balancing-label=gpu"]}, []),
+        ({"args": [f"{BALANCE}=False"]}, []),
+        ({}, []),
+    ],
+)
+def test_the_labels_that_would_stop_zone_balancing_are_named_once(container, lacking):
+    replica = {"metadata": {"namespace": "kube-system"}, "spec": {"containers": [container]}}
+    fixes = "".join(finding.fix for finding in zone_balancing([replica, replica]))
+    assert re.findall(f"{IGNORE}=(.*)", fixes) == lacking

@@ -7,16 +7,24 @@ import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from enum import StrEnum
 from functools import cached_property
-from importlib import metadata
 from textwrap import indent
 
+from bulkhead import __version__
 from bulkhead.api import names
 from bulkhead.api.conditions import Reason, Type, count, some
 from bulkhead.api.names import Json
 from bulkhead.diagnose import rivals
-from bulkhead.diagnose.doctor import autoscalers, daemon_sets, helper_pods, namespace_labels, rights
+from bulkhead.diagnose.doctor import (
+    autoscalers,
+    daemon_sets,
+    helper_pods,
+    namespace_labels,
+    platforms,
+    rights,
+    schedulers,
+)
+from bulkhead.diagnose.doctor.findings import Result
 from bulkhead.kube.cache import snapshot
 from bulkhead.kube.client import installation, kinds
 from bulkhead.kube.client.rest import ApiError, Client
@@ -34,12 +42,6 @@ _CONFIG_MAP = kinds.Kind("v1", "ConfigMap", "configmaps", namespaced=True)
 _NOT_RECONCILED = (Reason.RECONCILE_FAILED, Reason.STATUS_STALE)
 
 
-class Result(StrEnum):
-    OK = "ok"
-    WARN = "warn"
-    FAIL = "fail"
-
-
 @dataclass(frozen=True, slots=True)
 class Check:
     name: str
@@ -55,11 +57,13 @@ def examine(client: Client, namespace: str | None = None) -> Iterator[Check]:
     doctor = _Doctor(client, namespace)
     checks: dict[str, Callable[[], _Found]] = {
         "Kubernetes": doctor.kubernetes,
+        "Platform": doctor.platform,
         "Policy support": doctor.policy_support,
         "Other policies": doctor.other_policies,
         "GPU nodes": doctor.gpu_nodes,
         "DaemonSets": doctor.daemon_sets,
         "Helper pods": doctor.helper_pods,
+        "Zone balancing": lambda: autoscalers.zone_balancing(doctor.raw(kinds.POD)),
         "CRDs": doctor.crds,
     }
     if any(map(client.serves, snapshot.RESOURCES)):
@@ -71,6 +75,7 @@ def examine(client: Client, namespace: str | None = None) -> Iterator[Check]:
             "Pools": doctor.pools,
             "Serving": doctor.serving,
             "Priorities": doctor.priorities,
+            "Schedulers": lambda: schedulers.findings(doctor.raw(kinds.POD), doctor.cluster.reservations),
             "Autoscalers": doctor.autoscalers,
             "Namespace labels": doctor.namespace_labels,
         }
@@ -97,6 +102,9 @@ class _Doctor:
     @cached_property
     def objects(self) -> list[Json]:
         return snapshot.fetch(self.client)
+
+    def raw(self, kind: kinds.Kind) -> list[Json]:
+        return [obj for obj in self.objects if obj["kind"] == kind.name]
 
     @cached_property
     def cluster(self) -> Snapshot:
@@ -128,6 +136,11 @@ class _Doctor:
             yield Result.OK, self.version, ""
         else:
             yield Result.FAIL, f"{self.version} is too old.", f"Upgrade to Kubernetes {OLDEST[0]}.{OLDEST[1]} or later."
+
+    def platform(self) -> _Found:
+        nodes, parsed = self.raw(kinds.NODE), self.cluster.nodes
+        with_gpus = [node for node in nodes if daemon_sets.is_gpu_node(parsed[node["metadata"]["name"]])]
+        return platforms.findings(self.client, with_gpus or nodes, self.version)
 
     def other_policies(self) -> _Found:
         if self.is_at_least(_LOADS_POLICIES_SAFELY) or not self.client.serves(kinds.POLICY):
@@ -165,7 +178,7 @@ class _Doctor:
             yield Result.WARN, f"No node offers {names.GPU}, or any other GPU resource that Bulkhead knows.", fix
 
     def daemon_sets(self) -> _Found:
-        raw = {snapshot.key_of(each): each for each in self.objects if each["kind"] == kinds.DAEMON_SET.name}
+        raw = {snapshot.key_of(daemon_set): daemon_set for daemon_set in self.raw(kinds.DAEMON_SET)}
         stranded = daemon_sets.stranded(self.cluster)
         nvidia = [key for key in raw if daemon_sets.is_gpu_operators(raw[key])]
         lacks = f"could not come back under the taint {names.POOL}, so Bulkhead would withhold it from"
@@ -198,17 +211,16 @@ class _Doctor:
     def crds(self) -> _Found:
         found = {kind.name: self.client.find(kinds.CRD, f"{kind.plural}.{kind.group}") for kind in snapshot.RESOURCES}
         labels = (each["metadata"].get("labels", {}) for each in found.values() if each)
-        ours = metadata.version("gpu-bulkhead")
         if not any(found.values()):
             install = f"helm install bulkhead charts/bulkhead -n {self.account[0]} --create-namespace --wait"
             yield Result.FAIL, "Bulkhead is not installed.", f"See docs/tasks/install.md for the image, then: {install}"
         elif absent := [name for name, each in found.items() if not each]:
             yield Result.FAIL, f"Missing: {some(absent)}.", self.reinstall
-        elif others := {each.get("app.kubernetes.io/version", ours) for each in labels} - {ours}:
-            message = f"The cluster has Bulkhead {some(others)}, and this command is {ours}."
+        elif others := {each.get("app.kubernetes.io/version", __version__) for each in labels} - {__version__}:
+            message = f"The cluster has Bulkhead {some(others)}, and this command is {__version__}."
             yield Result.WARN, message, "Upgrade the older, or `bulkhead plan` may differ from the operator."
         else:
-            yield Result.OK, f"Bulkhead {ours}.", ""
+            yield Result.OK, f"Bulkhead {__version__}.", ""
 
     def rbac(self) -> _Found:
         account = "/".join(self.account)
@@ -259,8 +271,8 @@ class _Doctor:
         known = workloads.workloads_of([*self.objects, *workloads.fetch(self.client)])
         found = list(rivals.rivals(ClusterState.of(self.cluster, datetime.now(UTC)), known))
         yield from ((Result.WARN, message, rivals.FIX) for message in found)
-        classes = (each for each in self.objects if each["kind"] == kinds.PRIORITY_CLASS.name)
-        if low := [each["metadata"]["name"] for each in classes if each.get("globalDefault") and each["value"] < 0]:
+        defaults = (obj for obj in self.raw(kinds.PRIORITY_CLASS) if obj.get("globalDefault"))
+        if low := [default["metadata"]["name"] for default in defaults if default["value"] < 0]:
             message = f"The default priority class {low[0]} is negative, so a pod that names no class is not serving."
             yield Result.WARN, message, f"Give each serving workload priorityClassName: {names.SERVING_CLASS}."
         elif not found:
@@ -285,7 +297,7 @@ class _Doctor:
         reports = self.client.items(_CONFIG_MAP, fields="metadata.name=cluster-autoscaler-status") if asking else []
         cluster, node_pools = ClusterState.of(self.cluster, datetime.now(UTC)), list(map(autoscalers.NodePool.of, raw))
         found = list(autoscalers.problems(cluster, node_pools, cluster_autoscaler=bool(reports)))
-        yield from ((Result.FAIL if each.certain else Result.WARN, each.message, each.fix) for each in found)
+        yield from found
         if not found:
             yield Result.OK, "Nothing was found that would keep a pool from getting new nodes.", ""
 
