@@ -1,6 +1,7 @@
 import pytest
 
 from bulkhead.api import names
+from bulkhead.diagnose.plan.saved import stripped
 from bulkhead.kube.parse import records
 from bulkhead.render import node_patch
 from bulkhead.sandbox.nodes import node
@@ -46,3 +47,25 @@ def test_what_this_release_stores_on_a_node_is_read_and_written_back_the_same():
     patch = node_patch.patch(records.node(node("gpu-0", taints=[theirs])), records.node(raw).managed)
     assert patch["metadata"]["annotations"] == {names.STATE: state}
     assert patch["spec"]["taints"] == [theirs, ours]
+
+
+TURNED_DOWN = [{"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}]
+
+
+@pytest.mark.parametrize(("conditions", "nominated"), [(TURNED_DOWN, "gpu-0"), ([], None)])
+def test_a_nomination_counts_only_for_a_pod_that_was_turned_down(conditions, nominated):
+    status = {"nominatedNodeName": "gpu-0", "conditions": conditions}
+    assert records.pod({"metadata": {"name": "p"}, "spec": {"containers": []}, "status": status}).nominated == nominated
+
+
+@pytest.mark.parametrize(
+    ("spec", "expected"),
+    [
+        ({}, ("default-scheduler", False)),
+        ({"schedulerName": "volcano"}, ("volcano", False)),
+        ({"schedulingGroup": {"podGroupName": "gang"}}, ("default-scheduler", True)),
+    ],
+)
+def test_a_saved_pod_keeps_its_scheduler_and_whether_it_is_in_a_pod_group(spec, expected):
+    [saved] = stripped([{"kind": "Pod", "metadata": {"name": "p"}, "spec": {"containers": []} | spec}])
+    assert (records.pod(saved).scheduler, records.pod(saved).in_pod_group) == expected

@@ -71,6 +71,7 @@ _POD_SPEC = _whole(
     "affinity",
     "topologySpreadConstraints",
     "schedulerName",
+    "schedulingGroup",
     "hostNetwork",
     "overhead",
     "resources",

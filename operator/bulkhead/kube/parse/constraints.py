@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator, Mapping
 
 from bulkhead.api.names import Json
 from bulkhead.kube.parse.quantities import amount
+from bulkhead.planner.records.pods import DEFAULT_SCHEDULER
 from bulkhead.scheduling.model import AffinityTerm, Constraints, HostPort, SpreadConstraint
 from bulkhead.scheduling.selectors import NODE_NAME, NOTHING, NodeSelector, Requirement, Selector
 from bulkhead.scheduling.volumes import Claim
@@ -152,7 +153,7 @@ def _host_ports(spec: Json) -> Iterator[HostPort]:
 
 
 def _unjudged(spec: Json) -> Iterator[str]:
-    if (scheduler := spec.get("schedulerName") or "default-scheduler") != "default-scheduler":
+    if (scheduler := spec.get("schedulerName") or DEFAULT_SCHEDULER) != DEFAULT_SCHEDULER:
         yield f"the rules of the scheduler {scheduler}"
     if spec.get("resourceClaims"):
         yield UNJUDGED_CLAIMS

@@ -13,7 +13,7 @@ from bulkhead.api.names import Json
 from bulkhead.kube.parse import constraints, devices
 from bulkhead.kube.parse.quantities import LATEST, amount, moment
 from bulkhead.planner.records.node_fields import AUTOSCALER_ANNOTATIONS, TAINT_KEYS, ManagedNodeFields, NodeState
-from bulkhead.planner.records.pods import LONGEST_GRACE, UNBOUND, Pod
+from bulkhead.planner.records.pods import DEFAULT_SCHEDULER, LONGEST_GRACE, UNBOUND, Pod
 from bulkhead.planner.records.snapshot import UNMEASURED, Node, QuotaUsage
 from bulkhead.scheduling.model import Amounts
 from bulkhead.scheduling.selectors import Taint, Toleration
@@ -80,6 +80,7 @@ def pod(raw: Json) -> Pod | None:
     extended, machine = _split(+constraints.requests(spec))
     priority_class = intern(spec.get("priorityClassName", ""))
     grace = meta.get("deletionGracePeriodSeconds", spec.get("terminationGracePeriodSeconds", 30))
+    unschedulable = not bound and _condition(status, "PodScheduled").get("reason") == "Unschedulable"
     return Pod(
         namespace=namespace,
         name=meta["name"],
@@ -101,8 +102,11 @@ def pod(raw: Json) -> Pod | None:
         # Only a borrower's start matters. Any other pod's would be a change to plan for, to no end.
         started=moment(status["startTime"]) if loan and status.get("startTime") else None,
         deletion_timestamp=moment(meta["deletionTimestamp"]) if meta.get("deletionTimestamp") else None,
-        unschedulable=not bound and _condition(status, "PodScheduled").get("reason") == "Unschedulable",
-        nominated=None if bound else status.get("nominatedNodeName"),
+        unschedulable=unschedulable,
+        # From 1.35 the scheduler also nominates a node for a pod that fits at once, while it prepares the binding.
+        nominated=status.get("nominatedNodeName") if unschedulable else None,
+        scheduler=intern(spec.get("schedulerName") or DEFAULT_SCHEDULER),
+        in_pod_group="schedulingGroup" in spec,
         gated=bool(spec.get("schedulingGates")),
         priority=spec.get("priority", names.PRIORITIES.get(priority_class, 0)),
         preempts=spec.get("preemptionPolicy") != "Never",

@@ -14,6 +14,8 @@ from bulkhead.scheduling.selectors import Labels, Requirement, Toleration
 UNBOUND = ""
 """The node of a pod that has none yet."""
 
+DEFAULT_SCHEDULER: Final = "default-scheduler"
+
 LONGEST_GRACE: Final = 10 * 365 * 86_400
 """Any longer grace period is read as this. The API server's own arithmetic overflows on the longest ones."""
 
@@ -57,6 +59,11 @@ class Pod:
     """Set once it is terminating; `grace` is then what the deletion gave it."""
     unschedulable: bool = False
     nominated: str | None = None
+    """The node that the scheduler has picked for it since turning it down, most often by preempting pods there."""
+    scheduler: str = DEFAULT_SCHEDULER
+    """Its schedulerName."""
+    in_pod_group: bool = False
+    """It has a schedulingGroup, so its priority must equal its PodGroup's."""
     gated: bool = False
     """It has scheduling gates."""
     priority: int = 0

@@ -161,7 +161,10 @@ class WorkloadReport:
         if pod.yields:
             return f"It yields, because its priority class {pod.priority_class} is negative. Name another class."
         if pod.nominated:
-            return f"It waits for the pods that it preempted on {pod.nominated} to stop."
+            there = self._cluster.snapshot.pods.get(pod.nominated, ())
+            if any(other.deletion_timestamp and other.priority < pod.priority for other in there):
+                return f"It waits for the pods that it preempted on {pod.nominated} to stop."
+            return f"The scheduler has picked {pod.nominated} for it, and has not bound it yet."
         nodes, resource = self._nodes, workload.resource
         if resource and (workload.outside or not any(node.obj.size(resource) for node in nodes)):
             if not (nodes := [node for node in self._cluster.nodes.values() if node.obj.size(resource)]):
