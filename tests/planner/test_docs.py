@@ -31,7 +31,7 @@ def test_the_table_of_failovers():
 
 
 def test_the_serving_quota():
-    [parts] = re.findall(r"that is (\d+) × (\d+) GPUs", POOLS)
+    [parts] = re.findall(r"that is (\d+) × (\d+) GPUs", (DOCS / "concepts/demand.md").read_text(encoding="utf-8"))
     assert applied(POOLS).quota("serving", "bulkhead-serving") == {"requests.nvidia.com/gpu": prod(map(int, parts))}
 
 
