@@ -18,3 +18,10 @@ def test_every_link_leads_somewhere(page):
         target = page.parent / path if path else page
         assert target.exists(), path
         assert not anchor or anchor in anchors(target), f"{path}#{anchor}"
+
+
+def test_every_page_that_a_message_or_a_comment_names_exists():
+    sources = [*ROOT.glob("operator/**/*.py"), *ROOT.glob("charts/**/*.yaml"), *ROOT.glob("e2e/**/*.py")]
+    named = {page for source in sources for page in re.findall(r"\bdocs/[\w/-]+\.md", source.read_text())}
+    assert named
+    assert [page for page in sorted(named) if not (ROOT / page).exists()] == []
