@@ -1866,7 +1866,7 @@ spec:
                   description: A GPU workload that was seen in the reservation's namespaces.
                   properties:
                     autoscaler:
-                      description: The HorizontalPodAutoscaler that sets its ceiling.
+                      description: The autoscaler that sets its ceiling.
                       type: string
                     gpus:
                       default: 0
@@ -1975,10 +1975,10 @@ rules:
     resources: [storageclasses]
     verbs: [list, watch]
   - apiGroups: [resource.k8s.io]
-    resources: [deviceclasses, resourceslices, resourceclaims, resourceclaimtemplates]
+    resources: [deviceclasses, resourceslices, resourceclaims, resourceclaimtemplates, devicetaintrules]
     verbs: [list, watch]
   - apiGroups: [apps]
-    resources: [daemonsets, deployments, statefulsets]
+    resources: [daemonsets, deployments, replicasets, statefulsets]
     verbs: [list, watch]
   - apiGroups: [autoscaling]
     resources: [horizontalpodautoscalers]
@@ -1988,6 +1988,27 @@ rules:
     verbs: [list, watch]
   - apiGroups: [ray.io]
     resources: [rayclusters]
+    verbs: [list, watch]
+  - apiGroups: [autoscaling.internal.knative.dev, autoscaling.aibrix.ai]
+    resources: [podautoscalers]
+    verbs: [list, watch]
+  # The owners between an autoscaler and its pods. A kind is read only while an autoscaler targets its API group.
+  # For another kind, bind a ClusterRole of your own to this ServiceAccount.
+  - apiGroups: [argoproj.io]
+    resources: [rollouts]
+    verbs: [list, watch]
+  - apiGroups: [grove.io]
+    resources: [podcliques, podcliquescalinggroups, podcliquesets]
+    verbs: [list, watch]
+  - apiGroups: [disaggregatedset.x-k8s.io]
+    resources: [disaggregatedsets, disaggregatedsetrolescalers]
+    verbs: [list, watch]
+  - apiGroups: [orchestration.aibrix.ai]
+    resources: [stormservices, rolesets, podsets, rayclusterfleets, rayclusterreplicasets]
+    verbs: [list, watch]
+  # To learn at once that an API has been installed.
+  - apiGroups: [apiregistration.k8s.io]
+    resources: [apiservices]
     verbs: [list, watch]
   - apiGroups: [""]
     resources: [resourcequotas]

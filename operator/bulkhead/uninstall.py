@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from bulkhead.api import names
 from bulkhead.api.names import Json
 from bulkhead.errors import BulkheadError
-from bulkhead.kube.cache import snapshot
+from bulkhead.kube.cache import apis, snapshot
 from bulkhead.kube.client import installation, kinds
 from bulkhead.kube.client.kinds import Kind, kind_of
 from bulkhead.kube.client.rest import ApiError, Client
@@ -166,13 +166,13 @@ def _mark(client: Client, node: Node, wanted: Callable[[Node], ManagedNodeFields
 
 def _policies(client: Client) -> list[Json]:
     """Those that refuse go before the one that mutates, so that no pod is refused for what it is no longer given."""
-    versions = set(snapshot.optional_apis(client)).intersection(kinds.MUTATION_VERSIONS)
+    versions = set(apis.optional_apis(client)).intersection(kinds.MUTATION_VERSIONS)
     mutating = (kind for version in versions for kind in kinds.mutation_kinds(version))
     return _items(client, (kinds.POLICY_BINDING, kinds.POLICY, *mutating), snapshot.OURS)
 
 
 def _limits(client: Client) -> list[Json]:
-    versions = set(snapshot.optional_apis(client)).intersection(kinds.KUEUE_VERSIONS)
+    versions = set(apis.optional_apis(client)).intersection(kinds.KUEUE_VERSIONS)
     queues = (kind for version in versions for kind in reversed(kinds.kueue_kinds(version)))
     return _items(client, (kinds.QUOTA, *queues), snapshot.OURS)
 

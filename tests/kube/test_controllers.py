@@ -5,7 +5,7 @@ import json
 import pytest
 
 from bulkhead.kube.cache.snapshot import snapshot_of
-from bulkhead.kube.parse import controllers, records
+from bulkhead.kube.parse import autoscalers, controllers, records
 from bulkhead.planner.state.cluster import ClusterState
 from tests.planner.builders import MONDAY_NOON, discovering
 
@@ -47,7 +47,7 @@ def ranked(value):
     return obj("StatefulSet", template={"spec": template(2)["spec"] | {"priorityClassName": f"rank{value}"}})
 
 
-KEDA = {"labels": {controllers.KEDA_LABEL: "m"}}
+KEDA = {"labels": {autoscalers.KEDA_LABEL: "m"}}
 KNATIVE = {"annotations": {"autoscaling.knative.dev/max-scale": "8"}}
 SURGE_OF_ONE = {"rollingUpdateConfiguration": {"maxSurge": 1}}
 PEAKS = {

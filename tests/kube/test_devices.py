@@ -189,3 +189,30 @@ def test_a_node_is_counted_again_only_when_its_own_claims_change():
     assert second.pods["b"] is first.pods["b"]
     assert second.nodes["a"] is first.nodes["a"]
     assert requests(second)["a"] == {GPUS: 2}
+
+
+def taint_rule(effect="NoSchedule", **selector):
+    spec = {"deviceSelector": selector, "taint": {"key": "example.com/drain", "effect": effect}}
+    return {"apiVersion": "resource.k8s.io/v1", "kind": "DeviceTaintRule", "metadata": {"name": "r"}, "spec": spec}
+
+
+@pytest.mark.parametrize(
+    ("rule", "usable"),
+    [
+        (taint_rule(), 0),
+        (taint_rule("NoExecute", driver=DRIVER, pool="a"), 0),
+        (taint_rule(pool="a", device="gpu-3"), 7),
+        (taint_rule(pool="b", device="gpu-3"), 8),
+        (taint_rule(driver=CHANNELS), 8),
+        (taint_rule("None"), 8),
+        (taint_rule("OfALaterRelease"), 8),
+        (taint_rule(deviceClassName=DRIVER), 0),
+        (taint_rule(deviceClassName=CHANNELS), 8),
+        (taint_rule(deviceClassName="absent"), 8),
+        (taint_rule(selectors=[{"cel": {"expression": f"device.attributes['{DRIVER}'].type == 'gpu'"}}]), 0),
+        (taint_rule(selectors=[{"cel": {"expression": f"device.attributes['{DRIVER}'].type == 'mig'"}}]), 8),
+    ],
+)
+def test_a_taint_rule_takes_the_devices_that_it_selects(rule, usable):
+    found = counted(*CLUSTER, POOL, rule).nodes["a"]
+    assert (found.size(GPUS), found.usable(GPUS)) == (8, usable)

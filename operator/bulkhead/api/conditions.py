@@ -52,6 +52,7 @@ class Reason(StrEnum):
     NODE_DOWN = "NodeDown"
     DEMAND_EXCEEDS_SPEC = "DemandExceedsSpec"
     MAX_GPUS_REACHED = "MaxGpusReached"
+    CEILING_UNKNOWN = "CeilingUnknown"
     POD_TOO_WIDE = "PodTooWide"
     NOT_STARTED = "NotStarted"
     ENDED = "Ended"

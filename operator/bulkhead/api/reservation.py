@@ -211,7 +211,7 @@ class WorkloadStatus(Model):
     source: str
     """Its kind and name, such as Deployment/chat. Pods stands for those with no controller."""
     autoscaler: str | None = None
-    """The HorizontalPodAutoscaler that sets its ceiling."""
+    """The autoscaler that sets its ceiling."""
     resource: str | None = None
     """Set if it asks for another GPU resource of the nodes, such as a MIG slice. gpusPerPod then counts those."""
     gpus_per_pod: Annotated[int, Field(ge=1)]

@@ -21,7 +21,7 @@ from bulkhead.diagnose.approval import preview, verdict
 from bulkhead.diagnose.joining import loan_lines
 from bulkhead.errors import BulkheadError
 from bulkhead.files import values
-from bulkhead.kube.cache.snapshot import optional_apis
+from bulkhead.kube.cache.apis import optional_apis
 from bulkhead.kube.client import kinds
 from bulkhead.kube.client.rest import Client
 from bulkhead.kube.parse.resources import read_resource

@@ -15,15 +15,14 @@ from bulkhead.kube.cache.kind_cache import Key
 from bulkhead.kube.cache.store import ManagedObject
 from bulkhead.kube.client import kinds
 from bulkhead.kube.client.kinds import Kind
-from bulkhead.kube.parse import controllers
+from bulkhead.kube.parse.controllers import ControllerObject
 from bulkhead.planner.plan import Plan
+from bulkhead.planner.records.controllers import Autoscaler
 from bulkhead.planner.records.node_fields import ManagedNodeFields
 from bulkhead.planner.records.pods import UNBOUND, Pod
 from bulkhead.planner.records.snapshot import Node
 
-_SERVING_ONLY = frozenset((*controllers.BUILT_IN, *controllers.OPTIONAL, kinds.AUTOSCALER, kinds.CLAIM))
-"""The kinds that matter only in a serving namespace."""
-_NEVER_URGENT = _SERVING_ONLY | {kinds.VOLUME, kinds.STORAGE_CLASS, kinds.RESOURCE_CLAIM, kinds.CLAIM_TEMPLATE}
+_NEVER_URGENT = frozenset({kinds.VOLUME, kinds.STORAGE_CLASS, kinds.RESOURCE_CLAIM, kinds.CLAIM_TEMPLATE})
 _SHORTEST_DEBOUNCE = 0.2
 _DUTY = 0.03
 """The share of its time that the reconciler may spend on debounced events."""
@@ -62,9 +61,11 @@ class ReconcileTrigger:
             if not pods:
                 return
             at_once = any(map(self._may_need_a_write, pods))
-        elif kind in _NEVER_URGENT:
-            if kind in _SERVING_ONLY and key[0] and key[0] not in self._interests.serving:
+        elif kind is kinds.CLAIM or isinstance(old or new, ControllerObject | Autoscaler):
+            if key[0] not in self._interests.serving:
                 return
+            at_once = False
+        elif kind in _NEVER_URGENT:
             at_once = False
         else:
             at_once = not _is_status_only(old, new)
@@ -128,7 +129,7 @@ class ReconcileTrigger:
         """True for a serving pod that may need a lent node back, and for a possible intruder on a reserved node."""
         known = self._interests
         if pod.namespace in known.serving:
-            return pod.unschedulable or pod.nominated is not None or pod.node in known.lending
+            return pod.unschedulable or pod.node in known.lending
         may_intrude = pod.requests or pod.claims or pod.daemon_set or pod.namespace in known.training
         return bool(may_intrude) and pod.node in known.reserved
 

@@ -72,7 +72,7 @@ def missing_pods(workload: Json, pods: Sequence[Json]) -> list[Json]:
     spec, live = workload["spec"], [each for each in pods if each["status"]["phase"] in ("Pending", "Running")]
     if workload["kind"] in (kind.name for kind in controllers.OPTIONAL):
         have = Counter(pod.controller for pod in map(records.pod, live) if pod and pod.requests)
-        groups = controllers.controllers(workload) or ()
+        groups = controllers.controllers(workload)
         return [
             orjson.loads(each.manifest) for each in groups if have[each.source] < each.replicas * each.pods_per_replica
         ]

@@ -682,7 +682,7 @@ spec:
                       type: string
                     autoscaler:
                       type: string
-                      description: The HorizontalPodAutoscaler that sets its ceiling.
+                      description: The autoscaler that sets its ceiling.
                     resource:
                       type: string
                       description: Set if it asks for another GPU resource of the nodes, such as a MIG slice. gpusPerPod then

@@ -25,7 +25,7 @@ from bulkhead.diagnose.doctor import (
     schedulers,
 )
 from bulkhead.diagnose.doctor.findings import Result
-from bulkhead.kube.cache import snapshot
+from bulkhead.kube.cache import apis, snapshot
 from bulkhead.kube.client import installation, kinds
 from bulkhead.kube.client.rest import ApiError, Client
 from bulkhead.kube.parse import workloads
@@ -159,7 +159,7 @@ class _Doctor:
         if not self.client.serves(kinds.POLICY):
             fix = f"Have the API server serve ValidatingAdmissionPolicy in {kinds.POLICY.api_version}."
             yield Result.FAIL, "There are no validating admission policies, so nothing could be enforced.", fix
-        elif set(snapshot.optional_apis(self.client)).intersection(kinds.MUTATION_VERSIONS):
+        elif set(apis.optional_apis(self.client)).intersection(kinds.MUTATION_VERSIONS):
             yield Result.OK, "Validating and mutating policies are served, so manifests need no change.", ""
         else:
             lines = indent(joining.lines(joining.to_pool("POOL", reserved=True)), "  ")

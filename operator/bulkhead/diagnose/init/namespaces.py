@@ -11,10 +11,15 @@ from bulkhead.diagnose.plan.saved import Reading
 from bulkhead.errors import BulkheadError
 from bulkhead.kube.cache.snapshot import key_of
 from bulkhead.planner.demand.discovery import BARE_PODS
+from bulkhead.planner.demand.scaling import Scaling
 from bulkhead.planner.records.pods import Pod
 from bulkhead.planner.state.cluster import ClusterState
 
-_SERVING_KINDS = frozenset({"Deployment", "ReplicaSet", "StatefulSet", "LeaderWorkerSet", "RayService"})
+_AUTOSCALED = "autoscaled workload"
+"""Stands for any other kind, if an autoscaler scales it."""
+_SERVING_KINDS = frozenset(
+    {"Deployment", "ReplicaSet", "StatefulSet", "LeaderWorkerSet", "RayService", "PodClique", "RoleSet", "PodSet"}
+) | {_AUTOSCALED}
 _TELLING_OWNERS = frozenset({"RayService", "RayJob", "Notebook"})
 """Owners that say more of a controller than its own kind does. A Kubeflow Notebook, for one, is a StatefulSet."""
 
@@ -75,8 +80,13 @@ def _gpus_by_kind(reading: Reading, cluster: ClusterState) -> Mapping[str, Count
         if owner["kind"] in _TELLING_OWNERS
     }
 
+    scaling = Scaling(cluster.snapshot, {autoscaler.target[0] for autoscaler in cluster.snapshot.autoscalers})
+    scaled = {(group.namespace, source) for group in scaling.groups for source in group.autoscalers}
+
     def kind_of(namespace: str, source: str) -> str:
-        return owners.get((namespace, "/".join(source.split("/")[:2])), source.partition("/")[0].removesuffix("s"))
+        own = source.partition("/")[0].removesuffix("s")
+        own = _AUTOSCALED if (namespace, source) in scaled and own not in _SERVING_KINDS else own
+        return owners.get((namespace, "/".join(source.split("/")[:2])), own)
 
     use: dict[str, Counter[str]] = defaultdict(Counter)
     for pod in gpu_pods(cluster):

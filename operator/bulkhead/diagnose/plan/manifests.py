@@ -35,7 +35,7 @@ _MODELS = {kind.lower(): model for kind, model in MODELS.items()}
 _NAME = re.compile(r"[a-z0-9]+(-+[a-z0-9]+|[.][a-z0-9]+)*")
 _WORKLOADS = {
     (kind.api_version.partition("/")[0], kind.name)
-    for kind in (*workloads.CONTROLLERS, *controllers.OPTIONAL, kinds.AUTOSCALER, kinds.PRIORITY_CLASS)
+    for kind in (*workloads.CONTROLLERS, *controllers.OPTIONAL, *kinds.AUTOSCALERS, kinds.PRIORITY_CLASS)
 }
 _SUFFIXES = (".yaml", ".yml", ".json")
 

@@ -21,12 +21,13 @@ from bulkhead.errors import BulkheadError
 from bulkhead.files.documents import LIMIT, read_documents
 from bulkhead.files.source import display_name
 from bulkhead.files.values import key
-from bulkhead.kube.cache import snapshot
+from bulkhead.kube.cache import apis, snapshot
 from bulkhead.kube.client import kinds
 from bulkhead.kube.client.rest import ApiError, Client
-from bulkhead.kube.parse import controllers, records, workloads
+from bulkhead.kube.parse import autoscalers, controllers, records, workloads
 from bulkhead.kube.parse.constraints import VOLUME_TOPOLOGY
 from bulkhead.kube.parse.workloads import Workload
+from bulkhead.planner.records.controllers import AIBRIX_ROLE, KNATIVE_SERVICE
 from bulkhead.planner.records.node_fields import AUTOSCALER_ANNOTATIONS
 from bulkhead.planner.records.snapshot import Snapshot
 
@@ -51,12 +52,14 @@ _METADATA = _whole("name", "namespace", "uid", "generation", "finalizers", "crea
         names.DELETION_COST,
         *sorted(AUTOSCALER_ANNOTATIONS),
         *records.GANG_KEYS,
-        *controllers.KNATIVE_CEILINGS,
+        *autoscalers.KNATIVE_CEILINGS,
+        *autoscalers.KNATIVE_FLOORS,
+        autoscalers.AIBRIX_MODE,
     ),
 }
 _ALWAYS_KEPT_LABELS = frozenset(
-    (names.MANAGED_BY, workloads.QUEUED, "pod-template-hash", *records.GANG_KEYS, *VOLUME_TOPOLOGY)
-) | {records.LEADER_WORKER_SET, records.RAY_GROUP, controllers.KEDA_LABEL}
+    (names.MANAGED_BY, workloads.QUEUED, records.TEMPLATE_HASH, *records.GANG_KEYS, *VOLUME_TOPOLOGY)
+) | {records.LEADER_WORKER_SET, records.RAY_GROUP, autoscalers.KEDA_LABEL, KNATIVE_SERVICE, AIBRIX_ROLE}
 _PORT = _whole("hostPort", "containerPort", "protocol", "hostIP")
 _CONTAINER = _whole("name", "resources", "restartPolicy") | {"ports": _PORT}
 _CLAIM_SPEC = _whole("accessModes", "storageClassName", "volumeName")
@@ -98,6 +101,13 @@ _DEVICE = _whole("name", "attributes", "taints") | {"consumesCounters": _whole("
 _DEVICE_CLAIM = {"devices": _whole("requests", "constraints")}
 _ALLOCATED = _whole("request", "driver", "pool", "device", "adminAccess")
 _CONDITIONS = {"conditions": _whole("type", "status", "reason")}
+_AUTOSCALER = {
+    "spec": _whole("scaleTargetRef", "subTargetSelector", "minReplicas", "maxReplicas", "reachability")
+    | {"schedules": _whole("maxReplicas")},
+    "status": _whole(*autoscalers.REPLICA_COUNTS),
+}
+_OWNER = {"spec": _whole("replicas"), "status": _whole("replicas", "selector")}
+"""For the objects of any other kind, which lie between an autoscaler and its pods."""
 _KEPT: dict[str, Json] = {
     kinds.NODE.name: {
         "spec": _whole("taints", "unschedulable"),
@@ -109,9 +119,9 @@ _KEPT: dict[str, Json] = {
     },
     **{
         kind.name: {"spec": _CONTROLLER_SPEC, "status": _whole("readyReplicas") | _CONDITIONS}
-        for kind in (*workloads.CONTROLLERS, *controllers.OPTIONAL)
+        for kind in (*workloads.CONTROLLERS, *controllers.OPTIONAL, kinds.REPLICA_SET)
     },
-    kinds.AUTOSCALER.name: {"spec": _whole("scaleTargetRef", "maxReplicas")},
+    **dict.fromkeys((kind.name for kind in kinds.AUTOSCALERS), _AUTOSCALER),
     **{kind.name: _whole("spec", "status") for kind in (*snapshot.RESOURCES, kinds.QUOTA)},
     kinds.CLAIM.name: {"spec": _CLAIM_SPEC},
     kinds.VOLUME.name: {"spec": _whole("nodeAffinity")},
@@ -123,8 +133,10 @@ _KEPT: dict[str, Json] = {
         "status": {"allocation": {"devices": {"results": _ALLOCATED}}, "reservedFor": _whole("uid")},
     },
     kinds.CLAIM_TEMPLATE.name: {"spec": {"spec": _DEVICE_CLAIM}},
+    kinds.DEVICE_TAINT_RULES[0].name: {"spec": _whole("deviceSelector") | {"taint": _whole("effect")}},
+    kinds.NAMESPACE.name: {},
     kinds.PRIORITY_CLASS.name: _whole("value", "globalDefault"),
-    "APIVersions": _whole("versions", "unlisted"),
+    apis.KIND: _whole("versions", "unlisted", "unlistedOwners"),
 }
 
 
@@ -137,12 +149,9 @@ class Reading:
 
     @property
     def warnings(self) -> list[str]:
-        unlisted = some(self.snapshot.unlisted)
-        return (
-            [f"demand may be too low, since the reader may not list {unlisted}. See examples/plan-reader.yaml."]
-            if unlisted
-            else []
-        )
+        if not (unlisted := some(self.snapshot.unlisted)):
+            return []
+        return [f"this may be too hopeful, since the reader may not list {unlisted}. See examples/plan-reader.yaml."]
 
     def with_objects(self, applied: Sequence[Json]) -> "Reading":
         """The cluster after `kubectl apply` of some workloads. One that gives no replicas keeps those that it has."""
@@ -171,8 +180,9 @@ def take(client: Client) -> list[Json]:
 
 def stripped(objects: Sequence[Json]) -> list[Json]:
     shape = _whole("apiVersion", "kind") | {"metadata": _METADATA}
-    picked = [dict(_pick(obj, shape | _KEPT.get(obj["kind"], {}))) for obj in objects]
-    keys = _ALWAYS_KEPT_LABELS.union(_selected_keys(picked))
+    picked = [dict(_pick(obj, shape | _KEPT.get(obj["kind"], _OWNER))) for obj in objects]
+    scaled_by = (label for obj in picked for label, _ in controllers.scale_selector(obj))
+    keys = _ALWAYS_KEPT_LABELS.union(_selected_keys(picked), scaled_by)
     return [obj if obj["kind"] == kinds.NODE.name else _with_labels(obj, keys) for obj in picked]
 
 
@@ -213,9 +223,9 @@ def reading_of(objects: Sequence[Json]) -> Reading:
 
 def read_saved(path: Path) -> Reading:
     found = [each for document in read_documents(path, limit=_LIMIT) for each in objects_in(document)]
-    if not any(each.kind in (kinds.NODE.name, "APIVersions") for each in found):
+    if not any(each.kind in (kinds.NODE.name, apis.KIND) for each in found):
         raise BulkheadError(f"{display_name(path)} holds no Node. Write it with `bulkhead snapshot`.")
-    spellings = {kind.lower(): kind for kind in (*_KEPT, kinds.NAMESPACE.name)}
+    spellings = {kind.lower(): kind for kind in _KEPT}
     for each in found:
         if (meant := spellings.get(key(each.kind), each.kind)) != each.kind:
             raise each.error(f"expected {meant}.", ["kind"])

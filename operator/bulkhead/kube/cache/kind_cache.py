@@ -46,6 +46,7 @@ class Cache(Generic[T]):
         self.entries: dict[Key, Entry[T]] = {}
         self.heard_at: float | None = None
         """When the cache was last known to be current, by the monotonic clock. None until it is first listed."""
+        self.listed = threading.Event()
         self.unreadable: set[Key] = set()
         """The objects whose newest version could not be parsed. Each keeps its last record, if it had one."""
         self._floor = 0
@@ -107,6 +108,7 @@ class Cache(Generic[T]):
                 self._gone -= gone
                 self.unreadable -= unlisted
             self.heard()
+            self.listed.set()
             return version
 
     def heard(self) -> None:

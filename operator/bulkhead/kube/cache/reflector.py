@@ -2,6 +2,7 @@
 
 import logging
 import threading
+from collections.abc import Callable
 from typing import Any
 
 from bulkhead.kube.cache.kind_cache import Cache
@@ -21,12 +22,16 @@ class Reflector(threading.Thread):
         super().__init__(name=f"watch-{kind.plural}", daemon=True)
         self.client, self.kind, self.cache, self.seconds, self.selectors = client, kind, cache, seconds, selectors
         self.stopped = threading.Event()
+        self.on_list: Callable[[], None] = lambda: None
+        """Called after each whole list."""
 
     def run(self) -> None:
         since, pause = "", _FIRST_PAUSE
         while not self.stopped.is_set():
             try:
-                since = since or self.cache.relist(self.client.pages(self.kind, None, **self.selectors))
+                if not since:
+                    since = self.cache.relist(self.client.pages(self.kind, None, **self.selectors))
+                    self.on_list()
                 for event, raw in self.client.watch(self.kind, since, None, seconds=self.seconds, **self.selectors):
                     self.cache.observe(event, raw)
                     since, pause = raw["metadata"]["resourceVersion"], _FIRST_PAUSE

@@ -1,162 +1,189 @@
-"""One reading of a cluster, for commands. The operator keeps its own up to date: see `store`."""
+"""Builds the Snapshot from the records of each kind: for the operator from its caches, for a command from one list."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
+from typing import Any, Final
 
 from bulkhead.api import names
 from bulkhead.api.borrow import BreakGlassBorrow
 from bulkhead.api.names import Json
 from bulkhead.api.pool import BurstPool
 from bulkhead.api.reservation import InferenceReservation
+from bulkhead.kube.cache import apis
+from bulkhead.kube.cache.apis import Apis
 from bulkhead.kube.client import kinds
+from bulkhead.kube.client.kinds import Kind
 from bulkhead.kube.client.rest import ApiError, Client
-from bulkhead.kube.parse import constraints, controllers, devices, records
+from bulkhead.kube.parse import autoscalers, constraints, controllers, devices, records
+from bulkhead.kube.parse.controllers import ControllerObject
 from bulkhead.kube.parse.device_counter import count_devices
 from bulkhead.kube.parse.resources import AnyResource, read_resource
-from bulkhead.planner.records.controllers import Controller
+from bulkhead.planner.records.controllers import Controller, kind_of_source
 from bulkhead.planner.records.pods import PodList
 from bulkhead.planner.records.snapshot import Snapshot
 from bulkhead.scheduling.volumes import Storage
+
+_Key = tuple[str, str]
+Records = Mapping[str, Sequence[tuple[_Key, Any]]]
+"""By the name of a kind, each object's key and record. Two API groups may have a kind of one name."""
 
 OURS = f"{names.MANAGED_BY}={names.MANAGER}"
 """The label selector for what the operator makes."""
 NOT_ENDED = "status.phase!=Succeeded,status.phase!=Failed"
 RESOURCES = (kinds.RESERVATION, kinds.BURST_POOL, kinds.BORROW)
-
 STORAGE = (kinds.CLAIM, kinds.VOLUME, kinds.STORAGE_CLASS)
 
-_VERSIONS = "APIVersions"
+SELECTORS: Final[Mapping[Kind, Mapping[str, str]]] = {
+    kinds.POD: {"fields": NOT_ENDED},
+    kinds.QUOTA: {"labels": OURS},
+    kinds.REPLICA_SET: {"labels": f"!{records.TEMPLATE_HASH}"},
+}
+"""For the kinds of which only some objects are read."""
+READERS: Final[Mapping[str, Callable[[Json], Any]]] = {
+    kinds.NODE.name: records.node,
+    kinds.POD.name: records.pod,
+    kinds.NAMESPACE.name: records.namespace_labels,
+    kinds.DAEMON_SET.name: records.daemon_tolerations,
+    kinds.PRIORITY_CLASS.name: records.negative_priority,
+    kinds.QUOTA.name: records.counted,
+    kinds.CLAIM.name: constraints.claim,
+    kinds.VOLUME.name: constraints.volume_affinity,
+    kinds.STORAGE_CLASS.name: constraints.binds_late,
+    kinds.DEVICE_TAINT_RULES[0].name: devices.taint_rule,
+    **{kind.name: reader for kind, reader in devices.READERS.items()},
+    **{kind.name: autoscalers.autoscaler for kind in kinds.AUTOSCALERS},
+    **{kind.name: read_resource for kind in RESOURCES},
+}
+"""By the name of a kind, what makes an object's record, or None of one that need not be kept.
+
+Every other kind is a controller or an owner, which `controllers.read` takes.
+"""
+
+
+def build(by_kind: Records, pods: Mapping[str, PodList], served: Apis) -> Snapshot:
+    """The snapshot, with its devices not yet counted. No policy counts as observed: only the operator probes."""
+
+    def of(kind: Kind) -> dict[_Key, Any]:
+        return dict(by_kind.get(kind.name, ()))
+
+    def named(kind: Kind) -> dict[str, Any]:
+        return {name: record for (_, name), record in by_kind.get(kind.name, ())}
+
+    def listed(*kind_names: str) -> list[Any]:
+        return [record for name in dict.fromkeys(kind_names) for _, record in by_kind.get(name, ())]
+
+    namespaces, makers = named(kinds.NAMESPACE), listed(*(name for name in by_kind if name not in READERS))
+    binding_late = {name for name, binds_late in named(kinds.STORAGE_CLASS).items() if binds_late}
+    has_storage = any(kind.name in by_kind for kind in STORAGE)
+    snapshot = Snapshot(
+        nodes=named(kinds.NODE),
+        pods=pods,
+        namespaces=frozenset(namespaces),
+        namespace_labels=namespaces,
+        storage=Storage(of(kinds.CLAIM), named(kinds.VOLUME), binding_late) if has_storage else None,
+        devices=devices.inventory(of),
+        controllers=_without_history(makers),
+        owners=[maker.owner for maker in makers if maker.owner],
+        autoscalers=listed(*(kind.name for kind in kinds.AUTOSCALERS)),
+        yielding_classes=set(named(kinds.PRIORITY_CLASS)),
+        daemon_sets=of(kinds.DAEMON_SET),
+        counted=of(kinds.QUOTA),
+        unlisted=served.unlisted,
+        unlisted_owners=served.unlisted_owners,
+        mutation=next((version for version in kinds.MUTATION_VERSIONS if version in served.versions), None),
+        kueue=next((version for version in kinds.KUEUE_VERSIONS if version in served.versions), None),
+        karpenter=kinds.NODE_POOL.api_version in served.versions,
+    )
+    return with_resources(snapshot, listed(*(kind.name for kind in RESOURCES)))
+
+
+def with_resources(snapshot: Snapshot, read: Sequence[tuple[AnyResource, str | None]]) -> Snapshot:
+    return replace(
+        snapshot,
+        reservations=tuple(resource for resource, _ in read if isinstance(resource, InferenceReservation)),
+        burst_pools=tuple(resource for resource, _ in read if isinstance(resource, BurstPool)),
+        borrows=tuple(resource for resource, _ in read if isinstance(resource, BreakGlassBorrow)),
+        invalid={resource.metadata.uid: problem for resource, problem in read if problem},
+    )
+
+
+def _without_history(makers: Sequence[ControllerObject]) -> list[Controller]:
+    """The controllers, less the empty ReplicaSets that a rollout keeps. If all its sets are empty, the newest stays."""
+    found: list[Controller] = []
+    histories = defaultdict(list)
+    for made, owner in makers:
+        if made and owner and kind_of_source(owner.key[1]) == kinds.REPLICA_SET.name:
+            histories[owner.key[0], owner.owner].append((owner.created, owner.key, made[0]))
+        else:
+            found += made
+    for history in histories.values():
+        found += [revision for *_, revision in history if revision.replicas] or [max(history)[-1]]
+    return found
 
 
 def read(client: Client) -> Snapshot:
     return snapshot_of(fetch(client))
 
 
+def snapshot_of(objects: Iterable[Json]) -> Snapshot:
+    """Kinds that the planner does not read are passed over."""
+    by_kind: dict[str, list[tuple[_Key, Any]]] = defaultdict(list)
+    served, exempt = Apis(), None
+    for obj in objects:
+        if obj["kind"] == apis.KIND:
+            served = Apis.from_json(obj)
+        elif obj["kind"] in READERS or controllers.may_make_pods(obj):
+            of_kind, record = by_kind[obj["kind"]], READERS.get(obj["kind"], controllers.read)(obj)
+            of_kind += [] if record is None else [(key_of(obj), record)]
+        if obj["kind"] == kinds.PRIORITY_CLASS.name:
+            exempt = (obj["metadata"].get("annotations") or {}).get(names.EXEMPT) or exempt
+    pods = defaultdict(list)
+    for _, pod in by_kind[kinds.POD.name]:
+        pods[pod.node].append(pod)
+    snapshot = build(by_kind, {node: PodList(there) for node, there in pods.items()}, served)
+    return count_devices(replace(snapshot, exempt=frozenset(exempt.split(","))) if exempt else snapshot)
+
+
 def fetch(client: Client) -> list[Json]:
     """Every object that the planner reads. Bulkhead need not be installed."""
-    versions = optional_apis(client) + ([kinds.NODE_POOL.api_version] if client.serves(kinds.NODE_POOL) else [])
-    found: list[Json] = [{"apiVersion": "v1", "kind": _VERSIONS, "versions": versions}]
-    for kind in RESOURCES:
+    refused: list[Kind] = []
+
+    def listed(*wanted: Kind, unless: Sequence[int] = ()) -> list[Json]:
+        """Nothing at all if one of the kinds is answered with a status in `unless`."""
         try:
-            found += client.items(kind)
+            return [obj for kind in wanted for obj in client.items(kind, None, **SELECTORS.get(kind, {}))]
         except ApiError as error:
-            if error.status != 404:
+            if error.status not in unless:
                 raise
-    found += _device_objects(client, needed=any("deviceClass" in each["spec"].get("nodes", ()) for each in found[1:]))
-    for kind in (kinds.NODE, kinds.NAMESPACE, kinds.DAEMON_SET, kinds.PRIORITY_CLASS):
-        found += client.items(kind)
-    found += client.items(kinds.QUOTA, labels=OURS)
-    for kind in (*controllers.BUILT_IN, *controllers.OPTIONAL, kinds.AUTOSCALER):
-        try:
-            found += client.items(kind)
-        except ApiError as error:
-            if error.status == 403 and client.serves(kind):
-                found[0].setdefault("unlisted", []).append(kind.name)
-            elif error.status not in (403, 404):
-                raise
-    return found + _storage_objects(client) + client.items(kinds.POD, fields=NOT_ENDED)
+            return []
+
+    def if_allowed(wanted: Iterable[Kind]) -> list[Json]:
+        allowed = {kind: apis.may_list(client, kind) for kind in wanted}
+        refused.extend(kind for kind in allowed if not allowed[kind])
+        return [obj for kind in filter(allowed.get, allowed) for obj in listed(kind, unless=(404,))]
+
+    found = [obj for kind in RESOURCES for obj in listed(kind, unless=(404,))]
+    # A reader who may not list DRA's kinds is turned away only if some pool counts devices.
+    counts_devices = any("deviceClass" in resource["spec"].get("nodes", ()) for resource in found)
+    without_dra = (404,) if counts_devices else (403, 404)
+    if listed(kinds.DEVICE_CLASS, unless=without_dra):
+        found += listed(*devices.READERS, unless=without_dra)
+        found += if_allowed(apis.taint_rules(client))
+    found += listed(kinds.NODE, kinds.NAMESPACE, kinds.DAEMON_SET, kinds.PRIORITY_CLASS, kinds.QUOTA)
+    found += if_allowed((*controllers.BUILT_IN, kinds.AUTOSCALER, *apis.workload_kinds(client)))
+    found += listed(*STORAGE, unless=(403,))  # Volumes are then named as not checked.
+    found += listed(kinds.POD)
+    scalers = [autoscalers.autoscaler(obj) for obj in found if READERS.get(obj["kind"]) is autoscalers.autoscaler]
+    owners, offered = found, apis.owner_kinds(client, scalers)
+    named = {kind_of_source(scaler.target[1]) for scaler in scalers}
+    while owners:
+        named.update(records.controller_reference(obj["metadata"]).get("kind", "") for obj in owners)
+        owners = if_allowed([offered.pop(name) for name in sorted(named & offered.keys() - READERS.keys())])
+        found += owners
+    return [Apis.of(client, apis.optional_apis(client), refused).to_json(), *found]
 
 
-def _storage_objects(client: Client) -> list[Json]:
-    """None at all for a reader who may not list every kind. Volumes are then named as not checked."""
-    try:
-        return [each for kind in STORAGE for each in client.items(kind)]
-    except ApiError as error:
-        if error.status != 403:
-            raise
-        return []
-
-
-def _device_objects(client: Client, *, needed: bool) -> list[Json]:
-    """A reader who may not list them is turned away only if they are `needed`, for a pool that counts devices."""
-    try:
-        classes = client.items(kinds.DEVICE_CLASS)
-        rest = (kind for kind in devices.READERS if classes and kind is not kinds.DEVICE_CLASS)
-        return classes + [each for kind in rest for each in client.items(kind)]
-    except ApiError as error:
-        if error.status != 404 and (error.status != 403 or needed):
-            raise
-        return []
-
-
-def optional_apis(client: Client) -> list[str]:
-    """The newest versions of mutating policies and of Kueue that the cluster serves."""
-    offers = (map(kinds.mutation_kinds, kinds.MUTATION_VERSIONS), map(kinds.kueue_kinds, kinds.KUEUE_VERSIONS))
-    newest = (next((each for each in offer if all(map(client.serves, each))), None) for offer in offers)
-    return [each[0].api_version for each in newest if each]
-
-
-def with_apis(snapshot: Snapshot, versions: Sequence[str]) -> Snapshot:
-    return replace(
-        snapshot,
-        mutation=next((each for each in kinds.MUTATION_VERSIONS if each in versions), None),
-        karpenter=kinds.NODE_POOL.api_version in versions,
-        kueue=next((each for each in kinds.KUEUE_VERSIONS if each in versions), None),
-    )
-
-
-def with_resources(snapshot: Snapshot, read: Sequence[tuple[AnyResource, str | None]]) -> Snapshot:
-    return replace(
-        snapshot,
-        reservations=tuple(each for each, _ in read if isinstance(each, InferenceReservation)),
-        burst_pools=tuple(each for each, _ in read if isinstance(each, BurstPool)),
-        borrows=tuple(each for each, _ in read if isinstance(each, BreakGlassBorrow)),
-        invalid={each.metadata.uid: problem for each, problem in read if problem},
-    )
-
-
-def snapshot_of(objects: Iterable[Json]) -> Snapshot:
-    """Kinds that the planner does not read are passed over. No policy counts as observed: only the operator probes."""
-    by_kind: dict[str, list[Json]] = defaultdict(list)
-    for obj in objects:
-        by_kind[obj["kind"]].append(obj)
-    pods = defaultdict(list)
-    for pod in filter(None, map(records.pod, by_kind[kinds.POD.name])):
-        pods[pod.node].append(pod)
-    labelled = ((key_of(each)[1], records.namespace_labels(each)) for each in by_kind[kinds.NAMESPACE.name])
-    namespaces = {name: labels for name, labels in labelled if labels is not None}
-    snapshot = Snapshot(
-        nodes={node.name: node for node in map(records.node, by_kind[kinds.NODE.name])},
-        pods={node: PodList(there) for node, there in pods.items()},
-        namespaces=frozenset(namespaces),
-        namespace_labels=namespaces,
-        storage=_storage(by_kind),
-        devices=devices.inventory(lambda kind: {key_of(e): devices.READERS[kind](e) for e in by_kind[kind.name]}),
-        controllers=controllers_of(each for there in by_kind.values() for each in there),
-        autoscalers=list(filter(None, map(controllers.autoscaler, by_kind[kinds.AUTOSCALER.name]))),
-        yielding_classes={key_of(e)[1] for e in by_kind[kinds.PRIORITY_CLASS.name] if records.negative_priority(e)},
-        unlisted=[kind for each in by_kind[_VERSIONS] for kind in each.get("unlisted", ())],
-        daemon_sets={
-            key_of(each): records.tolerations(each["spec"]["template"]["spec"])
-            for each in by_kind[kinds.DAEMON_SET.name]
-        },
-        counted={key_of(each): records.counted(each) for each in by_kind[kinds.QUOTA.name]},
-    )
-    for each in by_kind[kinds.PRIORITY_CLASS.name]:
-        if exempt := (each["metadata"].get("annotations") or {}).get(names.EXEMPT):
-            snapshot = replace(snapshot, exempt=frozenset(exempt.split(",")))
-    snapshot = with_apis(snapshot, [version for each in by_kind[_VERSIONS] for version in each["versions"]])
-    resources = [read_resource(each) for kind in RESOURCES for each in by_kind[kind.name]]
-    return count_devices(with_resources(snapshot, resources))
-
-
-def controllers_of(objects: Iterable[Json]) -> list[Controller]:
-    known = {kind.name for kind in (*controllers.BUILT_IN, *controllers.OPTIONAL)}
-    return [each for obj in objects if obj["kind"] in known for each in controllers.controllers(obj) or ()]
-
-
-def _storage(by_kind: Mapping[str, Sequence[Json]]) -> Storage | None:
-    if not any(by_kind[kind.name] for kind in STORAGE):
-        return None
-    claims = ((key_of(each), constraints.claim(each)) for each in by_kind[kinds.CLAIM.name])
-    return Storage(
-        {key: claim for key, claim in claims if claim},
-        {key_of(each)[1]: constraints.volume_affinity(each) for each in by_kind[kinds.VOLUME.name]},
-        {key_of(each)[1] for each in by_kind[kinds.STORAGE_CLASS.name] if constraints.binds_late(each)},
-    )
-
-
-def key_of(obj: Json) -> tuple[str, str]:
+def key_of(obj: Json) -> _Key:
     """An object's namespace, empty if it has none, and name."""
     return obj["metadata"].get("namespace") or "", obj["metadata"]["name"]

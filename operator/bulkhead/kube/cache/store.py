@@ -2,35 +2,33 @@
 
 import threading
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from functools import partial
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 from bulkhead.api import names
 from bulkhead.api.names import Json
+from bulkhead.kube.cache.apis import Apis
 from bulkhead.kube.cache.kind_cache import Cache, Key
-from bulkhead.kube.cache.snapshot import RESOURCES, with_apis, with_resources
+from bulkhead.kube.cache.snapshot import READERS, RESOURCES, STORAGE, build
 from bulkhead.kube.client import kinds
 from bulkhead.kube.client.kinds import Kind
-from bulkhead.kube.parse import constraints, controllers, devices, records
+from bulkhead.kube.parse import controllers, records
 from bulkhead.kube.parse.device_counter import DeviceCounter
-from bulkhead.kube.parse.resources import read_resource
-from bulkhead.planner.records.controllers import Controller
-from bulkhead.planner.records.devices import Devices
+from bulkhead.kube.parse.resources import AnyResource
 from bulkhead.planner.records.pods import Pod, PodList
 from bulkhead.planner.records.snapshot import Node, QueueState, QuotaUsage, Snapshot
-from bulkhead.scheduling.selectors import Toleration
-from bulkhead.scheduling.volumes import Storage
 
-T = TypeVar("T")
+OnChange = Callable[[Kind, Key, Any, Any, bool], None]
 _NOT_BODY = ("apiVersion", "kind", "metadata", "status")
 _ANY_PRIORITY_CLASS = replace(kinds.PRIORITY_CLASS, name="AnyPriorityClass")
 """A second watch of that kind, because the first sees only the classes that the operator made."""
+_ALWAYS_READ = (kinds.NODE, kinds.POD, kinds.NAMESPACE, kinds.DAEMON_SET, kinds.AUTOSCALER, _ANY_PRIORITY_CLASS)
+_ALWAYS_MANAGED = (kinds.PRIORITY_CLASS, kinds.POLICY, kinds.POLICY_BINDING, kinds.QUOTA)
 
 
 def body_of(obj: Json) -> Json:
-    """The part of an object that is ours to keep as it should be."""
+    """The fields and annotations of an object that the operator keeps as the plan has them."""
     annotations = obj["metadata"].get("annotations") or {}
     ours = {key: value for key, value in annotations.items() if key.startswith(f"{names.GROUP}/")}
     return {key: value for key, value in obj.items() if key not in _NOT_BODY} | {"annotations": ours}
@@ -58,7 +56,8 @@ def _queue_state(raw: Json) -> QueueState | None:
         return None
     if "deletionTimestamp" in raw["metadata"]:
         return QueueState(False, "It is being deleted, and is made again once its workloads have ended.")
-    active = next((each for each in raw.get("status", {}).get("conditions", ()) if each["type"] == "Active"), None)
+    conditions = raw.get("status", {}).get("conditions", ())
+    active = next((condition for condition in conditions if condition["type"] == "Active"), None)
     if active is None:
         return QueueState(None)
     stopped = active.get("reason") in ("Stopped", "ClusterQueueIsInactive")
@@ -68,79 +67,58 @@ def _queue_state(raw: Json) -> QueueState | None:
 class Store:
     """Every cache of the operator, behind one lock."""
 
-    def __init__(self, exempt: frozenset[str], on_change: Callable[[Kind, Key, Any, Any, bool], None]) -> None:
-        """`on_change` gets the record before and after, either of which may be None, with the lock held."""
-        self.exempt, self._on_change = exempt, on_change
+    def __init__(self, exempt: frozenset[str], on_change: OnChange) -> None:
+        self.exempt = exempt
+        self.listeners = [on_change]
+        """Each gets the record before and after a change, either of which may be None, with the lock held."""
         self.lock = threading.RLock()
-        self._nodes: dict[str, Node] = {}
         self._pods: dict[str, dict[Key, Pod]] = defaultdict(dict)
         self._pod_lists: dict[str, PodList] = {}
         self._outdated_lists: set[str] = set()
-
-        self.nodes = self._cache(kinds.NODE, records.node, self._index_node)
-        self.pods = self._cache(kinds.POD, records.pod, self._index_pod)
-        self.namespaces = self._cache(kinds.NAMESPACE, records.namespace_labels)
-        self.daemon_sets = self._cache(kinds.DAEMON_SET, _daemon_tolerations)
-        self.claims = self._cache(kinds.CLAIM, constraints.claim)
-        self.volumes = self._cache(kinds.VOLUME, constraints.volume_affinity)
-        self.storage_classes = self._cache(kinds.STORAGE_CLASS, constraints.binds_late)
-        self.autoscalers = self._cache(kinds.AUTOSCALER, controllers.autoscaler)
-        self.yielding_classes = self._cache(_ANY_PRIORITY_CLASS, records.negative_priority)
-        self._built_in = {kind: self.cache_of_controllers(kind) for kind in controllers.BUILT_IN}
-        self.controllers: Mapping[Kind, Cache[tuple[Controller, ...]]] = self._built_in
-        """Replaced whole, by `offer`, when an optional API comes or goes."""
-        self._devices: Mapping[Kind, Cache[Any]] = {}
-        """All four kinds of DRA, or none."""
         self._device_counter = DeviceCounter()
+
+        always = (*_ALWAYS_READ, *STORAGE, *controllers.BUILT_IN, *RESOURCES)
+        self._always_read = {kind: self.new_cache(kind) for kind in always}
+        self._always_managed = {kind: self.new_cache(kind, managed=True) for kind in _ALWAYS_MANAGED}
+        self._read, self._apis = self._always_read, Apis()
+        self.managed: Mapping[Kind, Cache[ManagedObject]] = self._always_managed
+        """The objects that the operator made. `offer` replaces it whole when an optional API comes or goes."""
+        self.nodes: Cache[Node] = self._read[kinds.NODE]
+        self.pods: Cache[Pod] = self._read[kinds.POD]
+        self.resources: Mapping[Kind, Cache[tuple[AnyResource, str | None]]] = {k: self._read[k] for k in RESOURCES}
         self.refused_workloads: Mapping[tuple[str, str], str] = {}
         """The replica prober replaces it whole."""
         self.refused_nodes: Mapping[str, str] = {}
         """By node, the API server's refusal to change its pool labels. The node writer replaces it whole."""
         self.refused_placeholders: Mapping[str, str] = {}
         """By pool, the refusal to create its placeholder. The placeholder writer replaces it whole."""
-        self.karpenter = False
-        self.resources = {kind: self._cache(kind, read_resource) for kind in RESOURCES}
-        always = (kinds.PRIORITY_CLASS, kinds.POLICY, kinds.POLICY_BINDING, kinds.QUOTA)
-        self.managed: Mapping[Kind, Cache[ManagedObject]] = {kind: self.cache_of_managed(kind) for kind in always}
-        """Replaced whole, by `offer`, when an optional API comes or goes."""
-        self._always = dict(self.managed)
         self.refused_objects: dict[tuple[str, Key], str] = {}
         """By kind and key, why the last write of a managed object failed. The syncer keeps it, under the lock."""
 
-    def cache_of_managed(self, kind: Kind) -> Cache[ManagedObject]:
-        return self._cache(kind, ManagedObject.of)
+    def new_cache(self, kind: Kind, *, managed: bool = False) -> Cache[Any]:
+        """An empty cache that tells the listeners of its changes. It is in snapshots once it has been offered."""
 
-    def cache_of_controllers(self, kind: Kind) -> Cache[tuple[Controller, ...]]:
-        return self._cache(kind, controllers.controllers)
+        def changed(key: Key, old: Any, new: Any, own: bool) -> None:
+            if kind is kinds.POD:
+                self._index_pod(key, old, new)
+            for listener in self.listeners:
+                listener(kind, key, old, new, own)
 
-    def cache_of_devices(self, kind: Kind) -> Cache[Any]:
-        return self._cache(kind, devices.READERS[kind])
+        parse = ManagedObject.of if managed else READERS.get(_name_of(kind), controllers.read)
+        return Cache(self.lock, parse, changed)
 
-    def offer(self, optional: Mapping[Kind, Cache[Any]]) -> None:
+    def offer(self, read: Mapping[Kind, Cache[Any]], managed: Mapping[Kind, Cache[Any]], apis: Apis) -> None:
         """Set the caches of the optional APIs that the cluster serves."""
         with self.lock:
-            before = self.caches()
-            workloads = {kind: cache for kind, cache in optional.items() if kind in controllers.OPTIONAL}
-            self.controllers = self._built_in | workloads
-            self._devices = {kind: cache for kind, cache in optional.items() if kind in devices.READERS}
-            read = workloads.keys() | self._devices.keys()
-            self.managed = self._always | {kind: cache for kind, cache in optional.items() if kind not in read}
-            for kind in before.keys() ^ self.caches().keys():
-                self._on_change(kind, ("", ""), None, None, False)
+            before, same_apis = self.caches(), apis == self._apis
+            self._read, self.managed = {**self._always_read, **read}, {**self._always_managed, **managed}
+            self._apis = apis
+            if not same_apis or before != self.caches():
+                for listener in self.listeners:
+                    listener(kinds.API_SERVICE, ("", ""), None, None, False)
 
     def caches(self) -> dict[Kind, Cache[Any]]:
-        core: Sequence[tuple[Kind, Cache[Any]]] = (
-            (kinds.NODE, self.nodes),
-            (kinds.POD, self.pods),
-            (kinds.NAMESPACE, self.namespaces),
-            (kinds.DAEMON_SET, self.daemon_sets),
-            (kinds.CLAIM, self.claims),
-            (kinds.VOLUME, self.volumes),
-            (kinds.STORAGE_CLASS, self.storage_classes),
-            (kinds.AUTOSCALER, self.autoscalers),
-            (_ANY_PRIORITY_CLASS, self.yielding_classes),
-        )
-        return {**dict(core), **self.controllers, **self._devices, **self.resources, **self.managed}
+        return {**self._read, **self.managed}
 
     def snapshot(self) -> Snapshot:
         with self.lock:
@@ -151,44 +129,22 @@ class Store:
                     del self._pods[node]
                     self._pod_lists.pop(node, None)
             self._outdated_lists.clear()
-            namespaces = {name: entry.record for (_, name), entry in self.namespaces.entries.items()}
-            snapshot = Snapshot(
-                nodes=dict(self._nodes),
-                pods=dict(self._pod_lists),
-                namespaces=frozenset(namespaces),
-                namespace_labels=namespaces,
-                storage=Storage(
-                    {key: entry.record for key, entry in self.claims.entries.items()},
-                    {name: entry.record for (_, name), entry in self.volumes.entries.items()},
-                    {name for (_, name), entry in self.storage_classes.entries.items() if entry.record},
-                ),
-                devices=self._inventory(),
-                controllers=[
-                    each
-                    for cache in self.controllers.values()
-                    for entry in cache.entries.values()
-                    for each in entry.record
-                ],
-                autoscalers=[entry.record for entry in self.autoscalers.entries.values()],
-                yielding_classes={name for _, name in self.yielding_classes.entries},
+            by_kind: dict[str, list[tuple[Key, Any]]] = defaultdict(list)
+            for kind, cache in self._read.items():
+                if kind is not kinds.POD:
+                    by_kind[_name_of(kind)] += [(key, entry.record) for key, entry in cache.entries.items()]
+            quotas = self.managed[kinds.QUOTA].entries
+            by_kind[kinds.QUOTA.name] = [(key, entry.record.counted) for key, entry in quotas.items()]
+            known_to_the_operator = replace(
+                build(by_kind, dict(self._pod_lists), self._apis),
+                exempt=self.exempt,
+                quota_usage={key: entry.record.usage for key, entry in quotas.items()},
+                queue_states=self._queue_states(),
                 refused_workloads=self.refused_workloads,
                 refused_nodes=self.refused_nodes,
                 refused_placeholders=self.refused_placeholders,
-                daemon_sets={key: entry.record for key, entry in self.daemon_sets.entries.items()},
-                counted={key: entry.record.counted for key, entry in self.managed[kinds.QUOTA].entries.items()},
-                quota_usage={key: entry.record.usage for key, entry in self.managed[kinds.QUOTA].entries.items()},
-                exempt=self.exempt,
-                queue_states=self._queue_states(),
             )
-            read = [entry.record for cache in self.resources.values() for entry in cache.entries.values()]
-            optional = [kind.api_version for kind in self.managed if kind not in self._always]
-            optional += [kinds.NODE_POOL.api_version] if self.karpenter else []
-            return self._device_counter.count(with_resources(with_apis(snapshot, optional), read))
-
-    def _inventory(self) -> Devices:
-        if not (caches := self._devices):
-            return Devices()
-        return devices.inventory(lambda kind: {key: entry.record for key, entry in caches[kind].entries.items()})
+            return self._device_counter.count(known_to_the_operator)
 
     def _queue_states(self) -> dict[tuple[str, str, str], QueueState]:
         return {
@@ -201,27 +157,6 @@ class Store:
             for (kind, key), refusal in self.refused_objects.items()
         }
 
-    def _cache(
-        self,
-        kind: Kind,
-        parse: Callable[[Json], T | None],
-        index: Callable[[Key, T | None, T | None], None] | None = None,
-    ) -> Cache[T]:
-        tell = partial(self._on_change, kind)
-
-        def changed(key: Key, old: T | None, new: T | None, own: bool) -> None:
-            if index:
-                index(key, old, new)
-            tell(key, old, new, own)
-
-        return Cache(self.lock, parse, changed)
-
-    def _index_node(self, key: Key, _: Node | None, new: Node | None) -> None:
-        if new:
-            self._nodes[new.name] = new
-        else:
-            del self._nodes[key[1]]
-
     def _index_pod(self, key: Key, old: Pod | None, new: Pod | None) -> None:
         if old:
             del self._pods[old.node][key]
@@ -231,5 +166,5 @@ class Store:
             self._outdated_lists.add(new.node)
 
 
-def _daemon_tolerations(raw: Json) -> tuple[Toleration, ...]:
-    return records.tolerations(raw["spec"]["template"]["spec"])
+def _name_of(kind: Kind) -> str:
+    return kinds.PRIORITY_CLASS.name if kind is _ANY_PRIORITY_CLASS else kind.name

@@ -18,6 +18,11 @@ class Kind:
         return self.api_version.rpartition("/")[0]
 
     @property
+    def resource(self) -> str:
+        """Its name for kubectl and RBAC, such as rollouts.argoproj.io."""
+        return f"{self.plural}.{self.group}".rstrip(".")
+
+    @property
     def root(self) -> str:
         return f"/apis/{self.api_version}" if self.group else f"/api/{self.api_version}"
 
@@ -48,10 +53,19 @@ DEVICE_CLASS = Kind(_DRA, "DeviceClass", "deviceclasses")
 RESOURCE_SLICE = Kind(_DRA, "ResourceSlice", "resourceslices")
 RESOURCE_CLAIM = Kind(_DRA, "ResourceClaim", "resourceclaims", True)
 CLAIM_TEMPLATE = Kind(_DRA, "ResourceClaimTemplate", "resourceclaimtemplates", True)
+DEVICE_TAINT_RULES = tuple(
+    Kind(f"resource.k8s.io/{version}", "DeviceTaintRule", "devicetaintrules")
+    for version in ("v1", "v1beta2", "v1alpha3")
+)
+"""The newest version first."""
 DAEMON_SET = Kind("apps/v1", "DaemonSet", "daemonsets", True)
 DEPLOYMENT = Kind("apps/v1", "Deployment", "deployments", True)
+REPLICA_SET = Kind("apps/v1", "ReplicaSet", "replicasets", True)
 STATEFUL_SET = Kind("apps/v1", "StatefulSet", "statefulsets", True)
 AUTOSCALER = Kind("autoscaling/v2", "HorizontalPodAutoscaler", "horizontalpodautoscalers", True)
+KNATIVE_AUTOSCALER = Kind("autoscaling.internal.knative.dev/v1alpha1", "PodAutoscaler", "podautoscalers", True)
+AIBRIX_AUTOSCALER = Kind("autoscaling.aibrix.ai/v1alpha1", "PodAutoscaler", "podautoscalers", True)
+AUTOSCALERS = (AUTOSCALER, KNATIVE_AUTOSCALER, AIBRIX_AUTOSCALER)
 LEADER_WORKER_SET = Kind("leaderworkerset.x-k8s.io/v1", "LeaderWorkerSet", "leaderworkersets", True)
 RAY_CLUSTER = Kind("ray.io/v1", "RayCluster", "rayclusters", True)
 JOB = Kind("batch/v1", "Job", "jobs", True)
@@ -59,6 +73,7 @@ LEASE = Kind("coordination.k8s.io/v1", "Lease", "leases", True)
 DISRUPTION_BUDGET = Kind("policy/v1", "PodDisruptionBudget", "poddisruptionbudgets", True)
 PRIORITY_CLASS = Kind("scheduling.k8s.io/v1", "PriorityClass", "priorityclasses")
 CRD = Kind("apiextensions.k8s.io/v1", "CustomResourceDefinition", "customresourcedefinitions")
+API_SERVICE = Kind("apiregistration.k8s.io/v1", "APIService", "apiservices")
 ROLE = Kind(_RBAC, "Role", "roles", True)
 ROLE_BINDING = Kind(_RBAC, "RoleBinding", "rolebindings", True)
 CLUSTER_ROLE = Kind(_RBAC, "ClusterRole", "clusterroles")

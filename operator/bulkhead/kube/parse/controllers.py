@@ -1,41 +1,73 @@
-"""From the JSON of workload controllers and HorizontalPodAutoscalers to the planner's records.
+"""From the JSON of workload controllers, and of the objects that own them, to the planner's records.
 
-KServe and KEDA come down to these kinds. A controller whose pods ask for no extended resource and have no
-claim has no record.
+A controller whose pods ask for no extended resource and have no claim has no `Controller`.
 """
 
+import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import orjson
 
 from bulkhead.api.names import Json
 from bulkhead.kube.client import kinds
 from bulkhead.kube.client.kinds import Kind
-from bulkhead.kube.parse import records
-from bulkhead.planner.records.controllers import Autoscaler, Controller, Surge
+from bulkhead.kube.parse import autoscalers, records
+from bulkhead.kube.parse.quantities import LATEST, moment
+from bulkhead.planner.records.controllers import Controller, Owner, Surge
+from bulkhead.scheduling.selectors import Labels
 
-KEDA_LABEL = "scaledobject.keda.sh/name"
-KNATIVE_CEILINGS = ("autoscaling.knative.dev/max-scale", "autoscaling.knative.dev/maxScale")
-_KEDA_DEFAULT, _LARGEST = 100, 2**31 - 1
-"""The values that KEDA and KubeRay write when no ceiling was given."""
+_EQUALITY = re.compile(r"\s*([\w./-]+)\s*==?\s*([\w.-]*)\s*")
 
 
-def controllers(raw: Json) -> tuple[Controller, ...] | None:
-    """None if the object is being deleted, or makes no GPU pod."""
+class ControllerObject(NamedTuple):
+    """One object that makes pods, itself or through the objects that it owns."""
+
+    controllers: tuple[Controller, ...]
+    owner: Owner | None
+
+
+def read(raw: Json) -> ControllerObject | None:
+    """Takes any kind. None for a Deployment's ReplicaSet, and for a controller with neither GPUs nor an owner."""
+    meta, is_known = raw["metadata"], raw["kind"] in _READERS
+    if raw["kind"] == kinds.REPLICA_SET.name and records.TEMPLATE_HASH in (meta.get("labels") or {}):
+        return None
+    above = records.controller_reference(meta)
+    owner = Owner(
+        key=(meta.get("namespace", "default"), f"{raw['kind']}/{meta['name']}"),
+        owner=f"{above['kind']}/{above['name']}" if above else "",
+        created=moment(meta["creationTimestamp"]) if meta.get("creationTimestamp") else LATEST,
+    )
+    if not is_known:
+        return ControllerObject((), owner._replace(replicas=_replicas(raw), selector=scale_selector(raw)))
+    found = ControllerObject(controllers(raw), owner if above else None)
+    return found if any(found) else None
+
+
+def may_make_pods(raw: Json) -> bool:
+    """Whether an object is a known controller, or a namespaced custom resource."""
+    is_custom = "." in raw.get("apiVersion", "") and bool(raw.get("metadata", {}).get("namespace"))
+    return is_custom or raw["kind"] in _READERS
+
+
+def controllers(raw: Json) -> tuple[Controller, ...]:
+    """Empty if the object is being deleted, or makes no GPU pod."""
     if raw["metadata"].get("deletionTimestamp"):
-        return None
-    return tuple(each for each in _READERS[raw["kind"]](raw) if each.manifest) or None
+        return ()
+    return tuple(controller for controller in _READERS[raw["kind"]](raw) if controller.manifest)
 
 
-def autoscaler(raw: Json) -> Autoscaler | None:
-    """None if it has no real ceiling."""
-    meta, spec = raw["metadata"], raw["spec"]
-    ceiling, target = spec["maxReplicas"], spec["scaleTargetRef"]
-    if ceiling >= _LARGEST or (ceiling == _KEDA_DEFAULT and KEDA_LABEL in (meta.get("labels") or {})):
-        return None
-    return Autoscaler(meta["name"], (meta.get("namespace", "default"), f"{target['kind']}/{target['name']}"), ceiling)
+def scale_selector(raw: Json) -> Labels:
+    """The labels that an object's status.selector requires. Empty unless it is text, and says nothing else."""
+    text = (raw.get("status") or {}).get("selector")
+    terms = [_EQUALITY.fullmatch(term) for term in text.split(",")] if isinstance(text, str) else []
+    return tuple(sorted((term[1], term[2]) for term in terms if term)) if all(terms) else ()
+
+
+def _replicas(raw: Json) -> int | None:
+    wanted, made = ((raw.get(part) or {}).get("replicas") for part in ("spec", "status"))
+    return max(wanted, made if isinstance(made, int) else 0) if isinstance(wanted, int) else None
 
 
 def _deployment(raw: Json) -> Iterator[Controller]:
@@ -43,9 +75,13 @@ def _deployment(raw: Json) -> Iterator[Controller]:
     strategy = spec.get("strategy") or {}
     surge = 0 if strategy.get("type") == "Recreate" else (strategy.get("rollingUpdate") or {}).get("maxSurge", "25%")
     found = _controller(raw, spec["template"], spec.get("replicas", 1))
-    # Knative keeps a Deployment for each old revision, at zero replicas.
-    scale = next((annotations[key] for key in KNATIVE_CEILINGS if annotations.get(key, "").isdecimal()), "0")
-    yield replace(found, surge=_surge(surge), ceiling=(int(scale) if found.replicas else 0) or None)
+    # Knative before 1.21 copies its ceiling here, which is all that an older snapshot has. An old revision is at 0.
+    ceiling = autoscalers.knative_ceiling(annotations) if found.replicas else 0
+    yield replace(found, surge=_surge(surge), ceiling=ceiling or None)
+
+
+def _replica_set(raw: Json) -> Iterator[Controller]:
+    yield _controller(raw, raw["spec"]["template"], raw["spec"].get("replicas", 1))
 
 
 def _stateful_set(raw: Json) -> Iterator[Controller]:
@@ -75,7 +111,7 @@ def _ray_cluster(raw: Json) -> Iterator[Controller]:
     spec, name = raw["spec"], raw["metadata"]["name"]
     head = spec["headGroupSpec"] | {"groupName": "headgroup", "replicas": 1, "maxReplicas": 1}
     for group in () if spec.get("suspend") else (head, *(spec.get("workerGroupSpecs") or ())):
-        most = group.get("maxReplicas", _LARGEST)
+        most, autoscales = group.get("maxReplicas", autoscalers.LARGEST), bool(spec.get("enableInTreeAutoscaling"))
         replicas = min(most, max(group.get("replicas", 0), group.get("minReplicas", 0)))
         if not group.get("suspend"):
             yield replace(
@@ -83,7 +119,8 @@ def _ray_cluster(raw: Json) -> Iterator[Controller]:
                 source=f"{raw['kind']}/{name}/{group['groupName']}",
                 name=f"{name}-{group['groupName']}",
                 pods_per_replica=max(1, group.get("numOfHosts", 1)),
-                ceiling=most if spec.get("enableInTreeAutoscaling") and most < _LARGEST else None,
+                ceiling=most if autoscales and most < autoscalers.LARGEST else None,
+                unbounded=autoscales and most >= autoscalers.LARGEST,
                 ready=None,
             )
 
@@ -140,6 +177,7 @@ def _surge(value: Any) -> Surge:
 
 _READERS: Mapping[str, Callable[[Json], Iterator[Controller]]] = {
     kinds.DEPLOYMENT.name: _deployment,
+    kinds.REPLICA_SET.name: _replica_set,
     kinds.STATEFUL_SET.name: _stateful_set,
     kinds.LEADER_WORKER_SET.name: _leader_worker_set,
     kinds.RAY_CLUSTER.name: _ray_cluster,

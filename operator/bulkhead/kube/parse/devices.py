@@ -1,4 +1,4 @@
-"""From the JSON of DeviceClasses, ResourceSlices, ResourceClaims and their templates to the planner's records."""
+"""From the JSON of DRA's classes, slices, claims, templates and taint rules to the planner's records."""
 
 import re
 from collections.abc import Callable, Iterator, Mapping
@@ -19,9 +19,12 @@ from bulkhead.planner.records.devices import (
     DeviceClass,
     DeviceRequest,
     Devices,
+    DeviceTaintRule,
     ResourceSlice,
 )
 
+_FORBIDDING = ("NoSchedule", "NoExecute")
+"""The scheduler ignores a device taint with any other effect."""
 _TEXT = r"""(?:"[^"\\]*"|'[^'\\]*')"""
 _EQUALITY = re.compile(
     rf"\s*device\.(?:driver|attributes\[\s*(?P<domain>{_TEXT})\s*\](?:\.(?P<field>\w+)|\[\s*(?P<key>{_TEXT})\s*\]))"
@@ -79,22 +82,49 @@ def references(spec: Json, status: Json) -> tuple[ClaimReference, ...]:
     return tuple(found)
 
 
+def taint_rule(raw: Json) -> DeviceTaintRule | None:
+    """None for a rule that only informs, or selects by CEL that says more than equalities.
+
+    A class and CEL exist only before 1.35. The scheduler takes a rule without a selector to select every device.
+    """
+    selector = raw["spec"].get("deviceSelector") or {}
+    by_cel = device_class({"spec": selector})
+    if raw["spec"]["taint"]["effect"] not in _FORBIDDING or not by_cel.understood:
+        return None
+    driver, pool, device, of_class = map(selector.get, ("driver", "pool", "device", "deviceClassName"))
+    return DeviceTaintRule(driver, pool, device, of_class, by_cel.required)
+
+
 READERS: Mapping[Kind, Callable[[Json], Any]] = {
     kinds.DEVICE_CLASS: device_class,
     kinds.RESOURCE_SLICE: resource_slice,
     kinds.RESOURCE_CLAIM: claim,
     kinds.CLAIM_TEMPLATE: template,
 }
+"""The kinds that every cluster with DRA serves."""
 
 
 def inventory(records: Callable[[Kind], Mapping[tuple[str, str], Any]]) -> Devices:
-    """`records` gives those of one kind, by namespace and name."""
-    return Devices(
-        {name: each for (_, name), each in records(kinds.DEVICE_CLASS).items()},
-        tuple(filter(None, records(kinds.RESOURCE_SLICE).values())),
-        records(kinds.RESOURCE_CLAIM),
-        records(kinds.CLAIM_TEMPLATE),
+    """`records` gives the records of one kind, by namespace and name."""
+    classes = {name: record for (_, name), record in records(kinds.DEVICE_CLASS).items()}
+    slices = list(records(kinds.RESOURCE_SLICE).values())
+    for rule in records(kinds.DEVICE_TAINT_RULES[0]).values():
+        if of_class := classes.get(rule.device_class) if rule.device_class else DeviceClass(frozenset()):
+            required = rule.required | of_class.required
+            slices = [_tainted(listed, rule, required) for listed in slices]
+    return Devices(classes, tuple(slices), records(kinds.RESOURCE_CLAIM), records(kinds.CLAIM_TEMPLATE))
+
+
+def _tainted(listed: ResourceSlice, rule: DeviceTaintRule, required: frozenset[Attribute]) -> ResourceSlice:
+    if rule.driver not in (None, listed.driver) or rule.pool not in (None, listed.pool):
+        return listed
+    devices = (
+        device._replace(tainted=True)
+        if rule.device in (None, device.name) and required.issubset(device.attributes)
+        else device
+        for device in listed.devices
     )
+    return listed._replace(devices=tuple(devices))
 
 
 def _equalities(selector: Json) -> Iterator[Attribute | None]:
@@ -122,7 +152,7 @@ def _device(raw: Json, driver: str) -> Device:
         intern(raw["name"]),
         intern(counters[0]["counterSet"] if counters else raw["name"]),
         (_attribute(DRIVER, driver), *attributes),
-        any(each["effect"] != "None" for each in raw.get("taints") or ()),
+        any(taint["effect"] in _FORBIDDING for taint in raw.get("taints") or ()),
     )
 
 

@@ -12,6 +12,7 @@ from bulkhead.api import names
 from bulkhead.api.names import Json
 from bulkhead.kube.parse import constraints, devices
 from bulkhead.kube.parse.quantities import LATEST, amount, moment
+from bulkhead.planner.records.controllers import AIBRIX_ROLE
 from bulkhead.planner.records.node_fields import AUTOSCALER_ANNOTATIONS, TAINT_KEYS, ManagedNodeFields, NodeState
 from bulkhead.planner.records.pods import DEFAULT_SCHEDULER, LONGEST_GRACE, UNBOUND, Pod
 from bulkhead.planner.records.snapshot import UNMEASURED, Node, QuotaUsage
@@ -21,6 +22,8 @@ from bulkhead.scheduling.selectors import Taint, Toleration
 _OUR_LABELS = frozenset({names.POOL, names.CLASS, names.LOAN, names.HALF})
 _REMOVAL_TAINTS = frozenset({"karpenter.sh/disrupted", "karpenter.sh/disruption", "ToBeDeletedByClusterAutoscaler"})
 LEADER_WORKER_SET, RAY_GROUP = "leaderworkerset.sigs.k8s.io/name", "ray.io/group"
+TEMPLATE_HASH = "pod-template-hash"
+"""The label of a Deployment's ReplicaSets and pods."""
 GANG_KEYS = (
     "jobset.sigs.k8s.io/jobset-name",
     "leaderworkerset.sigs.k8s.io/group-key",
@@ -74,7 +77,7 @@ def pod(raw: Json) -> Pod | None:
     if status.get("phase") in ("Succeeded", "Failed"):
         return None
     selector = spec.get("nodeSelector") or {}
-    owner: Json = next((each for each in meta.get("ownerReferences") or () if each.get("controller")), {})
+    owner = controller_reference(meta)
     pool, loan, bound = selector.get(names.POOL), selector.get(names.LOAN), spec.get("nodeName")
     namespace, labels = intern(meta.get("namespace", "default")), meta.get("labels") or {}
     extended, machine = _split(+constraints.requests(spec))
@@ -120,6 +123,15 @@ def pod(raw: Json) -> Pod | None:
         spreads=spreads(spec),
         resource_version=meta.get("resourceVersion", ""),
     )
+
+
+def controller_reference(meta: Json) -> Json:
+    """The owner reference to an object's controller. Empty if it has none."""
+    return next((owner for owner in meta.get("ownerReferences") or () if owner.get("controller")), {})
+
+
+def daemon_tolerations(daemon_set: Json) -> tuple[Toleration, ...]:
+    return tolerations(daemon_set["spec"]["template"]["spec"])
 
 
 def namespace_labels(raw: Json) -> Mapping[str, str] | None:
@@ -183,7 +195,7 @@ def _workload(meta: Json, owner: Json) -> str:
     """The name that a pod's replicas, and its runs, share. A bare pod has none."""
     name: str = owner.get("name", "")
     if owner.get("kind") == "ReplicaSet":
-        return name.removesuffix(f"-{(meta.get('labels') or {}).get('pod-template-hash')}")
+        return name.removesuffix(f"-{(meta.get('labels') or {}).get(TEMPLATE_HASH)}")
     stem, _, minute = name.rpartition("-")
     return stem if owner.get("kind") == "Job" and len(minute) == 8 and minute.isdigit() else name  # a CronJob's
 
@@ -194,7 +206,9 @@ def _controller(meta: Json, owner: Json) -> str:
         return f"LeaderWorkerSet/{labels[LEADER_WORKER_SET]}"
     if kind == "RayCluster":
         return f"{kind}/{owner['name']}/{labels.get(RAY_GROUP, '')}"
-    if kind == "ReplicaSet" and "pod-template-hash" in labels:
+    if kind == "RoleSet" and AIBRIX_ROLE in labels:
+        return f"{kind}/{owner['name']}/{labels[AIBRIX_ROLE]}"
+    if kind == "ReplicaSet" and TEMPLATE_HASH in labels:
         kind = "Deployment"
     return f"{kind}/{_workload(meta, owner)}" if kind else ""
 

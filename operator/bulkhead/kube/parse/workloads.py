@@ -81,7 +81,7 @@ def workloads_of(objects: Sequence[Json]) -> list[Workload]:
     for obj in objects:
         pod = records.pod(obj) if obj["kind"] == kinds.POD.name else None
         if pod and not pod.deletion_timestamp and (pod.namespace, pod.workload) not in known:
-            kind, name = (_controller(obj) or obj)["kind"], pod.workload or pod.name
+            kind, name = (records.controller_reference(obj["metadata"]) or obj)["kind"], pod.workload or pod.name
             workload = _workload(kind, name, replace(pod, node=""), obj, priorities)
             found.setdefault((pod.namespace, name, kind), replace(workload, live=bool(pod.uid)))
     return [found[key] for key in sorted(found)]
@@ -113,7 +113,7 @@ def _from_template(obj: Json, priorities: Mapping[str, int]) -> Workload | None:
     meta, spec = obj["metadata"], obj["spec"]
     conditions = (obj.get("status") or {}).get("conditions") or ()
     ended = any(each["type"] in ("Complete", "Failed") and each["status"] == "True" for each in conditions)
-    if ended or _controller(obj).get("kind") == "CronJob":
+    if ended or records.controller_reference(meta).get("kind") == "CronJob":
         return None
     maker = spec.get("jobTemplate", obj)
     template = maker["spec"]["template"]
@@ -147,7 +147,3 @@ def _is_ours(label: str) -> bool:
 
 def _labels(obj: Json) -> Json:
     return (obj.get("metadata") or {}).get("labels") or {}
-
-
-def _controller(obj: Json) -> Json:
-    return next((each for each in obj["metadata"].get("ownerReferences") or () if each.get("controller")), {})

@@ -71,7 +71,7 @@ class ReplicaProber(threading.Thread):
     def _refusal(self, controller: Controller) -> str:
         pod = orjson.loads(controller.manifest)
         # Some clusters refuse every pod that has no owner.
-        kind = "ReplicaSet" if controller.source.startswith("Deployment/") else "StatefulSet"
+        kind = "ReplicaSet" if controller.source.startswith(("Deployment/", "ReplicaSet/")) else "StatefulSet"
         owner = {"apiVersion": "apps/v1", "kind": kind, "name": controller.name, "uid": "dry-run", "controller": True}
         pod["metadata"]["ownerReferences"] = [owner]
         try:

@@ -1,19 +1,22 @@
 """Finds the GPU workloads of the serving namespaces: what each wants now, and could want at its peak.
 
 A peak is the autoscaler's ceiling or else the replicas, plus the surge of a rollout. Where no known controller makes
-some pods, those pods stand in for one.
+some pods, those pods stand in for one. Where one ceiling covers several workloads, such as the two halves of a rollout,
+one workload holds the room for all and the others have a peak of zero.
 """
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import chain
 from typing import NamedTuple
 
 from bulkhead.api import names
 from bulkhead.api.reservation import InferenceReservation
+from bulkhead.planner.demand.scaling import Scaled, Scaling
 from bulkhead.planner.records.admission import KNOWN_GPUS
-from bulkhead.planner.records.controllers import Controller
+from bulkhead.planner.records.controllers import Autoscaler, Controller
 from bulkhead.planner.records.pods import UNBOUND, PodKind
 from bulkhead.planner.records.snapshot import Node, Snapshot
 from bulkhead.scheduling.model import PodInfo
@@ -21,6 +24,7 @@ from bulkhead.scheduling.selectors import NODE_NAME, NodeSelector, matches_all
 
 BARE_PODS = "Pods"
 """The source of the pods that have no controller."""
+_SET_A_CEILING = "Set its maximum. KEDA's maxReplicaCount of 100 is its default, and counts as none."
 
 
 class PodCounts(NamedTuple):
@@ -58,6 +62,10 @@ class Workload:
     """Set if it is no demand on the reservation: it asks for another GPU resource, or for other nodes."""
     outside: bool = False
     """No reservation of its namespace could hold a node for it."""
+    hosted: int = 0
+    """How many of its replicas the pods of the workloads that share its ceiling take up now."""
+    doubt: str = ""
+    """Why its autoscaler could ask for more than its ceiling here."""
 
     @property
     def key(self) -> tuple[str, str]:
@@ -66,6 +74,11 @@ class Workload:
     @property
     def peak(self) -> int:
         return self.ceiling + self.surge
+
+    @property
+    def needed(self) -> int:
+        """The part of its peak that pods ask for now."""
+        return min(self.peak, self.wanted + self.hosted)
 
     @property
     def gpus_per_replica(self) -> int:
@@ -95,6 +108,7 @@ class Discovery:
         self._other_resources = other_resources
         self._suits: dict[tuple[str, tuple[NodeSelector, ...]], bool] = {}
         self._holds: dict[tuple[str, int], bool] = {}
+        self.scaling = Scaling(snapshot, namespaces)
 
     def workloads(self, reservation: InferenceReservation) -> list[Workload]:
         counts: dict[tuple[str, str], dict[_Request, PodCounts]] = defaultdict(dict)
@@ -111,11 +125,13 @@ class Discovery:
         for (namespace, source), sizes in counts.items():
             name = source.rpartition("/")[2].lower()
             for (size, resource, outside), pods in sizes.items():
-                number = sum(pods)
+                number = 0 if self.scaling.is_orphan((namespace, source)) else sum(pods)
                 found.append(
                     Workload(namespace, name, source, size, 1, number, number, 0, pods, None, None, resource, outside)
                 )
-        return sorted(found, key=lambda w: (w.namespace, w.name, w.source, w.gpus_per_pod, w.resource or ""))
+        return sorted(
+            self._scaled(found), key=lambda w: (w.namespace, w.name, w.source, w.gpus_per_pod, w.resource or "")
+        )
 
     def request_of(self, pod: PodInfo, reservation: InferenceReservation) -> _Request | None:
         """What a pod asks for, if this reservation reports on it. A namespace's first reports on the pods of none."""
@@ -175,8 +191,8 @@ class Discovery:
     def _from_controller(self, controller: Controller, asked: _Request, pods: PodCounts) -> Workload:
         if controller.counted_pods > sum(pods) and controller.counted_pods > self._not_ended[controller.key]:
             controller = replace(controller, awaits_removal=True)
-        autoscaler = self._autoscalers.get(controller.key)
-        ceiling = max(controller.replicas, controller.ceiling or 0, autoscaler[0] if autoscaler else 0)
+        ceiling = max(controller.replicas, controller.ceiling or 0)
+        unbounded = f"{controller.source} in {controller.pod.namespace} autoscales with no ceiling. Set maxReplicas."
         return Workload(
             namespace=controller.pod.namespace,
             name=controller.name,
@@ -187,11 +203,50 @@ class Discovery:
             ceiling=ceiling,
             surge=controller.surge.of(ceiling),
             pods=pods,
-            autoscaler=autoscaler[1] if autoscaler else None,
             controller=controller,
             resource=asked.resource,
             outside=asked.outside,
+            doubt=unbounded if controller.unbounded else "",
         )
+
+    def _scaled(self, workloads: Iterable[Workload]) -> Iterator[Workload]:
+        """The workloads with their autoscalers' ceilings."""
+        by_key = defaultdict(list)
+        for workload in workloads:
+            by_key[workload.key].append(workload)
+        for group in self.scaling.groups:
+            by_resource = defaultdict(list)
+            for source in group.autoscalers:
+                for workload in by_key.pop((group.namespace, source), ()):
+                    by_resource[workload.resource, workload.outside].append(workload)
+            for members in by_resource.values():
+                for workload in self._share_ceiling(group, members):
+                    by_key[workload.key].append(workload)
+        return chain.from_iterable(by_key.values())
+
+    def _share_ceiling(self, group: Scaled, members: Sequence[Workload]) -> list[Workload]:
+        """Workloads that make up one replica together are each multiplied. Revisions get the ceiling once."""
+        replicas, autoscaler = group.replicas, group.autoscalers[members[0].source]
+        several = bool(replicas and sum(member.ceiling for member in members) >= 2 * replicas)
+        if replicas and several and group.exact:
+            parts = defaultdict(list)
+            for member in sorted(members, key=lambda member: member.source):
+                parts[member.gpus_per_pod, member.pods_per_replica].append(member)
+            found = []
+            for first, *alike in parts.values():
+                total = first.ceiling + sum(member.ceiling for member in alike)
+                host = _raised(replace(first, ceiling=total), autoscaler, max(1, total // replicas))
+                found += _hosting(host, alike, group.name if len(parts) == 1 else "")
+            return found
+        host, *others = sorted(
+            (_raised(member, group.autoscalers[member.source]) for member in members),
+            key=lambda member: (member.peak * member.gpus_per_replica, self.scaling.created(member.key), member.source),
+            reverse=True,
+        )
+        if not group.exact and (several or not replicas):
+            fix = self.scaling.rights_to_grant(autoscaler) or "Declare its peak in spec.workloads."
+            host = replace(host, doubt=f"{autoscaler}, and how many pods one of its replicas has is not known. {fix}")
+        return _hosting(host, others, group.name)
 
     @cached_property
     def _controllers(self) -> list[Controller]:
@@ -200,12 +255,6 @@ class Discovery:
         return [
             each for each in serving if not (each.pod.yields or each.pod.priority_class in yielding or each.pod.loan)
         ]
-
-    @cached_property
-    def _autoscalers(self) -> Mapping[tuple[str, str], tuple[int, str]]:
-        """The highest ceiling of each target, and the autoscaler that sets it."""
-        ranked = sorted((each.max_replicas, each.name, each.target) for each in self._snapshot.autoscalers)
-        return {target: (ceiling, name) for ceiling, name, target in ranked}
 
     @cached_property
     def _pods(self) -> Mapping[tuple[PodKind, bool], int]:
@@ -230,6 +279,32 @@ class Discovery:
 
     def _serving(self, kinds: Sequence[PodKind]) -> Iterator[PodKind]:
         return (kind for kind in kinds if kind.info.namespace in self._reservations)
+
+
+def _raised(workload: Workload, autoscaler: Autoscaler, per_replica: int = 1) -> Workload:
+    """The workload at an autoscaler's ceiling, where it has `per_replica` replicas for each of the target's."""
+    if autoscaler.retired:
+        return replace(workload, ceiling=workload.wanted, surge=0)
+    ceiling = max(workload.ceiling, per_replica * (autoscaler.max_replicas or autoscaler.min_replicas))
+    fix = "Set max-scale, or KServe's maxReplicas." if autoscaler.service else _SET_A_CEILING
+    return replace(
+        workload,
+        ceiling=ceiling,
+        surge=workload.controller.surge.of(ceiling) if workload.controller else 0,
+        autoscaler=autoscaler.name,
+        doubt=workload.doubt if autoscaler.max_replicas else f"{autoscaler} with no ceiling. {fix}",
+    )
+
+
+def _hosting(host: Workload, others: Iterable[Workload], name: str) -> list[Workload]:
+    """Put the others' pods into the host's room, which grows only if they ask for more. Larger pods keep their own."""
+    guests, hosted = [], host.hosted
+    for other in others:
+        side_by_side = host.gpus_per_pod // other.gpus_per_pod * (host.pods_per_replica >= other.pods_per_replica)
+        hosted += -(-other.needed // side_by_side) if side_by_side else 0
+        guests.append(replace(other, ceiling=0 if side_by_side else other.needed, surge=0))
+    ceiling = max(host.ceiling, host.wanted + hosted - host.surge)
+    return [replace(host, name=name or host.name, ceiling=ceiling, hosted=hosted), *guests]
 
 
 def _is_demand(kind: PodKind) -> bool:

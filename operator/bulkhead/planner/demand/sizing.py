@@ -49,7 +49,7 @@ def _claims(floors: Sequence[Workload], observed: Sequence[Observed], stored: Se
     claims = []
     for each in observed:
         entry = Reserved(each.name, Replica(each.gpus_per_pod, each.pods_per_replica), 0, key=each.key)
-        claims.append(_Claim(entry, wanted=each.wanted, peak=each.peak))
+        claims.append(_Claim(entry, wanted=each.needed, peak=each.peak))
     by_key = {claim.entry.key: claim for claim in claims}
     for old in stored:
         if old.reserved:

@@ -1,9 +1,23 @@
-"""The objects that make GPU pods, as the planner sees them."""
+"""The objects that make GPU pods, their owners and their autoscalers, as the planner sees them."""
 
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from datetime import datetime
+from typing import Final, NamedTuple
 
 from bulkhead.planner.records.pods import Pod
+from bulkhead.scheduling.selectors import Labels
+
+CONTROLLER_KINDS: Final = frozenset({"Deployment", "ReplicaSet", "StatefulSet", "LeaderWorkerSet", "RayCluster"})
+"""The kinds whose pod templates are read."""
+KNATIVE_SERVICE: Final = "serving.knative.dev/configuration"
+"""The label that the pods and autoscalers of all the revisions of one Knative service share."""
+AIBRIX_ROLE: Final = "role-name"
+"""The pod label that tells the roles of an AIBrix StormService apart."""
+
+
+def kind_of_source(source: str) -> str:
+    """Deployment, for Deployment/chat."""
+    return source.partition("/")[0]
 
 
 class Surge(NamedTuple):
@@ -18,7 +32,7 @@ class Surge(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Controller:
-    """A Deployment, a StatefulSet, a LeaderWorkerSet, or one group of a RayCluster."""
+    """A Deployment, a ReplicaSet that is no Deployment's, a StatefulSet, a LeaderWorkerSet or a RayCluster's group."""
 
     source: str
     """Its kind and name, such as Deployment/chat. Its pods have the same text as their `controller`."""
@@ -29,6 +43,8 @@ class Controller:
     pods_per_replica: int = 1
     ceiling: int | None = None
     """The most replicas that its own autoscaler may ask for."""
+    unbounded: bool = False
+    """It has an autoscaler of its own, which was given no ceiling."""
     surge: Surge = field(default_factory=Surge)
     ready: int | None = None
     """Its ready replicas, where it reports them."""
@@ -39,7 +55,7 @@ class Controller:
     counted_pods: int = 0
     """The pods that a StatefulSet says it has, with those that have ended."""
     awaits_removal: bool = False
-    """Discovery sets this if one of those has ended. Its successor has its name, so must wait until it is gone."""
+    """Discovery sets this if a counted pod has ended. Its successor has its name, so must wait until it is gone."""
     needs_claims: bool = False
     """It must create volume claims before each pod."""
     manifest: bytes = field(default=b"", repr=False)
@@ -50,10 +66,44 @@ class Controller:
         return self.pod.namespace, self.source
 
 
+class Owner(NamedTuple):
+    """An object of any kind on the way from a pod to an autoscaler's target."""
+
+    key: tuple[str, str]
+    """Its namespace, and its kind and name, such as Rollout/chat."""
+    owner: str
+    """The kind and name of its own controller, if it has one."""
+    created: datetime
+    replicas: int | None = None
+    """The larger of its spec.replicas and status.replicas, so never fewer than the replicas that still have pods."""
+    selector: Labels = ()
+    """The labels by which its status.selector tells an autoscaler its pods."""
+
+
 class Autoscaler(NamedTuple):
-    """A HorizontalPodAutoscaler that has a real ceiling."""
+    """A HorizontalPodAutoscaler, or a PodAutoscaler of Knative or AIBrix."""
 
     name: str
     target: tuple[str, str]
-    """The `key` of the controller that it scales."""
-    max_replicas: int
+    """The `key` of the controller or owner that it scales."""
+    max_replicas: int | None
+    """None if it was given no ceiling."""
+    min_replicas: int = 1
+    """The fewest replicas that the target has while it is awake."""
+    target_group: str = "apps"
+    replicas: int = 0
+    """The target's replicas, as its own status has them."""
+    role: str = ""
+    """The one role of an AIBrix StormService that it scales."""
+    service: str = ""
+    """The Knative service of which its target is a revision."""
+    retired: bool = False
+    """No route leads to that revision, so it will not wake or grow."""
+
+    @property
+    def has_foreign_target(self) -> bool:
+        """Whether its target is of a kind whose pod template is not read."""
+        return kind_of_source(self.target[1]) not in CONTROLLER_KINDS
+
+    def __str__(self) -> str:
+        return f"The autoscaler {self.target[0]}/{self.name} scales {self.target[1]}"

@@ -49,6 +49,16 @@ class ResourceSlice(NamedTuple):
     devices: tuple[Device, ...]
 
 
+class DeviceTaintRule(NamedTuple):
+    """Keeps new claims off the devices that it selects. A part that is None selects them all."""
+
+    driver: str | None = None
+    pool: str | None = None
+    device: str | None = None
+    device_class: str | None = None
+    required: frozenset[Attribute] = frozenset()
+
+
 class DeviceRequest(NamedTuple):
     device_class: str
     number: int | None

@@ -11,7 +11,7 @@ from bulkhead.api.borrow import BreakGlassBorrow
 from bulkhead.api.pool import BurstPool
 from bulkhead.api.reservation import InferenceReservation
 from bulkhead.planner.records.admission import AdmissionConfig
-from bulkhead.planner.records.controllers import Autoscaler, Controller
+from bulkhead.planner.records.controllers import Autoscaler, Controller, Owner
 from bulkhead.planner.records.devices import Devices
 from bulkhead.planner.records.node_fields import ManagedNodeFields
 from bulkhead.planner.records.pods import PodList
@@ -133,10 +133,14 @@ class Snapshot:
     """The operator reads them only while some pool names a device class."""
     controllers: Sequence[Controller] = ()
     autoscalers: Sequence[Autoscaler] = ()
+    owners: Sequence[Owner] = ()
+    """The controllers that something owns, and the objects of other kinds that lead to an autoscaler's target."""
     yielding_classes: Collection[str] = frozenset()
     """The priority classes with a negative value. A template has only the name of its class."""
     unlisted: Collection[str] = ()
-    """The kinds of controller or autoscaler that the reader may not list."""
+    """The kinds of controller, autoscaler or device rule that are served, and that the reader cannot list."""
+    unlisted_owners: Mapping[str, str] = field(default_factory=dict)
+    """The same for the kinds of owner, each with its name in RBAC, such as rollouts.argoproj.io."""
     refused_workloads: Mapping[tuple[str, str], str] = field(default_factory=dict)
     """By a controller's key, why a dry run of its next pod was refused. Only the operator asks."""
     refused_nodes: Mapping[str, str] = field(default_factory=dict)

@@ -19,7 +19,7 @@ from bulkhead.planner.state.cluster import ClusterState, ManagedNode
 PATIENCE = timedelta(seconds=5)
 """How long a pod may be without a node, if the scheduler has not yet turned it down."""
 
-_MOST_LINES = 8
+_MOST_LINES, _MOST_DOUBTS = 8, 3
 LONGEST_CAUSE = 500
 _UNKNOWN = ConditionResult(False, Reason.RECONCILE_FAILED, "Not known, because planning this pool failed.")
 
@@ -96,6 +96,12 @@ class WorkloadReport:
             lines = " ".join(self._lines(active))
             fix = f"Set `discovery: {{maxGpus: {max(peak, reserved)}}}`, or put these in spec.workloads: {lines}"
             return ConditionResult(False, Reason.DEMAND_EXCEEDS_SPEC, f"{said}{shapes} {fix}")
+        sources = {workload.key for workload in pool.all_workloads}
+        doubts = [workload.doubt for workload in pool.workloads if workload.doubt]
+        if doubts := list(dict.fromkeys((*doubts, *pool.discovery.scaling.passed_over(pool.served, sources)))):
+            more = f" And {len(doubts) - _MOST_DOUBTS:,} more like these." if doubts[_MOST_DOUBTS:] else ""
+            known = f"The known peak is {count(peak, 'GPU')}. {has}."
+            return ConditionResult(False, Reason.CEILING_UNKNOWN, f"{' '.join(doubts[:_MOST_DOUBTS])}{more} {known}")
         return ConditionResult(True, Reason.AS_DECLARED, said)
 
     def _shapes_differ(self, active: Sequence[Workload]) -> bool:
