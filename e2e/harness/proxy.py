@@ -40,9 +40,7 @@ class Proxy:
         """The hooks. `after` runs once the API server has answered, and before the operator hears of it."""
         self._watches = set()
         self._upstream = sandbox.client.configuration.host
-        server = sandbox.client.configuration
-        authority = {"ca_certs": server.authority_file, "ca_cert_data": server.authority_pem}
-        self._pool = urllib3.PoolManager(**authority, maxsize=40, retries=False)
+        self._pool = urllib3.PoolManager(ssl_context=sandbox.client.configuration.tls, maxsize=40, retries=False)
         self._server = _Server((LOOPBACK, 0), type("Handler", (_Handler,), {"proxy": self}))
         config = yaml.safe_load(sandbox.operator_kubeconfig().read_text())
         self.url = f"http://{LOOPBACK}:{self._server.server_port}"

@@ -3,9 +3,14 @@
 import json
 import ssl
 import sys
+import tempfile
 import threading
+import time
+from base64 import b64encode, urlsafe_b64encode
+from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from ipaddress import ip_address
 
 import pytest
 import yaml
@@ -18,6 +23,8 @@ from bulkhead.kube.client import kubeconfig
 from bulkhead.kube.client import rest as client_module
 from bulkhead.kube.client.connection import proxy_for
 from bulkhead.kube.client.rest import ApiError, Client
+
+API_TEST = x509.DNSName("api.test")
 
 
 @pytest.fixture(autouse=True)
@@ -48,6 +55,7 @@ def serve():
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
             self.server.seen.append(self)
+            self.rfile.read(int(self.headers.get("Content-Length", 0)))
             self.certificate = getattr(self.connection, "getpeercert", dict)()
             status, headers, body = self.server.answers.pop(0) if self.server.answers else (200, {}, {})
             self.send_response(status)
@@ -55,6 +63,8 @@ def serve():
                 self.send_header(*each)
             self.end_headers()
             self.wfile.write(json.dumps(body).encode())
+
+        do_POST = do_GET
 
         def log_message(self, *_):
             pass
@@ -98,7 +108,7 @@ def plugin(directory, **status):
     return {"exec": {"apiVersion": "client.authentication.k8s.io/v1", "command": "./plugin"}}
 
 
-def old_authority(directory):
+def old_authority(directory, host=API_TEST):
     """An authority as EKS and GKE once made them, with no key identifiers, and a certificate for api.test."""
     now, authority = datetime.now(UTC), ec.generate_private_key(ec.SECP256R1())
     for name, key in (("ca", authority), ("tls", ec.generate_private_key(ec.SECP256R1()))):
@@ -106,7 +116,7 @@ def old_authority(directory):
         certificate = (
             x509.CertificateBuilder(issuer, subject, key.public_key(), 1, now - timedelta(1), now + timedelta(1))
             .add_extension(x509.BasicConstraints(key is authority, None), critical=True)
-            .add_extension(x509.SubjectAlternativeName([x509.DNSName("api.test")]), critical=False)
+            .add_extension(x509.SubjectAlternativeName([host]), critical=False)
             .sign(authority, hashes.SHA256())
         )
         pem = serialization.Encoding.PEM
@@ -154,7 +164,8 @@ def test_a_context_can_be_chosen_in_a_file_that_has_no_current_one(tmp_path, enc
         ({"exec": {"apiVersion": "v1", "command": "true"}}, "did not print an ExecCredential"),
         ({"exec": {"command": "true"}}, "apiVersion: Field required"),
         ({"auth-provider": {"name": "azure"}}, "auth-provider"),
-        ({"tokenFile": "absent"}, "cannot read the kubeconfig's tokenFile"),
+        ({"tokenFile": "absent"}, "cannot read .*absent: No such file"),
+        ({"client-certificate": "absent"}, "does not exist: .*absent"),
         ({"as-groups": ["admins"]}, "without `as`"),
         ({"client-certificate-data": "bm90IFBFTQ=="}, "not valid PEM"),
         ({"auth-provider": {"name": "oidc"}}, "no usable id-token"),
@@ -162,7 +173,7 @@ def test_a_context_can_be_chosen_in_a_file_that_has_no_current_one(tmp_path, enc
 )
 def test_a_user_that_cannot_be_used_is_an_error_and_never_anonymous(tmp_path, user, message):
     with pytest.raises(BulkheadError, match=message):
-        Client.connect(write(tmp_path / "a", user=user))
+        Client.connect(write(tmp_path / "a", "https://127.0.0.1:1", user))
 
 
 @pytest.mark.parametrize("text", ["secret", "users: secret", "users: [{user: secret}]", "a: b\n token: secret: ["])
@@ -252,10 +263,7 @@ def test_an_older_authority_is_trusted_and_a_wrong_certificate_is_not_blamed_on_
         context.verify_flags |= ssl.VERIFY_X509_STRICT
         return context
 
-    tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH, cafile=old_authority(tmp_path))
-    tls.load_cert_chain(tmp_path / "tls.crt", tmp_path / "tls.key")
-    tls.verify_mode, tls.verify_flags = ssl.CERT_OPTIONAL, ssl.VERIFY_DEFAULT
-    server = serve(tls=tls)
+    server = serve(tls=serving_tls(tmp_path))
     monkeypatch.setattr(ssl, "create_default_context", as_in_python_3_13)
     pair = {"clientCertificateData": "tls.crt", "clientKeyData": "tls.key"}
     user = plugin(tmp_path, **{field: (tmp_path / name).read_text() for field, name in pair.items()})
@@ -267,7 +275,12 @@ def test_an_older_authority_is_trusted_and_a_wrong_certificate_is_not_blamed_on_
     assert get(certificate_authority="ca.crt", tls_server_name="api.test") == {}
     assert server.seen[0].certificate["subject"] == ((("commonName", "tls"),),)
     assert get(insecure_skip_tls_verify=True) == {}
-    for cluster in ({"certificate_authority": "ca.crt"}, {"tls_server_name": "api.test"}):
+    untrusted = (
+        {"certificate_authority": "ca.crt"},
+        {"tls_server_name": "api.test"},
+        {"insecure_skip_tls_verify": "false"},
+    )
+    for cluster in untrusted:
         with pytest.raises(ApiError, match=r"certificate of .* is not trusted"):
             get(**cluster)
 
@@ -284,3 +297,77 @@ def test_an_older_authority_is_trusted_and_a_wrong_certificate_is_not_blamed_on_
 def test_each_kind_of_static_credential_is_sent(tmp_path, user, header):
     (tmp_path / "token").write_text("newer\n")
     assert ("Authorization", header) in Client.connect(write(tmp_path / "a", user=user)).headers()
+
+
+def serving_tls(directory, host=API_TEST):
+    tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH, cafile=old_authority(directory, host))
+    tls.load_cert_chain(directory / "tls.crt", directory / "tls.key")
+    tls.verify_mode, tls.verify_flags = ssl.CERT_OPTIONAL, ssl.VERIFY_DEFAULT
+    return tls
+
+
+def test_contexts_that_share_a_key_connect_at_once_and_leave_it_on_no_disk(tmp_path, serve, monkeypatch):
+    server = serve(tls=serving_tls(tmp_path))
+    ca, certificate, key = (
+        b64encode((tmp_path / name).read_bytes()).decode() for name in ("ca.crt", "tls.crt", "tls.key")
+    )
+    user = {"client-certificate-data": certificate, "client-key-data": key, **plugin(tmp_path)}
+    path = write(tmp_path / "a", server.url, user, {"certificate-authority-data": ca, "tls-server-name": "api.test"})
+    (scratch := tmp_path / "scratch").mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(scratch))
+
+    with ThreadPoolExecutor(8) as threads:
+        clients = list(threads.map(Client.connect, [path] * 32))
+    assert not list(scratch.iterdir())
+    assert clients[-1].request("GET", "/") == {}
+    assert server.seen[0].certificate["subject"] == ((("commonName", "tls"),),)
+    assert not (tmp_path / "runs").exists()
+
+
+def test_a_rotated_token_and_authority_are_read_within_a_minute_and_a_missing_file_is_an_api_error(
+    tmp_path, serve, monkeypatch
+):
+    server = serve(tls=serving_tls(tmp_path))
+    authority = (tmp_path / "ca.crt").read_text()
+    (token := tmp_path / "token").write_text("old")
+    cluster = {"certificate-authority": str(old_authority(tmp_path)), "tls-server-name": "api.test"}
+    client = Client.connect(write(tmp_path / "a", server.url, {"tokenFile": "token"}, cluster))
+    with pytest.raises(ApiError, match="is not trusted"):
+        client.request("GET", "/")
+
+    token.unlink()
+    later = time.time() + 61
+    monkeypatch.setattr(time, "time", lambda: later)
+    with pytest.raises(ApiError, match="cannot read"):
+        client.request("GET", "/")
+    token.write_text("new")
+    (tmp_path / "ca.crt").write_text(f"# Főtanúsítvány\n{authority}", "utf-8")
+    client.request("GET", "/")
+    assert server.seen[0].headers["Authorization"] == "Bearer new"
+
+
+def test_an_expired_id_token_is_refreshed_once_and_only_at_a_trusted_issuer(tmp_path, serve):
+    issuer = serve(tls=serving_tls(tmp_path, x509.IPAddress(ip_address("127.0.0.1"))))
+    tokens = {"access_token": "a", "id_token": "e30.e30.new", "refresh_token": "second"}
+    issuer.answers = [(200, {}, {"token_endpoint": f"{issuer.url}/token"}), (200, {}, tokens)]
+    expired = "e30." + urlsafe_b64encode(b'{"exp": 1}').decode().rstrip("=") + ".old"
+    settings = {
+        "id-token": expired,
+        "refresh-token": "first",
+        "client-id": "a",
+        "client-secret": "b",
+        "idp-issuer-url": issuer.url,
+    }
+
+    def connect():
+        return Client.connect(write(tmp_path / "a", user={"auth-provider": {"name": "oidc", "config": settings}}))
+
+    with pytest.raises(BulkheadError, match=r"(?s)cannot be refreshed.*certificate verify failed"):
+        connect()
+    assert not issuer.seen
+
+    settings["idp-certificate-authority"] = str(tmp_path / "ca.crt")
+    client = connect()
+    client.connection.reject_credential()
+    assert ("Authorization", "Bearer e30.e30.new") in client.headers()
+    assert len(issuer.seen) == 2

@@ -63,7 +63,7 @@ class KopfWatch(threading.Thread):
         self._unasked, self._unanswered, self._answered_at = set(self._caches), 0, math.inf
         connection = self._client.connection
         await asyncio.to_thread(connection.authorization)  # a new credential may bring a new client certificate
-        connector = aiohttp.TCPConnector(limit=0, ssl=connection.tls)
+        connector = aiohttp.TCPConnector(limit=0, ssl=connection.configuration.tls)
         async with aiohttp.ClientSession(
             connector=connector, proxy=connection.proxy, middlewares=[self._observe]
         ) as session:
@@ -114,7 +114,7 @@ class KopfWatch(threading.Thread):
         connection = self._client.connection
         request.headers.popall("User-Agent", None)
         request.headers.extend(await asyncio.to_thread(self._client.headers))
-        request.server_hostname = connection.server_name
+        request.server_hostname = connection.configuration.server_name
         try:
             async with asyncio.timeout(min(self._client.timeout, self._seconds)):
                 response = await send(request)

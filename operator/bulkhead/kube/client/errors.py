@@ -24,7 +24,7 @@ class ApiError(BulkheadError):
         try:
             answer = orjson.loads(body)
             error = cls(status, str(answer["message"]), warnings)
-            error.causes = [each.get("reason") for each in (answer.get("details") or {}).get("causes", ())]
+            error.causes = [cause.get("reason") for cause in (answer.get("details") or {}).get("causes", ())]
         except (orjson.JSONDecodeError, KeyError, TypeError, AttributeError):
             error = cls(status, body.decode(errors="replace").strip()[:500] or f"HTTP status {status}", warnings)
         if error.transient and not error.by_disruption_budget and headers.get("Retry-After", "").isdecimal():

@@ -1,29 +1,37 @@
-"""Finds a cluster and a user by kubectl's rules.
+"""Finds a cluster and a user by kubectl's rules, and has the `kubernetes` library load them.
 
-The `kubernetes` library lets the last file's `current-context` win, and falls back to an anonymous user where kubectl
-fails. It is also slow to import. So it is loaded only for the tokens that it refreshes: OIDC's and a ServiceAccount's.
+The files are merged here, because the library lets the last `current-context` win, refuses an empty or UTF-16 file,
+and takes a misspelt user for the anonymous one. It also knows no impersonation.
 """
 
 import os
 import ssl
-from base64 import b64decode
+import tempfile
+import threading
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
+from typing import Any
 from urllib.parse import quote
 
+import certifi
 import yaml
+from kubernetes import client, config
 from pydantic import BaseModel, Field, ValidationError
 
 from bulkhead.api.names import Json
-from bulkhead.errors import BulkheadError
-from bulkhead.kube.client import credentials
-from bulkhead.kube.client.connection import Configuration, Connection, Headers, proxy_for
+from bulkhead.kube.client.connection import Configuration, Connection, Headers
+from bulkhead.kube.client.errors import ApiError
+from bulkhead.kube.client.exec_plugin import ExecPlugin
 
 POD_NAMESPACE_FILE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 _PATH_FIELDS = ("certificate-authority", "client-certificate", "client-key", "tokenFile")
 _STATIC_FIELDS = ("token", "tokenFile", "username", "client-certificate", "client-certificate-data")
+_REREAD_SECONDS = 60
+_TEMPORARY_FILES = threading.Lock()
+"""The library shares one temporary file among all threads that load the same certificate."""
 
 
 class _Entry(BaseModel, coerce_numbers_to_str=True):
@@ -69,8 +77,8 @@ def paths_of(kubeconfig: Path | str | None) -> list[Path]:
     if kubeconfig:
         return [Path(kubeconfig).expanduser()]
     listed = os.environ.get("KUBECONFIG") or "~/.kube/config"
-    paths = (Path(os.path.expanduser(each)) for each in listed.split(os.pathsep) if each)  # noqa: PTH111 (no HOME)
-    return [each for each in paths if each.exists()]
+    paths = (Path(os.path.expanduser(path)) for path in listed.split(os.pathsep) if path)  # noqa: PTH111 (no HOME)
+    return [path for path in paths if path.exists()]
 
 
 def load(kubeconfig: Path | str | None, context: str | None) -> Connection:
@@ -80,12 +88,13 @@ def load(kubeconfig: Path | str | None, context: str | None) -> Connection:
         paths = paths_of(kubeconfig)
         merged = Kubeconfig(paths)
         if "KUBERNETES_SERVICE_HOST" in os.environ and not (named or context or any(merged.entries.values())):
-            return _in_cluster()
+            own = POD_NAMESPACE_FILE.read_text().strip() if POD_NAMESPACE_FILE.exists() else "default"
+            return Connection(_in_cluster, os.environ.get("POD_NAMESPACE") or own)
         if not paths:
             raise ValueError("there is no such file.")
         if not (context := context or merged.current_context):
             raise ValueError("it sets no current-context.")
-        return _from_context(merged, merged.named("context", context), None)
+    return _connect(kubeconfig, merged, context, None)
 
 
 def connectors(kubeconfig: Path | str | None, plugin_timeout: float) -> dict[str, Callable[[], Connection]]:
@@ -94,12 +103,9 @@ def connectors(kubeconfig: Path | str | None, plugin_timeout: float) -> dict[str
         merged = Kubeconfig(paths_of(kubeconfig))
         if not merged.entries["context"]:
             raise ValueError("it has no contexts, or does not exist.")
-
-    def connect(context: Json) -> Connection:
-        with _explained(kubeconfig):
-            return _from_context(merged, context, plugin_timeout)
-
-    return {name: partial(connect, context) for name, context in sorted(merged.entries["context"].items())}
+    return {
+        name: partial(_connect, kubeconfig, merged, name, plugin_timeout) for name in sorted(merged.entries["context"])
+    }
 
 
 def impersonation(user: str, groups: Sequence[str] = ()) -> Headers:
@@ -110,71 +116,74 @@ def impersonation(user: str, groups: Sequence[str] = ()) -> Headers:
 def _explained(kubeconfig: Path | str | None) -> Iterator[None]:
     try:
         yield
-    except (OSError, ValueError, TypeError, yaml.YAMLError) as error:
+    except (OSError, ValueError, TypeError, yaml.YAMLError, config.ConfigException) as error:
         named = kubeconfig or os.environ.get("KUBECONFIG") or "~/.kube/config"
-        raise BulkheadError(
+        raise ApiError(
+            401,
             f"cannot use the kubeconfig {named}: {_reason(error)}\n"
-            "Pass --kubeconfig and --context, or start a cluster with `bulkhead sandbox up`."
+            "Pass --kubeconfig and --context, or start a cluster with `bulkhead sandbox up`.",
         ) from error
 
 
-def _in_cluster() -> Connection:
-    from kubernetes import client, config
-
-    loaded = client.Configuration()
+def _in_cluster() -> Configuration:
     try:
-        config.load_incluster_config(loaded)
-    except config.ConfigException as error:
-        raise BulkheadError(
+        config.load_incluster_config(loaded := client.Configuration())
+        return Configuration(loaded, time.time() + _REREAD_SECONDS)
+    except (config.ConfigException, OSError) as error:
+        raise ApiError(
+            401,
             f"there is no kubeconfig, and the pod's ServiceAccount cannot be used: {error}\n"
-            "Pass --kubeconfig, or set automountServiceAccountToken on the pod."
+            "Pass --kubeconfig, or set automountServiceAccountToken on the pod.",
         ) from error
-    own = POD_NAMESPACE_FILE.read_text().strip() if POD_NAMESPACE_FILE.exists() else "default"
-    configuration, source = Configuration(loaded.host, loaded.ssl_ca_cert), credentials.from_library(loaded)
-    return Connection(configuration, source, proxy_for(loaded.host), os.environ.get("POD_NAMESPACE") or own)
 
 
-def _from_context(merged: Kubeconfig, context: Json, plugin_timeout: float | None) -> Connection:
-    cluster = merged.named("cluster", context.get("cluster"))
-    user = merged.named("user", context["user"]) if context.get("user") else {}
-    if not isinstance(cluster.get("server"), str):
-        raise ValueError(f"the cluster {context['cluster']!r} has no server.")
-    authority = cluster.get("certificate-authority-data")
-    configuration = Configuration(
-        host=cluster["server"].rstrip("/"),
-        authority_file=None if authority else cluster.get("certificate-authority"),
-        authority_pem=authority and b64decode(authority).decode(),
-        verify=cluster.get("insecure-skip-tls-verify") is not True,
-        server_name=cluster.get("tls-server-name"),
-    )
+def _connect(kubeconfig: Path | str | None, merged: Kubeconfig, name: str, plugin_timeout: float | None) -> Connection:
+    with _explained(kubeconfig):
+        context = merged.named("context", name)
+        cluster = merged.named("cluster", context.get("cluster"))
+        user = merged.named("user", context["user"]) if context.get("user") else {}
+        if not isinstance(cluster.get("server"), str):
+            raise ValueError(f"the cluster {context['cluster']!r} has no server.")
+        load = _explained(kubeconfig)(partial(_configuration, cluster, user, plugin_timeout))
+        namespace = str(context.get("namespace", "default"))
+        return Connection(load, namespace, cluster.get("proxy-url"), list(_acting_as(user)))
+
+
+def _configuration(cluster: Json, user: Json, plugin_timeout: float | None) -> Configuration:
+    expires_at = time.time() + _REREAD_SECONDS
     if "auth-provider" in user:
-        source = _oidc(user["auth-provider"], configuration.host)
+        user = {"token": _oidc_token(dict(user["auth-provider"]))}
     elif "exec" in user and not any(key in user for key in _STATIC_FIELDS):
-        source = credentials.ExecPlugin.model_validate(user["exec"]).source(cluster, plugin_timeout)
-    else:
-        source = credentials.from_user(user)
-    proxy = cluster.get("proxy-url") or proxy_for(configuration.host)
-    return Connection(configuration, source, proxy, str(context.get("namespace", "default")), list(_acting_as(user)))
+        user, expires_at = ExecPlugin.model_validate(user["exec"]).user(cluster, plugin_timeout)
+    # kubectl prefers a static credential to a plugin, and tokenFile to token. The library does neither.
+    unused = ("exec", "token") if "tokenFile" in user else ("exec",)
+    user = {"password": ""} | {key: value for key, value in user.items() if key not in unused}
+    cluster = cluster | {"insecure-skip-tls-verify": cluster.get("insecure-skip-tls-verify") is True}
+    # Left to itself, the library keeps private keys on disk until a clean exit.
+    with _TEMPORARY_FILES, tempfile.TemporaryDirectory() as directory:
+        return Configuration(_load_with_library(cluster, user, directory), expires_at)
 
 
-def _oidc(provider: Json, server: str) -> credentials.Source:
-    if dict(provider).get("name") != "oidc":
+def _oidc_token(provider: Json) -> str:
+    """The library refreshes the token, in `provider`. Unless given an authority, it trusts any issuer's certificate."""
+    if provider.get("name") != "oidc":
         raise ValueError("its auth-provider is one that kubectl has dropped. Use your cloud's credential plugin.")
-    from kubernetes import client, config
-
-    chosen = {
-        "clusters": [{"name": "chosen", "cluster": {"server": server}}],
-        "users": [{"name": "chosen", "user": {"auth-provider": provider}}],
-        "contexts": [{"name": "chosen", "context": {"cluster": "chosen", "user": "chosen"}}],
-    }
-    loaded = client.Configuration()
+    settings = provider.get("config") or {}
+    settings.setdefault("idp-certificate-authority", ssl.get_default_verify_paths().cafile or certifi.where())
     try:
-        config.load_kube_config_from_dict(chosen, "chosen", loaded, persist_config=False)
-    except config.ConfigException as error:
-        raise ValueError(str(error)) from error
-    if not loaded.auth_settings():
+        usable = _load_with_library({}, {"auth-provider": provider}, None).api_key
+    except Exception as error:  # The errors of the library, urllib3 and oauthlib share no narrower base.
+        raise ValueError(f"its id-token cannot be refreshed: {error}. Log in again.") from error
+    if not usable:
         raise ValueError("its auth-provider has no usable id-token. Log in again.")
-    return credentials.from_library(loaded)
+    return str(settings["id-token"])
+
+
+def _load_with_library(cluster: Json, user: Json, directory: str | None) -> Any:
+    parts = {"cluster": cluster, "user": user, "context": {"cluster": "chosen", "user": "chosen"}}
+    chosen = {f"{section}s": [{"name": "chosen", section: part}] for section, part in parts.items()}
+    config.load_kube_config_from_dict(chosen, "chosen", loaded := client.Configuration(), False, directory)
+    return loaded
 
 
 def _acting_as(user: Json) -> Iterator[tuple[str, str]]:
@@ -182,7 +191,7 @@ def _acting_as(user: Json) -> Iterator[tuple[str, str]]:
         if any(key in user for key in ("as-uid", "as-groups", "as-user-extra")):
             raise ValueError("its user sets as-uid, as-groups or as-user-extra without `as`.")
         return
-    yield from impersonation(str(user["as"]), [str(each) for each in user.get("as-groups", ())])
+    yield from impersonation(str(user["as"]), [str(group) for group in user.get("as-groups", ())])
     if "as-uid" in user:
         yield "Impersonate-Uid", str(user["as-uid"])
     for key, values in dict(user.get("as-user-extra", {})).items():
@@ -206,4 +215,6 @@ def _reason(error: Exception) -> str:
         return "one of its certificates or keys is not valid PEM, or the key is not the certificate's."
     if isinstance(error, yaml.MarkedYAMLError) and error.problem_mark:
         return f"line {error.problem_mark.line + 1}: {error.problem}."
+    if isinstance(error, OSError) and error.filename:
+        return f"cannot read {error.filename}: {error.strerror}."
     return str(error)

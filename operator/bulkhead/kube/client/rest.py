@@ -184,7 +184,7 @@ class Client:
 
     def serves(self, kind: Kind) -> bool:
         try:
-            return any(each["name"] == kind.plural for each in self.request("GET", kind.root)["resources"])
+            return any(served["name"] == kind.plural for served in self.request("GET", kind.root)["resources"])
         except ApiError as error:
             if error.status == 404:
                 return False
@@ -239,4 +239,4 @@ def _path(obj: Json, subresource: str | None = None) -> str:
 
 def _warnings(response: Any) -> list[str]:
     headers = response.headers.getlist("Warning")
-    return [each.removeprefix('299 - "').removesuffix('"').replace('\\"', '"') for each in headers]
+    return [header.removeprefix('299 - "').removesuffix('"').replace('\\"', '"') for header in headers]
