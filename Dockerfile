@@ -3,16 +3,16 @@ ARG BASE=python:3.11-slim
 
 FROM ${BASE} AS build
 WORKDIR /src
-COPY pyproject.toml constraints.txt README.md ./
+# Bytecode is kept, since a read-only pod cannot write its own.
+RUN python -m venv --without-pip /opt/bulkhead
+COPY constraints.txt ./
+# What `bulkhead run` imports. The package's other dependencies are for the sandbox, sizing and the report.
+RUN python -m pip --python /opt/bulkhead/bin/python install --quiet --no-cache-dir --constraint constraints.txt \
+    aiohttp certifi kopf kubernetes orjson prometheus-client pydantic python-dateutil pyyaml rich typer tzdata urllib3
+COPY pyproject.toml README.md ./
 COPY charts charts
 COPY operator operator
-# The operator needs none of py-rattler (the sandbox), DuckDB (tables) and Matplotlib (charts), which are large.
-# Bytecode is kept, since a read-only pod cannot write its own.
-RUN python -m venv --without-pip /opt/bulkhead \
- && python -m pip --python /opt/bulkhead/bin/python install --quiet --no-cache-dir --constraint constraints.txt . \
- && python -m pip --python /opt/bulkhead/bin/python uninstall --quiet --yes py-rattler \
-    duckdb xopen isal zlib-ng backports.zstd \
-    matplotlib contourpy cycler fonttools kiwisolver numpy pillow pyparsing
+RUN python -m pip --python /opt/bulkhead/bin/python install --quiet --no-cache-dir --no-deps .
 
 FROM ${BASE}
 LABEL org.opencontainers.image.title=Bulkhead \

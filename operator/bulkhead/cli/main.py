@@ -57,8 +57,8 @@ def _hide_flag_types(command: Any) -> None:
     for parameter in command.get_params(typer.Context(command, help_option_names=_HELP)):
         if isinstance(parameter, TyperOption) and parameter.is_flag:
             parameter.metavar = ""
-    for each in getattr(command, "commands", {}).values():
-        _hide_flag_types(each)
+    for subcommand in getattr(command, "commands", {}).values():
+        _hide_flag_types(subcommand)
 
 
 def build(command: str | None = None) -> typer.Typer:
@@ -70,8 +70,13 @@ def build(command: str | None = None) -> typer.Typer:
         context_settings={"help_option_names": _HELP},
         callback=_root,
     )
-    for module in [name for name, commands in _MODULES.items() if command in commands] or _MODULES:
-        app.add_typer(import_module(f"bulkhead.cli.{module}").app)
+    chosen = [module for module, commands in _MODULES.items() if command in commands]
+    for module in chosen or _MODULES:
+        try:
+            app.add_typer(import_module(f"bulkhead.cli.{module}").app)
+        except ModuleNotFoundError:
+            if chosen:  # Otherwise the help lists the commands that can run here.
+                raise
     return app
 
 
@@ -79,10 +84,15 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # A pipe on Windows, or the C locale, cannot spell all that we print.
         sys.stdout.reconfigure(encoding="utf-8")
     gc.disable()  # What the imports make lives as long as the process, so collecting it only costs time.
-    app = build(sys.argv[1] if len(sys.argv) > 1 else None)
-    gc.freeze()
-    gc.enable()
     try:
+        app = build(sys.argv[1] if len(sys.argv) > 1 else None)
+        gc.freeze()
+        gc.enable()
         app(prog_name="bulkhead")
     except BulkheadError as error:
         fail(str(error))
+    except ModuleNotFoundError as error:
+        fail(
+            f"this command needs the Python module {error.name}, which is not installed. The operator's image has "
+            "only what `bulkhead run` needs. For every command, run `pip install .` in a checkout of Bulkhead."
+        )
