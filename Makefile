@@ -31,8 +31,8 @@ e2e-kubelet: $(READY) ## The image and the chart on real kubelets. Skipped witho
 e2e-kind: $(READY) ## The acceptance tests on kind. Needs docker, kind, helm and kubectl
 	$(BIN)/python -m hack.kind
 
-guards: $(READY) ## Take each guarantee's guard out, and see that a test fails
-	$(BIN)/python -m hack.guards
+guards: $(READY) ## Take each guarantee's guard out, and see that a test fails. SAMPLE=4 tries four
+	$(BIN)/python -m hack.guards $(if $(SAMPLE),--sample $(SAMPLE))
 
 differential: $(READY) ## Hold FailoverReady against kube-scheduler on 500 random clusters
 	$(BIN)/python -m e2e.differential

@@ -1,11 +1,15 @@
 """Takes each guarantee's guard out of a copy of the source, and insists that a test then fails.
 
     python -m hack.guards [WORD...]     # all guards, or those whose name has one of the words
+    python -m hack.guards --sample 4    # four of them. The source decides which, so each change tries others
 
-It takes for granted that the tests pass on the source as it is, which `make test` shows.
+A guard's test must pass on the source as it is, which `make test test-slow` shows.
 """
 
+import argparse
+import hashlib
 import os
+import random
 import shutil
 import subprocess
 import sys
@@ -30,7 +34,7 @@ class Guard(NamedTuple):
 
 
 def guards() -> list[Guard]:
-    return [Guard(**each) for each in yaml.safe_load(Path(__file__).with_suffix(".yaml").read_text())]
+    return [Guard(**entry) for entry in yaml.safe_load(Path(__file__).with_suffix(".yaml").read_text())]
 
 
 def failure_without(guard: Guard) -> str | None:
@@ -47,15 +51,33 @@ def failure_without(guard: Guard) -> str | None:
     return next((line for line in output.splitlines() if line.startswith("FAILED")), None)
 
 
-def main(words: list[str]) -> int:
+def source_digest() -> str:
+    """It changes with any change to the code or the tests, and needs no Git."""
+    files = sorted(file for name in _COPIED for file in (ROOT / name).rglob("*.py"))
+    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
+
+
+def sample(candidates: list[Guard], size: int, seed: str) -> list[Guard]:
+    return random.Random(seed).sample(candidates, min(size, len(candidates)))
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("words", nargs="*", metavar="WORD")
+    parser.add_argument("--sample", type=int, metavar="N")
+    given = parser.parse_args()
+    chosen = [guard for guard in guards() if not given.words or any(word in guard.name for word in given.words)]
+    if not chosen:
+        parser.error("no guard in hack/guards.yaml has such a word in its name")
+    if given.sample:
+        chosen = sample(chosen, given.sample, source_digest())
     unnoticed = 0
-    for guard in guards():
-        if not words or any(word in guard.name for word in words):
-            failure = failure_without(guard)
-            unnoticed += failure is None
-            print(f"{guard.name}\n    {failure or f'NOT NOTICED by {guard.test}'}", flush=True)
+    for guard in chosen:
+        failure = failure_without(guard)
+        unnoticed += failure is None
+        print(f"{guard.name}\n    {failure or f'NOT NOTICED by {guard.test}'}", flush=True)
     return 1 if unnoticed else 0
 
 
 if __name__ == "__main__":
-    sys.exit(main(sys.argv[1:]))
+    sys.exit(main())
