@@ -166,7 +166,7 @@ class ReservationSpec(Model):
     """Everything that sits on the reservation, at its peak. With discovery these are optional, and an entry with a
     workload's name is that workload's floor."""
     limit: Limit | None = None
-    """A hard cap on serving's pods. Absent, none is refused that the reservation's nodes could run."""
+    """A hard cap on serving's pods. Without it or an overflow, the quota is only a backstop."""
     placement: Placement | None = None
     """Pack fills the fewest nodes, so that the others can be lent. Unchanged, the default, leaves it to Kubernetes."""
     failover: Failover = Failover()
