@@ -313,7 +313,7 @@ spec:
                 - name
                 x-kubernetes-list-type: map
               limit:
-                description: A hard cap on serving's pods. Absent, none is refused that the reservation's nodes could run.
+                description: A hard cap on serving's pods. Without it or an overflow, the quota is only a backstop.
                 properties:
                   maxGpus:
                     description: The most GPUs that the serving pods of all the namespaces may ask for, with those that wait

@@ -1389,8 +1389,8 @@ spec:
                   rule: '!has(self.maxRepeat) || (duration(self.maxRepeat) >= duration(''1s'')
                     && duration(self.maxRepeat) <= duration(''8784h''))'
               limit:
-                description: A hard cap on serving's pods. Absent, none is refused
-                  that the reservation's nodes could run.
+                description: A hard cap on serving's pods. Without it or an overflow,
+                  the quota is only a backstop.
                 properties:
                   maxGpus:
                     description: The most GPUs that the serving pods of all the namespaces
