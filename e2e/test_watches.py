@@ -103,3 +103,15 @@ def test_a_throttled_eviction_is_tried_again_and_not_taken_for_a_disruption_budg
         proxy.before = lambda request: None
         finished(cluster, loan)
         operator.stop()
+
+
+def test_an_idle_operator_does_not_search_for_apis(cluster, sandbox):
+    searches = []
+    with Proxy(sandbox) as proxy:
+        proxy.before = lambda request: request.path.startswith(kinds.RAY_CLUSTER.root) and searches.append(request)
+        operator = sandbox.start_operator(args=["--lease-duration=10m", proxy.flag])
+        cluster.partition(reservation())
+        before = len(searches)
+        assert before
+        consistently(lambda: len(searches) == before, 4)
+        operator.stop()

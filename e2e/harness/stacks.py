@@ -16,6 +16,7 @@ ROLE_SCALER = Kind("disaggregatedset.x-k8s.io/v1", "DisaggregatedSetRoleScaler",
 STORM_SERVICE = Kind("orchestration.aibrix.ai/v1alpha1", "StormService", "stormservices", True)
 ROLE_SET = Kind("orchestration.aibrix.ai/v1alpha1", "RoleSet", "rolesets", True)
 POD_SET = Kind("orchestration.aibrix.ai/v1alpha1", "PodSet", "podsets", True)
+RAY_SERVICE = Kind("ray.io/v1", "RayService", "rayservices", True)
 MODEL = Kind("example.com/v1", "Model", "models", True)
 SHARD = Kind("example.com/v1", "Shard", "shards", True)
 """Two kinds of which Bulkhead has never heard."""

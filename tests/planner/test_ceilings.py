@@ -91,6 +91,17 @@ def storm(pod_sets=False):
     return found + pods_of(roles, 0 if pod_sets else 3, 4, labels=decode)
 
 
+def ray(name, replicas, **group):
+    workers = [{"groupName": "gpu", "replicas": replicas, "template": pod("worker", gpus=8)} | group]
+    spec = {"headGroupSpec": {"template": pod("head", gpus=0)}, "workerGroupSpecs": workers}
+    return custom(kinds.RAY_CLUSTER, name, enableInTreeAutoscaling=True, **spec)
+
+
+def rays(owner, *replicas, most):
+    return [owned(ray(f"chat-{number}", size, maxReplicas=most), owner) for number, size in enumerate(replicas)]
+
+
+RAY_SERVICE = custom(stacks.RAY_SERVICE, "chat")
 STORM = storm()[0]
 WHOLE_STORM = {"autoscaling.aibrix.ai/storm-service-mode": "replica"}
 RETIRED = "Unreachable"
@@ -135,6 +146,8 @@ COVERED = {
     "owners in a circle": ([owned(MODEL, MODEL), *pods_of(MODEL, 2), hpa(MODEL, 5)], 40),
     "an HPA whose Deployment is gone": ([hpa(CHAT, 5)], 0),
     "an HPA in another namespace": ([with_metadata(hpa(MODEL, 5), namespace="web")], 0),
+    "a RayService that is being upgraded": (rays(RAY_SERVICE, 2, 1, most=5), 40),
+    "RayClusters that are an autoscaler's replicas": ([MODEL, *rays(MODEL, 2, 2, most=2), hpa(MODEL, 3)], 48),
     # Knative leaves a Deployment's maxSurge at 25%.
     "a Knative revision": (revision(1, 1, 4), 40),
     "asleep": (revision(1, 0, 4), 40),
@@ -158,13 +171,6 @@ def test_a_ceiling_is_demand(objects, gpus):
 
 
 SHARD = owned(custom(stacks.SHARD, "chat-0"), MODEL)
-RAY = custom(
-    kinds.RAY_CLUSTER,
-    "ray",
-    enableInTreeAutoscaling=True,
-    headGroupSpec={"template": pod("head", gpus=0)},
-    workerGroupSpecs=[{"groupName": "gpu", "replicas": 1, "template": pod("worker", gpus=8)}],
-)
 AT_LEAST_TWO = with_metadata(revision(1, 0)[1], annotations={"autoscaling.knative.dev/activation-scale": "2"})
 REPORTED = {
     "no pod to follow": ([MODEL, hpa(MODEL, 5)], 0, "scales Model/chat, of which no pod was found."),
@@ -192,7 +198,7 @@ REPORTED = {
     "autoscalers that may not be listed": ([CHAT, refused(static=["PodAutoscaler"])], 16, "kind PodAutoscaler"),
     "a target that may not be listed": ([hpa(CHAT, 5), refused(static=["Deployment"])], 0, "may not list"),
     "KEDA's default": ([CHAT, with_metadata(hpa(CHAT, 100), labels={"scaledobject.keda.sh/name": "c"})], 16, "KEDA"),
-    "KubeRay's default": ([RAY], 8, "RayCluster/ray/gpu in serving autoscales with no ceiling."),
+    "KubeRay's default": ([ray("ray", 1)], 8, "RayCluster/ray/gpu in serving autoscales with no ceiling."),
     "a sleeping revision with no ceiling": (revision(1, 0, 0), 16, "Set max-scale"),
     "that wakes at two replicas": ((revision(1, 0)[0], AT_LEAST_TWO), 24, "Set max-scale"),
     "many": ([hpa(custom(stacks.MODEL, f"m{number}"), 5) for number in range(9)], 0, "And 6 more like these."),

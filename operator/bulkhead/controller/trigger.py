@@ -57,7 +57,7 @@ class ReconcileTrigger:
             self._schedule(0, urgent=True)
             return
         if kind is kinds.POD:
-            pods = [each for each in (old, new) if each and self._is_relevant(each)]
+            pods = [pod for pod in (old, new) if pod and self._is_relevant(pod)]
             if not pods:
                 return
             at_once = any(map(self._may_need_a_write, pods))

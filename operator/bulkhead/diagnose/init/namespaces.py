@@ -91,9 +91,9 @@ def _gpus_by_kind(reading: Reading, cluster: ClusterState) -> Mapping[str, Count
     use: dict[str, Counter[str]] = defaultdict(Counter)
     for pod in gpu_pods(cluster):
         use[pod.namespace][kind_of(pod.namespace, pod.controller or BARE_PODS)] += gpus(cluster, pod)
-    for each in cluster.snapshot.controllers:
-        if gpus(cluster, each.pod) and each.pod.namespace not in cluster.snapshot.exempt:
-            use[each.pod.namespace][kind_of(*each.key)] += 0
+    for controller in cluster.snapshot.controllers:
+        if gpus(cluster, controller.pod) and controller.pod.namespace not in cluster.snapshot.exempt:
+            use[controller.pod.namespace][kind_of(*controller.key)] += 0
     for idle in reading.workloads:  # a Job that is suspended, or a CronJob between its runs
         if idle.kind.endswith("Job") and gpus(cluster, idle.pod) and idle.pod.namespace not in cluster.snapshot.exempt:
             use[idle.pod.namespace][idle.kind] += 0

@@ -80,14 +80,14 @@ def propose(reading: Reading, serving: Collection[str], training: Collection[str
         )
     if not servers and not teams:
         raise BulkheadError("no namespace outside the pools has GPU work. Name them with --serving and --training.")
-    taken = {each.name for each in (*snapshot.reservations, *snapshot.burst_pools)}
+    taken = {pool.name for pool in (*snapshot.reservations, *snapshot.burst_pools)}
     reservations = _capped(cluster, list(_reservations(cluster, fleet, servers, taken)), fleet)
     bursts = list(_burst_pools(cluster, fleet, teams, taken))
     after = play(_with_pools(snapshot, reservations, bursts), reading.taken_at).snapshot
-    ours = {each.name for each in (*reservations, *bursts)}
-    planned = [each for each in after.reservations if each.name in ours]
-    planned.sort(key=lambda each: -each.spec.precedence)
-    return Proposal(found, planned, [each for each in after.burst_pools if each.name in ours])
+    ours = {pool.name for pool in (*reservations, *bursts)}
+    planned = [pool for pool in after.reservations if pool.name in ours]
+    planned.sort(key=lambda pool: -pool.spec.precedence)
+    return Proposal(found, planned, [pool for pool in after.burst_pools if pool.name in ours])
 
 
 def _fleet(cluster: ClusterState) -> Mapping[Hardware, list[Node]]:
@@ -106,7 +106,7 @@ def _fleet(cluster: ClusterState) -> Mapping[Hardware, list[Node]]:
             if _is_unwanted(kind, node):
                 kind = kind._replace(product=node.labels.get(label, ""))
                 options = (kind, *(kind._replace(slice_label=key) for key in sorted(slices.LABELS)))
-                kind = next((each for each in options if not _is_unwanted(each, node)), kind)
+                kind = next((option for option in options if not _is_unwanted(option, node)), kind)
             fleet[kind].append(node)
     return dict(sorted(fleet.items(), key=lambda item: (-_total(item[0].resource, item[1]), item[0])))
 
@@ -134,16 +134,18 @@ def _reservations(
             for resource, gpus in pod.requests.items():
                 if kind := kind_of.get((pod.node, resource)):
                     users[kind][pod.namespace] += gpus
-    absent += [each.pod for each in cluster.snapshot.controllers if each.key not in running]
+    absent += [controller.pod for controller in cluster.snapshot.controllers if controller.key not in running]
     ranked = sorted(fleet, key=lambda kind: -users.get(kind, Counter()).total())
-    for pod in (each for each in absent if each.namespace in namespaces):
-        if kind := next((each for each in ranked if any(_suits(pod, each, node) for node in fleet[each])), None):
+    for pod in (pod for pod in absent if pod.namespace in namespaces):
+        if kind := next(
+            (option for option in ranked if any(_suits(pod, option, node) for node in fleet[option])), None
+        ):
             users[kind][pod.namespace] += 0
     for namespace in set(namespaces).difference(*users.values()):
         users[ranked[0]][namespace] += 0
     used = [kind for kind in ranked if users.get(kind)]
     for kind in list(used):
-        if host := next((each for each in used if _comes_with(kind, each, fleet)), None):
+        if host := next((other for other in used if _comes_with(kind, other, fleet)), None):
             users[host].update(users[kind])
             used.remove(kind)
     for index, kind in enumerate(used):
@@ -179,11 +181,11 @@ def _capped(
     pools = resolve(_with_pools(cluster.snapshot, reservations, ()), cluster.clock, {})
     peaks = {pool.name: pool.demand.gpus for pool in pools.reservations}
     capped = []
-    for each in reservations:
-        spec, peak = each.spec.nodes, peaks[each.name]
+    for reservation in reservations:
+        spec, peak = reservation.spec.nodes, peaks[reservation.name]
         nodes = next(nodes for kind, nodes in fleet.items() if NodeChoice.model_validate(kind.node_spec) == spec)
         most = max(peak, min(_total(spec.resource, nodes), HEADROOM * max(peak, nodes[0].size(spec.resource))))
-        capped.append(each.but(spec=each.spec.but(discovery={"maxGpus": most})))
+        capped.append(reservation.but(spec=reservation.spec.but(discovery={"maxGpus": most})))
     return capped
 
 
@@ -197,10 +199,10 @@ def _burst_pools(
     totals: Counter[str] = Counter()
     for kind, nodes in fleet.items():
         totals[kind.resource] += _total(kind.resource, nodes)
-    resources = [each for each in totals if any(asked[team, each] for team in teams)] or list(totals)[:1]
+    resources = [resource for resource in totals if any(asked[team, resource] for team in teams)] or list(totals)[:1]
     hosts = [kind for kind in fleet if kind.resource in resources]
-    apart = {kind.resource for kind in hosts if not any(_comes_with(kind, each, fleet) for each in hosts)}
-    resources = [each for each in resources if each in apart]
+    apart = {kind.resource for kind in hosts if not any(_comes_with(kind, host, fleet) for host in hosts)}
+    resources = [resource for resource in resources if resource in apart]
     for resource in resources if teams else ():
         limits = ({"namespace": t, "maxGpus": min(MAX_GPUS, max(totals[resource], asked[t, resource]))} for t in teams)
         spec = {"mode": "Warn", "nodes": Hardware(resource).node_spec, "teams": list(limits)}
@@ -226,7 +228,7 @@ def _with_pools(
     snapshot: Snapshot, reservations: Sequence[InferenceReservation], bursts: Sequence[BurstPool]
 ) -> Snapshot:
     pools: tuple[AnyPool, ...] = (*reservations, *bursts)
-    listed = (name for each in pools for name in each.spec.namespaces)
+    listed = (name for pool in pools for name in pool.spec.namespaces)
     proposed = replace(
         snapshot,
         reservations=(*snapshot.reservations, *reservations),

@@ -18,7 +18,7 @@ _ROLES = {True: "serving", False: "training", None: "left out"}
 
 def as_yaml(proposal: Proposal) -> str:
     documents = (*map(_reservation, proposal.reservations), *map(_burst_pool, proposal.burst_pools))
-    return "\n".join([*_heading(proposal), *(line for each in documents for line in ("---", *each))]) + "\n"
+    return "\n".join([*_heading(proposal), *(line for document in documents for line in ("---", *document))]) + "\n"
 
 
 def _heading(proposal: Proposal) -> Iterator[str]:
@@ -49,10 +49,10 @@ def _reservation(pool: InferenceReservation) -> Iterator[str]:
         f"The reservation follows its workloads, whose peak is now {count(status.required_gpus, 'GPU')} with surge:",
         "  ",
     )
-    for each in status.workloads[:_MOST_WORKLOADS]:
-        ceiling = f", by the autoscaler {each.autoscaler}" if each.autoscaler else ""
-        size = f"{count(each.peak, 'replica')} of {count(each.gpus_per_pod * each.pods_per_replica, 'GPU')}"
-        yield from _comment(f"  {each.namespace}: {each.source}, {size}{ceiling}", "  ")
+    for workload in status.workloads[:_MOST_WORKLOADS]:
+        ceiling = f", by the autoscaler {workload.autoscaler}" if workload.autoscaler else ""
+        size = f"{count(workload.peak, 'replica')} of {count(workload.gpus_per_pod * workload.pods_per_replica, 'GPU')}"
+        yield from _comment(f"  {workload.namespace}: {workload.source}, {size}{ceiling}", "  ")
     if (more := len(status.workloads) - _MOST_WORKLOADS) > 0:
         yield from _comment(f"  and {more:,} more", "  ")
     yield _field(
@@ -107,7 +107,7 @@ def _inline(value: object) -> str:
 
 def _comment(text: str, indent: str = "", more: str = "") -> list[str]:
     """Whatever the text holds, every line stays a comment."""
-    printable = "".join(each if each.isprintable() else " " for each in text)
+    printable = "".join(line if line.isprintable() else " " for line in text)
     start = f"{indent}# "
     return textwrap.wrap(
         printable, _WIDTH, initial_indent=start, subsequent_indent=start + more, break_on_hyphens=False

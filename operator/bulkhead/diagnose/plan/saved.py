@@ -157,8 +157,8 @@ class Reading:
         """The cluster after `kubectl apply` of some workloads. One that gives no replicas keeps those that it has."""
         if not applied:
             return self
-        wanted = {(each["kind"], *snapshot.key_of(each)): each for each in applied}
-        applied_kinds, kept = {each["kind"] for each in applied}, []
+        wanted = {(obj["kind"], *snapshot.key_of(obj)): obj for obj in applied}
+        applied_kinds, kept = {obj["kind"] for obj in applied}, []
         for live in self.objects:
             if live["kind"] not in applied_kinds or (key := (live["kind"], *snapshot.key_of(live))) not in wanted:
                 kept.append(live)
@@ -190,54 +190,56 @@ def _selected_keys(value: Any) -> Iterator[str]:
     """The keys of every label selector, at any depth."""
     if isinstance(value, dict):
         yield from value.get("matchLabels") or ()
-        yield from (each["key"] for each in value.get("matchExpressions") or () if "key" in each)  # not a quota's
+        yield from (
+            expression["key"] for expression in value.get("matchExpressions") or () if "key" in expression
+        )  # not a quota's
         yield from (*value.get("matchLabelKeys", ()), *value.get("mismatchLabelKeys", ()))
-        value = [each for name, each in value.items() if name not in ("labels", "matchLabels", "nodeSelector")]
-    for each in value if isinstance(value, list) else ():
-        yield from _selected_keys(each)
+        value = [part for name, part in value.items() if name not in ("labels", "matchLabels", "nodeSelector")]
+    for part in value if isinstance(value, list) else ():
+        yield from _selected_keys(part)
 
 
 def _with_labels(value: Any, keys: Collection[str]) -> Any:
     """An object, and the templates in it, with only these labels and Bulkhead's own."""
     if isinstance(value, list):
-        return [_with_labels(each, keys) for each in value]
+        return [_with_labels(item, keys) for item in value]
     if not isinstance(value, dict):
         return value
     if isinstance(metadata := value.get("metadata"), dict) and "labels" in metadata:
         labels = {k: v for k, v in metadata["labels"].items() if k in keys or k.startswith(f"{names.GROUP}/")}
         value = value | {"metadata": metadata | {"labels": labels}}
-    return {name: _with_labels(each, keys) for name, each in value.items()}
+    return {name: _with_labels(part, keys) for name, part in value.items()}
 
 
 def as_json(objects: Sequence[Json]) -> str:
     """One object a line, so that two snapshots can be compared."""
-    lines = ",\n".join(json.dumps(each, separators=(",", ":")) for each in objects)
+    lines = ",\n".join(json.dumps(obj, separators=(",", ":")) for obj in objects)
     return f'{{"apiVersion":"v1","kind":"List","items":[\n{lines}\n]}}'
 
 
 def reading_of(objects: Sequence[Json]) -> Reading:
-    notes = (each for each in objects if each["kind"] == "ConfigMap" and each["metadata"]["name"] == _NOTE)
-    taken_at = next((datetime.fromisoformat(each["data"]["takenAt"]) for each in notes), datetime.now(UTC))
+    notes = (obj for obj in objects if obj["kind"] == "ConfigMap" and obj["metadata"]["name"] == _NOTE)
+    taken_at = next((datetime.fromisoformat(note["data"]["takenAt"]) for note in notes), datetime.now(UTC))
     return Reading(snapshot.snapshot_of(objects), workloads.workloads_of(objects), taken_at.astimezone(UTC), objects)
 
 
 def read_saved(path: Path) -> Reading:
-    found = [each for document in read_documents(path, limit=_LIMIT) for each in objects_in(document)]
-    if not any(each.kind in (kinds.NODE.name, apis.KIND) for each in found):
+    found = [item for document in read_documents(path, limit=_LIMIT) for item in objects_in(document)]
+    if not any(item.kind in (kinds.NODE.name, apis.KIND) for item in found):
         raise BulkheadError(f"{display_name(path)} holds no Node. Write it with `bulkhead snapshot`.")
     spellings = {kind.lower(): kind for kind in _KEPT}
-    for each in found:
-        if (meant := spellings.get(key(each.kind), each.kind)) != each.kind:
-            raise each.error(f"expected {meant}.", ["kind"])
-    wanted = [each for each in found if each.kind and not _anothers(each)]
+    for item in found:
+        if (meant := spellings.get(key(item.kind), item.kind)) != item.kind:
+            raise item.error(f"expected {meant}.", ["kind"])
+    wanted = [item for item in found if item.kind and not _anothers(item)]
     try:
         return _checked(wanted)
     except DAMAGE:
-        for each in wanted:
+        for item in wanted:
             try:
-                _checked([each])
+                _checked([item])
             except DAMAGE as error:
-                raise each.error(f"cannot read this {each.kind}: {fault(error)}. Take the snapshot again.") from None
+                raise item.error(f"cannot read this {item.kind}: {fault(error)}. Take the snapshot again.") from None
         raise
 
 
@@ -248,11 +250,11 @@ def fault(error: Exception) -> str:
 
 def _checked(found: Sequence[Found]) -> Reading:
     objects = []
-    for number, each in enumerate(found):
-        objects.append(each.data | {"metadata": {"uid": f"saved-{number}"} | each.data.get("metadata", {})})
+    for number, item in enumerate(found):
+        objects.append(item.data | {"metadata": {"uid": f"saved-{number}"} | item.data.get("metadata", {})})
     reading = reading_of(objects)
     for pod in (pod for there in reading.snapshot.pods.values() for pod in there):
-        if not all(each.tzinfo for each in (pod.created, pod.started, pod.deletion_timestamp) if each):
+        if not all(time.tzinfo for time in (pod.created, pod.started, pod.deletion_timestamp) if time):
             raise ValueError("a time has no zone")
     return reading
 
@@ -267,6 +269,6 @@ def _pick(value: Any, kept: Json | None) -> Any:
     if kept is None:
         return value
     if isinstance(value, list):
-        return [_pick(each, kept) for each in value]
+        return [_pick(item, kept) for item in value]
     picked = ((key, _pick(value[key], within)) for key, within in kept.items() if value.get(key) is not None)
-    return {key: each for key, each in picked if each != {} or key == "spec"}
+    return {key: part for key, part in picked if part != {} or key == "spec"}

@@ -45,17 +45,19 @@ def constraints(spec: Json, namespace: str, labels: Mapping[str, str], ignored: 
 
     def terms(kind: str) -> tuple[AffinityTerm, ...]:
         return tuple(
-            _affinity_term(each, namespace, labels) for each in (affinity.get(kind) or {}).get(_REQUIRED) or ()
+            _affinity_term(term, namespace, labels) for term in (affinity.get(kind) or {}).get(_REQUIRED) or ()
         )
 
-    spread = (each for each in spec.get("topologySpreadConstraints") or ())
+    spread = (rule for rule in spec.get("topologySpreadConstraints") or ())
     return Constraints(
         node_affinity=(*([(selector,)] if selector else ()), *([node_selector(required)] if required else ())),
         host_ports=tuple(_host_ports(spec)),
         affinity=terms("podAffinity"),
         anti_affinity=terms("podAntiAffinity"),
-        spread=tuple(_spread(each, labels) for each in spread if each.get("whenUnsatisfiable") == "DoNotSchedule"),
-        claims=tuple(each["persistentVolumeClaim"]["claimName"] for each in volumes if "persistentVolumeClaim" in each),
+        spread=tuple(_spread(rule, labels) for rule in spread if rule.get("whenUnsatisfiable") == "DoNotSchedule"),
+        claims=tuple(
+            volume["persistentVolumeClaim"]["claimName"] for volume in volumes if "persistentVolumeClaim" in volume
+        ),
         unjudged=tuple(_unjudged(spec)),
     )
 
@@ -65,7 +67,7 @@ def node_selector(raw: Json) -> NodeSelector:
     return tuple(
         (
             *map(_requirement, term.get("matchExpressions") or ()),
-            *(_requirement(each)._replace(key=NODE_NAME) for each in term.get("matchFields") or ()),
+            *(_requirement(expression)._replace(key=NODE_NAME) for expression in term.get("matchFields") or ()),
         )
         or NOTHING
         for term in raw.get("nodeSelectorTerms") or ()
@@ -144,7 +146,9 @@ def _spread(raw: Json, labels: Mapping[str, str]) -> SpreadConstraint:
 
 
 def _host_ports(spec: Json) -> Iterator[HostPort]:
-    sidecars = (each for each in spec.get("initContainers") or () if each.get("restartPolicy") == "Always")
+    sidecars = (
+        container for container in spec.get("initContainers") or () if container.get("restartPolicy") == "Always"
+    )
     for container in (*spec["containers"], *sidecars):
         for port in container.get("ports") or ():
             if number := port.get("hostPort") or (spec.get("hostNetwork") and port.get("containerPort")):
@@ -157,5 +161,5 @@ def _unjudged(spec: Json) -> Iterator[str]:
         yield f"the rules of the scheduler {scheduler}"
     if spec.get("resourceClaims"):
         yield UNJUDGED_CLAIMS
-    if any("ephemeral" in each for each in spec.get("volumes") or ()):
+    if any("ephemeral" in volume for volume in spec.get("volumes") or ()):
         yield "an ephemeral volume"

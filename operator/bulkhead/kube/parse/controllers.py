@@ -100,9 +100,9 @@ def _leader_worker_set(raw: Json) -> Iterator[Controller]:
     worker = _controller(raw, group["workerTemplate"], replicas)
     leader = _controller(raw, group.get("leaderTemplate") or group["workerTemplate"], replicas)
     both = ((worker, group.get("size", 1) - 1), (leader, 1))
-    parts = [(each, pods) for each, pods in both if each.pod.requests] or [each for each in both if each[0].pod.claims]
-    if parts := [(each, pods) for each, pods in parts if pods > 0]:
-        widest = max((each for each, _ in parts), key=lambda each: max(each.pod.requests.values(), default=0))
+    parts = [(role, pods) for role, pods in both if role.pod.requests] or [part for part in both if part[0].pod.claims]
+    if parts := [(role, pods) for role, pods in parts if pods > 0]:
+        widest = max((role for role, _ in parts), key=lambda role: max(role.pod.requests.values(), default=0))
         rollout = (spec.get("rolloutStrategy") or {}).get("rollingUpdateConfiguration") or {}
         yield replace(widest, pods_per_replica=sum(pods for _, pods in parts), surge=_surge(rollout.get("maxSurge", 0)))
 
@@ -137,8 +137,8 @@ def next_pod(raw: Json, template: Json, *, with_claims: bool = True) -> Json:
         **{part: given[part] for part in ("labels", "annotations") if given.get(part)},
     }
     claims = maker.get("leaderWorkerTemplate", maker).get("volumeClaimTemplates") or ()
-    made = [each["metadata"]["name"] for each in claims]
-    own = [each for each in template["spec"].get("volumes") or () if each.get("name") not in made]
+    made = [claim_template["metadata"]["name"] for claim_template in claims]
+    own = [volume for volume in template["spec"].get("volumes") or () if volume.get("name") not in made]
     for name in made:
         claim = {"persistentVolumeClaim": {"claimName": f"{name}-{metadata['name']}"}}
         own.append({"name": name, **(claim if with_claims else {"emptyDir": {}})})
@@ -148,10 +148,10 @@ def next_pod(raw: Json, template: Json, *, with_claims: bool = True) -> Json:
 
 def failure(raw: Json) -> str:
     """What a controller's conditions say of a pod or a ReplicaSet that it could not create."""
-    for each in (raw.get("status") or {}).get("conditions") or ():
-        no_pod = (each["type"], each["status"]) == ("ReplicaFailure", "True")
-        if no_pod or each.get("reason") == "ReplicaSetCreateError":
-            return str(each.get("message", ""))
+    for condition in (raw.get("status") or {}).get("conditions") or ():
+        no_pod = (condition["type"], condition["status"]) == ("ReplicaFailure", "True")
+        if no_pod or condition.get("reason") == "ReplicaSetCreateError":
+            return str(condition.get("message", ""))
     return ""
 
 

@@ -58,11 +58,11 @@ class _Rules:
     def counted_as(self, name: str) -> list[str]:
         """The counted classes that all the devices of a class are in."""
         found = self.classes.get(name)
-        return [each for each, wider in self.counted.items() if found and found.is_within(wider)]
+        return [candidate for candidate, wider in self.counted.items() if found and found.is_within(wider)]
 
     def may_be_gpus(self, name: str) -> bool:
         driver = dict(self.classes[name].required).get(DRIVER) if name in self.classes else None
-        drivers = (dict(each.required).get(DRIVER, driver) for each in self.counted.values())
+        drivers = (dict(counted.required).get(DRIVER, driver) for counted in self.counted.values())
         return driver is None or driver in _KNOWN_CLASSES or driver in drivers
 
 
@@ -90,13 +90,13 @@ class DeviceCounter:
                 self._nodes, self._pods = {}, {}
             self._rules, self._largest = rules, largest
         self._nodes = {name: self._node(node, rules) for name, node in snapshot.nodes.items()}
-        nodes = {name: each[-1] for name, each in self._nodes.items()}
+        nodes = {name: cached[-1] for name, cached in self._nodes.items()}
         self._pods = {name: self._list(name, pods, nodes.get(name), devices) for name, pods in snapshot.pods.items()}
         return replace(
             snapshot,
             nodes=nodes,
-            pods={name: each[-1] for name, each in self._pods.items()},
-            controllers=[self._controller(each, devices) for each in snapshot.controllers],
+            pods={name: cached[-1] for name, cached in self._pods.items()},
+            controllers=[self._controller(controller, devices) for controller in snapshot.controllers],
         )
 
     def _node(self, node: Node, rules: _Rules) -> tuple[Node, _Offer, Node]:
@@ -131,7 +131,7 @@ class DeviceCounter:
     def _controller(self, controller: Controller, devices: Devices) -> Controller:
         """Its replicas all share a claim that it names, so only its templates grow with their number."""
         pod = controller.pod.uncounted or controller.pod
-        shared: set[Hashable] = {(pod.namespace, each.claim) for each in pod.claim_references}
+        shared: set[Hashable] = {(pod.namespace, reference.claim) for reference in pod.claim_references}
         counted = self._pod(pod, None, devices, shared)
         return controller if counted is controller.pod else replace(controller, pod=counted)
 
@@ -142,8 +142,8 @@ class DeviceCounter:
         pod = pod.uncounted or pod
         renamed = {
             backed: device_resource(name)
-            for name, each in rules.counted.items()
-            if (backed := each.extended_resource)
+            for name, device_class in rules.counted.items()
+            if (backed := device_class.extended_resource)
             and backed in pod.requests
             and self._is_backed(pod, node, name, backed)
         }
@@ -162,9 +162,9 @@ class DeviceCounter:
                 continue
             if pod.uid and not reference.claim:
                 blocker = blocker or CLAIM_NOT_MADE
-            classes = [each.device_class for each in claim.requests]
+            classes = [request.device_class for request in claim.requests]
             uncertain |= any(map(rules.may_be_gpus, classes))
-            judged &= not claim.choosy and all(each in rules.counted for each in classes)
+            judged &= not claim.choosy and all(name in rules.counted for name in classes)
             if pod.node != UNBOUND and claim.allocated is not None:
                 requests.update(self._held(claim, self._offers.get(pod.node, _NO_OFFER), held))
             elif set(claim.reserved_for) - {pod.uid} or (not reference.template and key in held):
@@ -222,13 +222,13 @@ def count_devices(snapshot: Snapshot) -> Snapshot:
 
 def without_devices(node: Node) -> Node:
     """The node as it was read."""
-    capacity, allocatable = (_with_devices(tuple(each.items()), ()) for each in (node.capacity, node.allocatable))
+    capacity, allocatable = (_with_devices(tuple(amounts.items()), ()) for amounts in (node.capacity, node.allocatable))
     return replace(node, capacity=capacity, allocatable=allocatable)
 
 
 def _rules(snapshot: Snapshot) -> _Rules:
     everyone: list[AnyPool] = [*snapshot.burst_pools, *snapshot.reservations]
-    devices, pools = snapshot.devices, {each.name: each for each in everyone}
+    devices, pools = snapshot.devices, {pool.name: pool for pool in everyone}
     by_pool = {name: pool.spec.nodes.device_class for name, pool in pools.items()}
     counted = {name: devices.classes[name] for name in by_pool.values() if name and not devices.problem(name)}
     for name in _KNOWN_CLASSES:
@@ -248,28 +248,28 @@ def _rules(snapshot: Snapshot) -> _Rules:
 def _offers(slices: Iterable[ResourceSlice], rules: _Rules) -> dict[str, _Offer]:
     """Only the newest generation of a resource pool counts, and none of it is usable until all its slices are there."""
     pools: dict[tuple[str, str], list[ResourceSlice]] = defaultdict(list)
-    for each in slices:
-        pools[each.driver, each.pool].append(each)
+    for listed in slices:
+        pools[listed.driver, listed.pool].append(listed)
     by_node: dict[str, list[tuple[ResourceSlice, bool]]] = defaultdict(list)
     for there in pools.values():
-        newest = max(each.generation for each in there)
-        current = [each for each in there if each.generation == newest]
-        for each in current:
-            by_node[each.node].append((each, len(current) >= each.slices_in_pool))
+        newest = max(listed.generation for listed in there)
+        current = [listed for listed in there if listed.generation == newest]
+        for listed in current:
+            by_node[listed.node].append((listed, len(current) >= listed.slices_in_pool))
     return {node: _offer(there, rules) for node, there in by_node.items()}
 
 
 def _offer(slices: Sequence[tuple[ResourceSlice, bool]], rules: _Rules) -> _Offer:
     gpu_of: dict[DeviceId, DeviceId] = {}
     classes: dict[DeviceId, dict[str, bool]] = defaultdict(dict)
-    for each, complete in slices:
-        for device in each.devices:
-            gpu = gpu_of[each.driver, each.pool, device.name] = each.driver, each.pool, device.whole
+    for listed, complete in slices:
+        for device in listed.devices:
+            gpu = gpu_of[listed.driver, listed.pool, device.name] = listed.driver, listed.pool, device.whole
             for name, counted in rules.counted.items():
                 if counted.required.issubset(device.attributes):
                     classes[gpu][name] = classes[gpu].get(name) or (complete and not device.tainted)
     capacity, usable = Counter[str](), Counter[str]()
-    for name, is_usable in (each for there in classes.values() for each in there.items()):
+    for name, is_usable in (entry for there in classes.values() for entry in there.items()):
         capacity[device_resource(name)] += 1
         usable[device_resource(name)] += is_usable
     gpus = {device: (gpu, tuple(classes[gpu])) for device, gpu in gpu_of.items() if gpu in classes}
@@ -278,8 +278,10 @@ def _offer(slices: Sequence[tuple[ResourceSlice, bool]], rules: _Rules) -> _Offe
 
 def _named_by(pods: PodList) -> tuple[list[tuple[str, str]], Collection[tuple[str, str]]]:
     """The keys of the claims, and of the templates, that some pods name."""
-    named = [(pod.namespace, each) for pod in pods for each in pod.claim_references]
-    return [(namespace, each.claim) for namespace, each in named], {(space, each.template) for space, each in named}
+    named = [(pod.namespace, reference) for pod in pods for reference in pod.claim_references]
+    return [(namespace, reference.claim) for namespace, reference in named], {
+        (space, reference.template) for space, reference in named
+    }
 
 
 @lru_cache(4096)
@@ -294,5 +296,5 @@ def _shared(amounts: Amounts) -> Mapping[str, int]:
 
 @lru_cache(4096)
 def _constraints(constraints: Constraints, judged: bool, blocker: str) -> Constraints:
-    unjudged = tuple(each for each in constraints.unjudged if not (judged and each == UNJUDGED_CLAIMS))
+    unjudged = tuple(part for part in constraints.unjudged if not (judged and part == UNJUDGED_CLAIMS))
     return constraints._replace(unjudged=unjudged, blocker=blocker)

@@ -34,7 +34,7 @@ _EQUALITY = re.compile(
 
 def device_class(raw: Json) -> DeviceClass:
     spec = raw.get("spec") or {}
-    found = [each for selector in spec.get("selectors") or () for each in _equalities(selector)]
+    found = [equality for selector in spec.get("selectors") or () for equality in _equalities(selector)]
     return DeviceClass(frozenset(filter(None, found)), None not in found, spec.get("extendedResourceName"))
 
 
@@ -44,7 +44,7 @@ def resource_slice(raw: Json) -> ResourceSlice | None:
     if not spec.get("nodeName"):
         return None
     driver, pool = intern(spec["driver"]), spec["pool"]
-    devices = tuple(_device(each, driver) for each in spec.get("devices") or ())
+    devices = tuple(_device(device, driver) for device in spec.get("devices") or ())
     generation, slices = pool.get("generation", 0), pool.get("resourceSliceCount", 1)
     return ResourceSlice(intern(spec["nodeName"]), driver, intern(pool["name"]), generation, slices, devices)
 
@@ -53,14 +53,17 @@ def claim(raw: Json) -> DeviceClaim:
     status, asked = raw.get("status") or {}, _claim_spec(raw.get("spec") or {})
     if (allocation := status.get("allocation")) is None:
         return asked
-    classes = {name: each["deviceClassName"] for name, each in _subrequests(raw["spec"])}
+    classes = {name: request["deviceClassName"] for name, request in _subrequests(raw["spec"])}
     allocated = tuple(
-        (intern(classes.get(each["request"], "")), (intern(each["driver"]), intern(each["pool"]), each["device"]))
-        for each in (allocation.get("devices") or {}).get("results") or ()
-        if not each.get("adminAccess")
+        (
+            intern(classes.get(result["request"], "")),
+            (intern(result["driver"]), intern(result["pool"]), result["device"]),
+        )
+        for result in (allocation.get("devices") or {}).get("results") or ()
+        if not result.get("adminAccess")
     )
     return asked._replace(
-        allocated=allocated, reserved_for=tuple(each["uid"] for each in status.get("reservedFor", ()))
+        allocated=allocated, reserved_for=tuple(user["uid"] for user in status.get("reservedFor", ()))
     )
 
 
@@ -70,14 +73,14 @@ def template(raw: Json) -> DeviceClaim:
 
 def references(spec: Json, status: Json) -> tuple[ClaimReference, ...]:
     """A pod's resourceClaims, less any for which its status says that no claim was needed."""
-    made = {each["name"]: each.get("resourceClaimName") for each in status.get("resourceClaimStatuses") or ()}
+    made = {entry["name"]: entry.get("resourceClaimName") for entry in status.get("resourceClaimStatuses") or ()}
     found = (
         ClaimReference(
-            each.get("resourceClaimName") or made.get(each["name"]) or "",
-            intern(each.get("resourceClaimTemplateName") or ""),
+            entry.get("resourceClaimName") or made.get(entry["name"]) or "",
+            intern(entry.get("resourceClaimTemplateName") or ""),
         )
-        for each in spec["resourceClaims"]
-        if made.get(each["name"], True)
+        for entry in spec["resourceClaims"]
+        if made.get(entry["name"], True)
     )
     return tuple(found)
 
@@ -165,16 +168,16 @@ def _claim_spec(spec: Json) -> DeviceClaim:
     """Of a request's alternatives, the first counts."""
     devices = spec.get("devices") or {}
     listed = devices.get("requests") or ()
-    first = [each.get("exactly") or each["firstAvailable"][0] for each in listed]
-    taking = [each for each in first if not each.get("adminAccess")]
+    first = [request.get("exactly") or request["firstAvailable"][0] for request in listed]
+    taking = [request for request in first if not request.get("adminAccess")]
     requests = tuple(
         DeviceRequest(
-            intern(each["deviceClassName"]),
-            None if each.get("allocationMode") == "All" else min(MAX_GPUS, each.get("count", 1)),
+            intern(request["deviceClassName"]),
+            None if request.get("allocationMode") == "All" else min(MAX_GPUS, request.get("count", 1)),
         )
-        for each in taking
+        for request in taking
     )
-    choosy = any(each.get("selectors") or each.get("capacity") for each in taking)
+    choosy = any(request.get("selectors") or request.get("capacity") for request in taking)
     return DeviceClaim(requests, choosy or bool(devices.get("constraints")) or any("exactly" not in e for e in listed))
 
 
@@ -183,4 +186,4 @@ def _subrequests(spec: Json) -> Iterator[tuple[str, Json]]:
     for request in (spec.get("devices") or {}).get("requests") or ():
         if "exactly" in request:
             yield request["name"], request["exactly"]
-        yield from ((f"{request['name']}/{each['name']}", each) for each in request.get("firstAvailable") or ())
+        yield from ((f"{request['name']}/{option['name']}", option) for option in request.get("firstAvailable") or ())

@@ -60,11 +60,11 @@ def node(raw: Json) -> Node:
         capacity=_shared_dict(_split(_amounts(status.get("capacity")))[0]),
         allocatable=_shared_dict(extended),
         machine=_shared_dict(tuple({**UNMEASURED, **dict(machine)}.items())),
-        leaving=bool(meta.get("deletionTimestamp")) or any(each["key"] in _REMOVAL_TAINTS for each in taints),
+        leaving=bool(meta.get("deletionTimestamp")) or any(taint["key"] in _REMOVAL_TAINTS for taint in taints),
         ready=_condition(status, "Ready").get("status") == "True",
         cordoned=spec.get("unschedulable", False),
         managed=_once(managed),
-        other_taints=tuple(each for each in taints if each["key"] not in TAINT_KEYS),
+        other_taints=tuple(taint for taint in taints if taint["key"] not in TAINT_KEYS),
         uid=meta.get("uid", ""),
         created=moment(meta["creationTimestamp"]) if meta.get("creationTimestamp") else None,
         resource_version=meta.get("resourceVersion", ""),
@@ -148,8 +148,10 @@ def negative_priority(priority_class: Json) -> int | None:
 
 def tolerations(spec: Json) -> tuple[Toleration, ...]:
     found = (
-        Toleration(each.get("key", ""), each.get("operator") == "Exists", each.get("value", ""), each.get("effect", ""))
-        for each in spec.get("tolerations") or ()
+        Toleration(
+            listed.get("key", ""), listed.get("operator") == "Exists", listed.get("value", ""), listed.get("effect", "")
+        )
+        for listed in spec.get("tolerations") or ()
     )
     return _once(tuple(found))
 
@@ -157,9 +159,12 @@ def tolerations(spec: Json) -> tuple[Toleration, ...]:
 def spreads(spec: Json) -> bool:
     """Whether a pod says itself how its replicas should lie. The terms that packing adds select on its label."""
     anti = (spec.get("affinity") or {}).get("podAntiAffinity") or {}
-    terms = (*(spec.get("topologySpreadConstraints") or ()), *(term for each in anti.values() for term in each or ()))
+    terms = (
+        *(spec.get("topologySpreadConstraints") or ()),
+        *(term for terms_of_kind in anti.values() for term in terms_of_kind or ()),
+    )
     selectors = (term.get("podAffinityTerm", term).get("labelSelector") or {} for term in terms)
-    return any(names.PACKED not in (each.get("matchLabels") or ()) for each in selectors)
+    return any(names.PACKED not in (selector.get("matchLabels") or ()) for selector in selectors)
 
 
 def _tolerated_for(spec: Json, key: str) -> int:
@@ -186,7 +191,7 @@ def counted(quota: Json) -> Mapping[str, int]:
 def quota_usage(quota: Json) -> QuotaUsage:
     used = (quota.get("status") or {}).get("used") or {}
     scopes = ((quota.get("spec") or {}).get("scopeSelector") or {}).get("matchExpressions") or ()
-    classes = {each["operator"]: tuple(map(intern, each.get("values") or ())) for each in scopes}
+    classes = {scope["operator"]: tuple(map(intern, scope.get("values") or ())) for scope in scopes}
     amounts = tuple((intern(name), amount(name, quantity)) for name, quantity in used.items())
     return QuotaUsage(amounts, classes.get("In", ()), classes.get("NotIn", ()))
 
@@ -214,12 +219,12 @@ def _controller(meta: Json, owner: Json) -> str:
 
 
 def _condition(status: Json, kind: str) -> Json:
-    return next((each for each in status.get("conditions") or () if each["type"] == kind), {})
+    return next((condition for condition in status.get("conditions") or () if condition["type"] == kind), {})
 
 
 def _gang(meta: Json, owner: Json) -> str:
     marked = (meta.get("annotations") or {}) | (meta.get("labels") or {})
-    if key := next((each for each in GANG_KEYS if marked.get(each)), None):
+    if key := next((key for key in GANG_KEYS if marked.get(key)), None):
         return f"{key}={marked[key]}"
     return "" if not owner or owner["kind"] in _INDEPENDENT_OWNERS else f"{owner['kind']}/{owner['name']}"
 
@@ -231,7 +236,7 @@ def _amounts(quantities: Json | None) -> dict[str, int]:
 def _split(amounts: Mapping[str, int]) -> tuple[Amounts, Amounts]:
     """The extended resources, and the others."""
     pairs = sorted(amounts.items())
-    return tuple(each for each in pairs if "/" in each[0]), tuple(each for each in pairs if "/" not in each[0])
+    return tuple(pair for pair in pairs if "/" in pair[0]), tuple(pair for pair in pairs if "/" not in pair[0])
 
 
 @lru_cache(4096)

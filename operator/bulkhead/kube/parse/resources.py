@@ -46,7 +46,7 @@ def read_resource(raw: Json) -> tuple[AnyResource, str | None]:
             return model.model_validate(readable), problem
         except ValidationError as refusal:
             errors = refusal.errors()
-            unknown = [each["loc"] for each in errors if each["type"] == "extra_forbidden"]
+            unknown = [error["loc"] for error in errors if error["type"] == "extra_forbidden"]
             first = errors[0]
             if not problem and first["loc"][:1] != ("status",):
                 why = "this release does not know the field" if first["loc"] in unknown else first["msg"]
@@ -96,7 +96,7 @@ def _is_valid_at(model: type[AnyResource], raw: Json, path: _Path) -> bool:
     try:
         model.model_validate(raw)
     except ValidationError as refusal:
-        return not any(each["loc"][: len(path)] == path for each in refusal.errors())
+        return not any(error["loc"][: len(path)] == path for error in refusal.errors())
     return True
 
 

@@ -75,8 +75,8 @@ def workloads_of(objects: Sequence[Json]) -> list[Workload]:
                 priorities[""] = int(obj["value"])
     found: dict[tuple[str, str, str], Workload] = {}
     for obj in objects:
-        if obj["kind"] in _TEMPLATED and (each := _from_template(obj, priorities)):
-            found[each.pod.namespace, each.name, each.kind] = each
+        if obj["kind"] in _TEMPLATED and (templated := _from_template(obj, priorities)):
+            found[templated.pod.namespace, templated.name, templated.kind] = templated
     known = {key[:2] for key in found}
     for obj in objects:
         pod = records.pod(obj) if obj["kind"] == kinds.POD.name else None
@@ -102,8 +102,8 @@ def _affinity(spec: Json) -> tuple[tuple[Term, ...], ...]:
     required = affinity.get("requiredDuringSchedulingIgnoredDuringExecution") or {}
     return tuple(
         tuple(
-            Term(each["key"], each["operator"], tuple(each.get("values") or ()))
-            for each in alternative.get("matchExpressions") or ()
+            Term(expression["key"], expression["operator"], tuple(expression.get("values") or ()))
+            for expression in alternative.get("matchExpressions") or ()
         )
         for alternative in required.get("nodeSelectorTerms") or ()
     )
@@ -112,7 +112,9 @@ def _affinity(spec: Json) -> tuple[tuple[Term, ...], ...]:
 def _from_template(obj: Json, priorities: Mapping[str, int]) -> Workload | None:
     meta, spec = obj["metadata"], obj["spec"]
     conditions = (obj.get("status") or {}).get("conditions") or ()
-    ended = any(each["type"] in ("Complete", "Failed") and each["status"] == "True" for each in conditions)
+    ended = any(
+        condition["type"] in ("Complete", "Failed") and condition["status"] == "True" for condition in conditions
+    )
     if ended or records.controller_reference(meta).get("kind") == "CronJob":
         return None
     maker = spec.get("jobTemplate", obj)

@@ -142,19 +142,23 @@ class Discovery:
             return None
         if holder and pod.request(own):
             return _Request(pod.request(own), None, False)
-        gpus = (each for each in pod.requests if each[1] and (each[0] == own or each[0].startswith(KNOWN_GPUS)))
+        gpus = (
+            request
+            for request in pod.requests
+            if request[1] and (request[0] == own or request[0].startswith(KNOWN_GPUS))
+        )
         return next((_Request(amount, name, holder is None) for name, amount in gpus), None)
 
     def reservation_of(self, pod: PodInfo) -> InferenceReservation | None:
         """The reservation that a serving pod is for. None if it asks for other GPUs than any of them can hold."""
         mine = self._reservations.get(pod.namespace, ())
-        pools = [each for each in mine if pod.request(each.spec.nodes.resource)] or [
-            each for each in mine if any(map(pod.request, self._other_resources[each.name]))
+        pools = [pool for pool in mine if pod.request(pool.spec.nodes.resource)] or [
+            pool for pool in mine if any(map(pod.request, self._other_resources[pool.name]))
         ]
         affinity = pod.constraints.node_affinity
-        if named := [each for each in pools if _selects(affinity, each.name)]:
+        if named := [pool for pool in pools if _selects(affinity, pool.name)]:
             return named[0]
-        return next((each for each in pools if self._could_use(each, affinity)), None)
+        return next((pool for pool in pools if self._could_use(pool, affinity)), None)
 
     def could_hold(self, reservation: InferenceReservation, gpus: int) -> bool:
         """Whether some node that suits the reservation has this many GPUs, or had. With no such node, one may come."""
@@ -182,7 +186,7 @@ class Discovery:
             ours = {names.POOL: reservation.name, names.CLASS: names.INFERENCE}
 
             def suits(nodes: Iterable[Node], labels: Mapping[str, str]) -> bool:
-                return any(matches_all(affinity, {**each.labels, **labels, NODE_NAME: each.name}) for each in nodes)
+                return any(matches_all(affinity, {**node.labels, **labels, NODE_NAME: node.name}) for node in nodes)
 
             known = suits(self._matching(reservation), ours) or not suits(self._snapshot.nodes.values(), {})
             self._suits[reservation.name, affinity] = known
@@ -228,7 +232,7 @@ class Discovery:
         """Workloads that make up one replica together are each multiplied. Revisions get the ceiling once."""
         replicas, autoscaler = group.replicas, group.autoscalers[members[0].source]
         several = bool(replicas and sum(member.ceiling for member in members) >= 2 * replicas)
-        if replicas and several and group.exact:
+        if autoscaler and replicas and several and group.exact:
             parts = defaultdict(list)
             for member in sorted(members, key=lambda member: member.source):
                 parts[member.gpus_per_pod, member.pods_per_replica].append(member)
@@ -243,17 +247,21 @@ class Discovery:
             key=lambda member: (member.peak * member.gpus_per_replica, self.scaling.created(member.key), member.source),
             reverse=True,
         )
-        if not group.exact and (several or not replicas):
+        if autoscaler and not group.exact and (several or not replicas):
             fix = self.scaling.rights_to_grant(autoscaler) or "Declare its peak in spec.workloads."
             host = replace(host, doubt=f"{autoscaler}, and how many pods one of its replicas has is not known. {fix}")
         return _hosting(host, others, group.name)
 
     @cached_property
     def _controllers(self) -> list[Controller]:
-        serving = (each for each in self._snapshot.controllers if each.pod.namespace in self._reservations)
+        serving = (
+            controller for controller in self._snapshot.controllers if controller.pod.namespace in self._reservations
+        )
         yielding = self._snapshot.yielding_classes
         return [
-            each for each in serving if not (each.pod.yields or each.pod.priority_class in yielding or each.pod.loan)
+            controller
+            for controller in serving
+            if not (controller.pod.yields or controller.pod.priority_class in yielding or controller.pod.loan)
         ]
 
     @cached_property
@@ -281,8 +289,10 @@ class Discovery:
         return (kind for kind in kinds if kind.info.namespace in self._reservations)
 
 
-def _raised(workload: Workload, autoscaler: Autoscaler, per_replica: int = 1) -> Workload:
+def _raised(workload: Workload, autoscaler: Autoscaler | None, per_replica: int = 1) -> Workload:
     """The workload at an autoscaler's ceiling, where it has `per_replica` replicas for each of the target's."""
+    if autoscaler is None:
+        return workload
     if autoscaler.retired:
         return replace(workload, ceiling=workload.wanted, surge=0)
     ceiling = max(workload.ceiling, per_replica * (autoscaler.max_replicas or autoscaler.min_replicas))
@@ -296,8 +306,10 @@ def _raised(workload: Workload, autoscaler: Autoscaler, per_replica: int = 1) ->
     )
 
 
-def _hosting(host: Workload, others: Iterable[Workload], name: str) -> list[Workload]:
+def _hosting(host: Workload, others: Sequence[Workload], name: str) -> list[Workload]:
     """Put the others' pods into the host's room, which grows only if they ask for more. Larger pods keep their own."""
+    if not others and not name:
+        return [host]
     guests, hosted = [], host.hosted
     for other in others:
         side_by_side = host.gpus_per_pod // other.gpus_per_pod * (host.pods_per_replica >= other.pods_per_replica)
@@ -316,4 +328,4 @@ def _is_demand(kind: PodKind) -> bool:
 def _selects(affinity: tuple[NodeSelector, ...], pool: str) -> bool:
     """Whether a node selector, or a required affinity with one term, asks for just this pool."""
     terms = (terms[0] for terms in affinity if len(terms) == 1)
-    return any(each == (names.POOL, "In", (pool,)) for term in terms for each in term)
+    return any(requirement == (names.POOL, "In", (pool,)) for term in terms for requirement in term)

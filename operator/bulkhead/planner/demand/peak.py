@@ -86,31 +86,31 @@ class Demand:
     def of(cls, spec: ReservationSpec, reserved: Iterable[Reserved] | None = None) -> "Demand":
         """The demand of the spec's own workloads, unless others are given."""
         workloads, silent, failover = [], 0, spec.failover
-        for each in map(Reserved.declared, spec.workloads) if reserved is None else reserved:
-            if each.replicas:
-                pod = PodInfo(requests=((spec.nodes.resource, each.replica.gpus_per_pod),))
-                workloads.append(Peak(each.name, each.replica, each.replicas, pod, each.key))
-            silent += each.replicas * each.replica.gpus * each.silent
+        for entry in map(Reserved.declared, spec.workloads) if reserved is None else reserved:
+            if entry.replicas:
+                pod = PodInfo(requests=((spec.nodes.resource, entry.replica.gpus_per_pod),))
+                workloads.append(Peak(entry.name, entry.replica, entry.replicas, pod, entry.key))
+            silent += entry.replicas * entry.replica.gpus * entry.silent
         return cls(
             tuple(workloads),
             spec.nodes.resource,
             failover.unit,
             failover.count if workloads else 0,
             (failover.topology_key or names.ZONE) if failover.unit is Unit.ZONE else None,
-            spec.nodes.fabric_label if any(each.replica.pods > 1 for each in workloads) else None,
+            spec.nodes.fabric_label if any(peak.replica.pods > 1 for peak in workloads) else None,
             silent,
         )
 
     def with_pods(self, pods: Mapping[Peak, PodInfo], surroundings: Surroundings) -> "Demand":
         """The same demand, judged by each workload's real pod. Shapes must then carry a class from `filters`."""
-        workloads = tuple(each._replace(pod=pods[each]) for each in self.workloads)
+        workloads = tuple(peak._replace(pod=pods[peak]) for peak in self.workloads)
         return replace(self, workloads=workloads, surroundings=surroundings)
 
     @cached_property
     def replicas(self) -> Mapping[Replica, int]:
         replicas: Counter[Replica] = Counter()
-        for each in self.workloads:
-            replicas[each.replica] += each.replicas
+        for peak in self.workloads:
+            replicas[peak.replica] += peak.replicas
         return replicas
 
     @property
@@ -119,12 +119,16 @@ class Demand:
 
     @property
     def widest_pod(self) -> int:
-        return max((each.gpus_per_pod for each in self.replicas), default=0)
+        return max((replica.gpus_per_pod for replica in self.replicas), default=0)
 
     @property
     def hardest_replicas(self) -> set[Replica]:
         """The replica with the widest pods and the one with the most GPUs. Often they are the same."""
-        return {max(self.replicas), max(self.replicas, key=lambda each: (each.gpus, each))} if self.replicas else set()
+        return (
+            {max(self.replicas), max(self.replicas, key=lambda replica: (replica.gpus, replica))}
+            if self.replicas
+            else set()
+        )
 
     @property
     def failure(self) -> str:
@@ -132,7 +136,7 @@ class Demand:
 
     @cached_property
     def filters(self) -> Filters:
-        pods, keys = [each.pod for each in self.workloads], [self.fabric_label or ""]
+        pods, keys = [peak.pod for peak in self.workloads], [self.fabric_label or ""]
         return Filters(pods, self.surroundings, packed_resource=self.resource, topology_keys=keys)
 
     def shape(self, gpus: int, labels: Mapping[str, str]) -> Shape:
@@ -153,7 +157,7 @@ class Demand:
         pod_sets = (*self._pod_sets, *extra)
         unplaced = simulate(self.filters, nodes, pod_sets)
         return sum(
-            pods * each.pod.request(self.resource) for each, pods in zip(pod_sets, unplaced, strict=True) if pods
+            pods * pod_set.pod.request(self.resource) for pod_set, pods in zip(pod_sets, unplaced, strict=True) if pods
         )
 
     def missing_after_failure(self, fleet: Fleet) -> int:
@@ -165,13 +169,13 @@ class Demand:
             extras = {self.pod_set(w.pod, w.replica, self.failures) for w in self.workloads if w.replica in hardest}
             return max(self.missing(fleet, [extra]) for extra in extras)
         remains = self._without_nodes(fleet) if self.unit is Unit.NODE else self._without_zones(fleet)
-        return max(map(self.missing, {frozenset(each.items()): each for each in remains}.values()))
+        return max(map(self.missing, {frozenset(remaining.items()): remaining for remaining in remains}.values()))
 
     @cached_property
     def _pod_sets(self) -> tuple[PodSet, ...]:
         merged: Counter[PodSet] = Counter()
-        for each in self.workloads:
-            pod_set = self.pod_set(each.pod, each.replica, each.replicas)
+        for peak in self.workloads:
+            pod_set = self.pod_set(peak.pod, peak.replica, peak.replicas)
             merged[pod_set._replace(count=0)] += pod_set.count
         return tuple(pod_set._replace(count=number) for pod_set, number in merged.items())
 
@@ -200,9 +204,9 @@ class Demand:
                 left[shape] -= lost
                 to_lose -= lost
             yield left
-        for each in self._pod_sets:
-            if each.topology_key:
-                yield self._without_weakest_links(+fleet, self.filters.index[each.pod], each.size)
+        for pod_set in self._pod_sets:
+            if pod_set.topology_key:
+                yield self._without_weakest_links(+fleet, self.filters.index[pod_set.pod], pod_set.size)
 
     def _without_weakest_links(self, left: Fleet, pod: int, size: int) -> Fleet:
         slots = {shape: self._slots(shape, pod) for shape in left}

@@ -15,6 +15,7 @@ from bulkhead.planner.records.controllers import (
     CONTROLLER_KINDS,
     KNATIVE_SERVICE,
     Autoscaler,
+    Controller,
     kind_of_source,
 )
 from bulkhead.planner.records.snapshot import Snapshot
@@ -24,11 +25,11 @@ _LONG_AGO = datetime.min.replace(tzinfo=UTC)
 
 
 class Scaled(NamedTuple):
-    """The workloads of one namespace that share a ceiling: those of one target, or of one Knative service."""
+    """The workloads of one namespace that share a ceiling: those of one target, or the revisions of one service."""
 
     namespace: str
-    autoscalers: Mapping[str, Autoscaler]
-    """By the source of each workload, the autoscaler that sets its ceiling."""
+    autoscalers: Mapping[str, Autoscaler | None]
+    """By the source of each workload, the autoscaler that sets its ceiling, if any."""
     replicas: int | None = None
     """The target's replicas now. None where each workload is a revision, whose replicas are the target's own."""
     exact: bool = True
@@ -41,7 +42,7 @@ class Scaling:
     """Which autoscaler scales what, in some namespaces."""
 
     def __init__(self, snapshot: Snapshot, namespaces: Collection[str]) -> None:
-        self._snapshot = snapshot
+        self._snapshot, self._namespaces = snapshot, namespaces
         self._owners = {owner.key: owner for owner in snapshot.owners if owner.key[0] in namespaces}
         self._listed_kinds = {kind_of_source(source) for _, source in self._owners} - CONTROLLER_KINDS
         ours = (autoscaler for autoscaler in snapshot.autoscalers if autoscaler.target[0] in namespaces)
@@ -51,18 +52,16 @@ class Scaling:
     @cached_property
     def groups(self) -> Sequence[Scaled]:
         """An autoscaler inside another's target comes first, since the outer one multiplies its ceiling."""
-        services: dict[tuple[str, str], dict[str, Autoscaler]] = defaultdict(dict)
+        revisions: dict[tuple[str, str], dict[str, Autoscaler | None]] = defaultdict(dict)
+        for controller in self._snapshot.controllers:
+            if controller.pod.namespace in self._namespaces and (service := self._service_of(controller)):
+                revisions[controller.pod.namespace, service][controller.source] = None
         for autoscaler in self._autoscalers:
             if not autoscaler.has_foreign_target:
                 namespace, target = autoscaler.target
-                services[namespace, autoscaler.service or target][target] = autoscaler
-        # Knative makes a revision's Deployment before its PodAutoscaler. Until then it counts for the pods it wants.
-        for controller in self._snapshot.controllers if any(found.service for found in self._autoscalers) else ():
-            service = dict(controller.pod.labels).get(KNATIVE_SERVICE, "")
-            if revisions := services.get((controller.pod.namespace, service)):
-                revisions.setdefault(controller.source, Autoscaler("", controller.key, None, retired=True))
+                revisions[namespace, autoscaler.service or target][target] = autoscaler
         inner_first = sorted(self._followed, key=lambda found: (-len(self._chain(*found.target)), not found.role))
-        direct = (Scaled(namespace, autoscalers) for (namespace, _), autoscalers in services.items())
+        direct = (Scaled(namespace, autoscalers) for (namespace, _), autoscalers in revisions.items())
         return [*direct, *(self._followed[autoscaler] for autoscaler in inner_first)]
 
     def created(self, key: tuple[str, str]) -> datetime:
@@ -95,6 +94,16 @@ class Scaling:
         groups = (autoscaler.target_group, "apps")
         refused = sorted(name for name in self._snapshot.unlisted_owners.values() if name.partition(".")[2] in groups)
         return f"Let Bulkhead list and watch {', '.join(refused)}." if refused else ""
+
+    def _service_of(self, controller: Controller) -> str:
+        """The Knative service, or the group of a RayService, of which a controller is one revision.
+
+        Knative makes a revision's Deployment before its PodAutoscaler, so the autoscalers alone do not tell.
+        """
+        if kind_of_source(controller.source) != "RayCluster":
+            return dict(controller.pod.labels).get(KNATIVE_SERVICE, "")
+        above = "".join(self._chain(*controller.key)[1:2])
+        return f"{above}/{controller.source.rpartition('/')[2]}" if kind_of_source(above) == "RayService" else ""
 
     def _why_not_followed(self, autoscaler: Autoscaler, gpu_sources: Collection[tuple[str, str]]) -> str:
         namespace, sources = autoscaler.target[0], self._followed[autoscaler].autoscalers

@@ -36,20 +36,20 @@ def size(reservation: InferenceReservation, observed: Sequence[Observed], clock:
         return Size(tuple(map(Reserved.declared, spec.workloads)))
     claims = _claims(spec.workloads, observed, status.workloads)
     limit = spec.discovery.max_gpus
-    replicas = [each.floor for each in claims]
-    _grant(claims, replicas, [each.wanted for each in claims], limit)
-    needed = _grant(claims, replicas, [each.peak for each in claims], limit)
+    replicas = [claim.floor for claim in claims]
+    _grant(claims, replicas, [claim.wanted for claim in claims], limit)
+    needed = _grant(claims, replicas, [claim.peak for claim in claims], limit)
     most, shrink = _held(needed, min(limit, status.required_gpus), status.shrink, spec.discovery, clock)
-    held = _grant(claims, replicas, [each.before for each in claims], most)
+    held = _grant(claims, replicas, [claim.before for claim in claims], most)
     reserved = (claim.entry._replace(replicas=number) for claim, number in zip(claims, replicas, strict=True))
-    return Size(tuple(each for each in reserved if each.replicas), shrink if held > needed else None)
+    return Size(tuple(entry for entry in reserved if entry.replicas), shrink if held > needed else None)
 
 
 def _claims(floors: Sequence[Workload], observed: Sequence[Observed], stored: Sequence[WorkloadStatus]) -> list[_Claim]:
     claims = []
-    for each in observed:
-        entry = Reserved(each.name, Replica(each.gpus_per_pod, each.pods_per_replica), 0, key=each.key)
-        claims.append(_Claim(entry, wanted=each.needed, peak=each.peak))
+    for workload in observed:
+        entry = Reserved(workload.name, Replica(workload.gpus_per_pod, workload.pods_per_replica), 0, key=workload.key)
+        claims.append(_Claim(entry, wanted=workload.needed, peak=workload.peak))
     by_key = {claim.entry.key: claim for claim in claims}
     for old in stored:
         if old.reserved:

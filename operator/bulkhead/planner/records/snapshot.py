@@ -51,8 +51,8 @@ class Node:
     """Equal for nodes that differ only in their name, hostname, age and managed fields."""
 
     def __post_init__(self) -> None:
-        labels = [each for each in self.labels.items() if each[0] != HOSTNAME]
-        amounts = (frozenset(each.items()) for each in (self.capacity, self.allocatable, self.machine))
+        labels = [label for label in self.labels.items() if label[0] != HOSTNAME]
+        amounts = (frozenset(amounts.items()) for amounts in (self.capacity, self.allocatable, self.machine))
         health = (self.ready, self.cordoned, self.leaving, self.foreign_taints)
         object.__setattr__(self, "fingerprint", hash((frozenset(labels), *amounts, health)))
 
@@ -61,8 +61,8 @@ class Node:
         """Other controllers' taints that forbid scheduling."""
         if not self.other_taints:
             return ()
-        hard = (each for each in self.other_taints if each["effect"] != "PreferNoSchedule")
-        return tuple([Taint(each["key"], each.get("value", ""), each["effect"]) for each in hard])
+        hard = (taint for taint in self.other_taints if taint["effect"] != "PreferNoSchedule")
+        return tuple([Taint(taint["key"], taint.get("value", ""), taint["effect"]) for taint in hard])
 
     def size(self, resource: str) -> int:
         """The GPUs that the node has when all is well."""

@@ -36,37 +36,43 @@ class WorkloadReport:
         pool = self._pool
         if pool.failed:
             return pool.obj.status.workloads
-        reserved = {(each.key, each.replica): each for each in pool.size.reserved if each.key}
+        reserved = {(entry.key, entry.replica): entry for entry in pool.size.reserved if entry.key}
         found = []
-        for each in (each for each in pool.all_workloads if not each.outside):
-            size, ready = each.pods_per_replica, each.controller.ready if each.controller else None
-            held = None if each.resource else reserved.pop((each.key, Replica(each.gpus_per_pod, size)), None)
+        for workload in (workload for workload in pool.all_workloads if not workload.outside):
+            size, ready = workload.pods_per_replica, workload.controller.ready if workload.controller else None
+            held = (
+                None if workload.resource else reserved.pop((workload.key, Replica(workload.gpus_per_pod, size)), None)
+            )
             entry = WorkloadStatus(
-                namespace=each.namespace,
-                name=each.name,
-                source=each.source,
-                autoscaler=each.autoscaler,
-                resource=each.resource,
-                gpus_per_pod=each.gpus_per_pod,
+                namespace=workload.namespace,
+                name=workload.name,
+                source=workload.source,
+                autoscaler=workload.autoscaler,
+                resource=workload.resource,
+                gpus_per_pod=workload.gpus_per_pod,
                 pods_per_replica=size,
-                peak=each.peak,
-                gpus=ceil(each.peak * each.gpus_per_replica * worth(each.resource or self._resource, self._resource)),
+                peak=workload.peak,
+                gpus=ceil(
+                    workload.peak
+                    * workload.gpus_per_replica
+                    * worth(workload.resource or self._resource, self._resource)
+                ),
                 reserved=held.replicas if held else 0,
-                wanted=each.wanted,
-                ready=max(0, each.pods.bound - self._stranded(each)) // size if ready is None else ready,
-                waiting=-(-(len(self._waiting_of(each)) + self._stranded(each)) // size),
-                refused=max(1, -(-each.missing_pods // size)) if self._refusal(each) else 0,
+                wanted=workload.wanted,
+                ready=max(0, workload.pods.bound - self._stranded(workload)) // size if ready is None else ready,
+                waiting=-(-(len(self._waiting_of(workload)) + self._stranded(workload)) // size),
+                refused=max(1, -(-workload.missing_pods // size)) if self._refusal(workload) else 0,
             )
             found.append(entry)
         found += map(_lingering, reserved.values())
         if len(found) > MAX_LISTED_WORKLOADS:
-            found.sort(key=lambda each: (not (each.waiting or each.refused), -each.gpus))
+            found.sort(key=lambda entry: (not (entry.waiting or entry.refused), -entry.gpus))
         return found[:MAX_LISTED_WORKLOADS]
 
     def serving_ready(self) -> ConditionResult:
         if self._pool.failed:
             return _UNKNOWN
-        troubled = [each for each in self._pool.all_workloads if self._is_troubled(each)]
+        troubled = [workload for workload in self._pool.all_workloads if self._is_troubled(workload)]
         if not troubled:
             return ConditionResult(True, Reason.AS_DECLARED, "No replica is refused, and none waits for a node.")
         reason, message = self._trouble(troubled[0])
@@ -77,16 +83,16 @@ class WorkloadReport:
         pool = self._pool
         if pool.failed:
             return _UNKNOWN
-        spec, active = pool.obj.spec, [each for each in pool.workloads if each.peak]
-        peak, reserved = sum(each.peak * each.gpus_per_replica for each in active), pool.demand.gpus
+        spec, active = pool.obj.spec, [workload for workload in pool.workloads if workload.peak]
+        peak, reserved = sum(workload.peak * workload.gpus_per_replica for workload in active), pool.demand.gpus
         overflow = spec.overflow.max_gpus if spec.overflow and self._cluster.pools.overflow_of(pool) else 0
         has = f"{reserved:,} are reserved" + (f", and {overflow:,} may overflow" if overflow else "")
         said = f"The workloads could ask for {count(peak, 'GPU')}. {has}."
-        if wide := [each for each in pool.too_wide if each.peak]:
+        if wide := [workload for workload in pool.too_wide if workload.peak]:
             message = f"No matching node has the GPUs for one pod of {some(map(str, wide))}. Use smaller pods."
             return ConditionResult(False, Reason.POD_TOO_WIDE, message)
         if spec.discovery:
-            held = {(each.key, each.replica.gpus_per_pod): each.replicas for each in pool.size.reserved}
+            held = {(entry.key, entry.replica.gpus_per_pod): entry.replicas for entry in pool.size.reserved}
             short = sum(max(0, w.peak - held.get((w.key, w.gpus_per_pod), 0)) * w.gpus_per_replica for w in active)
             if short > overflow:
                 fix = f"Raise spec.discovery.maxGpus to {reserved + short}, or lower a ceiling."
@@ -107,8 +113,11 @@ class WorkloadReport:
     def _shapes_differ(self, active: Sequence[Workload]) -> bool:
         """Whether nodes that hold the declared pods would not hold the real ones."""
         declared = self._pool.demand
-        sizes = [Reserved(each.name, Replica(each.gpus_per_pod, each.pods_per_replica), each.peak) for each in active]
-        if {each.replica for each in sizes} == declared.replicas.keys() and len(declared.replicas) == 1:
+        sizes = [
+            Reserved(workload.name, Replica(workload.gpus_per_pod, workload.pods_per_replica), workload.peak)
+            for workload in active
+        ]
+        if {size.replica for size in sizes} == declared.replicas.keys() and len(declared.replicas) == 1:
             return False
         real = Demand.of(self._pool.obj.spec, sizes)
         fleet: Fleet = Counter()
@@ -118,13 +127,13 @@ class WorkloadReport:
 
     def _lines(self, active: Sequence[Workload]) -> Iterator[str]:
         """The entries of spec.workloads that are missing or too small."""
-        declared = {each.name: Reserved.declared(each) for each in self._pool.obj.spec.workloads}
+        declared = {declared.name: Reserved.declared(declared) for declared in self._pool.obj.spec.workloads}
         lines = []
-        for each in active:
-            name, replica = each.name[:63].rstrip(".-"), Replica(each.gpus_per_pod, each.pods_per_replica)
-            if not (entry := declared.get(name)) or entry.replica != replica or entry.replicas < each.peak:
+        for workload in active:
+            name, replica = workload.name[:63].rstrip(".-"), Replica(workload.gpus_per_pod, workload.pods_per_replica)
+            if not (entry := declared.get(name)) or entry.replica != replica or entry.replicas < workload.peak:
                 pods = f", podsPerReplica: {replica.pods}" if replica.pods > 1 else ""
-                size = f"replicas: {each.ceiling}, gpusPerReplica: {replica.gpus}{pods}, maxSurge: {each.surge}"
+                size = f"replicas: {workload.ceiling}, gpusPerReplica: {replica.gpus}{pods}, maxSurge: {workload.surge}"
                 lines.append(f"- {{name: {name}, {size}}}")
         yield from lines[:_MOST_LINES]
         if len(lines) > _MOST_LINES:
@@ -210,8 +219,8 @@ class WorkloadReport:
 
     def _demoted(self) -> Iterator[Pod]:
         """The waiting pods that yield though their template names no class, because the cluster's default does."""
-        controllers = (each.controller for each in self._pool.all_workloads)
-        unranked = {each.key for each in controllers if each and not each.pod.priority_class}
+        controllers = (workload.controller for workload in self._pool.all_workloads)
+        unranked = {controller.key for controller in controllers if controller and not controller.pod.priority_class}
         for pod in self._cluster.snapshot.pods.get(UNBOUND, ()):
             if pod.priority < 0 and not pod.loan and (pod.namespace, pod.controller) in unranked:
                 yield pod
