@@ -1,11 +1,11 @@
 import json
 import subprocess
-import tomllib
 from functools import cache
 
 import pytest
 import yaml
 
+from bulkhead import __version__
 from bulkhead.api import names
 from bulkhead.errors import BulkheadError
 from bulkhead.sandbox import chart, programs
@@ -32,13 +32,12 @@ def test_the_plain_manifest_is_current():
 
 
 def test_the_chart_agrees_with_the_package():
-    version = tomllib.loads((kind.ROOT / "pyproject.toml").read_text())["project"]["version"]
     described = yaml.safe_load((chart.PATH / "Chart.yaml").read_text())
     args = chart.operator_pod(defaults())["containers"][0]["args"]
     exempt = {each.partition("=")[2] for each in args if each.startswith("--exempt-namespace=")}
     rules = of_kind("ClusterRole")["bulkhead-operator"]["rules"]
 
-    assert described["version"] == described["appVersion"] == version
+    assert described["version"] == described["appVersion"] == __version__
     assert exempt == {*names.DEFAULT_EXEMPT, names.DEFAULT_NAMESPACE}
     assert {name for rule in rules for name in rule.get("resourceNames", ())} == names.PRIORITIES.keys()
 
