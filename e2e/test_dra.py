@@ -7,6 +7,7 @@ import pytest
 from bulkhead.api import names
 from bulkhead.kube.client import kinds
 from bulkhead.sandbox.devices import DRIVER
+from bulkhead.scheduling.selectors import HOSTNAME
 from e2e.harness import (
     borrow,
     burst_pool,
@@ -311,3 +312,19 @@ def test_a_class_that_does_not_exist_is_named_and_stops_no_other_pool(cluster):
 
     ready = holds(cluster, lost, "Ready", "False")
     assert (ready["reason"], "gpu.example.com" in ready["message"]) == ("DeviceClassUnknown", True)
+
+
+@pytest.mark.slow
+@pytest.mark.own_sandbox(dra=True, nodes=3)
+def test_a_device_taint_rule_takes_a_reserved_nodes_devices_away(cluster):
+    [kind, *_] = filter(cluster.client.serves, kinds.DEVICE_TAINT_RULES)
+    cluster.apply(*templates("serving"))
+    serving = cluster.partition(reservation(nodes=ON_DEVICES, failover={"count": 0}, healing={"after": "1s"}))
+    [first] = cluster.nodes("chat")
+
+    spec = {"deviceSelector": {"pool": first}, "taint": {"key": "example.com/repair", "effect": "NoSchedule"}}
+    cluster.apply({"apiVersion": kind.api_version, "kind": kind.name, "metadata": {"name": "repair"}, "spec": spec})
+    cluster.until(serving, lambda live: set(live["status"]["nodes"]) - {first})
+    assert node_of(cluster.run(claiming("model", "serving", "gpus-8"))) != first
+    cluster.unschedulable(cluster.create(claiming("second", "serving", "gpus-1", nodeSelector={HOSTNAME: first})))
+    assert kind.name in cluster.bulkhead("snapshot").stdout

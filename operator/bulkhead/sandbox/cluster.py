@@ -70,7 +70,7 @@ class Sandbox:
             raise BulkheadError(
                 f"Kubernetes 1.{release.minor} has no DRA that Bulkhead can use. Leave out --kubernetes."
             )
-        gates = [devices.FEATURE_GATES] if dra else []
+        gates = [devices.feature_gates(release.minor)] if dra else []
         release.program("etcd")  # Any download comes before the directory is touched.
         programs.helm()
         self = cls(directory or Path(tempfile.mkdtemp(prefix="bulkhead-")))
@@ -84,7 +84,8 @@ class Sandbox:
                 start_new_session=True,
             )
             progress(f"Starting Kubernetes {release.version}")
-            control_plane.start_api(self.home, release, address, gates)
+            served = [devices.runtime_config(release.minor)] if dra else []
+            control_plane.start_api(self.home, release, address, [*gates, *served])
             settings = {"release": release, "chart": chart.objects(chart.template(values, f"1.{release.minor}"))}
             (self.home.state / "settings.json").write_text(json.dumps(settings))
             self._await_api()

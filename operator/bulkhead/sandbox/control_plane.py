@@ -37,7 +37,7 @@ _GO = {"GOGC": "200"}  # Memory is cheaper here than processor time.
 
 
 def start_api(home: Home, release: Release, address: str, gates: Sequence[str]) -> None:
-    """Start etcd and the API server, and write everybody's kubeconfig. `gates` are flags for every component."""
+    """Start etcd and the API server, and write everybody's kubeconfig. `gates` are more flags for the server."""
     state, port = home.state, free_port()
     etcd, peer = (f"https://{LOOPBACK}:{free_port()}" for _ in range(2))
     authority, certificate, key = state / "ca.crt", state / "tls.crt", state / "tls.key"

@@ -4,7 +4,6 @@ from bulkhead.api.names import GPU, GPU_PRODUCT, Json
 from bulkhead.kube.client import kinds
 
 DRIVER = "gpu.nvidia.com"
-FEATURE_GATES = "--feature-gates=DRAExtendedResource=true"
 
 GPU_CLASS: Json = {
     "apiVersion": kinds.DEVICE_CLASS.api_version,
@@ -37,3 +36,14 @@ def resource_slice(node: Json, gpus: int) -> Json:
             "devices": [{"name": f"gpu-{number}", "attributes": attributes} for number in range(gpus)],
         },
     }
+
+
+def feature_gates(minor: int) -> str:
+    """The flag, for every component, that turns on the features of DRA that Bulkhead reads."""
+    rules = ",DRADeviceTaintRules=true" if minor >= 35 else ""
+    return f"--feature-gates=DRAExtendedResource=true,DRADeviceTaints=true{rules}"
+
+
+def runtime_config(minor: int) -> str:
+    """The API server's flag that serves DeviceTaintRules."""
+    return f"--runtime-config=resource.k8s.io/{'v1beta2' if minor >= 36 else 'v1alpha3'}=true"
