@@ -95,6 +95,14 @@ def test_a_constraint_that_cannot_be_judged_is_named():
     assert world.says("chat", "FailoverReady").endswith("Not checked: the rules of the scheduler volcano.")
 
 
+@pytest.mark.parametrize(("scheduler", "ready"), [("default-scheduler", "True"), ("volcano", "False")])
+def test_only_the_default_scheduler_is_trusted_to_preempt_what_runs_on_the_spare(scheduler, ready):
+    world = World(fleet(2, machine=CPUS), reservation(workload(1, 8)))
+    world.add(serving("chat-0", machine=(("cpu", 32_000),), scheduler=scheduler))
+    world.add(pod("indexer", "kube-system", 0, "gpu-1", tolerations=ANY_TAINT, machine=(("cpu", 40_000),)))
+    assert world.says("chat", "FailoverReady").startswith(ready)
+
+
 def test_a_spare_in_another_fabric_is_no_spare_for_a_replica_that_spans_nodes():
     spec = reservation(workload(1, 16, podsPerReplica=2), nodes={"fabricLabel": "fabric"})
     world = World(fleet(3, fabric="a"), spec).add(serving("big-0"), serving("big-1"))

@@ -34,7 +34,7 @@ def _heading(proposal: Proposal) -> Iterator[str]:
     if any(role.why.startswith("a guess") for role in proposal.roles.values()):
         yield "#"
         yield from _comment(
-            "A namespace is guessed to serve if it has a GPU Deployment, StatefulSet, LeaderWorkerSet or RayService. "
+            "A namespace is guessed to serve if it has a GPU workload that keeps replicas, such as a Deployment. "
             "Correct a guess with --serving NAME or --training NAME."
         )
 
@@ -52,7 +52,9 @@ def _reservation(pool: InferenceReservation) -> Iterator[str]:
     for workload in status.workloads[:_MOST_WORKLOADS]:
         ceiling = f", by the autoscaler {workload.autoscaler}" if workload.autoscaler else ""
         size = f"{count(workload.peak, 'replica')} of {count(workload.gpus_per_pod * workload.pods_per_replica, 'GPU')}"
-        yield from _comment(f"  {workload.namespace}: {workload.source}, {size}{ceiling}", "  ")
+        is_hosted = workload.autoscaler and not workload.peak
+        said = f"counted under the autoscaler {workload.autoscaler}" if is_hosted else f"{size}{ceiling}"
+        yield from _comment(f"  {workload.namespace}: {workload.source}, {said}", "  ")
     if (more := len(status.workloads) - _MOST_WORKLOADS) > 0:
         yield from _comment(f"  and {more:,} more", "  ")
     yield _field(

@@ -312,9 +312,10 @@ def _hosting(host: Workload, others: Sequence[Workload], name: str) -> list[Work
         return [host]
     guests, hosted = [], host.hosted
     for other in others:
+        autoscaler = host.autoscaler if other.wanted else None
         side_by_side = host.gpus_per_pod // other.gpus_per_pod * (host.pods_per_replica >= other.pods_per_replica)
         hosted += -(-other.needed // side_by_side) if side_by_side else 0
-        guests.append(replace(other, ceiling=0 if side_by_side else other.needed, surge=0))
+        guests.append(replace(other, ceiling=0 if side_by_side else other.needed, surge=0, autoscaler=autoscaler))
     ceiling = max(host.ceiling, host.wanted + hosted - host.surge)
     return [replace(host, name=name or host.name, ceiling=ceiling, hosted=hosted), *guests]
 

@@ -142,7 +142,7 @@ class Pod:
             self.labels,
             self.tolerations,
             self.priority,
-            self.preempts,
+            self.preempts and self.scheduler == DEFAULT_SCHEDULER,  # Volcano and KAI do not, as they are installed.
             constraints,
             terminating,
         )
