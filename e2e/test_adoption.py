@@ -3,7 +3,17 @@
 import pytest
 
 from bulkhead.api import names
-from e2e.harness import burst_pool, condition, consistently, daemon_set, eventually, pod, reservation, workload
+from e2e.harness import (
+    burst_pool,
+    condition,
+    consistently,
+    daemon_set,
+    deployment,
+    eventually,
+    pod,
+    reservation,
+    workload,
+)
 from e2e.harness.looks import label, node_of, taints
 
 pytestmark = pytest.mark.every_version
@@ -79,3 +89,26 @@ def test_a_node_that_serves_stays_whatever_the_spec_says_and_deletion_waits_for_
     cluster.gone(chat)
     assert len(cluster.nodes("training")) == 4
     assert not evictions(cluster)
+
+
+@pytest.mark.mutation
+def test_running_pods_tolerate_a_taint_before_their_node_gets_it(cluster):
+    """A descheduler evicts each pod with a controller that does not tolerate its node's NoSchedule taints."""
+    for name, namespace, gpus, node in (
+        ("model", "serving", 4, "gpu-0"),
+        ("router", "serving", 0, "gpu-0"),
+        ("tenant", "research", 4, "gpu-0"),
+        ("trainer", "research", 8, "gpu-3"),
+    ):
+        cluster.apply(deployment(pod(name, namespace, gpus, nodeSelector={"kubernetes.io/hostname": node})))
+    eventually(lambda: len(cluster.pods(phase="Running")) == 4)
+
+    cluster.partition(reservation("chat", workload(replicas=2, gpus=4), failover={"count": 0}), burst_pool())
+
+    written = [write.name for write in cluster.writes() if write.resource in ("pods", "nodes")]
+    for running in cluster.pods():
+        name, node = running["metadata"]["name"], node_of(running)
+        tolerated = [toleration.get("value") for toleration in running["spec"]["tolerations"]]
+        assert taints(cluster, node)[names.POOL] in tolerated, name
+        assert node in written[written.index(name) :], f"{name} got its toleration after the taint"
+    assert len(cluster.pods(phase="Running")) == 4

@@ -12,8 +12,8 @@
   test: tests/render
 - name: 2. A node that serves stays
   file: operator/bulkhead/planner/state/cluster.py
-  code: self._serving.get(pool) or frozenset(self.pools.serving)
-  without: frozenset(self.pools.serving)
+  code: pool.served.union(pools.serving) if
+  without: frozenset(pools.serving) if
   test: e2e/test_adoption.py::test_a_node_that_serves_stays_whatever_the_spec_says_and_deletion_waits_for_it
 - name: 3. A taint is withheld
   file: operator/bulkhead/planner/node_actions/labelling.py

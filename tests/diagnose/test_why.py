@@ -1,3 +1,5 @@
+from datetime import timedelta
+
 import pytest
 
 from bulkhead.api import names
@@ -7,6 +9,7 @@ from bulkhead.kube.parse import records
 from bulkhead.scheduling.model import Constraints
 from bulkhead.scheduling.selectors import Requirement
 from tests.planner.builders import (
+    MONDAY_NOON,
     borrow,
     borrower,
     burst_pool,
@@ -62,7 +65,22 @@ CASES = {
         [*(serving(f"small-{n}", 1, f"gpu-{n}") for n in range(3)), serving("it")],
         ["needs 8 on one", "spec.healing.after, when the reservation takes another node"],
     ),
-    "preempting": ([*FULL, training("it", nominated="gpu-3")], ["has preempted pods on gpu-3"]),
+    "preempting": (
+        [
+            training("a", deletion_timestamp=MONDAY_NOON + timedelta(seconds=30), on="gpu-3"),
+            training("b"),
+            training("it", nominated="gpu-3", priority_class=names.MUST_FINISH_CLASS),
+        ],
+        ["has preempted pods on gpu-3"],
+    ),
+    "nominated with no victim": ([*FULL, training("it", nominated="gpu-3")], ["has chosen gpu-3 for it"]),
+    "pods that yield are not serving": (
+        [
+            *(serving(f"eval-{n}", 7, f"gpu-{n}", priority_class=names.TROUGH_CLASS) for n in range(3)),
+            serving("it", 2, priority_class=names.TROUGH_CLASS),
+        ],
+        ["Wait for spec.healing.after"],
+    ),
 }
 
 

@@ -15,6 +15,7 @@ from tests.planner.builders import (
     pod,
     reservation,
     serving,
+    tolerating,
     training,
     workload,
 )
@@ -144,3 +145,28 @@ def test_a_labelled_node_that_does_not_suit_its_pool_goes_to_training_after_ten_
 
 def test_a_label_for_a_pool_that_does_not_exist_yet_is_left():
     assert World(node("early", managed=LABELLED)).changes == []
+
+
+def test_pods_that_ran_before_get_the_toleration_of_their_node_and_an_intruder_does_not():
+    owned = {"owner_kind": "ReplicaSet"}
+    world = World(fleet(4), mutation="v1").add(
+        pod("model", "serving", 4, "gpu-0", **owned),
+        pod("tenant", "research", 2, "gpu-0", **owned),
+        pod("bare", "research", 2, "gpu-0"),
+        pod("agent", "monitoring", 0, "gpu-0", **owned),
+        pod("trainer", "research", 8, "gpu-3", **owned),
+    )
+    world.wait("1s").add(reservation(), burst_pool()).add(pod("intruder", "research", 1, "gpu-1", **owned))
+
+    given = {name: [toleration.value for toleration in running.tolerations] for name, running in world.pods.items()}
+    assert given == {
+        "model": ["chat"],
+        "tenant": ["chat"],
+        "bare": [],
+        "agent": [],
+        "trainer": ["training"],
+        "intruder": [],
+    }
+
+    world.add(pod("from-an-earlier-release", "serving", 1, "gpu-2", **owned))
+    assert world.pods["from-an-earlier-release"].tolerations == tolerating("chat")

@@ -316,7 +316,7 @@ def test_a_lent_node_that_dies_during_reclaim_is_replaced_and_not_counted_as_ret
 RECALLS = {
     "serving took the spare": (lambda w: w.add(serving("chat-1")), "needs its idle nodes to absorb a failure"),
     "serving preempts": (
-        lambda w: w.add(serving("chat-1", nominated="gpu-1", loan="x")),
+        lambda w: w.add(serving("chat-1", nominated="gpu-1", unschedulable=True, gated=True)),
         "Serving needs the lent node",
     ),
     "serving landed beside it": (lambda w: w.add(serving("chat-1", 1, "gpu-1")), "Serving needs the lent node gpu-1"),

@@ -16,6 +16,7 @@ from itertools import islice
 from bulkhead.diagnose import published
 from bulkhead.diagnose.why import HAS_ROOM, Answer, waiting_in
 from bulkhead.planner.records.pods import UNBOUND, Pod
+from bulkhead.planner.records.roles import PodRole
 from bulkhead.planner.records.snapshot import Snapshot
 from bulkhead.planner.state.cluster import ClusterState
 
@@ -90,11 +91,10 @@ def _turned_down(snapshot: Snapshot, now: datetime) -> list[Pod]:
 
 def _oldest_of_each_group(cluster: ClusterState, pods: list[Pod]) -> dict[Hashable, Pod]:
     """Of the pods that a pool could matter to."""
-    members = {namespace for pool in cluster.pools.by_name.values() for namespace in pool.namespaces}
     return {
         published.group(pod): pod
         for pod in sorted(pods, key=lambda pod: (pod.created, pod.name), reverse=True)
-        if pod.namespace in members or (cluster.is_gpu_pod(pod) and pod.namespace not in cluster.snapshot.exempt)
+        if cluster.role(pod) is not PodRole.BYSTANDER
     }
 
 

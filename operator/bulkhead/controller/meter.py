@@ -9,7 +9,6 @@ from typing import NamedTuple
 from bulkhead.api import names
 from bulkhead.planner.plan import Plan
 from bulkhead.planner.pools.model import Pool, Reservation
-from bulkhead.planner.records.pods import UNBOUND
 from bulkhead.planner.state import usage
 from bulkhead.planner.state.cluster import ClusterState, ManagedNode
 
@@ -103,19 +102,6 @@ class Meter:
             room -= new
             rates[series._replace(workload=OTHER) if new and room < 0 and isinstance(series, Use) else series] += number
         return rates
-
-
-def waiting(cluster: ClusterState) -> Counter[str]:
-    """By pool, the GPUs of the pods that have no node. A pod that may use several counts for the first."""
-    first: dict[str, Pool] = {}
-    for pool in cluster.pools.by_name.values():
-        for namespace in pool.namespaces:
-            first.setdefault(namespace, pool)
-    gpus: Counter[str] = Counter()
-    for pod in cluster.snapshot.pods.get(UNBOUND, ()):
-        if pod.requests and (own := cluster.pools.by_name.get(pod.pool or "") or first.get(pod.namespace)):
-            gpus[own.name] += own.gpus_for(pod)
-    return gpus
 
 
 def _count(cluster: ClusterState, node: ManagedNode) -> Iterator[tuple[Series, int]]:

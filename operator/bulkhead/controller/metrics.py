@@ -26,6 +26,7 @@ from bulkhead.planner.plan import Plan
 from bulkhead.planner.pod_actions.evictions import intruders
 from bulkhead.planner.pools.model import Burst, Reservation
 from bulkhead.planner.records.evictions import Cause
+from bulkhead.planner.state import usage
 from bulkhead.planner.state.usage import State
 
 log = logging.getLogger(__name__)
@@ -146,7 +147,7 @@ class Metrics:
 
 def _pools(plan: Plan, capacity: Tally[meter.Capacity], *, trusted: bool) -> Iterator[Sample]:
     cluster = plan.cluster
-    gpus = Tally({(pool, "waiting"): number for pool, number in meter.waiting(cluster).items()})
+    gpus = Tally({(pool.name, "waiting"): sum(pods) for pool, pods in usage.waiting(cluster).items()})
     for series, number in capacity.items():
         gpus[series.pool, series.state] += number
     intruding: Tally[str] = Tally()

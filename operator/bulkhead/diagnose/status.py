@@ -13,7 +13,6 @@ from bulkhead.api.borrow import BreakGlassBorrow, Phase
 from bulkhead.api.conditions import ConditionResult, Reason, unknown
 from bulkhead.api.names import Json
 from bulkhead.api.reservation import InferenceReservation, WorkloadStatus
-from bulkhead.planner.records.pods import UNBOUND
 from bulkhead.planner.records.snapshot import AnyPool, Snapshot
 from bulkhead.planner.state import usage
 from bulkhead.planner.state.cluster import ClusterState, ManagedNode
@@ -105,11 +104,11 @@ def overview(snapshot: Snapshot, now: datetime, *, counted: bool = True) -> Over
             held[node.current_pool.obj.metadata.uid].append(NodeView(node.name, gpus, _note(cluster, node)))
         elif usage.on_node(cluster, node):
             outside.append(node.name)
-    waiting = _waiting(cluster)
+    waiting = {pool.obj.metadata.uid: gpus for pool, gpus in usage.waiting(cluster).items()}
     everyone: list[AnyPool] = [*snapshot.reservations, *snapshot.burst_pools]
     pools = []
     for each in sorted(everyone, key=lambda each: (each.kind == "BurstPool", each.name)):
-        asked = waiting[each.metadata.uid]
+        asked = waiting.get(each.metadata.uid, ())
         pools.append(PoolView(each, tuple(held[each.metadata.uid]), len(asked), sum(asked)))
     live = (each for each in snapshot.borrows if each.status.phase is not Phase.FINISHED)
     return Overview(tuple(pools), tuple(outside), tuple(sorted(live, key=lambda each: each.created)), counted)
@@ -142,19 +141,3 @@ def _note(cluster: ClusterState, node: ManagedNode) -> str:
     if node.current_pool and node.current_pool.enforced and not obj.managed.tainted:
         notes.append("not tainted")
     return ", ".join(notes)
-
-
-def _waiting(cluster: ClusterState) -> Mapping[str, list[int]]:
-    """By the pool's UID, the GPUs of each pod that has no node. A pod that could use several counts in the first."""
-    pools = defaultdict(list)
-    for pool in cluster.pools.by_name.values():
-        for namespace in pool.namespaces:
-            pools[namespace].append(pool)
-    found = defaultdict(list)
-    for pod in cluster.snapshot.pods.get(UNBOUND, ()):
-        selected = cluster.pools.by_label.get(pod.pool or "")
-        usable = (each for each in pools[pod.namespace] if pod.pool is None or each is selected)
-        first = next((each for each in usable if each.resource_of(pod)), None)
-        if first and not pod.deletion_timestamp and not pod.loan:
-            found[first.obj.metadata.uid].append(first.gpus_for(pod))
-    return found

@@ -25,8 +25,10 @@ from bulkhead.planner.pools.model import Burst, Pool, Reservation
 from bulkhead.planner.records.devices import CLAIM_NOT_MADE
 from bulkhead.planner.records.node_fields import pool_taint
 from bulkhead.planner.records.pods import UNBOUND, Pod
+from bulkhead.planner.records.roles import PodRole
 from bulkhead.planner.records.snapshot import Snapshot
-from bulkhead.planner.state.cluster import ClusterState, ManagedNode, gpus_of
+from bulkhead.planner.state.cluster import ClusterState, ManagedNode
+from bulkhead.planner.state.node_pods import gpus_of
 from bulkhead.render import joining
 from bulkhead.scheduling.filters import Misfit
 from bulkhead.scheduling.selectors import NODE_NAME, matches_all, tolerated
@@ -102,7 +104,7 @@ def waiting_in(cluster: ClusterState, pod: Pod) -> Answer | None:
 class _WaitingPod:
     def __init__(self, cluster: ClusterState, pod: Pod) -> None:
         self.cluster, self.pod = cluster, pod
-        self.own = [pool for pool in cluster.pools.by_name.values() if pod.namespace in pool.namespaces]
+        self.own = cluster.pools.of(pod.namespace)
         named = [pool for pool in self.own if pod.pool in (None, pool.name)]
         self.usable = [pool for pool in named if pool.resource_of(pod)] or named
 
@@ -123,9 +125,11 @@ class _WaitingPod:
         ends = [
             each.deletion_timestamp
             for each in self.cluster.snapshot.pods.get(self.pod.nominated, ())
-            if each.deletion_timestamp
+            if each.deletion_timestamp and each.priority < self.pod.priority
         ]
-        by = f", by {format_time(max(ends))} at the latest" if ends else ""
+        if not ends:
+            return Answer(f"The scheduler has chosen {self.pod.nominated} for it, and is about to bind it there.")
+        by = f", by {format_time(max(ends))} at the latest"
         return Answer(f"It has preempted pods on {self.pod.nominated}, and starts when they have stopped{by}.")
 
     def loan(self) -> Answer | None:
@@ -152,9 +156,9 @@ class _WaitingPod:
             return Answer(cause, (f"Create it in the namespace {pod.namespace}.",))
         events = f"See its events: kubectl describe pod -n {pod.namespace} {pod.name}"
         hard = self.cluster.snapshot.counted.get((pod.namespace, names.DEVICE_QUOTA), {})
-        pods = [each for there in self.cluster.snapshot.pods.values() for each in there if each.has_its_claims]
+        unclaimed = [other for other in self.cluster.snapshot.pods.get(UNBOUND, ()) if not other.has_its_claims]
         for resource, asked in pod.requests.items():
-            used = gpus_of((each for each in pods if each.namespace == pod.namespace), resource)
+            used = self.cluster.holdings.held(pod.namespace, resource, lambda _: True, without=unclaimed)
             if used + asked > (limit := hard.get(quota_key(resource), used + asked)):
                 return _over_quota(names.DEVICE_QUOTA, limit, used, asked)
         return Answer(cause, ("Kubernetes tries again after a back-off, of up to 17 minutes.", events))
@@ -174,12 +178,13 @@ class _WaitingPod:
         if not nodes or len(barred) < len(nodes):
             return None
         fixes = ["Add a node that is in no pool, for pods without GPUs."]
-        if not self.own:
+        # Bulkhead lets only GPU pods into an on-demand pool.
+        if (pool := next((pool for pool in self.own if not _is_on_demand(pool)), None)) is None:
             return Answer("It asks for no GPU, and every node that it selects is in a pool.", tuple(fixes))
-        fields = joining.to_pool(self.own[0].name, reserved=False)
+        fields = joining.to_pool(pool.name, reserved=False)
         return Answer(
             "It asks for no GPU, so nothing was added to it, and every node that it selects is in a pool.",
-            (*fixes, f"Or run it in the pool {self.own[0].name}, with the lines below. {_NEW_POD}"),
+            (*fixes, f"Or run it in the pool {pool.name}, with the lines below. {_NEW_POD}"),
             joining.lines({"spec": fields}),
         )
 
@@ -206,12 +211,12 @@ class _WaitingPod:
             return None
         known = self.pod.pool in self.cluster.pools.by_name
         what = f"which the namespace {self.pod.namespace} is not in" if known else "which does not exist"
-        return self._join(f"It selects the pool {self.pod.pool}, {what}.", self.own[0])
+        return self._join(f"It selects the pool {self.pod.pool}, {what}.", min(self.own, key=self._unsuitability))
 
     def on_demand(self) -> Answer | None:
         """A pool that has yet to let the pod in. Its other pools are judged without that one."""
         pod = self.pod
-        later = [p for p in self.usable if isinstance(p, Burst) and p.on_demand and pod.gpus(p.node_spec.resource)]
+        later = [p for p in self.usable if _is_on_demand(p) and p.resource_of(pod)]
         if pod.loan or not (later := [p for p in later if not tolerated(pool_taint(p.name), pod.tolerations)]):
             return None
         self.usable = [pool for pool in self.usable if pool not in later]
@@ -273,21 +278,22 @@ class _WaitingPod:
         cause = f"It does not fit {in_words(by_reason(roomy or misfits))}."
         return Answer(cause, (f"Change those nodes, or what the pod asks of them. {_NEW_POD}",))
 
+    def _unsuitability(self, pool: Pool) -> tuple[bool, bool]:
+        return not pool.resource_of(self.pod), _is_on_demand(pool)
+
     def _team_asks_too_much(self, resource: str) -> bool:
         """Whether the namespace's pods pass its quota, as those can that were created before it."""
         namespace, snapshot = self.pod.namespace, self.cluster.snapshot
         quota = names.DEVICE_QUOTA if resource.startswith(names.DEVICE_RESOURCES) else names.BURST_CLASS
         limit = snapshot.counted.get((namespace, quota), {}).get(quota_key(resource))
-        pods = (pod for there in snapshot.pods.values() for pod in there if pod.namespace == namespace)
-        counted = (pod for pod in pods if not (pod.loan or pod.constraints.blocker))
-        return limit is not None and self.pod.gpus(resource) <= limit < gpus_of(counted, resource)
+        return limit is not None and self.pod.gpus(resource) <= limit < self.cluster.holdings.held(namespace, resource)
 
     def _more_serving(self, pool: Reservation) -> Iterator[str]:
         filled = pool.obj.status.condition(Type.FILLED)
         if filled and filled.status != "True":
             yield filled.message
         pods = (pod for there in self.cluster.snapshot.pods.values() for pod in there if not pod.deletion_timestamp)
-        mine = [pod for pod in pods if pod.namespace in pool.namespaces and pool in self.cluster.reservations_of(pod)]
+        mine = [pod for pod in pods if self.cluster.serves(pod, pool) and pool in self.cluster.reservations_of(pod)]
         if (asked := gpus_of(mine, pool.node_spec.resource)) > pool.demand.gpus:
             field = "discovery.maxGpus" if pool.obj.spec.discovery else "workloads"
             yield (
@@ -353,8 +359,11 @@ class _WaitingPod:
         return answer
 
     def _join(self, cause: str, pool: Pool) -> Answer:
-        fields = joining.to_pool(pool.name, reserved=isinstance(pool, Reservation))
-        return Answer(cause, (f"Give it the lines below. {_NEW_POD}",), joining.lines({"spec": fields}))
+        fields = joining.to_pool(
+            pool.name, reserved=self.cluster.role(self.pod) is PodRole.SERVING, on_demand=_is_on_demand(pool)
+        )
+        instead = ", in place of its own" if self.pod.pool not in (None, pool.name) else ""
+        return Answer(cause, (f"Give it the lines below{instead}. {_NEW_POD}",), joining.lines({"spec": fields}))
 
     def _lack(self, what: str, nodes: Sequence[ManagedNode], resource: str) -> str | None:
         """How these nodes fall short of the pod."""
@@ -383,3 +392,7 @@ class _WaitingPod:
         managed = node.obj.managed
         forbidden = isinstance(node.current_pool, Reservation) and self.pod.namespace in self.cluster.pools.training
         return managed.tainted and (forbidden or not tolerated(pool_taint(managed.pool or ""), self.pod.tolerations))
+
+
+def _is_on_demand(pool: Pool) -> bool:
+    return isinstance(pool, Burst) and pool.on_demand is not None

@@ -15,7 +15,8 @@ from bulkhead.kube.client import kinds
 from bulkhead.kube.client.rest import ApiError
 from bulkhead.kube.parse.resources import read_resource
 from bulkhead.planner.pools.model import Reservation
-from bulkhead.planner.state.cluster import ManagedNode, gpus_of
+from bulkhead.planner.state.cluster import ManagedNode
+from bulkhead.planner.state.node_pods import gpus_of
 from bulkhead.sandbox.kubelets.records import STOP_AFTER
 
 _LONGEST_HEALING = timedelta(minutes=1)

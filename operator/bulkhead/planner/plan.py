@@ -11,14 +11,16 @@ from dataclasses import dataclass, field
 from datetime import datetime
 
 from bulkhead.planner.allocation.assignment import Allocation, allocate
+from bulkhead.planner.allocation.coverage import Coverage
 from bulkhead.planner.allocation.provisioning import provision
-from bulkhead.planner.borrows.lender import Lender
 from bulkhead.planner.borrows.state_machine import settle
 from bulkhead.planner.limits.device_quotas import enforceable
 from bulkhead.planner.limits.policies import admission_config
 from bulkhead.planner.limits.queues import PoolQueue, queues
 from bulkhead.planner.limits.quotas import Quota, over_quota, quotas
 from bulkhead.planner.limits.recounts import Recounts
+from bulkhead.planner.node_actions import running_pods
+from bulkhead.planner.node_actions.halves import halves
 from bulkhead.planner.node_actions.labelling import Labelling
 from bulkhead.planner.pod_actions import packing
 from bulkhead.planner.pod_actions.evictions import evictions
@@ -34,7 +36,6 @@ from bulkhead.planner.records.controllers import Controller
 from bulkhead.planner.records.evictions import Eviction
 from bulkhead.planner.records.snapshot import Snapshot
 from bulkhead.planner.state.cluster import ClusterState
-from bulkhead.planner.state.gpu_use import GpuUse
 from bulkhead.planner.status.pools import StatusBuilder
 
 
@@ -101,18 +102,15 @@ def _plan(snapshot: Snapshot, now: datetime, failures: Mapping[str, Exception]) 
     cluster = ClusterState.of(snapshot, now, failures)
     allocation = allocate(cluster)
     allocations, reservations = allocation.pools, cluster.pools.reservations
-    lenders = {pool.name: Lender(cluster, pool, allocation) for pool in reservations}
-    borrow_plan = settle(cluster, lenders)
+    coverage = {pool: Coverage(cluster, pool, allocation) for pool in reservations}
+    borrow_plan = settle(cluster, allocation, coverage.values())
     evicting = (pool for pool in reservations if pool.enforced and not pool.failed)
     unwelcome = [each for pool in evicting for each in evictions(cluster, pool, allocations[pool])]
     preemption = Preemption(cluster, allocations, unwelcome)
-    labelling = Labelling(
-        cluster, allocation, borrow_plan.labels, packing.halves(cluster, allocation), preemption.holds
-    )
+    labelling = Labelling(cluster, allocation, borrow_plan.labels, halves(cluster, allocation), preemption.holds)
     recounts = Recounts(cluster)
     admission = admission_config(cluster, allocations, borrow_plan, recounts.namespaces)
-    use = GpuUse(cluster)
-    limits = quotas(cluster, allocations, borrow_plan, admission, use)
+    limits = quotas(cluster, allocations, borrow_plan, admission)
     bursts = episodes(cluster, allocations)
     requests, placeholders = provision(cluster, allocation)
     written = enforceable(cluster, limits, borrow_plan.open)
@@ -129,8 +127,9 @@ def _plan(snapshot: Snapshot, now: datetime, failures: Mapping[str, Exception]) 
             *borrow_plan.moves,
             *(change for each in bursts.values() for change in each.changes),
             *preemption.nominations,
-            *repairs(cluster, allocations, admission, limits, use),
+            *repairs(cluster, allocations, admission, limits),
             *packing.ranks(cluster, allocation),
+            *running_pods.on_tainted_nodes(cluster, {change.node.name for change in labelling.changes}),
         ),
         placeholders=tuple(placeholders),
         admission=admission,
@@ -138,7 +137,9 @@ def _plan(snapshot: Snapshot, now: datetime, failures: Mapping[str, Exception]) 
         quotas=tuple(recounts.ask(written)),
         queues=tuple(queues(cluster, allocations)),
         pools=tuple(
-            StatusBuilder(cluster, allocation, labelling, admission, written, requests).reports(lenders, bursts)
+            StatusBuilder(cluster, allocation, labelling, admission, written, requests).reports(
+                borrow_plan.lenders, bursts
+            )
         ),
         borrows=tuple(borrow_plan.reports),
         serving_controllers=tuple(

@@ -1,6 +1,6 @@
 """The net change between a cluster as it is and as the files would leave it."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -107,16 +107,14 @@ def _evictions(outcome: Outcome) -> Iterator[EvictedPod]:
 
 
 def _quotas(before: Snapshot, outcome: Outcome) -> Iterator[QuotaChange]:
-    after, serving = outcome.snapshot, outcome.plan.cluster.pools.serving
-    excludes = {quota.key: quota.excludes for quota in outcome.plan.quotas}
-    used: Counter[tuple[str, str, str]] = Counter()
-    for pod in (pod for there in after.pods.values() for pod in there):
-        # A serving pod counts by the class that its successor gets.
-        totals = [names.SERVING_CLASS] if pod.namespace in serving else [names.BURST_CLASS, names.PREEMPTIBLE_QUOTA]
-        asked = {**pod.requests, **(pod.uncounted or pod).requests}
-        for quota in {pod.priority_class, *totals, names.DEVICE_QUOTA}:
-            if pod.priority_class not in (excludes.get((pod.namespace, quota)) or {names.BORROWED_CLASS} - {quota}):
-                used.update({(pod.namespace, quota, resource): gpus for resource, gpus in asked.items()})
+    after, holdings = outcome.snapshot, outcome.plan.cluster.holdings
+    quotas = {quota.key: quota for quota in outcome.plan.quotas}
+    backed = {after.devices.backed_by(name): names.device_resource(name) for name in after.devices.classes}
+
+    def used(key: tuple[str, str], resource: str) -> int:
+        covers = quotas[key].covers if key in quotas else None
+        return sum(holdings.held(key[0], name, covers) for name in {resource, backed.get(resource, resource)})
+
     for namespace, name in sorted(before.counted.keys() | after.counted.keys()):
         old, new = before.counted.get((namespace, name), {}), after.counted.get((namespace, name), {})
         for key in sorted(key for key in {*old, *new} if old.get(key) != new.get(key)):
@@ -127,7 +125,7 @@ def _quotas(before: Snapshot, outcome: Outcome) -> Iterator[QuotaChange]:
                 resource=resource,
                 before=old.get(key),
                 after=new.get(key),
-                used=used[namespace, name, resource],
+                used=used((namespace, name), resource),
             )
 
 

@@ -97,6 +97,8 @@ def apply_in_order(
         if change.step is NodeAction.CLOSE and not cluster.accepts_move(change):
             return
         if change.step is not NodeAction.SWAP or cluster.knows_every_pod(change.node.name, plan):
+            for toleration in change.tolerations:
+                cluster.write_pod(toleration)
             cluster.write_node(change, plan)
 
     def update_request(update: StatusUpdate) -> None:

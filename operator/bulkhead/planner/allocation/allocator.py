@@ -17,8 +17,9 @@ from bulkhead.planner.allocation.selection import Option, Tier, choose, fleet_of
 from bulkhead.planner.demand.peak import Fleet, Shape
 from bulkhead.planner.fit.serving_pods import ServingPods
 from bulkhead.planner.pools.model import Burst, Pool, Reservation
-from bulkhead.planner.state.cluster import ClusterState, ManagedNode, gpus_of
+from bulkhead.planner.state.cluster import ClusterState, ManagedNode
 from bulkhead.planner.state.health import is_whole
+from bulkhead.planner.state.node_pods import gpus_of
 
 STUCK_AFTER = timedelta(minutes=1)
 """How long past its grace period a pod may hold up a drain before another node is tried."""

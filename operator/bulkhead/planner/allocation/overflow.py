@@ -6,7 +6,8 @@ from fractions import Fraction
 from bulkhead.planner.allocation.assignment import PoolAllocation
 from bulkhead.planner.pools.gpu_resources import worth
 from bulkhead.planner.pools.model import Pool, Reservation
-from bulkhead.planner.state.cluster import ClusterState, gpus_of
+from bulkhead.planner.state.cluster import ClusterState
+from bulkhead.planner.state.node_pods import gpus_of
 
 
 def overflow_left(
@@ -17,7 +18,7 @@ def overflow_left(
     if target is None or overflow is None:
         return None
     there = (pod for node in allocations[target].nodes for pod in cluster.snapshot.pods.get(node.name, ()))
-    mine = [pod for pod in there if pod.namespace in pool.served and not pod.deletion_timestamp and not pod.yields]
+    mine = [pod for pod in there if cluster.serves(pod, pool) and not pod.deletion_timestamp]
     unit = pool.node_spec.resource
     used = sum(gpus_of(mine, each) * worth(each, unit) for each in {unit, *pool.other_resources})
     return Fraction(overflow.max_gpus - used)

@@ -15,7 +15,8 @@ from bulkhead.planner.pools.model import Reservation
 from bulkhead.planner.records.actions import Recreate
 from bulkhead.planner.records.admission import Loan
 from bulkhead.planner.records.pods import UNBOUND, Pod
-from bulkhead.planner.state.cluster import ClusterState, gpus_of
+from bulkhead.planner.state.cluster import ClusterState
+from bulkhead.planner.state.node_pods import gpus_of
 from bulkhead.scheduling.filters import Filters
 from bulkhead.scheduling.model import PodInfo
 from bulkhead.scheduling.selectors import Toleration

@@ -4,7 +4,7 @@ Each reconcile takes at most one step from the stored status, and only a stored 
 any two writes leaves a state from which the next reconcile goes on.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 from math import ceil
@@ -13,6 +13,8 @@ from bulkhead.api import names
 from bulkhead.api.base import format_duration, format_time
 from bulkhead.api.borrow import HISTORY, BreakGlassBorrow, Ending, Offer, PastLoan, Phase, Reclaim, Returned
 from bulkhead.api.conditions import ConditionResult, Reason, Type, conditions, count, some
+from bulkhead.planner.allocation.assignment import Allocation
+from bulkhead.planner.allocation.coverage import Coverage
 from bulkhead.planner.borrows import extensions, may_borrow, terms
 from bulkhead.planner.borrows.checks import BorrowChecks, signed
 from bulkhead.planner.borrows.extensions import Chains
@@ -33,6 +35,8 @@ _LOAN_FIELDS = ("gpus", "loan", "started_at", "expires_at", "reclaim_within", "r
 class BorrowPlan:
     """What the borrows need in this reconcile: their status, the open loans, and what ends the others."""
 
+    lenders: dict[str, Lender]
+    """By reservation, what is left to lend once this plan's new loans are made."""
     reports: list[StatusUpdate] = field(default_factory=list)
     open: list[Loan] = field(default_factory=list)
     labels: dict[str, str] = field(default_factory=dict)
@@ -47,9 +51,10 @@ class BorrowPlan:
     """The loans that go on, and that no extension has taken over in this plan."""
 
 
-def settle(cluster: ClusterState, lenders: Mapping[str, Lender]) -> BorrowPlan:
+def settle(cluster: ClusterState, allocation: Allocation, coverage: Iterable[Coverage]) -> BorrowPlan:
     """End the loans that must end, then take the next step of every borrow, oldest first."""
-    borrow_plan, live, chains = BorrowPlan(), [], Chains(cluster.snapshot.borrows)
+    lenders = {covered.pool.name: Lender(covered, allocation) for covered in coverage}
+    borrow_plan, live, chains = BorrowPlan(lenders), [], Chains(cluster.snapshot.borrows)
     for borrow in cluster.snapshot.borrows:
         if borrow.status.phase is not Phase.FINISHED:
             live.append(borrow)
@@ -57,10 +62,7 @@ def settle(cluster: ClusterState, lenders: Mapping[str, Lender]) -> BorrowPlan:
             successor = chains.successor(borrow)  # Deleting an extended borrow must still end its loan.
             keep = successor is not None and successor.status.holds_nodes
             borrow_plan.reports.append(StatusUpdate(borrow, borrow.status, keep=keep))
-    machines = [
-        BorrowStateMachine(cluster, borrow, lenders.get(borrow.spec.reservation), chains, borrow_plan)
-        for borrow in live
-    ]
+    machines = [BorrowStateMachine(cluster, borrow, chains, borrow_plan) for borrow in live]
     machines.sort(key=lambda machine: (machine.borrow.created, machine.borrow.namespace, machine.borrow.name))
     running = [machine for machine in machines if machine.is_running]
     for machine in running:
@@ -83,11 +85,11 @@ class BorrowStateMachine:
         self,
         cluster: ClusterState,
         borrow: BreakGlassBorrow,
-        lender: Lender | None,
         chains: Chains,
         borrow_plan: BorrowPlan,
     ) -> None:
-        self.cluster, self.borrow, self.lender, self.borrow_plan = cluster, borrow, lender, borrow_plan
+        self.cluster, self.borrow, self.borrow_plan = cluster, borrow, borrow_plan
+        lender = self.lender
         self.clock, self.observed, self.status = cluster.clock, cluster.snapshot.observed, borrow.status
         self.terms, self.chains = lender.terms if lender else None, chains
         self.checks = BorrowChecks(cluster, borrow, lender, chains)
@@ -95,6 +97,10 @@ class BorrowStateMachine:
         self.pods: list[Pod] = cluster.borrowers(borrow) if self.status.holds_nodes else []
         self.results: dict[Type, ConditionResult] = {}
         self.needs_approval_probe = False
+
+    @property
+    def lender(self) -> Lender | None:
+        return self.borrow_plan.lenders.get(self.borrow.spec.reservation)
 
     @property
     def is_running(self) -> bool:
@@ -161,9 +167,9 @@ class BorrowStateMachine:
             gpus, message = 0, nodes
         else:
             assert self.lender
-            gpus = sum(map(self.lender.size, nodes))
+            gpus = sum(map(self.lender.coverage.size, nodes))
             message = f"It would get {count(gpus, 'GPU')} on {some(node.name for node in nodes)}."
-        warning = terms.WITHOUT_PREEMPTION if self.lender and self.lender.cannot_preempt else None
+        warning = terms.WITHOUT_PREEMPTION if self.lender and self.lender.coverage.cannot_preempt else None
         return Offer(gpus=gpus, message=" ".join(filter(None, (self.checks.outside_window(), message, warning))))
 
     def _start(self) -> ConditionResult:
@@ -182,10 +188,10 @@ class BorrowStateMachine:
                 return ConditionResult(True, Reason.RESUMING, when)
         if waiting := self._safeguards():
             return waiting
-        lender.lend(offer)
+        self.borrow_plan.lenders[lender.pool.name] = lender.after_lending(offer)
         self._set(
             nodes=tuple(sorted(node.name for node in offer)),
-            gpus=sum(lender.size(node) for node in offer),
+            gpus=sum(lender.coverage.size(node) for node in offer),
             loan=borrow.loan,
             started_at=now.replace(microsecond=0),
             expires_at=self.checks.end_in_this_window(),

@@ -10,8 +10,8 @@ from bulkhead.api.reservation import InferenceReservation
 from bulkhead.planner.borrows import windows
 
 WITHOUT_PREEMPTION = (
-    "Serving uses DRA, for which kube-scheduler does not preempt: if the operator is dead, the nodes return only when "
-    "the loan expires."
+    "Serving cannot preempt, since it uses DRA or another scheduler: if the operator is dead, the nodes return only "
+    "when the loan expires."
 )
 
 

@@ -9,12 +9,14 @@ from bulkhead.planner.pools import succession
 from bulkhead.planner.pools.model import Reservation
 from bulkhead.planner.records.node_fields import pool_taint
 from bulkhead.planner.records.pods import Pod, PodKind
+from bulkhead.planner.records.roles import FOREIGN, PodRole
 from bulkhead.planner.state.cluster import ClusterState, ManagedNode
 from bulkhead.scheduling import volumes
 from bulkhead.scheduling.filters import Filters
 from bulkhead.scheduling.model import NodeInfo, PodInfo, Surroundings
 from bulkhead.scheduling.selectors import NODE_NAME, Requirement, Toleration
 
+_EVICTABLE = FOREIGN | {PodRole.YIELDING}
 _CONDITION_TAINTS = (
     "node.kubernetes.io/not-ready",
     "node.kubernetes.io/unreachable",
@@ -83,8 +85,8 @@ class NodeView:
         return Surroundings(nodes, self._cluster.anti_affinity, self._cluster.snapshot.namespace_labels)
 
     def is_serving(self, kind: PodKind) -> bool:
-        info = kind.info
-        return info.namespace in self._pool.served and not kind.yields and any(map(info.request, self._judged))
+        """Whether a pod is one of the reservation's, and asks for GPUs that only the pools' nodes have."""
+        return self._cluster.serves(kind, self._pool) and any(map(kind.info.request, self._judged))
 
     def replacement(self, kind: PodKind) -> PodInfo:
         """The pod that a serving pod's controller would create next, as admission would leave it."""
@@ -124,17 +126,8 @@ class NodeView:
             if self.is_serving(kind):
                 if occupancy is not Occupancy.EMPTY:  # one serving pod is never room for another
                     yield info._replace(priority=1 << 31)
-            elif occupancy is Occupancy.NOW or not self._can_be_evicted(kind):
+            elif occupancy is Occupancy.NOW or self._cluster.role(kind, self._pool) not in _EVICTABLE:
                 yield info
-
-    def _can_be_evicted(self, kind: PodKind) -> bool:
-        cluster, namespace = self._cluster, kind.info.namespace
-        if namespace in cluster.snapshot.exempt:
-            return False
-        gpu = any(cluster.is_gpu_resource(name) for name, _ in kind.info.requests)
-        if namespace in cluster.pools.serving or namespace in self._pool.served:
-            return gpu and kind.yields
-        return gpu or namespace in cluster.pools.training
 
 
 def _unpinned(pod: PodInfo) -> PodInfo:

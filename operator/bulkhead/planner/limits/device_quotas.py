@@ -14,7 +14,8 @@ from bulkhead.planner.limits.must_finish import MustFinish
 from bulkhead.planner.limits.quotas import Quota
 from bulkhead.planner.records.admission import Loan
 from bulkhead.planner.records.pods import UNBOUND, Pod
-from bulkhead.planner.state.cluster import ClusterState, gpus_of
+from bulkhead.planner.state.cluster import ClusterState
+from bulkhead.planner.state.node_pods import gpus_of
 
 _REQUESTS = "requests."
 _OF_DEVICES = _REQUESTS + names.DEVICE_RESOURCES

@@ -12,7 +12,8 @@ from functools import cached_property
 from bulkhead.api import names
 from bulkhead.planner.records.evictions import Cause, Eviction
 from bulkhead.planner.records.pods import Pod
-from bulkhead.planner.state.cluster import ClusterState, gpus_of
+from bulkhead.planner.state.cluster import ClusterState
+from bulkhead.planner.state.node_pods import gpus_of
 
 
 class MustFinish:
@@ -32,7 +33,7 @@ class MustFinish:
 
     def left(self, namespace: str, resource: str, max_gpus: int) -> int:
         """What must-finish work leaves of a team's limit for its other work."""
-        return max(0, max_gpus - gpus_of(self._pods.get(namespace, ()), resource))
+        return max(0, max_gpus - self._cluster.holdings.held(namespace, resource, names.MUST_FINISH_CLASS.__eq__))
 
     @cached_property
     def beyond_share(self) -> frozenset[str]:

@@ -126,9 +126,9 @@ def _has_outranked_replicas(
     nodes = (*allocations[pool].nodes, *allocations[pool].incoming)
     return any(
         kind.info.priority < names.PRIORITIES[names.SERVING_CLASS]
-        and kind.info.namespace in pool.served
+        and cluster.serves(kind, pool)
         and any(map(kind.info.request, (pool.node_spec.resource, *pool.other_resources)))
-        and not (kind.yields or kind.info.terminating)
+        and not kind.info.terminating
         for mix in {id(node.pods.kinds): node.pods.kinds for node in nodes}.values()
         for kind in mix
     )

@@ -17,7 +17,6 @@ from bulkhead.planner.pools.model import Burst, Pool
 from bulkhead.planner.records.admission import AdmissionConfig
 from bulkhead.planner.records.evictions import Eviction
 from bulkhead.planner.state.cluster import ClusterState
-from bulkhead.planner.state.gpu_use import GpuUse
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,6 +34,12 @@ class Quota:
     @property
     def key(self) -> tuple[str, str]:
         return self.namespace, self.name
+
+    def covers(self, priority_class: str) -> bool:
+        """Whether it counts the pods of a priority class. The quota of devices counts them all."""
+        if self.excludes:
+            return priority_class not in self.excludes
+        return self.name in (priority_class, names.DEVICE_QUOTA)
 
 
 class _Grant(NamedTuple):
@@ -54,7 +59,6 @@ def quotas(
     allocations: Mapping[Pool, PoolAllocation],
     borrow_plan: BorrowPlan,
     admission: AdmissionConfig,
-    use: GpuUse,
 ) -> list[Quota]:
     """A pool in Warn mode limits nobody, but its share counts in a namespace that another pool limits."""
     existing = frozenset(cluster.snapshot.namespaces)
@@ -66,12 +70,12 @@ def quotas(
         if quota := teams.get((namespace, names.PREEMPTIBLE_QUOTA)):
             left = {key: must_finish.left(namespace, _resource(key), gpus) for key, gpus in quota.hard.items()}
             teams[quota.key] = replace(quota, hard=left)
-    others = (*_serving_quotas(cluster, allocations, admission, use), *_loan_quotas(cluster, borrow_plan))
+    others = (*_serving_quotas(cluster, allocations, admission), *_loan_quotas(cluster, borrow_plan))
     return [*sorted((each for each in others if each.namespace in existing), key=lambda q: q.key), *teams.values()]
 
 
 def _serving_quotas(
-    cluster: ClusterState, allocations: Mapping[Pool, PoolAllocation], admission: AdmissionConfig, use: GpuUse
+    cluster: ClusterState, allocations: Mapping[Pool, PoolAllocation], admission: AdmissionConfig
 ) -> Iterator[Quota]:
     reservations = cluster.pools.reservations
     limited = {namespace for pool in reservations if pool.enforced for namespace in pool.namespaces}
@@ -79,7 +83,7 @@ def _serving_quotas(
     hard, following = defaultdict[str, Counter[str]](Counter), set()
     for pool in reservations:
         for resource, _ in _limited(pool, allocations[pool]):
-            for namespace, limit, follows in serving_limits(cluster, pool, resource, allocations[pool], admission, use):
+            for namespace, limit, follows in serving_limits(cluster, pool, resource, allocations[pool], admission):
                 if namespace in limited:
                     hard[namespace][_key(resource)] += limit
                     following |= {namespace} if follows else set()

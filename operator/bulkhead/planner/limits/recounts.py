@@ -6,8 +6,8 @@ next resync, five minutes later by default, unless `spec.hard` changes. So such 
 limits nothing, until its count is right.
 """
 
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from datetime import timedelta
 
@@ -17,6 +17,7 @@ from bulkhead.planner.limits.quotas import Quota
 from bulkhead.planner.records.pods import Pod
 from bulkhead.planner.records.snapshot import QuotaUsage, Snapshot
 from bulkhead.planner.state.cluster import ClusterState
+from bulkhead.planner.state.holdings import Holding
 
 _WATCH_LAG = timedelta(seconds=2)
 """For this long after a pod's creation, the operator may know of the pod and not yet of its charge."""
@@ -65,27 +66,18 @@ class Recounts:
 
 
 def _suspects(cluster: ClusterState) -> Iterator[tuple[str, str]]:
-    """The quotas that may have missed a pod. Nodes that run the same mix of pods are read once."""
+    """The quotas that have charged less than their namespace holds."""
     snapshot = cluster.snapshot
-    if not snapshot.quota_usage:
-        return
-    mixes = {id(there.kinds): there.kinds for there in snapshot.pods.values()}
-    held = defaultdict[str, Counter[tuple[str, str]]](Counter)
-    for mix, nodes in Counter(id(there.kinds) for there in snapshot.pods.values()).items():
-        for kind in mixes[mix]:
-            for resource, gpus in () if kind.info.terminating else kind.info.requests:
-                if cluster.is_gpu_resource(resource):
-                    held[kind.info.namespace][kind.priority_class, resource] += gpus * nodes
     for key, usage in snapshot.quota_usage.items():
-        if key[0] in held and _exceeds(snapshot, held[key[0]], usage):
+        if (held := cluster.holdings.by_namespace.get(key[0])) and _exceeds(snapshot, held, usage):
             yield key
 
 
-def _exceeds(snapshot: Snapshot, held: Counter[tuple[str, str]], usage: QuotaUsage) -> bool:
+def _exceeds(snapshot: Snapshot, held: Mapping[Holding, int], usage: QuotaUsage) -> bool:
     """A pod may have asked for a DRA device by the extended resource that its class backs, so both keys get it."""
     totals = Counter[str]()
-    for (priority_class, resource), gpus in held.items():
-        if usage.covers(priority_class):
+    for (resource, priority_class, _, terminating), gpus in held.items():
+        if usage.covers(priority_class) and not terminating:
             totals[quota_key(resource)] += gpus
             if backed := snapshot.devices.backed_by(resource.removeprefix(names.DEVICE_RESOURCES)):
                 totals[quota_key(backed)] += gpus

@@ -13,7 +13,7 @@ from bulkhead.planner.pools.gpu_resources import worth
 from bulkhead.planner.pools.model import Reservation
 from bulkhead.planner.records.admission import AdmissionConfig
 from bulkhead.planner.state.cluster import ClusterState
-from bulkhead.planner.state.gpu_use import LOST, STARTING, UNSCHEDULABLE, GpuUse, Place
+from bulkhead.planner.state.holdings import Place, Stage
 
 _GENERATIONS = 3
 """Room for the pods that run, for as many that are leaving, and for as many that wait. It needs no live operator."""
@@ -25,10 +25,9 @@ def serving_limits(
     resource: str,
     allocation: PoolAllocation,
     admission: AdmissionConfig,
-    use: GpuUse,
 ) -> Iterator[tuple[str, int, bool]]:
     """Each namespace, its limit, and whether that limit has been moved by the pods that exist now."""
-    spec, each = pool.obj.spec, worth(resource, pool.node_spec.resource)
+    spec, unit = pool.obj.spec, worth(resource, pool.node_spec.resource)
     nodes = cluster.alike((*allocation.nodes, *allocation.incoming))
     usable = sum(node.obj.usable(resource) * number for node, number in nodes)
     own = resource == pool.node_spec.resource
@@ -37,13 +36,13 @@ def serving_limits(
         for node, number in cluster.alike(allocation.nodes)
     )
     spare = sum(node.obj.usable(resource) * number for node, number in nodes if node.state and node.state.spare)
-    by_namespace = {namespace: use.of(namespace, resource) for namespace in pool.namespaces}
+    by_namespace = {namespace: cluster.holdings.by_place(namespace, resource) for namespace in pool.namespaces}
     everyone: Counter[Place] = sum(by_namespace.values(), Counter())
     free = max(0, usable - everyone[pool])
     target = cluster.pools.overflow_of(pool)
     # Pods with no known controller are their own demand, so they must be admitted before the reservation has grown.
     ceiling = spec.discovery.max_gpus if spec.discovery else 0
-    backstop = _GENERATIONS * max(held, max(pool.demand.gpus, ceiling) // each)
+    backstop = _GENERATIONS * max(held, max(pool.demand.gpus, ceiling) // unit)
 
     for namespace, mine in by_namespace.items():
         # A pod that needs nodes outside every pool takes none of the reservation's room.
@@ -51,21 +50,21 @@ def serving_limits(
         at_rest = backstop
         if target and spec.overflow and not _overflow_is_shut(cluster, pool, admission):
             # Any pod may go to the overflow, and does so before it takes the spare. So the two share their room.
-            room = max(spare, spec.overflow.max_gpus // each)
+            room = max(spare, spec.overflow.max_gpus // unit)
             at_rest = usable - spare + room
             if pool.name in admission.full:
-                room += min(spare, mine[LOST])
+                room += min(spare, mine[Stage.LOST])
             else:
                 largest = max((replica.gpus_per_pod for replica in pool.demand.replicas), default=0)
                 room = max(room, everyone[target] + min(spare, largest))
             # The scheduler turns a pod down for room that it has given to others, before those are seen to be bound.
-            waits_for_room = 0 if free > everyone[STARTING] else mine[UNSCHEDULABLE]
-            running = mine[pool] + mine[target] + mine[STARTING] + waits_for_room
+            waits_for_room = 0 if free > everyone[Stage.STARTING] else mine[Stage.UNSCHEDULABLE]
+            running = mine[pool] + mine[target] + mine[Stage.STARTING] + waits_for_room
             limit = usable - spare + room + mine.total() - running
         if spec.limit:
-            others = everyone.total() - everyone[LOST] - (mine.total() - mine[LOST])
-            cap = max(0, spec.limit.max_gpus // each - others) + mine[LOST]
-            at_rest, limit = spec.limit.max_gpus // each, min(limit, cap) if target else cap
+            others = everyone.total() - everyone[Stage.LOST] - (mine.total() - mine[Stage.LOST])
+            cap = max(0, spec.limit.max_gpus // unit - others) + mine[Stage.LOST]
+            at_rest, limit = spec.limit.max_gpus // unit, min(limit, cap) if target else cap
         yield namespace, limit, limit != at_rest
 
 

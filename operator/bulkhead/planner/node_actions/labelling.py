@@ -8,9 +8,10 @@ from functools import lru_cache
 
 from bulkhead.api import names
 from bulkhead.planner.allocation.assignment import Allocation
+from bulkhead.planner.node_actions import running_pods
 from bulkhead.planner.pod_actions.evictions import preexisting_pods
 from bulkhead.planner.pools.model import Pool, Reservation
-from bulkhead.planner.records.actions import NodeAction, NodeChange
+from bulkhead.planner.records.actions import NodeAction, NodeChange, Tolerate
 from bulkhead.planner.records.node_fields import (
     AUTOSCALER_ANNOTATIONS,
     LAST_RESORT,
@@ -107,9 +108,12 @@ class Labelling:
         if managed == now:
             return None
         source, target = now.state.pool if now.state else None, desired_pool.name if desired_pool else None
-        return NodeChange(
-            node.obj, managed, step, source, target, self._after_move(node) if step is NodeAction.CLOSE else None
-        )
+        after_move = self._after_move(node) if step is NodeAction.CLOSE else None
+        tolerations: tuple[Tolerate, ...] = ()
+        if managed.pool and managed.tainted and pool_taint(managed.pool) not in now.taints:
+            pool = self.cluster.pools.by_label[managed.pool]
+            tolerations = tuple(running_pods.before_taint(self.cluster, node, pool, managed.pool))
+        return NodeChange(node.obj, managed, step, source, target, after_move, tolerations)
 
     def _after_move(self, node: ManagedNode) -> ManagedNodeFields:
         pool = self._desired(node)

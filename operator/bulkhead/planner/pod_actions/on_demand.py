@@ -15,6 +15,7 @@ from bulkhead.api.conditions import ConditionResult, Reason, count
 from bulkhead.api.on_demand import EPISODES_KEPT, Episode, OnDemand
 from bulkhead.planner.allocation.assignment import PoolAllocation
 from bulkhead.planner.fit.waiting_work import WaitingWork
+from bulkhead.planner.pools.gpu_resources import worth
 from bulkhead.planner.pools.model import Burst, Pool
 from bulkhead.planner.records.actions import PodChange, Recreate, Tolerate
 from bulkhead.planner.records.node_fields import pool_taint
@@ -112,35 +113,31 @@ class _OnDemandPool:
             room[pod.namespace] -= self._gpus(pod)
         others = [pool_taint(each.name) for each in self._cluster.pools.bursts if each.on_demand]
         pods = self._work.pods()
-        unplaced = {pod.uid for pod in pods if not self._is_placed(pod)}
-        quota_left = self._quota_left({pod.namespace for pod in pods if pod.uid in unplaced})
+        unplaced = {pod.uid: pod for pod in self._cluster.snapshot.pods.get(UNBOUND, ()) if not self._is_placed(pod)}
+        quota_left: dict[tuple[str, str], int] = {}
         for pod in pods:
             taken = pod.uid in self._spoken_for or any(tolerated(taint, pod.tolerations) for taint in others)
             if taken or self._gpus(pod) > room[pod.namespace]:
                 continue
             if pod.uid in unplaced:  # It may be older than its team's quota, which then never checked it.
-                if self._gpus(pod) > quota_left[pod.namespace]:
+                key = pod.namespace, self._pool.resource_of(pod) or ""
+                if key not in quota_left:
+                    quota_left[key] = self._limit(*key) - self._cluster.holdings.held(*key, without=unplaced.values())
+                if pod.gpus(key[1]) > quota_left[key]:
                     continue
-                quota_left[pod.namespace] -= self._gpus(pod)
+                quota_left[key] -= pod.gpus(key[1])
             room[pod.namespace] -= self._gpus(pod)
             yield pod
 
-    def _is_placed(self, pod: Pod) -> bool:
-        """Whether the pod has a node, or the toleration of some burst pool."""
-        taints = (pool_taint(each.name) for each in self._cluster.pools.bursts)
-        return pod.node != UNBOUND or any(tolerated(taint, pod.tolerations) for taint in taints)
+    def _is_placed(self, waiting: Pod) -> bool:
+        """Whether a waiting pod has the toleration of some burst pool."""
+        return any(tolerated(pool_taint(pool.name), waiting.tolerations) for pool in self._cluster.pools.bursts)
 
-    def _quota_left(self, namespaces: set[str]) -> Counter[str]:
-        """The sum of each team's maxGpus in all its pools of this resource, less what its placed pods ask for."""
-        left: Counter[str] = Counter()
-        for pool in self._cluster.pools.bursts:
-            if pool.node_spec.resource == self._pool.node_spec.resource:
-                left.update({each: pool.teams[each].max_gpus for each in namespaces if each in pool.teams})
-        for there in self._cluster.snapshot.pods.values() if namespaces else ():
-            for pod in there:
-                if pod.namespace in namespaces and not (pod.loan or pod.constraints.blocker) and self._is_placed(pod):
-                    left[pod.namespace] -= self._gpus(pod)
-        return left
+    def _limit(self, namespace: str, resource: str) -> int:
+        """The sum of a team's maxGpus in all its pools that count GPUs as this one does, in one resource."""
+        unit = self._pool.node_spec.resource
+        teams = (pool.teams.get(namespace) for pool in self._cluster.pools.bursts if pool.node_spec.resource == unit)
+        return sum(team.max_gpus for team in teams if team) // (worth(resource, unit) or 1)
 
     def _counted(self, episode: Episode, gpus: int) -> Episode:
         if gpus == episode.gpus and not (gpus and self._clock.reached(episode.counted_at + _RECOUNT)):

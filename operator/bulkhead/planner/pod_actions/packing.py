@@ -1,14 +1,10 @@
-"""The operator's share of `placement: Pack`. kube-scheduler and the ReplicaSet controller do the placing and removing.
+"""Sets pod-deletion-cost under `placement: Pack`, so that a scale-down empties whole nodes.
 
-A new pod prefers the node with the most serving pods. That alone would put a small workload on one node, and no score
-of single nodes can tell a workload's second replica from its third. So the nodes are labelled as two halves, and a pod
-also prefers the half with fewer of its own replicas, which outweighs packing only while that half has none.
-
-On the way down, a ReplicaSet removes its pods of the lowest deletion cost first. Costs put the overflow first, then the
-nodes that come free soonest, and last one pod on each of two nodes.
+A ReplicaSet removes its pods of the lowest deletion cost first. Costs put the overflow first, then the nodes that come
+free soonest, and last one pod on each of two nodes.
 """
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from zlib import crc32
 
@@ -17,28 +13,12 @@ from bulkhead.planner.allocation.assignment import Allocation
 from bulkhead.planner.pools.model import Reservation
 from bulkhead.planner.records.actions import Rank
 from bulkhead.planner.records.pods import OUR_COSTS, Pod
-from bulkhead.planner.state.cluster import ClusterState, ManagedNode, gpus_of
+from bulkhead.planner.state.cluster import ClusterState, ManagedNode
+from bulkhead.planner.state.node_pods import gpus_of
 
-_HALVES = ("a", "b")
 _PACKED = (names.PACKED, "true")
 _LAST, _RESERVED, _SHARED, _PER_GPU = 400_000_000, 200_000_000, 100_000_000, 10_000
 """What raises a pod's cost, from the weightiest down. Below them, a hash of the node's name breaks ties."""
-
-
-def halves(cluster: ClusterState, allocation: Allocation) -> dict[ManagedNode, str]:
-    """The half of each node that a packed reservation fills. A node keeps its half while the two stay even."""
-    found = {}
-    for pool in (pool for pool in cluster.pools.reservations if pool.packs_by == names.HALF):
-        nodes = [node for node in allocation.pools[pool].nodes if node not in allocation.spares]
-        sizes = Counter(dict.fromkeys(_HALVES, 0))
-        for node in sorted(nodes, key=lambda node: not cluster.pods_on(node).serving):
-            if (half := node.obj.managed.half) in _HALVES and 2 * sizes[half] < len(nodes):
-                found[node] = half
-                sizes[half] += 1
-        for node in (node for node in nodes if node not in found):
-            found[node] = min(_HALVES, key=sizes.__getitem__)
-            sizes[found[node]] += 1
-    return found
 
 
 def ranks(cluster: ClusterState, allocation: Allocation) -> Iterator[Rank]:

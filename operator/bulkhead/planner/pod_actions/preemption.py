@@ -29,6 +29,7 @@ from bulkhead.planner.pools.model import Burst, Pool, Reservation
 from bulkhead.planner.records.actions import Tolerate
 from bulkhead.planner.records.evictions import Cause, Eviction
 from bulkhead.planner.records.pods import UNBOUND, Pod
+from bulkhead.planner.records.roles import PodRole
 from bulkhead.planner.state.cluster import ClusterState, ManagedNode
 from bulkhead.scheduling import volumes
 from bulkhead.scheduling.filters import Filters
@@ -80,8 +81,9 @@ class Preemption:
         cluster = self._cluster
         if not (pod.unschedulable and pod.preempts and pod.needs_devices) or pod.nominated or pod.deletion_timestamp:
             return False
-        member = pod.namespace in cluster.pools.training or (not pod.yields and cluster.may_overflow(pod))
-        return member and not pod.loan and not cluster.resources.isdisjoint(pod.requests)
+        role = cluster.role(pod)
+        member = role is PodRole.TRAINING or (role is PodRole.SERVING and cluster.may_overflow(pod))
+        return member and not cluster.resources.isdisjoint(pod.requests)
 
     def _rank(self, pod: Pod) -> int:
         return names.PRIORITIES[names.HIGH_BURST_CLASS] if pod.uid in self._beyond_share else pod.priority
@@ -187,7 +189,7 @@ class Preemption:
         def stays(pod: Pod) -> bool:
             if end := pod.deletion_timestamp:  # It is no room if it is overdue, or may take longer than any hold.
                 return end > cluster.clock.now + _LONGEST_HOLD + _SLACK or cluster.clock.reached(end + _SLACK)
-            return not pod.loan and not (pod.yields and pod.namespace in cluster.pools.serving)
+            return cluster.role(pod) not in (PodRole.BORROWING, PodRole.YIELDING)
 
         return Room(Filters(pods, surroundings), {node: as_it_is(node, ()) for node in nodes}, stays)
 

@@ -5,7 +5,6 @@ tolerations can be changed, so one that needs more is deleted for its controller
 is deleted, and none that was created under the rules in force, so a workload is never churned.
 """
 
-from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import timedelta
 
@@ -18,8 +17,8 @@ from bulkhead.planner.records.actions import PodChange, Recreate, Tolerate
 from bulkhead.planner.records.admission import AdmissionConfig
 from bulkhead.planner.records.node_fields import pool_taint
 from bulkhead.planner.records.pods import UNBOUND, Pod
+from bulkhead.planner.records.roles import FOREIGN
 from bulkhead.planner.state.cluster import ClusterState
-from bulkhead.planner.state.gpu_use import GpuUse, lacks_its_claims
 from bulkhead.scheduling.selectors import NODE_NAME, NodeSelector, matches_all, tolerated
 
 _SERVING = names.PRIORITIES[names.SERVING_CLASS]
@@ -34,14 +33,13 @@ def repairs(
     allocations: Mapping[Pool, PoolAllocation],
     admission: AdmissionConfig,
     quotas: Sequence[Quota],
-    use: GpuUse,
 ) -> Iterator[PodChange]:
     seen = cluster.snapshot.observed.admission
     if seen and UNBOUND in cluster.snapshot.pods and (unsettled := _unsettled(cluster, seen, admission)) is not None:
         changes = [
             each for each in _WaitingPods(cluster, allocations, seen).changes() if each.pod.namespace not in unsettled
         ]
-        yield from _within_team_quotas(cluster, changes, quotas, use) if changes else ()
+        yield from _within_team_quotas(cluster, changes, quotas) if changes else ()
     yield from _shorter_stays(cluster, allocations)
 
 
@@ -61,10 +59,6 @@ class _WaitingPods:
         self, cluster: ClusterState, allocations: Mapping[Pool, PoolAllocation], rules: AdmissionConfig
     ) -> None:
         self._cluster, self._allocations, self._rules = cluster, allocations, rules
-        self._pools: dict[str, list[Pool]] = {}
-        for pool in cluster.pools.by_name.values():
-            for namespace in pool.namespaces:
-                self._pools.setdefault(namespace, []).append(pool)
         self._suits: dict[tuple[Pool, tuple[NodeSelector, ...]], bool] = {}
 
     def changes(self) -> Iterator[PodChange]:
@@ -86,21 +80,20 @@ class _WaitingPods:
         """
         cluster, pools = self._cluster, self._cluster.pools
         recreated = pod.owner_kind in (*_REPLICA_OWNERS, "Job")
-        outsider = pod.namespace in pools.training or (pod.namespace not in pools.serving and cluster.is_gpu_pod(pod))
-        if outsider and (recreated or (pod.preempts and pod.priority > 0)):
+        if cluster.role(pod) in FOREIGN and (recreated or (pod.preempts and pod.priority > 0)):
             for pool in pools.reservations:
                 if pool.enforced and pod.namespace not in pool.served and self._may_use(pod, pool):
                     return f"It could take the nodes of the reservation {pool.name}, which admission now forbids."
         if self._ranks_too_high(pod) and (
             (recreated and self._untolerated(pod))
-            or (pod.preempts and any(self._may_use(pod, pool) for pool in self._pools[pod.namespace]))
+            or (pod.preempts and any(self._may_use(pod, pool) for pool in pools.of(pod.namespace)))
         ):
             return "Its priority is higher than admission now allows a team."
         return None
 
     def _outdated(self, pod: Pod) -> str | None:
         """Why a new pod would fare better than this one, which the scheduler cannot place."""
-        mine, rules = self._pools.get(pod.namespace, ()), self._rules
+        mine, rules = self._cluster.pools.of(pod.namespace), self._rules
         fitting = [pool for pool in mine if pool.enforced and self._asks_for(pod, pool)]
         if not (rules.mutation and pod.unschedulable and fitting) or pod.nominated:
             return None
@@ -126,7 +119,7 @@ class _WaitingPods:
         """The pools that the pod belongs in, if it tolerates none of them."""
         pools = [
             pool
-            for pool in self._pools.get(pod.namespace, ())
+            for pool in self._cluster.pools.of(pod.namespace)
             if pool.enforced and self._asks_for(pod, pool) and pool.name not in self._rules.closed
             if not (isinstance(pool, Burst) and pool.on_demand)
             if self._has_nodes_for(pod, pool) or self._would_grow_for(pod, pool)
@@ -150,7 +143,9 @@ class _WaitingPods:
         return (
             pod.priority >= _MUST_FINISH
             and pod.priority_class != names.MUST_FINISH_CLASS
-            and any(pool.enforced and not isinstance(pool, Reservation) for pool in self._pools.get(pod.namespace, ()))
+            and any(
+                pool.enforced and not isinstance(pool, Reservation) for pool in self._cluster.pools.of(pod.namespace)
+            )
         )
 
     def _may_use(self, pod: Pod, pool: Pool) -> bool:
@@ -168,26 +163,26 @@ class _WaitingPods:
 
 
 def _within_team_quotas(
-    cluster: ClusterState, changes: Sequence[PodChange], quotas: Sequence[Quota], use: GpuUse
+    cluster: ClusterState, changes: Sequence[PodChange], quotas: Sequence[Quota]
 ) -> Iterator[PodChange]:
     """No quota checks a pod that exists already, so a team's waiting pods get in oldest first, as its limit allows.
 
     A pod that lacks its claim holds none of the limit. It may be waiting for the very pod that is to be let in.
     """
-    held_back: Counter[tuple[str, str]] = Counter()
-    to_let_in = {each.pod.uid for each in changes if isinstance(each, Tolerate)}
-    for pod in cluster.snapshot.pods[UNBOUND]:
-        if pod.uid in to_let_in and not lacks_its_claims(pod):
-            held_back.update({(pod.namespace, resource): gpus for resource, gpus in pod.requests.items()})
+    outside = [change.pod for change in changes if isinstance(change, Tolerate)]
+    held: dict[tuple[str, str], int] = {}
     limits = {quota.namespace: quota.hard for quota in quotas if quota.name == names.BURST_CLASS}
     for change in sorted(changes, key=lambda each: (each.pod.created, each.pod.name)):
         namespace, hard = change.pod.namespace, limits.get(change.pod.namespace, {})
         asked = {name: gpus for name, gpus in change.pod.requests.items() if f"requests.{name}" in hard}
         if isinstance(change, Tolerate):
-            used = {name: use.of(namespace, name).total() - held_back[namespace, name] for name in asked}
-            if any(used[name] + gpus > hard[f"requests.{name}"] for name, gpus in asked.items()):
+            for name in asked:
+                if (namespace, name) not in held:
+                    held[namespace, name] = cluster.holdings.held(namespace, name, without=outside)
+            if any(held[namespace, name] + gpus > hard[f"requests.{name}"] for name, gpus in asked.items()):
                 continue
-            held_back.subtract({(namespace, name): gpus for name, gpus in asked.items()})
+            for name, gpus in asked.items():
+                held[namespace, name] += gpus
         yield change
 
 

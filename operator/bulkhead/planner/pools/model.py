@@ -184,6 +184,18 @@ class Pools:
         """The burst namespaces."""
         return frozenset(namespace for pool in self.bursts for namespace in pool.namespaces)
 
+    def of(self, namespace: str) -> Sequence[Pool]:
+        """The pools that a namespace belongs to."""
+        return self._by_namespace.get(namespace, ())
+
+    @cached_property
+    def _by_namespace(self) -> Mapping[str, list[Pool]]:
+        found = defaultdict(list)
+        for pool in self.by_name.values():
+            for namespace in pool.namespaces:
+                found[namespace].append(pool)
+        return found
+
     def overflow_of(self, pool: Reservation) -> Burst | None:
         overflow = pool.obj.spec.overflow
         target = self.by_name.get(overflow.burst_pool) if overflow else None

@@ -28,6 +28,17 @@ class NodeAction(StrEnum):
 
 
 @dataclass(frozen=True, slots=True)
+class Tolerate:
+    """Tolerations to add to a pod: of pools that it missed, of a node's outage for fewer seconds, or of a hold."""
+
+    pod: Pod
+    pools: tuple[str, ...] = ()
+    stays_for: int | None = None
+    message: str = "It had missed its placement."
+    hold: Toleration | None = None
+
+
+@dataclass(frozen=True, slots=True)
 class NodeChange:
     """One write to a node: `managed` replaces the labels, taints and annotations that Bulkhead owns."""
 
@@ -40,6 +51,8 @@ class NodeChange:
     """The pool that it is in after the change, or after the move that the change starts."""
     after_move: ManagedNodeFields | None = None
     """For the start of a move, the write that will end it. A dry run must accept that before the node is closed."""
+    tolerations: tuple[Tolerate, ...] = ()
+    """What the node's pods are given first, if the change brings a pool's taint."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,17 +61,6 @@ class Deadline:
 
     pod: Pod
     seconds: int
-
-
-@dataclass(frozen=True, slots=True)
-class Tolerate:
-    """Tolerations to add to a pod: of pools that it missed, of a node's outage for fewer seconds, or of a hold."""
-
-    pod: Pod
-    pools: tuple[str, ...] = ()
-    stays_for: int | None = None
-    message: str = "It had missed its placement."
-    hold: Toleration | None = None
 
 
 @dataclass(frozen=True, slots=True)

@@ -5,21 +5,23 @@ This is the input of every planner phase, and of `status`, `why` and the drill. 
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from datetime import datetime, timedelta
 from functools import cached_property, lru_cache
-from typing import NamedTuple, Self, cast
+from typing import Self, cast
 
 from bulkhead.api.borrow import BreakGlassBorrow
 from bulkhead.planner.pools import succession
 from bulkhead.planner.pools.model import Pool, Pools, Reservation
 from bulkhead.planner.pools.resolution import resolve
-from bulkhead.planner.records.admission import KNOWN_GPUS
 from bulkhead.planner.records.clock import Clock
 from bulkhead.planner.records.node_fields import AUTOSCALER_ANNOTATIONS, NodeState, pool_taint
-from bulkhead.planner.records.pods import NO_PODS, UNBOUND, Pod, PodList
+from bulkhead.planner.records.pods import NO_PODS, UNBOUND, Pod, PodKind, PodList
+from bulkhead.planner.records.roles import PodRole, Roles
 from bulkhead.planner.records.snapshot import Node, Snapshot
 from bulkhead.planner.state import health, slices
+from bulkhead.planner.state.holdings import Holdings, Place, Stage
+from bulkhead.planner.state.node_pods import NodePods, SortingRules, runs_under
 from bulkhead.scheduling.model import AffinityTerm
 from bulkhead.scheduling.selectors import HOSTNAME, Toleration
 
@@ -27,43 +29,9 @@ ADOPTION = timedelta(minutes=10)
 """How long a node that joins already labelled stays in its pool unasked: time for its drivers and its pod to come."""
 
 
-@dataclass(slots=True)
-class NodePods:
-    """A node's pods, sorted by what Bulkhead may do to them."""
-
-    gpu_pods: list[Pod] = field(default_factory=list)
-    serving: list[Pod] = field(default_factory=list)
-    yielding: list[Pod] = field(default_factory=list)
-    """Serving namespaces' GPU pods that ask to give way. They may stay until serving needs their room."""
-    anchored: list[Pod] = field(default_factory=list)
-    """Serving namespaces' pods that have no GPU but select the pool's label. Removing the label would kill them."""
-    borrowers: list[Pod] = field(default_factory=list)
-    foreign_pods: list[Pod] = field(default_factory=list)
-    """The pods that a reserved node does not admit: any pod of a burst namespace, and other namespaces' GPU pods."""
-    undeclared: list[Pod] = field(default_factory=list)
-    """The foreign pods whose namespace is in no pool."""
-
-    def used(self, resource: str) -> int:
-        return gpus_of(self.gpu_pods, resource)
-
-
-class _SortingRules(NamedTuple):
-    """All that the sorting of a node's pods depends on, but for a loan. While it is equal, an earlier result holds."""
-
-    serving: frozenset[str]
-    training: frozenset[str]
-    exempt: frozenset[str]
-    resources: frozenset[str]
-    pool_labels: frozenset[str]
-
-
 @lru_cache(maxsize=128)
-def _shared(rules: _SortingRules) -> _SortingRules:
+def _shared(rules: SortingRules) -> SortingRules:
     return rules
-
-
-def gpus_of(pods: Iterable[Pod], resource: str) -> int:
-    return sum(pod.requests.get(resource, 0) for pod in pods)
 
 
 @dataclass(slots=True, eq=False)
@@ -97,6 +65,14 @@ class ManagedNode:
         return pool in self.matches and self.obj.size(pool.node_spec.resource) > 0
 
     @property
+    def place(self) -> Place:
+        """Where a quota's tally puts the pods of this node."""
+        pool = self.current_pool
+        if not self.obj.ready:
+            return Stage.LOST
+        return Stage.LEAVING if isinstance(pool, Reservation) and not self.obj.usable(pool.node_spec.resource) else pool
+
+    @property
     def is_down(self) -> bool:
         """Whether a reserved node is out for lack of usable GPUs, and not merely in doubt for its labels or count."""
         state, pool = self.state, self.current_pool
@@ -114,12 +90,10 @@ class ClusterState:
         }
         self._label_keys = sorted(slices.LABELS.union(*map(_label_keys, pools.by_name.values())))
         self._matches: dict[tuple[str | None, ...], frozenset[Pool]] = {}
-        self._serving: dict[Pool | None, frozenset[str]] = {
-            pool: pool.served.union(pools.serving) for pool in pools.reservations
-        }
         self._listed = {node: pool for pool in pools.by_name.values() for node in pool.obj.status.nodes}
         self._selected: dict[Reservation, frozenset[str]] = {}
         self._sorting_rules = {pool: self._rules_for_sorting(pool) for pool in (None, *pools.by_name.values())}
+        self.roles = self._sorting_rules[None].roles
         self._examples: list[ManagedNode] = []
         self.nodes = dict(self._managed_nodes())
 
@@ -129,19 +103,28 @@ class ClusterState:
         clock = Clock(now)
         return cls(snapshot, resolve(snapshot, clock, failures or {}), clock)
 
+    def role(self, pod: Pod | PodKind, pool: Pool | None = None) -> PodRole:
+        """The part that a pod plays on the nodes of a pool, or else in the cluster at large."""
+        return self._sorting_rules[pool].roles.of(pod)
+
+    def serves(self, pod: Pod | PodKind, pool: Reservation) -> bool:
+        """Whether a pod is one of this reservation's serving pods."""
+        namespace = pod.namespace if isinstance(pod, Pod) else pod.info.namespace
+        return namespace in pool.served and self.role(pod, pool) is PodRole.SERVING
+
     def is_gpu_pod(self, pod: Pod) -> bool:
-        return pod.claims or any(map(self.is_gpu_resource, pod.requests))
+        return self.roles.has_gpus(pod)
 
     def is_gpu_resource(self, name: str) -> bool:
-        return name in self.resources or name.startswith(KNOWN_GPUS)
+        return self.roles.is_gpu(name)
 
     def pods_on(self, node: ManagedNode) -> NodePods:
         """Sorted on first use, and kept with the pod list for later reconciles. Callers must not change the result."""
-        if node.name in self.lent:
-            return self._sort_pods(node)
         rules, pods = self._sorting_rules[node.current_pool], node.pods
+        if node.name in self.lent:
+            return rules.sort(pods, self.lent[node.name])
         if (known := pods.sorted_by) is None or known[0] is not rules:
-            known = pods.sorted_by = rules, self._sort_pods(node)
+            known = pods.sorted_by = rules, rules.sort(pods, None)
         return cast(NodePods, known[1])
 
     def alike(self, nodes: Iterable[ManagedNode]) -> list[tuple[ManagedNode, int]]:
@@ -196,12 +179,17 @@ class ClusterState:
         """The serving pods for which the scheduler found no room."""
         found = defaultdict(list)
         for pod in self.snapshot.pods.get(UNBOUND, ()):
-            stuck = (pod.unschedulable or pod.nominated) and not pod.deletion_timestamp
-            if stuck and pod.namespace in self.pools.serving and not pod.yields:
+            if pod.unschedulable and not pod.deletion_timestamp and self.role(pod) is PodRole.SERVING:
                 for pool in self.reservations_of(pod):
                     if pool.resource_of(pod):
                         found[pool].append(pod)
         return found
+
+    @cached_property
+    def holdings(self) -> Holdings:
+        """What each namespace holds against its quotas."""
+        alike = self.alike(self.nodes.values())
+        return Holdings(self.snapshot, self.roles, [(node.pods, node.place, number) for node, number in alike])
 
     @cached_property
     def nodes_down(self) -> Sequence[str]:
@@ -217,13 +205,7 @@ class ClusterState:
     def borrowers(self, borrow: BreakGlassBorrow) -> list[Pod]:
         """The pods of a loan, with those that still wait first."""
         pods = (pod for node in (UNBOUND, *borrow.status.nodes) for pod in self.snapshot.pods.get(node, ()))
-        return [
-            pod
-            for pod in pods
-            if pod.loan == borrow.loan
-            and pod.namespace == borrow.namespace
-            and (pod.node == UNBOUND or pod.node in self.nodes)
-        ]
+        return [pod for pod in pods if runs_under(pod, borrow) and (pod.node == UNBOUND or pod.node in self.nodes)]
 
     def _managed_nodes(self) -> Iterator[tuple[str, ManagedNode]]:
         """Equal managed fields, and equal mixes of pods, usually share one instance, so identity works as a key."""
@@ -277,33 +259,12 @@ class ClusterState:
             own_annotations=tuple(ours),
         )
 
-    def _rules_for_sorting(self, pool: Pool | None) -> _SortingRules:
-        labels = frozenset(label for label, each in self.pools.by_label.items() if each is pool)
-        serving = self._serving.get(pool) or frozenset(self.pools.serving)
-        return _shared(_SortingRules(serving, self.pools.training, self.snapshot.exempt, self.resources, labels))
-
-    def _sort_pods(self, node: ManagedNode) -> NodePods:
-        pods, borrow = NodePods(), self.lent.get(node.name)
-        serving, training, exempt, counted, labels = self._sorting_rules[node.current_pool]
-        for pod in node.pods:
-            namespace, asked = pod.namespace, pod.requests
-            if gpu := (asked or pod.claims) and (not counted.isdisjoint(asked) or self.is_gpu_pod(pod)):
-                pods.gpu_pods.append(pod)
-            if namespace in exempt:
-                continue
-            if borrow and pod.loan == borrow.loan and namespace == borrow.namespace:
-                pods.borrowers.append(pod)
-            elif namespace in serving:
-                if gpu:
-                    (pods.yielding if pod.yields else pods.serving).append(pod)
-                elif pod.pool in labels and not pod.daemon_set:
-                    pods.anchored.append(pod)
-            elif namespace in training:
-                pods.foreign_pods.append(pod)
-            elif gpu:
-                pods.foreign_pods.append(pod)
-                pods.undeclared.append(pod)
-        return pods
+    def _rules_for_sorting(self, pool: Pool | None) -> SortingRules:
+        """On a reservation's nodes, the namespaces that have left its spec still serve."""
+        pools = self.pools
+        labels = frozenset(label for label, owner in pools.by_label.items() if owner is pool)
+        serving = pool.served.union(pools.serving) if isinstance(pool, Reservation) else frozenset(pools.serving)
+        return _shared(SortingRules(Roles(serving, pools.training, self.snapshot.exempt, self.resources), labels))
 
 
 def _topology_keys(pool: Reservation) -> tuple[str | None, ...]:

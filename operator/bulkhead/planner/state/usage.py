@@ -1,10 +1,14 @@
 """What each GPU is doing. The node map and the metrics count alike, because both count here."""
 
-from collections import Counter
+from collections import Counter, defaultdict
+from collections.abc import Mapping
 from enum import StrEnum
 
+from bulkhead.planner.pools.model import Pool
 from bulkhead.planner.records.admission import KNOWN_GPUS
-from bulkhead.planner.state.cluster import ClusterState, ManagedNode, gpus_of
+from bulkhead.planner.records.pods import UNBOUND
+from bulkhead.planner.state.cluster import ClusterState, ManagedNode
+from bulkhead.planner.state.node_pods import gpus_of
 
 
 class State(StrEnum):
@@ -46,3 +50,15 @@ def on_node(cluster: ClusterState, node: ManagedNode) -> Counter[State]:
     return +Counter(
         {State.SERVING: serving, State.TRAINING: training, rest: free, State.UNAVAILABLE: size - used - free}
     )
+
+
+def waiting(cluster: ClusterState) -> Mapping[Pool, list[int]]:
+    """By pool, the GPUs of each pod that has no node. A pod that could use several pools counts in the first."""
+    found = defaultdict(list)
+    for pod in cluster.snapshot.pods.get(UNBOUND, ()):
+        if pod.requests and not pod.deletion_timestamp and not pod.loan:
+            selected = cluster.pools.by_label.get(pod.pool or "")
+            usable = (pool for pool in cluster.pools.of(pod.namespace) if pod.pool is None or pool is selected)
+            if first := next((pool for pool in usable if pool.resource_of(pod)), None):
+                found[first].append(first.gpus_for(pod))
+    return found

@@ -106,7 +106,7 @@ class StatusBuilder:
         ]
         workloads = WorkloadReport(cluster, pool, allocation.nodes)
         own = {
-            Type.FAILOVER_READY: failover_ready(lender),
+            Type.FAILOVER_READY: failover_ready(lender.coverage, lender.lent),
             Type.SERVING_READY: workloads.serving_ready(),
             Type.DEMAND_COVERED: workloads.demand_covered(),
         }
@@ -237,7 +237,11 @@ class StatusBuilder:
         return ConditionResult(False, Reason.TAINT_WITHHELD, f"The taint is {withheld}") if withheld else _FINE
 
     def _policies(self, pool: Pool) -> ConditionResult:
-        unseen, problem = self.unseen.get(pool.name), self.cluster.snapshot.observed.problem
+        observed, unseen = self.cluster.snapshot.observed, self.unseen.get(pool.name)
+        seen, problem = observed.admission, observed.problem
+        if pool.enforced and seen and seen.mutation != self.admission.mutation:
+            message = f"New pods are not seen to get their pool. {problem}"
+            return ConditionResult(False, Reason.POLICIES_PENDING, message.strip())
         follows_labels = pool.obj.spec.namespace_selectors and _was_ready(pool) and not problem
         if unseen is not None and (follows_labels or not unseen):
             return _FINE

@@ -1,0 +1,65 @@
+"""Sorts the pods of one node by their roles."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from bulkhead.api.borrow import BreakGlassBorrow
+from bulkhead.planner.records.pods import Pod
+from bulkhead.planner.records.roles import FOREIGN, PodRole, Roles
+
+
+@dataclass(slots=True)
+class NodePods:
+    """A node's pods, by what Bulkhead may do to them."""
+
+    gpu_pods: list[Pod] = field(default_factory=list)
+    serving: list[Pod] = field(default_factory=list)
+    yielding: list[Pod] = field(default_factory=list)
+    anchored: list[Pod] = field(default_factory=list)
+    """The supporting pods that select the pool's label. Removing the label would kill them."""
+    borrowers: list[Pod] = field(default_factory=list)
+    """The pods of the loan that has this node."""
+    foreign_pods: list[Pod] = field(default_factory=list)
+    """The pods that a reserved node does not admit: any pod of a team, and other namespaces' GPU pods."""
+    undeclared: list[Pod] = field(default_factory=list)
+    """The foreign pods whose namespace is in no pool."""
+
+    def used(self, resource: str) -> int:
+        return gpus_of(self.gpu_pods, resource)
+
+
+class SortingRules(NamedTuple):
+    """How the pods of one pool's nodes are sorted. While these are equal, an earlier result still holds."""
+
+    roles: Roles
+    pool_labels: frozenset[str]
+
+    def sort(self, pods: Iterable[Pod], borrow: BreakGlassBorrow | None) -> NodePods:
+        """`borrow` is the borrow that has the node."""
+        found, roles = NodePods(), self.roles
+        for pod in pods:
+            if (pod.requests or pod.claims) and roles.has_gpus(pod):
+                found.gpu_pods.append(pod)
+            role = roles.of(pod)
+            if borrow and runs_under(pod, borrow) and pod.namespace not in roles.exempt:
+                found.borrowers.append(pod)
+            elif role is PodRole.SERVING:
+                found.serving.append(pod)
+            elif role is PodRole.YIELDING:
+                found.yielding.append(pod)
+            elif role in FOREIGN:
+                found.foreign_pods.append(pod)
+                if pod.namespace not in roles.training:
+                    found.undeclared.append(pod)
+            elif role is PodRole.SUPPORTING and pod.pool in self.pool_labels and not pod.daemon_set:
+                found.anchored.append(pod)
+        return found
+
+
+def runs_under(pod: Pod, borrow: BreakGlassBorrow) -> bool:
+    return pod.loan == borrow.loan and pod.namespace == borrow.namespace
+
+
+def gpus_of(pods: Iterable[Pod], resource: str) -> int:
+    return sum(pod.requests.get(resource, 0) for pod in pods)
