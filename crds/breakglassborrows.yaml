@@ -72,10 +72,21 @@ spec:
                 pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                 type: string
               gpus:
-                description: How many GPUs. They are rounded up to whole nodes, and charged so.
+                description: The most GPUs. They are rounded up to whole nodes, and charged so.
                 maximum: 1000000
                 minimum: 1
                 type: integer
+              minGpus:
+                maximum: 1000000
+                minimum: 0
+                type: integer
+                description: The fewest GPUs with which the loan starts; gpus unless set. With 0 it outlasts a recall of all
+                  its nodes.
+              burstPool:
+                maxLength: 63
+                pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                type: string
+                description: Borrows for the bulkhead-trough pods of all this pool's teams, which need no label or edit.
               duration:
                 description: How long, from activation. A closing window cuts it short.
                 maxLength: 32
@@ -103,7 +114,8 @@ spec:
               repeatUntil:
                 format: date-time
                 type: string
-                description: 'Makes a standing borrow: approved once, active in each window until then.'
+                description: 'Makes a standing borrow: approved once, and lent again until then, in each window if there are
+                  any.'
               extendableTo:
                 maxLength: 32
                 pattern: ^([0-9]{1,7}([.][0-9]{1,3})?(h|ms|m|s)){1,4}$
@@ -128,6 +140,8 @@ spec:
               rule: self == oldSelf
             - message: 'checkpointable must be true: a job that cannot yield cannot borrow'
               rule: self.checkpointable
+            - message: minGpus cannot be larger than gpus
+              rule: '!has(self.minGpus) || self.minGpus <= self.gpus'
             - message: duration must be between 1s and 720h
               rule: '!has(self.duration) || (duration(self.duration) >= duration(''1s'') && duration(self.duration) <= duration(''720h''))'
             - message: startWithin must be between 1s and 720h
@@ -279,9 +293,77 @@ spec:
               gpus:
                 type: integer
                 description: The GPUs on those nodes, which is what counts against maxGpus.
+              usedGpus:
+                type: integer
+                description: The part of those GPUs that its pods use.
+              recalls:
+                description: The lent nodes that serving is taking back.
+                items:
+                  description: A node that is on its way back while the loan goes on.
+                  properties:
+                    node:
+                      description: The node.
+                      type: string
+                    message:
+                      description: Why serving needs it.
+                      type: string
+                    startedAt:
+                      description: When it was recalled.
+                      format: date-time
+                      type: string
+                    deadline:
+                      description: When it must be empty.
+                      format: date-time
+                      type: string
+                  required:
+                  - node
+                  - message
+                  - startedAt
+                  - deadline
+                  type: object
+                type: array
+              idleNodes:
+                description: The nodes onto which the loan is about to grow.
+                items:
+                  description: A node that the loan takes once it has been idle for lending.idleFor.
+                  properties:
+                    name:
+                      description: The node.
+                      type: string
+                    since:
+                      description: Since when serving has had no use for it.
+                      format: date-time
+                      type: string
+                  required:
+                  - name
+                  - since
+                  type: object
+                type: array
+              resized:
+                description: Set once the loan has grown or shrunk.
+                properties:
+                  at:
+                    description: When that was.
+                    format: date-time
+                    type: string
+                  gpuSeconds:
+                    description: The GPU-seconds that were lent until then.
+                    type: number
+                  mostGpus:
+                    description: The most GPUs that it has held at once.
+                    type: integer
+                required:
+                - at
+                - gpuSeconds
+                - mostGpus
+                type: object
+              reservation:
+                type: string
+                description: The reservation that lends, if it has succeeded the one in the spec.
               loan:
                 type: string
-                description: The value of the bulkhead.dev/loan label on those nodes.
+                description: The loan's ID. It is the value of the bulkhead.dev/loan label on its nodes, unless spec.burstPool
+                  is.
               startedAt:
                 format: date-time
                 type: string
@@ -375,13 +457,16 @@ spec:
                   description: A loan whose nodes are back.
                   properties:
                     nodes:
-                      description: The nodes.
+                      description: The nodes that it had at its end.
                       items:
                         type: string
                       type: array
                     gpus:
-                      description: Their GPUs.
+                      description: The most GPUs that it held at once.
                       type: integer
+                    gpuSeconds:
+                      type: number
+                      description: The GPU-seconds that were lent, if its size changed.
                     startedAt:
                       description: When they were lent.
                       format: date-time

@@ -183,6 +183,12 @@ spec:
                       maximum: 1000000
                       minimum: 0
                       type: integer
+                    guaranteedGpus:
+                      default: 0
+                      description: How many of maxGpus the team gets back from other teams when it asks. This needs queue.kueue.
+                      maximum: 1000000
+                      minimum: 0
+                      type: integer
                   required:
                   - namespace
                   - maxGpus
@@ -190,6 +196,8 @@ spec:
                   x-kubernetes-validations:
                   - message: mustFinishGpus is a share of maxGpus, so it cannot be larger
                     rule: self.mustFinishGpus <= self.maxGpus
+                  - message: guaranteedGpus is a share of maxGpus, so it cannot be larger
+                    rule: self.guaranteedGpus <= self.maxGpus
                 maxItems: 500
                 type: array
                 x-kubernetes-list-map-keys:
@@ -255,6 +263,12 @@ spec:
                       maximum: 1000000
                       minimum: 0
                       type: integer
+                    guaranteedGpus:
+                      default: 0
+                      description: How many of maxGpus the team gets back from other teams when it asks. This needs queue.kueue.
+                      maximum: 1000000
+                      minimum: 0
+                      type: integer
                   required:
                   - namespaceSelector
                   - maxGpus
@@ -262,6 +276,8 @@ spec:
                   x-kubernetes-validations:
                   - message: mustFinishGpus is a share of maxGpus, so it cannot be larger
                     rule: self.mustFinishGpus <= self.maxGpus
+                  - message: guaranteedGpus is a share of maxGpus, so it cannot be larger
+                    rule: self.guaranteedGpus <= self.maxGpus
                 maxItems: 16
                 type: array
               owner:

@@ -248,6 +248,14 @@ spec:
                     maxLength: 32
                     pattern: ^([0-9]{1,7}([.][0-9]{1,3})?(h|ms|m|s)){1,4}$
                     type: string
+                  surge:
+                    default: Needed
+                    description: The room that is reserved for rollouts. Needed is one replica of a workload whose rollout
+                      could not move without it, and none otherwise. Full is all of maxSurge.
+                    enum:
+                    - Needed
+                    - Full
+                    type: string
                 required:
                 - maxGpus
                 type: object
@@ -289,7 +297,7 @@ spec:
                       minimum: 0
                       type: integer
                     role:
-                      enum:
+                      enum: &id004
                       - Serving
                       - Canary
                       - Eval
@@ -299,15 +307,104 @@ spec:
                       default: Serving
                       description: What it is for. Every role is reserved alike; status sums the silent loads, all but Serving,
                         apart.
-                  required:
+                  required: &id005
                   - name
                   - replicas
                   - gpusPerReplica
                   type: object
-                  x-kubernetes-validations:
+                  x-kubernetes-validations: &id006
                   - message: gpusPerReplica must divide evenly among podsPerReplica
                     rule: self.podsPerReplica < 1 || self.gpusPerReplica % self.podsPerReplica == 0
                 maxItems: 64
+                type: array
+                x-kubernetes-list-map-keys:
+                - name
+                x-kubernetes-list-type: map
+              schedule:
+                description: Floors for known dates.
+                items:
+                  description: Demand that is known to come, such as a launch.
+                  properties:
+                    name:
+                      description: A name for it, unique in the schedule.
+                      maxLength: 63
+                      pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                      type: string
+                    startsAt:
+                      description: By then the reservation's nodes hold no training and no loan.
+                      format: date-time
+                      type: string
+                    endsAt:
+                      description: When its workloads stop being floors, and lending may resume.
+                      format: date-time
+                      type: string
+                    prepare:
+                      default: 1h
+                      description: How long before startsAt the nodes are reserved.
+                      maxLength: 32
+                      pattern: ^([0-9]{1,7}([.][0-9]{1,3})?(h|ms|m|s)){1,4}$
+                      type: string
+                    workloads:
+                      description: The floors for that time, like those of spec.workloads. Where a name is in both, the larger
+                        counts.
+                      items:
+                        description: One thing that sits on the reservation, at its peak.
+                        properties:
+                          name:
+                            description: A name for it, unique in the reservation.
+                            maxLength: 63
+                            pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                            type: string
+                          replicas:
+                            description: Its replicas at the peak.
+                            maximum: 50000
+                            minimum: 0
+                            type: integer
+                          gpusPerReplica:
+                            description: The GPUs of one replica, over all of its pods.
+                            maximum: 4096
+                            minimum: 1
+                            type: integer
+                          podsPerReplica:
+                            default: 1
+                            description: More than 1 for a replica that spans nodes.
+                            maximum: 512
+                            minimum: 1
+                            type: integer
+                          maxSurge:
+                            default: 0
+                            description: The extra replicas of a rolling update.
+                            maximum: 50000
+                            minimum: 0
+                            type: integer
+                          role:
+                            enum: *id004
+                            type: string
+                            default: Serving
+                            description: What it is for. Every role is reserved alike; status sums the silent loads, all but
+                              Serving, apart.
+                        required: *id005
+                        type: object
+                        x-kubernetes-validations: *id006
+                      maxItems: 64
+                      minItems: 1
+                      type: array
+                      x-kubernetes-list-map-keys:
+                      - name
+                      x-kubernetes-list-type: map
+                  required:
+                  - name
+                  - startsAt
+                  - endsAt
+                  - workloads
+                  type: object
+                  x-kubernetes-validations:
+                  - message: prepare must be between 0s and 720h
+                    rule: '!has(self.prepare) || (duration(self.prepare) >= duration(''0s'') && duration(self.prepare) <=
+                      duration(''720h''))'
+                  - message: endsAt must be after startsAt
+                    rule: self.startsAt < self.endsAt
+                maxItems: 32
                 type: array
                 x-kubernetes-list-map-keys:
                 - name
@@ -384,7 +481,14 @@ spec:
                     type: string
                   drainWithin:
                     default: 2m
-                    description: The most that training gets to leave a node that is taken.
+                    description: The most that training gets to leave a node, once it is evicted.
+                    maxLength: 32
+                    pattern: ^([0-9]{1,7}([.][0-9]{1,3})?(h|ms|m|s)){1,4}$
+                    type: string
+                  finishWithin:
+                    default: 24h
+                    description: How long training may go on running on a node that is taken, unless serving needs its room.
+                      0s empties the node at once.
                     maxLength: 32
                     pattern: ^([0-9]{1,7}([.][0-9]{1,3})?(h|ms|m|s)){1,4}$
                     type: string
@@ -398,6 +502,9 @@ spec:
                 - message: drainWithin must be between 0s and 24h
                   rule: '!has(self.drainWithin) || (duration(self.drainWithin) >= duration(''0s'') && duration(self.drainWithin)
                     <= duration(''24h''))'
+                - message: finishWithin must be between 0s and 720h
+                  rule: '!has(self.finishWithin) || (duration(self.finishWithin) >= duration(''0s'') && duration(self.finishWithin)
+                    <= duration(''720h''))'
                 default: {}
               provisioning:
                 description: Asks the cluster's autoscaler for the nodes that are short.
@@ -458,7 +565,16 @@ spec:
                       pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
                       type: string
                     maxItems: 500
-                    minItems: 1
+                    type: array
+                    x-kubernetes-list-type: set
+                  toPools:
+                    description: The burst pools for whose trough work a borrow may be made. This needs mutating admission
+                      policies.
+                    items:
+                      maxLength: 63
+                      pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                      type: string
+                    maxItems: 16
                     type: array
                     x-kubernetes-list-type: set
                   maxGpus:
@@ -476,6 +592,12 @@ spec:
                     default: 1m
                     description: How soon after a revocation or recall the nodes are empty, and so a borrower's longest grace
                       period.
+                    maxLength: 32
+                    pattern: ^([0-9]{1,7}([.][0-9]{1,3})?(h|ms|m|s)){1,4}$
+                    type: string
+                  idleFor:
+                    default: 2m
+                    description: How long serving must do without a node before a loan grows onto it.
                     maxLength: 32
                     pattern: ^([0-9]{1,7}([.][0-9]{1,3})?(h|ms|m|s)){1,4}$
                     type: string
@@ -555,10 +677,13 @@ spec:
                     - Allow
                     type: string
                 required:
-                - to
                 - maxGpus
                 type: object
                 x-kubernetes-validations:
+                - message: name who may borrow, in to or toPools
+                  rule: (has(self.to) && size(self.to) > 0) || (has(self.toPools) && size(self.toPools) > 0)
+                - message: idleFor must be between 0s and 24h
+                  rule: '!has(self.idleFor) || (duration(self.idleFor) >= duration(''0s'') && duration(self.idleFor) <= duration(''24h''))'
                 - message: maxDuration must be between 1s and 720h
                   rule: '!has(self.maxDuration) || (duration(self.maxDuration) >= duration(''1s'') && duration(self.maxDuration)
                     <= duration(''720h''))'
@@ -770,6 +895,44 @@ spec:
                 default: 0
                 description: The GPUs on loan.
                 type: integer
+              borrowedGpus:
+                default: 0
+                description: The part of lentGpus that borrowers' pods use.
+                type: integer
+              finishingGpus:
+                default: 0
+                description: The GPUs that are reserved, and still run the training that was there.
+                type: integer
+              finishing:
+                description: The nodes of those GPUs.
+                items:
+                  description: A node that was taken from another pool, and still runs the work that was there.
+                  properties:
+                    name:
+                      description: The node.
+                      type: string
+                    gpus:
+                      description: The GPUs that the work holds.
+                      type: integer
+                    work:
+                      description: The workloads, each as its namespace and name.
+                      type: string
+                    since:
+                      description: When the node was reserved.
+                      format: date-time
+                      type: string
+                    until:
+                      description: When the work is evicted, unless serving needs its room sooner.
+                      format: date-time
+                      type: string
+                  required:
+                  - name
+                  - gpus
+                  - work
+                  - since
+                  - until
+                  type: object
+                type: array
               leavingNamespaces:
                 description: Namespaces that left the spec while their pods still serve here. Those pods are not evicted.
                 items:

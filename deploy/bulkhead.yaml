@@ -108,6 +108,12 @@ spec:
           spec:
             description: What is asked for. It cannot be changed.
             properties:
+              burstPool:
+                description: Borrows for the bulkhead-trough pods of all this pool's
+                  teams, which need no label or edit.
+                maxLength: 63
+                pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                type: string
               checkpointable:
                 description: The requester's word that the work can yield at any time.
                 type: boolean
@@ -129,10 +135,16 @@ spec:
                 pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                 type: string
               gpus:
-                description: How many GPUs. They are rounded up to whole nodes, and
+                description: The most GPUs. They are rounded up to whole nodes, and
                   charged so.
                 maximum: 1000000
                 minimum: 1
+                type: integer
+              minGpus:
+                description: The fewest GPUs with which the loan starts; gpus unless
+                  set. With 0 it outlasts a recall of all its nodes.
+                maximum: 1000000
+                minimum: 0
                 type: integer
               reason:
                 description: Why, for the approver and the record.
@@ -140,8 +152,8 @@ spec:
                 minLength: 1
                 type: string
               repeatUntil:
-                description: 'Makes a standing borrow: approved once, active in each
-                  window until then.'
+                description: 'Makes a standing borrow: approved once, and lent again
+                  until then, in each window if there are any.'
                 format: date-time
                 type: string
               requestedBy:
@@ -176,6 +188,8 @@ spec:
             - message: 'checkpointable must be true: a job that cannot yield cannot
                 borrow'
               rule: self.checkpointable
+            - message: minGpus cannot be larger than gpus
+              rule: '!has(self.minGpus) || self.minGpus <= self.gpus'
             - message: duration must be between 1s and 720h
               rule: '!has(self.duration) || (duration(self.duration) >= duration(''1s'')
                 && duration(self.duration) <= duration(''720h''))'
@@ -314,8 +328,27 @@ spec:
                 description: The GPUs on those nodes, which is what counts against
                   maxGpus.
                 type: integer
+              idleNodes:
+                description: The nodes onto which the loan is about to grow.
+                items:
+                  description: A node that the loan takes once it has been idle for
+                    lending.idleFor.
+                  properties:
+                    name:
+                      description: The node.
+                      type: string
+                    since:
+                      description: Since when serving has had no use for it.
+                      format: date-time
+                      type: string
+                  required:
+                  - name
+                  - since
+                  type: object
+                type: array
               loan:
-                description: The value of the bulkhead.dev/loan label on those nodes.
+                description: The loan's ID. It is the value of the bulkhead.dev/loan
+                  label on its nodes, unless spec.burstPool is.
                 type: string
               loans:
                 description: 'The loans that have ended, oldest first: one, or a standing
@@ -323,11 +356,14 @@ spec:
                 items:
                   description: A loan whose nodes are back.
                   properties:
+                    gpuSeconds:
+                      description: The GPU-seconds that were lent, if its size changed.
+                      type: number
                     gpus:
-                      description: Their GPUs.
+                      description: The most GPUs that it held at once.
                       type: integer
                     nodes:
-                      description: The nodes.
+                      description: The nodes that it had at its end.
                       items:
                         type: string
                       type: array
@@ -407,6 +443,33 @@ spec:
                 - Refused
                 - Extended
                 type: string
+              recalls:
+                description: The lent nodes that serving is taking back.
+                items:
+                  description: A node that is on its way back while the loan goes
+                    on.
+                  properties:
+                    deadline:
+                      description: When it must be empty.
+                      format: date-time
+                      type: string
+                    message:
+                      description: Why serving needs it.
+                      type: string
+                    node:
+                      description: The node.
+                      type: string
+                    startedAt:
+                      description: When it was recalled.
+                      format: date-time
+                      type: string
+                  required:
+                  - node
+                  - message
+                  - startedAt
+                  - deadline
+                  type: object
+                type: array
               reclaim:
                 description: The reclaim, once it has begun.
                 properties:
@@ -444,6 +507,28 @@ spec:
                 maxLength: 32
                 pattern: ^([0-9]{1,7}([.][0-9]{1,3})?(h|ms|m|s)){1,4}$
                 type: string
+              reservation:
+                description: The reservation that lends, if it has succeeded the one
+                  in the spec.
+                type: string
+              resized:
+                description: Set once the loan has grown or shrunk.
+                properties:
+                  at:
+                    description: When that was.
+                    format: date-time
+                    type: string
+                  gpuSeconds:
+                    description: The GPU-seconds that were lent until then.
+                    type: number
+                  mostGpus:
+                    description: The most GPUs that it has held at once.
+                    type: integer
+                required:
+                - at
+                - gpuSeconds
+                - mostGpus
+                type: object
               resumesAt:
                 description: When a recalled standing borrow gets nodes again in this
                   window, if they stay free.
@@ -486,6 +571,9 @@ spec:
                 description: When the nodes were lent.
                 format: date-time
                 type: string
+              usedGpus:
+                description: The part of those GPUs that its pods use.
+                type: integer
             type: object
             x-kubernetes-validations:
             - message: an approval or denial is final
@@ -795,6 +883,13 @@ spec:
                 items:
                   description: Makes a team of each namespace that has some labels.
                   properties:
+                    guaranteedGpus:
+                      default: 0
+                      description: How many of maxGpus the team gets back from other
+                        teams when it asks. This needs queue.kueue.
+                      maximum: 1000000
+                      minimum: 0
+                      type: integer
                     maxGpus:
                       description: The most GPUs that the pods of each namespace may
                         ask for at once, borrowed ones aside.
@@ -872,6 +967,9 @@ spec:
                   - message: mustFinishGpus is a share of maxGpus, so it cannot be
                       larger
                     rule: self.mustFinishGpus <= self.maxGpus
+                  - message: guaranteedGpus is a share of maxGpus, so it cannot be
+                      larger
+                    rule: self.guaranteedGpus <= self.maxGpus
                 maxItems: 16
                 type: array
               teams:
@@ -879,6 +977,13 @@ spec:
                 items:
                   description: A namespace that may use the pool, and its limits.
                   properties:
+                    guaranteedGpus:
+                      default: 0
+                      description: How many of maxGpus the team gets back from other
+                        teams when it asks. This needs queue.kueue.
+                      maximum: 1000000
+                      minimum: 0
+                      type: integer
                     maxGpus:
                       description: The most GPUs that its pods may ask for at once,
                         borrowed ones aside.
@@ -905,6 +1010,9 @@ spec:
                   - message: mustFinishGpus is a share of maxGpus, so it cannot be
                       larger
                     rule: self.mustFinishGpus <= self.maxGpus
+                  - message: guaranteedGpus is a share of maxGpus, so it cannot be
+                      larger
+                    rule: self.guaranteedGpus <= self.maxGpus
                 maxItems: 500
                 type: array
                 x-kubernetes-list-map-keys:
@@ -1183,6 +1291,15 @@ spec:
                     maxLength: 32
                     pattern: ^([0-9]{1,7}([.][0-9]{1,3})?(h|ms|m|s)){1,4}$
                     type: string
+                  surge:
+                    default: Needed
+                    description: The room that is reserved for rollouts. Needed is
+                      one replica of a workload whose rollout could not move without
+                      it, and none otherwise. Full is all of maxSurge.
+                    enum:
+                    - Needed
+                    - Full
+                    type: string
                 required:
                 - maxGpus
                 type: object
@@ -1247,8 +1364,16 @@ spec:
                     type: string
                   drainWithin:
                     default: 2m
-                    description: The most that training gets to leave a node that
-                      is taken.
+                    description: The most that training gets to leave a node, once
+                      it is evicted.
+                    maxLength: 32
+                    pattern: ^([0-9]{1,7}([.][0-9]{1,3})?(h|ms|m|s)){1,4}$
+                    type: string
+                  finishWithin:
+                    default: 24h
+                    description: How long training may go on running on a node that
+                      is taken, unless serving needs its room. 0s empties the node
+                      at once.
                     maxLength: 32
                     pattern: ^([0-9]{1,7}([.][0-9]{1,3})?(h|ms|m|s)){1,4}$
                     type: string
@@ -1263,10 +1388,20 @@ spec:
                 - message: drainWithin must be between 0s and 24h
                   rule: '!has(self.drainWithin) || (duration(self.drainWithin) >=
                     duration(''0s'') && duration(self.drainWithin) <= duration(''24h''))'
+                - message: finishWithin must be between 0s and 720h
+                  rule: '!has(self.finishWithin) || (duration(self.finishWithin) >=
+                    duration(''0s'') && duration(self.finishWithin) <= duration(''720h''))'
               lending:
                 description: The terms on which idle nodes may be borrowed. Absent,
                   nothing is ever lent.
                 properties:
+                  idleFor:
+                    default: 2m
+                    description: How long serving must do without a node before a
+                      loan grows onto it.
+                    maxLength: 32
+                    pattern: ^([0-9]{1,7}([.][0-9]{1,3})?(h|ms|m|s)){1,4}$
+                    type: string
                   maxDuration:
                     default: 8h
                     description: The longest loan.
@@ -1304,7 +1439,16 @@ spec:
                       pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
                       type: string
                     maxItems: 500
-                    minItems: 1
+                    type: array
+                    x-kubernetes-list-type: set
+                  toPools:
+                    description: The burst pools for whose trough work a borrow may
+                      be made. This needs mutating admission policies.
+                    items:
+                      maxLength: 63
+                      pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                      type: string
+                    maxItems: 16
                     type: array
                     x-kubernetes-list-type: set
                   windows:
@@ -1375,10 +1519,15 @@ spec:
                     - Allow
                     type: string
                 required:
-                - to
                 - maxGpus
                 type: object
                 x-kubernetes-validations:
+                - message: name who may borrow, in to or toPools
+                  rule: (has(self.to) && size(self.to) > 0) || (has(self.toPools)
+                    && size(self.toPools) > 0)
+                - message: idleFor must be between 0s and 24h
+                  rule: '!has(self.idleFor) || (duration(self.idleFor) >= duration(''0s'')
+                    && duration(self.idleFor) <= duration(''24h''))'
                 - message: maxDuration must be between 1s and 720h
                   rule: '!has(self.maxDuration) || (duration(self.maxDuration) >=
                     duration(''1s'') && duration(self.maxDuration) <= duration(''720h''))'
@@ -1644,6 +1793,110 @@ spec:
                 - message: waitFor must be between 0s and 24h
                   rule: '!has(self.waitFor) || (duration(self.waitFor) >= duration(''0s'')
                     && duration(self.waitFor) <= duration(''24h''))'
+              schedule:
+                description: Floors for known dates.
+                items:
+                  description: Demand that is known to come, such as a launch.
+                  properties:
+                    endsAt:
+                      description: When its workloads stop being floors, and lending
+                        may resume.
+                      format: date-time
+                      type: string
+                    name:
+                      description: A name for it, unique in the schedule.
+                      maxLength: 63
+                      pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                      type: string
+                    prepare:
+                      default: 1h
+                      description: How long before startsAt the nodes are reserved.
+                      maxLength: 32
+                      pattern: ^([0-9]{1,7}([.][0-9]{1,3})?(h|ms|m|s)){1,4}$
+                      type: string
+                    startsAt:
+                      description: By then the reservation's nodes hold no training
+                        and no loan.
+                      format: date-time
+                      type: string
+                    workloads:
+                      description: The floors for that time, like those of spec.workloads.
+                        Where a name is in both, the larger counts.
+                      items:
+                        description: One thing that sits on the reservation, at its
+                          peak.
+                        properties:
+                          gpusPerReplica:
+                            description: The GPUs of one replica, over all of its
+                              pods.
+                            maximum: 4096
+                            minimum: 1
+                            type: integer
+                          maxSurge:
+                            default: 0
+                            description: The extra replicas of a rolling update.
+                            maximum: 50000
+                            minimum: 0
+                            type: integer
+                          name:
+                            description: A name for it, unique in the reservation.
+                            maxLength: 63
+                            pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                            type: string
+                          podsPerReplica:
+                            default: 1
+                            description: More than 1 for a replica that spans nodes.
+                            maximum: 512
+                            minimum: 1
+                            type: integer
+                          replicas:
+                            description: Its replicas at the peak.
+                            maximum: 50000
+                            minimum: 0
+                            type: integer
+                          role:
+                            default: Serving
+                            description: What it is for. Every role is reserved alike;
+                              status sums the silent loads, all but Serving, apart.
+                            enum:
+                            - Serving
+                            - Canary
+                            - Eval
+                            - Embedding
+                            - Guard
+                            type: string
+                        required:
+                        - name
+                        - replicas
+                        - gpusPerReplica
+                        type: object
+                        x-kubernetes-validations:
+                        - message: gpusPerReplica must divide evenly among podsPerReplica
+                          rule: self.podsPerReplica < 1 || self.gpusPerReplica % self.podsPerReplica
+                            == 0
+                      maxItems: 64
+                      minItems: 1
+                      type: array
+                      x-kubernetes-list-map-keys:
+                      - name
+                      x-kubernetes-list-type: map
+                  required:
+                  - name
+                  - startsAt
+                  - endsAt
+                  - workloads
+                  type: object
+                  x-kubernetes-validations:
+                  - message: prepare must be between 0s and 720h
+                    rule: '!has(self.prepare) || (duration(self.prepare) >= duration(''0s'')
+                      && duration(self.prepare) <= duration(''720h''))'
+                  - message: endsAt must be after startsAt
+                    rule: self.startsAt < self.endsAt
+                maxItems: 32
+                type: array
+                x-kubernetes-list-map-keys:
+                - name
+                x-kubernetes-list-type: map
               workloads:
                 description: Everything that sits on the reservation, at its peak.
                   With discovery these are optional, and an entry with a workload's
@@ -1720,6 +1973,10 @@ spec:
             default: {}
             description: What the reservation holds now.
             properties:
+              borrowedGpus:
+                default: 0
+                description: The part of lentGpus that borrowers' pods use.
+                type: integer
               conditions:
                 description: The resource's state, aspect by aspect. Ready sums it
                   up.
@@ -1764,6 +2021,43 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              finishing:
+                description: The nodes of those GPUs.
+                items:
+                  description: A node that was taken from another pool, and still
+                    runs the work that was there.
+                  properties:
+                    gpus:
+                      description: The GPUs that the work holds.
+                      type: integer
+                    name:
+                      description: The node.
+                      type: string
+                    since:
+                      description: When the node was reserved.
+                      format: date-time
+                      type: string
+                    until:
+                      description: When the work is evicted, unless serving needs
+                        its room sooner.
+                      format: date-time
+                      type: string
+                    work:
+                      description: The workloads, each as its namespace and name.
+                      type: string
+                  required:
+                  - name
+                  - gpus
+                  - work
+                  - since
+                  - until
+                  type: object
+                type: array
+              finishingGpus:
+                default: 0
+                description: The GPUs that are reserved, and still run the training
+                  that was there.
+                type: integer
               gpus:
                 default: 0
                 description: The usable GPUs on them.

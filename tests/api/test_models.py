@@ -40,7 +40,7 @@ REFUSED = {
     "a selector on our own label": (lambda: selecting(key="bulkhead.dev/pool", operator="Exists"), "follow from it"),
     "a bare number of seconds": (lambda: reservation(healing={"after": 30}), "write it like 90s"),
     "a slow reclaim": (lambda: reservation(lending=lending(reclaimWithin="2h")), "between 1s and 1h"),
-    "lending to nobody": (lambda: reservation(lending=lending(to=[])), "at least 1 item"),
+    "lending to nobody": (lambda: reservation(lending=lending(to=[])), "name who may borrow"),
     "an hour that does not exist": (lambda: nightly("25:00", "06:00"), "should match pattern"),
     "a zone that does not exist": (lambda: nightly("22:00", "06:00", "Europe/Atlantis"), "IANA time zone"),
     "a folder of zones": (lambda: nightly("22:00", "06:00", "Europe"), "IANA time zone"),
@@ -67,7 +67,7 @@ def test_the_defaults_lend_nothing_and_keep_a_spare():
     spec = reservation().spec.to_json()
     assert "lending" not in spec
     assert (spec["mode"], spec["failover"]) == ("Enforce", {"unit": "Node", "count": 1})
-    assert spec["healing"] == {"after": "30s", "afterCordon": "30m", "drainWithin": "2m"}
+    assert spec["healing"] == {"after": "30s", "afterCordon": "30m", "drainWithin": "2m", "finishWithin": "24h"}
 
 
 def test_a_manifest_has_only_what_was_written_and_reads_back_the_same():

@@ -42,7 +42,13 @@ def test_only_the_echo_of_our_own_write_is_not_urgent(besides, urgent):
 @pytest.mark.parametrize(
     ("kind", "name", "old", "new", "urgent"),
     [
-        (kinds.BORROW, "finetune", stored(phase="Active", nodes=["a"]), stored(phase="Reclaiming", nodes=["a"]), True),
+        (
+            kinds.BORROW,
+            "finetune",
+            stored(phase="Active", expires_at=NOW),
+            stored(phase="Reclaiming", expires_at=NOW),
+            True,
+        ),
         (kinds.BORROW, "finetune", stored(), stored(reclaimWithin="1m"), False),
         (kinds.QUOTA, names.BORROWED_CLASS, "open", "shut", True),
         (kinds.POD, "job", Pod("research", "job", "uid", NOW, "gpu-0", loan="id"), None, True),

@@ -21,7 +21,7 @@ def no_node_is_in_two_pools(plan):
     assert _once(change.node.name for change in plan.nodes)
     assert _once(node for report in plan.pools for node in report.status.nodes)
     assert _once(node for _, nodes in plan.reserved_nodes.reserved for node in nodes)
-    holders = (report.status for report in plan.borrows if report.status.holds_nodes)
+    holders = (report.status for report in plan.borrows if report.status.has_loan)
     assert _once(node for node, _ in {(node, status.loan) for status in holders for node in status.nodes})
     assert _once(loan.id for loan in plan.admission.loans)
     for change in plan.nodes:
@@ -75,9 +75,9 @@ def training_is_drained_before_a_swap(snapshot, plan):
 def only_whole_idle_nodes_are_lent(snapshot, plan):
     spares = {node for report in plan.pools for node in getattr(report.status, "spare_nodes", ())}
     for report in plan.borrows:
-        if report.status.holds_nodes:
+        if report.status.has_loan:
             assert spares.isdisjoint(report.status.nodes), report
-        if report.status.holds_nodes and not report.obj.status.holds_nodes and not report.status.extension:
+        if report.status.has_loan and not report.obj.status.has_loan and not report.status.extension:
             for name in report.status.nodes:
                 node = snapshot.nodes[name]
                 assert node.managed.pool == report.obj.spec.reservation
@@ -100,8 +100,8 @@ def loans_keep_to_their_terms(snapshot, plan, now):
         before, status = report.obj.status, report.status
         if before.expires_at and status.expires_at != before.expires_at:
             assert (before.phase, status.phase, status.expires_at) == (Phase.RECLAIMING, Phase.APPROVED, None)
-        if before.holds_nodes and status.reason is not Ending.EXTENDED:
-            returned = set(before.nodes).difference(status.nodes if status.holds_nodes else ())
+        if before.has_loan and status.reason is not Ending.EXTENDED:
+            returned = set(before.nodes).difference(status.nodes if status.has_loan else ())
             pods = (pod for name in returned for pod in snapshot.pods.get(name, ()))
             assert not [pod for pod in pods if pod.loan == report.obj.loan]
 

@@ -137,7 +137,7 @@ class Chaos:
 
     def revoke(self):
         live = [each for each in self.world.snapshot().borrows if each.status.phase is not Phase.FINISHED]
-        if live := [each for each in live if each.status.holds_nodes] or live:
+        if live := [each for each in live if each.status.has_loan] or live:
             self.pick(self.world.put_revocation, self.world.put_revocation, self.world.put_deletion)(
                 self.pick(*live).name
             )
@@ -195,17 +195,14 @@ def nothing_is_due_before_wake_at(world):
 def no_loan_is_overdue(world):
     for borrow in world.snapshot().borrows:
         status = borrow.status
-        if (
-            status.holds_nodes
-            and world.now > (status.reclaim.deadline if status.reclaim else status.expires_at) + MARGIN
-        ):
+        if status.has_loan and world.now > (status.reclaim.deadline if status.reclaim else status.expires_at) + MARGIN:
             left = [pod for pod in world.pods.values() if pod.loan == borrow.loan and pod.node]
             assert left, borrow
             assert not any(world.nodes[pod.node].ready for pod in left), borrow
     loans = {
         name: borrow.loan
         for borrow in world.snapshot().borrows
-        if borrow.status.holds_nodes
+        if borrow.status.has_loan
         for name in borrow.status.nodes
     }
     assert all(node.managed.loan in (None, loans.get(name)) for name, node in world.nodes.items())

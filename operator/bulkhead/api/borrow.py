@@ -40,7 +40,11 @@ class BorrowSpec(Model):
     reservation: PoolName
     """The InferenceReservation to borrow from."""
     gpus: Annotated[int, Field(ge=1, le=MAX_GPUS)]
-    """How many GPUs. They are rounded up to whole nodes, and charged so."""
+    """The most GPUs. They are rounded up to whole nodes, and charged so."""
+    min_gpus: Annotated[int, Field(ge=0, le=MAX_GPUS)] | None = None
+    """The fewest GPUs with which the loan starts; gpus unless set. With 0 it outlasts a recall of all its nodes."""
+    burst_pool: PoolName | None = None
+    """Borrows for the bulkhead-trough pods of all this pool's teams, which need no label or edit."""
     duration: Duration
     """How long, from activation. A closing window cuts it short."""
     reason: Annotated[str, Field(min_length=1, max_length=1024)]
@@ -52,7 +56,7 @@ class BorrowSpec(Model):
     start_within: Duration = timedelta(hours=1)
     """A borrow that is not Active by then lapses. A standing borrow need only be approved by then."""
     repeat_until: Time | None = None
-    """Makes a standing borrow: approved once, active in each window until then."""
+    """Makes a standing borrow: approved once, and lent again until then, in each window if there are any."""
     extendable_to: Duration | None = None
     """Its pods may run on through approved extensions, up to this in all. A dead operator leaves them until then."""
     extends: PoolName | None = None
@@ -64,6 +68,11 @@ class BorrowSpec(Model):
             "checkpointable must be true: a job that cannot yield cannot borrow",
             "self.checkpointable",
             lambda self: self.checkpointable,
+        ),
+        Rule(
+            "minGpus cannot be larger than gpus",
+            "!has(self.minGpus) || self.minGpus <= self.gpus",
+            lambda self: self.least_gpus <= self.gpus,
         ),
         between("duration", "1s", "720h"),
         between("start_within", "1s", "720h"),
@@ -79,6 +88,10 @@ class BorrowSpec(Model):
             lambda self: sum(each is not None for each in (self.repeat_until, self.extendable_to, self.extends)) <= 1,
         ),
     )
+
+    @property
+    def least_gpus(self) -> int:
+        return self.gpus if self.min_gpus is None else self.min_gpus
 
 
 class Approval(Model):
@@ -125,13 +138,48 @@ class Reclaim(Model):
     """When the nodes must be empty."""
 
 
+class NodeRecall(Model):
+    """A node that is on its way back while the loan goes on."""
+
+    node: str
+    """The node."""
+    message: str
+    """Why serving needs it."""
+    started_at: Time
+    """When it was recalled."""
+    deadline: Time
+    """When it must be empty."""
+
+
+class IdleNode(Model):
+    """A node that the loan takes once it has been idle for lending.idleFor."""
+
+    name: str
+    """The node."""
+    since: Time
+    """Since when serving has had no use for it."""
+
+
+class Resized(Model):
+    """What a loan held before it last grew or shrank."""
+
+    at: Time
+    """When that was."""
+    gpu_seconds: float
+    """The GPU-seconds that were lent until then."""
+    most_gpus: int
+    """The most GPUs that it has held at once."""
+
+
 class PastLoan(Model):
     """A loan whose nodes are back."""
 
     nodes: tuple[str, ...]
-    """The nodes."""
+    """The nodes that it had at its end."""
     gpus: int
-    """Their GPUs."""
+    """The most GPUs that it held at once."""
+    gpu_seconds: float | None = None
+    """The GPU-seconds that were lent, if its size changed."""
     started_at: Time
     """When they were lent."""
     returned_at: Time
@@ -179,8 +227,18 @@ class BorrowStatus(Status):
     """The lent nodes. A finished borrow keeps them as its record."""
     gpus: int | None = None
     """The GPUs on those nodes, which is what counts against maxGpus."""
+    used_gpus: int | None = None
+    """The part of those GPUs that its pods use."""
+    recalls: tuple[NodeRecall, ...] = ()
+    """The lent nodes that serving is taking back."""
+    idle_nodes: tuple[IdleNode, ...] = ()
+    """The nodes onto which the loan is about to grow."""
+    resized: Resized | None = None
+    """Set once the loan has grown or shrunk."""
+    reservation: str | None = None
+    """The reservation that lends, if it has succeeded the one in the spec."""
     loan: str | None = None
-    """The value of the bulkhead.dev/loan label on those nodes."""
+    """The loan's ID. It is the value of the bulkhead.dev/loan label on its nodes, unless spec.burstPool is."""
     started_at: Time | None = None
     """When the nodes were lent."""
     expires_at: Time | None = None
@@ -222,8 +280,20 @@ class BorrowStatus(Status):
     )
 
     @property
-    def holds_nodes(self) -> bool:
-        return bool(self.nodes) and self.phase is not Phase.FINISHED
+    def has_loan(self) -> bool:
+        """Whether a loan has started and has not ended. An elastic one may have no node just now."""
+        return self.expires_at is not None and self.phase is not Phase.FINISHED
+
+    @property
+    def working_nodes(self) -> tuple[str, ...]:
+        """The lent nodes that have not been recalled."""
+        recalled = {recall.node for recall in self.recalls}
+        return tuple(name for name in self.nodes if name not in recalled) if recalled else self.nodes
+
+    def gpu_seconds(self, now: datetime) -> float:
+        """The GPU-seconds that the loan has held so far."""
+        since, before = (self.resized.at, self.resized.gpu_seconds) if self.resized else (self.started_at or now, 0)
+        return round(before + (self.gpus or 0) * max(0, (now - since).total_seconds()), 3)
 
     @property
     def lent_since(self) -> datetime | None:
@@ -255,8 +325,18 @@ class BreakGlassBorrow(Resource):
 
     @property
     def loan(self) -> str:
-        """The value of its loan label. An extension keeps that of the first borrow."""
+        """Its loan's ID. An extension keeps that of the first borrow."""
         return self.status.loan or names.loan_id(self.metadata.uid)
+
+    @property
+    def node_label(self) -> str:
+        """The value of the loan label on its nodes. A burst pool's trough pods select it before any loan exists."""
+        return self.spec.burst_pool or self.loan
+
+    @property
+    def lender(self) -> str:
+        """The name of the reservation that lends to it."""
+        return self.status.reservation or self.spec.reservation
 
     @property
     def chain(self) -> tuple[str, ...]:

@@ -23,6 +23,7 @@ class Type(StrEnum):
     QUEUE_READY = "QueueReady"
     OVERFLOW_READY = "OverflowReady"
     PROVISIONED = "Provisioned"
+    PREEMPTION_HELPS = "PreemptionHelps"
     OVERDUE = "Overdue"
 
 
@@ -68,6 +69,7 @@ class Reason(StrEnum):
     TOO_MANY_FABRICS = "TooManyFabrics"
     POOL_MISSING = "PoolMissing"
     LIMIT_REACHED = "LimitReached"
+    BACK_OFF = "BackOff"
     # Borrows.
     AWAITING_APPROVAL = "AwaitingApproval"
     APPROVAL_UNGUARDED = "ApprovalUnguarded"

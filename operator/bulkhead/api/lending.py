@@ -6,7 +6,7 @@ from zoneinfo import ZoneInfo
 
 from pydantic import Field
 
-from bulkhead.api.base import Duration, Gpus, Model, Name, Rule, between, keyed, unique
+from bulkhead.api.base import Duration, Gpus, Model, Name, PoolName, Rule, between, keyed, unique
 from bulkhead.api.nodes import MAX_NAMESPACES
 
 Day = Literal["Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun"]
@@ -47,14 +47,18 @@ class Window(Model):
 class Lending(Model):
     """The terms on which idle nodes may be borrowed."""
 
-    to: Annotated[tuple[Name, ...], Field(min_length=1, max_length=MAX_NAMESPACES), keyed(), unique()]
+    to: Annotated[tuple[Name, ...], Field(max_length=MAX_NAMESPACES), keyed(), unique()] = ()
     """The namespaces that may borrow."""
+    to_pools: Annotated[tuple[PoolName, ...], Field(max_length=16), keyed(), unique()] = ()
+    """The burst pools for whose trough work a borrow may be made. This needs mutating admission policies."""
     max_gpus: Gpus
     """The most GPUs on loan at once, counted in whole nodes."""
     max_duration: Duration = timedelta(hours=8)
     """The longest loan."""
     reclaim_within: Duration = timedelta(seconds=60)
     """How soon after a revocation or recall the nodes are empty, and so a borrower's longest grace period."""
+    idle_for: Duration = timedelta(minutes=2)
+    """How long serving must do without a node before a loan grows onto it."""
     windows: Annotated[tuple[Window, ...], Field(max_length=16)] = ()
     """When nodes may be lent; empty means at any hour."""
     outside_windows: Literal["Deny", "Allow"] = "Deny"
@@ -66,6 +70,12 @@ class Lending(Model):
     the loan expires."""
 
     rules = (
+        Rule(
+            "name who may borrow, in to or toPools",
+            "(has(self.to) && size(self.to) > 0) || (has(self.toPools) && size(self.toPools) > 0)",
+            lambda self: bool(self.to or self.to_pools),
+        ),
+        between("idle_for", "0s", "24h"),
         between("max_duration", "1s", "720h"),
         between("reclaim_within", "1s", "1h"),
         between("max_repeat", "1s", "8784h"),

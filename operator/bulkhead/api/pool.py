@@ -24,6 +24,11 @@ _SHARE = Rule(
     "self.mustFinishGpus <= self.maxGpus",
     lambda self: self.must_finish_gpus <= self.max_gpus,
 )
+_GUARANTEE = Rule(
+    "guaranteedGpus is a share of maxGpus, so it cannot be larger",
+    "self.guaranteedGpus <= self.maxGpus",
+    lambda self: self.guaranteed_gpus <= self.max_gpus,
+)
 
 
 class Team(Model):
@@ -35,8 +40,10 @@ class Team(Model):
     """The most GPUs that its pods may ask for at once, borrowed ones aside."""
     must_finish_gpus: Gpus = 0
     """How many of those may run as bulkhead-must-finish, which preempts other training."""
+    guaranteed_gpus: Gpus = 0
+    """How many of maxGpus the team gets back from other teams when it asks. This needs queue.kueue."""
 
-    rules = (_SHARE,)
+    rules = (_SHARE, _GUARANTEE)
 
 
 class TeamSelector(Model):
@@ -48,8 +55,10 @@ class TeamSelector(Model):
     """The most GPUs that the pods of each namespace may ask for at once, borrowed ones aside."""
     must_finish_gpus: Gpus = 0
     """How many of those may run as bulkhead-must-finish, which preempts other training."""
+    guaranteed_gpus: Gpus = 0
+    """How many of maxGpus the team gets back from other teams when it asks. This needs queue.kueue."""
 
-    rules = (_SHARE,)
+    rules = (_SHARE, _GUARANTEE)
 
 
 class Kueue(Model):

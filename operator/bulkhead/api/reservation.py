@@ -111,12 +111,16 @@ class Healing(Model):
     after_cordon: Duration = timedelta(minutes=30)
     """The same for a cordoned node: maintenance, which the spare should cover."""
     drain_within: Duration = timedelta(minutes=2)
-    """The most that training gets to leave a node that is taken."""
+    """The most that training gets to leave a node, once it is evicted."""
+    finish_within: Duration = timedelta(hours=24)
+    """How long training may go on running on a node that is taken, unless serving needs its room. 0s empties the node
+    at once."""
 
     rules = (
         between("after", "0s", "720h"),
         between("after_cordon", "0s", "720h"),
         between("drain_within", "0s", "24h"),
+        between("finish_within", "0s", "720h"),
     )
 
 
@@ -136,8 +140,33 @@ class Discovery(Model):
     """The most that their demand may reserve, before failover. Entries of spec.workloads are reserved even past it."""
     shrink_after: Duration = timedelta(minutes=30)
     """How long demand must stay lower before the reservation shrinks. It grows at once."""
+    surge: Literal["Needed", "Full"] = "Needed"
+    """The room that is reserved for rollouts. Needed is one replica of a workload whose rollout could not move without
+    it, and none otherwise. Full is all of maxSurge."""
 
     rules = (between("shrink_after", "0s", "720h"),)
+
+
+class ScheduleEntry(Model):
+    """Demand that is known to come, such as a launch."""
+
+    name: PoolName
+    """A name for it, unique in the schedule."""
+    starts_at: Time
+    """By then the reservation's nodes hold no training and no loan."""
+    ends_at: Time
+    """When its workloads stop being floors, and lending may resume."""
+    prepare: Duration = timedelta(hours=1)
+    """How long before startsAt the nodes are reserved."""
+    workloads: Annotated[tuple[Workload, ...], Field(min_length=1, max_length=64), keyed("name"), unique("name")]
+    """The floors for that time, like those of spec.workloads. Where a name is in both, the larger counts."""
+
+    rules = (
+        between("prepare", "0s", "720h"),
+        Rule(
+            "endsAt must be after startsAt", "self.startsAt < self.endsAt", lambda self: self.starts_at < self.ends_at
+        ),
+    )
 
 
 class Limit(Model):
@@ -165,6 +194,8 @@ class ReservationSpec(Model):
     workloads: Annotated[tuple[Workload, ...], Field(max_length=64), keyed("name"), unique("name")] = ()
     """Everything that sits on the reservation, at its peak. With discovery these are optional, and an entry with a
     workload's name is that workload's floor."""
+    schedule: Annotated[tuple[ScheduleEntry, ...], Field(max_length=32), keyed("name"), unique("name")] = ()
+    """Floors for known dates."""
     limit: Limit | None = None
     """A hard cap on serving's pods. Without it or an overflow, the quota is only a backstop."""
     placement: Placement | None = None
@@ -243,6 +274,21 @@ class Shrink(Model):
     """The most that was needed since, which is what it will shrink to."""
 
 
+class FinishingNode(Model):
+    """A node that was taken from another pool, and still runs the work that was there."""
+
+    name: str
+    """The node."""
+    gpus: int
+    """The GPUs that the work holds."""
+    work: str
+    """The workloads, each as its namespace and name."""
+    since: Time
+    """When the node was reserved."""
+    until: Time
+    """When the work is evicted, unless serving needs its room sooner."""
+
+
 class ReservationStatus(PoolStatus):
     workloads: tuple[WorkloadStatus, ...] = ()
     """The GPU workloads of its namespaces; of more than 1,000, those in trouble and the largest."""
@@ -260,6 +306,12 @@ class ReservationStatus(PoolStatus):
     """The GPUs that could be lent now, windows aside."""
     lent_gpus: int = 0
     """The GPUs on loan."""
+    borrowed_gpus: int = 0
+    """The part of lentGpus that borrowers' pods use."""
+    finishing_gpus: int = 0
+    """The GPUs that are reserved, and still run the training that was there."""
+    finishing: tuple[FinishingNode, ...] = ()
+    """The nodes of those GPUs."""
     leaving_namespaces: tuple[str, ...] = ()
     """Namespaces that left the spec while their pods still serve here. Those pods are not evicted."""
 

@@ -215,7 +215,7 @@ def _loans(plan: Plan, ended: Mapping[str, _Ended]) -> Iterator[Sample]:
     loans: dict[str, tuple[datetime, BreakGlassBorrow, PastLoan | None]] = {
         _loan_name(each, each.status.started_at): (each.status.started_at, each, None)
         for each in borrows
-        if each.status.holds_nodes and each.status.started_at
+        if each.status.has_loan and each.status.started_at
     }
     loans |= {
         name: (loan.started_at, borrow, loan) for name, (borrow, loan) in past.items() if loan.returned_at > since

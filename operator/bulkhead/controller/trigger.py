@@ -141,7 +141,7 @@ def _affects_a_loan(kind: Kind, key: Key, old: Any, new: Any) -> bool:
     if kind is kinds.NODE:
         return bool(old and new and old.managed.loan != new.managed.loan)
     if kind is kinds.BORROW:
-        return any(borrow.status.holds_nodes for borrow, _ in filter(None, (old, new)))
+        return any(borrow.status.has_loan for borrow, _ in filter(None, (old, new)))
     return kind is kinds.QUOTA and key[1] == names.BORROWED_CLASS
 
 

@@ -107,7 +107,7 @@ def _carried_out(snapshot: Snapshot, step: Plan) -> Snapshot:
 def _under_way(snapshot: Snapshot) -> bool:
     states = (node.managed.state for node in snapshot.nodes.values())
     return any(state and state.moving_since for state in states) or any(
-        each.status.holds_nodes and each.status.reclaim for each in snapshot.borrows
+        each.status.has_loan and each.status.reclaim for each in snapshot.borrows
     )
 
 

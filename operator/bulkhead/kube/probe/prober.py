@@ -128,7 +128,7 @@ class PolicyProber:
 
 
 def _is_opening(borrow: BreakGlassBorrow) -> bool:
-    return borrow.status.phase is Phase.APPROVED and borrow.status.holds_nodes
+    return borrow.status.phase is Phase.APPROVED and borrow.status.has_loan
 
 
 def _explain(error: ApiError) -> str:

@@ -137,7 +137,7 @@ class Applier:
         before, now = plan.snapshot, self._store.snapshot()
         specs = [
             {(each.metadata.uid, each.metadata.generation) for each in (*snapshot.reservations, *snapshot.burst_pools)}
-            | {(each.loan, each.status.nodes) for each in snapshot.borrows if each.status.holds_nodes}
+            | {(each.loan, each.status.nodes) for each in snapshot.borrows if each.status.has_loan}
             for snapshot in (before, now)
         ]
         return specs[0] == specs[1]

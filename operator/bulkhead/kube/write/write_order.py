@@ -142,7 +142,7 @@ def apply_in_order(
         each(leaving, lambda u: cluster.set_finalizer(u, held=False))
 
     # Anyone may create borrows by the hundred, so writes to those that hold no node never delay a reclaim.
-    reclaims = (borrow.status.reclaim for borrow in plan.snapshot.borrows if borrow.status.holds_nodes)
+    reclaims = (borrow.status.reclaim for borrow in plan.snapshot.borrows if borrow.status.has_loan)
     reclaiming = any(reclaims) or any(map(is_outdated, loans))
     if requests and ((reclaiming and has_events()) or not each(requests, update_request, has_events)):
         cluster.look_again("the borrows")
@@ -164,7 +164,7 @@ def _split(borrows: Sequence[StatusUpdate]) -> tuple[list[StatusUpdate], list[St
         before, after = update.obj.status, update.status
         assert isinstance(before, BorrowStatus)
         assert isinstance(after, BorrowStatus)
-        if before.holds_nodes or after.holds_nodes:
+        if before.has_loan or after.has_loan:
             loans.append(update)
         elif _lacks_finalizer(update) or is_outdated(update) or (_has_finalizer(update) and not update.keep):
             (approved if before.approval and update.keep else others).append(update)

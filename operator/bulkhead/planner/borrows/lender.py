@@ -22,7 +22,7 @@ class Lender:
         self.coverage, self._allocation, self._promised = coverage, allocation, promised
         self.cluster, self.pool = cluster, pool = coverage.cluster, coverage.pool
         self.terms, self.resource = pool.obj.spec.lending, pool.node_spec.resource
-        holders = (b for b in cluster.snapshot.borrows if b.spec.reservation == pool.name and b.status.holds_nodes)
+        holders = (b for b in cluster.snapshot.borrows if b.spec.reservation == pool.name and b.status.has_loan)
         loans = {borrow.loan: borrow for borrow in holders}.values()  # two hold one loan while it is being extended
         self.lent = {node for borrow in loans for node in borrow.status.nodes} | {node.name for node in promised}
         self.lent_gpus = sum(borrow.status.gpus or 0 for borrow in loans) + sum(map(coverage.size, promised))

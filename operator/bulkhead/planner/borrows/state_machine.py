@@ -60,7 +60,7 @@ def settle(cluster: ClusterState, allocation: Allocation, coverage: Iterable[Cov
             live.append(borrow)
         elif names.FINALIZER in borrow.metadata.finalizers:  # Once that is removed, it is only a record.
             successor = chains.successor(borrow)  # Deleting an extended borrow must still end its loan.
-            keep = successor is not None and successor.status.holds_nodes
+            keep = successor is not None and successor.status.has_loan
             borrow_plan.reports.append(StatusUpdate(borrow, borrow.status, keep=keep))
     machines = [BorrowStateMachine(cluster, borrow, chains, borrow_plan) for borrow in live]
     machines.sort(key=lambda machine: (machine.borrow.created, machine.borrow.namespace, machine.borrow.name))
@@ -93,8 +93,8 @@ class BorrowStateMachine:
         self.clock, self.observed, self.status = cluster.clock, cluster.snapshot.observed, borrow.status
         self.terms, self.chains = lender.terms if lender else None, chains
         self.checks = BorrowChecks(cluster, borrow, lender, chains)
-        self.successor = chains.successor(borrow) if self.status.holds_nodes else None
-        self.pods: list[Pod] = cluster.borrowers(borrow) if self.status.holds_nodes else []
+        self.successor = chains.successor(borrow) if self.status.has_loan else None
+        self.pods: list[Pod] = cluster.borrowers(borrow) if self.status.has_loan else []
         self.results: dict[Type, ConditionResult] = {}
         self.needs_approval_probe = False
 
@@ -104,7 +104,7 @@ class BorrowStateMachine:
 
     @property
     def is_running(self) -> bool:
-        return self.status.holds_nodes and not self.status.reclaim and not self.successor
+        return self.status.has_loan and not self.status.reclaim and not self.successor
 
     def advance(self) -> StatusUpdate:
         borrow = self.borrow
@@ -115,7 +115,7 @@ class BorrowStateMachine:
         elif self.status.reclaim:
             ready = self._reclaim(self.status.reclaim)
         else:
-            ready = self._run() if self.status.holds_nodes else self._wait()
+            ready = self._run() if self.status.has_loan else self._wait()
         generation = borrow.metadata.generation
         found = conditions(borrow.status, {Type.READY: ready} | self.results, generation, self.clock.now)
         self._set(conditions=found, observed_generation=generation)

@@ -72,6 +72,8 @@ class Loan:
     """The borrows that have extended it. Pods may name these as well as `borrow`."""
     room: int = 0
     """The GPUs of the largest pod with the label may-borrow that goes onto the loan now."""
+    burst_pool: str | None = None
+    """Set for a loan to a burst pool. No pod selects it: the operator lets the teams' waiting trough pods in."""
 
     @property
     def names(self) -> tuple[str, ...]:

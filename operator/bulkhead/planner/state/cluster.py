@@ -86,7 +86,7 @@ class ClusterState:
         self.snapshot, self.pools, self.clock = snapshot, pools, clock
         self.resources = frozenset(pool.node_spec.resource for pool in pools.by_name.values())
         self.lent: dict[str, BreakGlassBorrow] = {
-            node: borrow for borrow in snapshot.borrows if borrow.status.holds_nodes for node in borrow.status.nodes
+            node: borrow for borrow in snapshot.borrows if borrow.status.has_loan for node in borrow.status.nodes
         }
         self._label_keys = sorted(slices.LABELS.union(*map(_label_keys, pools.by_name.values())))
         self._matches: dict[tuple[str | None, ...], frozenset[Pool]] = {}
