@@ -84,6 +84,7 @@ def pod(raw: Json) -> Pod | None:
     priority_class = intern(spec.get("priorityClassName", ""))
     grace = meta.get("deletionGracePeriodSeconds", spec.get("terminationGracePeriodSeconds", 30))
     unschedulable = not bound and _condition(status, "PodScheduled").get("reason") == "Unschedulable"
+    may_borrow = loan or (priority_class == names.TROUGH_CLASS and "activeDeadlineSeconds" in spec)
     return Pod(
         namespace=namespace,
         name=meta["name"],
@@ -103,7 +104,7 @@ def pod(raw: Json) -> Pod | None:
         grace=1 if grace < 0 else min(grace, LONGEST_GRACE),
         deadline=spec.get("activeDeadlineSeconds"),
         # Only a borrower's start matters. Any other pod's would be a change to plan for, to no end.
-        started=moment(status["startTime"]) if loan and status.get("startTime") else None,
+        started=moment(status["startTime"]) if may_borrow and status.get("startTime") else None,
         deletion_timestamp=moment(meta["deletionTimestamp"]) if meta.get("deletionTimestamp") else None,
         unschedulable=unschedulable,
         # From 1.35 the scheduler also nominates a node for a pod that fits at once, while it prepares the binding.
