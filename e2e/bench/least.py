@@ -2,7 +2,7 @@
 
 from bulkhead.api import names
 from bulkhead.kube.client import kinds
-from bulkhead.render import policy
+from bulkhead.render import patch, policy
 from e2e.bench.measure import LEAST
 
 
@@ -12,10 +12,10 @@ def install(cluster):
     cluster.create(
         {"apiVersion": "v1", "kind": "ResourceQuota", "metadata": {"name": LEAST, "namespace": LEAST}, "spec": quota}
     )
-    label = policy.add("/metadata/labels", "{'seen': 'yes'}")
+    label = patch.add("/metadata/labels", "{'seen': 'yes'}")
     mutation = {
         "reinvocationPolicy": "Never",
-        "mutations": [{"patchType": "JSONPatch", "jsonPatch": {"expression": f"[{label}]"}}],
+        "mutations": [{"patchType": "JSONPatch", "jsonPatch": {"expression": label}}],
     }
     _create(cluster, cluster.mutation, "MutatingAdmissionPolicy", ["pods"], mutation, {})
     _create(

@@ -125,9 +125,10 @@ def creates(cluster, figure, manifests, trials):
         for _ in range(trials * 10)
         for each in manifests
     ]
-    ours, empty, floors = zip(*turns, strict=True)
+    (ours, our_cpu), (empty, empty_cpu), (floors, _) = (zip(*side, strict=True) for side in zip(*turns, strict=True))
     yield ratio(f"Pod create (dry run), {figure}", ours, floors)
     yield ratio(_AGAINST_EMPTY, ours, empty, goal=1.1)
+    yield ratio(f"{_AGAINST_EMPTY}, in the API server's processor time", our_cpu, empty_cpu)
 
 
 def _pool(number):
@@ -139,5 +140,8 @@ def _pool(number):
 
 
 def _dry_run(cluster, manifest, namespace):
+    """The seconds that it took, and those of the API server's processor time, which a busy machine disturbs less."""
     manifest = manifest | {"metadata": {"name": "p", "namespace": namespace}}
-    return timed(lambda: cluster.client.create(manifest, dry_run=True))
+    clock = ~cluster.sandbox.process("kube-apiserver").pid << 3 | 2  # What clock_getcpuclockid(3) gives on Linux.
+    before = time.clock_gettime(clock)
+    return timed(lambda: cluster.client.create(manifest, dry_run=True)), time.clock_gettime(clock) - before

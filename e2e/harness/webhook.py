@@ -11,7 +11,7 @@ from bulkhead.sandbox.credentials import write_certificates
 
 
 @contextmanager
-def replacing_tolerations(cluster, directory, tolerations):
+def replacing_tolerations(cluster, directory, tolerations, **options):
     patch = json.dumps([{"op": "add", "path": "/spec/tolerations", "value": tolerations}]).encode()
 
     class Handler(BaseHTTPRequestHandler):
@@ -40,7 +40,7 @@ def replacing_tolerations(cluster, directory, tolerations):
             "sideEffects": "None",
         }
         path = "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations"
-        cluster.client.request("POST", path, {"metadata": {"name": "tolerations"}, "webhooks": [webhook]})
+        cluster.client.request("POST", path, {"metadata": {"name": "tolerations"}, "webhooks": [webhook | options]})
         try:
             yield
         finally:

@@ -38,6 +38,7 @@ def done(world):
 WAITING = {
     "a replica": (pod("p", "serving", **REPLICA), ["recreated"]),
     "a replica with its toleration alone": (pod("p", "serving", tolerations=ANY_TAINT, **REPLICA), ["recreated"]),
+    "a replica that keeps its PodGroup's priority": (pod("p", "serving", in_pod_group=True, **REPLICA), [("chat",)]),
     "a bare serving pod": (pod("p", "serving"), [("chat",)]),
     "a replica that yields": (pod("p", "serving", priority=-1, **REPLICA), [("chat",)]),
     "a replica that needs other nodes": (pod("p", "serving", **ON_AN_L4, **REPLICA), []),

@@ -2,26 +2,32 @@
 
 It stands in for the API server's admission chain, and knows only what these policies use. That they also compile and
 hold on a real API server is the e2e tier's to show.
+
+Like Kubernetes 1.37, it cannot apply a patch whose value holds a struct, list or map that was read from the pod.
 """
 
 import copy
+import json
 import re
 from dataclasses import dataclass, field
 from functools import cache
 
 from cel_expr_python import cel
-from cel_expr_python.ext import ext_optional
+from cel_expr_python.ext import ext_lists, ext_optional
 
 from bulkhead.render import admission
 
 _ENV = cel.NewEnv(
-    variables=dict.fromkeys(("object", "oldObject", "request", "variables", "drainsNodes"), cel.Type.DYN),
-    extensions=[ext_optional.ExtOptional()],
+    variables=dict.fromkeys(("object", "oldObject", "request", "variables", "drainsNodes", "isOperator"), cel.Type.DYN),
+    extensions=[ext_optional.ExtOptional(), ext_lists.ExtLists()],
 )
-# Two types and a function that only Kubernetes has become plain CEL.
+STEP = r"JSONPatch\{op: ('\w+'), path:"
+_MARK = "read from the pod"
+# What only Kubernetes' CEL has becomes plain CEL.
 _REWRITES = (
-    (r"JSONPatch\{op: 'add', path: ('[^']*'), value:", r"{'path': \1, 'value':"),
+    (r"(variables\.\w+)\.transformList\(index, unused, index\)", r"lists.range(size(\1))"),
     (r"authorizer\.group\(''\)\.resource\('nodes'\)\.check\(verb\)\.allowed\(\)", "drainsNodes"),
+    (r"authorizer\.group\('bulkhead\.dev'\)[\w.(')]+?\.allowed\(\)", "isOperator"),
     (r"([\w.()]+gpus)\.sum\(\)", r"(\1[0] + \1[?1].orValue(0))"),
 )
 
@@ -37,11 +43,15 @@ class ApiServer:
     def __init__(self, config, nodes):
         objects = [obj for group in admission.policies(config, nodes).values() for obj in group.objects]
         bindings = {obj["spec"]["policyName"]: obj["spec"] for obj in objects if obj["kind"].endswith("Binding")}
+        self.applied = set()
+        """The steps of the patches that have been applied, each as its policy and its place in the expression."""
         self.policies = [
             obj["spec"] | bindings[obj["metadata"]["name"]] for obj in objects if obj["kind"].endswith("Policy")
         ]
 
-    def admit(self, obj, old=None, *, operation=None, resource="pods", options=None, drains_nodes=False):
+    def admit(
+        self, obj, old=None, *, operation=None, resource="pods", options=None, drains_nodes=False, is_operator=False
+    ):
         known = obj or old
         request = {
             "operation": operation or ("UPDATE" if old else "CREATE"),
@@ -54,14 +64,24 @@ class ApiServer:
         for resources in (each["resources"] for each in (*spec.get("containers", ()), *spec.get("initContainers", ()))):
             if "limits" in resources:  # as the API server's defaulting does
                 resources["requests"] = resources["limits"] | resources.get("requests", {})
-        given = {"object": answer.pod, "oldObject": old, "request": request, "drainsNodes": drains_nodes}
+        given = {
+            "object": answer.pod,
+            "oldObject": old,
+            "request": request,
+            "drainsNodes": drains_nodes,
+            "isOperator": is_operator,
+        }
         for policy in sorted(self.policies, key=lambda each: "validations" in each):
             if not _matches(policy, given, resource):
                 continue
             evaluate = _Evaluation(policy, given)
             for mutation in policy.get("mutations", ()):
-                for step in evaluate(mutation["jsonPatch"]["expression"]):
-                    _add(answer.pod, **step)
+                expression = mutation["jsonPatch"]["expression"]
+                for step in _Evaluation(policy, given | {"object": _marked(answer.pod)})(expression):
+                    assert _MARK not in json.dumps(step), f"1.37 cannot serialise the value for {step['path']}"
+                    self.applied.add((policy["policyName"], step["at"]))
+                for step in evaluate(expression):
+                    _apply(answer.pod, **step)
             for each in policy.get("validations", ()):
                 if not evaluate(each["expression"]):
                     said = answer.refusals if policy["validationActions"] == ["Deny"] else answer.warnings
@@ -100,13 +120,34 @@ def _matches(policy, given, resource):
 
 @cache
 def _compiled(expression):
+    if re.search(STEP, expression):
+        expression = re.sub(STEP, lambda step: f"{{'at': {step.start()}, 'op': {step[1]}, 'path':", expression)
+        expression = expression.replace(", value: ", ", 'value': ")
     for pattern, replacement in _REWRITES:
         expression = re.sub(pattern, replacement, expression)
     return _ENV.compile(expression)
 
 
-def _add(obj, path, value):
+def _marked(value):
+    """The pod with a mark in each struct, map and list of strings, which shows wherever one is copied whole.
+
+    A list of strings becomes a map with those keys, which `in`, `size` and the macros read alike.
+    """
+    if isinstance(value, dict):
+        return {key: _marked(item) for key, item in value.items()} | {_MARK: "0"}
+    if isinstance(value, list):
+        return dict.fromkeys(value, _MARK) if value and isinstance(value[0], str) else list(map(_marked, value))
+    return value
+
+
+def _apply(obj, op, path, at, value=None):
     *parents, last = (part.replace("~1", "/") for part in path.split("/")[1:])
     for parent in parents:
-        obj = obj[parent]
-    obj[last] = value
+        obj = obj[int(parent) if isinstance(obj, list) else parent]
+    if op == "remove":
+        del obj[int(last)]
+    elif isinstance(obj, list):
+        assert last == "-" or int(last) <= len(obj), path
+        obj.insert(len(obj) if last == "-" else int(last), value)
+    else:
+        obj[last] = value

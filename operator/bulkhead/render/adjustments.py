@@ -9,19 +9,15 @@ from collections.abc import Collection
 
 from bulkhead.api import names
 from bulkhead.api.names import Json
-from bulkhead.render import policy
-from bulkhead.render.policy import Check, Patch, add
+from bulkhead.render import patch, policy
+from bulkhead.render.policy import Check
 
-_KEY = names.ADJUSTED.replace("/", "~1")
-_ADJUSTED = "variables.adjustment != ''"
-
-PATCHES = (
-    Patch(f"{_ADJUSTED} && !has(object.metadata.labels)", [add("/metadata/labels", "{}")]),
-    Patch(f"{_ADJUSTED} && !has(object.metadata.annotations)", [add("/metadata/annotations", "{}")]),
-    Patch(
-        _ADJUSTED,
-        [add(f"/metadata/labels/{_KEY}", "'true'"), add(f"/metadata/annotations/{_KEY}", "variables.adjustment")],
-    ),
+PATCH = patch.when(
+    "variables.adjustment != ''",
+    patch.ensure("/metadata/labels"),
+    patch.ensure("/metadata/annotations"),
+    patch.set_key("/metadata/labels", names.ADJUSTED, "'true'"),
+    patch.set_key("/metadata/annotations", names.ADJUSTED, "variables.adjustment"),
 )
 """For a mutation whose variable `adjustment` describes what it changes, or is empty."""
 
@@ -30,5 +26,5 @@ def warning(exempt: Collection[str]) -> tuple[Json, Json]:
     """The policy that warns, and its binding. Its selector spares every other pod the cost of evaluating it."""
     matching = policy.matching(["pods"], ["CREATE"], exempt)
     matching["matchConstraints"]["objectSelector"] = {"matchLabels": {names.ADJUSTED: "true"}}
-    text = f"object.metadata.?annotations[?'{names.ADJUSTED}'].orValue('')"
+    text = policy.annotation(names.ADJUSTED)
     return policy.validating(policy.ADJUSTMENTS, matching, {}, [Check(f"{text} == ''", text)], "Warn")

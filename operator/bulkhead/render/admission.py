@@ -1,8 +1,8 @@
 """The admission policies for a plan, in three groups that change for different reasons.
 
-A policy never says that it is in force. So the one of each group that refuses has a rule for the operator's dry run
-alone, whose message is the group's revision. The API server may load a later write before an earlier one, so the others
-add their own: one that mutates as a stamp on the pod, which the refusal echoes, and one that warns as a warning.
+A policy has no status that says it is loaded. So each group's refusing policy refuses the operator's dry-run pod, with
+its revision as the message. The API server may load a later write before an earlier one, so the group's other policies
+add their revisions too: a mutating policy stamps the pod, which the refusal echoes, and a warning policy warns.
 """
 
 from collections.abc import Mapping, Sequence
@@ -22,11 +22,18 @@ from bulkhead.render import (
     pod_matching,
     pod_rules,
     policy,
+    samples,
 )
 from bulkhead.render.policy import Check
+from bulkhead.render.samples import Sample
 
 IN_FORCE = "In force: "
-_STAMP = f"object.metadata.?annotations[?'{names.REVISION}'].orValue('')"
+_DUE = policy.annotation(policy.PROBE_POOL)
+_OUTCOME = (
+    f"{policy.annotation(names.REVISION)} + ({_DUE} == '' || {policy.toleration(_DUE)} in "
+    "dyn(object).spec.?tolerations.orValue([]) ? '' : ' but not patched')"
+)
+"""What the mutation did to a probe pod: its stamp, and whether the toleration that is due is missing."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,6 +43,8 @@ class Policies:
     objects: tuple[Json, ...] = ()
     answer: str | None = None
     """What follows IN_FORCE in the answer to a probe, once all of them are loaded."""
+    samples: tuple[Sample, ...] = ()
+    """The GPU pods that must get that answer too. A pod whose patch is missing gets another."""
 
 
 def policies(config: AdmissionConfig, nodes: ReservedNodes) -> dict[str, Policies]:
@@ -55,9 +64,10 @@ def _for_loans(config: AdmissionConfig) -> Policies:
     if config.mutation and config.loans:
         asks = policy.matching(["pods"], ["CREATE"], config.exempt, borrows=loan_rules.asks_to_be_placed(config))
         fields = loan_rules.placement_variables(config)
-        mutation = Policies(
-            *policy.mutating(config.mutation, policy.LOAN_PLACEMENT, asks, fields, loan_rules.PATCHES, policy.LOANS)
+        objects, stamp = policy.mutating(
+            config.mutation, policy.LOAN_PLACEMENT, asks, fields, loan_rules.PATCHES, policy.LOANS
         )
+        mutation = Policies(objects, stamp, tuple(samples.for_loans(config)))
     deletions = Policies(loan_deletions.objects(config))
     matching = policy.matching(["pods"], ["CREATE", "UPDATE"], config.exempt, borrows=loan_rules.borrows(config))
     return _group(policy.LOANS, matching, loan_rules.variables(config), loan_rules.CHECKS, mutation, deletions)
@@ -86,7 +96,7 @@ def _for_pods(config: AdmissionConfig) -> Policies:
         objects, stamp = policy.mutating(
             config.mutation, policy.PLACEMENT, asks, fields, placement.patches(fields), policy.PODS
         )
-        mutation = Policies((*adjustments.warning(config.exempt), *objects), stamp)
+        mutation = Policies((*adjustments.warning(config.exempt), *objects), stamp, tuple(samples.for_pools(config)))
     checks = [
         *pod_rules.isolation(enforced),
         *pod_rules.overflow(config),
@@ -102,8 +112,8 @@ def _advice(config: AdmissionConfig, matching: Json) -> Policies:
     unplaced = [*pod_rules.training(warned), *pod_rules.serving(config, warned)]
     then = "With mode: Enforce, Bulkhead sees to this itself. " if config.mutation else "Due before mode: Enforce. "
     checks = [
-        *(Check(each.holds, f"'With mode: Enforce, this is refused. ' + ({each.otherwise})") for each in refusals),
-        *(Check(each.holds, f"{cel.literal(then)} + ({each.otherwise})") for each in unplaced),
+        *(Check(check.holds, f"'With mode: Enforce, this is refused. ' + ({check.otherwise})") for check in refusals),
+        *(Check(check.holds, f"{cel.literal(then)} + ({check.otherwise})") for check in unplaced),
         *pod_rules.serving(config, [] if config.mutation else [pool for pool in config.pools if pool.enforced]),
     ]
     if not checks:
@@ -118,8 +128,9 @@ def _group(
     name: str, matching: Json, variables: Mapping[str, str], checks: Sequence[Check], *companions: Policies
 ) -> Policies:
     """The policy that refuses, after its companions. Give those in the order of their answers: stamp, then warning."""
-    objects = [obj for each in companions for obj in each.objects]
+    objects = [obj for companion in companions for obj in companion.objects]
     revision = policy.revision(matching, variables, checks, objects)
-    probe = Check(f"!{policy.probed(name)}", f"'{IN_FORCE}{revision}' + {_STAMP}")
+    probe = Check(f"!{policy.probed(name)}", f"'{IN_FORCE}{revision}' + {_OUTCOME}")
     refusing = policy.validating(name, matching, variables, [probe, *checks], "Deny")
-    return Policies((*objects, *refusing), revision + "".join(each.answer or "" for each in companions))
+    answer = revision + "".join(companion.answer or "" for companion in companions)
+    return Policies((*objects, *refusing), answer, tuple(pod for companion in companions for pod in companion.samples))

@@ -23,7 +23,7 @@ def literal(value: object) -> str:
 def mixed(value: object) -> str:
     """A literal whose maps hold values of several types, which Kubernetes' CEL accepts only as `dyn`."""
     if isinstance(value, dict):
-        return "{" + ", ".join(f"{literal(key)}: dyn({mixed(each)})" for key, each in value.items()) + "}"
+        return "{" + ", ".join(f"{literal(key)}: dyn({mixed(item)})" for key, item in value.items()) + "}"
     return f"[{', '.join(map(mixed, value))}]" if isinstance(value, list) else literal(value)
 
 
@@ -36,13 +36,13 @@ def lookup(name: str, key: str, table: Mapping[str, object], default: object) ->
     return _variables(name, _lookups(key, table, default, _LONGEST), literal(default))
 
 
-def namespace_lookup(name: str, table: Mapping[str, list[str]]) -> dict[str, str]:
-    """The variables that give `name` the table's list for the request's namespace."""
-    return _variables(name, namespace_lookups(table, _LONGEST), "[]")
+def namespace_lookup(name: str, table: Mapping[str, list[str]], key: str = "request.namespace") -> dict[str, str]:
+    """The variables that give `name` the table's list for the namespace `key`."""
+    return _variables(name, namespace_lookups(table, _LONGEST, key), "[]")
 
 
-def namespace_lookups(table: Mapping[str, list[str]], longest: int) -> list[str]:
-    """Expressions of at most this length, of which one gives the request's namespace its list, and the others none.
+def namespace_lookups(table: Mapping[str, list[str]], longest: int, key: str = "request.namespace") -> list[str]:
+    """Expressions of at most this length, of which one gives the namespace `key` its list, and the others none.
 
     The API server takes seconds to compile a map of thousands of entries, and no time for one string. So the many
     namespaces that a selector can give one list are searched for in a string.
@@ -50,9 +50,9 @@ def namespace_lookups(table: Mapping[str, list[str]], longest: int) -> list[str]
     alike: dict[tuple[str, ...], list[str]] = defaultdict(list)
     for namespace, value in table.items():
         alike[tuple(value)].append(namespace)
-    few = {each: table[each] for namespaces in alike.values() if len(namespaces) <= _MANY for each in namespaces}
-    return _lookups("request.namespace", few, [], longest) + [
-        f"({literal(f' {run} ')}.contains(' ' + request.namespace + ' ') ? {literal(value)} : [])"
+    few = {name: table[name] for namespaces in alike.values() if len(namespaces) <= _MANY for name in namespaces}
+    return _lookups(key, few, [], longest) + [
+        f"({literal(f' {run} ')}.contains(' ' + {key} + ' ') ? {literal(value)} : [])"
         for value, namespaces in sorted(alike.items())
         if len(namespaces) > _MANY
         for run in _runs(sorted(namespaces), longest)
@@ -60,7 +60,7 @@ def namespace_lookups(table: Mapping[str, list[str]], longest: int) -> list[str]
 
 
 def _lookups(key: str, table: Mapping[str, object], default: object, longest: int) -> list[str]:
-    entries = [f"{literal(each)}: {literal(value)}" for each, value in sorted(table.items())]
+    entries = [f"{literal(name)}: {literal(value)}" for name, value in sorted(table.items())]
     return [f"{{{run}}}[?{key}].orValue({literal(default)})" for run in _runs(entries, longest, ", ")]
 
 
@@ -69,7 +69,7 @@ def _variables(name: str, parts: Sequence[str], empty: str) -> dict[str, str]:
         return {name: parts[0] if parts else empty}
     variables = {f"{name}Part{number}": part for number, part in enumerate(parts, 1)}
     # At most one part has the key, and the others give an empty list or string.
-    return variables | {name: " + ".join(f"variables.{each}" for each in variables)}
+    return variables | {name: " + ".join(f"variables.{part}" for part in variables)}
 
 
 def text(template: str, **expressions: str) -> str:

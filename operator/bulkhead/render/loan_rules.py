@@ -1,4 +1,4 @@
-"""What a borrowing pod must be, so that its loan ends whether or not the operator lives.
+"""The checks and the mutation for borrowing pods, by which a loan ends whether or not the operator lives.
 
 These policies change with each loan. They stand apart from the pools', which are large and slow to compile.
 """
@@ -6,9 +6,9 @@ These policies change with each loan. They stand apart from the pools', which ar
 from bulkhead.api import names
 from bulkhead.api.base import format_time
 from bulkhead.planner.records.admission import AdmissionConfig, Loan
-from bulkhead.render import adjustments, cel, joining, may_borrow, policy
+from bulkhead.render import adjustments, cel, joining, may_borrow, patch, policy
 from bulkhead.render.cel import literal
-from bulkhead.render.policy import BORROW_LABEL, SELECTED_LOAN, Check, Patch, add
+from bulkhead.render.policy import BORROW_LABEL, SELECTED_LOAN, Check
 
 _GRACE = "object.spec.?terminationGracePeriodSeconds.orValue(30)"
 _GATED = f"(has(object.spec.schedulingGates) && {SELECTED_LOAN} == '')"
@@ -29,7 +29,7 @@ def borrows(config: AdmissionConfig) -> str:
 
 
 def variables(config: AdmissionConfig) -> dict[str, str]:
-    terms = _terms(config) | cel.lookup("lines", "variables.loan", {each.id: _lines(each) for each in config.loans}, "")
+    terms = _terms(config) | cel.lookup("lines", "variables.loan", {loan.id: _lines(loan) for loan in config.loans}, "")
     return terms | {
         "live": "variables.borrower == request.namespace",
         "writes": "dyn(object).metadata.?managedFields.orValue([]).filter(f, has(f.time)).map(f, f.time)",
@@ -68,7 +68,8 @@ CHECKS = (
         + cel.text(
             "A borrowing pod must be able to yield. Give its spec these fields, the two times at most: <lines>",
             lines="variables.lines",
-        ),
+        )
+        + f" + {policy.ALSO_FOR_ITS_GROUP}",
     ),
 )
 
@@ -81,15 +82,18 @@ def asks_to_be_placed(config: AdmissionConfig) -> str:
 
 
 def placement_variables(config: AdmissionConfig) -> dict[str, str]:
-    toleration = literal(joining.toleration("<lender>")).replace('"<lender>"', "variables.lender")
-    stops = {each.id: format_time(each.stops_at or each.ends_at) for each in config.loans}
-    terms = may_borrow.variables(config) | _terms(config, otherwise="variables.optional ? variables.offered : ")
-    return terms | {
+    namespace = policy.namespace(policy.LOANS)
+    stops = {loan.id: format_time(loan.stops_at or loan.ends_at) for loan in config.loans}
+    terms = may_borrow.variables(config) | _terms(
+        config, namespace, otherwise="variables.optional ? variables.offered : "
+    )
+    return {
+        "spec": "dyn(object.spec)",
+        **terms,
         **cel.lookup("stopsAt", "variables.loan", stops, ""),
-        **cel.lookup("lender", "variables.loan", {each.id: each.reservation for each in config.loans}, ""),
-        "live": "variables.borrower == request.namespace",
-        "toleration": toleration,
-        "tolerations": "dyn(object).spec.?tolerations.orValue([])",
+        **cel.lookup("lender", "variables.loan", {loan.id: loan.reservation for loan in config.loans}, ""),
+        "live": f"variables.borrower == {namespace}",
+        "toleration": policy.toleration("variables.lender"),
         # The time in managedFields is near enough for a default, though not for a check.
         "left": (
             "dyn(object).metadata.?managedFields[?0].?time"
@@ -120,7 +124,7 @@ _CHANGES = (
         _change("activeDeadlineSeconds", "variables.asked", "variables.deadline"),
     ),
     (
-        f"!variables.optional && !({policy.CLASS} in ['', '{names.BORROWED_CLASS}'])",
+        f"!variables.optional && !{policy.IN_A_POD_GROUP} && !({policy.CLASS} in ['', '{names.BORROWED_CLASS}'])",
         _change("priority class", policy.CLASS, f"'{names.BORROWED_CLASS}'"),
     ),
     (
@@ -131,36 +135,35 @@ _CHANGES = (
 
 
 PATCHES = (
-    Patch("variables.live && !has(object.spec.nodeSelector)", [add("/spec/nodeSelector", "{}")]),
-    Patch(
-        "variables.live && !(variables.toleration in variables.tolerations)",
-        [add("/spec/tolerations", "variables.tolerations + [variables.toleration]")],
-    ),
-    Patch(
+    patch.when(
         "variables.live",
-        [
-            policy.select(names.POOL, "variables.lender"),
-            policy.select(names.LOAN, "variables.loan"),
-            *policy.set_class(f"'{names.BORROWED_CLASS}'"),
-            add("/spec/terminationGracePeriodSeconds", "variables.grace"),
-            add("/spec/activeDeadlineSeconds", "variables.deadline"),
-        ],
+        patch.ensure("/spec/nodeSelector"),
+        patch.set_key("/spec/nodeSelector", names.POOL, "variables.lender"),
+        patch.set_key("/spec/nodeSelector", names.LOAN, "variables.loan"),
+        patch.when(
+            "!(variables.toleration in variables.spec.?tolerations.orValue([]))",
+            patch.ensure("/spec/tolerations", "[]"),
+            patch.add("/spec/tolerations/-", "variables.toleration"),
+        ),
+        patch.when(f"!{policy.IN_A_POD_GROUP}", patch.set_class(f"'{names.BORROWED_CLASS}'")),
+        patch.add("/spec/terminationGracePeriodSeconds", "variables.grace"),
+        patch.add("/spec/activeDeadlineSeconds", "variables.deadline"),
     ),
     may_borrow.PATCH,
-    *adjustments.PATCHES,
+    adjustments.PATCH,
 )
 
 
-def _terms(config: AdmissionConfig, otherwise: str = "") -> dict[str, str]:
+def _terms(config: AdmissionConfig, namespace: str = "request.namespace", otherwise: str = "") -> dict[str, str]:
     loans = config.loans
     by_name = {f"{loan.namespace}/{name}": loan.id for loan in loans for name in loan.names}
     return {
-        **cel.lookup("labelled", f"request.namespace + '/' + {BORROW_LABEL}", by_name, ""),
+        **cel.lookup("labelled", f"{namespace} + '/' + {BORROW_LABEL}", by_name, ""),
         "loan": f"{SELECTED_LOAN} != '' ? string({SELECTED_LOAN}) : {otherwise}variables.labelled",
-        **cel.lookup("borrower", "variables.loan", {each.id: each.namespace for each in loans}, ""),
-        **cel.lookup("endsAt", "variables.loan", {each.id: format_time(each.ends_at) for each in loans}, ""),
-        **cel.lookup("longestGrace", "variables.loan", {each.id: each.longest_grace for each in loans}, 0),
-        **cel.lookup("longestRun", "variables.loan", {each.id: each.longest_run for each in loans}, 0),
+        **cel.lookup("borrower", "variables.loan", {loan.id: loan.namespace for loan in loans}, ""),
+        **cel.lookup("endsAt", "variables.loan", {loan.id: format_time(loan.ends_at) for loan in loans}, ""),
+        **cel.lookup("longestGrace", "variables.loan", {loan.id: loan.longest_grace for loan in loans}, 0),
+        **cel.lookup("longestRun", "variables.loan", {loan.id: loan.longest_run for loan in loans}, 0),
     }
 
 

@@ -3,18 +3,19 @@
 It only saves typing. Whatever it writes is then validated like anything that a user wrote.
 
 Priorities keep their order: serving is raised to one value and a team's highest are capped at another, so two pods
-may come to tie, and never change places. A pod that must not preempt gets a class that does not.
+may come to tie, and never change places. A pod that must not preempt gets a class that does not. A member of a
+PodGroup keeps its priority, which must equal its group's.
 """
 
 from collections.abc import Iterator, Mapping
 
 from bulkhead.api import names
 from bulkhead.planner.records.admission import AdmissionConfig
-from bulkhead.render import adjustments, cel, joining, policy
+from bulkhead.render import adjustments, cel, joining, patch, policy
 from bulkhead.render.cel import literal
 from bulkhead.render.joining import PREFERRED
 from bulkhead.render.pod_rules import NEEDS_NO_TOLERATION, REQUIRED, TERMS, fits, may_be_pinned
-from bulkhead.render.policy import PRIORITY, Patch, add
+from bulkhead.render.policy import PRIORITY
 
 _SERVING = names.PRIORITIES[names.SERVING_CLASS]
 _NEVER_PREEMPTS = "object.spec.?preemptionPolicy.orValue('') == 'Never'"
@@ -23,10 +24,26 @@ _NEVER_PREEMPTS = "object.spec.?preemptionPolicy.orValue('') == 'Never'"
 def asks_to_be_placed(config: AdmissionConfig) -> str:
     """The match condition. A borrower is placed by its loan. A pod with no GPU may need its priority capped."""
     return (
-        f"({policy.may_belong_in_a_pool(config)} ? "
-        f"{policy.SELECTED_LOAN} == '' && {policy.BORROW_LABEL} == '' : {policy.RIVALS_MUST_FINISH}) || "
+        f"(!({_is_placed(config)}) && ({policy.may_belong_in_a_pool(config)} ? "
+        f"{policy.SELECTED_LOAN} == '' && {policy.BORROW_LABEL} == '' : {policy.RIVALS_MUST_FINISH})) || "
         f"{policy.probed(policy.PODS)}"
     )
+
+
+def _is_placed(config: AdmissionConfig) -> str:
+    """The expression for a pod that has all that the patches could give it.
+
+    The API server runs a mutation that changed a pod a second time, and even an empty patch encodes the pod anew.
+    Serving pods whose reservation sets more than a pool and a class are never passed over.
+    """
+    tuned = (p for p in config.pools if p.stays_for is not None or p.packs_by or p.name in config.nonpreempting)
+    namespaces = {namespace for pool in tuned for namespace in pool.namespaces}
+    shared = (pool for pool in config.pools if not namespaces.isdisjoint(pool.namespaces))
+    reached = {name for pool in shared for name in (pool.name, pool.overflow) if name}
+    final = f"{policy.CLASS} in {literal([*names.YIELDING_CLASSES, *names.SERVING_CLASSES])}"
+    if reached:
+        final += f" && (!({policy.SELECTED_POOL} in {literal(sorted(reached))}) || {policy.YIELDS})"
+    return f"{final} && {policy.toleration(policy.SELECTED_POOL)} in dyn(object).spec.?tolerations.orValue([])"
 
 
 def variables(config: AdmissionConfig) -> dict[str, str]:
@@ -46,7 +63,7 @@ def variables(config: AdmissionConfig) -> dict[str, str]:
     )
     return {
         "spec": "dyn(object.spec)",
-        **cel.namespace_lookup("pools", policy.pools_by_namespace(config)),
+        **cel.namespace_lookup("pools", policy.pools_by_namespace(config), policy.namespace(policy.PODS)),
         "selected": policy.SELECTED_POOL,
         "terms": TERMS,
         "fitting": f"variables.pools.filter(p, {fits(config, policy.CONTAINERS)}{is_open})",
@@ -62,17 +79,9 @@ def variables(config: AdmissionConfig) -> dict[str, str]:
             "size(variables.targets) > 1 && !(size(variables.terms) > 0 && variables.terms.all(t, t.exists(e, "
             f"e.key == '{names.POOL}' && e.operator == 'In' && e.values == variables.targets)))" + may_be_pinned(config)
         ),
-        "required": (
-            f"variables.spec.?affinity.?nodeAffinity.?{REQUIRED}.?nodeSelectorTerms.orValue([{{}}]).map(t, {{"
-            f"'matchExpressions': dyn(t.?matchExpressions.orValue([]) + {_in_pools('variables.targets')}), "
-            "'matchFields': dyn(t.?matchFields.orValue([]))})"
-        ),
-        # Its own pools before the one that it overflows to, or that opens on demand.
-        "preferred": (
-            f"variables.spec.?affinity.?nodeAffinity.?{PREFERRED}.orValue([]) + "
-            f"(size({first}) in [0, size(variables.targets)] ? [] : "
-            f"[{{'weight': dyn(100), 'preference': dyn({{'matchExpressions': {_in_pools(first)}}})}}])"
-        ),
+        "inTargets": _in_pools("variables.targets"),
+        # Its own pools come before the one that it overflows to, or that opens on demand.
+        "firstChoice": first,
         **_priority(config),
         **_options(config),
     }
@@ -86,8 +95,6 @@ def _options(config: AdmissionConfig) -> dict[str, str]:
 
     found: dict[str, str] = {}
     if stays := {pool.name: pool.stays_for for pool in config.pools if pool.enforced and pool.stays_for is not None}:
-        shorter = cel.mixed(joining.short_stay(0)[0] | {"key": "<key>", "tolerationSeconds": "<seconds>"})
-        shorter = shorter.replace('"<key>"', "key").replace('"<seconds>"', "variables.stay")
         found |= {
             "hurrying": of_its_reservation(stays),
             "stay": f"{literal(stays)}[variables.hurrying[0]]",
@@ -98,10 +105,10 @@ def _options(config: AdmissionConfig) -> dict[str, str]:
                 "t.?effect.orValue('') in ['', 'NoExecute'])[?0].?tolerationSeconds.orValue(variables.stay + 1) > "
                 "variables.stay)"
             ),
-            "hurried": (
-                f"dyn(variables.slowKeys.map(key, {shorter})) + "
-                "variables.tolerations.filter(t, !(t.?key.orValue('') in variables.slowKeys && "
-                "t.?effect.orValue('') == 'NoExecute'))"
+            "slowIndexes": (
+                f"{patch.indexes('variables.tolerations')}.filter(i, "
+                "variables.tolerations[i].?key.orValue('') in variables.slowKeys && "
+                "variables.tolerations[i].?effect.orValue('') == 'NoExecute')"
             ),
         }
     if keys := {pool.name: pool.packs_by for pool in config.pools if pool.packs_by}:
@@ -134,6 +141,16 @@ def _priority(config: AdmissionConfig) -> dict[str, str]:
         ),
     }
     capped = f"Outside its mustFinishGpus, a team ranks below {names.MUST_FINISH_CLASS}."
+    changed = cel.text(
+        "This pod's priority class is <new>, not <old>. <cause>",
+        new="variables.dueClass",
+        old="variables.class",
+        cause=f"{literal(causes)}[?variables.dueClass].orValue({literal(capped)})",
+    )
+    kept = literal(
+        "This pod keeps the priority of its PodGroup. To rank above training, give the group and its pods the "
+        f"priorityClassName {names.SERVING_CLASS}."
+    )
     return {
         "class": policy.CLASS,
         "serving": f"variables.enforced && variables.fitting.exists(p, p in {reserved})",
@@ -146,57 +163,76 @@ def _priority(config: AdmissionConfig) -> dict[str, str]:
             f"{policy.RIVALS_MUST_FINISH} && !(variables.class in {ours}) && "
             f"variables.pools.exists(p, p in {bursts}) && ({reaches_a_pool})"
         ),
-        "newClass": (
+        "dueClass": (
             "variables.serving ? variables.servingClass : "
             f"variables.enforced && variables.class == '' ? '{names.BURST_CLASS}' : "
             f"!variables.capped ? variables.class : {_NEVER_PREEMPTS} ? '{names.NONPREEMPTING_HIGH_BURST_CLASS}' : "
             f"'{names.HIGH_BURST_CLASS}'"
         ),
-        "adjustment": "variables.class == '' || variables.newClass == variables.class ? '' : "
-        + cel.text(
-            "This pod's priority class is <new>, not <old>. <cause>",
-            new="variables.newClass",
-            old="variables.class",
-            cause=f"{literal(causes)}[?variables.newClass].orValue({literal(capped)})",
+        "adjustment": (
+            f"variables.dueClass == variables.class ? '' : {policy.IN_A_POD_GROUP} ? "
+            f"(variables.serving && {PRIORITY} < {_SERVING} ? {kept} : '') : "
+            f"variables.class == '' ? '' : {changed}"
         ),
     }
 
 
 def _in_pools(pools: str) -> str:
-    return f"[{{'key': dyn('{names.POOL}'), 'operator': dyn('In'), 'values': dyn({pools})}}]"
+    return f"{{'key': dyn('{names.POOL}'), 'operator': dyn('In'), 'values': dyn({pools})}}"
 
 
-_AFFINITY = (
-    f"{{'{REQUIRED}': dyn({{'nodeSelectorTerms': variables.required}}), '{PREFERRED}': dyn(variables.preferred)}}"
-)
-
-
-def patches(variables: Mapping[str, str]) -> Iterator[Patch]:
-    yield Patch("variables.needsSelector && !has(variables.spec.nodeSelector)", [add("/spec/nodeSelector", "{}")])
-    yield Patch("variables.needsSelector", [policy.select(names.POOL, "variables.targets[0]")])
-    yield Patch("variables.needsAffinity && !has(variables.spec.affinity)", [add("/spec/affinity", "{}")])
-    yield Patch("variables.needsAffinity", [add("/spec/affinity/nodeAffinity", _AFFINITY)])
-    if "hurried" in variables:
-        either = "size(variables.missing) + size(variables.slowKeys) > 0"
-        yield Patch(either, [add("/spec/tolerations", "variables.hurried + variables.missing")])
-    else:
-        yield Patch(
-            "size(variables.missing) > 0", [add("/spec/tolerations", "variables.tolerations + variables.missing")]
-        )
-    yield Patch("variables.newClass != variables.class", policy.set_class("variables.newClass"))
-    yield from adjustments.PATCHES
+def patches(variables: Mapping[str, str]) -> Iterator[str]:
+    yield patch.when(
+        "variables.needsSelector",
+        patch.ensure("/spec/nodeSelector"),
+        patch.set_key("/spec/nodeSelector", names.POOL, "variables.targets[0]"),
+    )
+    yield patch.when("variables.needsAffinity", *_affinity())
+    adds = "size(variables.missing)" + (" + size(variables.slowKeys)" if "stay" in variables else "")
+    yield patch.when(f"{adds} > 0", patch.ensure("/spec/tolerations", "[]"))
+    if "stay" in variables:
+        yield patch.when("size(variables.slowKeys) > 0", *_shorter_stay())
+    yield patch.add_each("variables.missing", "/spec/tolerations/-", "item")
+    yield patch.when(
+        f"variables.dueClass != variables.class && !{policy.IN_A_POD_GROUP}", patch.set_class("variables.dueClass")
+    )
+    yield adjustments.PATCH
     if "packs" in variables:
-        fields = joining.packing("<key>")
-        values = {"topologySpreadConstraints": fields["topologySpreadConstraints"]}
-        values |= {f"affinity/{name}": each for name, each in fields["affinity"].items()}
-        steps = [
-            add(f"/spec/{path}", cel.mixed(each).replace('"<key>"', "variables.spreadKey"))
-            for path, each in values.items()
-        ]
-        unlabelled = "!has(object.metadata.labels) && variables.adjustment == ''"
-        yield Patch(f"variables.packs && {unlabelled}", [add("/metadata/labels", "{}")])
-        yield Patch(
-            "variables.packs && !variables.needsAffinity && !has(variables.spec.affinity)",
-            [add("/spec/affinity", "{}")],
-        )
-        yield Patch("variables.packs", [add(f"/metadata/labels/{names.PACKED.replace('/', '~1')}", "'true'"), *steps])
+        yield patch.when("variables.packs", *_packing())
+
+
+def _affinity() -> Iterator[str]:
+    """Adds the pools to each alternative of the required node affinity, and prefers the first choice among them."""
+    affinity = "/spec/affinity/nodeAffinity"
+    expressions = f"{affinity}/{REQUIRED}/nodeSelectorTerms/<item>/matchExpressions"
+    terms = patch.indexes("variables.terms")
+    yield patch.ensure("/spec/affinity")
+    yield patch.ensure(affinity)
+    yield patch.ensure(f"{affinity}/{REQUIRED}", "{'nodeSelectorTerms': [{'matchExpressions': [variables.inTargets]}]}")
+    yield patch.add_each(f"{terms}.filter(i, size(variables.terms[i]) == 0)", expressions, "[]")
+    yield patch.add_each(terms, f"{expressions}/-", "variables.inTargets")
+    preference = f"{{'matchExpressions': [{_in_pools('variables.firstChoice')}]}}"
+    yield patch.when(
+        "!(size(variables.firstChoice) in [0, size(variables.targets)])",
+        patch.ensure(f"{affinity}/{PREFERRED}", "[]"),
+        patch.add(f"{affinity}/{PREFERRED}/-", f"{{'weight': dyn(100), 'preference': dyn({preference})}}"),
+    )
+
+
+def _shorter_stay() -> Iterator[str]:
+    """Puts the tolerations of `replaceAfter` first, in place of the pod's longer ones."""
+    shorter = cel.mixed(joining.short_stay(0)[0] | {"key": "<key>", "tolerationSeconds": "<seconds>"})
+    shorter = shorter.replace('"<key>"', "variables.slowKeys[item]").replace('"<seconds>"', "variables.stay")
+    yield patch.remove_each("/spec/tolerations", "variables.slowIndexes")
+    yield patch.add_each(patch.indexes("variables.slowKeys"), "/spec/tolerations/<item>", shorter)
+
+
+def _packing() -> Iterator[str]:
+    fields = joining.packing("<key>")
+    values = {"topologySpreadConstraints": fields["topologySpreadConstraints"]}
+    values |= {f"affinity/{name}": value for name, value in fields["affinity"].items()}
+    yield patch.when("variables.adjustment == ''", patch.ensure("/metadata/labels"))
+    yield patch.set_key("/metadata/labels", names.PACKED, "'true'")
+    yield patch.when("!variables.needsAffinity", patch.ensure("/spec/affinity"))
+    for path, value in values.items():
+        yield patch.add(f"/spec/{path}", cel.mixed(value).replace('"<key>"', "variables.spreadKey"))

@@ -1,4 +1,4 @@
-"""Which pods the pools' rules look at.
+"""The match conditions of the policy that validates pods against their pools.
 
 The API server converts a pod three more times for a policy that matches it, and works out every message whether or not
 it is needed. So the two usual kinds of pod, which meet every rule, are passed over: those that ask for nothing of ours,
@@ -41,12 +41,11 @@ def conditions(config: AdmissionConfig) -> dict[str, str]:
         for test in (reserved.issuperset, reserved.isdisjoint)
     )
     parts = [_in_its_own_pool(*pair) for pair in islice(zip_longest(serving, training, fillvalue="[]"), _MOST_PARTS)]
+    probed = policy.probed(policy.PODS)
     first, *others = parts or ["false"]
     return {
-        "needsALook": (
-            f"(({_CREATING} ? !({first}) : {updates}) &&\n({' || '.join(asks)})) ||\n{policy.probed(policy.PODS)}"
-        ),
-        **{f"needsALookPart{number}": f"!({_CREATING} && {each})" for number, each in enumerate(others, 2)},
+        "needsALook": (f"(({_CREATING} ? !({first}) : {updates}) &&\n({' || '.join(asks)})) ||\n{probed}"),
+        **{f"needsALookPart{number}": f"!({_CREATING} && {part}) || {probed}" for number, part in enumerate(others, 2)},
     }
 
 

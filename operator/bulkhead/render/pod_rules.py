@@ -25,6 +25,10 @@ NEEDS_NO_TOLERATION = (
 )
 """Whether no pool's taint would stop the pod."""
 
+_IS_THE_OPERATOR = (
+    f"authorizer.group('{names.GROUP}').resource('burstpools').subresource('status').check('patch').allowed()"
+)
+"""Whether the caller may do what the operator does. It is slow, so it comes last in an expression."""
 _NAMESPACE = "request.namespace"
 _SERVING = names.PRIORITIES[names.SERVING_CLASS]
 
@@ -95,15 +99,15 @@ def fits(config: AdmissionConfig, containers: str) -> str:
 
     The pod must ask for the pool's resource, and must not insist on nodes of a kind that the pool cannot hold.
     """
-    resources = {each.name: each.resource for each in config.pools}
+    resources = {pool.name: pool.resource for pool in config.pools}
     distinct = set(resources.values())
     asks = asks_for(literal(*distinct) if len(distinct) == 1 else f"{literal(resources)}[p]", containers)
-    if others := {each.name: each.other_resources for each in config.pools if each.other_resources}:
+    if others := {pool.name: pool.other_resources for pool in config.pools if pool.other_resources}:
         asks = f"({asks} || {literal(others)}[?p].orValue([]).exists(other, {asks_for('other', containers)}))"
-    if claiming := [each for each in config.pools if each.takes_claims]:
+    if claiming := [pool for pool in config.pools if pool.takes_claims]:
         # Beside a request for GPUs, a claim is for something else, such as an NVLink channel.
         only_claims = f"{policy.HAS_CLAIMS} && !{asks_for_any_gpu(config, containers)}"
-        asks = f"({asks} || (p in {literal([each.name for each in claiming])} && {only_claims}))"
+        asks = f"({asks} || (p in {literal([pool.name for pool in claiming])} && {only_claims}))"
     labels: dict[str, list[dict[str, tuple[str, ...]]]] = {}
     for pool, key, values in config.node_labels:
         labels.setdefault(pool, [{}])[0][key] = values
@@ -133,7 +137,9 @@ def _asks_for_outside(config: AdmissionConfig) -> str:
 
 def isolation(guarded: Sequence[PoolRules]) -> Iterator[Check]:
     yield Check(
-        "size(variables.foreign) == 0 || !variables.restricted || variables.onLoan",
+        # The operator lets a pod that has a node tolerate the taint which that node is about to get.
+        "size(variables.foreign) == 0 || !variables.restricted || variables.onLoan || "
+        f"(!variables.whole && has(variables.spec.nodeName) && {_IS_THE_OPERATOR})",
         cel.text(
             "The pool <pools> is not open to the namespace <namespace>. Remove the toleration or nodeSelector that "
             "names it. To use a reservation's idle nodes, ask for a loan with `bulkhead borrow`.",
@@ -184,9 +190,8 @@ def on_demand(config: AdmissionConfig) -> Iterator[Check]:
         return
     pools = literal(config.on_demand)
     named = f"variables.tolerations.map(t, t.?value.orValue('')).filter(p, p in {pools})"
-    status = f"authorizer.group('{names.GROUP}').resource('burstpools').subresource('status')"
     yield Check(
-        f"!variables.training || size({named}) == 0 || (!variables.whole && {status}.check('patch').allowed())",
+        f"!variables.training || size({named}) == 0 || (!variables.whole && {_IS_THE_OPERATOR})",
         cel.text(
             "The pool <pool> opens on demand. Remove its toleration, which Bulkhead adds once the pod has waited.",
             pool=f"{named}[0]",
@@ -228,7 +233,8 @@ def training(guarded: Sequence[PoolRules]) -> Iterator[Check]:
         literal(
             f"This priority would preempt must-finish work. Set priorityClassName to {names.HIGH_BURST_CLASS} or "
             f"{names.BURST_CLASS}, or to {names.MUST_FINISH_CLASS} within the team's mustFinishGpus."
-        ),
+        )
+        + f" + {policy.ALSO_FOR_ITS_GROUP}",
     )
 
 

@@ -1,4 +1,4 @@
-"""The shape of every admission policy that the operator writes.
+"""Builds admission policies and their bindings, and holds the CEL expressions that several policies share.
 
 Defaults are spelled out, so that what the API server stores equals what was sent, and drift is a plain comparison.
 """
@@ -11,7 +11,7 @@ from typing import Final, NamedTuple
 from bulkhead.api import names
 from bulkhead.api.names import Json
 from bulkhead.planner.records.admission import KNOWN_GPUS, AdmissionConfig
-from bulkhead.render import cel
+from bulkhead.render import cel, patch
 
 PODS: Final = "bulkhead-pods"
 NODES: Final = "bulkhead-nodes"
@@ -21,6 +21,11 @@ PLACEMENT: Final = "bulkhead-placement"
 LOAN_PLACEMENT: Final = "bulkhead-loan-placement"
 LOAN_DELETIONS: Final = "bulkhead-loan-deletions"
 ADJUSTMENTS: Final = "bulkhead-adjustments"
+
+PROBE_NAMESPACE: Final = f"{names.PROBE}-namespace"
+"""On a probe pod: the namespace whose pods it stands for."""
+PROBE_POOL: Final = f"{names.PROBE}-pool"
+"""On a probe pod: the pool whose toleration it must be given, if any."""
 
 _VALIDATING = "admissionregistration.k8s.io/v1"
 
@@ -37,6 +42,9 @@ SELECTED_LOAN: Final = f"dyn(object).spec.?nodeSelector[?'{names.LOAN}'].orValue
 BORROW_LABEL: Final = f"object.metadata.?labels[?'{names.BORROW}'].orValue('')"
 NAMES_OUR_TAINT: Final = f"t.?key.orValue('') in ['', '{names.POOL}']"
 """Of a toleration `t`."""
+IN_A_POD_GROUP: Final = "has(dyn(object).spec.schedulingGroup)"
+"""The scheduler places no member of a PodGroup while one has another priority than the group."""
+ALSO_FOR_ITS_GROUP: Final = f"({IN_A_POD_GROUP} ? ' Give its PodGroup the same priorityClassName.' : '')"
 UNGATING: Final = "has(oldObject.spec.schedulingGates) && !has(object.spec.schedulingGates)"
 
 
@@ -46,13 +54,6 @@ class Check(NamedTuple):
     holds: str
     otherwise: str
     """The expression for the message."""
-
-
-class Patch(NamedTuple):
-    """JSON Patch operations, and the condition on which a mutation applies them. All are CEL expressions."""
-
-    when: str
-    steps: Sequence[str]
 
 
 def metadata(name: str, namespace: str | None = None) -> Json:
@@ -68,6 +69,15 @@ def probed(policy: str) -> str:
     return f"(request.?dryRun.orValue(false) && object.metadata.?labels[?'{names.PROBE}'].orValue('') == '{policy}')"
 
 
+def namespace(policy: str) -> str:
+    """The expression for the namespace by which a mutation places a pod. A probe of `policy` names its own."""
+    return f"({probed(policy)} ? string(object.metadata.annotations['{PROBE_NAMESPACE}']) : request.namespace)"
+
+
+def annotation(key: str) -> str:
+    return f"object.metadata.?annotations[?'{key}'].orValue('')"
+
+
 def asks_for(resource: str, containers: str = "variables.containers") -> str:
     """The expression for whether a pod asks for a resource."""
     return f"{containers}.exists(c, c.resources.?requests[?{resource}].orValue('0') != '0')"
@@ -75,7 +85,7 @@ def asks_for(resource: str, containers: str = "variables.containers") -> str:
 
 def asks_for_any_gpu(config: AdmissionConfig, containers: str = "variables.containers") -> str:
     """A limit becomes a request by default, and a device class's implicit resource may have a request alone."""
-    own = sorted({f"{pool.resource}$" for pool in config.pools if not pool.resource.startswith(KNOWN_GPUS)})
+    own = sorted(f"{resource}$" for resource in config.resources if not resource.startswith(KNOWN_GPUS))
     pattern = cel.literal(f"^({'|'.join((*KNOWN_GPUS, *own))})".replace(".", "[.]"))
     return (
         f"{containers}.exists(c, c.resources.?requests.orValue({{}})"
@@ -106,28 +116,29 @@ def validating(
     name: str, matching: Json, variables: Mapping[str, str], checks: Iterable[Check], action: str
 ) -> tuple[Json, Json]:
     validations = [
-        {"expression": cel.untyped(each.holds), "messageExpression": cel.untyped(each.otherwise), "reason": "Forbidden"}
-        for each in checks
+        {"expression": cel.untyped(holds), "messageExpression": cel.untyped(otherwise), "reason": "Forbidden"}
+        for holds, otherwise in checks
     ]
     spec = matching | {"failurePolicy": "Fail" if action == "Deny" else "Ignore", "validations": validations}
     if variables:
-        spec["variables"] = named({name: cel.untyped(each) for name, each in variables.items()})
+        spec["variables"] = named({name: cel.untyped(value) for name, value in variables.items()})
     return _with_binding(_VALIDATING, "ValidatingAdmissionPolicy", name, spec, {"validationActions": [action]})
 
 
 def mutating(
-    api_version: str, name: str, matching: Json, variables: Mapping[str, str], patches: Iterable[Patch], prober: str
+    api_version: str, name: str, matching: Json, variables: Mapping[str, str], patches: Iterable[str], prober: str
 ) -> tuple[tuple[Json, Json], str]:
     """A policy and its binding, and the revision that they stamp on the probe of the policy `prober`.
+
+    The stamp is one more step of the same JSON Patch, so a probe whose patch fails comes back without it.
 
     The patches are one expression, because the API server encodes the pod anew for each. They run again after a
     webhook that changed the pod, and may have dropped our toleration, so they must leave a placed pod as it is.
     """
-    changes = " +\n".join(f"({each.when} ? [{', '.join(each.steps)}] : [])" for each in patches)
+    changes = " +\n".join(patches)
     stamp = revision(matching, variables, changes)
-    expression = (
-        f"{probed(prober)} ? [{add('/metadata/annotations', cel.literal({names.REVISION: stamp}))}] :\n{changes}"
-    )
+    stamping = patch.when(probed(prober), patch.set_key("/metadata/annotations", names.REVISION, cel.literal(stamp)))
+    expression = f"{changes} +\n{stamping}"
     spec = matching | {
         "failurePolicy": "Ignore",
         "reinvocationPolicy": "IfNeeded",
@@ -135,26 +146,6 @@ def mutating(
         "mutations": [{"patchType": "JSONPatch", "jsonPatch": {"expression": expression}}],
     }
     return _with_binding(api_version, "MutatingAdmissionPolicy", name, spec, {}), stamp
-
-
-def add(path: str, value: str) -> str:
-    return f"JSONPatch{{op: 'add', path: '{path}', value: {value}}}"
-
-
-def select(label: str, value: str) -> str:
-    return add(f"/spec/nodeSelector/{label.replace('/', '~1')}", value)
-
-
-def set_class(name: str) -> list[str]:
-    """The steps that give a pod one of our classes. The API server insists that the three fields agree."""
-    return [
-        add("/spec/priorityClassName", name),
-        add("/spec/priority", f"{cel.literal(names.PRIORITIES)}[{name}]"),
-        add(
-            "/spec/preemptionPolicy",
-            f"{name} in {cel.literal(names.NONPREEMPTING_CLASSES)} ? 'Never' : 'PreemptLowerPriority'",
-        ),
-    ]
 
 
 def _with_binding(api_version: str, kind: str, name: str, spec: Json, binding: Json) -> tuple[Json, Json]:

@@ -1,6 +1,7 @@
 """Whether the admission policies would refuse a workload's next pod, with no API server to ask.
 
-This is the twin of the CEL in `render`, for a create alone. e2e/test_plan.py holds the two to the same answers.
+These are the rules of the CEL in `render` again, for a create alone. e2e/test_joining_rules.py holds the two equal.
+A pod with the label may-borrow is judged as it is once its loan is full or over.
 """
 
 from collections import defaultdict
@@ -25,7 +26,7 @@ class Admission:
         """`pool_of` gives each node's pool."""
         self.config, self.pool_of, self.now = config, pool_of, now
         self.enforced = {pool.name: pool for pool in config.pools if pool.enforced}
-        self.resources = {pool.resource for pool in config.pools}
+        self.resources = config.resources
         self.pools: dict[str, list[PoolRules]] = defaultdict(list)
         for pool in config.pools:
             for namespace in pool.namespaces:
@@ -35,7 +36,7 @@ class Admission:
         if not self.enforced or workload.pod.namespace in self.config.exempt:
             return None
         if workload.live:  # Its successor comes without the toleration that let it into a pool on demand.
-            own = tuple(each for each in workload.pod.tolerations if each.value not in self.config.on_demand)
+            own = tuple(given for given in workload.pod.tolerations if given.value not in self.config.on_demand)
             workload = replace(workload, pod=replace(workload.pod, tolerations=own))
         workload = self.mutated(workload)
         rules = (self._loan_rules, self._isolation, self._term, self._on_demand, self._training, self._node_rule)
@@ -74,11 +75,11 @@ class Admission:
                 pod,
                 pool=loan.reservation,
                 loan=loan.id,
-                priority_class=names.BORROWED_CLASS,
+                tolerations=(*pod.tolerations, Toleration(names.POOL, False, loan.reservation)),
                 grace=min(pod.grace, loan.longest_grace),
                 deadline=min(pod.deadline or loan.longest_run, loan.longest_run),
             )
-            return replace(workload, pod=pod, priority=names.PRIORITIES[names.BORROWED_CLASS])
+            return _with_class(replace(workload, pod=pod), names.BORROWED_CLASS)
         if self._may_belong_in_a_pool(workload) and (pod.loan or workload.borrow):
             return workload
         fitting = [pool for pool in self._fitting(workload) if pool.name not in self.config.closed]
@@ -86,15 +87,14 @@ class Admission:
         if pod.node or _is_blanket(workload):
             fitting = [pool for pool in fitting if not pool.on_demand]
         if given := self._new_class(workload, fitting):
-            pod = replace(pod, priority_class=given)
-            workload = replace(workload, pod=pod, priority=names.PRIORITIES[given])
+            workload = _with_class(workload, given)
         if not any(pool.enforced for pool in fitting):
             return workload
         overflows = (pool.overflow for pool in fitting if pool.name not in self.config.full and not yields(workload))
         offered = [*(pool.name for pool in fitting), *(p for p in overflows if p and p not in self.config.closed)]
         targets = tuple(name for name in offered if pod.pool in (None, name))
         pod = replace(
-            pod,
+            workload.pod,
             pool=targets[0] if len(targets) == 1 and self.may_be_pinned(workload) else pod.pool,
             tolerations=(
                 *pod.tolerations,
@@ -168,7 +168,7 @@ class Admission:
 
     def _on_demand(self, workload: Workload) -> Iterator[str]:
         pod, later, gpu = workload.pod, set(self.config.on_demand), self._is_gpu_pod(workload)
-        if self._trains(workload) and (named := [each.value for each in _tolerations(workload) if each.value in later]):
+        if self._trains(workload) and (named := [name for name in _tolerated(workload) if name in later]):
             yield f"It tolerates the pool {named[0]}, which opens on demand. Remove that: Bulkhead adds it."
         own = [pool.name for pool in self.pools[pod.namespace] if pool.on_demand]
         elsewhere = bool(workload.affinity) and all(
@@ -185,7 +185,7 @@ class Admission:
         waits = pod.pool in self.config.on_demand or all(pool.on_demand for pool in fitting)
         placed = self._joined(workload) and (_tolerations(workload) or waits)
         if must_join and not (workload.queued or pod.loan or placed):
-            pool = min(fitting, key=lambda each: (each.on_demand, each.name != pod.pool))
+            pool = min(fitting, key=lambda pool: (pool.on_demand, pool.name != pod.pool))
             name, fields = pool.name, joining.to_pool(pool.name, reserved=False, on_demand=pool.on_demand)
             yield f"It belongs in the pool {name}. Add to its spec: {joining.one_line(fields)}"
         if self._ranks_too_high(workload, fitting):
@@ -202,8 +202,8 @@ class Admission:
     def _loan(self, workload: Workload) -> Loan | None:
         pod, loans = workload.pod, self.config.loans
         if pod.loan:
-            return next((each for each in loans if each.id == pod.loan), None)
-        return next((each for each in loans if each.namespace == pod.namespace and workload.borrow in each.names), None)
+            return next((loan for loan in loans if loan.id == pod.loan), None)
+        return next((loan for loan in loans if loan.namespace == pod.namespace and workload.borrow in loan.names), None)
 
     def _asks_for_gpus(self, workload: Workload) -> bool:
         return any(n and (r in self.resources or r.startswith(KNOWN_GPUS)) for r, n in workload.pod.requests.items())
@@ -253,18 +253,27 @@ def yields(workload: Workload) -> bool:
     return workload.pod.priority_class in names.YIELDING_CLASSES or workload.priority < 0
 
 
+def _with_class(workload: Workload, name: str) -> Workload:
+    """A member of a PodGroup keeps its own class."""
+    if workload.pod.in_pod_group:
+        return workload
+    return replace(workload, pod=replace(workload.pod, priority_class=name), priority=names.PRIORITIES[name])
+
+
 def _tolerations(workload: Workload) -> Sequence[Toleration]:
-    return [
-        each for each in workload.pod.tolerations if each.key in ("", names.POOL) and each.effect in ("", "NoSchedule")
-    ]
+    return [own for own in workload.pod.tolerations if own.key in ("", names.POOL) and own.effect in ("", "NoSchedule")]
 
 
 def _is_blanket(workload: Workload) -> bool:
-    return any(each.exists for each in _tolerations(workload))
+    return any(toleration.exists for toleration in _tolerations(workload))
+
+
+def _tolerated(workload: Workload) -> Sequence[str]:
+    return [toleration.value for toleration in _tolerations(workload)]
 
 
 def _named(workload: Workload) -> Sequence[str]:
-    return [*(each.value for each in _tolerations(workload)), workload.pod.pool or ""]
+    return [*_tolerated(workload), workload.pod.pool or ""]
 
 
 def _kept_out(workload: Workload, *, gpu: bool) -> bool:

@@ -7,12 +7,14 @@ through every admission webhook, so it is made in a thread of its own, where it 
 import threading
 import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from math import inf
 
 import orjson
 
 from bulkhead.api import names
 from bulkhead.kube.cache.store import Store
+from bulkhead.kube.client.leader_election import NotLeader
 from bulkhead.kube.client.rest import ApiError, Client
 from bulkhead.planner.records.controllers import Controller
 
@@ -35,6 +37,8 @@ class ReplicaProber(threading.Thread):
         self._client, self._store, self._on_change = client, store, on_change
         self._workloads: Sequence[tuple[Controller, bool]] = ()
         self._wake = threading.Event()
+        self._asked_at: dict[tuple[str, str], float] = {}
+        self._were_due: list[Controller] = []
 
     def follow(self, workloads: Sequence[tuple[Controller, bool]]) -> None:
         """Each controller comes with whether it has fewer pods than it wants."""
@@ -43,30 +47,34 @@ class ReplicaProber(threading.Thread):
             self._wake.set()
 
     def run(self) -> None:
-        asked_at: dict[tuple[str, str], float] = {}
-        were_due: list[Controller] = []
         while self._wake.wait():
             self._wake.clear()
             time.sleep(_PERIOD)
-            workloads, now = self._workloads, time.monotonic()
-            asked_at = {each.key: asked_at.get(each.key, -inf) for each, _ in workloads}
-            refused = {key: why for key, why in self._store.refused_workloads.items() if key in asked_at}
-            due = [
-                (each, short)
-                for each, short in workloads
-                if short or now - asked_at[each.key] >= (2 * _PERIOD if each.key in refused else _PERIOD_AT_REST)
-            ]
-            for each, short in sorted(due, key=lambda due: (not due[1], asked_at[due[0].key]))[:_MOST_AT_ONCE]:
-                asked_at[each.key], why = time.monotonic(), self._refusal(each)
-                refused[each.key] = why if short or _stops_a_replacement(each, why) else ""
-                if short and not why and each in were_due:
-                    refused[each.key] = _why_stuck(each)
-            were_due = [each for each, short in workloads if short and (each.pod_is_due or each.awaits_removal)]
-            if (refused := {key: why for key, why in refused.items() if why}) != self._store.refused_workloads:
-                self._store.refused_workloads = refused
-                self._on_change()
-            if workloads:
+            with suppress(NotLeader):  # The reconciler logs the loss of the Lease, and the next leader probes.
+                self.probe()
+            if self._workloads or self._asked_at:
                 self._wake.set()
+
+    def probe(self) -> None:
+        """Send one round of dry runs, first for the controllers that lack pods."""
+        workloads, now = self._workloads, time.monotonic()
+        asked_at = self._asked_at = {owner.key: self._asked_at.get(owner.key, -inf) for owner, _ in workloads}
+        refused = {key: why for key, why in self._store.refused_workloads.items() if key in asked_at}
+        due = [
+            (owner, short)
+            for owner, short in workloads
+            if short or now - asked_at[owner.key] >= (2 * _PERIOD if owner.key in refused else _PERIOD_AT_REST)
+        ]
+        for owner, short in sorted(due, key=lambda due: (not due[1], asked_at[due[0].key]))[:_MOST_AT_ONCE]:
+            why = self._refusal(owner)
+            asked_at[owner.key] = time.monotonic()
+            refused[owner.key] = why if short or _stops_a_replacement(owner, why) else ""
+            if short and not why and owner in self._were_due:
+                refused[owner.key] = _why_stuck(owner)
+        self._were_due = [owner for owner, short in workloads if short and (owner.pod_is_due or owner.awaits_removal)]
+        if (refused := {key: why for key, why in refused.items() if why}) != self._store.refused_workloads:
+            self._store.refused_workloads = refused
+            self._on_change()
 
     def _refusal(self, controller: Controller) -> str:
         pod = orjson.loads(controller.manifest)

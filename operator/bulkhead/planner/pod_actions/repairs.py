@@ -1,4 +1,4 @@
-"""Puts right the pods that admission did not see, or saw under other rules.
+"""Deletes or patches pending pods that were created without their pool's selector, toleration or priority.
 
 A pod that was created a moment before its pool was enforced, or during a typo, would otherwise wait for good. Only its
 tolerations can be changed, so one that needs more is deleted for its controller to create again. No pod that has a node
@@ -102,9 +102,9 @@ class _WaitingPods:
         if pod.yields or pod.owner_kind not in _REPLICA_OWNERS or not isinstance(fitting[0], Reservation):
             return None
         suited = [pool for pool in fitting if self._has_nodes_for(pod, pool)]
-        if suited and pod.priority < _SERVING:
+        if suited and pod.priority < _SERVING and not pod.in_pod_group:
             return "It was created before admission gave serving its pool and its priority."
-        if pod.owner_kind == "StatefulSet":  # The rest may not help, and a LeaderWorkerSet would restart its group.
+        if pod.owner_kind == "StatefulSet" or pod.in_pod_group:  # The rest may not help, and may restart a group.
             return None
         if pod.pool and not suited:
             return f"It selects the pool {pod.pool}, which has no node of the kind that it needs."

@@ -1,4 +1,4 @@
-"""What admission must know, as plain values. `render` writes them into policies as literals."""
+"""The inputs of the admission policies: each pool's namespaces, the reserved nodes' names and the open loans."""
 
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
@@ -108,13 +108,18 @@ class AdmissionConfig:
     def on_demand(self) -> list[str]:
         return [pool.name for pool in self.pools if pool.on_demand]
 
+    @property
+    def resources(self) -> set[str]:
+        """The resources that make a pod a GPU pod, besides those of KNOWN_GPUS."""
+        return {resource for pool in self.pools for resource in (pool.resource, *pool.other_resources)}
+
     def usable_by(self, namespace: str) -> set[str]:
         """A namespace's pools, and those that they overflow to."""
         mine = [pool for pool in self.pools if namespace in pool.namespaces]
         return {name for pool in mine for name in (pool.name, pool.overflow) if name}
 
     def lends(self, loan: str) -> bool:
-        return any(each.id == loan for each in self.loans)
+        return any(known.id == loan for known in self.loans)
 
 
 @dataclass(frozen=True, slots=True)
