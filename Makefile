@@ -1,13 +1,17 @@
 PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
+# The tests start Python hundreds of times, and each start would compile the source again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test test-slow lint unit e2e e2e-kubelet e2e-kind guards differential bench soak generate pins
 
 demo: $(READY) ## Start a sandbox and run the acceptance drill on it
 	$(BIN)/bulkhead demo
 
-test: lint unit e2e ## What to run before each commit
+# The e2e tests spend much of their time waiting, so lint and the unit tests run beside them.
+test: $(READY) ## What to run before each commit
+	$(MAKE) --no-print-directory --jobs 2 --output-sync e2e lint unit
 
 test-slow: $(READY) ## The tests marked slow, then the real kubelets. CI runs this and `test`
 	$(BIN)/pytest -q tests e2e -m slow --numprocesses 4 --maxschedchunk 1
@@ -22,8 +26,9 @@ lint: $(READY)
 unit: $(READY)
 	$(BIN)/pytest -q tests -m "not slow" --numprocesses 2
 
+# Each worker has a control plane, whose programs use less processor time on one thread. The slow tier leaves them free.
 e2e: $(READY)
-	$(BIN)/pytest -q e2e -m "not slow" --numprocesses 4 --maxschedchunk 1
+	GOMAXPROCS=1 $(BIN)/pytest -q e2e -m "not slow" --numprocesses 5 --maxschedchunk 1
 
 e2e-kubelet: $(READY) ## The image and the chart on real kubelets. Skipped without root
 	$(BIN)/python -m e2e.kubelet -q

@@ -47,6 +47,8 @@ class SharedSandbox:
         sandbox = self._sandbox
         for process in sandbox.home.processes():
             process.resume()
+        # Each look at the operator's writes reads the whole audit log, to which the API server appends.
+        (sandbox.home.state / "audit.log").write_bytes(b"")
         untouched = ([each.pid for each in sandbox.operators() if each.running], operator_args) == self._operator
         if untouched and self._baseline.restore(nodes, operator_running=True):
             sandbox.await_operator(sandbox.operator())
