@@ -115,3 +115,13 @@
   code: self._resource) or node.name in cluster.snapshot.refused_nodes
   without: self._resource)
   test: e2e/test_serving_first.py::test_healing_passes_over_what_serving_cannot_use_and_outlives_an_absurd_grace_period
+- name: 10. No Kueue job evicts another team's must-finish work (unit tier)
+  file: operator/bulkhead/render/kueue.py
+  code: names.PRIORITIES[names.HIGH_BURST_CLASS]
+  without: 10**9
+  test: tests/render/test_kueue.py
+- name: 12. A ceiling that is not understood is not covered
+  file: operator/bulkhead/planner/status/workloads.py
+  code: "*pool.discovery.scaling.passed_over(pool.served, sources)"
+  without: "*()"
+  test: e2e/test_ceilings.py::test_demand_is_not_covered_beside_an_autoscaler_that_was_passed_over
