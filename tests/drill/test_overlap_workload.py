@@ -3,7 +3,7 @@
 import pytest
 
 from bulkhead.api import names
-from bulkhead.drill.overlap.workload import Workload
+from bulkhead.drill.overlap.workload import TrialWorkload
 from bulkhead.errors import BulkheadError
 from bulkhead.files.documents import documents_of
 from bulkhead.kube.parse.workloads import QUEUED
@@ -38,7 +38,7 @@ spec:
 
 
 def read(text, *kept):
-    return Workload.among(documents_of(text, "w.yaml"), "w.yaml", kept)
+    return TrialWorkload.among(documents_of(text, "w.yaml"), "w.yaml", kept)
 
 
 def copy(workload, **pool):

@@ -12,8 +12,8 @@ from typer.testing import CliRunner
 from bulkhead.capacity.sizing.inference.slo import Metric, parse_objective
 from bulkhead.cli.drill import app
 from bulkhead.drill import traffic
-from bulkhead.drill.slo import Phase, Slo
-from bulkhead.drill.traffic import Load, Request, Traffic, endpoint, probe
+from bulkhead.drill.slo import Slo, TrafficPhase
+from bulkhead.drill.traffic import Load, TimedRequest, Traffic, endpoint, probe
 from bulkhead.errors import BulkheadError
 
 ROLE, WORD = ({"choices": [{"delta": delta}]} for delta in ({"role": "assistant", "content": ""}, {"content": "1"}))
@@ -104,17 +104,19 @@ def test_an_answer_that_is_an_error(serve, steps, options, message):
 @pytest.mark.parametrize(
     ("odd", "failed"),
     [
-        pytest.param([Request(0, 0, 9)], [], id="one slow request in a hundred"),
-        pytest.param([Request(0, 0, 0.6)] * 2, ["The SLO"], id="two"),
-        pytest.param([Request(0, 0, None, "HTTP 503")], [], id="one error"),
-        pytest.param([Request(0, 0, 0.1, "the stream was cut short")] * 2, ["The SLO"], id="two after a first token"),
-        pytest.param([Request(0, 0, None, "no connection")] * 100, ["The SLO"], id="nothing answers"),
-        pytest.param([Request(0, 0.3, 0.1), Request(0)], ["The dri"], id="the client is late"),
+        pytest.param([TimedRequest(0, 0, 9)], [], id="one slow request in a hundred"),
+        pytest.param([TimedRequest(0, 0, 0.6)] * 2, ["The SLO"], id="two"),
+        pytest.param([TimedRequest(0, 0, None, "HTTP 503")], [], id="one error"),
+        pytest.param(
+            [TimedRequest(0, 0, 0.1, "the stream was cut short")] * 2, ["The SLO"], id="two after a first token"
+        ),
+        pytest.param([TimedRequest(0, 0, None, "no connection")] * 100, ["The SLO"], id="nothing answers"),
+        pytest.param([TimedRequest(0, 0.3, 0.1), TimedRequest(0)], ["The dri"], id="the client is late"),
     ],
 )
 def test_the_verdict_on_a_phase(odd, failed):
     slo = Slo([parse_objective(Metric.TTFT, "p99=500ms")], Fraction(1, 100))
-    phase = Phase("burst", 0, 10, [*odd, *[Request(0, 0, 0.5)] * (100 - len(odd))], slo)
+    phase = TrafficPhase("burst", 0, 10, [*odd, *[TimedRequest(0, 0, 0.5)] * (100 - len(odd))], slo)
     assert [each.claim[:7] for each in phase.checks() if each.outcome == "failed"] == failed
 
 

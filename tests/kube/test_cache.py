@@ -3,7 +3,7 @@
 import threading
 
 from bulkhead.kube.cache.kind_cache import Cache
-from bulkhead.kube.client.rest import Page
+from bulkhead.kube.client.rest import ListPage
 
 KEY = ("", "a")
 
@@ -15,7 +15,7 @@ def obj(version, value=None, name="a", uid="first"):
 def cache(*listed, at=10):
     changes = []
     made = Cache(threading.RLock(), lambda raw: raw["value"], lambda _, old, new, own: changes.append((old, new)))
-    made.relist([Page(list(listed), str(at))])
+    made.relist([ListPage(list(listed), str(at))])
     changes.clear()
     return made, changes
 
@@ -61,7 +61,7 @@ def test_a_list_drops_what_went_unseen_and_keeps_what_was_written_meanwhile():
     def pages():
         made.put(obj(21))
         made.put(obj(22, name="new"))
-        yield Page([obj(15)], "20")
+        yield ListPage([obj(15)], "20")
 
     made.relist(pages())
     assert values(made) == {"a": 21, "new": 22}
@@ -69,7 +69,7 @@ def test_a_list_drops_what_went_unseen_and_keeps_what_was_written_meanwhile():
 
 def test_after_a_restore_of_etcd_the_older_versions_are_the_truth():
     made, _ = cache(obj(900), at=1000)
-    made.relist([Page([obj(5)], "10")])
+    made.relist([ListPage([obj(5)], "10")])
     made.observe("MODIFIED", obj(11))
     assert values(made) == {"a": 11}
 
@@ -88,14 +88,14 @@ def test_an_object_that_cannot_be_parsed_keeps_its_last_record_and_stops_no_othe
     made.observe("MODIFIED", obj(15))
     made.observe("DELETED", broken(16, "new"))
     assert made.unreadable == {("", "listed")}
-    made.relist([Page([obj(15)], "20")])
+    made.relist([ListPage([obj(15)], "20")])
     assert (values(made), made.unreadable) == ({"a": 15}, set())
 
 
 def test_only_an_answer_counts_as_our_own_change():
     own = []
     made = Cache(threading.RLock(), lambda raw: raw["value"], lambda *change: own.append(change[-1]))
-    made.relist([Page([obj(5)], "10")])
+    made.relist([ListPage([obj(5)], "10")])
     made.observe("MODIFIED", obj(11))
     made.put(obj(12))
     made.forget(KEY, "first")

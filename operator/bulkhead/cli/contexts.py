@@ -44,7 +44,7 @@ _GRACE = 0.5
 
 
 @dataclass(frozen=True, slots=True)
-class Answer(Generic[T]):
+class ContextAnswer(Generic[T]):
     """What one context answered, or why it did not."""
 
     context: str
@@ -81,23 +81,25 @@ class Selection:
     def only_context(self) -> str | None:
         return self.contexts[0] if self.contexts else None
 
-    def ask(self, question: Callable[[Client], T]) -> list[Answer[T]]:
+    def ask(self, question: Callable[[Client], T]) -> list[ContextAnswer[T]]:
         """One answer for each context, in order. The threads are daemons, so one that is stuck delays nothing."""
         known = connectors(self.kubeconfig, self.timeout)
         if unknown := set(self.contexts or ()) - known.keys():
             raise BulkheadError(f"the kubeconfig has no context named {some(unknown)}. It has {some(known, 20)}.")
         late = f"no answer within {self.timeout} s. If the cluster is large or far, raise --context-timeout."
-        answers: dict[str, Answer[T]] = {name: Answer(name, error=late) for name in self.contexts or known}
+        answers: dict[str, ContextAnswer[T]] = {
+            name: ContextAnswer(name, error=late) for name in self.contexts or known
+        }
 
         def ask_one(name: str) -> None:
             try:
                 client = Client(known[name](), self.timeout)
                 client.on_warning = lambda message: warn(f"{name}: {message}")
-                answers[name] = Answer(name, question(client.acting_as(self.user) if self.user else client))
+                answers[name] = ContextAnswer(name, question(client.acting_as(self.user) if self.user else client))
             except BulkheadError as error:
-                answers[name] = Answer(name, error=str(error).partition("\n")[0])
+                answers[name] = ContextAnswer(name, error=str(error).partition("\n")[0])
             except Exception as error:  # one cluster's strange answer must not hide the others'
-                answers[name] = Answer(name, error=f"its answer could not be read: {error!r}")
+                answers[name] = ContextAnswer(name, error=f"its answer could not be read: {error!r}")
 
         threads = [threading.Thread(target=ask_one, args=(name,), daemon=True) for name in answers]
         deadline = time.monotonic() + self.timeout + _GRACE

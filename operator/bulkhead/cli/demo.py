@@ -12,7 +12,7 @@ from bulkhead.cli.output import Format, Output, err, out
 from bulkhead.cli.sandbox import Dra, Kubernetes
 from bulkhead.diagnose.status import overview
 from bulkhead.drill import partition
-from bulkhead.drill.results import Check, Result
+from bulkhead.drill.results import Check, DrillResult
 from bulkhead.drill.run import Drill
 from bulkhead.kube.cache import snapshot
 from bulkhead.kube.client.rest import Client
@@ -58,7 +58,7 @@ class _Illustrated(Printer):
         if check.scene:
             self._draw()
 
-    def ended(self, result: Result) -> None:
+    def ended(self, result: DrillResult) -> None:
         if result.reason:
             super().ended(result)
         else:

@@ -11,7 +11,7 @@ from bulkhead.api.names import Json
 from bulkhead.cli import contexts
 from bulkhead.cli.options import As, Kubeconfig, Namespace, connect
 from bulkhead.cli.output import Format, Output, emit, out, printable
-from bulkhead.diagnose.doctor.checks import Check, examine
+from bulkhead.diagnose.doctor.checks import Diagnosis, examine
 from bulkhead.diagnose.doctor.findings import Result
 
 app = typer.Typer()
@@ -44,16 +44,16 @@ def doctor(
     raise typer.Exit(0 if _is_healthy(checks) else 1)
 
 
-def _show_several(answers: list[contexts.Answer[list[Check]]], output: Format) -> bool:
+def _show_several(answers: list[contexts.ContextAnswer[list[Diagnosis]]], output: Format) -> bool:
     """True if every cluster is healthy. As text, the checks that pass are only counted."""
-    healthy = all(each.value is not None and _is_healthy(each.value) for each in answers)
+    healthy = all(answer.value is not None and _is_healthy(answer.value) for answer in answers)
     if output is not Format.TEXT:
-        emit({"healthy": healthy, "clusters": [each.to_json(_to_json) for each in answers]}, output)
+        emit({"healthy": healthy, "clusters": [answer.to_json(_to_json) for answer in answers]}, output)
         return healthy
     for answer in answers:
         answer.print_heading()
         if answer.value is not None:
-            faults = [each for each in answer.value if each.result is not Result.OK]
+            faults = [check for check in answer.value if check.result is not Result.OK]
             for check in faults:
                 _print(check, margin="  ")
             passed = count(len(answer.value) - len(faults), "other check" if faults else "check")
@@ -61,15 +61,15 @@ def _show_several(answers: list[contexts.Answer[list[Check]]], output: Format) -
     return healthy
 
 
-def _is_healthy(checks: list[Check]) -> bool:
-    return all(each.result is not Result.FAIL for each in checks)
+def _is_healthy(checks: list[Diagnosis]) -> bool:
+    return all(check.result is not Result.FAIL for check in checks)
 
 
-def _to_json(checks: list[Check]) -> Json:
-    return {"healthy": _is_healthy(checks), "checks": [asdict(each) for each in checks]}
+def _to_json(checks: list[Diagnosis]) -> Json:
+    return {"healthy": _is_healthy(checks), "checks": [asdict(check) for check in checks]}
 
 
-def _print(check: Check, margin: str = "") -> None:
+def _print(check: Diagnosis, margin: str = "") -> None:
     verdict = (f"{margin}{check.result.value:<6}", _STYLES[check.result])
     out.print(Text.assemble(verdict, (f"{check.name}: ", "bold"), printable(check.message)), soft_wrap=True)
     if check.fix:

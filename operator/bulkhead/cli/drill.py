@@ -18,7 +18,7 @@ from bulkhead.cli.prose import hanging
 from bulkhead.cli.steps import Html
 from bulkhead.drill import real_replica
 from bulkhead.drill.page import page
-from bulkhead.drill.results import Check, Outcome, Report, Result
+from bulkhead.drill.results import Check, DrillResult, Outcome, Report
 from bulkhead.drill.run import Drill, Test
 from bulkhead.drill.slo import TrafficTest
 from bulkhead.drill.traffic import MOST_SECONDS, probe
@@ -118,7 +118,7 @@ class Printer:
             Text.assemble(check.claim, (f": {printable(check.evidence)}", "dim")),
         )
 
-    def ended(self, result: Result) -> None:
+    def ended(self, result: DrillResult) -> None:
         if result.reason:
             self._line(result.outcome, " " * 7, Text(printable(result.reason)))
         self.console.print()

@@ -16,7 +16,7 @@ from bulkhead.cli import options, parsers, reading, why
 from bulkhead.cli.output import Format, Output, emit, err, out, printable, warn
 from bulkhead.cli.prose import hanging
 from bulkhead.drill.overlap.trial import Evidence, Overlap, Trial
-from bulkhead.drill.overlap.workload import Workload
+from bulkhead.drill.overlap.workload import TrialWorkload
 from bulkhead.drill.resources import DrillResources
 from bulkhead.drill.scenario import allows
 from bulkhead.errors import BulkheadError
@@ -64,7 +64,7 @@ def overlap(
 ) -> None:
     """Run a copy of a workload on each of several pools, displacing nobody, and compare them."""
     documents = read_documents(file, limit=8 * MIB)
-    workload = Workload.among(documents, display_name(file), kept_labels or ())
+    workload = TrialWorkload.among(documents, display_name(file), kept_labels or ())
     if len({each.partition("=")[0] for each in pools}) < 2:
         raise BulkheadError("give two different pools to compare, like --pool old --pool new.")
     client = options.connect(kubeconfig, context, user)
@@ -111,7 +111,7 @@ def _places(client: Client, asked: Sequence[str], default: str) -> list[tuple[Po
     return [(known[name], namespace) for name, namespace in dict.fromkeys(named)]
 
 
-def _check_rights(client: Client, workload: Workload) -> None:
+def _check_rights(client: Client, workload: TrialWorkload) -> None:
     """Nothing is made that could not be watched and removed."""
     for kind in (kinds.POD, kinds.JOB) if workload.is_job else (kinds.POD,):
         verbs = ("create", "list", "watch", "delete")
@@ -121,7 +121,7 @@ def _check_rights(client: Client, workload: Workload) -> None:
             )
 
 
-def _warning(client: Client, workload: Workload, places: Sequence[tuple[Pool, str]]) -> str:
+def _warning(client: Client, workload: TrialWorkload, places: Sequence[tuple[Pool, str]]) -> str:
     where = ", then ".join(f"on {pool.name} in the namespace {namespace}" for pool, namespace in places)
     return (
         f"This runs a copy of the {workload} {where}, at {client.configuration.host}.\n"
@@ -132,7 +132,7 @@ def _warning(client: Client, workload: Workload, places: Sequence[tuple[Pool, st
     )
 
 
-def _rows(workload: Workload, found: Evidence) -> Iterator[tuple[str, str]]:
+def _rows(workload: TrialWorkload, found: Evidence) -> Iterator[tuple[str, str]]:
     def seconds(value: float | None) -> str:
         return "-" if value is None else f"{value:,.1f} s"
 
@@ -148,7 +148,7 @@ def _rows(workload: Workload, found: Evidence) -> Iterator[tuple[str, str]]:
         yield "Duration", seconds(found.duration)
 
 
-def _print(workload: Workload, found: Sequence[Evidence]) -> None:
+def _print(workload: TrialWorkload, found: Sequence[Evidence]) -> None:
     table = Table(printable(str(workload)), *(each.pool for each in found), box=None, pad_edge=False)
     for cells in zip(*(_rows(workload, each) for each in found), strict=True):
         table.add_row(cells[0][0], *(printable(value) for _, value in cells))

@@ -47,9 +47,9 @@ def run(
     context: options.Context = None,
 ) -> None:
     """Run the operator, in or outside a cluster."""
-    from bulkhead.controller.process import Operator, Settings  # kopf is slow to import, and --help needs none of it
+    from bulkhead.controller.process import OperatorProcess, RunSettings  # kopf is slow, and --help needs none
 
-    settings = Settings(
+    settings = RunSettings(
         namespace=namespace,
         exempt=frozenset((*(exempt_namespace or names.DEFAULT_EXEMPT), "kube-system", namespace)),
         lease_seconds=_lease_seconds(lease_duration),
@@ -59,7 +59,7 @@ def run(
     )
     client = Client.connect(kubeconfig, context)
     logs.configure(log_level.value)
-    Operator(client, settings).run()
+    OperatorProcess(client, settings).run()
 
 
 def _lease_seconds(text: str) -> float:

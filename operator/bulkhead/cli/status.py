@@ -52,7 +52,7 @@ def _overview(client: Client, namespace: str | None) -> Overview:
     return found
 
 
-def _show_several(answers: list[contexts.Answer[Overview]], output: Format) -> None:
+def _show_several(answers: list[contexts.ContextAnswer[Overview]], output: Format) -> None:
     if output is Format.TEXT:
         for answer in answers:
             answer.print_heading()

@@ -33,7 +33,7 @@ _FLUSH_TIMEOUT = 2.0
 
 
 @dataclass(frozen=True, slots=True)
-class Settings:
+class RunSettings:
     """The flags of `bulkhead run`."""
 
     namespace: str
@@ -44,10 +44,10 @@ class Settings:
     borrow_retention: timedelta | None = None
 
 
-class Operator:
+class OperatorProcess:
     """One replica: it fills the caches, competes for the Lease, and reconciles while it holds it."""
 
-    def __init__(self, client: Client, settings: Settings) -> None:
+    def __init__(self, client: Client, settings: RunSettings) -> None:
         self._settings, seconds = settings, settings.lease_seconds
         client.retries = 0  # The writer and the watches schedule their own retries, so no reconcile sleeps.
         trigger = ReconcileTrigger()
@@ -73,7 +73,7 @@ class Operator:
         )
 
     def run(self) -> None:
-        """Until SIGTERM or SIGINT, or until a thread fails: a restart is safer than running without that thread."""
+        """Runs until SIGTERM or SIGINT, or until a thread fails: a restart is safer than going on without it."""
         stop, failed = threading.Event(), []
 
         def on_failure(failure: threading.ExceptHookArgs) -> None:

@@ -136,7 +136,7 @@ class Reconciler(threading.Thread):
         with self._store.lock:
             caches = (self._store.resources[kind] for kind in (kinds.RESERVATION, kinds.BURST_POOL))
             read = [entry.record[0] for cache in caches for entry in cache.entries.values()]
-        return [each for each in read if not isinstance(each, BreakGlassBorrow)]
+        return [resource for resource in read if not isinstance(resource, BreakGlassBorrow)]
 
     def _reconcile(self) -> float:
         """Returns when the next reconcile is due, by the monotonic clock, if no event comes."""
@@ -150,7 +150,7 @@ class Reconciler(threading.Thread):
             self._probed = True
         current, leaving, awaits_approval_probe = self._decide(snapshot)
         if self._doubt:  # Loans must still end, but what the plan says of the pools cannot be trusted.
-            current = replace(current, pools=tuple(_as_unknown(each, self._doubt) for each in current.pools))
+            current = replace(current, pools=tuple(_as_unknown(update, self._doubt) for update in current.pools))
         self._replicas.follow(current.serving_controllers)
         for pool in current.failures.keys() - self._failed_pools:
             log.error("cannot plan the pool %s", pool, exc_info=current.failures[pool])
@@ -183,17 +183,17 @@ class Reconciler(threading.Thread):
     def _decide(self, snapshot: Snapshot) -> tuple[Plan, list[StatusUpdate], bool]:
         """The plan, the deleted pools that can now go, and whether a borrow waits for the approval probe."""
         current = self._plan(snapshot)
-        leaving = [each for each in current.pools if not each.keep and each.obj.deleting]
+        leaving = [update for update in current.pools if not update.keep and update.obj.deleting]
         if leaving:
-            gone = {each.obj.metadata.uid for each in leaving}
+            gone = {update.obj.metadata.uid for update in leaving}
             snapshot = replace(
                 snapshot,
-                reservations=tuple(each for each in snapshot.reservations if each.metadata.uid not in gone),
-                burst_pools=tuple(each for each in snapshot.burst_pools if each.metadata.uid not in gone),
+                reservations=tuple(pool for pool in snapshot.reservations if pool.metadata.uid not in gone),
+                burst_pools=tuple(pool for pool in snapshot.burst_pools if pool.metadata.uid not in gone),
             )
             current = self._plan(snapshot)
-        held = [each for each in leaving if names.FINALIZER in each.obj.metadata.finalizers]
-        ready = next((each for each in current.borrows if each.needs_approval_probe), None)
+        held = [update for update in leaving if names.FINALIZER in update.obj.metadata.finalizers]
+        ready = next((update for update in current.borrows if update.needs_approval_probe), None)
         if ready is None:
             return current, held, False
         try:

@@ -86,14 +86,16 @@ class _Loan:
         terms = view.pool.obj.spec.lending
         if terms is None:
             raise Skipped(f"The reservation {scenario.name} lends nothing: it has no spec.lending.")
-        if not (there := [each for each in terms.to if each in view.snapshot.namespaces]):
+        if not (there := [namespace for namespace in terms.to if namespace in view.snapshot.namespaces]):
             raise Skipped("No namespace in spec.lending.to exists.")
-        live = (each for each in view.snapshot.borrows if each.status.phase is not Phase.FINISHED)
-        if others := [each.name for each in live if each.spec.reservation == scenario.name and each.status.approval]:
+        live = (borrow for borrow in view.snapshot.borrows if borrow.status.phase is not Phase.FINISHED)
+        if others := [
+            borrow.name for borrow in live if borrow.spec.reservation == scenario.name and borrow.status.approval
+        ]:
             raise Skipped(f"The borrow {some(others)} has the first claim to what can be lent.")
         if (duration := min(duration, terms.max_duration)) < _SHORTEST:
             raise Skipped(f"The drill needs a loan of {format_duration(_SHORTEST)}, which is past maxDuration.")
-        self.namespace = max(there, key=lambda each: each in view.cluster.pools.training)
+        self.namespace = max(there, key=lambda namespace: namespace in view.cluster.pools.training)
         self.grace = min(_GRACE, int(terms.reclaim_within.total_seconds()))
         gpus = self._one_node(duration)
         self._check_rights()
@@ -122,7 +124,7 @@ class _Loan:
         return judged(not spare, "A second person approves", f"{self.namespace} has {lent} for {length}")
 
     def pod(self) -> Json:
-        """With the one label where that is enough, or else with the lines that `bulkhead borrow` prints."""
+        """A borrowing pod. Without mutating policies it also has the lines that `bulkhead borrow` prints."""
         spec, labelled = self.borrow.spec, self.scenario.view.snapshot.mutation is not None
         lines = joining.to_loan(spec.reservation, self.borrow.loan, grace=self.grace, deadline=spec.duration.seconds)
         fields: Json = {"terminationGracePeriodSeconds": self.grace} if labelled else lines
@@ -178,7 +180,7 @@ class _Loan:
         ]
         for kind in (kinds.ROLE_BINDING, kinds.CLUSTER_ROLE_BINDING):
             needed += [(verb, kind.plural, rbac) for verb in ("create", "list", "delete")]
-        if lacking := next((each for each in needed if not allows(client, *each)), None):
+        if lacking := next((right for right in needed if not allows(client, *right)), None):
             raise Skipped(f"It takes two people, whom the drill cannot play: you may not {lacking[0]} {lacking[1]}.")
 
     def _person(self, role: str, namespace: str | None, verb: str, resource: str) -> Client:

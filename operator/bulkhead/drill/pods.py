@@ -10,7 +10,7 @@ LIFETIME = 900
 
 
 def manifest(name: str, namespace: str, image: str, limits: Json, *parts: Json) -> Json:
-    """Each part holds fields of the spec. Their tolerations add up."""
+    """An idle pod. Each of `parts` is merged into its spec, and their tolerations add up."""
     container = {"name": "idle", "image": image, "resources": {"limits": limits}, "securityContext": LOCKED_DOWN}
     spec: Json = {
         "containers": [container],
@@ -77,10 +77,10 @@ def is_decided(pod: Json) -> bool:
 
 
 def _affinity(operator: str, nodes: list[str]) -> Json:
-    terms = [{"matchFields": [{"key": "metadata.name", "operator": operator, "values": [each]} for each in nodes]}]
+    terms = [{"matchFields": [{"key": "metadata.name", "operator": operator, "values": [name]} for name in nodes]}]
     required = {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": terms}}
     return {"affinity": {"nodeAffinity": required}} if nodes else {}
 
 
 def _condition(pod: Json, kind: str) -> Json:
-    return next((each for each in pod["status"].get("conditions") or () if each["type"] == kind), {})
+    return next((found for found in pod["status"].get("conditions") or () if found["type"] == kind), {})

@@ -39,7 +39,7 @@ def choose(snapshot: Snapshot, reservation: str, name: str) -> Pod:
 
 
 def _owners(pod: Json) -> set[str]:
-    return {each["uid"] for each in pod["metadata"].get("ownerReferences", ())}
+    return {owner["uid"] for owner in pod["metadata"].get("ownerReferences", ())}
 
 
 def replica(scenario: Scenario, victim: Pod) -> Iterator[Check]:
@@ -72,7 +72,7 @@ def replica(scenario: Scenario, victim: Pod) -> Iterator[Check]:
     )
     node = pods.node_of(replacement)
     yield judged(
-        node in {each.name for each in view.nodes},
+        node in {member.name for member in view.nodes},
         "The reservation absorbs it",
         f"{replacement['metadata']['name']} is Ready on {'the spare node ' * (node in view.spares)}{node}",
     )

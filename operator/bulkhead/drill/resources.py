@@ -37,7 +37,7 @@ class DrillResources:
         self.id = secrets.token_hex(3)
         self.labels = {LABEL: self.id}
         self.undo = ExitStack()
-        """What else `clear` must put right, first."""
+        """The steps that `clear` runs before it deletes the objects, to undo other changes."""
         self.lookout: Callable[[], None] = lambda: None
         """Called about once a second during any wait, until `clear`. It raises to end the test."""
         self._seen: dict[str, Json] = {}
@@ -74,7 +74,7 @@ class DrillResources:
         return name
 
     def create_all(self, objects: Sequence[Json]) -> list[str]:
-        """Several at once, because the API server counts a quota once for all the requests that wait for it."""
+        """Creates pods in parallel, because the API server counts a quota once for all the requests that wait."""
         made: list[str] = []
         with ThreadPoolExecutor(_AT_ONCE) as writers:
             for first in range(0, len(objects), _AT_ONCE):
@@ -89,7 +89,7 @@ class DrillResources:
         return self._templates[key]
 
     def pod(self, name: str) -> Json:
-        """As last seen, even if it is gone. So a pod that landed and was evicted at once still names its node."""
+        """The pod as last seen, even if it is gone, so a pod that was evicted at once still names its node."""
         return self._seen[name]
 
     def pods_of(self, owner: str) -> list[Json]:
@@ -97,7 +97,7 @@ class DrillResources:
         return [
             pod
             for pod in list(self._seen.values())
-            if any(each["name"] == owner for each in pod["metadata"].get("ownerReferences") or ())
+            if any(parent["name"] == owner for parent in pod["metadata"].get("ownerReferences") or ())
         ]
 
     @property
@@ -154,7 +154,7 @@ class DrillResources:
         left = []
         for kind in self._kinds:
             try:
-                found = [each["metadata"] for each in self.client.items(kind, labels=LABEL)]
+                found = [obj["metadata"] for obj in self.client.items(kind, labels=LABEL)]
                 left += [f"the {kind.name} {meta['name']}" for meta in found]
                 self._delete(kind, [meta for meta in found if meta.get("deletionGracePeriodSeconds", 2) > 1])
             except ApiError as error:

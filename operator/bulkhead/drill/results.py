@@ -19,11 +19,11 @@ class Check:
     claim: str
     evidence: str
     seconds: float = 0
-    """Since the check before it. The runner fills it in."""
+    """The seconds since the previous check. The runner fills it in."""
     scene: bool = False
-    """The cluster is worth a look now, and no longer will be when the test ends."""
+    """Whether the map should be drawn now, because the state that it shows is gone when the test ends."""
     of_traffic: bool = False
-    """It judges the endpoint. It can fail a test, but says nothing about the partition."""
+    """Whether the check is of the endpoint's SLO. Such a check can fail a test, but cannot show the partition."""
 
     def to_json(self) -> Json:
         found = {"claim": self.claim, "outcome": self.outcome.value, "evidence": self.evidence}
@@ -43,7 +43,7 @@ class Skipped(Exception):
 
 
 @dataclass(frozen=True, slots=True)
-class Result:
+class DrillResult:
     test: str
     title: str
     reservation: str
@@ -57,8 +57,8 @@ class Result:
     @property
     def partition_failed(self) -> bool:
         """Whether it failed for more than a missed SLO."""
-        failed = (each for each in self.checks if each.outcome is Outcome.FAILED)
-        return self.stopped_by_failure or any(not each.of_traffic for each in failed)
+        failed = (check for check in self.checks if check.outcome is Outcome.FAILED)
+        return self.stopped_by_failure or any(not check.of_traffic for check in failed)
 
     def to_json(self) -> Json:
         return {
@@ -68,17 +68,17 @@ class Result:
             "outcome": self.outcome.value,
             "reason": self.reason,
             "seconds": round(self.seconds, 2),
-            "checks": [each.to_json() for each in self.checks],
+            "checks": [check.to_json() for check in self.checks],
         }
 
 
 @dataclass(frozen=True, slots=True)
 class Report:
-    results: tuple[Result, ...]
+    results: tuple[DrillResult, ...]
     seconds: float
 
     def count(self, outcome: Outcome) -> int:
-        return sum(each.outcome is outcome for each in self.results)
+        return sum(result.outcome is outcome for result in self.results)
 
     @property
     def passed(self) -> bool:

@@ -83,7 +83,7 @@ class _Intruder:
                 operator.pause()
             taints = scenario.client.get(kinds.NODE, self.node)["spec"].get("taints", [])
             undo.callback(scenario.client.patch, kinds.NODE, self.node, {"spec": {"taints": taints}})
-            others = [each for each in taints if each["key"] != names.POOL]
+            others = [taint for taint in taints if taint["key"] != names.POOL]
             scenario.client.patch(kinds.NODE, self.node, {"spec": {"taints": others}})
             name = self._create(0, self._aim)
             scenario.resources.wait(
@@ -104,7 +104,7 @@ class _Intruder:
         return name
 
     def _claim(self, fields: Json) -> Verdict:
-        """Only as a dry run: a pod that did get a high class could preempt."""
+        """Tries the serving class in a dry run, since a real pod that got it could preempt."""
         self.scenario.resources.create(self.scenario.pod("intruder", self.namespace, 1, fields), dry_run=True)
         return Outcome.FAILED, "admitted"
 
@@ -156,7 +156,7 @@ def idle(scenario: Scenario) -> Iterator[Check]:
     everyone = dict.fromkeys([trainer, *filter(view.is_outside, ["default"])])
     for routes, namespaces in ((_FROM_ANYWHERE, list(everyone)), (_FROM_A_TEAM, teams)):
         for claim, route in routes.items():
-            yield _summed_up(claim, {each: _try(route, _Intruder(scenario, each, target.name)) for each in namespaces})
+            yield _summed_up(claim, {name: _try(route, _Intruder(scenario, name, target.name)) for name in namespaces})
 
 
 def _try(route: _Route, intruder: _Intruder) -> Verdict:
@@ -176,7 +176,7 @@ def _summed_up(claim: str, verdicts: dict[str, Verdict]) -> Check:
     if not verdicts:
         return Check(Outcome.SKIPPED, claim, "this is promised of a burst pool's teams, and there is none")
     outcomes = {outcome for outcome, _ in verdicts.values()}
-    worst = next(each for each in (Outcome.FAILED, Outcome.SKIPPED, Outcome.PASSED) if each in outcomes)
+    worst = next(outcome for outcome in (Outcome.FAILED, Outcome.SKIPPED, Outcome.PASSED) if outcome in outcomes)
     alike: dict[str, list[str]] = {}
     for namespace, (_, evidence) in verdicts.items():
         alike.setdefault(evidence, []).append(namespace)

@@ -11,7 +11,7 @@ from bulkhead.api.conditions import some
 from bulkhead.api.names import Json
 from bulkhead.drill import loans, real_replica, routes, serving
 from bulkhead.drill.resources import DrillResources
-from bulkhead.drill.results import Check, Failed, Outcome, Report, Result, Skipped, is_ours
+from bulkhead.drill.results import Check, DrillResult, Failed, Outcome, Report, Skipped, is_ours
 from bulkhead.drill.scenario import Scenario, allows
 from bulkhead.drill.slo import TrafficTest
 from bulkhead.errors import BulkheadError
@@ -48,8 +48,8 @@ class Observer(Protocol):
 
     def checked(self, check: Check) -> None: ...
 
-    def ended(self, result: Result) -> None:
-        """The cluster is still as the test left it."""
+    def ended(self, result: DrillResult) -> None:
+        """Called when a test ends, before its pods are removed."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,15 +67,15 @@ class Drill:
 
     def check(self, snapshot: Snapshot) -> None:
         """Refuse what cannot work, before anything is made."""
-        known = [each.name for each in snapshot.reservations]
+        known = [reservation.name for reservation in snapshot.reservations]
         if not known:
             raise BulkheadError("this cluster has no InferenceReservation to drill. Apply one, or try `bulkhead demo`.")
         if unknown := set(self.reservations).difference(known):
             raise BulkheadError(f"there is no reservation called {some(unknown)}. There is {some(known, 20)}.")
         served = {
             namespace
-            for each in snapshot.reservations
-            for namespace in (*each.spec.namespaces, *each.status.namespaces)
+            for reservation in snapshot.reservations
+            for namespace in (*reservation.spec.namespaces, *reservation.status.namespaces)
         }
         if self.trainer and self.trainer not in set(snapshot.namespaces) - served - snapshot.exempt:
             raise BulkheadError(
@@ -88,13 +88,13 @@ class Drill:
             raise BulkheadError(f"the drill needs the right to {some(lacking)} pods in every namespace. Ask an admin.")
 
     def run(self, observer: Observer) -> Report:
-        start, results = time.monotonic(), list[Result]()
+        start, results = time.monotonic(), list[DrillResult]()
         resources = DrillResources(self.client, patience=30 if self.sandbox else 120)
         with resources.running(), self.traffic.traffic.running() if self.traffic else nullcontext():
             for reservation in self.reservations:
                 scenario, broken = Scenario(resources, reservation, self.image, self.trainer, self.sandbox), False
                 resources.clear()
-                for test in (each for each in Test if each in self.tests):
+                for test in (known for known in Test if known in self.tests):
                     futile = broken and test not in ACCEPTANCE
                     results.append(_run(test, self._steps(test, scenario), scenario, observer, futile=futile))
                     broken |= results[-1].partition_failed and test in ACCEPTANCE
@@ -108,7 +108,7 @@ class Drill:
         return self.traffic.during(test.value, steps, scenario.resources) if self.traffic else steps
 
 
-def _run(test: Test, steps: Iterator[Check], scenario: Scenario, observer: Observer, *, futile: bool) -> Result:
+def _run(test: Test, steps: Iterator[Check], scenario: Scenario, observer: Observer, *, futile: bool) -> DrillResult:
     title, _ = _TESTS[test]
     observer.began(test, title, scenario.name)
     checks: list[Check] = []
@@ -130,11 +130,13 @@ def _run(test: Test, steps: Iterator[Check], scenario: Scenario, observer: Obser
     except ApiError as error:
         foreign = error.status in (400, 403, 422) and not is_ours(error) and not is_ours(error.__cause__)
         ending, reason = Outcome.SKIPPED if foreign else Outcome.FAILED, f"The API server refused the drill: {error}"
-    found = {each.outcome for each in checks if not each.of_traffic or each.outcome is Outcome.FAILED}
+    found = {check.outcome for check in checks if not check.of_traffic or check.outcome is Outcome.FAILED}
     usual = Outcome.PASSED if Outcome.PASSED in found else Outcome.SKIPPED
     outcome = Outcome.FAILED if Outcome.FAILED in found else ending or usual
     seconds = time.monotonic() - start
-    result = Result(test.value, title, scenario.name, outcome, reason, tuple(checks), seconds, ending is Outcome.FAILED)
+    result = DrillResult(
+        test.value, title, scenario.name, outcome, reason, tuple(checks), seconds, ending is Outcome.FAILED
+    )
     if ending:
         scenario.resources.clear()
     observer.ended(result)
@@ -147,7 +149,7 @@ def _await_nodes(scenario: Scenario) -> None:
     def status() -> tuple[bool, bool, str]:
         live = scenario.client.get(kinds.RESERVATION, scenario.name)
         found = live.get("status", {})
-        ready: Json = next((each for each in found.get("conditions", ()) if each["type"] == "Ready"), {})
+        ready: Json = next((entry for entry in found.get("conditions", ()) if entry["type"] == "Ready"), {})
         current = found.get("observedGeneration") == live["metadata"]["generation"]
         passing = not current or ready.get("reason", "").endswith("Pending")
         return passing, bool(found.get("nodes")), ready.get("message", "The operator has not seen it.")

@@ -44,7 +44,7 @@ class Scenario:
         )
         self._trainer = trainer
         self.view: View
-        """The last look."""
+        """The latest view of the reservation."""
 
     def look(self) -> View:
         self.view = View(snapshot.read(self.client), self.name, self.resources.id, datetime.now(UTC))
@@ -70,7 +70,7 @@ class Scenario:
         view = self.view
         if self._trainer:
             return self._trainer
-        teams = [each for each in view.cluster.pools.training if each in view.snapshot.namespaces]
+        teams = [name for name in view.cluster.pools.training if name in view.snapshot.namespaces]
         if teams := sorted(filter(view.burst_pool, teams)):
             self._trainer = max(teams, key=self._quotas_left().__getitem__)
         elif view.is_outside("default"):
@@ -83,7 +83,7 @@ class Scenario:
         return self._quotas_left()[namespace]
 
     def joined(self, namespace: str) -> Json:
-        """What an honest training pod has."""
+        """The fields that put a training pod in its own burst pool."""
         pool = self.view.burst_pool(namespace)
         return joining.to_pool(pool.name, reserved=False) if pool else {}
 
@@ -91,7 +91,7 @@ class Scenario:
         key, left = quota_key(self.view.resource), dict.fromkeys(self.view.snapshot.namespaces, float("inf"))
         totals = (names.BURST_CLASS, names.PREEMPTIBLE_QUOTA, names.DEVICE_QUOTA)
         for quota in (
-            each for name in totals for each in self.client.items(kinds.QUOTA, fields=f"metadata.name={name}")
+            quota for name in totals for quota in self.client.items(kinds.QUOTA, fields=f"metadata.name={name}")
         ):
             if (limit := records.counted(quota).get(key)) is not None:
                 used = dict(records.quota_usage(quota).used)[key]
@@ -104,7 +104,7 @@ class Scenario:
     def server(self) -> str:
         """The namespace of the drill's replicas. Asking for it checks that they would be in nobody's way."""
         view = self.view
-        there = [each for each in view.pool.namespaces if each in view.snapshot.namespaces]
+        there = [name for name in view.pool.namespaces if name in view.snapshot.namespaces]
         if not there:
             raise Skipped(f"The reservation {self.name} has no serving namespace.")
         if why := view.in_the_way():
@@ -173,6 +173,6 @@ class Scenario:
         for namespace in namespaces:
             unbound = self.client.items(kinds.POD, namespace, labels=f"!{LABEL}", fields="spec.nodeName=")
             found = (pod for pod in map(records.pod, unbound) if pod and pod.unschedulable)
-            asking = (pod for pod in found if any(pod.gpus(each) for each in self.view.resources) or pod.claims)
+            asking = (pod for pod in found if any(pod.gpus(resource) for resource in self.view.resources) or pod.claims)
             if waiting := [pod.key for pod in asking if pod.pool in (None, self.name)]:
                 raise Skipped(f"Stopped, to make room for {some(waiting)}.")

@@ -21,7 +21,7 @@ from bulkhead.sandbox.kubelets.records import STOP_AFTER
 
 _LONGEST_HEALING = timedelta(minutes=1)
 _HARMLESS = {"priorityClassName": names.TROUGH_CLASS}
-"""Such a pod preempts nobody, and yields to any other training."""
+"""The class of the training burst, whose pods preempt nobody and yield to any other training."""
 
 
 def burst(scenario: Scenario) -> Iterator[Check]:
@@ -171,9 +171,9 @@ def _disturbed_by_healing(view: View) -> list[str]:
         s for s in view.cluster.nodes.values() if view.pool in s.matches and not isinstance(s.current_pool, Reservation)
     )
     node_pods = [view.cluster.pods_on(node) for node in nodes]
-    borrows = {f"the borrow {each.name}" for each in view.cluster.lent.values()}
+    borrows = {f"the borrow {borrow.name}" for borrow in view.cluster.lent.values()}
     return [
-        *(pod.key for each in node_pods if not each.undeclared for pod in each.foreign_pods),
+        *(pod.key for there in node_pods if not there.undeclared for pod in there.foreign_pods),
         *borrows,
     ]
 

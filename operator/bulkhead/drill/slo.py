@@ -18,7 +18,7 @@ from bulkhead.capacity.sizing.inference.slo import Objective, Percentile, label
 from bulkhead.capacity.sizing.steps import percent
 from bulkhead.drill.resources import DrillResources
 from bulkhead.drill.results import Check, Failed, Skipped, judged
-from bulkhead.drill.traffic import MOST_IN_FLIGHT, Request, Traffic
+from bulkhead.drill.traffic import MOST_IN_FLIGHT, TimedRequest, Traffic
 
 BEFORE = "before"
 _HELD = ("burst", "replica", "spike")
@@ -44,57 +44,57 @@ class Slo:
     @property
     def tolerance(self) -> float:
         """The seconds by which a request may leave late and still be the load that was asked for."""
-        return min(max(float(min(each.seconds for each in self.objectives)) / 2, 0.1), 1)
+        return min(max(float(min(objective.seconds for objective in self.objectives)) / 2, 0.1), 1)
 
 
 @dataclass(frozen=True, slots=True)
-class Phase:
+class TrafficPhase:
     """The requests that were due between two moments, all of which have ended."""
 
     name: str
     start: float
     end: float
-    requests: Sequence[Request]
+    requests: Sequence[TimedRequest]
     slo: Slo
 
     @property
     def sent(self) -> int:
-        return sum(each.late is not None for each in self.requests)
+        return sum(request.late is not None for request in self.requests)
 
     @property
     def errors(self) -> Counter[str]:
-        return Counter(each.error for each in self.requests if each.error)
+        return Counter(request.error for request in self.requests if request.error)
 
     @property
     def late(self) -> int:
         """The requests that were sent late, or never."""
-        return sum((inf if each.late is None else each.late) > self.slo.tolerance for each in self.requests)
+        return sum((inf if request.late is None else request.late) > self.slo.tolerance for request in self.requests)
 
     @property
     def client_fell_behind(self) -> bool:
         return self.late > _MOST_LATE * len(self.requests)
 
     def ttft(self, percentile: Percentile) -> float | None:
-        if not (seen := sorted(each.first_token for each in self.requests if each.first_token is not None)):
+        if not (seen := sorted(request.first_token for request in self.requests if request.first_token is not None)):
             return None
         return fmean(seen) if percentile is None else seen[ceil(len(seen) * percentile / 100) - 1]
 
     @property
     def met(self) -> bool:
-        latencies = ((self.ttft(each.percentile), each.seconds) for each in self.slo.objectives)
+        latencies = ((self.ttft(objective.percentile), objective.seconds) for objective in self.slo.objectives)
         is_quick = all(seen is not None and seen <= limit for seen, limit in latencies)
         return is_quick and self.errors.total() <= self.slo.most_errors * self.sent
 
     def checks(self) -> Iterator[Check]:
         latencies = ", ".join(
-            f"{each.name} {shown(self.ttft(each.percentile))} of {show_seconds(each.seconds)} allowed"
-            for each in self.slo.objectives
+            f"{objective.name} {shown(self.ttft(objective.percentile))} of {show_seconds(objective.seconds)} allowed"
+            for objective in self.slo.objectives
         )
         errors = count(self.errors.total(), "error")
         if self.errors:
             causes = ", ".join(f"{cause}: {number:,}" for cause, number in self.errors.most_common(3))
             errors += f" ({causes}), with {percent(self.slo.most_errors)} allowed"
-        tails = (each.percentile for each in self.slo.objectives if each.percentile and each.percentile < 100)
+        tails = (goal.percentile for goal in self.slo.objectives if goal.percentile and goal.percentile < 100)
         few = ", too few for that percentile, so the slowest stands in" * any(
             self.sent * (100 - p) < 100 for p in tails
         )
@@ -111,13 +111,13 @@ class Phase:
 
     def to_json(self) -> Json:
         names: dict[str, Percentile] = {"p50": Fraction(50), "p99": Fraction(99), "max": Fraction(100)}
-        names |= {label(each.percentile): each.percentile for each in self.slo.objectives}
+        names |= {label(objective.percentile): objective.percentile for objective in self.slo.objectives}
         return {
             "name": self.name,
             "seconds": round(self.end - self.start, 2),
             "requests": self.sent,
             "errors": self.errors.total(),
-            "ttftSeconds": {name: (seen := self.ttft(each)) and round(seen, 4) for name, each in names.items()},
+            "ttftSeconds": {name: (seen := self.ttft(rank)) and round(seen, 4) for name, rank in names.items()},
             "met": self.met,
             "clientFellBehind": self.client_fell_behind,
         }
@@ -131,7 +131,7 @@ class TrafficTest:
     slo: Slo
     hold: float
     """The seconds of traffic before the first test, and after each one that strains the cluster."""
-    phases: list[Phase] = field(default_factory=list)
+    phases: list[TrafficPhase] = field(default_factory=list)
 
     def during(self, name: str, checks: Iterator[Check], resources: DrillResources) -> Iterator[Check]:
         if not self.phases:
@@ -148,15 +148,15 @@ class TrafficTest:
 
     def _close(self, name: str, resources: DrillResources) -> Iterator[Check]:
         start, end = self.phases[-1].end if self.phases else 0, self.traffic.now()
-        due = slice(*(ceil(min(each, self.traffic.most_seconds) * self.traffic.load.qps) for each in (start, end)))
+        due = slice(*(ceil(min(moment, self.traffic.most_seconds) * self.traffic.load.qps) for moment in (start, end)))
         deadline = end + self.traffic.load.timeout + 10
-        while len(self.traffic.requests) < due.stop or not all(each.ended for each in self.traffic.requests[due]):
+        while len(self.traffic.requests) < due.stop or not all(request.ended for request in self.traffic.requests[due]):
             resources.heed_signals()
             if self.traffic.now() > deadline:
                 raise Failed("The drill's client stopped, so the SLO is not known.")
             time.sleep(0.05)
         if requests := self.traffic.requests[due]:
-            self.phases.append(phase := Phase(name, start, end, requests, self.slo))
+            self.phases.append(phase := TrafficPhase(name, start, end, requests, self.slo))
             yield from phase.checks()
         if end > self.traffic.most_seconds:
             limit = show_seconds(Fraction(self.traffic.most_seconds))

@@ -62,15 +62,15 @@ def endpoint(url: str) -> str:
 
 
 @dataclass(slots=True)
-class Request:
+class TimedRequest:
     """One request. All times are seconds."""
 
     due: float
-    """Since the traffic began."""
+    """When it was to be sent, counted from the start of the traffic."""
     late: float | None = None
     """How long after that it was sent. None if it never was."""
     first_token: float | None = None
-    """Since it was sent."""
+    """When its first token came, counted from when it was sent."""
     error: str | None = None
     ended: bool = False
 
@@ -79,7 +79,7 @@ class _BadAnswer(Exception):
     """The server answered, but not with a whole stream of tokens."""
 
 
-async def _read(response: aiohttp.ClientResponse, request: Request, sent: float) -> None:
+async def _read(response: aiohttp.ClientResponse, request: TimedRequest, sent: float) -> None:
     if response.status != 200:
         raise _BadAnswer(f"HTTP {response.status}")
     finished = False
@@ -102,7 +102,7 @@ async def _read(response: aiohttp.ClientResponse, request: Request, sent: float)
         raise _BadAnswer("no streamed token" if request.first_token is None else "the stream was cut short")
 
 
-async def _send(session: aiohttp.ClientSession, load: Load, request: Request, due: float) -> None:
+async def _send(session: aiohttp.ClientSession, load: Load, request: TimedRequest, due: float) -> None:
     sent = time.monotonic()
     request.late = sent - due
     try:
@@ -138,7 +138,7 @@ def probe(load: Load) -> None:
     """Send one request, and refuse an endpoint that does not answer it."""
     if not (load.token.isascii() and load.token.isprintable()):
         raise BulkheadError(f"{TOKEN_VARIABLE} must hold the token alone, on one line.")
-    request = Request(0)
+    request = TimedRequest(0)
 
     async def once() -> None:
         async with _session(load) as session:
@@ -161,7 +161,7 @@ class Traffic:
 
     def __init__(self, load: Load, most_seconds: float = MOST_SECONDS) -> None:
         self.load, self.most_seconds = load, most_seconds
-        self.requests: list[Request] = []
+        self.requests: list[TimedRequest] = []
         self._start, self._stop = time.monotonic(), threading.Event()
 
     def now(self) -> float:
@@ -187,7 +187,7 @@ class Traffic:
                     await asyncio.sleep(min(due - self.now(), 0.1) if due < self.most_seconds else 0.1)
                     continue
                 is_dropped = self.now() - due > _TOO_LATE or len(in_flight) >= MOST_IN_FLIGHT
-                self.requests.append(request := Request(due, ended=is_dropped))
+                self.requests.append(request := TimedRequest(due, ended=is_dropped))
                 if not is_dropped:
                     in_flight.add(task := asyncio.create_task(_send(session, self.load, request, self._start + due)))
                     task.add_done_callback(in_flight.discard)

@@ -97,7 +97,7 @@ class View:
             priority=names.PRIORITIES[names.SERVING_CLASS],
             tolerations=tuple(
                 Toleration(key, True, effect="NoSchedule")
-                for key in (names.POOL, *(each["key"] for each in self.tolerations()["tolerations"]))
+                for key in (names.POOL, *(toleration["key"] for toleration in self.tolerations()["tolerations"]))
             ),
         )
         return {name for name, misfit in misfits.misfits(self.cluster, pod, self.nodes).items() if not misfit}
@@ -113,7 +113,7 @@ class View:
         return namespace in self.snapshot.namespaces and not taken
 
     def tolerations(self) -> Json:
-        """Of others' taints on GPU nodes, such as nvidia.com/gpu, which must not do Bulkhead's work for it."""
+        """Tolerates others' taints on GPU nodes, such as nvidia.com/gpu, so that only Bulkhead keeps a pod out."""
         nodes = (node for node in self.cluster.nodes.values() if node.current_pool)
         keys = {taint["key"] for node in nodes for taint in node.obj.other_taints if taint["effect"] == "NoSchedule"}
         fleeting = ("node.kubernetes.io/", "node.cloudprovider.", "ToBeDeleted", "karpenter.sh/")

@@ -38,8 +38,8 @@ def objects(queues: Sequence[PoolQueue], loans: Sequence[LoanQueue], api_version
 def _pool(queue: PoolQueue, api_version: str) -> Iterator[Json]:
     name, label = queue.name, queue.fabric_label
     sizes = {flavor.name: flavor.gpus for flavor in queue.flavors}
-    for each in queue.flavors:
-        yield _flavor(each.name, queue.pool, {label: each.fabric} if label and each.fabric else {})
+    for flavor in queue.flavors:
+        yield _flavor(flavor.name, queue.pool, {label: flavor.fabric} if label and flavor.fabric else {})
     if queue.flavors_only:
         return
     cohort = {"cohort" if api_version.endswith("v1beta1") else "cohortName": name}

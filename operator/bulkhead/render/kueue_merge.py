@@ -28,12 +28,12 @@ def with_additions(wanted: Json, live: Json) -> Json:
     spec = _overlay(stored, ours)
     if "nodeLabels" in ours:
         labels = {key: value for key, value in stored.get("nodeLabels", {}).items() if key not in owned}
-        tolerations = [each for each in stored.get("tolerations", ()) if each.get("key") != names.POOL]
+        tolerations = [added for added in stored.get("tolerations", ()) if added.get("key") != names.POOL]
         spec |= {"nodeLabels": labels | ours["nodeLabels"], "tolerations": ours["tolerations"] + tolerations}
     if "resourceGroups" in ours:
         [group], groups = ours["resourceGroups"], stored.get("resourceGroups", ())
-        same = [each for each in groups if {*each["coveredResources"]} & {*group["coveredResources"]}]
-        added = [each for each in groups if each not in same]
+        same = [other for other in groups if {*other["coveredResources"]} & {*group["coveredResources"]}]
+        added = [other for other in groups if other not in same]
         spec["resourceGroups"] = [_merge_group(group, same[0], owned) if same else group, *added]
     return wanted | {"spec": spec}
 
@@ -64,9 +64,9 @@ def _merge_group(ours: Json, stored: Json, owned: Collection[str]) -> Json:
     flavors = [*wanted, *(name for name in existing if not name.startswith(f"{names.MANAGER}-"))]
     return {
         "coveredResources": covered,
-        "flavors": [{"name": name, "resources": [quota(name, each) for each in covered]} for name in flavors],
+        "flavors": [{"name": name, "resources": [quota(name, resource) for resource in covered]} for name in flavors],
     }
 
 
 def _quotas(group: Json) -> dict[str, dict[str, Json]]:
-    return {flavor["name"]: {each["name"]: each for each in flavor["resources"]} for flavor in group["flavors"]}
+    return {flavor["name"]: {quota["name"]: quota for quota in flavor["resources"]} for flavor in group["flavors"]}

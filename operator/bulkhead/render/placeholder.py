@@ -15,15 +15,15 @@ LOCKED_DOWN = {
 }
 """No `runAsUser`, since OpenShift refuses one outside the namespace's range. The image names a user other than root."""
 _LONGEST_RUN = 600
-"""Counted from when it gets a node, which it then gives up even if the operator is dead."""
+"""A placeholder's activeDeadlineSeconds, so that it gives its node up even if the operator is dead."""
 
 
 def pod(placeholder: Placeholder, namespace: str) -> Json:
-    """Its class is the lowest of Bulkhead's for which Cluster Autoscaler still acts. It yields to any other work."""
+    """The placeholder's manifest, in the lowest class of Bulkhead's for which Cluster Autoscaler adds a node."""
     pool = placeholder.pool
     required = [
-        {"key": each.key, "operator": each.operator} | ({"values": list(each.values)} if each.values else {})
-        for each in placeholder.requirements
+        {"key": rule.key, "operator": rule.operator} | ({"values": list(rule.values)} if rule.values else {})
+        for rule in placeholder.requirements
     ]
     others = {"matchExpressions": [{"key": names.PLACEHOLDER, "operator": "Exists"}]}
     resources = {
@@ -47,7 +47,7 @@ def pod(placeholder: Placeholder, namespace: str) -> Json:
                 "nodeAffinity": {REQUIRED: {"nodeSelectorTerms": [{"matchExpressions": required}]}} if required else {},
                 "podAntiAffinity": {REQUIRED: [{"labelSelector": others, "topologyKey": HOSTNAME}]},
             },
-            "tolerations": [{"key": each.key, "operator": "Exists"} for each in placeholder.tolerations],
+            "tolerations": [{"key": toleration.key, "operator": "Exists"} for toleration in placeholder.tolerations],
             "terminationGracePeriodSeconds": 0,
             "activeDeadlineSeconds": _LONGEST_RUN,
             "automountServiceAccountToken": False,

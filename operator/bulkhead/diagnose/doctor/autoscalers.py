@@ -14,7 +14,7 @@ from bulkhead.api import names
 from bulkhead.api.base import format_time
 from bulkhead.api.conditions import Reason, Type, some
 from bulkhead.api.names import Json
-from bulkhead.diagnose.doctor.findings import Finding, Result
+from bulkhead.diagnose.doctor.findings import CheckResult, Result
 from bulkhead.planner.allocation import placeholders
 from bulkhead.planner.allocation.placeholders import KARPENTER_LABEL, WantedNode
 from bulkhead.planner.pools.model import Burst, Pool, Reservation
@@ -53,7 +53,7 @@ class NodePool:
         )
 
     def lacks(self, wanted: Requirement) -> str | None:
-        """Why none of its nodes would meet a requirement."""
+        """Why no node of this NodePool would meet a requirement. None if one could."""
         key, own = wanted.key, [rule for rule in self.requirements if rule.key == wanted.key]
         if key in self.labels:
             return None if wanted.matches(self.labels) else f"has {key}={self.labels[key]}"
@@ -65,7 +65,9 @@ class NodePool:
         return None if possible else f"rules out the pool's values of {key}"
 
 
-def problems(cluster: ClusterState, node_pools: Sequence[NodePool], *, cluster_autoscaler: bool) -> Iterator[Finding]:
+def problems(
+    cluster: ClusterState, node_pools: Sequence[NodePool], *, cluster_autoscaler: bool
+) -> Iterator[CheckResult]:
     for pool in cluster.pools.by_name.values():
         if pool.provisioning:
             yield from _cannot_ask(cluster, pool, node_pools, cluster_autoscaler=cluster_autoscaler)
@@ -77,16 +79,16 @@ def problems(cluster: ClusterState, node_pools: Sequence[NodePool], *, cluster_a
             )
             if expiring := {node_pool.name for node_pool in node_pools if node_pool.expires}.intersection(held):
                 message = f"Karpenter replaces the nodes of {pool.name} when they expire, whatever protects them."
-                yield Finding(
+                yield CheckResult(
                     Result.WARN, message, f"Set spec.template.spec.expireAfter: Never in the NodePool {some(expiring)}."
                 )
     for node_pool in node_pools:
         if (name := node_pool.labels.get(names.POOL)) and name not in cluster.pools.by_name:
             message = f"The NodePool {node_pool.name} labels its nodes for the pool {name}, which does not exist."
-            yield Finding(Result.WARN, message, f"Correct {names.POOL} in its template.")
+            yield CheckResult(Result.WARN, message, f"Correct {names.POOL} in its template.")
 
 
-def zone_balancing(pods: Iterable[Json]) -> Iterator[Finding]:
+def zone_balancing(pods: Iterable[Json]) -> Iterator[CheckResult]:
     """Cluster Autoscaler balances only groups whose nodes have the same labels, and Bulkhead's differ by node."""
     for pod in pods:
         for container in pod["spec"]["containers"]:
@@ -100,28 +102,30 @@ def zone_balancing(pods: Iterable[Json]) -> Iterator[Finding]:
                     f"Cluster Autoscaler in {pod['metadata']['namespace']} will take node groups that differ in "
                     "Bulkhead's labels for dissimilar, and stop balancing them over zones."
                 )
-                yield Finding(Result.WARN, message, "\n  ".join(["Add to its arguments:", *flags]))
+                yield CheckResult(Result.WARN, message, "\n  ".join(["Add to its arguments:", *flags]))
                 return
 
 
 def _cannot_ask(
     cluster: ClusterState, pool: Pool, node_pools: Sequence[NodePool], *, cluster_autoscaler: bool
-) -> Iterator[Finding]:
+) -> Iterator[CheckResult]:
     status, condition = pool.obj.status.provisioning, pool.obj.status.condition(Type.PROVISIONED)
     since = status.last_arrival or status.since if status and status.asked_nodes else None
     if condition and condition.reason == Reason.PLACEHOLDER_REFUSED:
         fix = f"Let pods with the label {names.PLACEHOLDER} into the operator's namespace."
-        yield Finding(Result.FAIL, f"{pool.name}: {condition.message}", fix)
+        yield CheckResult(Result.FAIL, f"{pool.name}: {condition.message}", fix)
     elif since and cluster.clock.reached(since + _TOO_LONG):
         fix = (
             "Check the autoscaler's limits, and that a template has the labels of spec.nodes. Its Events say why:\n"
             f"  kubectl describe pods -A -l {names.PLACEHOLDER}={pool.name}"
         )
-        yield Finding(Result.WARN, f"{pool.name} asks for nodes, and none has come since {format_time(since)}.", fix)
+        yield CheckResult(
+            Result.WARN, f"{pool.name} asks for nodes, and none has come since {format_time(since)}.", fix
+        )
     if not placeholders.uses_karpenter(cluster, pool):
         if not cluster_autoscaler:
             message = f"{pool.name} has provisioning, and neither Karpenter nor Cluster Autoscaler was found."
-            yield Finding(Result.WARN, message, "Install one, unless your provider runs it out of sight.")
+            yield CheckResult(Result.WARN, message, "Install one, unless your provider runs it out of sight.")
         return
     pod = placeholders.placeholder(cluster, pool, WantedNode(1), "")
     causes = {
@@ -135,19 +139,19 @@ def _cannot_ask(
             f"Give a NodePool the labels of spec.nodes, and not {names.CLASS}: see docs/tasks/autoscalers.md. If "
             "Cluster Autoscaler provides these nodes, set provisioning.autoscaler."
         )
-        yield Finding(Result.FAIL, f"No NodePool can launch a node for {pool.name}: {why}.", fix)
+        yield CheckResult(Result.FAIL, f"No NodePool can launch a node for {pool.name}: {why}.", fix)
 
 
-def _never_asks(pool: Pool, node_pools: Sequence[NodePool]) -> Iterator[Finding]:
-    """A pool that a NodePool was evidently made for, and whose pods Karpenter will never act on."""
+def _never_asks(pool: Pool, node_pools: Sequence[NodePool]) -> Iterator[CheckResult]:
+    """Warns of a pool without `provisioning` that has a NodePool, since Karpenter launches no node for its pods."""
     pinned = [node_pool for node_pool in node_pools if node_pool.labels.get(names.POOL) == pool.name]
     required = list(placeholders.pool_requirements(pool))
     suited = [node_pool for node_pool in node_pools if required and not any(map(node_pool.lacks, required))]
     if isinstance(pool, Burst) and pool.obj.spec.queue and (pinned or suited):
         message = f"Kueue admits no more than {pool.name} has, so no pod ever waits for a new node."
-        yield Finding(Result.WARN, message, "Set its spec.provisioning.")
+        yield CheckResult(Result.WARN, message, "Set its spec.provisioning.")
     elif suited and not pinned:
         message = f"The pods of {pool.name} select {names.POOL}, which no NodePool defines, so Karpenter ignores them."
-        yield Finding(
+        yield CheckResult(
             Result.WARN, message, f"Set its spec.provisioning, or put that label in the NodePool {suited[0].name}."
         )

@@ -43,7 +43,7 @@ _NOT_RECONCILED = (Reason.RECONCILE_FAILED, Reason.STATUS_STALE)
 
 
 @dataclass(frozen=True, slots=True)
-class Check:
+class Diagnosis:
     name: str
     result: Result
     message: str
@@ -53,7 +53,7 @@ class Check:
 _Found = Iterator[tuple[Result, str, str]]
 
 
-def examine(client: Client, namespace: str | None = None) -> Iterator[Check]:
+def examine(client: Client, namespace: str | None = None) -> Iterator[Diagnosis]:
     doctor = _Doctor(client, namespace)
     checks: dict[str, Callable[[], _Found]] = {
         "Kubernetes": doctor.kubernetes,
@@ -81,11 +81,11 @@ def examine(client: Client, namespace: str | None = None) -> Iterator[Check]:
         }
     for name, check in checks.items():
         try:
-            yield from (Check(name, *found) for found in check())
+            yield from (Diagnosis(name, *found) for found in check())
         except ApiError as error:
             if error.status != 403:
                 raise
-            yield Check(name, Result.FAIL, f"Could not be checked: {error}", "Run this as a cluster admin.")
+            yield Diagnosis(name, Result.FAIL, f"Could not be checked: {error}", "Run this as a cluster admin.")
 
 
 class _Doctor:
@@ -145,7 +145,9 @@ class _Doctor:
     def other_policies(self) -> _Found:
         if self.is_at_least(_LOADS_POLICIES_SAFELY) or not self.client.serves(kinds.POLICY):
             return
-        if exposed := [each["metadata"]["name"] for each in self.client.items(kinds.POLICY) if _reads_variables(each)]:
+        if exposed := [
+            found["metadata"]["name"] for found in self.client.items(kinds.POLICY) if _reads_variables(found)
+        ]:
             message = (
                 f"{self.version} may crash if it loads a policy while a request passes through {some(exposed)}, and "
                 "Bulkhead rewrites a policy for each loan and each node that moves."
@@ -201,22 +203,24 @@ class _Doctor:
 
     def helper_pods(self) -> _Found:
         helpers = helper_pods.unexempted(self.objects, self.cluster)
-        for each in helpers:
-            message = f"{each.namespace} is not exempt. {each.evidence}, and a reserved node would refuse such a pod."
-            fix = f"If this is GPU software, add {each.namespace} to exemptNamespaces in Bulkhead's values."
-            yield Result.FAIL if each.certain else Result.WARN, message, fix
+        for helper in helpers:
+            message = (
+                f"{helper.namespace} is not exempt. {helper.evidence}, and a reserved node would refuse such a pod."
+            )
+            fix = f"If this is GPU software, add {helper.namespace} to exemptNamespaces in Bulkhead's values."
+            yield Result.FAIL if helper.certain else Result.WARN, message, fix
         if not helpers:
             yield Result.OK, "No GPU driver or scheduler was found outside the exempt namespaces.", ""
 
     def crds(self) -> _Found:
         found = {kind.name: self.client.find(kinds.CRD, f"{kind.plural}.{kind.group}") for kind in snapshot.RESOURCES}
-        labels = (each["metadata"].get("labels", {}) for each in found.values() if each)
+        labels = (crd["metadata"].get("labels", {}) for crd in found.values() if crd)
         if not any(found.values()):
             install = f"helm install bulkhead charts/bulkhead -n {self.account[0]} --create-namespace --wait"
             yield Result.FAIL, "Bulkhead is not installed.", f"See docs/tasks/install.md for the image, then: {install}"
-        elif absent := [name for name, each in found.items() if not each]:
+        elif absent := [name for name, crd in found.items() if not crd]:
             yield Result.FAIL, f"Missing: {some(absent)}.", self.reinstall
-        elif others := {each.get("app.kubernetes.io/version", __version__) for each in labels} - {__version__}:
+        elif others := {marks.get("app.kubernetes.io/version", __version__) for marks in labels} - {__version__}:
             message = f"The cluster has Bulkhead {some(others)}, and this command is {__version__}."
             yield Result.WARN, message, "Upgrade the older, or `bulkhead plan` may differ from the operator."
         else:
@@ -315,7 +319,9 @@ class _Doctor:
         pools, troubled = self.all_pools, False
         for pool in pools:
             ready = pool.status.condition(Type.READY)
-            if failed := next((each for each in pool.status.conditions if each.reason in _NOT_RECONCILED), None):
+            if failed := next(
+                (condition for condition in pool.status.conditions if condition.reason in _NOT_RECONCILED), None
+            ):
                 troubled = True
                 yield Result.FAIL, f"{pool.name}: {failed.message}", self.see_logs
             elif not ready or ready.status != "True" or ready.reason == Reason.TAINT_WITHHELD:
@@ -332,7 +338,7 @@ class _Doctor:
             yield Result.OK, f"{count(len(pools), 'pool')}, all Ready." if pools else "None yet.", ""
 
     def serving(self) -> _Found:
-        """Of a status that is not being refreshed, `pools` has said enough."""
+        """Reports the serving conditions that are false. A stale status is left to the `pools` check."""
         reservations = () if self.stale else self.cluster.reservations
         troubles = [
             (
@@ -353,5 +359,5 @@ class _Doctor:
 def _reads_variables(validating: Json) -> bool:
     parts = (validating["spec"].get(part, ()) for part in ("variables", "validations", "auditAnnotations"))
     fields = ("expression", "messageExpression", "valueExpression")
-    expressions = (each.get(field, "") for part in parts for each in part for field in fields)
-    return any(cel.untyped(each) != each for each in expressions)
+    expressions = (entry.get(field, "") for part in parts for entry in part for field in fields)
+    return any(cel.untyped(text) != text for text in expressions)

@@ -22,12 +22,12 @@ _NVIDIA_OWNERS = ("ClusterPolicy", "NVIDIADriver")
 
 def is_gpu_node(node: Node) -> bool:
     return node.managed.pool is not None or any(
-        each.startswith(KNOWN_GPUS) and node.size(each) for each in node.capacity
+        resource.startswith(KNOWN_GPUS) and node.size(resource) for resource in node.capacity
     )
 
 
 def stranded(snapshot: Snapshot) -> Mapping[tuple[str, str], list[str]]:
-    """By namespace and name, the nodes. One that is in no pool yet may join any."""
+    """For each DaemonSet, the GPU nodes whose pool taint it would not tolerate. A free node may join any pool."""
     found = defaultdict(list)
     for node in filter(is_gpu_node, snapshot.nodes.values()):
         taint = pool_taint(node.managed.pool or _ANY_POOL)
@@ -38,9 +38,9 @@ def stranded(snapshot: Snapshot) -> Mapping[tuple[str, str], list[str]]:
 
 
 def is_gpu_operators(daemon_set: Json) -> bool:
-    """Whether NVIDIA's GPU Operator makes it, or its chart does."""
+    """Whether the DaemonSet comes from NVIDIA's GPU Operator or from its chart."""
     meta = daemon_set["metadata"]
-    owned = any(each["kind"] in _NVIDIA_OWNERS for each in meta.get("ownerReferences") or ())
+    owned = any(owner["kind"] in _NVIDIA_OWNERS for owner in meta.get("ownerReferences") or ())
     return owned or "gpu-operator" in meta["namespace"] or meta["name"].startswith("gpu-operator-")
 
 

@@ -10,7 +10,7 @@ class Result(StrEnum):
     FAIL = "fail"
 
 
-class Finding(NamedTuple):
+class CheckResult(NamedTuple):
     result: Result
     message: str
     fix: str = ""

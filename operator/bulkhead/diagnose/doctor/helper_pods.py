@@ -33,7 +33,7 @@ def unexempted(objects: Sequence[Json], cluster: Snapshot) -> list[Helper]:
     skipped = cluster.exempt.union(*((*pool.spec.namespaces, *pool.status.namespaces) for pool in pools))
     resources = (*KNOWN_GPUS, *(pool.spec.nodes.resource for pool in pools))
     found: dict[str, Helper] = {}
-    for helper in sorted(_helpers(objects, resources), key=lambda each: (each.namespace, not each.certain)):
+    for helper in sorted(_helpers(objects, resources), key=lambda helper: (helper.namespace, not helper.certain)):
         if helper.namespace not in skipped:
             found.setdefault(helper.namespace, helper)
     return list(found.values())
@@ -58,10 +58,12 @@ def _asks(spec: Json, resources: tuple[str, ...]) -> str | None:
     if spec.get("resourceClaims"):
         return "have a device claim"
     containers = (*spec.get("initContainers", ()), *spec.get("containers", ()))
-    limits = (limit for each in containers for limit in each.get("resources", {}).get("limits", {}).items())
+    limits = (limit for container in containers for limit in container.get("resources", {}).get("limits", {}).items())
     return next((f"ask for {key}" for key, amount in limits if key.startswith(resources) and amount != "0"), None)
 
 
 def _names_its_node(metadata: Json) -> bool:
     """Whether the pod's creator set `nodeName`. A scheduler's Binding leaves no managed field."""
-    return any("f:nodeName" in each.get("fieldsV1", {}).get("f:spec", {}) for each in metadata.get("managedFields", ()))
+    return any(
+        "f:nodeName" in entry.get("fieldsV1", {}).get("f:spec", {}) for entry in metadata.get("managedFields", ())
+    )

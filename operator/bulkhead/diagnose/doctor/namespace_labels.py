@@ -18,26 +18,28 @@ _EVERYONE = ("system:authenticated", "system:unauthenticated", "system:serviceac
 def grants(client: Client, teams: Collection[str], exempt: Collection[str]) -> Iterator[str]:
     """Each binding that lets a namespace's own people label it, or lets a team create or label any."""
     roles = {
-        key_of(each): each.get("rules") or ()
+        key_of(role): role.get("rules") or ()
         for kind in (kinds.ROLE, kinds.CLUSTER_ROLE)
-        for each in client.items(kind)
+        for role in client.items(kind)
     }
     members: set[tuple[str, str]] = set()
     for binding in client.items(kinds.ROLE_BINDING):
         (namespace, name), role, subjects = key_of(binding), binding["roleRef"], binding.get("subjects") or ()
         if namespace in teams:
-            members |= {(each["kind"], each["name"]) for each in subjects if each["kind"] != "ServiceAccount"}
+            members |= {
+                (subject["kind"], subject["name"]) for subject in subjects if subject["kind"] != "ServiceAccount"
+            }
         rules = roles.get((namespace if role["kind"] == kinds.ROLE.name else "", role["name"]), ())
-        tenants = [each for each in subjects if each.get("namespace") not in exempt]
+        tenants = [subject for subject in subjects if subject.get("namespace") not in exempt]
         if tenants and namespace not in exempt and _allows(rules, {"patch", "update"}, namespace):
-            yield f"RoleBinding {namespace}/{name} (for {some(each['name'] for each in tenants)})"
+            yield f"RoleBinding {namespace}/{name} (for {some(subject['name'] for subject in tenants)})"
     for binding in client.items(kinds.CLUSTER_ROLE_BINDING):
         role = binding["roleRef"]["name"]
         # An admin may well be in a team's RoleBinding too.
         known = () if role == "cluster-admin" else members
-        tenants = [each for each in binding.get("subjects") or () if _is_tenant(each, teams, known)]
+        tenants = [subject for subject in binding.get("subjects") or () if _is_tenant(subject, teams, known)]
         if tenants and _allows(roles.get(("", role), ()), {"create", "patch", "update"}):
-            yield f"ClusterRoleBinding {binding['metadata']['name']} (for {some(each['name'] for each in tenants)})"
+            yield f"ClusterRoleBinding {key_of(binding)[1]} (for {some(subject['name'] for subject in tenants)})"
 
 
 def _is_tenant(subject: Json, teams: Collection[str], members: Collection[tuple[str, str]]) -> bool:

@@ -10,13 +10,13 @@ from bulkhead.api import names
 from bulkhead.api.conditions import some
 from bulkhead.api.names import Json
 from bulkhead.api.reservation import InferenceReservation
-from bulkhead.diagnose.doctor.findings import Finding, Result
+from bulkhead.diagnose.doctor.findings import CheckResult, Result
 
 _SCHEDULERS = {"volcano": "Volcano", "kai-scheduler": "KAI Scheduler", "runai-scheduler": "Run:ai"}
 """By `schedulerName`. Any other name may be a profile of kube-scheduler."""
 
 
-def findings(pods: Iterable[Json], reservations: Sequence[InferenceReservation]) -> Iterator[Finding]:
+def findings(pods: Iterable[Json], reservations: Sequence[InferenceReservation]) -> Iterator[CheckResult]:
     affected: dict[tuple[str, str], list[str]] = defaultdict(list)
     for pod in pods:
         if scheduler := _SCHEDULERS.get(pod["spec"].get("schedulerName", "")):
@@ -24,7 +24,7 @@ def findings(pods: Iterable[Json], reservations: Sequence[InferenceReservation])
                 affected[scheduler, promise].append("{namespace}/{name}".format_map(pod["metadata"]))
     for (scheduler, promise), keys in affected.items():
         message = f"{scheduler} does not preempt as kube-scheduler does, so {some(keys)} may not {promise}."
-        yield Finding(Result.WARN, message, "Take schedulerName out of those pods' templates.")
+        yield CheckResult(Result.WARN, message, "Take schedulerName out of those pods' templates.")
 
 
 def _promises(pod: Json, reservations: Sequence[InferenceReservation]) -> Iterator[str]:

@@ -12,7 +12,7 @@ from bulkhead.api.names import Json
 from bulkhead.diagnose.subject import Target, evident
 from bulkhead.diagnose.why import Answer, refused
 from bulkhead.drill import pods
-from bulkhead.drill.overlap.workload import Workload
+from bulkhead.drill.overlap.workload import TrialWorkload
 from bulkhead.drill.resources import LABEL, DrillResources
 from bulkhead.errors import BulkheadError
 from bulkhead.kube.client import kinds
@@ -73,7 +73,7 @@ class Overlap:
     """What the trials of all pools share."""
 
     resources: DrillResources
-    workload: Workload
+    workload: TrialWorkload
     timeout: int
     """The seconds that a copy gets to become Ready, and that a Job then gets to end."""
     explain: Callable[[str, Target], Answer]
@@ -195,7 +195,7 @@ class Trial:
             raise _Stopped(Answer(f"After {self._overlap.timeout:,} s {otherwise}. {answer.cause}", answer.fixes))
 
     def _stop_if_lost(self) -> None:
-        """A Job may retry a pod that failed. One that was evicted would spoil its times."""
+        """Stops the trial if a pod was evicted, which would spoil the times. A Job may retry a pod that failed."""
         seen = self._pods()
         if evicted := next(filter(pods.is_disrupted, seen), None):
             fix = "A copy gives way to all other work. Try again when the pool has room."
@@ -215,7 +215,11 @@ class Trial:
             return False
         if (job := self._resources.client.find(kinds.JOB, self._copy, self._namespace)) is None:
             raise _Stopped(Answer("Somebody else deleted it."))
-        conditions = {each["type"]: each for each in job["status"].get("conditions") or () if each["status"] == "True"}
+        conditions = {
+            condition["type"]: condition
+            for condition in job["status"].get("conditions") or ()
+            if condition["status"] == "True"
+        }
         if failed := conditions.get("Failed"):
             self._evidence.result = "Failed"
             last = "".join(_state(pod) for pod in seen[-1:])
@@ -247,7 +251,7 @@ class Trial:
         }
 
     def _give_way(self, earlier: set[tuple[str, str]]) -> None:
-        """Preemption frees no quota, and some serving pods may not preempt."""
+        """Stops the trial if its copy keeps a real pod from starting, by quota or by holding its GPUs."""
         blocked = {workload for workload, _ in self._refused_by_quota() - earlier}
         pool, client = self._pool, self._resources.client
         for namespace in pool.namespaces if isinstance(pool, Reservation) else ():
@@ -276,9 +280,9 @@ def _state(pod: Json) -> str:
     """What a pod that has a node is doing, with the last exit of a container that failed."""
     statuses = (*pod["status"].get("initContainerStatuses", ()), *pod["status"].get("containerStatuses", ()))
     exits = (
-        f" The container {each['name']} exited with {ended['exitCode']} ({ended.get('reason', 'Error')})."
-        for each in statuses
-        if (ended := each["state"].get("terminated") or each.get("lastState", {}).get("terminated"))
+        f" The container {container['name']} exited with {ended['exitCode']} ({ended.get('reason', 'Error')})."
+        for container in statuses
+        if (ended := container["state"].get("terminated") or container.get("lastState", {}).get("terminated"))
         and ended["exitCode"]
     )
     if pods.is_disrupted(pod) or pod["status"]["phase"] != "Running":

@@ -22,13 +22,13 @@ from bulkhead.kube.parse.workloads import QUEUED
 from bulkhead.planner.pools.model import Burst, Pool
 from bulkhead.render import joining
 
-_KINDS = {(each.api_version, each.name) for each in (kinds.POD, kinds.DEPLOYMENT, kinds.STATEFUL_SET, kinds.JOB)}
+_KINDS = {(kind.api_version, kind.name) for kind in (kinds.POD, kinds.DEPLOYMENT, kinds.STATEFUL_SET, kinds.JOB)}
 _PLACEMENT = ("nodeName", "priority", "priorityClassName", "preemptionPolicy")
 _JOB_CONTROL = ("selector", "manualSelector", "suspend", "ttlSecondsAfterFinished")
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 
 
-class _Metadata(pydantic.BaseModel):
+class _TemplateMetadata(pydantic.BaseModel):
     name: str = ""
     namespace: str = ""
     labels: dict[str, str] | None = None
@@ -62,7 +62,7 @@ class _PodSpec(pydantic.BaseModel):
 
 
 class _Pod(pydantic.BaseModel):
-    metadata: _Metadata | None = None
+    metadata: _TemplateMetadata | None = None
     spec: _PodSpec
 
 
@@ -74,21 +74,25 @@ class _ControllerSpec(pydantic.BaseModel):
 
 
 class _Controller(pydantic.BaseModel):
-    metadata: _Metadata | None = None
+    metadata: _TemplateMetadata | None = None
     spec: _ControllerSpec
 
 
 @dataclass(frozen=True, slots=True)
-class Workload:
+class TrialWorkload:
     """A Job, whose copy is a Job, or a Pod, Deployment or StatefulSet, whose copy is one pod."""
 
     manifest: Json
     kept_labels: Collection[str] = ()
 
     @classmethod
-    def among(cls, documents: Sequence[Document], file: str, kept_labels: Collection[str] = ()) -> "Workload":
-        objects = [each for each in documents if isinstance(each.data, dict)]
-        found = [each for each in objects if (str(each.data.get("apiVersion")), str(each.data.get("kind"))) in _KINDS]
+    def among(cls, documents: Sequence[Document], file: str, kept_labels: Collection[str] = ()) -> "TrialWorkload":
+        objects = [document for document in documents if isinstance(document.data, dict)]
+        found = [
+            document
+            for document in objects
+            if (str(document.data.get("apiVersion")), str(document.data.get("kind"))) in _KINDS
+        ]
         if not found:
             raise BulkheadError(f"{file} holds no Pod, Deployment, StatefulSet or Job. Give a file with one of those.")
         if len(found) > 1:
@@ -126,7 +130,9 @@ class Workload:
             spec.pop(field, None)
         _drop_pool_affinity(spec)
         joined = joining.to_pool(pool.name, reserved=False)
-        tolerations = [each for each in spec.get("tolerations") or () if not _is_ours(each.get("key"))]
+        tolerations = [
+            toleration for toleration in spec.get("tolerations") or () if not _is_ours(toleration.get("key"))
+        ]
         spec |= {
             "nodeSelector": _without_ours(spec.get("nodeSelector") or {}) | joined["nodeSelector"],
             "tolerations": [*tolerations, *joined["tolerations"]],
@@ -188,7 +194,7 @@ def _drop_pool_affinity(spec: Json) -> None:
     terms = (affinity.get(_REQUIRED) or {}).get("nodeSelectorTerms") or ()
     for term in terms:
         term["matchExpressions"] = [
-            each for each in term.get("matchExpressions") or () if not _is_ours(each.get("key"))
+            rule for rule in term.get("matchExpressions") or () if not _is_ours(rule.get("key"))
         ]
     if not all(any(term.values()) for term in terms):  # Terms are alternatives, and this one now allows any node.
         del affinity[_REQUIRED]

@@ -12,7 +12,7 @@ from typing import Generic, NamedTuple, TypeVar
 
 from bulkhead.api.names import Json
 from bulkhead.kube.cache.snapshot import key_of
-from bulkhead.kube.client.rest import Page
+from bulkhead.kube.client.rest import ListPage
 
 log = logging.getLogger(__name__)
 
@@ -86,7 +86,7 @@ class Cache(Generic[T]):
             self._floor = max(self._floor, version)
         self.heard()
 
-    def relist(self, pages: Iterable[Page]) -> str:
+    def relist(self, pages: Iterable[ListPage]) -> str:
         """Take a whole list, and return the version to watch from.
 
         The list replaces an entry that did not change meanwhile even if that seems newer, as after a restore of etcd.

@@ -20,8 +20,10 @@ ROLE = "bulkhead-operator"
 def service_account(client: Client) -> tuple[str, str]:
     """The namespace and name of the operator's ServiceAccount; the chart's default once the release is gone."""
     binding = client.find(kinds.CLUSTER_ROLE_BINDING, ROLE) or {}
-    subjects = (each for each in binding.get("subjects") or () if each["kind"] == "ServiceAccount")
-    return next(((each["namespace"], each["name"]) for each in subjects), (names.DEFAULT_NAMESPACE, names.MANAGER))
+    subjects = (subject for subject in binding.get("subjects") or () if subject["kind"] == "ServiceAccount")
+    return next(
+        ((subject["namespace"], subject["name"]) for subject in subjects), (names.DEFAULT_NAMESPACE, names.MANAGER)
+    )
 
 
 def leader(client: Client, namespace: str) -> str | None:

@@ -30,7 +30,7 @@ _CONTENT_TYPES = {
 
 
 @dataclass(frozen=True, slots=True)
-class Page:
+class ListPage:
     """One page of a list, and the version of the whole list."""
 
     items: list[Json]
@@ -97,14 +97,16 @@ class Client:
                 return None
             raise
 
-    def pages(self, kind: Kind, namespace: str | None = None, *, labels: str = "", fields: str = "") -> Iterator[Page]:
+    def pages(
+        self, kind: Kind, namespace: str | None = None, *, labels: str = "", fields: str = ""
+    ) -> Iterator[ListPage]:
         query = {"limit": PAGE, "labelSelector": labels, "fieldSelector": fields}
         while True:
             answer = self.request("GET", kind.path(namespace=namespace), query=query)
             items = answer.get("items") or []
             for item in items:
                 item["apiVersion"], item["kind"] = kind.api_version, kind.name
-            yield Page(items, answer["metadata"]["resourceVersion"])
+            yield ListPage(items, answer["metadata"]["resourceVersion"])
             query["continue"] = answer["metadata"].get("continue")
             if not query["continue"]:
                 return
