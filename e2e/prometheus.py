@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import tempfile
 import time
+from decimal import Decimal
 from pathlib import Path
 
 import platformdirs
@@ -86,6 +87,19 @@ def serve(folder, history=None, program=None):
     flags = ("--web.enable-lifecycle", "--storage.tsdb.retention.time=100y", "--storage.tsdb.path=data")
     with _running(folder, program, f"--config.file={config}", *flags) as address:
         yield Server(f"http://{address}", config)
+
+
+def align_ranges(monkeypatch):
+    """Stand in for Thanos's query frontend, which moves a range's start and end back to multiples of its step."""
+    get = Prometheus._get
+
+    def aligned(self, endpoint, parameters):
+        if endpoint == "query_range":
+            start, end, step = (Decimal(parameters[name]) for name in ("start", "end", "step"))
+            parameters = {**parameters, "start": str(start - start % step), "end": str(end - end % step)}
+        return get(self, endpoint, parameters)
+
+    monkeypatch.setattr(Prometheus, "_get", aligned)
 
 
 def installed(program):

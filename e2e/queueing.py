@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from fractions import Fraction
 from itertools import product
 
-from bulkhead.capacity.sizing.inference.history import History, Latencies, Window, held_load
+from bulkhead.capacity.sizing.inference.history import Latencies, RateWindow, Traffic, held_load
 from bulkhead.capacity.sizing.inference.slo import Metric, parse_objective
 from bulkhead.capacity.sizing.steps import Working
 
@@ -64,8 +64,10 @@ def error(replica, limit, percentile, seed, replicas=2, hours=24):
     for first in range(0, seconds // SCRAPE, 2):
         seen = sum((pod[index] for pod in pods for index in (first, first + 1)), Counter())
         rate, within = seen.total() / 60, sum(number for edge, number in seen.items() if edge <= limit) / 60
-        windows.append(Window(first * SCRAPE, rate, replicas, 0, 0, 0, {objective: Latencies(rate, within, limit, 9)}))
-    history = History("chat", "", ("chat",), "", Fraction(60), windows, 1, 0)
+        windows.append(
+            RateWindow(first * SCRAPE, rate, replicas, 0, 0, 0, {objective: Latencies(rate, within, limit, 9)})
+        )
+    history = Traffic("chat", "", ("chat",), "", Fraction(60), windows, 1, 0)
     return float(held_load(history, [objective], Working()).qps) / truth - 1
 
 

@@ -16,7 +16,7 @@ from bulkhead.api.reservation import InferenceReservation
 from bulkhead.capacity.report.prometheus import selector
 from bulkhead.cli.size_inference import app
 from bulkhead.errors import BulkheadError
-from e2e.prometheus import serve
+from e2e.prometheus import align_ranges, serve
 from e2e.queueing import EDGES, SCRAPE, Replica, swell
 
 T0, HOUR = 1_793_577_600, 3600  # 2026-11-02
@@ -99,6 +99,15 @@ def test_each_model_is_sized_from_its_own_history(size, tmp_path):
     assert warned(found, "quiet: Prometheus does not show a replica's GPUs")
     assert warned(found, "chat: 4% of the history has no samples")
     assert "Where the SLO held" in (tmp_path / "page.html").read_text()
+
+
+@pytest.mark.parametrize("second", [1, 7, 44])
+def test_a_store_that_aligns_ranges_gives_the_same_answer(size, monkeypatch, second):
+    flags = (SLO, "--model=chat", f"--from=2026-11-02T00:00:{second:02}")
+    direct = size(*flags)
+    align_ranges(monkeypatch)
+    assert size(*flags) == direct
+    assert direct["replicas"] == 3
 
 
 def test_the_manifest_names_the_workloads_and_their_namespaces(size):

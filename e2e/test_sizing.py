@@ -1,4 +1,4 @@
-"""From a real trace and sweep to a reservation that the cluster enforces."""
+"""From a trace and sweep to a reservation that the cluster enforces."""
 
 import json
 from pathlib import Path
@@ -14,10 +14,13 @@ TESTS = ("burst", "replica", "idle")
 
 
 @pytest.mark.fleet(6)
-def test_a_sized_reservation_is_ready_and_passes_the_drill(cluster, shared_data):
+def test_a_sized_reservation_is_ready_and_passes_the_drill(cluster, tmp_path):
+    (trace := tmp_path / "trace.csv").write_text("time_ms\n" + "".join(f"{n * 40}\n" for n in range(3000)))
+    runs = [{"request_rate": n, "request_throughput": n, "completed": 600, "p99_ttft_ms": 20 * n} for n in (4, 8, 16)]
+    (sweep := tmp_path / "sweep.json").write_text(json.dumps(runs))
     size = (
-        *("size", "inference", "--trace", shared_data / "mooncake-fast25/conversation_trace.jsonl"),
-        *("--benchmark", shared_data / "bench-inference-perf/vllm", "--ttft", "p99=200ms", "--headroom", "10%"),
+        *("size", "inference", "--trace", trace),
+        *("--benchmark", sweep, "--ttft", "p99=200ms", "--headroom", "10%"),
         *("--gpus-per-replica", "4", "--surge", "1", "--guard", "2x1", "--name", "chat"),
     )
     sized = json.loads(cluster.bulkhead(*size, "-o", "json").stdout)
@@ -46,5 +49,7 @@ def test_the_pools_of_a_plan_apply(cluster):
         "interactive",
         "reserve",
         "training-nvidia-h100-80gb-hbm3",
+        "training-nvidia-h100-80gb-hbm3-rented",
         "training-nvidia-l4",
+        "training-nvidia-l4-rented",
     ]

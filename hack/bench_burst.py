@@ -7,7 +7,8 @@ from collections.abc import Sequence
 from itertools import combinations, count
 
 from bulkhead.capacity.sizing.burst.jobs import Job, JobList
-from bulkhead.capacity.sizing.burst.pool import Hardware, size_pool
+from bulkhead.capacity.sizing.burst.pool import Site, size_pool
+from bulkhead.capacity.sizing.steps import Working
 
 HOUR = 3600
 
@@ -56,7 +57,7 @@ def mixed_list(size: int, days: float, seed: int) -> list[Job]:
 
 def main() -> None:
     lists = [small_list(seed) for seed in range(300)]
-    pairs = [(size_pool(JobList(tuple(jobs)), Hardware(4)), optimum(jobs, 4)) for jobs in lists]
+    pairs = [(size_pool(JobList(tuple(jobs)), Site(4), Working()), optimum(jobs, 4)) for jobs in lists]
     over = Counter(pool.nodes - best for pool, best in pairs)
     under = Counter(best - pool.lower_bound_nodes for pool, best in pairs)
     print(f"7 jobs, {len(lists)} lists, by nodes above the optimum: {dict(sorted(over.items()))}")
@@ -71,7 +72,7 @@ def main() -> None:
         (10_000, 700, 1),
     ):
         began = time.process_time()
-        pools = [size_pool(JobList(tuple(mixed_list(size, days, seed))), Hardware()) for seed in range(repeats)]
+        pools = [size_pool(JobList(tuple(mixed_list(size, days, seed))), Site(), Working()) for seed in range(repeats)]
         ratios = [pool.nodes / pool.lower_bound_nodes for pool in pools]
         seconds = (time.process_time() - began) / repeats
         print(f"{size:<5} {days:<5} {repeats:<6} {sum(ratios) / repeats:<12.3f} {max(ratios):<6.3f} {seconds:.1f}")

@@ -36,10 +36,10 @@ def instant(text: str) -> datetime:
     """A date, `now`, or a time ago: `30d` or Grafana's `now-30d`."""
     ago = text.strip().lower().removeprefix("now").removeprefix("-")
     try:
-        seconds = values.duration(ago) if ago or not text.strip() else Fraction(0)
+        values.duration(ago or "0s" * bool(text.strip()))
     except values.BadValue:
         return values.timestamp(text)
-    return datetime.now(UTC).replace(microsecond=0) - timedelta(seconds=int(span(ago) if seconds else 0))
+    return datetime.now(UTC).replace(microsecond=0) - timedelta(seconds=int(values.period(ago or "0s")))
 
 
 def _header(text: str) -> str:
@@ -48,15 +48,6 @@ def _header(text: str) -> str:
         raise values.BadValue("write it like 'X-Scope-OrgID: finance'")  # Not quoted back: it may be a secret.
     return f"{name.strip()}:{value.strip()}"
 
-
-DayFirst = Annotated[
-    bool | None,
-    typer.Option("--day-first/--month-first", help="How to read a table's dates like 01/02/2027.", show_default=False),
-]
-Where = Annotated[
-    list[str] | None,
-    typer.Option(metavar="NAME=VALUE", help="Keep only the rows with this value, or pattern. Repeatable."),
-]
 
 PROMETHEUS = "Prometheus"
 Headers = Annotated[
@@ -78,6 +69,10 @@ Labels = Annotated[
         rich_help_panel=PROMETHEUS,
     ),
 ]
+
+
+def when(flag: str, default: str) -> Any:
+    return option(flag, instant, "DATE", "A date, or a time ago.", show_default=default, rich_help_panel=PROMETHEUS)
 
 
 def labels(pairs: list[str] | None) -> dict[str, str]:

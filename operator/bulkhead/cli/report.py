@@ -2,7 +2,6 @@
 
 import time
 from datetime import datetime
-from enum import StrEnum
 from fractions import Fraction
 from functools import partial
 from pathlib import Path
@@ -10,19 +9,18 @@ from typing import Annotated
 
 import typer
 
-from bulkhead.capacity.pages.html import render
 from bulkhead.capacity.report import export
 from bulkhead.capacity.report.page import page
 from bulkhead.capacity.report.period import Period
-from bulkhead.capacity.report.prices import read_prices
+from bulkhead.capacity.report.prices import COLUMNS, read_prices
 from bulkhead.capacity.report.prometheus import Prometheus, millis
 from bulkhead.capacity.report.review import Options, review
-from bulkhead.capacity.sizing import money
 from bulkhead.capacity.sizing.inference.slo import Metric, Objective, parse_objective
+from bulkhead.capacity.tables.table import Reading
 from bulkhead.cli import parsers
-from bulkhead.cli.output import Format
 from bulkhead.cli.parsers import option
-from bulkhead.cli.steps import Html, present
+from bulkhead.cli.size_tables import reads_table
+from bulkhead.cli.steps import Html, SheetFormat, SheetOutput, present_sheet
 from bulkhead.files import values
 
 app = typer.Typer()
@@ -31,18 +29,8 @@ _COST = "Cost"
 _SLO = "SLO attainment, from vLLM or SGLang"
 
 
-class ReportFormat(StrEnum):
-    """The values of `--output`: those of other commands, CSV and HTML."""
-
-    TEXT = "text"
-    JSON = "json"
-    YAML = "yaml"
-    CSV = "csv"
-    HTML = "html"
-
-
 def _notice(text: str) -> Fraction:
-    return money.period(text, "d")
+    return values.period(text, "d")
 
 
 def _objective(metric: Metric, text: str) -> Objective:
@@ -52,7 +40,9 @@ def _objective(metric: Metric, text: str) -> Objective:
 
 
 @app.command()
+@reads_table(COLUMNS)
 def report(
+    reading: Reading,
     url: Annotated[str, typer.Option("--prometheus", metavar="URL", help="The Prometheus that scrapes the operator.")],
     start: Annotated[datetime, option("--from", parsers.instant, "DATE", "A date in UTC, or a time ago like 30d.")],
     end: Annotated[
@@ -85,7 +75,6 @@ def report(
             rich_help_panel=_COST,
         ),
     ] = None,
-    day_first: parsers.DayFirst = None,
     ttft: Annotated[
         Objective | None,
         option(
@@ -119,28 +108,21 @@ def report(
     ] = Fraction(90 * 86_400),
     labels: parsers.Labels = None,
     headers: parsers.Headers = None,
-    output: Annotated[
-        ReportFormat, typer.Option("--output", "-o", case_sensitive=False, help="Output format.")
-    ] = ReportFormat.TEXT,
+    output: SheetOutput = SheetFormat.TEXT,
     html: Html = None,
 ) -> None:
     """Review GPU-hours and cost by pool, team, model and workload, with the borrow log."""
     now = round(time.time() * 1000)
     period = Period(millis(start), min(millis(end), now) if end else now)
+    noted: list[str] = []
     options = Options(
-        prices=read_prices(prices, gpus_per_node, day_first) if prices else None,
+        prices=read_prices(prices, reading, noted.append, gpus_per_node) if prices else None,
         region=region,
         notice=int(notice * 1000),
         labels=parsers.labels(labels),
         charge_out=charge_out,
         group_by=group_by,
-        objectives=[each for each in (ttft, tpot) if each],
+        objectives=[slo for slo in (ttft, tpot) if slo],
     )
-    result = review(Prometheus(url, headers or ()), period, options)
-    shown = page(result)
-    if output is ReportFormat.CSV:
-        present(shown, Format.TEXT, html, export.as_csv(result))
-    elif output is ReportFormat.HTML:
-        present(shown, Format.TEXT, html, render(shown))
-    else:
-        present(shown, Format(output.value), html, export.as_json(result))
+    result = review(Prometheus(url, headers or ()), period, options, noted)
+    present_sheet(page(result), output, html, export.as_csv(result) if output == "csv" else export.as_json(result))

@@ -10,9 +10,12 @@ import typer
 from bulkhead.capacity.pages import burst as pages
 from bulkhead.capacity.sizing.burst import jobs, units
 from bulkhead.capacity.sizing.burst.manifest import burst_pools
-from bulkhead.capacity.sizing.burst.pool import Hardware, size_pool
+from bulkhead.capacity.sizing.burst.pool import Site, size_pool
+from bulkhead.capacity.sizing.steps import Working
+from bulkhead.capacity.tables.table import Reading
 from bulkhead.cli import parsers
 from bulkhead.cli.output import Format, Output, err, yaml_stream
+from bulkhead.cli.size_tables import reads_table
 from bulkhead.cli.steps import Html, present
 from bulkhead.files import values
 
@@ -28,15 +31,16 @@ def _node_size(text: str) -> str:
 
 
 @app.command()
+@reads_table(jobs.COLUMNS)
 def burst(
+    reading: Reading,
     job_list: Annotated[
         Path,
         typer.Option(
             "--jobs",
             "-f",
             metavar="FILE",
-            help="A table of gpus, hours and deadline; optionally name, kind, team, nodes, GPU model, earliest start, "
-            "depends on, must finish, checkpoint GB and fabric. Or the output of sacct -P.",
+            help="A table of gpus, hours and deadline, or a scheduler's history, such as the output of sacct -P.",
         ),
     ],
     gpus_per_node: Annotated[int, typer.Option(min=1, max=128, metavar="N", help="GPUs in a node.")] = 8,
@@ -44,8 +48,10 @@ def burst(
         list[str] | None,
         parsers.option("--node-size", _node_size, "MODEL=N", "The same for one GPU model, like L4=4. Repeatable."),
     ] = None,
-    day_first: parsers.DayFirst = None,
-    where: parsers.Where = None,
+    max_wait: Annotated[
+        Fraction | None,
+        parsers.option("--max-wait", values.period, "DURATION", "How long a job with no deadline may queue."),
+    ] = None,
     start: Annotated[
         datetime | None,
         parsers.option("--start", parsers.instant, "DATE", "When the list begins. By default, its earliest start."),
@@ -64,7 +70,7 @@ def burst(
         parsers.option(
             "--grace-period", parsers.span, "DURATION", "How long an evicted job has to write it.", show_default="2m"
         ),
-    ] = Hardware.grace_seconds,
+    ] = Site.grace_seconds,
     fabric_label: Annotated[
         str | None, typer.Option(metavar="LABEL", help="The node label whose values tell fabrics apart.")
     ] = None,
@@ -84,9 +90,9 @@ def burst(
 ) -> None:
     """Find a small pool on which a list of jobs meets every deadline, and the schedule that proves it."""
     sizes = {model: values.whole(size) for model, size in map(values.pair, node_sizes or ())}
-    chosen = [values.pair(each) for each in where or ()]
-    listed = jobs.read_jobs(job_list, team, start, max([gpus_per_node, *sizes.values()]), day_first, chosen)
-    sized = size_pool(listed, Hardware(gpus_per_node, grace, bandwidth, fabric_label, sizes))
+    working, largest = Working(), max([gpus_per_node, *sizes.values()])
+    listed = jobs.read_jobs(job_list, reading, working.warn, team, start, largest, max_wait)
+    sized = size_pool(listed, Site(gpus_per_node, grace, bandwidth, fabric_label, sizes), working)
     data: dict[str, object] | str = pages.data(sized)
     if output is Format.YAML:
         data = yaml_stream(pool.manifest() for pool in burst_pools(sized, name, products or ()))

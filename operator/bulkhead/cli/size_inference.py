@@ -4,9 +4,8 @@ import re
 from collections.abc import Mapping
 from datetime import datetime, timedelta
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any
 
-import pydantic
 import typer
 
 from bulkhead.api.reservation import Role
@@ -16,56 +15,38 @@ from bulkhead.capacity.report.prometheus import Prometheus, millis
 from bulkhead.capacity.report.traffic import Question
 from bulkhead.capacity.sizing.inference import reservation
 from bulkhead.capacity.sizing.inference.brief import App, Brief
+from bulkhead.capacity.sizing.inference.trace import COLUMNS
 from bulkhead.capacity.sizing.steps import Working
+from bulkhead.capacity.tables.table import Reading
 from bulkhead.cli import parsers
 from bulkhead.cli.output import Format, Output
-from bulkhead.cli.parsers import PROMETHEUS, DayFirst, Where
+from bulkhead.cli.parsers import PROMETHEUS
+from bulkhead.cli.size_tables import from_flags, given, reads_table
 from bulkhead.cli.steps import Html, present
 from bulkhead.errors import BulkheadError
 from bulkhead.files import values
-from bulkhead.files.documents import plainly, read_document
+from bulkhead.files.documents import read_document
 from bulkhead.files.source import MIB
 
 app = typer.Typer()
 
-M = TypeVar("M", bound=pydantic.BaseModel)
-
 _DEMAND, _CAPACITY, _LOADS, _POOL = "Demand", "A replica", "Silent loads, as REPLICASxGPUS", "The reservation"
-_FLAGS = {"namespaces": "namespace", "products": "product", "apps": "file"}
 
 
 def _option(panel: str, metavar: str, text: str, *names: str) -> Any:
     return typer.Option(*names, metavar=metavar, help=text, rich_help_panel=panel)
 
 
-def _given(**flags: object) -> dict[str, object]:
-    return {name: value for name, value in flags.items() if value not in (None, [])}
-
-
-def _when(flag: str, default: str) -> Any:
-    text = "A date, or a time ago."
-    return parsers.option(flag, parsers.instant, "DATE", text, show_default=default, rich_help_panel=PROMETHEUS)
-
-
-def _from_flags(model: type[M], flags: Mapping[str, object], flag: str | None = None) -> M:
-    try:
-        return model.model_validate(flags)
-    except pydantic.ValidationError as invalid:
-        fault = invalid.errors()[0]
-        name = flag or str(fault["loc"][0]).replace("_", "-")
-        raise BulkheadError(f"--{_FLAGS.get(name, name)}: {plainly(fault)}") from None
-
-
-def _silent_load(role: Role, text: str, gpus: int) -> App:
+def _silent_load(role: Role, text: str) -> App:
     if not (found := re.fullmatch(r"(\d{1,9})(?: *[x×*] *(\d{1,9}))?", text.strip().lower())):
         raise BulkheadError(
             f"--{role.lower()}: {values.quoted(text)} is not a load. Write 2x1 for 2 replicas of 1 GPU."
         )
-    fields = {"name": role.lower(), "role": role, "replicas": found[1], "gpusPerReplica": found[2] or gpus}
-    return _from_flags(App, fields, role.lower())
+    fields = {"name": role.lower(), "role": role, "replicas": found[1]} | given(gpus_per_replica=found[2])
+    return from_flags(App, fields, role.lower())
 
 
-def _app_from_flags(flags: Mapping[str, object]) -> App:
+def _app_from_flags(flags: Mapping[str, object], reading: Reading) -> App:
     if len(flags.keys() & {"qps", "trace", "model"}) != 1:
         raise BulkheadError(
             "give the demand as either --qps or --trace, read it with --prometheus, or give several apps with --file."
@@ -75,40 +56,38 @@ def _app_from_flags(flags: Mapping[str, object]) -> App:
         raise BulkheadError("give a replica's capacity as either --replica-qps or --benchmark.")
     if "tokens" in flags and "benchmark" not in flags:
         raise BulkheadError("--tokens is compared with the lengths of a --benchmark. Give one, or leave it out.")
-    return _from_flags(App, {"name": "serving", **flags})
+    return from_flags(App, {"name": "serving", **flags}).model_copy(update=dict(reading))
 
 
 def _brief(
-    file: Path | None, one_app: Mapping[str, object], shared: Mapping[str, object], loads: Mapping[Role, str | None]
+    file: Path | None,
+    one_app: Mapping[str, object],
+    reading: Reading,
+    shared: Mapping[str, object],
+    loads: Mapping[Role, str | None],
 ) -> Brief:
-    if file and one_app:
-        flag = next(iter(one_app)).replace("_", "-")
+    if file and (stated := [*one_app, *reading.headings, *reading.model_fields_set]):
+        flag = stated[0].replace("_", "-")
         raise BulkheadError(f"--{flag} describes one app. With --file, set it on the app in the file.")
     if file:
         base = read_document(file, limit=MIB).parse(Brief).relative_to(file.parent)
     else:
-        base = Brief(apps=(_app_from_flags(one_app),))
-    # A canary is a copy of the model that it tests. The other loads are small models.
-    sizes = {Role.CANARY: base.apps[0].gpus_per_replica}
-    silent = [_silent_load(role, text, sizes.get(role, 1)) for role, text in loads.items() if text and text != "0"]
-    flagged = _from_flags(Brief, {**shared, "apps": [*base.apps, *silent]})
+        base = Brief(apps=(_app_from_flags(one_app, reading),))
+    silent = [_silent_load(role, text) for role, text in loads.items() if text and text != "0"]
+    flagged = from_flags(Brief, {**shared, "apps": [*base.apps, *silent]})
     return base.model_copy(update={name: getattr(flagged, name) for name in flagged.model_fields_set})
 
 
 @app.command(context_settings={"allow_extra_args": True})
+@reads_table(COLUMNS)
 def inference(
     context: typer.Context,
+    reading: Reading,
     qps: Annotated[str | None, _option(_DEMAND, "N", "Requests a second at the peak.")] = None,
     trace: Annotated[Path | None, _option(_DEMAND, "FILE", "Requests or rates, as CSV, JSON or Parquet.")] = None,
     window: Annotated[
         str | None, _option(_DEMAND, "TIME", "The trace's peak is its busiest window. 60s by default.")
     ] = None,
-    time_unit: Annotated[
-        str | None, _option(_DEMAND, "s|ms|us", "For a trace whose times count from its start.")
-    ] = None,
-    rate_column: Annotated[str | None, _option(_DEMAND, "NAME", "The trace's column of requests a second.")] = None,
-    where: Where = None,
-    day_first: DayFirst = None,
     headroom: Annotated[str | None, _option(_DEMAND, "10%", "Added to the peak. None by default.")] = None,
     tokens: Annotated[
         str | None, _option(_DEMAND, "IN/OUT", "A mean request's lengths, to compare with the benchmark's.")
@@ -122,8 +101,8 @@ def inference(
     models: Annotated[
         list[str] | None, _option(PROMETHEUS, "NAME", "Only this model or workload. Repeatable.", "--model")
     ] = None,
-    start: Annotated[datetime | None, _when("--from", "a week before --to")] = None,
-    end: Annotated[datetime | None, _when("--to", "now")] = None,
+    start: Annotated[datetime | None, parsers.when("--from", "a week before --to")] = None,
+    end: Annotated[datetime | None, parsers.when("--to", "now")] = None,
     metrics: Annotated[
         str | None, _option(PROMETHEUS, "SOURCE", "vllm, sglang or llm-d. By default, what is there.")
     ] = None,
@@ -138,7 +117,9 @@ def inference(
     ] = None,
     benchmark: Annotated[
         list[Path] | None,
-        _option(_CAPACITY, "PATH", "A report or folder by inference-perf, vLLM, GuideLLM or AIPerf. Repeatable."),
+        _option(
+            _CAPACITY, "PATH", "A report or folder by vLLM, SGLang, GuideLLM, AIPerf or inference-perf. Repeatable."
+        ),
     ] = None,
     ttft: Annotated[list[str] | None, _option(_CAPACITY, "p99=200ms", "SLO for the first token. Repeatable.")] = None,
     tpot: Annotated[list[str] | None, _option(_CAPACITY, "p95=50ms", "SLO for each later token. Repeatable.")] = None,
@@ -146,13 +127,13 @@ def inference(
     cold_start: Annotated[
         str | None, _option(_CAPACITY, "TIME", "How long it takes to start. Adds warm replicas for the failover.")
     ] = None,
-    gpus_per_replica: Annotated[int | None, _option(_CAPACITY, "N", "Its GPUs. 1 by default.")] = None,
+    gpus_per_replica: Annotated[int | None, _option(_CAPACITY, "N", "Its GPUs. By default as measured, or 1.")] = None,
     canary: Annotated[str | None, _option(_LOADS, "1x4", "Canary replicas.")] = None,
     evaluation: Annotated[str | None, _option(_LOADS, "1x2", "Evaluation replicas.", "--eval")] = None,
     embedding: Annotated[str | None, _option(_LOADS, "2x1", "Embedding replicas.")] = None,
     guard: Annotated[str | None, _option(_LOADS, "2x1", "Guard replicas.")] = None,
     surge: Annotated[
-        int | None, _option(_POOL, "N", "Extra replicas during a rolling update. None by default.")
+        str | None, _option(_POOL, "N", "The Deployment's maxSurge, like 1 or 25%. None by default.")
     ] = None,
     failover: Annotated[
         str | None, _option(_POOL, "UNIT=N", "node=1 (the default), replica=N, zone=N or none.")
@@ -182,21 +163,17 @@ def inference(
         raise BulkheadError("--model, --from, --to, --metrics, --query, --label and --header need --prometheus.")
     if file and models:
         raise BulkheadError("with --file, name each app's model in the file, and leave out --model.")
-    one_app = _given(
+    one_app = given(
         model="any" if url and not file else None,
         tokens=tokens,
         qps=qps,
         trace=trace,
-        time_unit=time_unit,
-        rate_column=rate_column,
-        where=where,
-        day_first=day_first,
         replica_qps=replica_qps,
         benchmark=benchmark,
         gpus_per_replica=gpus_per_replica,
         surge=surge,
     )
-    shared = _given(
+    shared = given(
         window=window,
         headroom=headroom,
         ttft=ttft,
@@ -212,7 +189,7 @@ def inference(
         fabric_label=fabric_label,
     )
     loads = {Role.CANARY: canary, Role.EVAL: evaluation, Role.EMBEDDING: embedding, Role.GUARD: guard}
-    brief, working = _brief(file, one_app, shared, loads), Working()
+    brief, working = _brief(file, one_app, reading, shared, loads), Working()
     if url:
         last = end or parsers.instant("now")
         question = Question(

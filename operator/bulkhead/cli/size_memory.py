@@ -10,9 +10,11 @@ import typer
 
 from bulkhead.capacity.pages.memory import disaggregated, every_card, one_card
 from bulkhead.capacity.sizing.memory import cards, fit, releases
-from bulkhead.capacity.sizing.memory.config import Model, read_model
+from bulkhead.capacity.sizing.memory.config import Checkpoint, read_model
+from bulkhead.capacity.tables.table import Reading
 from bulkhead.cli.output import Format, Output
 from bulkhead.cli.parsers import option
+from bulkhead.cli.size_tables import reads_table
 from bulkhead.cli.steps import Html, present
 from bulkhead.errors import BulkheadError
 from bulkhead.files import values
@@ -55,7 +57,7 @@ def _tokens(text: str) -> int:
     return int(tokens)
 
 
-def _release(model: Model, asked: str | None) -> tuple[Model, releases.Release]:
+def _release(model: Checkpoint, asked: str | None) -> tuple[Checkpoint, releases.VllmRelease]:
     """The release to follow, and the model with a note where that is not the one asked for."""
     try:
         version = model.since if asked is None else releases.parse_version(asked)
@@ -76,7 +78,9 @@ def _size(text: str, *names: str, panel: str = _VLLM) -> typer.models.OptionInfo
 
 
 @app.command()
+@reads_table(cards.COLUMNS)
 def memory(
+    reading: Reading,
     config: Annotated[Path, typer.Option(help="The model's Hugging Face config.json, or its folder.")],
     gpu: Annotated[str | None, typer.Option(help="A card, like H100 or A100-80. Without it, all are ranked.")] = None,
     concurrency: Annotated[
@@ -149,7 +153,7 @@ def memory(
     if kv_cache_dtype.lower() not in _CACHE_BYTES:
         raise BulkheadError(f"unknown --kv-cache-dtype {values.quoted(kv_cache_dtype)}. Use {', '.join(_CACHE_BYTES)}.")
     model, release = _release(model, vllm_version)
-    settings = fit.Settings(
+    settings = fit.VllmFlags(
         context=context,
         tp=tp or 1,
         pp=pp,
@@ -165,7 +169,7 @@ def memory(
         release=release,
     )
     warnings = list(model.assumptions)
-    known = cards.catalogue(own_cards, warnings.append)
+    known = cards.catalogue(own_cards, reading, warnings.append)
     model = replace(model, assumptions=tuple(warnings))
     if prefill_tp or prefill_dp or prefill_concurrency:
         if not gpu:

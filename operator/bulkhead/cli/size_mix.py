@@ -12,16 +12,19 @@ from bulkhead.capacity.pages import mix as pages
 from bulkhead.capacity.report.history import gpus_in_use, query_samples
 from bulkhead.capacity.report.prometheus import Prometheus
 from bulkhead.capacity.sizing import money
+from bulkhead.capacity.sizing.buying.demand import yearly_growth
+from bulkhead.capacity.sizing.buying.market import Contract, Market
+from bulkhead.capacity.sizing.buying.orders import Ratio, parse_ratio
 from bulkhead.capacity.sizing.mix import compare
-from bulkhead.capacity.sizing.mix.history import history_of, read_samples
-from bulkhead.capacity.sizing.mix.purchase import Layer, Market, Ratio
+from bulkhead.capacity.sizing.mix.history import COLUMNS, history_of, read_samples
 from bulkhead.capacity.sizing.steps import Working
+from bulkhead.capacity.tables.table import Reading
 from bulkhead.cli import parsers
 from bulkhead.cli.output import Format, Output
 from bulkhead.cli.parsers import PROMETHEUS, option
+from bulkhead.cli.size_tables import reads_table
 from bulkhead.cli.steps import Html, present
 from bulkhead.errors import BulkheadError
-from bulkhead.files import values
 
 app = typer.Typer()
 
@@ -30,7 +33,9 @@ _PLAN = "The plan"
 
 
 @app.command()
+@reads_table(COLUMNS)
 def mix(
+    reading: Reading,
     reserved_price: Annotated[
         money.Quote, option("--reserved-price", money.offer, "PRICE", "For a reserved GPU-hour, used or not.")
     ],
@@ -46,24 +51,11 @@ def mix(
             "For an owned GPU-hour: purchase and running costs, spread over the term.",
         ),
     ] = None,
+    gpus_per_node: Annotated[
+        int | None, typer.Option(min=1, max=4096, metavar="N", help="For prices that are for a node.")
+    ] = None,
     usage: Annotated[
         Path | None, typer.Option(metavar="FILE", help="A CSV of times and GPUs in use.", rich_help_panel=_FILE)
-    ] = None,
-    gpus_columns: Annotated[
-        list[str] | None,
-        typer.Option(
-            "--gpus-column",
-            metavar="NAME",
-            help="The column of GPUs. Repeat it to add columns up.",
-            show_default="gpus",
-            rich_help_panel=_FILE,
-        ),
-    ] = None,
-    time_column: Annotated[
-        str | None,
-        typer.Option(
-            metavar="NAME", help="The column of times.", show_default="time, timestamp or date", rich_help_panel=_FILE
-        ),
     ] = None,
     sum_repeats: Annotated[
         bool,
@@ -71,8 +63,6 @@ def mix(
             "--sum-repeats", help="Add up rows of one instant, as with a row for each team.", rich_help_panel=_FILE
         ),
     ] = False,
-    where: parsers.Where = None,
-    day_first: parsers.DayFirst = None,
     url: Annotated[
         str | None,
         typer.Option(
@@ -93,18 +83,8 @@ def mix(
         str | None,
         typer.Option(metavar="NAME", help="Only GPUs of this product, or all.", rich_help_panel=PROMETHEUS),
     ] = None,
-    start: Annotated[
-        datetime | None,
-        option(
-            "--from", parsers.instant, "DATE", "A date, or a time ago.", show_default="30d", rich_help_panel=PROMETHEUS
-        ),
-    ] = None,
-    end: Annotated[
-        datetime | None,
-        option(
-            "--to", parsers.instant, "DATE", "A date, or a time ago.", show_default="now", rich_help_panel=PROMETHEUS
-        ),
-    ] = None,
+    start: Annotated[datetime | None, parsers.when("--from", "30d")] = None,
+    end: Annotated[datetime | None, parsers.when("--to", "now")] = None,
     step: Annotated[
         Fraction,
         option(
@@ -128,7 +108,7 @@ def mix(
         Fraction,
         option(
             "--growth",
-            compare.yearly_growth,
+            yearly_growth,
             "PERCENT",
             "The change in demand a year, like 40% or -20%.",
             rich_help_panel=_PLAN,
@@ -138,7 +118,7 @@ def mix(
         list[Fraction] | None,
         option(
             "--what-if",
-            compare.yearly_growth,
+            yearly_growth,
             "PERCENT",
             "Another growth to try the plan against. Repeatable.",
             show_default="30 points either side",
@@ -149,22 +129,23 @@ def mix(
         list[Ratio] | None,
         option(
             "--ratio",
-            compare.ratio,
+            parse_ratio,
             "O/R/D",
             "Shares of the peak to compare: owned/reserved/on-demand like 50/30/20, or 70/30. Repeatable.",
             rich_help_panel=_PLAN,
         ),
     ] = None,
     multiple_of: Annotated[
-        int,
+        int | None,
         typer.Option(
             min=1,
             max=4096,
             metavar="N",
-            help="Commit in steps of this many GPUs, such as a node's.",
+            help="Commit in steps of this many GPUs.",
+            show_default="--gpus-per-node, or 1",
             rich_help_panel=_PLAN,
         ),
-    ] = 1,
+    ] = None,
     output: Output = Format.TEXT,
     html: Html = None,
 ) -> None:
@@ -175,35 +156,24 @@ def mix(
     if usage and not url:
         if start or end:
             raise BulkheadError("--from and --to are for --prometheus. A file is read whole.")
-        chosen = [values.pair(each) for each in where or ()]
-        samples = read_samples(
-            usage,
-            gpus_columns or (),
-            working,
-            time_column=time_column,
-            sum_repeats=sum_repeats,
-            day_first=day_first,
-            where=chosen,
-        )
+        samples = read_samples(usage, reading, working, sum_repeats)
     elif url and not usage:
-        if where or gpus_columns:
-            raise BulkheadError(
-                "--where and --gpus-column are for --usage. Narrow --prometheus with --label or --query."
-            )
-        prometheus, period = (
-            Prometheus(url, headers or ()),
-            (start or parsers.instant("30d"), end or parsers.instant("now")),
-        )
+        if reading.where or reading.headings:
+            raise BulkheadError("--where and the columns are for --usage. Narrow --prometheus with --label or --query.")
+        prometheus = Prometheus(url, headers or ())
+        period = (start or parsers.instant("30d"), end or parsers.instant("now"))
         query = query or gpus_in_use(prometheus, parsers.labels(labels), gpu_model, *period, math.ceil(step))
         samples = query_samples(prometheus, query, *period, math.ceil(step))
         for message in prometheus.warnings:
             working.warn(message)
     else:
         raise BulkheadError("give one history: --usage FILE or --prometheus URL.")
-    owned = Layer("owned", owned_price.per_gpu_hour(), owned_term) if owned_price else None
-    currency = money.common_currency(each.currency for each in (reserved_price, on_demand_price, owned_price) if each)
-    reserved = Layer("reserved", reserved_price.per_gpu_hour(), reserved_term)
-    market = Market(on_demand_price.per_gpu_hour(), reserved, owned, multiple_of, currency)
+    owned = Contract("owned", owned_price.per_gpu_hour(gpus_per_node), owned_term) if owned_price else None
+    currency = money.common_currency(
+        price.currency for price in (reserved_price, on_demand_price, owned_price) if price
+    )
+    reserved = Contract("reserved", reserved_price.per_gpu_hour(gpus_per_node), reserved_term)
+    market = Market(on_demand_price.per_gpu_hour(gpus_per_node), reserved, owned, multiple_of or gpus_per_node or 1)
     history = history_of(samples, working, zeros_are_gaps=zeros_are_gaps)
-    result = compare.compare(history, market, working, growth=growth, what_ifs=what_ifs or (), ratios=ratios or ())
+    result = compare.compare(history, market, currency, working, growth, what_ifs or (), ratios or ())
     present(pages.page(result), output, html, pages.data(result))

@@ -8,8 +8,8 @@ import typer
 from bulkhead.capacity.pages import plan as pages
 from bulkhead.capacity.sizing.plan.plan import make_plan
 from bulkhead.capacity.sizing.plan.spec import PlanSpec
-from bulkhead.cli.output import Format, Output, yaml_stream
-from bulkhead.cli.steps import Html, present
+from bulkhead.cli.output import yaml_stream
+from bulkhead.cli.steps import Html, SheetFormat, SheetOutput, present_sheet
 from bulkhead.files.documents import read_document
 from bulkhead.files.source import MIB
 
@@ -28,11 +28,12 @@ def plan(
             "strategicReserve and commitments.",
         ),
     ],
-    output: Output = Format.TEXT,
+    output: SheetOutput = SheetFormat.TEXT,
     html: Html = None,
 ) -> None:
-    """Join all demand into the mix to buy and its cost. With -o yaml, print the pools ready to apply."""
+    """Join all demand into the mix to buy and its cost. -o yaml prints the pools to apply, and -o csv the months."""
     made = make_plan(read_document(file, limit=MIB).parse(PlanSpec), file.parent)
-    pools = [*(each.reservation for each in made.floors), *(each.manifest for each in made.pools)]
-    data = yaml_stream(each.manifest() for each in pools) if output is Format.YAML else pages.data(made)
-    present(pages.page(made), output, html, data)
+    data = pages.as_csv(made) if output == "csv" else pages.data(made)
+    if output == "yaml":
+        data = yaml_stream(pool.resource.manifest() for pool in made.pools)
+    present_sheet(pages.page(made), output, html, data)

@@ -1,6 +1,7 @@
 """Prints a page in the terminal: the same blocks as its HTML, less the drawings, with the answer last."""
 
 from collections.abc import Mapping, Sequence
+from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
@@ -18,6 +19,25 @@ Html = Annotated[
 ]
 
 _UNBOUNDED = 10_000
+
+
+class SheetFormat(StrEnum):
+    """The values of `--output` for a result that finance reads: those of other commands, CSV and HTML."""
+
+    TEXT = "text"
+    JSON = "json"
+    YAML = "yaml"
+    CSV = "csv"
+    HTML = "html"
+
+
+SheetOutput = Annotated[SheetFormat, typer.Option("--output", "-o", case_sensitive=False, help="Output format.")]
+
+
+def present_sheet(page: Page, output: SheetFormat, html_path: Path | None, data: Mapping[str, object] | str) -> None:
+    """For CSV, `data` is its text."""
+    usual = Format.TEXT if output in ("csv", "html") else Format(output.value)
+    present(page, usual, html_path, html.render(page) if output == "html" else data)
 
 
 def present(page: Page, output: Format, html_path: Path | None, data: Mapping[str, object] | str) -> None:

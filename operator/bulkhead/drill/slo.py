@@ -13,9 +13,8 @@ from statistics import fmean
 
 from bulkhead.api.conditions import count
 from bulkhead.api.names import Json
-from bulkhead.capacity.sizing.inference.peak import show_seconds
 from bulkhead.capacity.sizing.inference.slo import Objective, Percentile, label
-from bulkhead.capacity.sizing.steps import percent
+from bulkhead.capacity.sizing.steps import percent, show_seconds
 from bulkhead.drill.resources import DrillResources
 from bulkhead.drill.results import Check, Failed, Skipped, judged
 from bulkhead.drill.traffic import MOST_IN_FLIGHT, TimedRequest, Traffic

@@ -36,7 +36,7 @@ class Fields:
         return self.data.get(name, self.defaults.get(name))
 
     def _parse(self, names: tuple[str, ...], parser: Callable[[object], T]) -> T | None:
-        name = next((each for each in names if self.get(each) is not None), None)
+        name = next((name for name in names if self.get(name) is not None), None)
         try:
             return None if name is None else parser(self.get(name))
         except values.BadValue as error:
@@ -75,7 +75,7 @@ class Fields:
 
     def within(self, *names: str) -> "Fields":
         """A nested mapping, which is empty where it is absent."""
-        name = next((each for each in names if self.get(each)), names[0])
+        name = next((name for name in names if self.get(name)), names[0])
         if not isinstance(nested := self.get(name) or {}, dict):
             raise self.error(name, "expected a mapping of fields.")
         return Fields(self.document, nested, (*self.path, name))

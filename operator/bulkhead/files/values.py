@@ -85,6 +85,15 @@ def whole(value: object, mark: str | None = None) -> int:
     return exact.numerator
 
 
+_SCALES = {"k": 10**3, "m": 10**6, "mil": 10**6, "b": 10**9, "bil": 10**9, "t": 10**12, "tri": 10**12}
+
+
+def scaled(text: str, mark: str | None = None) -> Fraction:
+    """A number that may be cut short, as Grafana shows one: `1.02 K`, `3 Mil` or `120B`. A small m could be milli."""
+    found = re.fullmatch(r"(.*\d) *(k|K|M|B|T|[Mm]il|[Bb]il|[Tt]ri)", _plain(text))
+    return number(found[1], mark) * _SCALES[found[2].lower()] if found else number(text, mark)
+
+
 def percentage(value: object) -> Fraction:
     """A share: `10%` and `0.1` are both one tenth. A bare 10 could be either, so it is refused."""
     text = _plain(value)
@@ -117,7 +126,7 @@ SECONDS = {
     name: Fraction(seconds)
     for names, seconds in (
         ("us μs microsecond microseconds", "0.000001"),
-        ("ms msec millisecond milliseconds", "0.001"),
+        ("ms msec millis millisecond milliseconds", "0.001"),
         ("s sec secs second seconds", 1),
         ("m min mins minute minutes", 60),
         ("h hr hrs hour hours", 3600),
@@ -141,6 +150,15 @@ def duration(value: object, unit: str | None = None, mark: str | None = None) ->
     if unit and (_WITH_POINT.fullmatch(text) or _WITH_COMMA.fullmatch(text)) and not text.startswith("-"):
         return number(text, mark) * SECONDS[unit]
     raise BadValue(f"{quoted(value)} is not a duration. Write it with a unit, like 200ms, 90s, 15m or 1h30m")
+
+
+def period(text: str, unit: str | None = None) -> Fraction:
+    """A duration of up to ten years, where months could be meant, so that `3m` has two readings."""
+    if re.fullmatch(r"[\d.,]+ *m", text.strip().lower()):
+        raise Ambiguous(f"{quoted(text)} could be minutes or months. Write it like 30min or 30d")
+    if (seconds := duration(text, unit)) > 3650 * 86_400:
+        raise BadValue(f"{quoted(text)} is more than ten years")
+    return seconds
 
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)

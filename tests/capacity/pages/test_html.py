@@ -84,13 +84,6 @@ def test_a_chart_keeps_text_and_tooltips():
     )
 
 
-def test_a_page_without_matplotlib_keeps_its_tables(monkeypatch):
-    monkeypatch.setitem(sys.modules, "matplotlib", None)
-    page = html.render(page_of("a"))
-    assert "<table>" in page
-    assert "pip install matplotlib" in page
-
-
 def test_no_command_imports_matplotlib_to_start():
     code = "import sys; from bulkhead.cli.main import build; build(); sys.exit('matplotlib' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0

@@ -1,15 +1,18 @@
 """The page of `size mix`, as finance reads it."""
 
-import subprocess
-import sys
 from pathlib import Path
+
+import pytest
+from typer.testing import CliRunner
+
+from bulkhead.cli.size_mix import app
+from bulkhead.errors import BulkheadError
 
 USAGE = Path(__file__).parents[3] / "examples/sizing/usage.csv"
 
 
 def mix(*flags):
-    command = [sys.executable, "-m", "bulkhead", "size", "mix", f"--usage={USAGE}", *flags]
-    return subprocess.run(command, capture_output=True, encoding="utf-8")
+    return CliRunner().invoke(app, [f"--usage={USAGE}", *flags], catch_exceptions=False)
 
 
 def test_the_summary_names_the_currency_later_reservations_and_both_peaks():
@@ -20,6 +23,5 @@ def test_the_summary_names_the_currency_later_reservations_and_both_peaks():
 
 
 def test_two_currencies_are_refused():
-    done = mix("--reserved-price=€2.1", "--on-demand-price=$3.4")
-    assert (done.returncode, done.stdout) == (1, "")
-    assert "Convert them to one currency" in done.stderr
+    with pytest.raises(BulkheadError, match="Convert them to one currency"):
+        mix("--reserved-price=€2.1", "--on-demand-price=$3.4")

@@ -4,9 +4,9 @@ import pytest
 
 from bulkhead.capacity.report import findings, page
 from bulkhead.capacity.report.counters import InPool
-from bulkhead.capacity.report.episodes import Episode
+from bulkhead.capacity.report.episodes import PastEpisode
 from bulkhead.capacity.report.ledger import Ledger
-from bulkhead.capacity.report.loans import Loan
+from bulkhead.capacity.report.loans import PastLoan
 from bulkhead.capacity.report.meter import Interval, Metered
 from bulkhead.capacity.report.period import Period
 from bulkhead.capacity.report.prices import Commitment, Scope
@@ -34,23 +34,23 @@ def test_a_commitment_near_its_end(day, said):
 
 @pytest.mark.parametrize(("days", "loans", "flagged"), [(28, 3, False), (28, 4, True), (1, 2, False), (1, 3, True)])
 def test_a_team_that_borrows_every_week(days, loans, flagged):
-    taken = [Loan("research", "b", "chat", "alice", "bob", 8, 0, 1, "Expired", 1)] * loans
+    taken = [PastLoan("research", "b", "chat", "alice", "bob", 8, 0, 1, "Expired", 1)] * loans
     assert bool(list(findings.frequent_borrowers(taken, Period(0, days * DAY), Ledger({}, {})))) is flagged
 
 
 @pytest.mark.parametrize(("extensions", "flagged"), [(2, []), (3, ["research"])])
 def test_a_team_that_keeps_extending_is_not_taken_for_one_that_keeps_borrowing(extensions, flagged):
     reasons = ["Extended"] * extensions + ["Expired"]
-    taken = [Loan("research", "b", "chat", "alice", "bob", 8, 0, 1, reason, None) for reason in reasons]
+    taken = [PastLoan("research", "b", "chat", "alice", "bob", 8, 0, 1, reason, None) for reason in reasons]
     assert [each.subject for each in findings.frequent_extenders(taken)] == flagged
     assert not list(findings.frequent_borrowers(taken, Period(0, DAY), Ledger({}, {})))
 
 
 @pytest.mark.parametrize(("times", "flagged"), [(3, []), (4, ["rented"])])
 def test_a_burst_that_comes_back_every_week_deserves_reserved_capacity(times, flagged):
-    episodes = [Episode("rented", "research", "finance", 10)] * times
+    episodes = [PastEpisode("rented", "research", "finance", 10)] * times
     assert [each.subject for each in findings.recurring_bursts(episodes, FOUR_WEEKS)] == flagged
 
 
 def test_the_page_has_a_lead_for_every_kind():
-    assert set(page._LEADS) == set(findings.Kind)
+    assert set(page._LEADS) == set(findings.AdviceKind)

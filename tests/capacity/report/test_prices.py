@@ -7,6 +7,7 @@ from bulkhead.capacity.report.counters import InPool
 from bulkhead.capacity.report.meter import Interval
 from bulkhead.capacity.report.prices import read_prices
 from bulkhead.capacity.report.prometheus import DAY
+from bulkhead.capacity.tables.table import Reading
 from bulkhead.errors import BulkheadError
 
 JANUARY = 1_798_761_600_000  # 2027-01-01
@@ -20,9 +21,9 @@ TWO_DAYS = [
 
 @pytest.fixture
 def read(tmp_path):
-    def read(text):
+    def read(text, warn=print, **options):
         (tmp_path / "prices.csv").write_text(text, encoding="utf-8")
-        return read_prices(tmp_path / "prices.csv")
+        return read_prices(tmp_path / "prices.csv", Reading(**options), warn)
 
     return read
 
@@ -37,6 +38,8 @@ def read(tmp_path):
         pytest.param(",,4\nNVIDIA-H100,,2,20,,,2027-01-01 12:00", (3.5, 3.5, 4), [0], id="and stops at its end"),
         pytest.param(",,4\nNVIDIA-H100,,2,20,2027-02-01,12", (4, 4, 4), [0], id="and waits for its start"),
         pytest.param("NVIDIA-H100,,2,5,2026-06-01,12", (2, 2, None), [0], id="and stands in for a list price"),
+        pytest.param(",,0.5\nNVIDIA-H100,,2,5,2026-06-01,12", (2, 2, 0.5), [0], id="and for a cheap row for any GPU"),
+        pytest.param(",cloud,1\nNVIDIA-H100,chat,2,5,2026-06-01,12", (2, 1, None), [0], id="but not for a pool's"),
     ],
 )
 def test_blend(read, rows, rates, unused):
@@ -61,14 +64,14 @@ def test_spellings_of_one_commitment(read, text):
 @pytest.mark.parametrize(
     ("rows", "message"),
     [
-        ("H100,,2\nh100,,3", "line 3: an earlier row"),
+        ("H100,,2482", "line 2: price: the price 2482 names no unit of time"),
         ("H100,,-2", "not the price"),
         ("H100,,2,8", "needs a term or an end"),
         ("H100,,2,8,,12", "needs a start or an end"),
         ("H100,,2,,2027-01-01,12", "gpus is empty"),
         ("H100,,2,8,2027-01-01,,2026-01-01", "ends before it starts"),
         ("H100,,2,8,9999-01-01,12", "between the years"),
-        pytest.param("H100,,2\n" * 1001, "more than 1,000 prices", id="too many"),
+        pytest.param("".join(f"H{n},,2\n" for n in range(10_001)), "more than 10,000 prices", id="too many"),
     ],
 )
 def test_bad_rows(read, rows, message):
@@ -142,8 +145,9 @@ def test_a_short_sku_for_two_products_is_refused(read):
 
 @pytest.mark.parametrize(("heading", "warned"), [("price", True), ("price per GPU-hour", False)])
 def test_a_nodes_size_beside_a_price_with_no_unit_is_doubted(read, heading, warned):
-    prices = read(f"sku,{heading},gpus per node\nH100,27.20,8")
-    assert any("per node-hour" in each for each in prices.warnings) is warned
+    warnings = []
+    assert read(f"sku,{heading},gpus per node\nH100,27.20,8", warnings.append).listed[0].price == 27.2
+    assert any("per node-hour" in each for each in warnings) is warned
 
 
 @pytest.mark.parametrize(
@@ -164,5 +168,44 @@ def test_an_end_may_be_the_last_day(read, rows, end):
     [("a,2,8,2026-01-01,12,2029-01-01", "The end is used"), ("a,2,8,2026-01-01,12,\n" * 2, "a is listed more than")],
 )
 def test_doubtful_commitments_are_named(read, rows, message):
-    (warning,) = read("name,price,gpus,start,term,end\n" + rows).warnings
-    assert message in warning
+    warnings = []
+    read("name,price,gpus,start,term,end\n" + rows, warnings.append)
+    assert [message in each for each in warnings] == [True]
+
+
+CATALOGUE = """InstanceType,AcceleratorName,AcceleratorCount,Price,SpotPrice,Region
+plain,,,0.10,0.03,eu
+big,H100,8.0,27.20,11.00,eu
+one,H100,1.0,3.40,1.40,eu
+spot-only,H100,4.0,,5.00,eu
+small,L4,1,0.80,0.30,eu
+slice,A10,0.5,0.40,0.10,eu
+roomy,A10,1,1.90,0.50,eu
+"""
+
+
+@pytest.mark.parametrize(
+    ("text", "options"),
+    [
+        (CATALOGUE, {}),
+        ("instance_name,gpu_name,gpu_count,price\nbig,H100,8,27.2\nsmall,L4,1,0.8\nplain,,0,0.1", {}),
+        ("instance,sku,gpus per node,price per GPU-hour\nbig,H100,8,3.4\nsmall,L4,1,0.8", {}),
+        ("Karte,Preis\nH100 SXM,3.4\nL4,0.8", {"gpu_model_column": "Karte", "price_column": "Preis"}),
+    ],
+)
+def test_a_catalogue_priced_by_the_instance(read, text, options):
+    prices = applicable(read(text, **options), TWO_DAYS, None, print)
+    assert [blend(prices, TWO_DAYS).per_gpu_hour.get(each) for each in FLEET] == pytest.approx([3.4, 3.4, 0.8])
+    assert all(row.scope.sku for row in prices.listed)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (CATALOGUE + "roomier,L4,1,1.20,0.40,eu", "L4 in chat differ: 0.8 in small, 1.2 in roomier. .* --where"),
+        ("sku,price\nH100,2\nh100 sxm,3", "differ: 2 in line 2, 3 in line 3"),
+    ],
+)
+def test_two_prices_for_a_gpu_in_the_pools_are_a_question(read, text, message):
+    with pytest.raises(BulkheadError, match=message):
+        applicable(read(text), TWO_DAYS, None, print)

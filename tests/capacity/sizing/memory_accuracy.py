@@ -11,8 +11,8 @@ from pathlib import Path
 from statistics import mean, median
 
 from bulkhead.capacity.sizing.memory import cards
-from bulkhead.capacity.sizing.memory.config import Model, model_of
-from bulkhead.capacity.sizing.memory.fit import GIB, Overheads, Settings, estimate
+from bulkhead.capacity.sizing.memory.config import Checkpoint, model_of
+from bulkhead.capacity.sizing.memory.fit import GIB, Overheads, VllmFlags, estimate
 from bulkhead.capacity.sizing.memory.releases import RELEASES
 from bulkhead.files.documents import Document, read_document
 
@@ -33,8 +33,8 @@ FORMATS = {"fp8-dynamic": "fp8", "w8a8": "int8", "w4a16": "int4"}
 @dataclass(frozen=True)
 class Startup:
     logged: dict[str, str]
-    model: Model
-    settings: Settings
+    model: Checkpoint
+    settings: VllmFlags
     has_public_shape: bool
 
     @property
@@ -59,7 +59,7 @@ def startups():
         name = row["model"].lower()
         [part] = [each for each in shapes if each in name]
         stated = "fp8" if row["quantization"] == "fp8" else next((v for k, v in FORMATS.items() if k in name), None)
-        settings = Settings(
+        settings = VllmFlags(
             context=int(row["max_model_len"]),
             tp=int(row["tp"]),
             pp=int(row["pp"]),

@@ -9,7 +9,8 @@ import pytest
 
 from bulkhead.capacity.sizing.burst.jobs import Job, JobList
 from bulkhead.capacity.sizing.burst.manifest import burst_pools
-from bulkhead.capacity.sizing.burst.pool import Hardware, size_pool
+from bulkhead.capacity.sizing.burst.pool import Site, size_pool
+from bulkhead.capacity.sizing.steps import Working
 from bulkhead.errors import BulkheadError
 from hack.bench_burst import HOUR, mixed_list, optimum, small_list
 
@@ -19,7 +20,7 @@ def job(gpus, hours, earliest=0, deadline=None, name="job", **more):
 
 
 def size(*jobs, **hardware):
-    sized = size_pool(JobList(jobs), Hardware(**hardware))
+    sized = size_pool(JobList(jobs), Site(**hardware), Working())
     assert_proves(sized, jobs)
     return sized
 
@@ -168,7 +169,7 @@ def test_each_gpu_model_gets_a_pool():
         "training-h100": ("NVIDIA-H100-80GB-HBM3",),
         "training-l4": ("NVIDIA-L4",),
     }
-    small = size_pool(JobList((job(8, 1, model="L4"),)), Hardware(node_sizes={"l4": 4}))
+    small = size_pool(JobList((job(8, 1, model="L4"),)), Site(node_sizes={"nvidia l4": 4}), Working())
     assert (small.nodes, small.gpus) == (2, 8)
 
 
@@ -181,3 +182,10 @@ def test_what_must_finish_is_sized_apart_with_its_prerequisites():
 
 def test_a_job_gets_the_nodes_that_it_asks_for():
     assert size(job(8, 1, nodes=4)).nodes == 4
+
+
+def test_two_names_of_one_gpu_model_share_a_pool():
+    jobs = JobList(tuple(Job(name, 8, 4, deadline=24, model=name) for name in ("H100", "NVIDIA-H100-80GB-HBM3")))
+    assert [(pool.model, pool.nodes) for pool in size_pool(jobs, Site(), Working()).pools] == [
+        ("NVIDIA-H100-80GB-HBM3", 1)
+    ]

@@ -7,6 +7,7 @@ import pytest
 
 from bulkhead.capacity.sizing.burst.jobs import MAX_JOBS, Job, read_jobs
 from bulkhead.capacity.sizing.burst.units import gigabytes, gigabytes_a_second
+from bulkhead.capacity.tables.table import Reading
 from bulkhead.errors import BulkheadError
 
 HEADER = "name,gpus,hours,earliest start,deadline\n"
@@ -14,9 +15,9 @@ HEADER = "name,gpus,hours,earliest start,deadline\n"
 
 @pytest.fixture
 def read(tmp_path):
-    def read(text, start=None):
+    def read(text, start=None, max_wait=None, warn=print, **options):
         (tmp_path / "jobs.csv").write_text(text, encoding="utf-8")
-        return read_jobs(tmp_path / "jobs.csv", "research", start)
+        return read_jobs(tmp_path / "jobs.csv", Reading(**options), warn, "research", start, max_wait=max_wait)
 
     return read
 
@@ -61,7 +62,7 @@ def test_no_job_starts_before_the_start(read):
         ("a,8,1,46391,46395.5", "If a spreadsheet wrote it"),
         ("a,8,1,0,999999", "ten years"),
         ("a,99999,1,0,9", "the limit is 32,768"),
-        pytest.param("a,1,1,0,9\n" * (MAX_JOBS + 1), "more than 10,000 jobs", id="too many"),
+        pytest.param("a,1,1,0,9\n" * (MAX_JOBS + 1), "more than 50,000 jobs", id="too many"),
     ],
 )
 def test_bad_rows(read, rows, message):
@@ -110,19 +111,51 @@ def test_a_job_with_two_readings_is_refused(read, text, message):
 
 
 def test_slurms_accounting(read):
+    warnings = []
     listed = read(
         "JobID|JobName|Account|AllocTRES|Submit|Start|End|Elapsed|State\n"
         "101|ft|vision|cpu=96,gres/gpu:a100=16,gres/gpu=16,gres/gpumem=9,node=2|2026-11-02T08:00:00|"
         "2026-11-02T09:00:00|2026-11-03T11:00:00|1-02:00:00|COMPLETED\n"
         "101.batch|batch|vision|gres/gpu=8,node=1|2026-11-02T09:00:00|2026-11-02T09:00:00|Unknown|1-02:00:00|FAILED\n"
-        "102|queued|vision||2026-11-02T08:00:00|Unknown|Unknown|00:00:00|PENDING\n"
+        "102|queued|vision||2026-11-02T08:00:00|Unknown|Unknown|00:00:00|PENDING\n",
+        warn=warnings.append,
     )
     assert listed.jobs == (Job("ft", 16, 26 * 3600, 0, 27 * 3600, team="vision", nodes=2, model="a100"),)
-    assert "due when it really ended" in listed.warnings[0]
-    assert '"State"' in listed.warnings[1]
+    never_ran, due, unused = warnings
+    assert ("1 job that never ran" in never_ran, "when it really ended" in due, '"State"' in unused) == (True,) * 3
 
 
-def test_the_jobs_of_two_clusters_do_not_share_a_pool(read, tmp_path):
+def test_the_jobs_of_two_clusters_do_not_share_a_pool(read):
+    text = "name,gpus,hours,deadline,cluster\na,4,2,2,eu\nb,4,2,2,us\n"
     with pytest.raises(BulkheadError, match="--where cluster=eu"):
-        read("name,gpus,hours,deadline,cluster\na,4,2,2,eu\nb,4,2,2,us\n")
-    assert [job.name for job in read_jobs(tmp_path / "jobs.csv", "research", where=[("cluster", "us")]).jobs] == ["b"]
+        read(text)
+    assert [job.name for job in read(text, where="cluster=us").jobs] == ["b"]
+
+
+@pytest.mark.parametrize(
+    ("text", "options"),
+    [
+        ("job_id,submit_time,num_gpu,run_s\n1,0,8,7200\n2,45000,4,3600\n3,50000,4,0", {}),
+        ("job_id,submit_time,num_gpu,duration\n1,0,8,7200\n2,45000,4,3600", {"time_unit": "s"}),
+        ("job_id,submit_time,num_gpu,run_s\n1,1799798400,8,7200\n2,1799843400,4,3600", {}),
+        ("id,Submit date,Submit time,gpus,runtime\n1,2027-01-04,12:00,8,2h\n2,2027-01-05,0:30,4,1:00:00", {}),
+        ("id,a,b,c (min)\n1,0,8,120\n2,750,4,60", {"time_column": "a", "gpus_column": "b", "duration_column": "c"}),
+    ],
+)
+@pytest.mark.parametrize("wait", [None, 600])
+def test_a_job_of_a_history_starts_within_the_wait_allowed(read, text, options, wait):
+    found = [(job.gpus, job.earliest, job.deadline - (wait or 0)) for job in read(text, max_wait=wait, **options).jobs]
+    assert found == [(8, 0, 7200), (4, 45_000, 48_600)]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("submit_time,num_gpu,duration\n0,8,164", "duration is 164, with no unit. Pass --time-unit"),
+        ("submit_time,cards,took\n0,8,164", "--gpus-column HEADING and --duration-column HEADING"),
+        ("gpus,hours,Frist\n8,1,9", "no column deadline.*--deadline-column"),
+    ],
+)
+def test_the_error_names_the_flag_that_reads_a_history(read, text, message):
+    with pytest.raises(BulkheadError, match=message):
+        read(text)

@@ -1,4 +1,5 @@
 import json
+import random
 import shlex
 from pathlib import Path
 
@@ -130,6 +131,25 @@ def test_a_bad_file_of_apps(tmp_path, app_lines, message):
 def test_bad_flags(flags, message):
     with pytest.raises(BulkheadError, match=message):
         size(flags)
+
+
+def test_a_made_up_trace_against_a_sweep_of_shorter_requests(tmp_path):
+    chance = random.Random(0)
+    times = sorted(round(chance.triangular(0, 1800, 700) * 1000) for _ in range(900))
+    (tmp_path / "trace.csv").write_text(
+        "time_ms,input_tokens,output_tokens\n" + "".join(f"{at},2000,60\n" for at in times)
+    )
+    totals = {"completed": 600, "total_input_tokens": 600 * 200, "total_output_tokens": 600 * 60}
+    runs = [
+        {"request_rate": rate, "request_throughput": rate, "p99_ttft_ms": 9 * rate, **totals} for rate in (9, 20, 40)
+    ]
+    (tmp_path / "sweep.json").write_text(json.dumps(runs))
+    files = ("--trace", tmp_path / "trace.csv", "--benchmark", tmp_path / "sweep.json", "--html", tmp_path / "page")
+    found = size("--ttft p99=200ms", *files)
+    assert found["peakQps"] == max(sum(start <= at < start + 60_000 for at in times) for start in times) / 60
+    assert found["replicaQps"] == 20 / 10
+    assert any("TOKEN MIX DIFFERS" in each for each in found["warnings"])
+    assert "SLO: 200 ms" in (tmp_path / "page").read_text()
 
 
 @pytest.mark.usefixtures("data")

@@ -6,7 +6,7 @@ import pytest
 from bulkhead.capacity.sizing.inference.capacity import capacity_at, token_factor
 from bulkhead.capacity.sizing.inference.slo import Metric, parse_objective
 from bulkhead.capacity.sizing.inference.sweep import of_one_length, read_sweep
-from bulkhead.capacity.sizing.inference.tokens import Mix
+from bulkhead.capacity.sizing.inference.tokens import Lengths
 from bulkhead.capacity.sizing.steps import Working
 from bulkhead.errors import BulkheadError
 
@@ -81,7 +81,7 @@ def test_a_missing_percentile_is_computed_or_bounded_and_never_guessed(judge):
     ("stages", "message"),
     [
         ([{"hello": 1}], "holds no benchmark stage"),
-        ([stage(1, model_id="a"), stage(2, model_id="b")], "mixes the models a and b"),
+        ([stage(1, model_id="a"), stage(2, model_id="b")], "mixes model a and model b"),
         ([stage(1, tp="2"), stage(2, tensor_parallel_size=4)], "mixes TP 2 and TP 4"),
         ([stage(1, gpu="H100"), stage(2, gpu="L4")], "mixes GPU h100 and GPU l4"),
         ([stage(1, ttft=float("nan"))], "p99_ttft_ms"),
@@ -106,7 +106,7 @@ def test_a_bad_sweep(judge, stages, message):
 )
 def test_token_mix(judge, tokens, factor, warning):
     working = Working()
-    assert token_factor(judge([stage(10)])[0].stage.tokens, Mix(*map(Fraction, tokens)), working) == factor
+    assert token_factor(judge([stage(10)])[0].stage.tokens, Lengths(*map(Fraction, tokens)), working) == factor
     assert [warning in each for each in working.warnings] == ([True] if warning else [])
 
 

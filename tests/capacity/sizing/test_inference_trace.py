@@ -15,14 +15,14 @@ Request = namedtuple("Request", "at input_tokens output_tokens")
 
 
 def trace_of(requests):
-    return Trace("trace", *np.array(requests).T, "s")
+    return Trace(*np.array(requests).T, "s")
 
 
 @pytest.fixture
 def read(tmp_path):
-    def read(text, unit=None):
+    def read(text, **options):
         (tmp_path / "trace").write_text(text)
-        trace = read_trace(tmp_path / "trace", unit)
+        trace = read_trace(tmp_path / "trace", Reading(**options), print)
         return list(zip(trace.at - trace.at[0], trace.input_tokens, trace.output_tokens, strict=True))
 
     return read
@@ -59,7 +59,7 @@ def test_every_spelling_reads_the_same(read, text):
 )
 def test_a_request_that_failed_is_still_demand(read, tmp_path, text):
     assert [tokens for _, *tokens in read(text)] == [[0, 15], [0, 10], [0, 15], [0, 20]]
-    assert read_trace(tmp_path / "trace").uncounted == 2
+    assert read_trace(tmp_path / "trace", Reading(), print).uncounted == 2
 
 
 def test_a_cell_that_duckdb_cannot_convert_is_read_or_named(read):
@@ -77,7 +77,7 @@ def test_a_log_may_hold_long_prompts(read, rows, width):
 def test_offsets_need_a_unit(read):
     with pytest.raises(BulkheadError, match=r"line 2: .*--time-unit"):
         read("timestamp\n0\n2\n")
-    assert read("timestamp\n0\n2\n", "ms") == [(0, 0, 0), (2000, 0, 0)]
+    assert read("timestamp\n0\n2\n", time_unit="ms") == [(0, 0, 0), (2000, 0, 0)]
 
 
 @pytest.mark.parametrize(
@@ -96,7 +96,7 @@ def test_offsets_need_a_unit(read):
         ("time_s,qps,rpm\n0,1,60\n60,1,60\n", "several rates"),
         ("time_s,sum(rate(requests_total[5m])) * 60\n0,1\n60,1\n", "unit is not understood"),
         ("time_s,qps\n0,1 GB/fortnight\n60,1\n", "unit is not understood"),
-        ("time (min),input tokens\n0,1\n1,1\n", "has a unit"),
+        ("time (months),input tokens\n0,1\n1,1\n", "has a unit"),
         ("time_s,input tokens (k)\n0,1\n1,1\n", "has a unit"),
         ('{"time": "2024-01-31"}\n{"time": \n', "line 2: not valid JSON"),
         ("[1, 2]\n", "no column timestamp"),
@@ -138,19 +138,21 @@ def test_samples_of_a_metric_are_not_taken_for_requests_in_silence(gap, doubted)
         ("requests per minute", "30000", {}),
         ("Requests (per hour)", "1800000", {}),
         ("rpm", "30K", {}),
+        ("QPS", "0.50 K", {}),
+        ("requests per hour", "1.80 Mil", {}),
         ("chat", "30000 req/min", {"rate_column": "chat"}),
         ("meta-llama/Llama-3-8B", "500 req/s", {"rate_column": "meta-llama/Llama-3-8B"}),
     ],
 )
 def test_a_series_of_rates_peaks_at_its_highest_sample(tmp_path, heading, cell, options):
     (tmp_path / "rates").write_text(f"Time,{heading}\n2027-01-01,\n2027-01-02,{cell}\n2027-01-03,{cell}\n")
-    assert explain_peak(read_trace(tmp_path / "rates", **options), Fraction(60), Working()).qps == 500
+    assert explain_peak(read_trace(tmp_path / "rates", Reading(**options), print), Fraction(60), Working()).qps == 500
 
 
 def test_one_model_is_chosen_and_unused_columns_are_named(tmp_path):
     (tmp_path / "trace").write_text("time_s,model,status\n0,a,200\n1,b,200\n 2,a,429\n")
     working = Working()
-    trace = read_trace(tmp_path / "trace", reading=Reading(where=[("model", "a")], warn=working.warn))
+    trace = read_trace(tmp_path / "trace", Reading(where=["model=a"]), working.warn)
     assert list(trace.at) == [0, 2 * SECOND]
     assert '"status"' in working.warnings[0]
 
@@ -187,11 +189,28 @@ def test_a_count_of_tokens_is_not_rounded(read, tokens):
 
 
 @pytest.mark.parametrize(
-    ("where", "peak", "warned"), [([], 100, "left out"), ([("app", "a")], 200, "added"), ([("pod", "*")], 200, None)]
+    ("where", "peak", "warned"), [([], 100, "left out"), (["app=a"], 200, "added"), (["pod=*"], 200, None)]
 )
 def test_rates_of_one_time_are_not_merged_unsaid(tmp_path, where, peak, warned):
     (tmp_path / "rates").write_text("time_s,app,pod,qps\n0,a,x,100\n0,a,y,100\n60,a,x,50\n")
     warnings = []
-    series = read_trace(tmp_path / "rates", reading=Reading(where=where, warn=warnings.append))
+    series = read_trace(tmp_path / "rates", Reading(where=where), warnings.append)
     assert series.samples[0][1] == peak
     assert [warned in each for each in warnings if "another row" in each] == [True] * bool(warned)
+
+
+@pytest.mark.parametrize(
+    ("text", "options"),
+    [
+        ("Date,Time\n2026-11-02,23:59:00\n2026-11-03,0:01:00\n", {}),
+        ("Date,Time\n2026-11-02 00:00:00,11:59 PM\n2026-11-03 00:00:00,12:01 AM\n", {}),
+        ("Start date;Start time\n30/11/2026;23:59\n01/12/2026;00:01\n", {}),
+        ("Tag;Uhr\n02.11.2026;23:59\n03.11.2026;00:01\n", {"date_column": "Tag", "time_column": "Uhr"}),
+        ("date,timestamp\n2026-11-02,2026-11-02 23:59:00\n2026-11-02,2026-11-03 00:01:00\n", {}),
+        ("gmt_create,time\n2026-11-02 09:00:01,7\n2026-11-02 09:02:01,7\n", {"time_column": "gmt_create"}),
+        ("arrivalMs\n0\n120000\n", {}),
+        ("time (min)\n0\n2\n", {}),
+    ],
+)
+def test_times_in_two_columns_or_under_other_headings(read, text, options):
+    assert read(text, **options) == [(0, 0, 0), (120 * SECOND, 0, 0)]

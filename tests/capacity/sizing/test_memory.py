@@ -7,7 +7,7 @@ import pytest
 from typer.testing import CliRunner
 
 from bulkhead.capacity.sizing.memory.config import model_of, read_model
-from bulkhead.capacity.sizing.memory.fit import GIB, Settings, ceiling, estimate, stages
+from bulkhead.capacity.sizing.memory.fit import GIB, VllmFlags, ceiling, estimate, stages
 from bulkhead.cli.size_memory import app
 from bulkhead.errors import BulkheadError
 from bulkhead.files.documents import Document
@@ -54,13 +54,30 @@ needs_data = pytest.mark.skipif(not memory_accuracy.DATA.is_dir(), reason="../sh
 
 
 def fit(config, quantised_as=None, **settings):
-    return estimate(model_of(Document(config, "config.json"), quantised_as), H100, Settings(8192, **settings))
+    return estimate(model_of(Document(config, "config.json"), quantised_as), H100, VllmFlags(8192, **settings))
 
 
 def run(*flags):
     result = CliRunner().invoke(app, ["--config", str(EXAMPLES), *map(str, flags)], catch_exceptions=False)
     assert result.exit_code == 0, result.output
     return json.loads(result.stdout) if "json" in flags else result.stdout
+
+
+@pytest.mark.parametrize("tp", [2, 4, 8])
+def test_cache_tokens_match_the_arithmetic_done_by_hand(tp):
+    """Llama 70B has 70.55 billion parameters, and CUDA sees 79.19 GiB of an H100. This needs no measured log."""
+    sampling = 1024 * 128_256 * 14 + 8192 * 8192 * 2 + 127 * 2**20
+    cache = (0.9 * 79.19 - 2.09) * GIB - 2 * 70.554e9 / tp - sampling
+    found = fit(LLAMA_70B, tp=tp)
+    assert found.cache == pytest.approx(cache, abs=0.15 * GIB)
+    assert found.tokens == pytest.approx(found.cache / (2 * 80 * 8 // tp * 128 * 2), abs=16)
+
+
+@pytest.mark.parametrize("dtype", ["float8_e4m3fn", "int8", "float64"])
+def test_an_unknown_dtype_is_not_taken_for_16_bits(dtype):
+    with pytest.raises(BulkheadError, match=f'"{dtype}" is not known. Pass --quantization'):
+        fit(LLAMA_70B | {"torch_dtype": dtype})
+    assert fit(LLAMA_70B | {"torch_dtype": dtype}, "fp8").weights == fit(LLAMA_70B, "fp8").weights
 
 
 @needs_data
@@ -210,7 +227,7 @@ def test_what_is_not_understood_is_refused(change, message):
     ("flags", "message"),
     [
         (("--gpu", "H100", "--tp", 3), "Use one of 1, 2, 4, 8, 16"),
-        (("--gpu", "A100"), "A100-40, A100-80"),
+        (("--gpu", "A100"), "any of A100-40 SXM4, A100-80 SXM4"),
         (("--gpu-memory-utilization", 95), "at most 1"),
         (("--max-model-len", 0), "like 8192 or 32K"),
         (("--config", "meta-llama/Llama-3.1-8B"), "download its config.json"),

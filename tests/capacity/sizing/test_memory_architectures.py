@@ -10,7 +10,7 @@ from typer.testing import CliRunner
 
 from bulkhead.capacity.sizing.memory import cards
 from bulkhead.capacity.sizing.memory.config import model_of, read_model
-from bulkhead.capacity.sizing.memory.fit import GIB, Settings, estimate
+from bulkhead.capacity.sizing.memory.fit import GIB, VllmFlags, estimate
 from bulkhead.capacity.sizing.memory.releases import release_for
 from bulkhead.cli.size_memory import app
 from bulkhead.errors import BulkheadError
@@ -42,7 +42,7 @@ INDEXED = {"sparse_index_dim": 128, "sparse_topk_blocks": 16, "sparse_block_size
 def fit(config, card="H100", version=19, context=8192, **settings):
     model = model_of(Document(REPORTED[config] if isinstance(config, str) else config, "config.json"))
     return estimate(
-        model, cards.find(cards.CARDS, card), Settings(context, release=release_for((0, version)), **settings)
+        model, cards.find(cards.CARDS, card), VllmFlags(context, release=release_for((0, version)), **settings)
     )
 
 
@@ -215,7 +215,7 @@ def test_mixed_precision_beside_a_renamed_config(tmp_path):
     stated = {"quantization": {"quant_algo": "MIXED_PRECISION", "quantized_layers": layers}}
     (tmp_path / "a_config.json").write_text(json.dumps(EXPERTS))
     (tmp_path / "a_hf_quant_config.json").write_text(json.dumps(stated))
-    found, plain = estimate(read_model(tmp_path / "a_config.json"), cards.CARDS[0], Settings(8192)), fit(EXPERTS)
+    found, plain = estimate(read_model(tmp_path / "a_config.json"), cards.CARDS[0], VllmFlags(8192)), fit(EXPERTS)
     assert found.weights.routed == pytest.approx(plain.weights.routed * 4.5 / 16, rel=0.02)
     assert plain.weights.dense - found.weights.dense == 4 * 2048 * 40 * 128
 

@@ -9,43 +9,65 @@ from pathlib import Path
 
 import pytest
 
-from bulkhead.capacity.sizing.mix.compare import compare, ratio
+from bulkhead.capacity.sizing.buying.market import Contract, Market
+from bulkhead.capacity.sizing.buying.orders import parse_ratio
+from bulkhead.capacity.sizing.mix.compare import compare
 from bulkhead.capacity.sizing.mix.history import history_of, read_samples
-from bulkhead.capacity.sizing.mix.purchase import Layer, Market
 from bulkhead.capacity.sizing.steps import Working
+from bulkhead.capacity.tables.table import Reading
 from bulkhead.errors import BulkheadError
 
 HELIOS = Path(__file__).parents[4] / "shared/data/helios-earth/earth_16vc_sum_minutes.csv"
 
 
 def market(reserved="2.1", on_demand="3.4", owned=None, terms=(12, 36), multiple_of=1):
-    owning = owned and Layer("owned", Fraction(owned), terms[1])
-    return Market(Fraction(on_demand), Layer("reserved", Fraction(reserved), terms[0]), owning, multiple_of)
+    owning = owned and Contract("owned", Fraction(owned), terms[1])
+    return Market(Fraction(on_demand), Contract("reserved", Fraction(reserved), terms[0]), owning, multiple_of)
 
 
 def hourly(usage, prices, **options):
     working = Working()
-    return compare(history_of({3600 * n: gpus for n, gpus in enumerate(usage)}, working), prices, working, **options)
+    return compare(
+        history_of({3600 * n: gpus for n, gpus in enumerate(usage)}, working), prices, "", working, **options
+    )
 
 
-@pytest.mark.skipif(not HELIOS.exists(), reason="../shared/data is absent")
-def test_the_helios_month_gets_the_brute_force_optimum():
-    with HELIOS.open() as file:
-        minutes = Counter(int(row["running_gpu_num"]) for row in csv.DictReader(file))
+def check_against_brute_force(path, column):
+    with path.open() as file:
+        minutes = Counter(int(row[column]) for row in csv.DictReader(file))
     working = Working()
-    history = history_of(read_samples(HELIOS, ["running_gpu_num"], working), working)
+    history = history_of(read_samples(path, Reading(gpus_column=column), working), working)
     rented = [sum(max(gpus - held, 0) * n for gpus, n in minutes.items()) for held in range(max(minutes) + 1)]
+    length = minutes.total()
     for reserved, on_demand, owned in ((21, 34, None), (5, 34, None), (33, 34, None), (21, 34, 17), (21, 34, 25)):
         tenths, committed, own = min(
-            (((owned or 0) * own + reserved * (held - own)) * minutes.total() + on_demand * rented[held], held, own)
+            (((owned or 0) * own + reserved * (held - own)) * length + on_demand * rented[held], held, own)
             for held in range(len(rented))
             for own in range(held + 1 if owned else 1)
         )
         prices = market(Fraction(reserved, 10), Fraction(on_demand, 10), owned and Fraction(owned, 10))
-        best = compare(history, prices, Working()).cheapest
-        assert (best.terms[0].owned_gpus, best.terms[0].reserved_gpus) == (own, committed - own)
-        assert best.cost == Fraction(tenths, 600)
-    assert [each for each in working.warnings if "reads zero for 1.1 days (3.5%)" in each]
+        mix = compare(history, prices, "", Working())
+        assert summary(mix)[0][1:] == (own, committed - own, Fraction(tenths, 600))
+    return working.warnings
+
+
+def summary(mix):
+    """Each split's name, its GPUs today, and its cost for the length of the history."""
+    firsts = ((split, split.bought.bills[0]) for split in mix.splits)
+    return [(split.name, bill.owned_gpus, bill.reserved_gpus, split.bought.cost * mix.share) for split, bill in firsts]
+
+
+@pytest.mark.skipif(not HELIOS.exists(), reason="../shared/data is absent")
+def test_the_helios_month_gets_the_brute_force_optimum():
+    assert any("reads zero for 26.1 h (3.5%)" in each for each in check_against_brute_force(HELIOS, "running_gpu_num"))
+
+
+def test_a_made_up_day_with_an_outage_gets_the_brute_force_optimum(tmp_path):
+    chance = random.Random(0)
+    usage = [0 if 600 <= minute < 660 else 40 + minute // 30 + chance.randint(0, 25) for minute in range(1440)]
+    rows = (f"{1_798_761_600 + 60 * minute},{gpus}\n" for minute, gpus in enumerate(usage))
+    (path := tmp_path / "usage.csv").write_text("time,running\n" + "".join(rows))
+    assert any("reads zero for 60 min (4.2%)" in each for each in check_against_brute_force(path, "running"))
 
 
 @pytest.mark.parametrize("seed", range(16))
@@ -71,46 +93,44 @@ def test_terms_and_growth_get_the_brute_force_optimum(seed):
     choices = (product(sizes, repeat=-(-12 // term)) for term in (terms[1], terms[0]))
     least = min(cost(own, reserve) for own, reserve in product(*choices))
     mix = hourly(usage, market(str(reserved), "3.4", str(owned), terms, step), growth=Fraction(str(growth)))
-    assert float(mix.cheapest.plan_cost) == pytest.approx(least, rel=1e-5)
+    assert float(mix.splits[0].bought.cost) == pytest.approx(least, rel=1e-5)
 
 
 def test_the_alternatives_by_hand():
-    mix = hourly([10, 10, 20, 100], market("2", "4", "1.5"), ratios=[ratio("50/30/20"), ratio("70:30")])
-    assert [
-        (each.name, each.terms[0].owned_gpus, each.terms[0].reserved_gpus, each.cost) for each in mix.strategies
-    ] == [
+    mix = hourly([10, 10, 20, 100], market("2", "4", "1.5"), ratios=[parse_ratio("50/30/20"), parse_ratio("70:30")])
+    assert summary(mix) == [
         ("Cheapest", 20, 0, 20 * 4 * 1.5 + 80 * 4),
         ("Reserve to peak", 0, 100, 100 * 4 * 2),
         ("All on demand", 0, 0, 140 * 4),
         ("50/30/20", 50, 30, 50 * 4 * 1.5 + 30 * 4 * 2 + 20 * 4),
         ("70/30", 0, 70, 70 * 4 * 2 + 30 * 4),
     ]
-    assert mix.crossover == Fraction(1, 2)
 
 
 def test_a_tie_commits_to_less():
-    assert hourly([10, 20], market("2", "4")).cheapest.terms[0].reserved_gpus == 10
+    assert summary(hourly([10, 20], market("2", "4")))[0][2] == 10
+    assert summary(hourly([10, 20], market("2", "4", "2")))[0][1:3] == (0, 10)
 
 
 def test_a_reservation_that_never_pays():
     mix = hourly([10, 10], market("4", "3"))
-    assert mix.cheapest.terms[0].reserved_gpus == 0
+    assert summary(mix)[0][2] == 0
     assert "never pays" in mix.working.warnings[-1]
 
 
 def test_a_commitment_is_paid_for_when_demand_shrinks():
     mix = hourly([100, 100], market(), what_ifs=[Fraction(-1, 2)])
-    cheapest, _, rented = mix.strategies
-    assert cheapest.cost_if == [cheapest.cost]
-    assert mix.hindsight[0] < cheapest.cost < rented.cost_if[0] < rented.cost
+    cheapest, _, rented = mix.splits
+    assert cheapest.cost_if == [cheapest.bought.cost]
+    assert mix.hindsight[0] < cheapest.bought.cost < rented.cost_if[0] < rented.bought.cost
 
 
 @pytest.mark.parametrize("text", ["50/30/30", "100", "110/-10", "a/b"])
 def test_bad_ratios(text):
     with pytest.raises(BulkheadError):
-        ratio(text)
+        parse_ratio(text)
 
 
 def test_a_ratio_that_owns_needs_a_price():
     with pytest.raises(BulkheadError, match="--owned-price"):
-        hourly([1, 1], market(), ratios=[ratio("50/30/20")])
+        hourly([1, 1], market(), ratios=[parse_ratio("50/30/20")])

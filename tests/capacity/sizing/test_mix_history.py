@@ -6,6 +6,7 @@ import pytest
 
 from bulkhead.capacity.sizing.mix.history import history_of, read_samples
 from bulkhead.capacity.sizing.steps import Working
+from bulkhead.capacity.tables.table import Reading
 from bulkhead.errors import BulkheadError
 
 T0 = 1_798_761_600  # 2027-01-01
@@ -14,9 +15,9 @@ FORTNIGHT = {T0 + 3600 * hour: 10 for hour in range(14 * 24)}
 
 @pytest.fixture
 def read(tmp_path):
-    def read(text, columns=(), **options):
+    def read(text, columns=(), sum_repeats=False, **options):
         (tmp_path / "usage.csv").write_text(text, encoding="utf-8")
-        return read_samples(tmp_path / "usage.csv", columns, Working(), **options)
+        return read_samples(tmp_path / "usage.csv", Reading(gpus_column=columns, **options), Working(), sum_repeats)
 
     return read
 
@@ -30,9 +31,13 @@ def read(tmp_path):
         ("time,a,b\n2027-01-01 00:00,1000,200\n2027-01-01 01:00,2,0.5\n", {"columns": ["a", "b"]}),
         ("time,gpus\n2027-01-01 00:00,600\n2027-01-01 00:00,600\n2027-01-01 01:00,2.5\n", {"sum_repeats": True}),
         ("when,gpus\n2027-01-01T01:00+01:00,1200\n2027-01-01T01:00Z,2.5\n", {"time_column": "When"}),
+        ('sep=,\n"Time","gpus"\n2027-01-01 00:00:00,1.20 K\n2027-01-01 01:00:00,2.50\n', {}),
+        ("Date,Hour,gpus\n2027-01-01,0,1200\n2027-01-01,1,2.5\n", {}),
+        ("Date,Hour,gpus\n2027-01-01 00:00,0,1200\n2027-01-01 01:00,1,2.5\n", {}),
+        ("time,gpus,sku\n2027-01-01,1200,H100 SXM\n2027-01-01 01:00,2.5,NVIDIA-H100-80GB-HBM3\n", {}),
         ("time,a,b\n2027-01-01 00:00,1000,200\n2027-01-01 01:00,2.5,\n", {"columns": ["a", "b"]}),
         ('"Time","sum(bulkhead_gpus)"\n2027-01-01 00:00,1200\n2027-01-01 01:00,2.5\n', {}),
-        ("time,gpus,sku\n2027-01-01,1200,A\n2027-01-01,9,B\n2027-01-01 01:00,2.5,A\n", {"where": [("sku", "A")]}),
+        ("time,gpus,sku\n2027-01-01,1200,A\n2027-01-01,9,B\n2027-01-01 01:00,2.5,A\n", {"where": ["sku=A"]}),
     ],
 )
 def test_spellings_of_one_history(read, text, options):
@@ -44,8 +49,8 @@ def test_spellings_of_one_history(read, text, options):
     [
         ("time,gpus\n2027-01-01,1\n2027-01-01,2\n", "line 3: .* --sum-repeats"),
         ("time,gpus\n2027-01-01,-1\n", "line 2: gpus is -1"),
-        ("time,cards\n2027-01-01,1\n", 'no column gpus.*"cards"'),
-        ("time,gpus\n2027-01-01,\n", "no number under gpus"),
+        ("time,cards\n2027-01-01,1\n", 'no column gpus.*"cards".*--gpus-column'),
+        ("time,gpus\n2027-01-01,\n", "no number of GPUs"),
         ("time,gpus\n2027-01-01,1\n", "fewer than two samples"),
         ("time,gpus\n2027-01-01,0\n2027-01-02,0\n", "no GPU in use"),
         ("time,gpu type,gpus\n2027-01-01,H100,1\n2027-01-02,L4,1\n", "2 values of gpu type"),
@@ -74,7 +79,7 @@ def test_a_gap_is_left_out_and_not_taken_for_zero():
     working = Working()
     known = history_of(FORTNIGHT | {T0 + 3600 * 340: 10}, working)
     assert (known.hours, known.curve.mean) == (337, 10)
-    assert "1 gap, 4 hours in all (1.2%); the longest is 4 hours from 2027-01-15 00:00" in working.warnings[0]
+    assert "1 gap, 4 h in all (1.2%); the longest is 4 h from 2027-01-15 00:00" in working.warnings[0]
 
 
 def test_zeros_count_unless_they_are_called_gaps():

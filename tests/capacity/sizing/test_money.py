@@ -55,6 +55,10 @@ def test_spellings_of_one_price(text, heading, currency):
         ("3.40/month", "Price per hour", "two units"),
         ("€3.40", "Price (USD)", "in USD and €"),
         ("-$3.40", "", "not the price"),
+        ("2.10 VAT", "", '"VAT" is not understood'),
+        ("2482", "", '"2482 per month" or "2482 per hour"'),
+        ("USD 584", "Price", "names no unit of time"),
+        ("¥372300", "", "names no unit of time"),
         ("free", "", "not a number"),
         ("27.20/node-hour", "", "size is not known"),
     ],
@@ -73,3 +77,8 @@ def test_currencies_are_never_mixed():
 
 def test_amounts_show_their_currency():
     assert [cents(1250.5), cents(1250.5, "USD"), cents(-0.5, "$")] == ["1,250.50", "USD 1,250.50", "-$0.50"]
+
+
+@pytest.mark.parametrize(("text", "hourly"), [("¥450", 450), ("120 per hour", 120), ("400 per node", 50)])
+def test_a_high_price_that_is_an_hours(text, hourly):
+    assert quote(text).per_gpu_hour(8) == hourly

@@ -1,6 +1,10 @@
+import csv
+import functools
 import itertools
 import json
 import random
+from dataclasses import replace
+from datetime import date
 from fractions import Fraction
 from pathlib import Path
 
@@ -8,15 +12,16 @@ import pytest
 import yaml
 
 from bulkhead.capacity.pages import plan as pages
-from bulkhead.capacity.sizing.mix.history import Curve
-from bulkhead.capacity.sizing.mix.purchase import Layer, Market, Outlook
-from bulkhead.capacity.sizing.plan import buying
-from bulkhead.capacity.sizing.plan.costs import bill
+from bulkhead.capacity.sizing.buying.demand import Curve, Slice
+from bulkhead.capacity.sizing.buying.market import Contract, Market
+from bulkhead.capacity.sizing.buying.orders import Buyer, offers
 from bulkhead.capacity.sizing.plan.plan import make_plan
 from bulkhead.capacity.sizing.plan.spec import PlanSpec
-from bulkhead.capacity.sizing.plan.timeline import Slice
 from bulkhead.errors import BulkheadError
 from bulkhead.files.documents import read_document
+from bulkhead.planner.records.controllers import Surge
+from tests.planner.builders import deployment, discovering, fleet
+from tests.planner.world import World
 
 EXAMPLES = Path(__file__).parents[3] / "examples/sizing"
 H100 = {"product": "NVIDIA-H100-80GB-HBM3", "onDemandPrice": 3.4, "reservedPrice": 2.1}
@@ -53,20 +58,21 @@ def test_serving_is_reserved_with_its_spare_and_priced_by_the_token(plan):
 
 def test_the_floor_is_committed_even_where_on_demand_is_cheaper_and_demand_grows(plan):
     made = plan(serving=[CHAT], growth="100%", gpuModels=[H100 | {"onDemandPrice": 1.125}], ratios=["50/50"])
-    assert purchases(made) == [("2027-01-01", "reserved", 40)]
+    assert purchases(made) == [("2027-01-01", "reserved", 32), ("2027-08-01", "reserved", 8)]
     left = {each["name"]: each["floorOnDemandGpus"] for each in pages.data(made)["alternatives"]}
     assert (made.chosen.floor_on_demand_gpus, left) == (0, {"50/50": 16, "Reserve to peak": 0, "All on demand": 40})
+    assert any('"All on demand" costs' in each and "not chosen because" in each for each in made.working.warnings)
 
 
-def test_a_commitment_counts_until_it_ends_and_only_for_its_model_and_region(plan):
+def test_a_commitment_counts_until_it_ends_and_only_in_its_region(plan):
     rows = (
         "ours,H100,2,16,eu-west-1,,2027-04-16\n"
-        "far,H100,2,64,us-east-1,,2028-01-01\nold,H100,2,64,eu-west-1,,2026-01-01\nother,A100,2,64,,,2028-01-01\n"
+        "far,H100,2,64,us-east-1,,2028-01-01\nold,H100,2,64,eu-west-1,,2026-01-01\n"
     )
     made = plan({"c.csv": HEADER + rows}, serving=[CHAT], commitments="c.csv", region="eu-west-1")
     assert purchases(made) == [("2027-01-01", "reserved", 8), ("2027-04-16", "reserved", 16)]
     assert made.chosen.cost == 730 * Fraction(str(8 * 12 * 21 + 16 * 35 * 2 + 16 * 85 * 2.1)) / 10
-    assert sorted(each.split()[1] for each in made.working.warnings) == ["far", "old", "other"]
+    assert sorted(each.split()[1] for each in made.working.warnings) == ["far", "old"]
 
 
 def test_a_commitment_that_is_too_large_is_still_paid(plan):
@@ -82,8 +88,13 @@ def test_jobs_recur_and_each_model_gets_one_pool(plan):
     }
     prep = {"jobs": "prep.csv", "every": "7d", "gpuModel": "L4", "namespace": "prep"}
     made = plan(files, gpuModels=[H100, L4], training=[{"jobs": "train.csv", "every": "7d"}], dataPreparation=[prep])
-    teams = {each.model.product: [(t.namespace, t.max_gpus) for t in each.manifest.spec.teams] for each in made.pools}
-    assert teams == {H100["product"]: [("research", 8)], L4["product"]: [("prep", 2), ("research", 4)]}
+    teams = {pool.resource.name: [(t.namespace, t.max_gpus) for t in pool.resource.spec.teams] for pool in made.pools}
+    assert teams == {
+        "training-nvidia-h100-80gb-hbm3": [("research", 8)],
+        "training-nvidia-h100-80gb-hbm3-rented": [("research", 8)],
+        "training-nvidia-l4": [("prep", 2), ("research", 4)],
+        "training-nvidia-l4-rented": [("prep", 2), ("research", 4)],
+    }
     assert purchases(made) == [("2027-01-01", "reserved", 4)]
     # An H100 node is rented for a seventh of the time, and a second L4 node for a quarter.
     assert float(made.chosen.cost) == pytest.approx(8760 * (8 * 3.4 / 7 + 4 * 0.5 + 4 * 0.8 / 4))
@@ -91,14 +102,14 @@ def test_jobs_recur_and_each_model_gets_one_pool(plan):
 
 def test_runs_of_a_list_that_overlap_add_up(plan):
     made = plan({"j.csv": "gpus,hours,deadline\n8,60,60\n"}, training=[{"jobs": "j.csv", "every": "24h"}])
-    [pool] = made.pools
-    assert (pool.curve.peak, pool.curve.mean, pool.manifest.spec.teams[0].max_gpus) == (24, 20, 24)
+    curve = made.needs[0].curve
+    assert (curve.peak, curve.mean, made.pools[0].resource.spec.teams[0].max_gpus) == (24, 20, 24)
 
 
 def test_tokens_come_from_a_trace(plan):
     trace = "timestamp,input tokens,output tokens\n" + "".join(f"{1800000000 + n},900,100\n" for n in range(600))
     made = plan({"t.csv": trace}, serving=[{"apps": [{"name": "chat", "trace": "t.csv", "replicaQps": 1}]}])
-    assert made.floors[0].tokens_per_month == 1000 * 3600 * 730
+    assert made.needs[0].floors[0].tokens_per_month == 1000 * 3600 * 730
 
 
 def test_the_example_adds_up():
@@ -122,6 +133,12 @@ def test_the_example_adds_up():
         ({"gpuModels": [H100 | {"reservedPrice": "USD 2"}]}, "a,,EUR 2,8,,,2028-01-01\n", "in EUR and USD"),
         ({}, "a,,2,8,eu,,2028-01-01\nb,,2,8,us,,2028-01-01\n", "Choose one with region"),
         ({}, "a,,2,8,,,01/02/2028\n", "dayFirst"),
+        ({}, "a,H1OO,2,8,,,2028-01-01\n", '"H1OO" is none of those under gpuModels.* a could be bought twice'),
+        ({}, "a,H100 PCIe,2,8,,,2028-01-01\n", "is none of those"),
+        ({"gpuModels": [H100 | {"reservedPrice": 1533}]}, "", r"line \d+: gpuModels.* names no unit of time"),
+        ({"training": [{"usage": "u.csv", "tmeColumn": "time"}]}, "", "takes no tmeColumn. It takes gpusColumn, "),
+        ({"training": [{"jobs": "u.csv", "every": "7d"}]}, "", "pass durationColumn HEADING"),
+        ({"maxBridge": "3m"}, "", "minutes or months"),
     ],
 )
 def test_what_has_no_one_answer_is_refused(plan, fields, rows, message):
@@ -134,44 +151,37 @@ def random_curve(rng, peak):
     return Curve((level, rng.randint(1, 9)) for level in rng.sample(range(peak + 1), 3))
 
 
-def cost(orders, market, timeline):
-    bills = [bill(each, orders, market) for each in timeline]
-    return None if any(each.floor_on_demand_gpus for each in bills) else sum(each.cost for each in bills)
-
-
 @pytest.mark.parametrize("seed", range(40))
-def test_no_other_orders_cost_less(seed):
+def test_no_other_orders_in_any_month_cost_less(seed):
     rng = random.Random(seed)
-    owned = Layer("owned", Fraction(rng.randint(1, 9)), 3) if seed % 2 else None
-    market = Market(Fraction(10), Layer("reserved", Fraction(rng.randint(1, 12)), 2), owned)
-    curve, ends, existing = random_curve(rng, 2), rng.randint(1, 2), rng.randint(0, 2)
-    timeline = [
-        Slice(Fraction(n), Fraction(n + 1), rng.randint(0, 1), curve, Fraction(rng.randint(1, 2), 2), gpus, Fraction())
-        for n, gpus in enumerate([existing] * ends + [0] * (3 - ends))
-    ]
-    on_offer = buying.offers(market, 3, [Fraction(ends)])
-    tried = (
-        cost([buying.Order(o.layer, o.start, o.end, n) for o, n in zip(on_offer, sizes, strict=True)], market, timeline)
-        for sizes in itertools.product(range(4), repeat=len(on_offer))
-        if sum(sizes) <= 6
-    )
-    assert cost(buying.cheapest(market, on_offer, timeline), market, timeline) == min(c for c in tried if c is not None)
+    owned = Contract("owned", Fraction(rng.randint(1, 9)), 3) if seed % 2 else None
+    market = Market(Fraction(10), Contract("reserved", Fraction(rng.randint(1, 12)), 2), owned)
+    curve, timeline = random_curve(rng, 2), []
+    for month in range(3):
+        floor, existing, scale = rng.randint(0, 2), rng.randint(0, 1), Fraction(rng.randint(1, 2), 2)
+        must_buy = rng.choice((0, floor - existing))
+        timeline.append(Slice(Fraction(month), Fraction(month + 1), curve, scale, floor, existing, must_buy=must_buy))
+    kinds = [(contract, month) for contract in filter(None, (market.reserved, owned)) for month in range(3)]
 
+    def cost(orders):
+        held = [[(c, gpus) for c, start, gpus in orders if start <= month < start + c.months] for month in range(3)]
+        totals = [sum(gpus for _, gpus in running) for running in held]
+        if all(gpus >= month.must_buy for gpus, month in zip(totals, timeline, strict=True)):
+            rent = sum(rented(month, month.existing_gpus + gpus) for gpus, month in zip(totals, timeline, strict=True))
+            return 730 * (sum(contract.price * gpus for running in held for contract, gpus in running) + 10 * rent)
+        return None
 
-@pytest.mark.parametrize("seed", range(20))
-def test_with_no_floor_it_costs_what_size_mix_finds(seed):
-    rng = random.Random(seed)
-    layers = Layer("reserved", Fraction(rng.randint(3, 9)), 12), Layer("owned", Fraction(rng.randint(2, 9)), 36)
-    market, curve = Market(Fraction(10), *layers, multiple_of=8), random_curve(rng, 5000)
-    outlook = Outlook(curve, market, Fraction(rng.randint(-5, 9), 10))
-    timeline = [Slice(Fraction(n), Fraction(n + 1), 0, curve, s, 0, Fraction()) for n, s in enumerate(outlook.scales)]
-    orders = buying.cheapest(market, buying.offers(market, 36, []), timeline)
-    assert cost(orders, market, timeline) == outlook.cost(outlook.cheapest())
+    rented = functools.cache(Slice.rented)
+    sizes = (sizes for sizes in itertools.product(range(5), repeat=len(kinds)) if sum(sizes) <= 6)
+    tried = (cost([(*kind, gpus) for kind, gpus in zip(kinds, each, strict=True) if gpus]) for each in sizes)
+    found = Buyer(market, timeline, offers(market, 3, range(3), is_lasting=True)).cheapest()
+    assert found.cost == cost([(order.contract, order.start, order.gpus) for order in found.orders])
+    assert found.cost == min(each for each in tried if each is not None)
 
 
 def test_stacked_curves_add_their_percentiles():
     both = Curve.stacked([Curve([(0, 3), (8, 1)]), Curve([(2, 1), (4, 1)])])
-    assert (both.levels, both.mean, both.share_above(4)) == ([2, 4, 12], 5, Fraction(1, 4))
+    assert (both.levels, both.mean, both.percentile(Fraction(3, 4))) == ([2, 4, 12], 5, 4)
 
 
 def test_nothing_is_bought_between_one_contracts_last_day_and_the_next_ones_first(plan):
@@ -200,3 +210,167 @@ def test_a_sweep_on_another_gpu_model_is_named(plan, gpu, warned):
 def test_a_month_is_not_taken_for_a_minute(plan):
     with pytest.raises(BulkheadError, match="minutes or months"):
         plan({"j.csv": "gpus,hours,deadline\n8,10,24\n"}, training=[{"jobs": "j.csv", "every": "1m"}])
+
+
+WIDE = {
+    "tokensPerMonth": "10B",
+    "apps": [{"name": "chat", "qps": 70, "replicaQps": 10, "gpusPerReplica": 8}],
+}  # 64 GPUs
+
+
+def signed(plan, rows, **fields):
+    return plan({"c.csv": HEADER + rows}, **{"serving": [WIDE], "commitments": "c.csv", **fields})
+
+
+def bridges(made):
+    return [(each["gpus"], each["from"], each["to"]) for each in pages.data(made)["bridges"]]
+
+
+def test_the_days_until_a_signed_contract_starts_are_bridged(plan):
+    made = signed(plan, "a,H100 SXM,2.10,64,,2027-01-15,2028-01-15\n", start="2027-01-04")
+    assert (purchases(made), bridges(made)) == ([], [(64, "2027-01-04", "2027-01-15")])
+    assert made.chosen.cost == 64 * 730 * (Fraction("2.1") * 12 + Fraction("1.3") * 11 / 31)
+    [warning] = made.working.warnings
+    assert "2027-01-04 to 2027-01-15. If those GPUs cannot be had" in warning
+    assert "rent up to 64 NVIDIA-H100-80GB-HBM3 from 2027-01-04 to 2027-01-15" in pages.page(made).summary
+
+
+@pytest.mark.parametrize(
+    ("rows", "fields", "bought", "holes"),
+    [
+        pytest.param(
+            "a,,2,64,,,2027-05-01\nb,,2,64,,2027-05-20,2029-01-01\n",
+            {},
+            [],
+            [(64, "2027-05-01", "2027-05-20")],
+            id="between two contracts",
+        ),
+        pytest.param(
+            "a,,2,48,,2027-02-01,2029-01-01\n",
+            {},
+            [("2027-01-01", "reserved", 16)],
+            [(48, "2027-01-01", "2027-02-01")],
+            id="only what the contract will cover",
+        ),
+        pytest.param(
+            "a,,2,64,,2028-01-12,2031-01-01\n",
+            {"gpuModels": [H100 | {"ownedPrice": 2}]},
+            [("2027-01-01", "reserved", 64)],
+            [(64, "2028-01-01", "2028-01-12")],
+            id="after a term of the plan's own",
+        ),
+        pytest.param("a,,2,64,,2027-03-02,2029-01-01\n", {}, [], [(64, "2027-01-01", "2027-03-02")], id="sixty days"),
+        pytest.param(
+            "a,,2,64,,2027-07-01,2029-01-01\n",
+            {"maxBridge": "26w"},
+            [],
+            [(64, "2027-01-01", "2027-07-01")],
+            id="as long as is allowed",
+        ),
+        pytest.param(
+            "a,,2,64,,2027-01-15,2029-01-01\n", {"maxBridge": "0d"}, [("2027-01-01", "reserved", 64)], [], id="or never"
+        ),
+        pytest.param(
+            "a,,2,64,,,2027-12-20\n", {}, [("2027-12-20", "reserved", 64)], [], id="the plan's end closes no hole"
+        ),
+    ],
+)
+def test_which_holes_are_bridged(plan, rows, fields, bought, holes):
+    made = signed(plan, rows, **fields)
+    assert (purchases(made), bridges(made)) == (bought, holes)
+
+
+def test_a_hole_that_is_too_long_is_bought_and_the_page_says_what_that_costs(plan):
+    made = signed(plan, "a,,2.1,48,,2027-05-01,2029-01-01\n")
+    assert purchases(made) == [("2027-01-01", "reserved", 64)]
+    saving = 48 * 730 * (12 * 2.1 - 4 * 3.4)
+    said = next(each for each in pages.page(made).warnings if "Cheapest at any risk" in each)
+    assert f"costs {saving:,.0f} (" in said
+    assert "48 NVIDIA-H100-80GB-HBM3 from 2027-01-01 to 2027-05-01" in said
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_no_gpu_is_rented_past_the_bridge_and_whatever_is_cheaper_is_explained(plan, seed):
+    rng = random.Random(seed)
+    days = (sorted(rng.sample(range(-60, 420), 2)) for _ in range(3))
+    first = date(2027, 1, 1).toordinal()
+    rows = [
+        f"c{n},,2,{8 * rng.randint(1, 6)},,{date.fromordinal(first + a)},{date.fromordinal(first + b)}\n"
+        for n, (a, b) in enumerate(days)
+    ]
+    made = signed(plan, "".join(rows), growth=f"{rng.choice((-50, 0, 40))}%", whatIf="10%")
+    ends = {bill.stretch.start: bill.stretch.end for bill in made.chosen.bills}
+    for gpu in range(1, 100, 8):
+        rented = {bill.stretch.start: bill.committed_gpus < gpu <= bill.stretch.floor for bill in made.chosen.bills}
+        for is_rented, starts in itertools.groupby(rented, rented.get):
+            dates = [made.calendar.date(at) for start in starts for at in (start, ends[start])]
+            assert not is_rented or (dates[-1] - dates[0]).days <= 60
+    for other in made.alternatives:
+        assert other.cost >= made.chosen.cost or other.floor_on_demand_gpus
+        is_explained = any(f'"{other.name}" costs' in each for each in made.working.warnings)
+        assert is_explained == (other.cost < made.chosen.cost * Fraction(98, 100))
+
+
+@pytest.mark.parametrize("more", [{}, {"ownedPrice": 1.6, "ownedTerm": 24}])
+def test_gpus_are_bought_as_the_floor_grows(plan, more):
+    made = plan(serving=[WIDE], growth="100%", gpuModels=[H100 | more])
+    assert purchases(made)[0][::2] == ("2027-01-01", 72)
+    assert all(bill.committed_gpus == bill.stretch.floor for bill in made.chosen.bills)
+
+
+def test_a_long_term_is_not_begun_late_while_demand_falls(plan):
+    made = plan(serving=[WIDE], growth="-30%", gpuModels=[H100 | {"ownedPrice": 1.9}])
+    assert {kind for day, kind, _ in purchases(made) if day >= "2028"} == {"reserved"}
+
+
+def test_the_same_plan_under_other_growth(plan):
+    made = plan(serving=[WIDE], whatIf=["-90%", "100%"])
+    lower, higher = pages.data(made)["whatIf"]
+    assert lower["foreseenCost"] < lower["adaptedCost"] == lower["unchangedCost"] == made.chosen.cost
+    grown = plan(serving=[WIDE], growth="100%").chosen
+    assert higher["adaptedCost"] == higher["foreseenCost"] == grown.cost
+    lacking = sum(bill.stretch.floor - 64 for bill in grown.bills)
+    assert higher["unchangedCost"] == pytest.approx(made.chosen.cost + lacking * 730 * 3.4)
+
+
+def test_cash_out_beside_cost_by_calendar_month(plan):
+    owning = H100 | {"ownedPrice": "USD 1", "ownedTerm": 24, "ownedUpfront": "75%"}
+    rows = list(csv.DictReader(pages.as_csv(plan(serving=[WIDE], gpuModels=[owning], start="2027-01-17")).splitlines()))
+    monthly = 64 * 730
+    assert [(row["month"], row["committedGpus"], row["currency"]) for row in (rows[0], rows[-1])] == [
+        ("2027-01", "64", "USD"),
+        ("2029-01", "64", "USD"),
+    ]
+    cost, cash = ([float(row[column]) for row in rows] for column in ("cost", "cashOut"))
+    assert (cost[0], cash[0]) == pytest.approx((monthly * 15 / 31, monthly * (18 + 15 / 31 / 4)), abs=0.01)
+    assert cash[1:] == pytest.approx([amount / 4 for amount in cost[1:]], abs=0.01)
+    assert (sum(cost), sum(cash)) == pytest.approx((24 * monthly, 24 * monthly))
+
+
+def test_what_is_rented_is_an_on_demand_pool_on_nodes_of_its_own(plan):
+    usage = "hour,gpus\n" + "".join(f"{hour},{40 if hour < 2 else 16}\n" for hour in range(24))
+    made = plan({"u.csv": usage}, serving=[CHAT], training=[{"usage": "u.csv"}], owner="ml", rentedLabel="tier=spot")
+    serving, training, rented = (pool.resource.spec for pool in made.pools)
+    assert [pool.nodes for pool in made.pools] == [3, 2, 3]
+    assert (rented.owner, rented.teams[0].max_gpus, bool(rented.on_demand), training.on_demand) == (
+        "ml",
+        24,
+        True,
+        None,
+    )
+    for labels, takers in (({}, [True, True, False]), ({"tier": "spot"}, [False, False, True])):
+        assert [spec.nodes.selector.matches(labels) for spec in (serving, training, rented)] == takers
+
+
+def test_a_reservation_may_take_rented_nodes_while_it_is_bridged(plan):
+    files = {"c.csv": HEADER + "a,,2,64,,2027-01-15,2029-01-01\n", "u.csv": "hour,gpus\n0,0\n1,0\n2,8\n"}
+    made = plan(files, serving=[WIDE], training=[{"usage": "u.csv"}], commitments="c.csv")
+    assert made.pools[0].resource.spec.nodes.selector.matches({"capacity": "rented"})
+
+
+@pytest.mark.parametrize(("stated", "surge"), [(1, Surge(1)), (20, Surge(20)), ("25%", Surge(25, True))])
+def test_a_rollout_gets_the_room_that_the_operator_reserves_for_it(plan, stated, surge):
+    made = plan(serving=[{"apps": [WIDE["apps"][0] | {"surge": stated}]}])
+    [workload] = made.pools[0].resource.spec.workloads
+    world = World(fleet(16), discovering(most=128), replace(deployment("chat", 7, 8), surge=surge))
+    assert 8 * (workload.replicas + workload.max_surge) == world.status("chat").required_gpus > 56

@@ -2,7 +2,7 @@ from fractions import Fraction
 
 import pytest
 
-from bulkhead.capacity.sizing.money import cents, months, price
+from bulkhead.capacity.sizing.money import cents, months, quote
 from bulkhead.capacity.sizing.steps import plain, show
 
 
@@ -20,5 +20,5 @@ def test_json_numbers_are_integers_where_they_can_be():
 
 def test_money():
     assert cents(Fraction("1250.495")) == "1,250.50"
-    assert {price(each) for each in ("2.1", "$2.10", "2,10 €")} == {Fraction("2.1")}
+    assert {quote(each).per_gpu_hour() for each in ("2.1", "$2.10", "2,10 €")} == {Fraction("2.1")}
     assert {months(each) for each in ("36", "36 months", "3y", "3-year")} == {36}

@@ -18,19 +18,19 @@ CLEAN = "time,gpu hours\n2024-02-01,1234\n2024-02-13,2.5\n"
 
 @pytest.fixture
 def table(tmp_path):
-    def table(text, *columns, **options):
+    def table(text, *columns, warn=print, **options):
         (tmp_path / "it's [1].csv").write_text(text)
-        return read_table(tmp_path / "it's [1].csv", columns, limit=2**20, reading=Reading(**options))
+        return read_table(tmp_path / "it's [1].csv", columns, Reading(**options), warn, limit=2**20)
 
     return table
 
 
 @pytest.fixture
 def read(tmp_path):
-    def read(text, limit=2**20, **options):
+    def read(text, limit=2**20, warn=print, **options):
         path = tmp_path / "usage.csv"
         path.write_bytes(text if isinstance(text, bytes) else text.encode())
-        rows = read_table(path, COLUMNS, limit=limit, reading=Reading(**options))
+        rows = read_table(path, COLUMNS, Reading(**options), warn, limit=limit)
         return [(f"{row.timestamp('time'):%F}", row.number("gpu hours")) for row in rows]
 
     return read
@@ -92,7 +92,7 @@ def test_the_limit_holds_for_files_and_pipes(read, monkeypatch):
         read(gzip.compress(text.encode()), limit=100)
     monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(text.encode())))
     with pytest.raises(BulkheadError, match="standard input is larger"):
-        list(read_table("-", COLUMNS, limit=100))
+        list(read_table("-", COLUMNS, Reading(), print, limit=100))
 
 
 @pytest.mark.parametrize("text", ['n,m\n"2,000",1\n"1,093",1\n', "n;m\n2.000;1\n1.093;1\n"])
@@ -129,9 +129,9 @@ def test_unlike_rows_are_merged_only_when_asked(table):
     with pytest.raises(BulkheadError, match=r"3 values of Model: .*--where"):
         table(text, *columns)
     for wanted, kept in ((["a's"], [1]), (["b", "c"], [2, 3]), (["*"], [1, 2, 3])):
-        assert [row.whole("n") for row in table(text, *columns, where=[("MODEL", each) for each in wanted])] == kept
+        assert [row.whole("n") for row in table(text, *columns, where=[f"MODEL={each}" for each in wanted])] == kept
     with pytest.raises(BulkheadError, match="no row whose model is d"):
-        table(text, *columns, where=[("model", "d")])
+        table(text, *columns, where=["model=d"])
 
 
 def test_unused_columns_are_named(table):

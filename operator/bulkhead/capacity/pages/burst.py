@@ -9,8 +9,8 @@ from itertools import groupby
 from bulkhead.api.base import format_time
 from bulkhead.capacity.pages.blocks import Block, Figures, Heading, Page, Paragraph, Schedule, Slot, Steps, Table
 from bulkhead.capacity.pages.svg import ORANGE, SKY
-from bulkhead.capacity.sizing.burst.pool import Pool, Sized, TeamPeak
-from bulkhead.capacity.sizing.burst.search import Placement
+from bulkhead.capacity.sizing.burst.pool import JobPool, SizedJobs
+from bulkhead.capacity.sizing.burst.search import Booking
 from bulkhead.capacity.sizing.steps import count, percent, plain, show
 
 _MOST_SLOTS = 20_000
@@ -27,30 +27,30 @@ def _runs(numbers: Sequence[int]) -> Iterator[tuple[int, int]]:
         yield run[0], len(run)
 
 
-def _nodes(placed: Placement) -> str:
+def _nodes(placed: Booking) -> str:
     return ", ".join(f"{first}-{first + size - 1}" if size > 1 else f"{first}" for first, size in _runs(placed.nodes))
 
 
-def _slots(sized: Sized, pool: Pool) -> Iterator[Slot]:
+def _slots(sized: SizedJobs, pool: JobPool) -> Iterator[Slot]:
     per_node = pool.gpus_per_node
     free_from: dict[int, list[int]] = defaultdict(lambda: [0] * per_node)
-    for each in pool.schedule:
-        job = each.job
-        boxes: list[tuple[float, float]] = list(_runs(each.nodes))
-        if job.gpus < per_node and len(each.nodes) == 1:
+    for placed in pool.schedule:
+        job = placed.job
+        boxes: list[tuple[float, float]] = list(_runs(placed.nodes))
+        if job.gpus < per_node and len(placed.nodes) == 1:
             # In order of start, any GPUs that are free at the start will do.
-            node, cards = each.nodes[0], free_from[each.nodes[0]]
-            taken = [card for card, at in enumerate(cards) if at <= each.start][: job.gpus]
+            node, cards = placed.nodes[0], free_from[placed.nodes[0]]
+            taken = [card for card, at in enumerate(cards) if at <= placed.start][: job.gpus]
             for card in taken:
-                cards[card] = each.end
+                cards[card] = placed.end
             boxes = [(node + first / per_node, size / per_node) for first, size in _runs(taken)]
         due = "" if job.deadline is None else f", due {sized.jobs.when(job.deadline)}"
-        detail = f"{count(job.gpus, 'GPU')}, {sized.jobs.when(each.start)} to {sized.jobs.when(each.end)}{due}"
+        detail = f"{count(job.gpus, 'GPU')}, {sized.jobs.when(placed.start)} to {sized.jobs.when(placed.end)}{due}"
         group = ("Must finish", ORANGE) if job.must_finish else ("Other jobs", SKY)
-        yield from (Slot(job.name, each.start / 3600, each.end / 3600, *box, *group, detail) for box in boxes)
+        yield from (Slot(job.name, placed.start / 3600, placed.end / 3600, *box, *group, detail) for box in boxes)
 
 
-def _drawing(sized: Sized) -> Block:
+def _drawing(sized: SizedJobs) -> Block:
     slots = [slot for pool in sized.pools for slot in _slots(sized, pool)]
     if len(slots) > _MOST_SLOTS:
         return Paragraph("The schedule is too large to draw.")
@@ -59,7 +59,7 @@ def _drawing(sized: Sized) -> Block:
     return Schedule("Jobs on nodes", "UTC" if origin else "Hours from the start", lanes, slots, origin)
 
 
-def summary(sized: Sized) -> str:
+def summary(sized: SizedJobs) -> str:
     verdict = (
         "No smaller pool can."
         if sized.nodes == sized.lower_bound_nodes
@@ -71,23 +71,23 @@ def summary(sized: Sized) -> str:
     return f"{pools} every deadline. {verdict}{urgent * bool(sized.must_finish_nodes)}"
 
 
-def page(sized: Sized) -> Page:
+def page(sized: SizedJobs) -> Page:
     def when(second: int | None) -> str:
         return "-" if second is None else sized.jobs.when(second).removeprefix("hour ")
 
     unit = "UTC" if sized.jobs.origin else "h"
     jobs = [
         (
-            each.job.name,
-            each.job.team,
-            "yes" if each.job.must_finish else "",
-            show(each.job.gpus),
-            _nodes(each),
-            when(each.start),
-            when(each.end),
-            "-" if each.job.deadline is None else show(_hours(each.job.deadline - each.end)),
+            placed.job.name,
+            placed.job.team,
+            "yes" if placed.job.must_finish else "",
+            show(placed.job.gpus),
+            _nodes(placed),
+            when(placed.start),
+            when(placed.end),
+            "-" if placed.job.deadline is None else show(_hours(placed.job.deadline - placed.end)),
         )
-        for each in sized.schedule
+        for placed in sized.schedule
     ]
     columns = ("Job", "Team", "Must finish", "GPUs", "Nodes", f"Start ({unit})", f"End ({unit})", "Slack (h)")
     teams = [
@@ -115,13 +115,7 @@ def page(sized: Sized) -> Page:
     return Page("Burst pool size", summary(sized), blocks, sized.working.warnings)
 
 
-def _teams(teams: Sequence[TeamPeak]) -> list[dict[str, object]]:
-    return [
-        {"namespace": team.namespace, "maxGpus": team.gpus, "mustFinishGpus": team.must_finish_gpus} for team in teams
-    ]
-
-
-def data(sized: Sized) -> dict[str, object]:
+def data(sized: SizedJobs) -> dict[str, object]:
     origin = sized.jobs.origin
 
     def instant(name: str, second: int | None) -> dict[str, object]:
@@ -138,7 +132,7 @@ def data(sized: Sized) -> dict[str, object]:
         "gpuHours": plain(sized.gpu_hours),
         "utilisation": plain(sized.utilisation),
         "mustFinishNodes": sized.must_finish_nodes,
-        "teams": _teams(sized.teams),
+        "teams": [team.as_json() for team in sized.teams],
         "pools": [
             {
                 "gpuModel": pool.model or None,
@@ -146,24 +140,24 @@ def data(sized: Sized) -> dict[str, object]:
                 "gpus": pool.gpus,
                 "lowerBoundNodes": pool.lower_bound_nodes,
                 "mustFinishNodes": pool.must_finish_nodes,
-                "teams": _teams(pool.teams),
+                "teams": [team.as_json() for team in pool.teams],
             }
             for pool in sized.pools
         ],
         "schedule": [
             {
-                "name": each.job.name,
-                "kind": each.job.kind,
-                "team": each.job.team,
-                "mustFinish": each.job.must_finish,
-                "gpus": each.job.gpus,
-                "gpuModel": each.job.model or None,
-                "nodes": list(each.nodes),
-                **instant("start", each.start),
-                **instant("end", each.end),
-                **instant("deadline", each.job.deadline),
+                "name": placed.job.name,
+                "kind": placed.job.kind,
+                "team": placed.job.team,
+                "mustFinish": placed.job.must_finish,
+                "gpus": placed.job.gpus,
+                "gpuModel": placed.job.model or None,
+                "nodes": list(placed.nodes),
+                **instant("start", placed.start),
+                **instant("end", placed.end),
+                **instant("deadline", placed.job.deadline),
             }
-            for each in sized.schedule
+            for placed in sized.schedule
         ],
         **sized.working.as_json(),
     }

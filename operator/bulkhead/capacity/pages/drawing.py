@@ -88,22 +88,22 @@ class _Chart:
     def plot(self, plot: Plot) -> None:
         axes, floor = self.axes, [0.0] * (len(plot.edges) - 1)
         edges = [self.x(edge) for edge in plot.edges]
-        for band in plot.bands:
+        for band in (band for band in plot.bands if any(band.values)):
             top = [below + value for below, value in zip(floor, band.values, strict=True)]
             self.tip(axes.stairs(top, edges, baseline=floor, fill=True, color=self.colours[band.name]), band.name)
             floor = top
         for line in plot.lines:
             xs, ys, style = [self.x(x) for x, _ in line.points], [y for _, y in line.points], "o" * line.marks
             self.tip(axes.plot(xs, ys, style + "-" * line.joined, color=self.colours[line.name])[0], line.name)
-        for number, each in enumerate(sorted(plot.thresholds, key=lambda each: not each.vertical)):
-            at = self.x(each.value) if each.vertical else each.value
-            (axes.axvline if each.vertical else axes.axhline)(at, color=PALETTE[-1], linestyle="--", linewidth=1)
-            is_left = not each.vertical or at > sum(axes.get_xlim()) * 0.5
+        for number, mark in enumerate(sorted(plot.thresholds, key=lambda mark: not mark.vertical)):
+            at = self.x(mark.value) if mark.vertical else mark.value
+            (axes.axvline if mark.vertical else axes.axhline)(at, color=PALETTE[-1], linestyle="--", linewidth=1)
+            is_left = not mark.vertical or at > sum(axes.get_xlim()) * 0.5
             axes.annotate(
-                each.name,
-                (at, 0.94 - 0.07 * number) if each.vertical else (1, at),
+                mark.name,
+                (at, 0.94 - 0.07 * number) if mark.vertical else (1, at),
                 (-4 if is_left else 4, 4),
-                axes.get_xaxis_transform() if each.vertical else axes.get_yaxis_transform(),
+                axes.get_xaxis_transform() if mark.vertical else axes.get_yaxis_transform(),
                 "offset points",
                 horizontalalignment="right" if is_left else "left",
                 bbox={"facecolor": "white", "alpha": 0.85, "linewidth": 0, "pad": 1},
@@ -125,7 +125,7 @@ class _Chart:
         self.rows(bars.labels, 0.32)
         for row, label in enumerate(bars.labels):
             done = 0.0
-            for band in (each for each in bars.bands if each.values[row]):
+            for band in (band for band in bars.bands if band.values[row]):
                 bar = self.axes.barh(row + 0.5, band.values[row], 0.66, done, color=self.colours[band.name])
                 self.tip(bar[0], f"{label}, {band.name}: {show(band.values[row])}")
                 done += band.values[row]

@@ -6,7 +6,7 @@ from fractions import Fraction
 
 from bulkhead.capacity.pages.blocks import Band, Bars, Block, Figures, Heading, Page, Steps, Table
 from bulkhead.capacity.pages.svg import BLUE, GREEN, GREY, ORANGE, PINK
-from bulkhead.capacity.sizing.memory.config import Model
+from bulkhead.capacity.sizing.memory.config import Checkpoint
 from bulkhead.capacity.sizing.memory.explain import layout, unmeasured, verdict, where, work_out
 from bulkhead.capacity.sizing.memory.fit import GIB, Fit, ceiling, gib, rank
 from bulkhead.capacity.sizing.steps import show
@@ -14,7 +14,7 @@ from bulkhead.capacity.sizing.steps import show
 Answer = tuple[Page, dict[str, object]]
 
 
-def as_json(model: Model, fit: Fit) -> dict[str, object]:
+def as_json(model: Checkpoint, fit: Fit) -> dict[str, object]:
     return {
         "gpu": fit.card.name,
         "tp": fit.settings.tp,
@@ -36,17 +36,17 @@ def as_json(model: Model, fit: Fit) -> dict[str, object]:
 
 def _bars(shown: Sequence[Fit]) -> Bars:
     parts = (
-        ("Weights", BLUE, [each.weights.total for each in shown]),
-        ("Activations", ORANGE, [each.activations for each in shown]),
-        ("Outside PyTorch, and graphs", PINK, [each.outside_torch + each.graphs for each in shown]),
-        ("KV cache", GREEN, [max(each.cache, 0) for each in shown]),
-        ("Outside the budget", GREY, [max(each.card.usable - each.budget + min(each.cache, 0), 0) for each in shown]),
+        ("Weights", BLUE, [fit.weights.total for fit in shown]),
+        ("Activations", ORANGE, [fit.activations for fit in shown]),
+        ("Outside PyTorch, and graphs", PINK, [fit.outside_torch + fit.graphs for fit in shown]),
+        ("KV cache", GREEN, [max(fit.cache, 0) for fit in shown]),
+        ("Outside the budget", GREY, [max(fit.card.usable - fit.budget + min(fit.cache, 0), 0) for fit in shown]),
     )
     bands = [Band(name, [size / GIB for size in sizes], colour) for name, colour, sizes in parts]
-    return Bars("Where each GPU's memory goes", "GiB", [where(each) for each in shown], bands)
+    return Bars("Where each GPU's memory goes", "GiB", [where(fit) for fit in shown], bands)
 
 
-def _answer(model: Model, fit: Fit, summary: str, after: Sequence[Block], extra: dict[str, object]) -> Answer:
+def _answer(model: Checkpoint, fit: Fit, summary: str, after: Sequence[Block], extra: dict[str, object]) -> Answer:
     working = work_out(model, fit)
     figures = Figures(
         [
@@ -60,22 +60,22 @@ def _answer(model: Model, fit: Fit, summary: str, after: Sequence[Block], extra:
     return Page("GPU memory", summary, blocks, working.warnings), {**as_json(model, fit), **extra, **working.as_json()}
 
 
-def _advice(model: Model, fit: Fit) -> str:
+def _advice(model: Checkpoint, fit: Fit) -> str:
     """The verdict, and the width that would do where only memory is short."""
     if fit.fits or fit.faults:
         return verdict(fit)
-    wider = next((each.settings for each in rank(model, [fit.card], fit.settings) if each.fits), None)
+    wider = next((other.settings for other in rank(model, [fit.card], fit.settings) if other.fits), None)
     if not wider:
         return f"{verdict(fit)} Try a larger card, fp8 or less context."
     experts = " --enable-expert-parallel" if wider.expert_parallel else ""
     return f"{verdict(fit)} It fits with --tp {wider.tp}{experts}."
 
 
-def one_card(model: Model, fit: Fit) -> Answer:
+def one_card(model: Checkpoint, fit: Fit) -> Answer:
     return _answer(model, fit, _advice(model, fit), [_bars([fit])], {})
 
 
-def disaggregated(model: Model, prefill: Fit, decode: Fit) -> Answer:
+def disaggregated(model: Checkpoint, prefill: Fit, decode: Fit) -> Answer:
     """Prefill and decode as two workloads, each with the whole model. The top level of the JSON is decode's."""
     first, second = work_out(model, prefill), work_out(model, decode)
     blocks: list[Block] = [
@@ -93,25 +93,25 @@ def disaggregated(model: Model, prefill: Fit, decode: Fit) -> Answer:
     return Page("GPU memory", summary, blocks, second.warnings), {**as_json(model, decode), **both, **second.as_json()}
 
 
-def every_card(model: Model, ranked: Sequence[Fit]) -> Answer:
-    fitting = [each for each in ranked if each.fits]
-    narrowest = {each.card.name: each for each in reversed(fitting)}
+def every_card(model: Checkpoint, ranked: Sequence[Fit]) -> Answer:
+    fitting = [fit for fit in ranked if fit.fits]
+    narrowest = {fit.card.name: fit for fit in reversed(fitting)}
     # A group wider than a node is offered only where the card needs it.
-    fitting = [each for each in fitting if each.settings.tp <= 8 or narrowest[each.card.name] is each]
+    fitting = [fit for fit in fitting if fit.settings.tp <= 8 or narrowest[fit.card.name] is fit]
     if not fitting:
-        nearest = max(ranked, key=lambda each: (each.concurrency, each.cache))
+        nearest = max(ranked, key=lambda fit: (fit.concurrency, fit.cache))
         advice = "" if nearest.faults else " No card and width does better. Try --pp, fp8 or less context."
         return _answer(model, nearest, verdict(nearest) + advice, [_bars([nearest])], {"options": []})
     rows = [
         (
-            each.card.name,
-            layout(each),
-            show(Fraction(each.weights.total, GIB), 1),
-            show(each.tokens),
-            show(int(each.concurrency)),
-            show(int(ceiling(model, each))),
+            fit.card.name,
+            layout(fit),
+            show(Fraction(fit.weights.total, GIB), 1),
+            show(fit.tokens),
+            show(int(fit.concurrency)),
+            show(int(ceiling(model, fit))),
         )
-        for each in fitting
+        for fit in fitting
     ]
     table = Table(
         ("Card", "Layout", "Weights GiB", "Cache tokens", "Requests", "Ceiling tokens/s"),
@@ -122,10 +122,6 @@ def every_card(model: Model, ranked: Sequence[Fit]) -> Answer:
     after: list[Block] = [
         Heading("What fits, fewest GPUs first"),
         table,
-        replace(
-            _bars([each for each in fitting if narrowest[each.card.name] is each]), title="Each card at its narrowest"
-        ),
+        replace(_bars([fit for fit in fitting if narrowest[fit.card.name] is fit]), title="Each card at its narrowest"),
     ]
-    return _answer(
-        model, fitting[0], verdict(fitting[0]), after, {"options": [as_json(model, each) for each in fitting]}
-    )
+    return _answer(model, fitting[0], verdict(fitting[0]), after, {"options": [as_json(model, fit) for fit in fitting]})

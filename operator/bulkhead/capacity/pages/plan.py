@@ -1,97 +1,75 @@
-"""A plan as a page, and as JSON."""
+"""A plan as a page, as JSON, and month by month as CSV."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from fractions import Fraction
+from itertools import groupby
 
 from bulkhead.capacity.pages import svg
 from bulkhead.capacity.pages.blocks import Band, Block, Figures, Heading, Line, Page, Paragraph, Plot, Steps, Table
+from bulkhead.capacity.report.export import csv_text
 from bulkhead.capacity.report.period import date
-from bulkhead.capacity.sizing.mix.compare import signed
-from bulkhead.capacity.sizing.mix.purchase import HOURS_A_MONTH
-from bulkhead.capacity.sizing.money import cents, rounded, with_currency
-from bulkhead.capacity.sizing.plan.buying import Order
-from bulkhead.capacity.sizing.plan.costs import Bill
-from bulkhead.capacity.sizing.plan.demand import Floor, Purpose
-from bulkhead.capacity.sizing.plan.plan import Fleet, Plan, Strategy
+from bulkhead.capacity.sizing.buying.costs import Bill, Order
+from bulkhead.capacity.sizing.buying.market import HOURS_A_MONTH
+from bulkhead.capacity.sizing.money import rounded, unit_price
+from bulkhead.capacity.sizing.plan.demand import Purpose
+from bulkhead.capacity.sizing.plan.plan import CapacityPlan, Strategy
 from bulkhead.capacity.sizing.plan.spec import GpuModel
-from bulkhead.capacity.sizing.steps import Exact, count, plain, show
-
-_VERBS = {"owned": "own", "reserved": "reserve"}
-_IDLE = "Committed, but idle"
+from bulkhead.capacity.sizing.steps import count, percent, plain, show, signed, total
 
 
-def _day(plan: Plan, at: Exact) -> str:
-    return f"{plan.calendar.date(at):%Y-%m-%d}"
-
-
-def _costs(plan: Plan, cost: Fraction) -> tuple[str, str]:
+def _costs(plan: CapacityPlan, cost: Fraction) -> tuple[str, str]:
     """A cost of the whole plan, as the mean of a month and in all."""
     return rounded(cost / plan.calendar.months, plan.currency), rounded(cost, plan.currency)
 
 
-def _unit_price(plan: Plan, price: Exact | float | None) -> str:
-    if price is None:
-        return "-"
-    is_round = price >= 10 or show(price, 4) == show(price, 2)
-    return cents(price, plan.currency) if is_round else with_currency(show(price, 4), plan.currency)
+def _orders_text(orders: Sequence[tuple[GpuModel, Order]], start: Fraction) -> str:
+    parts = [order.describe(model.product) for model, order in orders if order.start == start]
+    return " and ".join(filter(None, (", ".join(parts[:-1]), *parts[-1:])))
 
 
-def _in_month(plan: Plan, month: int) -> Fraction:
-    return plan.chosen.total(lambda each: each.cost * (each.stretch.month == month))
-
-
-def _orders_text(orders: Sequence[tuple[GpuModel, Order]]) -> str:
-    parts = [
-        f"{_VERBS[order.layer.name]} {order.gpus:,} {model.product} for {count(order.layer.months, 'month')}"
-        for model, order in orders
-    ]
-    return " and ".join(filter(None, (", ".join(parts[:-1]), parts[-1])))
-
-
-def _summary(plan: Plan) -> str:
-    chosen, months = plan.chosen, plan.calendar.months
-    today = [each for each in chosen.orders if not each[1].start]
-    later = chosen.orders[len(today) :]
-    advice = "commit to nothing new"
-    if today:
-        advice = f"{_orders_text(today)}, which commits {rounded(chosen.committed_today, plan.currency)}"
-    monthly, in_all = _costs(plan, chosen.cost)
-    included = ", existing commitments included" * any(each.model for each in plan.existing)
+def _summary(plan: CapacityPlan) -> str:
+    chosen, day, (monthly, in_all) = plan.chosen, plan.calendar.day, _costs(plan, plan.chosen.cost)
+    today = _orders_text(chosen.orders, Fraction(0))
+    advice = today and f"{today}, which commits {rounded(chosen.committed_today, plan.currency)}"
+    included = ", existing commitments included" * any(existing.model for existing in plan.existing)
     text = (
-        f"Today ({_day(plan, 0)}), {advice}. The plan costs {in_all} in all over {count(months, 'month')}, "
-        f"or {monthly} a month{included}."
+        f"Today ({day(0)}), {advice or 'commit to nothing new'}. The plan costs {in_all} in all over "
+        f"{count(plan.calendar.months, 'month')}, or {monthly} a month{included}."
     )
-    if later:
-        first = later[0][1].start
-        following = _orders_text([each for each in later if each[1].start == first])
-        text += f" That counts {count(len(later), 'later purchase')}. Next, on {_day(plan, first)}, {following}."
+    if holes := plan.holes(chosen):
+        text += f" For the floor, rent up to {holes}."
+    if later := [order.start for _, order in chosen.orders if order.start]:
+        following = _orders_text(chosen.orders, later[0])
+        text += f" The cost counts {count(len(later), 'later purchase')}. Next, on {day(later[0])}, {following}."
     return text
 
 
-def _figures(plan: Plan) -> Figures:
+def _figures(plan: CapacityPlan) -> Figures:
     monthly, in_all = _costs(plan, plan.chosen.cost)
+    upfront = total(order.obligation * order.contract.upfront for _, order in plan.chosen.orders if not order.start)
     items = [
         ("To commit today", rounded(plan.chosen.committed_today, plan.currency)),
+        ("Of which paid up front", rounded(upfront, plan.currency)),
         (f"Cost of {count(plan.calendar.months, 'month')}", in_all),
         ("A month, on average", monthly),
-        ("The first month", rounded(_in_month(plan, 0), plan.currency)),
     ]
     if (price := plan.cost_per_million_tokens(plan.chosen)) is not None:
-        items.append(("Serving a million tokens", _unit_price(plan, price)))
+        items.append(("Serving a million tokens", unit_price(price, plan.currency)))
     return Figures(items)
 
 
-def _purchases(plan: Plan) -> Iterator[Block]:
+def _purchases(plan: CapacityPlan) -> Iterator[Block]:
     if not (orders := plan.chosen.orders):
         return
     rows = [
         (
-            _day(plan, order.start) if order.start else "Today",
-            _VERBS[order.layer.name].capitalize(),
+            plan.calendar.day(order.start) if order.start else "Today",
+            order.contract.name.capitalize(),
             model.product,
             show(order.gpus),
-            _day(plan, order.start + order.layer.months),
-            _unit_price(plan, order.layer.price),
+            plan.calendar.day(order.end),
+            unit_price(order.contract.price, plan.currency),
             rounded(order.obligation, plan.currency),
         )
         for model, order in orders
@@ -99,171 +77,208 @@ def _purchases(plan: Plan) -> Iterator[Block]:
     yield Heading("What to buy")
     columns = ("When", "How", "GPU model", "GPUs", "Until", "A GPU-hour", "Commits")
     yield Table(columns, rows, "lll", frozenset(n for n, (_, order) in enumerate(orders) if not order.start))
-    text = "Only today's rows are signed now. Make the plan again before each later date."
-    within = plan.chosen.total(lambda each: each.ordered_cost)
-    if beyond := sum(order.obligation for _, order in orders) - within:
-        end = _day(plan, plan.calendar.months)
+    text = "Only today's rows are signed now. Make the plan again before each later date, in time for delivery."
+    if beyond := total(order.obligation for _, order in orders) - total(b.ordered_cost for b in plan.chosen.bills):
+        end = plan.calendar.day(plan.calendar.months)
         text += f" Of these amounts, {rounded(beyond, plan.currency)} falls after {end}, and is not in the plan's cost."
     yield Paragraph(text)
 
 
-def _existing(plan: Plan) -> Iterator[Block]:
-    if plan.existing:
-        rows = [
-            (
-                each.commitment.name,
-                each.model.product if each.model else each.commitment.scope.sku,
-                each.commitment.region,
-                f"No: {each.reason}" if each.reason else "Yes",
-                show(each.commitment.gpus),
-                date(each.commitment.end)[:10],
-                _unit_price(plan, each.commitment.price),
-            )
-            for each in plan.existing
-        ]
-        yield Heading("Existing commitments")
-        yield Table(("Name", "GPU model", "Region", "Counted", "GPUs", "Until", "A GPU-hour"), rows, "llll")
-
-
-def _comparison(plan: Plan) -> Iterator[Block]:
-    least = plan.chosen.cost
+def _existing(plan: CapacityPlan) -> Iterator[Block]:
     rows = [
         (
-            each.name,
-            rounded(each.committed_today, plan.currency),
-            *_costs(plan, each.cost),
-            signed(each.cost / least - 1) if 0 < least != each.cost else "",
-            _unit_price(plan, plan.cost_per_million_tokens(each)),
-            count(each.floor_on_demand_gpus, "GPU") if each.floor_on_demand_gpus else "None",
+            existing.commitment.name,
+            existing.model.product if existing.model else existing.commitment.scope.sku,
+            existing.commitment.region,
+            f"No: {existing.reason}" if existing.reason else "Yes",
+            show(existing.commitment.gpus),
+            date(existing.commitment.start)[:10] if existing.commitment.start else "",
+            date(existing.commitment.end)[:10],
+            unit_price(existing.commitment.price, plan.currency),
         )
-        for each in plan.strategies
+        for existing in plan.existing
+    ]
+    if rows:
+        yield Heading("Existing commitments")
+        yield Table(("Name", "GPU model", "Region", "Counted", "GPUs", "From", "Until", "A GPU-hour"), rows, "llll")
+
+
+def _floor_on_demand(strategy: Strategy) -> str:
+    return count(strategy.floor_on_demand_gpus, "GPU") if strategy.floor_on_demand_gpus else "None"
+
+
+def _what_ifs(plan: CapacityPlan) -> Iterator[Block]:
+    cases = dict(sorted({**plan.what_ifs, plan.spec.growth: (plan.chosen, plan.chosen, plan.chosen)}.items()))
+    rows = [
+        (
+            signed(growth) + " (planned)" * (unchanged is plan.chosen),
+            rounded(unchanged.cost, plan.currency),
+            rounded(total(bill.idle_cost for bill in unchanged.bills), plan.currency),
+            _floor_on_demand(unchanged),
+            *(rounded(strategy.cost, plan.currency) for strategy in others),
+        )
+        for growth, (unchanged, *others) in cases.items()
+    ]
+    yield Heading("If growth turns out otherwise")
+    columns = ("Growth a year", "Same orders", "Of which idle", "Floor on demand", "Later orders adapted", "Foreseen")
+    yield Table(columns, rows, strong=frozenset({list(cases).index(plan.spec.growth)}))
+    yield Paragraph(
+        "Each amount is for the whole plan. With later orders adapted, only today's stand. What that costs more than "
+        "the last column, a plan made for that growth, is the risk of signing today."
+    )
+
+
+def _comparison(plan: CapacityPlan) -> Iterator[Block]:
+    rows = [
+        (
+            strategy.name,
+            rounded(strategy.committed_today, plan.currency),
+            *_costs(plan, strategy.cost),
+            signed(strategy.cost / plan.chosen.cost - 1) if 0 < plan.chosen.cost != strategy.cost else "",
+            unit_price(plan.cost_per_million_tokens(strategy), plan.currency),
+            _floor_on_demand(strategy),
+        )
+        for strategy in (plan.chosen, *plan.alternatives)
     ]
     columns = ("Mix", "Commits today", "A month", "In all", "Dearer by", "A million tokens", "Floor on demand")
-    yield Heading("Beside fixed ratios")
+    yield Heading("Beside the alternatives")
     yield Table(columns, rows, strong=frozenset({0}))
     text = (
         "A ratio is the shares of the peak that are owned, reserved and on demand. Existing commitments count towards "
-        "it, and are paid in every mix. The floor is what serving and the strategic reserve hold. This plan never "
-        "leaves it to on-demand GPUs, which may not be there when they are needed."
+        "it, and are paid in every mix. The floor is what serving and the strategic reserve hold. This plan is the "
+        f"cheapest that rents the floor only for holes that close within {count(plan.spec.max_bridge.days, 'day')}."
     )
-    unowned = [each.product for each in plan.spec.gpu_models if not each.owned_price]
+    unowned = [model.product for model in plan.spec.gpu_models if not model.owned_price]
     if unowned and any(ratio.owned for ratio in plan.spec.ratios):
         text += f" With no owned price for {' or '.join(unowned)}, the owned share is reserved."
     yield Paragraph(text)
 
 
-def _uses(plan: Plan) -> list[tuple[str, str, GpuModel, Fraction, Floor | None]]:
-    """What the money is for, in which pool, and how much. The costs add up to the plan's."""
-    chosen = plan.chosen
-    return [
-        *((each.purpose.value, each.reservation.name, each.model, chosen.cost_of(each), each) for each in plan.floors),
-        *(
-            (purpose.value, pool.manifest.name, pool.model, cost, None)
-            for purpose in (Purpose.TRAINING, Purpose.DATA_PREPARATION)
-            for pool in plan.pools
-            if (cost := plan.burst_cost(purpose, pool))
-        ),
-        *(
-            (_IDLE, "", fleet.model, cost, None)
-            for fleet in chosen.fleets
-            if (cost := chosen.total(lambda each: each.idle_cost, fleet.model))
-        ),
-    ]
+def _uses(plan: CapacityPlan) -> Iterator[tuple[str, str, str, Fraction, Fraction | None]]:
+    """What the money is for, its pool and product, the cost, and that of a million tokens."""
+    for needs in plan.needs:
+        product, bills = needs.model.product, plan.chosen.bought[needs.model].bills
+        for floor in needs.floors:
+            price = plan.cost_per_million_tokens(plan.chosen, [floor])
+            yield floor.purpose.value, floor.reservation.name, product, plan.chosen.cost_of(floor), price
+        rest = total(bill.cost - bill.floor_cost - bill.idle_cost for bill in bills)
+        for purpose in Purpose:  # Training and data preparation share a cost by their GPU-hours.
+            if mean := total(burst.curve.mean for burst in needs.bursts if burst.purpose is purpose):
+                yield purpose.value, needs.pool, product, rest * mean / needs.curve.mean, None
+        if idle := total(bill.idle_cost for bill in bills):
+            yield "Committed, but idle", "", product, idle, None
 
 
-def _token_price(plan: Plan, floor: Floor | None) -> Fraction | None:
-    return plan.cost_per_million_tokens(plan.chosen, [floor]) if floor else None
-
-
-def _spending(plan: Plan) -> Iterator[Block]:
-    rows = [
-        (purpose, pool, model.product, *_costs(plan, cost), _unit_price(plan, _token_price(plan, floor)))
-        for purpose, pool, model, cost, floor in _uses(plan)
-    ]
-    rows.append(("Total", "", "", *_costs(plan, plan.chosen.cost), ""))
+def _spending(plan: CapacityPlan) -> Iterator[Block]:
+    uses = [*_uses(plan), ("Total", "", "", plan.chosen.cost, None)]
+    rows = [(*use[:3], *_costs(plan, use[3]), unit_price(use[4], plan.currency)) for use in uses]
     yield Heading("What the money is for")
-    yield Table(
-        ("For", "Pool", "GPU model", "A month", "In all", "A million tokens"), rows, "lll", frozenset({len(rows) - 1})
-    )
-    if any(each.tokens_per_month for each in plan.floors):
+    columns = ("For", "Pool", "GPU model", "A month", "In all", "A million tokens")
+    yield Table(columns, rows, "lll", frozenset({len(rows) - 1}))
+    if any(use[4] for use in uses):
         yield Paragraph("Tokens are input and output together. Their cost is the whole reservation's, spare included.")
 
 
-def _years(plan: Plan) -> Iterator[Block]:
-    parts: list[Callable[[Bill], Fraction]] = [
-        lambda each: each.existing_cost,
-        lambda each: each.ordered_cost,
-        lambda each: each.on_demand_cost,
-        lambda each: each.cost,
+def _by_month(plan: CapacityPlan) -> dict[str, list[Bill]]:
+    months = defaultdict(list)
+    for bill in sorted(plan.chosen.bills, key=lambda bill: bill.stretch.start):
+        months[plan.calendar.day(bill.stretch.start)[:7]].append(bill)
+    return months
+
+
+def _sums(bills: Sequence[Bill]) -> dict[str, Fraction]:
+    return {
+        "existingCost": total(bill.existing_cost for bill in bills),
+        "newCost": total(bill.ordered_cost for bill in bills),
+        "onDemandCost": total(bill.on_demand_cost for bill in bills),
+        "cost": total(bill.cost for bill in bills),
+        "cashOut": total(bill.cost + bill.prepaid for bill in bills),
+    }
+
+
+def _committed_at_end(bills: Sequence[Bill]) -> int:
+    return sum(bill.committed_gpus for bill in bills if bill.stretch.end == bills[-1].stretch.end)
+
+
+def _monthly_rows(plan: CapacityPlan) -> list[dict[str, object]]:
+    return [
+        {"month": month, "committedGpus": _committed_at_end(bills)}
+        | {name: round(float(amount), 2) for name, amount in _sums(bills).items()}
+        for month, bills in _by_month(plan).items()
     ]
-    months, bills = plan.calendar.months, [each for fleet in plan.chosen.fleets for each in fleet.bills]
-
-    def row(name: str, period: range) -> tuple[str, ...]:
-        own = [each for each in bills if each.stretch.month in period]
-        return name, *(rounded(sum(map(part, own), Fraction()), plan.currency) for part in parts)
-
-    periods = [range(first, min(first + 12, months)) for first in range(0, months, 12)]
-    rows = [row(f"{_day(plan, each.start)} to {_day(plan, each.stop)}", each) for each in periods]
-    if len(rows) > 1:
-        rows.append(row("Total", range(months)))
-    yield Heading("Year by year")
-    columns = ("Period", "Existing commitments", "New commitments", "On demand", "In all")
-    yield Table(columns, rows, strong=frozenset({len(rows) - 1}))
 
 
-def _over_time(plan: Plan, fleet: Fleet) -> Plot:
-    bills, calendar = fleet.bills, plan.calendar
-    edges = [
-        (calendar.date(at) - calendar.start).total_seconds() / 3600
-        for at in [bills[0].stretch.start, *(each.stretch.end for each in bills)]
-    ]
-    bands = [
-        Band("Existing commitments", [each.stretch.existing_gpus for each in bills], svg.GREY),
-        Band("Owned", [each.owned_gpus for each in bills], svg.BLUE),
-        Band("Reserved", [each.reserved_gpus for each in bills], svg.SKY),
-        Band("On demand, at the peak", [max(float(b.stretch.peak) - b.committed_gpus, 0) for b in bills], svg.ORANGE),
-    ]
-    floor = [(edge, float(each.stretch.floor)) for n, each in enumerate(bills) for edge in edges[n : n + 2]]
-    return Plot(
-        f"{fleet.model.product} over the plan",
-        "",
-        "GPUs",
-        [Line("The floor: serving and reserve", floor, colour=svg.INK)] if bills[0].stretch.floor else [],
-        edges=edges,
-        bands=[band for band in bands if any(band.values)],
-        x_origin=calendar.start,
+def as_csv(plan: CapacityPlan) -> str:
+    rows = [row | {"currency": plan.currency} for row in _monthly_rows(plan)]
+    return csv_text(list(rows[0]), rows)
+
+
+def _months(plan: CapacityPlan) -> Iterator[Block]:
+    periods = []
+    for year, group in groupby(_by_month(plan).items(), key=lambda pair: pair[0][:4]):
+        months = dict(group)
+        periods += [(month, show(_committed_at_end(bills)), bills) for month, bills in months.items()]
+        periods += [(year, "", [bill for bills in months.values() for bill in bills])]
+    periods.append(("Total", "", plan.chosen.bills))
+    rows = [(name, gpus, *map(rounded, _sums(bills).values())) for name, gpus, bills in periods]
+    yield Heading("Month by month" + f", in {plan.currency}" * bool(plan.currency))
+    columns = ("Month", "GPUs committed", "Existing commitments", "New commitments", "On demand", "Cost", "Cash out")
+    yield Table(columns, rows, strong=frozenset(number for number, row in enumerate(rows) if not row[1]))
+    contracts = ((model, order.contract) for model, order in plan.chosen.orders)
+    shares = dict.fromkeys(f"{percent(c.upfront)} of {c.name} {model.product}" for model, c in contracts if c.upfront)
+    yield Paragraph(
+        f"Cost spreads a commitment over its term. Cash out takes {' and '.join(shares) or 'nothing'} to be paid up "
+        "front (ownedUpfront, reservedUpfront), and all else, existing commitments included, as it is used. With "
+        "-o csv, the command prints the months."
     )
 
 
-def _pools(plan: Plan) -> list[tuple[str, str, GpuModel, int]]:
+def _over_time(plan: CapacityPlan, product: str, bills: Sequence[Bill]) -> Plot:
+    ends = (plan.calendar.date(bill.stretch.end) for bill in bills)
+    edges = [0, *((end - plan.calendar.start).total_seconds() / 3600 for end in ends)]
+    bands = [
+        Band("Existing commitments", [bill.stretch.existing_gpus for bill in bills], svg.GREY),
+        Band("Owned", [bill.owned_gpus for bill in bills], svg.BLUE),
+        Band("Reserved", [bill.reserved_gpus for bill in bills], svg.SKY),
+        Band("On demand, at the peak", [max(float(b.stretch.peak) - b.committed_gpus, 0) for b in bills], svg.ORANGE),
+    ]
+    floor = [(edge, float(bill.stretch.floor)) for n, bill in enumerate(bills) for edge in edges[n : n + 2]]
+    lines = [Line("The floor: serving and reserve", floor, colour=svg.INK)] if bills[0].stretch.floor else []
+    return Plot(f"{product} over the plan", "", "GPUs", lines, edges=edges, bands=bands, x_origin=plan.calendar.start)
+
+
+def _pools(plan: CapacityPlan) -> list[tuple[str, str, str, int, int]]:
     return [
-        *((each.reservation.name, each.reservation.kind, each.model, each.nodes) for each in plan.floors),
-        *((each.manifest.name, each.manifest.kind, each.model, each.nodes) for each in plan.pools),
+        (pool.resource.name, pool.resource.kind, pool.model.product, pool.nodes, pool.nodes * pool.model.gpus_per_node)
+        for pool in plan.pools
     ]
 
 
-def page(plan: Plan) -> Page:
-    spec = plan.spec
-    pools = [
-        (name, kind, m.product, show(nodes), show(nodes * m.gpus_per_node)) for name, kind, m, nodes in _pools(plan)
-    ]
+def page(plan: CapacityPlan) -> Page:
+    spec, used = plan.spec, [needs.model for needs in plan.needs if needs.floors or needs.bursts]
     growth = f"changes by {signed(spec.growth)} a year" if spec.growth else "stays as it is today"
     unnamed = "" if plan.currency else " Amounts are in the currency of the prices, which named none."
+    pools = [(*pool[:3], *map(show, pool[3:])) for pool in _pools(plan)]
+    rented = f" A pool named -rented opens on demand, on nodes that you label {'='.join(spec.rented_label)}."
     blocks: list[Block] = [
         _figures(plan),
         *_purchases(plan),
         *_existing(plan),
+        *(_over_time(plan, model.product, plan.chosen.bought[model].bills) for model in used),
+        *_what_ifs(plan),
         *_comparison(plan),
         *_spending(plan),
-        *_years(plan),
-        *(_over_time(plan, fleet) for fleet in plan.chosen.fleets if fleet.bills[0].stretch.peak),
+        *_months(plan),
         Heading("The pools to apply"),
         Table(("Name", "Kind", "GPU model", "Nodes", "GPUs"), pools, "lll"),
-        Paragraph("These are for today's demand, a burst pool at its peak. With -o yaml, the command prints them."),
+        Paragraph(
+            "These are for today's demand, a burst pool at its peak. With -o yaml, the command prints them."
+            + rented * any(name.endswith("-rented") for name, *_ in pools)
+        ),
         Heading("Assumptions and arithmetic"),
         Paragraph(
-            f"Demand {growth}, prices stay as they are, and a month is {HOURS_A_MONTH} hours. An owned GPU's cost is "
-            f"spread over its term, whenever it is paid.{unnamed}"
+            f"Demand {growth}, and prices stay as they are. Each month from the start is sized for its middle, costs "
+            f"{HOURS_A_MONTH} hours, and is shared between calendar months by its days.{unnamed}"
         ),
         Steps(plan.working.steps),
     ]
@@ -271,24 +286,25 @@ def page(plan: Plan) -> Page:
     return Page(title, _summary(plan), blocks, plan.working.warnings)
 
 
-def _optional(number: Fraction | None) -> int | float | None:
-    return None if number is None else plain(number)
-
-
-def _strategy(plan: Plan, strategy: Strategy) -> dict[str, object]:
+def _strategy(plan: CapacityPlan, strategy: Strategy) -> dict[str, object]:
+    day = plan.calendar.day
     return {
         "committedToday": plain(strategy.committed_today),
         "planCost": plain(strategy.cost),
         "monthlyCost": plain(strategy.cost / plan.calendar.months),
-        "costPerMillionTokens": _optional(plan.cost_per_million_tokens(strategy)),
+        "costPerMillionTokens": plain(plan.cost_per_million_tokens(strategy)),
         "floorOnDemandGpus": strategy.floor_on_demand_gpus,
+        "bridges": [
+            {"product": model.product, "gpus": gpus, "from": day(start), "to": day(end)}
+            for model, gpus, start, end in strategy.holes()
+        ],
         "purchases": [
             {
-                "date": _day(plan, order.start),
-                "kind": order.layer.name,
+                "date": day(order.start),
+                "kind": order.contract.name,
                 "product": model.product,
                 "gpus": order.gpus,
-                "months": order.layer.months,
+                "months": order.contract.months,
                 "cost": plain(order.obligation),
             }
             for model, order in strategy.orders
@@ -296,31 +312,27 @@ def _strategy(plan: Plan, strategy: Strategy) -> dict[str, object]:
     }
 
 
-def data(plan: Plan) -> dict[str, object]:
+def data(plan: CapacityPlan) -> dict[str, object]:
+    bills, months = plan.chosen.bills, plan.calendar.months
+    fields = ("purpose", "pool", "product", "planCost", "costPerMillionTokens")
+    uses = ((use, pool or None, product, plain(cost), plain(price)) for use, pool, product, cost, price in _uses(plan))
     return {
-        "start": _day(plan, 0),
-        "planMonths": plan.calendar.months,
+        "start": plan.calendar.day(0),
+        "planMonths": months,
         "currency": plan.currency or None,
         **_strategy(plan, plan.chosen),
-        "costByMonth": [plain(_in_month(plan, month)) for month in range(plan.calendar.months)],
-        "uses": [
-            {
-                "purpose": purpose,
-                "pool": pool or None,
-                "product": model.product,
-                "planCost": plain(cost),
-                "costPerMillionTokens": _optional(_token_price(plan, floor)),
-            }
-            for purpose, pool, model, cost, floor in _uses(plan)
-        ],
-        "pools": [
-            {"name": name, "kind": kind, "product": model.product, "nodes": nodes, "gpus": nodes * model.gpus_per_node}
-            for name, kind, model, nodes in _pools(plan)
-        ],
+        "costByMonth": [plain(total(b.cost for b in bills if b.stretch.month == n)) for n in range(months)],
+        "months": _monthly_rows(plan),
+        "uses": [dict(zip(fields, use, strict=True)) for use in uses],
+        "pools": [dict(zip(("name", "kind", "product", "nodes", "gpus"), pool, strict=True)) for pool in _pools(plan)],
         "commitments": [
-            {"name": each.commitment.name, "counted": not each.reason, "reason": each.reason or None}
-            for each in plan.existing
+            {"name": existing.commitment.name, "counted": not existing.reason, "reason": existing.reason or None}
+            for existing in plan.existing
         ],
-        "alternatives": [{"name": each.name, **_strategy(plan, each)} for each in plan.strategies[1:]],
+        "whatIf": [
+            {"growth": plain(growth), **{f"{way.name.lower()}Cost": plain(way.cost) for way in ways}}
+            for growth, ways in plan.what_ifs.items()
+        ],
+        "alternatives": [{"name": other.name, **_strategy(plan, other)} for other in plan.alternatives],
         **plan.working.as_json(),
     }

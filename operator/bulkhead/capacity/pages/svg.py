@@ -14,7 +14,7 @@ def colours(drawing: Drawing) -> dict[str, str]:
     if isinstance(drawing, Schedule):
         chosen = {slot.group: slot.colour for slot in drawing.slots}
     else:
-        chosen = {band.name: band.colour for band in drawing.bands}
+        chosen = {band.name: band.colour for band in drawing.bands if any(band.values)}
         chosen |= {} if isinstance(drawing, Bars) else {line.name: line.colour for line in drawing.lines}
     return {
         name: PALETTE[_DEFAULT_ORDER[number % len(PALETTE)] if index is None else index]

@@ -5,23 +5,23 @@ closely. What comes out is one blended price for each pool and product, so that 
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from typing import TypeVar
 
+from bulkhead.capacity.products import only_match
 from bulkhead.capacity.report.counters import InPool
 from bulkhead.capacity.report.meter import Interval
 from bulkhead.capacity.report.period import date
 from bulkhead.capacity.report.prices import Capacity, Commitment, ListPrice, Prices, Scope
-from bulkhead.capacity.report.products import matching
 from bulkhead.capacity.report.prometheus import HOUR
+from bulkhead.capacity.sizing.steps import listed, show
+from bulkhead.capacity.tables.table import Warn
 from bulkhead.errors import BulkheadError
 from bulkhead.files import values
 
 R = TypeVar("R", bound=ListPrice)
-Warn = Callable[[str], None]
-_MOST_NAMED = 8
 
 
 @dataclass(frozen=True)
@@ -41,72 +41,63 @@ class Rates:
 def applicable(prices: Prices, intervals: Sequence[Interval], region: str | None, warn: Warn) -> Prices:
     """The rows of one region, with short SKUs spelled as the nodes spell them. Rows that price nothing are named."""
     start, end = intervals[0].start, intervals[-1].end
-    capacities = {capacity for each in intervals for capacity in _capacity_hours(each)}
+    capacities = {capacity for interval in intervals for capacity in _capacity_hours(interval)}
     if region:
         prices = _in_region(prices, region)
-    listed = [_spelled_out(each, capacities, prices.listed, warn) for each in prices.listed]
+    in_full = {(row.scope.pool, values.key(row.scope.sku)) for row in prices.listed}
+    offers = [_spelled_out(row, capacities, in_full, warn) for row in prices.listed]
     commitments = [
-        _spelled_out(each, capacities, (), warn) if each.runs(start, end) else each for each in prices.commitments
+        _spelled_out(row, capacities, (), warn) if row.runs(start, end) else row for row in prices.commitments
     ]
-    rows: list[ListPrice] = [*listed, *(each for each in commitments if each.runs(start, end))]
+    rows: list[ListPrice] = [*offers, *(row for row in commitments if row.runs(start, end))]
     for pool, product in sorted(capacities):
-        if len(regions := _regions([each for each in rows if each.scope.covers((pool, product))])) > 1:
-            raise BulkheadError(
-                f"the prices for {product or 'GPUs'} in {pool} are for several regions. "
-                f"Choose this cluster's with --region: {_listed(regions)}."
-            )
-    if idle := [each for each in rows if not any(map(each.scope.covers, capacities))]:
+        what = f"the prices for {product or 'GPUs'} in {pool}"
+        if len(regions := _regions([row for row in rows if row.scope.covers((pool, product))])) > 1:
+            raise BulkheadError(f"{what} are for several regions. Choose one with --region: {listed(regions)}.")
+        own = [row for row in offers if row.scope.covers((pool, product))]
+        closest = [row for row in own if (row.scope.breadth, row.region) == (own[0].scope.breadth, own[0].region)]
+        if len({round(row.price, 4) for row in closest}) > 1:
+            differing = listed(f"{show(row.price, 4)} in {row.name}" for row in closest)
+            raise BulkheadError(f"{what} differ: {differing}. Choose one with --where, or name their pools.")
+    if idle := [row for row in rows if not any(map(row.scope.covers, capacities))]:
         warn(
-            f"these prices match no GPU in the pools: {_listed([f'{each.name} ({each.scope})' for each in idle])}. "
-            f"The pools hold {_listed([f'{product or None} in {pool}' for pool, product in sorted(capacities)])}."
+            f"these prices match no GPU in the pools: {listed([f'{row.name} ({row.scope})' for row in idle])}. "
+            f"The pools hold {listed([f'{product or None} in {pool}' for pool, product in sorted(capacities)])}."
         )
     if len(regions := _regions(rows)) > 1:
-        warn(f"prices of several regions are counted: {_listed(regions)}. To count one alone, pass --region.")
-    if ended := [f"{each.name} ({date(each.end)[:10]})" for each in commitments if each.end <= start]:
-        warn(f"these commitments ended before the period, so they price nothing: {_listed(ended)}.")
-    return replace(prices, listed=listed, commitments=commitments)
-
-
-def _listed(names: Sequence[str]) -> str:
-    return ", ".join(names[:_MOST_NAMED]) + f" and {len(names) - _MOST_NAMED:,} more" * (len(names) > _MOST_NAMED)
+        warn(f"prices of several regions are counted: {listed(regions)}. To count one alone, pass --region.")
+    if ended := [f"{row.name} ({date(row.end)[:10]})" for row in commitments if row.end <= start]:
+        warn(f"these commitments ended before the period, so they price nothing: {listed(ended)}.")
+    return replace(prices, listed=offers, commitments=commitments)
 
 
 def _regions(rows: Sequence[ListPrice]) -> list[str]:
-    return sorted({values.key(each.region): each.region for each in rows if each.region}.values())
+    return sorted({values.key(row.region): row.region for row in rows if row.region}.values())
 
 
 def _in_region(prices: Prices, region: str) -> Prices:
     wanted, known = ("", values.key(region)), _regions([*prices.listed, *prices.commitments])
     if known and wanted[1] not in map(values.key, known):
         raise BulkheadError(
-            f"no price is for the region {values.quoted(region)}. Give --region one of {_listed(known)}."
+            f"no price is for the region {values.quoted(region)}. Give --region one of {listed(known)}."
         )
     return replace(
         prices,
-        listed=[each for each in prices.listed if values.key(each.region) in wanted],
-        commitments=[each for each in prices.commitments if values.key(each.region) in wanted],
+        listed=[row for row in prices.listed if values.key(row.region) in wanted],
+        commitments=[row for row in prices.commitments if values.key(row.region) in wanted],
     )
 
 
-def _spelled_out(row: R, capacities: Collection[Capacity], others: Sequence[ListPrice], warn: Warn) -> R:
-    """The row with the one product that its SKU is short for, leaving aside products that `others` name in full."""
-    if not row.scope.sku or any(Scope("", row.scope.sku).covers(each) for each in capacities):
+def _spelled_out(row: R, capacities: Collection[Capacity], in_full: Collection[tuple[str, str]], warn: Warn) -> R:
+    """The row with the product that its SKU is short for. Products that another row names in full are passed over."""
+    pool, sku = row.scope.pool, row.scope.sku
+    if not sku or any(map(Scope("", sku).covers, capacities)):
         return row
-    named = {values.key(each.scope.sku) for each in others if each.scope.pool == row.scope.pool}
-    products = {
-        each[1] for each in filter(Scope(row.scope.pool).covers, capacities) if values.key(each[1]) not in named
-    }
-    match matching(row.scope.sku, products):
-        case []:
-            return row
-        case [product]:
-            warn(f"the SKU {values.quoted(row.scope.sku)} of {row.name} is taken to mean {product}.")
-            return replace(row, scope=Scope(row.scope.pool, product))
-        case several:
-            raise BulkheadError(
-                f"the SKU {values.quoted(row.scope.sku)} of {row.name} in the prices could be any of "
-                f"{_listed(several)}. Give each its own row."
-            )
+    products = {product for _, product in filter(Scope(pool).covers, capacities)}
+    if not (meant := only_match(sku, (product for product in products if (pool, values.key(product)) not in in_full))):
+        return row
+    warn(f"the SKU {values.quoted(sku)} in the prices is taken to mean {meant}.")
+    return replace(row, scope=Scope(pool, meant))
 
 
 def blend(prices: Prices, intervals: Sequence[Interval]) -> Rates:
@@ -114,12 +105,13 @@ def blend(prices: Prices, intervals: Sequence[Interval]) -> Rates:
     cost: dict[Capacity, float] = defaultdict(float)
     unused, uncounted = ([0.0] * len(prices.commitments) for _ in range(2))
     unpriced, guessed = set(), set()
-    list_prices = cache(lambda capacity: _first_price(prices.listed, capacity))
+    list_rows = cache(lambda capacity: _first(prices.listed, capacity))
+    by_sku = [row for row in prices.commitments if row.scope.sku and row.runs(intervals[0].start, intervals[-1].end)]
     for interval in intervals:
         remaining, length = _capacity_hours(interval), interval.end - interval.start
         for capacity, gpu_hours in remaining.items():
             hours[capacity] += gpu_hours
-        running = [each for each in enumerate(prices.commitments) if each[1].runs(interval.start, interval.end)]
+        running = [pair for pair in enumerate(prices.commitments) if pair[1].runs(interval.start, interval.end)]
         for number, commitment in running:
             covered = list(filter(commitment.scope.covers, remaining))
             share = (min(commitment.end, interval.end) - max(commitment.start or 0, interval.start)) / length
@@ -132,12 +124,16 @@ def blend(prices: Prices, intervals: Sequence[Interval]) -> Rates:
                 part = remaining[capacity] * taken / wanted
                 remaining[capacity] -= part
                 cost[capacity] += part * commitment.price
-        for capacity, gpu_hours in ((each, left) for each, left in remaining.items() if left > 1e-6):
-            if (price := list_prices(capacity)) is None:
+        for capacity, gpu_hours in ((capacity, left) for capacity, left in remaining.items() if left > 1e-6):
+            row, contract = list_rows(capacity), _first(by_sku, capacity)
+            if row and contract and row.scope == Scope() and row.price < contract.price:
+                row = contract  # A row for any GPU that undercuts the contract was meant for lesser models.
+            row = row or _first([commitment for _, commitment in running], capacity)
+            if not row:
+                unpriced.add(capacity)
+            elif isinstance(row, Commitment):
                 guessed.add(capacity)
-                if (price := _first_price([each for _, each in running], capacity)) is None:
-                    unpriced.add(capacity)
-            cost[capacity] += gpu_hours * (price or 0)
+            cost[capacity] += gpu_hours * (row.price if row else 0)
     return Rates(
         {capacity: cost[capacity] / total for capacity, total in hours.items() if total and capacity not in unpriced},
         list(zip(prices.commitments, unused, strict=True)),
@@ -146,8 +142,8 @@ def blend(prices: Prices, intervals: Sequence[Interval]) -> Rates:
     )
 
 
-def _first_price(rows: Sequence[ListPrice], capacity: Capacity) -> float | None:
-    return next((each.price for each in rows if each.scope.covers(capacity)), None)
+def _first(rows: Sequence[ListPrice], capacity: Capacity) -> ListPrice | None:
+    return next((row for row in rows if row.scope.covers(capacity)), None)
 
 
 def _capacity_hours(interval: Interval) -> dict[Capacity, float]:

@@ -13,11 +13,6 @@ def hours(amount: Amount) -> str:
     return show(round(amount.gpu_hours, 6), 0 if amount.gpu_hours >= 100 else 2)
 
 
-def price(each: float | None) -> str:
-    """With two decimals, or up to four where it has them."""
-    return "-" if each is None else f"{each:,.4f}".removesuffix("0").removesuffix("0")
-
-
 def cost(amount: Amount | None) -> str:
     """For a cell, whose heading has the currency."""
     return "-" if amount is None or amount.cost is None else cents(amount.cost)

@@ -29,14 +29,14 @@ def charge_out(ledger: Ledger) -> dict[Held, Amount]:
     reservations = {key.pool for key in ledger.pools if key.pool_class != "burst"}
     for pool, amount in group(ledger.pools, lambda key: key.pool).items():
         uses = ("serving",) if pool in reservations else ("serving", "training", "overflow")
-        owners = {key: each.gpu_hours for key, each in ledger.held.items() if key.pool == pool and key.use in uses}
+        owners = {key: held.gpu_hours for key, held in ledger.held.items() if key.pool == pool and key.use in uses}
         empty = amount - held.get(pool, Amount())
         if any(owners.values()):
             share(empty, owners)
         else:
             common += empty
     by_cost = bool(total(ledger.held.values()).cost)
-    share(common, {key: (each.cost or 0) if by_cost else each.gpu_hours for key, each in ledger.held.items()})
+    share(common, {key: (held.cost or 0) if by_cost else held.gpu_hours for key, held in ledger.held.items()})
     return dict(shares)
 
 
@@ -57,6 +57,6 @@ def namespace_labels(
             f"{prometheus.name} has no kube_namespace_labels with {name} in the period. Label the namespaces, and run "
             f"kube-state-metrics with --metric-labels-allowlist='namespaces=[{label}]'."
         )
-    if changed := sorted(f"{team} ({each[0]})" for team, each in seen.items() if len(set(each)) > 1):
+    if changed := sorted(f"{team} ({labels[0]})" for team, labels in seen.items() if len(set(labels)) > 1):
         warn(f"{label} changed in the period. These count under the value that they had longest: {', '.join(changed)}.")
-    return {team: each[0] for team, each in seen.items()}
+    return {team: labels[0] for team, labels in seen.items()}

@@ -17,11 +17,13 @@ _PROBES = 1000
 
 
 def several(one: Labels, other: Labels) -> BulkheadError:
-    one, other = sorted((one, other), key=lambda each: sorted(each.items()))
+    one, other = sorted((one, other), key=lambda labels: sorted(labels.items()))
     differ = [name for name in sorted({*one, *other}) if one.get(name) != other.get(name)]
     differ = list(filter(_NAMES_A_CLUSTER.fullmatch, differ)) or differ
     shown = (", ".join(f"{name}={target.get(name, '')}" for name in differ) for target in (one, other))
-    example = next((f"{name}={each[name]}" for name in differ for each in (one, other) if name in each), "cluster=prod")
+    example = next(
+        (f"{name}={labels[name]}" for name in differ for labels in (one, other) if name in labels), "cluster=prod"
+    )
     return BulkheadError(
         f"this Prometheus holds several clusters ({' and '.join(shown)}). Choose one, like --label {example}."
     )
@@ -30,7 +32,7 @@ def several(one: Labels, other: Labels) -> BulkheadError:
 def identify(targets: Iterable[Labels]) -> dict[str, str]:
     """The labels that name the cluster of these scrape targets. Targets that name different clusters are refused."""
     first: dict[str, Labels] = {}
-    for target in sorted(targets, key=lambda each: sorted(each.items())):
+    for target in sorted(targets, key=lambda labels: sorted(labels.items())):
         for name in filter(_NAMES_A_CLUSTER.fullmatch, target):
             if first.setdefault(name, target)[name] != target[name]:
                 raise several(first[name], target)
@@ -41,12 +43,12 @@ def require_one(prometheus: Prometheus, labels: Labels, start: int, end: int) ->
     """Refuse if `bulkhead_gpus` comes from several clusters, even where no label is named for the cluster."""
     step = max((end - start) // _PROBES, MINUTE)
     query = f"sum without (pool, class, state) ({selector('bulkhead_gpus', labels)})"
-    targets = [(each.labels, dict(each.samples)) for each in prometheus.query_range(query, start, end, step)]
+    targets = [(series.labels, dict(series.samples)) for series in prometheus.query_range(query, start, end, step)]
     identify(target for target, _ in targets)
     for (one, its), (other, theirs) in combinations(targets, 2):
         together = its.keys() & theirs.keys()
         # One operator that is scraped twice gives the same figures under the same pod.
-        are_two_pods = len({each["pod"] for each in (one, other) if "pod" in each}) > 1
+        are_two_pods = len({labels["pod"] for labels in (one, other) if "pod" in labels}) > 1
         mostly_differ = 2 * sum(its[at] != theirs[at] for at in together) > len(together)
         if (len(together) - 1) * step > _HANDOVER and (are_two_pods or mostly_differ):
             raise several(one, other)

@@ -88,14 +88,16 @@ class Counters:
 
     def _both(self, expression: str, at: int, window: int) -> list[Series]:
         """In one round trip, since a report makes hundreds."""
-        parts = (expression.format(self._range(each, window)) for each in (_IN_POOL, _HELD))
+        parts = (expression.format(self._range(counter, window)) for counter in (_IN_POOL, _HELD))
         return self._prometheus.query(" or ".join(parts), at)
 
     def _fallen(self, at: int, window: int) -> Iterator[Series]:
         fallen = self._both("resets({}) > 0", at, window)
         for counter in (_IN_POOL, _HELD):
             label = "exported_" * (counter.narrowest in self._target) + counter.narrowest
-            names = sorted({re.escape(each.labels.get(label, "")) for each in fallen if _counter_of(each) is counter})
+            names = sorted(
+                {re.escape(series.labels.get(label, "")) for series in fallen if _counter_of(series) is counter}
+            )
             for first in range(0, len(names), _NAMES_A_QUERY):
                 pattern = "|".join(names[first : first + _NAMES_A_QUERY])
                 yield from self._prometheus.query(self._range(counter, window, {label: pattern}), at)

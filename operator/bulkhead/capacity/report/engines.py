@@ -108,15 +108,20 @@ _LLM_D = Engine(
 ENGINES = (_VLLM, _SGLANG, _LLM_D)
 
 
+def metrics_for(query: str) -> list[str]:
+    """The engines' own metrics. A gateway's count the same requests again."""
+    return [engine.metrics[query] for engine in ENGINES if query in engine.metrics and not engine.is_gateway]
+
+
 def engine_named(name: str) -> Engine:
-    if found := next((each for each in ENGINES if values.key(each.name) == values.key(name)), None):
+    if found := next((engine for engine in ENGINES if values.key(engine.name) == values.key(name)), None):
         return found
     raise BulkheadError(f"--metrics {values.quoted(name)} is not known. Use vllm, sglang or llm-d.")
 
 
 def parse_overrides(texts: list[str]) -> dict[str, str]:
     """The values of `--query`, by name."""
-    found = {name.strip().lower(): query.strip() for name, _, query in (each.partition("=") for each in texts)}
+    found = {name.strip().lower(): query.strip() for name, _, query in (text.partition("=") for text in texts)}
     for name, query in found.items():
         if name not in QUERIES or not query:
             raise BulkheadError(f"write --query as NAME=PROMQL, where NAME is one of {', '.join(QUERIES)}.")

@@ -8,7 +8,7 @@ from bulkhead.capacity.report.prometheus import DAY, Prometheus
 
 
 @dataclass(frozen=True)
-class Episode:
+class PastEpisode:
     """One time that a pool was open."""
 
     pool: str
@@ -17,13 +17,13 @@ class Episode:
     gpu_hours: float
 
 
-def read_episodes(prometheus: Prometheus, period: Period, cluster: Cluster) -> list[Episode]:
+def read_episodes(prometheus: Prometheus, period: Period, cluster: Cluster) -> list[PastEpisode]:
     """Those that began in the period, oldest first. Each has one series while it is open and another afterwards."""
-    series = cluster.own("bulkhead_burst_episode_gpu_hours")
-    found: dict[tuple[int, str], Episode] = {}
-    answer = prometheus.query(f"max_over_time({series}[{period.length + DAY}ms])", period.end + DAY)
-    for each in sorted(answer, key=lambda each: each.value):
-        start, pool = each.label("episode"), each.label("pool")
+    metric = cluster.own("bulkhead_burst_episode_gpu_hours")
+    found: dict[tuple[int, str], PastEpisode] = {}
+    answer = prometheus.query(f"max_over_time({metric}[{period.length + DAY}ms])", period.end + DAY)
+    for series in sorted(answer, key=lambda series: series.value):
+        start, pool = series.label("episode"), series.label("pool")
         if start.isdecimal() and period.start <= int(start) < period.end:
-            found[int(start), pool] = Episode(pool, each.label("team"), each.label("owner"), each.value)
+            found[int(start), pool] = PastEpisode(pool, series.label("team"), series.label("owner"), series.value)
     return [found[key] for key in sorted(found)]

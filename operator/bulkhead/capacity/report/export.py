@@ -2,13 +2,13 @@
 
 import csv
 import io
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from bulkhead.api.base import format_time
 from bulkhead.capacity.report.ledger import USES, Amount, Category, group
-from bulkhead.capacity.report.loans import Loan
-from bulkhead.capacity.report.models import Model
+from bulkhead.capacity.report.loans import PastLoan
+from bulkhead.capacity.report.models import ServedModel
 from bulkhead.capacity.report.prometheus import moment
 from bulkhead.capacity.report.review import Review
 
@@ -28,7 +28,7 @@ def _amount(amount: Amount, review: Review) -> dict[str, float | None]:
     return {"gpuHours": round(amount.gpu_hours, 6), "cost": cost}
 
 
-def _loan(loan: Loan) -> dict[str, Any]:
+def _loan(loan: PastLoan) -> dict[str, Any]:
     return {
         "team": loan.team,
         "borrow": loan.borrow,
@@ -55,10 +55,10 @@ def _idle(review: Review, pool: str | None = None) -> dict[str, Any]:
 def _totals(review: Review) -> dict[str, Any]:
     ledger = review.ledger
     parts = {"paid": ledger.paid, "unusedCommitments": ledger.unused, "commitmentsInGaps": ledger.uncounted}
-    return {name: _amount(each, review) for name, each in parts.items()} | _idle(review)
+    return {name: _amount(amount, review) for name, amount in parts.items()} | _idle(review)
 
 
-def _model(model: Model, review: Review) -> dict[str, Any]:
+def _model(model: ServedModel, review: Review) -> dict[str, Any]:
     return {
         "team": model.team,
         "model": model.name,
@@ -68,27 +68,27 @@ def _model(model: Model, review: Review) -> dict[str, Any]:
     }
 
 
-def _model_in_full(model: Model, review: Review) -> dict[str, Any]:
+def _model_in_full(model: ServedModel, review: Review) -> dict[str, Any]:
     return _model(model, review) | {
         "costPerMillionTokens": _rounded(model.cost_per_million(model.prompt_tokens + model.generated_tokens)),
         "costPerMillionGeneratedTokens": _rounded(model.cost_per_million(model.generated_tokens)),
         "ttftP99Seconds": model.ttft_p99_seconds,
         "objectives": [
             {
-                "objective": each.objective.name,
-                "seconds": float(each.objective.seconds),
-                "countedWithinSeconds": each.within_seconds,
-                "attainment": _rounded(each.share),
-                "met": each.met,
+                "objective": result.objective.name,
+                "seconds": float(result.objective.seconds),
+                "countedWithinSeconds": result.within_seconds,
+                "attainment": _rounded(result.share),
+                "met": result.met,
             }
-            for each in model.attainment
+            for result in model.attainment
         ],
     }
 
 
 def _charges(review: Review) -> list[dict[str, Any]]:
     charged = group(review.charged, lambda key: key.team) if review.options.charge_out else {}
-    return [{"team": team, **_amount(each, review)} for team, each in charged.items()]
+    return [{"team": team, **_amount(amount, review)} for team, amount in charged.items()]
 
 
 def as_json(review: Review) -> dict[str, Any]:
@@ -104,7 +104,7 @@ def as_json(review: Review) -> dict[str, Any]:
         **_amount(ledger.bill, review),
         "currency": review.currency or None,
         **_totals(review),
-        "categories": {each.value: _amount(ledger.spent_on(each), review) for each in Category},
+        "categories": {kind.value: _amount(ledger.spent_on(kind), review) for kind in Category},
         "recoveredByLending": _amount(ledger.recovered, review),
         "pools": [
             {
@@ -112,7 +112,7 @@ def as_json(review: Review) -> dict[str, Any]:
                 "class": kind,
                 **_amount(amount, review),
                 "categories": {
-                    each.value: _amount(in_pool.get((pool, kind, each), Amount()), review) for each in Category
+                    use.value: _amount(in_pool.get((pool, kind, use), Amount()), review) for use in Category
                 },
                 **_idle(review, pool),
             }
@@ -134,10 +134,10 @@ def as_json(review: Review) -> dict[str, Any]:
         ],
         "charges": _charges(review),
         "groups": [
-            {"group": value or None, "teams": teams, **_amount(each, review)}
-            for value, (teams, each) in review.by_group.items()
+            {"group": value or None, "teams": teams, **_amount(amount, review)}
+            for value, (teams, amount) in review.by_group.items()
         ],
-        "models": [_model_in_full(each, review) for each in review.models],
+        "models": [_model_in_full(model, review) for model in review.models],
         "utilisation": [
             {"team": team, "utilisation": _rounded(review.utilisation[team])}
             for team in group(ledger.held, lambda key: key.team)
@@ -149,43 +149,34 @@ def as_json(review: Review) -> dict[str, Any]:
     }
 
 
-def _rows(review: Review) -> Iterator[dict[str, Any]]:
-    ledger, period = review.ledger, {"start": _time(review.period.start), "end": _time(review.period.end)}
+def _rows_of_period(review: Review) -> Iterator[dict[str, Any]]:
+    ledger = review.ledger
     pools = group(ledger.pools, lambda key: (key.pool, key.pool_class, key.product, Category.of(key).value))
     for names, amount in sorted(pools.items()):
-        yield dict(zip(_COLUMNS, ("pool", *names), strict=False)) | _amount(amount, review) | period
+        yield dict(zip(_COLUMNS, ("pool", *names), strict=False)) | _amount(amount, review)
     for team, amount in group(ledger.held, lambda key: key.team).items():
-        yield (
-            {
-                "section": "team",
-                "team": team,
-                "group": review.groups.get(team),
-                "utilisation": review.utilisation.get(team),
-            }
-            | _amount(amount, review)
-            | period
-        )
+        about = {"group": review.groups.get(team), "utilisation": review.utilisation.get(team)}
+        yield {"section": "team", "team": team} | about | _amount(amount, review)
     for key, amount in sorted(ledger.held.items()):
-        named = {
-            "pool": key.pool,
-            "product": key.product,
-            "category": key.use,
-            "team": key.team,
-            "workload": key.workload,
-        }
-        yield {"section": "workload"} | named | _amount(amount, review) | period
-    yield from ({"section": "total", "category": name} | each | period for name, each in _totals(review).items())
-    yield from ({"section": "charge"} | each | period for each in _charges(review))
+        named = dict(zip(("pool", "product", "team", "workload", "category"), key, strict=True))
+        yield {"section": "workload"} | named | _amount(amount, review)
+    yield from ({"section": "total", "category": name} | sums for name, sums in _totals(review).items())
+    yield from ({"section": "charge"} | charge for charge in _charges(review))
     for value, (_, amount) in review.by_group.items():
-        yield {"section": "group", "group": value} | _amount(amount, review) | period
+        yield {"section": "group", "group": value} | _amount(amount, review)
     for model in review.models:
-        yield {"section": "model"} | _model(model, review) | period
-        for each in model.attainment:
-            named = {"team": model.team, "model": model.name, "category": str(each.objective)}
-            yield {"section": "objective", "attainment": each.share} | named | period
+        yield {"section": "model"} | _model(model, review)
+        for result in model.attainment:
+            named = {"team": model.team, "model": model.name, "category": str(result.objective)}
+            yield {"section": "objective", "attainment": result.share} | named
+
+
+def _rows(review: Review) -> Iterator[dict[str, Any]]:
+    period = {"start": _time(review.period.start), "end": _time(review.period.end)}
+    yield from (row | period for row in _rows_of_period(review))
     yield from ({"section": "borrow"} | _loan(loan) for loan in review.loans)
     yield from ({"section": "finding", "category": f.kind.value, "message": f.message} for f in review.findings)
-    yield from ({"section": "warning", "message": each} for each in review.warnings)
+    yield from ({"section": "warning", "message": message} for message in review.warnings)
 
 
 def _cell(value: object) -> object:
@@ -193,16 +184,18 @@ def _cell(value: object) -> object:
     if isinstance(value, float):
         return f"{value:.6f}".rstrip("0").removesuffix(".")
     if isinstance(value, str):
-        text = "".join(each if each.isprintable() else " " for each in value)
+        text = "".join(letter if letter.isprintable() else " " for letter in value)
         return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
     return value
 
 
-def as_csv(review: Review) -> str:
-    text = io.StringIO()
-    writer = csv.DictWriter(text, _COLUMNS, lineterminator="\n")
+def csv_text(columns: Sequence[str], rows: Iterable[Mapping[str, object]]) -> str:
+    writer = csv.DictWriter(text := io.StringIO(), columns, lineterminator="\n")
     writer.writeheader()
-    for row in _rows(review):
-        currency = {} if row.get("cost") is None else {"currency": review.currency}
-        writer.writerow({column: _cell(value) for column, value in (row | currency).items()})
+    writer.writerows({column: _cell(value) for column, value in row.items()} for row in rows)
     return text.getvalue()
+
+
+def as_csv(review: Review) -> str:
+    priced = {"currency": review.currency}
+    return csv_text(_COLUMNS, (row if row.get("cost") is None else row | priced for row in _rows(review)))

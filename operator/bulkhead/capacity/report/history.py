@@ -5,8 +5,8 @@ from collections import defaultdict
 from datetime import datetime
 from fractions import Fraction
 
+from bulkhead.capacity.products import matching
 from bulkhead.capacity.report.clusters import Labels, require_one
-from bulkhead.capacity.report.products import matching
 from bulkhead.capacity.report.prometheus import Prometheus, millis, selector
 from bulkhead.capacity.sizing.mix.history import MAX_GPUS, Samples
 from bulkhead.errors import BulkheadError
@@ -32,7 +32,7 @@ def gpus_in_use(
         return f"sum(max by (pool, state) ({selector('bulkhead_gpus', labels, _IN_USE)}))"
     if len(chosen) != 1:
         raise BulkheadError(
-            f"the history holds {', '.join(sorted(each or 'unlabelled GPUs' for each in pools)) or 'no GPU model'}, "
+            f"the history holds {', '.join(sorted(name or 'unlabelled GPUs' for name in pools)) or 'no GPU model'}, "
             "and a price is for one model. Choose one with --gpu-model, or add them up with --gpu-model all."
         )
     own = pools.pop(chosen[0])

@@ -29,7 +29,7 @@ def split_idle(metered: Metered, peaks: Mapping[str, float]) -> Metered:
     for interval in metered.intervals:
         for pool, gpu_hours in _by_pool(interval, "serving").items():
             highest[pool] = max(highest[pool], gpu_hours / interval.hours)
-    return replace(metered, intervals=[_split(each, highest) for each in metered.intervals])
+    return replace(metered, intervals=[_split(interval, highest) for interval in metered.intervals])
 
 
 def _is(key: InPool, state: str) -> bool:

@@ -65,7 +65,7 @@ def group(amounts: Mapping[K, Amount], by: Callable[[K], G]) -> dict[G, Amount]:
     groups: dict[G, Amount] = defaultdict(Amount)
     for key, amount in sorted(amounts.items()):
         groups[by(key)] += amount
-    return dict(sorted(groups.items(), key=lambda each: -round(each[1].gpu_hours, 6)))
+    return dict(sorted(groups.items(), key=lambda pair: -round(pair[1].gpu_hours, 6)))
 
 
 @dataclass(frozen=True)
@@ -90,13 +90,13 @@ class Ledger:
             for key, gpu_hours in interval.gpu_hours.items():
                 hours[key] += gpu_hours
         amounts = {
-            key: Amount(each, None if (rate := rates.get((key.pool, key.product))) is None else each * rate)
-            for key, each in hours.items()
+            key: Amount(gpu_hours, None if (rate := rates.get((key.pool, key.product))) is None else gpu_hours * rate)
+            for key, gpu_hours in hours.items()
         }
         return cls(
-            {key: each for key, each in amounts.items() if isinstance(key, InPool)},
-            {key: each for key, each in amounts.items() if isinstance(key, Held)},
-            *(total(Amount(1, each.price) * gpu_hours for each, gpu_hours in part) for part in (unused, uncounted)),
+            {key: amount for key, amount in amounts.items() if isinstance(key, InPool)},
+            {key: amount for key, amount in amounts.items() if isinstance(key, Held)},
+            *(total(Amount(1, row.price) * gpu_hours for row, gpu_hours in part) for part in (unused, uncounted)),
         )
 
     @property
@@ -113,7 +113,7 @@ class Ledger:
 
     def idle(self, pool: str | None = None) -> tuple[Amount, Amount]:
         """The idle category of one pool or of all, as off-peak insurance and waste."""
-        idle = {key: each for key, each in self.pools.items() if Category.of(key) is Category.IDLE}
+        idle = {key: amount for key, amount in self.pools.items() if Category.of(key) is Category.IDLE}
         parts = group(idle, lambda key: key.state if pool in (None, key.pool) else None)
         return parts.get(OFF_PEAK, Amount()), parts.get("idle", Amount())
 

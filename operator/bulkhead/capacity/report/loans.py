@@ -8,7 +8,7 @@ from bulkhead.capacity.report.prometheus import DAY, HOUR, Prometheus, Series
 
 
 @dataclass(frozen=True)
-class Loan:
+class PastLoan:
     """One grant of a BreakGlassBorrow. Times are Unix milliseconds."""
 
     team: str
@@ -24,7 +24,7 @@ class Loan:
     reclaim_seconds: float | None
 
 
-def read_loans(prometheus: Prometheus, period: Period, cluster: Cluster) -> list[Loan]:
+def read_loans(prometheus: Prometheus, period: Period, cluster: Cluster) -> list[PastLoan]:
     """Every loan that was live in the period, oldest first."""
     # A day on, to see the end of a loan that the period cuts through; an hour back, for one that began unscraped.
     until, window = period.end + DAY, period.length + DAY + HOUR
@@ -45,10 +45,10 @@ def read_loans(prometheus: Prometheus, period: Period, cluster: Cluster) -> list
             )
             start, end = round(1000 * starts[loan]), round(1000 * ends[loan]) if loan in ends else None
             gpus, reason = round(info.value), info.label("reason")
-            loans[loan] = Loan(
+            loans[loan] = PastLoan(
                 team, borrow, reservation, requester, approver, gpus, start, end, reason, reclaims.get(loan)
             )
     live = (
-        each for each in loans.values() if each.start < period.end and (each.end is None or each.end > period.start)
+        loan for loan in loans.values() if loan.start < period.end and (loan.end is None or loan.end > period.start)
     )
-    return sorted(live, key=lambda each: (each.start, each.team, each.borrow))
+    return sorted(live, key=lambda loan: (loan.start, loan.team, loan.borrow))

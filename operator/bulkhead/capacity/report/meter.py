@@ -52,7 +52,7 @@ class Metered:
 
     @property
     def hours(self) -> float:
-        return sum(each.hours for each in self.intervals)
+        return sum(interval.hours for interval in self.intervals)
 
 
 @dataclass
@@ -93,27 +93,27 @@ class _Stretch:
 
 def meter(prometheus: Prometheus, period: Period, labels: Mapping[str, str]) -> Metered:
     processes = _processes(prometheus, period, labels)
-    targets = [each.target for each in processes if each.latest[-1][0] > period.start] or [
-        each.target for each in processes
+    targets = [process.target for process in processes if process.latest[-1][0] > period.start] or [
+        process.target for process in processes
     ]
-    stretches = [each for process in _once(processes) for each in _stretches(prometheus, process)]
+    stretches = [stretch for process in _once(processes) for stretch in _stretches(prometheus, process)]
     hours = [0.0] * (len(period.edges) - 1)
     gpu_hours: list[dict[Key, float]] = [defaultdict(float) for _ in hours]
     gaps, estimated, reached = [], 0.0, period.start
     spans = _in_turn(stretches, period)
     following_starts = [*(start for start, _, _ in spans[1:]), period.end]
-    for (start, measured, each), following in zip(spans, following_starts, strict=False):
+    for (start, measured, stretch), following in zip(spans, following_starts, strict=False):
         end = max(following, measured) if following - measured <= BRIDGE else measured
         if end <= period.start or start >= period.end:
             continue
         if start > reached:
             gaps.append((reached, start))
         reached = end
-        is_cut = each.end - each.start > BRIDGE and (each.start < period.start or each.end > period.end)
+        is_cut = stretch.end - stretch.start > BRIDGE and (stretch.start < period.start or stretch.end > period.end)
         estimated += sum(shared for _, shared in period.overlaps(start if is_cut else measured, end))
         for index, shared in period.overlaps(start, end):
             hours[index] += shared
-            for key, gpus in each.gpus.items():
+            for key, gpus in stretch.gpus.items():
                 gpu_hours[index][key] += gpus * shared
     if not any(hours):
         raise BulkheadError(
@@ -122,7 +122,7 @@ def meter(prometheus: Prometheus, period: Period, labels: Mapping[str, str]) -> 
         )
     if reached < period.end:
         gaps.append((reached, period.end))
-    intervals = [Interval(*each) for each in zip(period.edges, period.edges[1:], hours, gpu_hours, strict=False)]
+    intervals = [Interval(*fields) for fields in zip(period.edges, period.edges[1:], hours, gpu_hours, strict=False)]
     return Metered(period, intervals, gaps, estimated, targets)
 
 
@@ -161,14 +161,14 @@ def _processes(prometheus: Prometheus, period: Period, labels: Mapping[str, str]
                 process.latest = (process.latest[-1], scrape)
     for process in found:
         process.readings.update(process.latest)
-    return [each for each in found if each.born < period.end and each.latest[-1][0] >= period.start - BRIDGE]
+    return [life for life in found if life.born < period.end and life.latest[-1][0] >= period.start - BRIDGE]
 
 
 def _once(processes: list[_Process]) -> list[_Process]:
     kept: list[_Process] = []
-    for each in sorted(processes, key=lambda each: each.scraped[0] - each.scraped[1]):
-        if not any(each.repeats(longer) for longer in kept):
-            kept.append(each)
+    for process in sorted(processes, key=lambda life: life.scraped[0] - life.scraped[1]):
+        if not any(process.repeats(longer) for longer in kept):
+            kept.append(process)
     return kept
 
 
@@ -179,21 +179,21 @@ def _stretches(prometheus: Prometheus, process: _Process) -> Iterator[_Stretch]:
         start = round(at - 1000 * (seconds - counted))
         if before is not None and start - before <= _STALL:
             start = before
-        gpus = {key: each / (seconds - counted) for key, each in counters.advance(at).items() if each}
+        gpus = {key: grown / (seconds - counted) for key, grown in counters.advance(at).items() if grown}
         yield _Stretch(start, at, gpus, process)
         before, counted = at, seconds
 
 
 def _in_turn(stretches: list[_Stretch], period: Period) -> list[tuple[int, int, _Stretch]]:
     """Spans that do not overlap, each with the shortest stretch over it. An operator scraped twice is counted once."""
-    waiting = sorted(stretches, key=lambda each: -each.start)
+    waiting = sorted(stretches, key=lambda stretch: -stretch.start)
     spans: list[tuple[int, int, _Stretch]] = []
     over: list[_Stretch] = []
-    for start, end in pairwise(sorted({at for each in stretches for at in (each.start, each.end)})):
+    for start, end in pairwise(sorted({at for stretch in stretches for at in (stretch.start, stretch.end)})):
         while waiting and waiting[-1].start <= start:
             over.append(waiting.pop())
-        if over := [each for each in over if each.end > start]:
-            best = min(over, key=lambda each: each.end - each.start)
+        if over := [stretch for stretch in over if stretch.end > start]:
+            best = min(over, key=lambda stretch: stretch.end - stretch.start)
             spans.append((start, end, best))
             for other in over:
                 together = min(best.end, other.end, period.end) - max(best.start, other.start, period.start)

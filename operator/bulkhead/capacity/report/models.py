@@ -11,19 +11,13 @@ from typing import NamedTuple
 
 from bulkhead.capacity.report.clusters import Cluster
 from bulkhead.capacity.report.counters import Held
-from bulkhead.capacity.report.engines import OF_A_SCRAPE
+from bulkhead.capacity.report.engines import OF_A_SCRAPE, metrics_for
 from bulkhead.capacity.report.ledger import Amount, group, total
 from bulkhead.capacity.report.meter import Metered
 from bulkhead.capacity.report.prometheus import DAY, MINUTE, Prometheus, Series
 from bulkhead.capacity.sizing.inference.slo import Metric, Objective
 from bulkhead.capacity.sizing.steps import percent
 
-_PROMPT = ("vllm:prompt_tokens_total", "sglang:prompt_tokens_total")
-_GENERATED = ("vllm:generation_tokens_total", "sglang:generation_tokens_total")
-_HISTOGRAMS = {
-    Metric.TTFT: ("vllm:time_to_first_token_seconds_bucket", "sglang:time_to_first_token_seconds_bucket"),
-    Metric.TPOT: ("vllm:request_time_per_output_token_seconds_bucket",),
-}
 _BY_MODEL = "model_name, namespace, exported_namespace"
 _LONGEST_QUERY = 31 * DAY
 _SERVING = ("serving", "overflow")
@@ -42,7 +36,7 @@ class Attainment:
 
 
 @dataclass(frozen=True)
-class Model:
+class ServedModel:
     """What one team's deployment of a model served in the period."""
 
     team: str
@@ -92,40 +86,43 @@ class ModelReader:
         self, prometheus: Prometheus, cluster: Cluster, metered: Metered, charged: Mapping[Held, Amount]
     ) -> None:
         self._prometheus, self._cluster, self._metered = prometheus, cluster, metered
-        serving = {key: each for key, each in charged.items() if key.use in _SERVING}
+        serving = {key: amount for key, amount in charged.items() if key.use in _SERVING}
         self._workloads = group(serving, lambda key: (key.team, key.workload))
 
-    def read(self, objectives: Sequence[Objective], warn: Callable[[str], None]) -> list[Model]:
-        prompt, generated = self._tokens(_PROMPT), self._tokens(_GENERATED)
+    def read(self, objectives: Sequence[Objective], warn: Callable[[str], None]) -> list[ServedModel]:
+        prompt, generated = self._tokens(metrics_for("input-tokens")), self._tokens(metrics_for("output-tokens"))
         tokens = prompt + generated
         in_workload: dict[tuple[str, str | None], float] = defaultdict(float)
         sources = defaultdict(list)
         for source, count in tokens.items():
             in_workload[source.team, source.workload] += count
             sources[source.team, source.model].append(source)
-        wanted = {Metric.TTFT, *(each.metric for each in objectives)}
-        histograms = {metric: self._buckets(_HISTOGRAMS[metric] if tokens else ()) for metric in wanted}
+        wanted = {Metric.TTFT, *(slo.metric for slo in objectives)}
+        histograms = {metric: self._buckets(metrics_for(metric.lower()) if tokens else ()) for metric in wanted}
         models = []
         for key, own in sorted(sources.items()):
             parts = [
-                self._workloads[each.team, each.workload] * (tokens[each] / in_workload[each.team, each.workload])
-                for each in own
-                if each.workload is not None
+                self._workloads[source.team, source.workload]
+                * (tokens[source] / in_workload[source.team, source.workload])
+                for source in own
+                if source.workload is not None
             ]
-            counts = (sum(counter[each] for each in own) for counter in (prompt, generated))
-            measured = [attainment(found, each) for each in objectives if (found := histograms[each.metric].get(key))]
+            counts = (sum(counter[source] for source in own) for counter in (prompt, generated))
+            measured = [attainment(found, slo) for slo in objectives if (found := histograms[slo.metric].get(key))]
             amount = total(parts) if len(parts) == len(own) else None
             models.append(
-                Model(*key, next(counts), next(counts), amount, _p99(histograms[Metric.TTFT].get(key, {})), measured)
+                ServedModel(
+                    *key, next(counts), next(counts), amount, _p99(histograms[Metric.TTFT].get(key, {})), measured
+                )
             )
-        if unmatched := [each.name for each in models if each.amount is None]:
+        if unmatched := [model.name for model in models if model.amount is None]:
             warn(
                 f"some pods of {', '.join(unmatched)} match no serving workload in the pools, so no cost is given. "
                 "Their metrics need the labels namespace and pod."
             )
-        if missing := [each.metric for each in objectives if not histograms[each.metric]]:
+        if missing := [slo.metric for slo in objectives if not histograms[slo.metric]]:
             warn(f"there is no histogram of {' or '.join(missing)} from vLLM or SGLang, so no attainment is given.")
-        if tokens and (share := self._unscraped_share({(each.team, each.workload) for each in tokens})) > 0.05:
+        if tokens and (share := self._unscraped_share({(source.team, source.workload) for source in tokens})) > 0.05:
             warn(
                 f"the engines were not scraped for {percent(share)} of their workloads' GPU-hours, so tokens are too "
                 "few and the cost of a token is too high."
@@ -161,17 +158,18 @@ class ModelReader:
 
     def _unscraped_share(self, workloads: set[tuple[str, str | None]]) -> float:
         """The share of these workloads' GPU-hours in intervals with no sample from their engines."""
-        intervals, scraped = self._metered.intervals, set()
-        first, width = intervals[0].end, intervals[0].end - intervals[0].start
-        for metric in _PROMPT:
-            present = f"last_over_time({self._cluster.foreign(metric)}[{max(width, 5 * MINUTE)}ms])"
+        period, scraped = self._metered.period, set()
+        # Samples fall on multiples of the step, wherever intervals start, so each interval gets several.
+        step = max((period.edges[1] - period.start) // 4_000 * 1000, MINUTE)
+        for metric in metrics_for("input-tokens"):
+            present = f"last_over_time({self._cluster.foreign(metric)}[{max(step, 5 * MINUTE)}ms])"
             query = f"count by (namespace, exported_namespace, pod, exported_pod) ({present})"
-            for series in self._prometheus.query_range(query, first, first + width * (len(intervals) - 1), width):
+            for series in self._prometheus.query_range(query, period.start + 1, period.end + step - 1, step):
                 team, _, workload = self._source(series)
-                scraped |= {(team, workload, at - width) for at, _ in series.samples}
+                scraped |= {(team, workload, n) for at, _ in series.samples for n, _ in period.overlaps(at - step, at)}
         hours = {True: 0.0, False: 0.0}
-        for interval in intervals:
+        for index, interval in enumerate(self._metered.intervals):
             for key, gpu_hours in interval.gpu_hours.items():
                 if isinstance(key, Held) and key.use in _SERVING and (key.team, key.workload) in workloads:
-                    hours[(key.team, key.workload, interval.start) in scraped] += gpu_hours
+                    hours[(key.team, key.workload, index) in scraped] += gpu_hours
         return hours[False] / (sum(hours.values()) or 1)

@@ -5,14 +5,15 @@ from collections.abc import Iterator, Sequence
 from bulkhead.capacity.pages import svg
 from bulkhead.capacity.pages.blocks import Band, Bars, Block, Figures, Heading, Page, Paragraph, Plot, Table
 from bulkhead.capacity.report import page_teams
-from bulkhead.capacity.report.cells import hours, in_currency, price, share, table, worth
+from bulkhead.capacity.report.cells import hours, in_currency, share, table, worth
 from bulkhead.capacity.report.counters import InPool
-from bulkhead.capacity.report.findings import Kind
+from bulkhead.capacity.report.findings import AdviceKind
 from bulkhead.capacity.report.idle import OFF_PEAK
 from bulkhead.capacity.report.ledger import Amount, Category, group, total
 from bulkhead.capacity.report.period import date
 from bulkhead.capacity.report.prometheus import HOUR, moment
 from bulkhead.capacity.report.review import Review
+from bulkhead.capacity.sizing.money import unit_price
 from bulkhead.capacity.sizing.steps import count, show
 
 _CATEGORIES: dict[str, tuple[str, int, str]] = {
@@ -26,12 +27,12 @@ _CATEGORIES: dict[str, tuple[str, int, str]] = {
     Category.UNAVAILABLE: ("Unavailable", svg.INK, "On nodes that were down or cordoned"),
 }
 _LEADS = {
-    Kind.STRANDED: "Stranded",
-    Kind.ENDING: "Renewal",
-    Kind.UNUSED: "Paid for, unused",
-    Kind.BORROWER: "Borrows often",
-    Kind.EXTENDER: "Extends often",
-    Kind.BURST: "Bursts often",
+    AdviceKind.STRANDED: "Stranded",
+    AdviceKind.ENDING: "Renewal",
+    AdviceKind.UNUSED: "Paid for, unused",
+    AdviceKind.BORROWER: "Borrows often",
+    AdviceKind.EXTENDER: "Extends often",
+    AdviceKind.BURST: "Bursts often",
 }
 
 
@@ -46,7 +47,7 @@ def _paid(review: Review) -> Iterator[Block]:
         "Commitments that no pool held": ledger.unused,
         "Commitments during gaps in the record": ledger.uncounted,
     }
-    if len(rows := [((name,), each) for name, each in parts.items() if each.gpu_hours > 0.005]) > 1:
+    if len(rows := [((name,), amount) for name, amount in parts.items() if amount.gpu_hours > 0.005]) > 1:
         yield Heading("What was paid")
         yield table(review, ("For",), rows, "l")
 
@@ -68,7 +69,7 @@ def _over_time(review: Review, present: Sequence[str]) -> Plot:
         "UTC",
         "GPUs, on average",
         edges=[(edge - period.start) / HOUR for edge in period.edges],
-        bands=[Band(_CATEGORIES[c][0], [each[c] for each in means], _CATEGORIES[c][1]) for c in steady_first],
+        bands=[Band(_CATEGORIES[c][0], [mean[c] for mean in means], _CATEGORIES[c][1]) for c in steady_first],
         x_origin=moment(period.start),
     )
 
@@ -76,10 +77,10 @@ def _over_time(review: Review, present: Sequence[str]) -> Plot:
 def _pools(review: Review) -> Iterator[Block]:
     ledger = review.ledger
     kinds = group(ledger.pools, _kind)
-    spent = {each: kinds[each] for each in _CATEGORIES if each in kinds}
+    spent = {kind: kinds[kind] for kind in _CATEGORIES if kind in kinds}
     yield Heading("What the pools' GPUs did")
     yield _over_time(review, list(spent))
-    rows = [((_CATEGORIES[c][0], _CATEGORIES[c][2], share(each, ledger.bill)), each) for c, each in spent.items()]
+    rows = [((_CATEGORIES[c][0], _CATEGORIES[c][2], share(amount, ledger.bill)), amount) for c, amount in spent.items()]
     yield table(review, ("Category", "Meaning", "Share of hours"), rows, "ll")
 
     pools, parts = (
@@ -87,7 +88,7 @@ def _pools(review: Review) -> Iterator[Block]:
         group(ledger.pools, lambda key: (key.pool, _kind(key))),
     )
     split = {c: [parts.get((pool, c), Amount()) for pool in pools] for c in spent}
-    bands = [Band(_CATEGORIES[c][0], [each.gpu_hours for each in split[c]], _CATEGORIES[c][1]) for c in spent]
+    bands = [Band(_CATEGORIES[c][0], [amount.gpu_hours for amount in split[c]], _CATEGORIES[c][1]) for c in spent]
     yield Heading("By pool")
     yield Bars("GPU-hours of each pool", "GPU-hours", list(pools), bands)
     lines = [((pool, *(hours(split[c][n]) for c in spent)), amount) for n, (pool, amount) in enumerate(pools.items())]
@@ -98,10 +99,8 @@ def _prices(review: Review) -> Iterator[Block]:
     if not review.priced:
         return
     amounts = group(review.ledger.pools, lambda key: (key.pool, key.product))
-    rows = [
-        ((pool, product or "unlabelled", "-" if each.cost is None else price(each.cost / each.gpu_hours)), each)
-        for (pool, product), each in amounts.items()
-    ]
+    prices = {key: None if paid.cost is None else paid.cost / paid.gpu_hours for key, paid in amounts.items()}
+    rows = [((pool, sku or "unlabelled", unit_price(prices[pool, sku])), paid) for (pool, sku), paid in amounts.items()]
     yield Heading("Prices")
     yield table(review, ("Pool", "Product", in_currency("A GPU-hour", review)), rows, "ll")
     if not review.currency:
@@ -110,16 +109,16 @@ def _prices(review: Review) -> Iterator[Block]:
         yield Paragraph("Each price blends these commitments with the list price of the hours beyond them.")
         listed = [
             (
-                each.name,
-                each.scope.sku or "any",
-                each.scope.pool or "any",
-                each.region,
-                date(each.end)[:10],
-                count(each.months, "month") if each.months else "",
-                show(each.gpus),
-                price(each.price),
+                row.name,
+                row.scope.sku or "any",
+                row.scope.pool or "any",
+                row.region,
+                date(row.end)[:10],
+                count(row.months, "month") if row.months else "",
+                show(row.gpus),
+                unit_price(row.price),
             )
-            for each in review.commitments
+            for row in review.commitments
         ]
         yield Table(
             ("Commitment", "SKU", "Pool", "Region", "Ends", "Term", "GPUs", in_currency("Price", review)),
@@ -135,7 +134,7 @@ def _lending(review: Review) -> Iterator[Block]:
         yield Paragraph("Nothing was lent.")
         return
     value = f", worth {worth(recovered, review)}" if review.priced and recovered.cost else ""
-    reclaims = [each.reclaim_seconds for each in review.loans if each.reclaim_seconds is not None]
+    reclaims = [loan.reclaim_seconds for loan in review.loans if loan.reclaim_seconds is not None]
     slowest = f" The slowest reclaim took {show(max(reclaims), 1)} s." if reclaims else ""
     yield Paragraph(
         f"{count(len(review.loans), 'loan')} lent {hours(lent)} GPU-hours that would have stood idle. "
@@ -143,17 +142,17 @@ def _lending(review: Review) -> Iterator[Block]:
     )
     rows = [
         (
-            date(each.start),
-            f"{each.team}/{each.borrow}",
-            each.reservation,
-            each.requested_by,
-            each.approved_by,
-            each.reason or "No end seen",
-            show(each.gpus),
-            "-" if each.end is None else show((each.end - each.start) / HOUR),
-            "-" if each.reclaim_seconds is None else show(each.reclaim_seconds, 1),
+            date(loan.start),
+            f"{loan.team}/{loan.borrow}",
+            loan.reservation,
+            loan.requested_by,
+            loan.approved_by,
+            loan.reason or "No end seen",
+            show(loan.gpus),
+            "-" if loan.end is None else show((loan.end - loan.start) / HOUR),
+            "-" if loan.reclaim_seconds is None else show(loan.reclaim_seconds, 1),
         )
-        for each in review.loans
+        for loan in review.loans
     ]
     columns = ("Start (UTC)", "Borrow", "From", "Asked by", "Approved by", "Ended", "GPUs", "Hours", "Reclaim (s)")
     yield Table(columns, rows, "llllll")
@@ -175,18 +174,20 @@ def page(review: Review) -> Page:
         "unused commitments": ledger.unused,
         "not recorded": ledger.uncounted,
     }
-    parts |= {name: each for name, each in rest.items() if each.gpu_hours > 0.005}
-    shown = {name: worth(each, review) if has_cost else f"{hours(each)} GPU-hours" for name, each in parts.items()}
+    parts |= {name: amount for name, amount in rest.items() if amount.gpu_hours > 0.005}
+    shown = {
+        name: worth(amount, review) if has_cost else f"{hours(amount)} GPU-hours" for name, amount in parts.items()
+    }
     paid = worth(ledger.paid, review)
     blocks = [
         Figures(
             [
                 ("Paid" if review.priced else "In all", paid),
-                *((name.capitalize(), each) for name, each in shown.items()),
+                *((name.capitalize(), text) for name, text in shown.items()),
             ]
         ),
         Heading("To act on"),
-        *(Paragraph(each.message, _LEADS[each.kind]) for each in review.findings),
+        *(Paragraph(finding.message, _LEADS[finding.kind]) for finding in review.findings),
         *([] if review.findings else [Paragraph("Nothing was flagged.")]),
         *_paid(review),
         *_pools(review),
@@ -198,7 +199,7 @@ def page(review: Review) -> Page:
         *_lending(review),
     ]
     spent = f"{paid} was paid for {hours(ledger.paid)} GPU-hours" if has_cost else f"there were {paid}"
-    unused = f" Commitments that no pool held took {each}." if (each := shown.get("unused commitments")) else ""
+    unused = f" Commitments that no pool held took {took}." if (took := shown.get("unused commitments")) else ""
     summary = (
         f"From {date(review.period.start)} to {date(review.period.end)} UTC, {spent}. Of that, insurance against "
         f"failures and peaks was {shown['insurance']} and waste was {shown['waste']}.{unused}"

@@ -4,9 +4,10 @@ from collections.abc import Iterator
 
 from bulkhead.capacity.pages import svg
 from bulkhead.capacity.pages.blocks import Band, Bars, Block, Heading, Paragraph, Table
-from bulkhead.capacity.report.cells import cost, hours, in_currency, price, share, table, worth
+from bulkhead.capacity.report.cells import cost, hours, in_currency, share, table, worth
 from bulkhead.capacity.report.ledger import USES, Amount, group, total
 from bulkhead.capacity.report.review import Review
+from bulkhead.capacity.sizing.money import unit_price
 from bulkhead.capacity.sizing.steps import percent, show
 
 _MOST_ROWS = 40
@@ -21,7 +22,9 @@ def teams(review: Review) -> Iterator[Block]:
     amounts, parts = group(held, lambda key: key.team), group(held, lambda key: (key.team, key.use))
     split = {use: [parts.get((team, use), Amount()) for team in amounts] for use in USES}
     uses = [use for use in USES if total(split[use]).gpu_hours]
-    bands = [Band(u.capitalize(), [each.gpu_hours for each in split[u][:_MOST_ROWS]], _USE_COLOURS[u]) for u in uses]
+    bands = [
+        Band(u.capitalize(), [amount.gpu_hours for amount in split[u][:_MOST_ROWS]], _USE_COLOURS[u]) for u in uses
+    ]
     busy = {team: percent(review.utilisation[team]) for team in amounts if team in review.utilisation}
     yield Heading("By team")
     yield Bars("GPU-hours that each team's pods held", "GPU-hours", list(amounts)[:_MOST_ROWS], bands)
@@ -52,7 +55,7 @@ def _charges(review: Review, unheld: Amount) -> Iterator[Block]:
         f"No pod held {worth(unheld, review)} of the total. A pool's empty hours are shared among the teams that it is "
         "for, by their hours in it. Reserves and unused commitments are shared among all."
     )
-    rows = [((team, cell(held[team]), cell(each - held[team])), each) for team, each in charged.items()]
+    rows = [((team, cell(held[team]), cell(amount - held[team])), amount) for team, amount in charged.items()]
     columns = ("Team", in_currency("Own use", review), in_currency("Share of the rest", review))
     yield table(review, columns, rows, "l", [cell(total(held.values())), cell(unheld)])
 
@@ -61,8 +64,8 @@ def groups(review: Review) -> Iterator[Block]:
     if label := review.options.group_by:
         whole = total(review.charged.values())
         rows = [
-            ((value or "(none)", ", ".join(members), share(each, whole)), each)
-            for value, (members, each) in review.by_group.items()
+            ((value or "(none)", ", ".join(members), share(amount, whole)), amount)
+            for value, (members, amount) in review.by_group.items()
         ]
         yield Heading(f"By {label}" + ", with the shares charged out" * review.options.charge_out)
         yield table(review, (label, "Teams", "Share of hours"), rows, "ll")
@@ -73,20 +76,20 @@ def models(review: Review) -> Iterator[Block]:
         return
     columns = ["Model", "Team", "Prompt tokens (M)", "Generated (M)", "p99 first token (s)", "GPU-hours"]
     if review.priced:
-        columns += [in_currency(each, review) for each in ("Cost", "Per M tokens", "Per M generated")]
+        columns += [in_currency(heading, review) for heading in ("Cost", "Per M tokens", "Per M generated")]
     rows = [
         (
-            each.name,
-            each.team or "-",
-            show(each.prompt_tokens / 1e6, 1),
-            show(each.generated_tokens / 1e6, 1),
-            f"≤ {show(each.ttft_p99_seconds, 3)}" if each.ttft_p99_seconds else "-",
-            hours(each.amount) if each.amount else "-",
-            cost(each.amount),
-            price(each.cost_per_million(each.prompt_tokens + each.generated_tokens)),
-            price(each.cost_per_million(each.generated_tokens)),
+            model.name,
+            model.team or "-",
+            show(model.prompt_tokens / 1e6, 1),
+            show(model.generated_tokens / 1e6, 1),
+            f"≤ {show(model.ttft_p99_seconds, 3)}" if model.ttft_p99_seconds else "-",
+            hours(model.amount) if model.amount else "-",
+            cost(model.amount),
+            unit_price(model.cost_per_million(model.prompt_tokens + model.generated_tokens)),
+            unit_price(model.cost_per_million(model.generated_tokens)),
         )[: len(columns)]
-        for each in review.models
+        for model in review.models
     ]
     yield Heading("By model" + ", with the shares charged out" * review.options.charge_out)
     yield Table(columns, rows, "ll")
@@ -94,13 +97,13 @@ def models(review: Review) -> Iterator[Block]:
         (
             model.name,
             model.team or "-",
-            str(each.objective),
-            _VERDICTS[each.met],
-            show(each.within_seconds, 3),
-            percent(each.share, 2),
+            str(result.objective),
+            _VERDICTS[result.met],
+            show(result.within_seconds, 3),
+            percent(result.share, 2),
         )
         for model in review.models
-        for each in model.attainment
+        for result in model.attainment
     ]
     if attained:
         yield Heading("SLO attainment")
@@ -111,7 +114,9 @@ def workloads(review: Review) -> Iterator[Block]:
     held = review.ledger.held
     rows = list(group(held, lambda key: (key.workload or "(bare pods)", key.team, key.pool, key.use)).items())
     if len(rest := rows[_MOST_ROWS:]) > 1:
-        rows[_MOST_ROWS:] = [((f"{len(rest):,} more, listed in the CSV", "", "", ""), total(each for _, each in rest))]
+        rows[_MOST_ROWS:] = [
+            ((f"{len(rest):,} more, listed in the CSV", "", "", ""), total(amount for _, amount in rest))
+        ]
     if rows:
         yield Heading("By workload")
         yield table(review, ("Workload", "Team", "Pool", "Use"), rows, "llll")

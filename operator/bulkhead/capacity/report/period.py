@@ -36,7 +36,7 @@ class Period:
 
     @cached_property
     def edges(self) -> list[int]:
-        width = next(each for each in _WIDTHS if each * _MOST_INTERVALS >= self.length)
+        width = next(width for width in _WIDTHS if width * _MOST_INTERVALS >= self.length)
         return [*range(self.start, self.end, width), self.end]
 
     def overlaps(self, start: int, end: int) -> Iterator[tuple[int, float]]:

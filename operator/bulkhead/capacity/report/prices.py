@@ -1,29 +1,32 @@
 """The prices file: a table whose rows are list prices, or commitments if they have an end."""
 
 from collections import Counter
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import timedelta
 from pathlib import Path
 
 from dateutil.relativedelta import relativedelta
 
+from bulkhead.capacity.products import fits
 from bulkhead.capacity.report.prometheus import DAY, millis, moment
 from bulkhead.capacity.sizing import money
-from bulkhead.capacity.tables.columns import Column
-from bulkhead.capacity.tables.table import Reading, Row, read_table
+from bulkhead.capacity.sizing.steps import Exact
+from bulkhead.capacity.tables.columns import GPU_MODEL, Column
+from bulkhead.capacity.tables.table import Reading, Row, Warn, read_table
 from bulkhead.files import values
 from bulkhead.files.source import MIB
 
-MAX_ROWS = 1000
-_COLUMNS = (
+MAX_ROWS = 10_000
+COLUMNS = (
     Column("price", ("price per gpu hour", "price per hour", "hourly price", "rate"), units=".*"),
-    Column("sku", ("product", "gpu product", "gpu type"), required=False),
+    Column("sku", (GPU_MODEL.name, *GPU_MODEL.aliases), required=False, role=GPU_MODEL.name),
+    Column("instance type", ("instance", "instance name", "machine type", "vm size"), required=False),
     Column("pool", required=False),
     Column("name", ("commitment", "contract"), required=False),
     Column("region", ("region code", "location"), required=False),
     Column("gpus", ("gpu count", "quantity"), required=False),
-    Column("gpus per node", ("node size", "gpus per instance"), required=False),
+    Column("gpus per node", ("node size", "gpus per instance", "accelerator count"), required=False),
     Column("currency", ("currency code", "billing currency"), required=False),
     Column("unit", ("per", "price unit", "pricing unit", "unit of measure"), required=False),
     Column("start", ("starts", "start date"), required=False),
@@ -83,79 +86,72 @@ class Prices:
     listed: Sequence[ListPrice] = ()
     commitments: Sequence[Commitment] = ()
     currency: str = ""
-    warnings: Sequence[str] = ()
 
 
-def read_prices(path: Path | str, gpus_per_node: int | None = None, day_first: bool | None = None) -> Prices:
+def read_prices(path: Path | str, reading: Reading, warn: Warn, gpus_per_node: int | None = None) -> Prices:
     """`gpus_per_node` is for prices of a node whose row does not give its size."""
-    listed: dict[tuple[str, ...], ListPrice] = {}
-    commitments, currency = [], ""
-    warnings: list[str] = []
-    table = read_table(path, _COLUMNS, limit=MIB, reading=Reading(day_first, warn=warnings.append))
-    for number, row in enumerate(table):
-        if number == MAX_ROWS:
-            raise row.error(f"there are more than {MAX_ROWS:,} prices. List those of this cluster alone.")
-        scope = Scope(_named(row, "pool").lower(), _named(row, "sku"))
-        price, currency = _price(row, currency, gpus_per_node)
-        found = ListPrice(row.text("name") or f"line {row.line}", scope, _named(row, "region"), price)
-        if row.text("end") or row.text("term"):
-            commitments.append(_commitment(row, found, warnings.append))
-        elif row.text("start") or row.text("gpus"):
+    listed: dict[tuple[object, ...], ListPrice] = {}
+    commitments, currency, notes = list[Commitment](), "", dict[str, str]()
+    table = read_table(path, COLUMNS, reading, warn, limit=32 * MIB)
+    for row in table:
+        is_commitment, sku = bool(row.text("end") or row.text("term")), _named(row, "sku")
+        # A cloud's catalogue lists instances, some with no GPU or no price, and counts the GPUs of each.
+        is_catalogue = row.heading("instance type") or "accelerator" in values.key(row.heading("gpus per node"))
+        counted = "gpus" if is_catalogue and not (is_commitment or row.heading("gpus per node")) else "gpus per node"
+        size = row.number(counted) if row.text(counted) else None
+        if is_catalogue and row.heading(counted) and not (is_commitment or (size and sku and row.text("price"))):
+            continue
+        if not is_commitment and (row.text("start") or (row.text("gpus") and counted != "gpus")):
             raise row.error("a row with gpus or a start is a commitment, and needs a term or an end.")
-        elif listed.setdefault((scope.pool, values.key(scope.sku), values.key(found.region)), found).price != price:
-            raise row.error("an earlier row gives this pool and SKU another price. Keep one, or name their pools.")
+        price, currency, assumed = _price(row, currency, size, gpus_per_node, bool(is_catalogue))
+        if assumed:
+            notes.setdefault("the whole instance" if is_catalogue else "one GPU", row.where)
+        name = row.text("name") or row.text("instance type") or f"line {row.line}"
+        found = ListPrice(name, Scope(_named(row, "pool").lower(), sku), _named(row, "region"), price)
+        if is_commitment:
+            commitments.append(_commitment(row, found, warn))
+        else:
+            listed.setdefault((found.scope, found.region, price), found)
+        if len(listed) + len(commitments) > MAX_ROWS:
+            raise row.error(f"there are more than {MAX_ROWS:,} prices. Choose this cluster's with --where.")
     table.warn_of_unused()
-    for commitment in (each for each, times in Counter(commitments).items() if times > 1):
-        warnings.append(f"{table.name}: {commitment.name} is listed more than once, and each of its rows counts.")
-    starts = {(values.key(each.scope.sku), each.start) for each in commitments}
-    commitments = [_with_last_day(each, starts) for each in commitments]
-    if doubted := next((row for row in table if row.text("gpus per node") and _names_no_unit(row)), None):
-        warnings.append(
-            f"{doubted.where}: the price has no unit, so it is for one GPU although the row gives a node's size. "
-            'If it is for the node, name the column "price (per node-hour)".'
-        )
+    for commitment in (commitment for commitment, times in Counter(commitments).items() if times > 1):
+        warn(f"{table.name}: {commitment.name} is listed more than once, and each of its rows counts.")
+    for what, where in notes.items():
+        units = '"price (per node-hour)" or "price (per GPU-hour)"'
+        warn(f"{where}: a price with no unit is taken to be for {what}. To say which, name the column {units}.")
+    commitments = [_with_last_day(commitment, commitments) for commitment in commitments]
     return Prices(
-        sorted(listed.values(), key=lambda each: (each.scope.breadth, not each.region)),
-        sorted(commitments, key=lambda each: (each.scope.breadth, each.price)),
+        sorted(listed.values(), key=lambda row: (row.scope.breadth, not row.region)),
+        sorted(commitments, key=lambda row: (row.scope.breadth, row.price)),
         currency,
-        warnings,
     )
 
 
-def _price(row: Row, currency: str, gpus_per_node: int | None) -> tuple[float, str]:
-    """The row's price of a GPU-hour, and the currency that it shares with the rows before it."""
+def _price(row: Row, currency: str, size: Exact | None, usual: int | None, per_node: bool) -> tuple[float, str, bool]:
+    """The price of a GPU-hour, the currency shared with earlier rows, and whether `per_node` had to decide its unit."""
 
-    def parse(text: str) -> tuple[money.Quote, str]:
-        whole = (
-            f"{text} ({row.text('currency').upper()}) (per {row.text('unit')})"
-            if row.text("currency") or row.text("unit")
-            else text
-        )
+    def parse(text: str) -> tuple[float, str, bool]:
+        whole = f"{text} ({row.text('currency').upper()}) (per {row.text('unit')})".removesuffix(" () (per )")
         quote = money.quote(whole, row.mark(money.figure(text)), row.heading("price") or "")
-        return quote, money.common_currency([currency, quote.currency])
+        if assumed := bool(size) and quote.per_node is None:
+            quote = replace(quote, per_node=per_node)
+        if quote.per_node and row.text("gpus") and "gpu" not in values.key(row.heading("gpus")):
+            raise row.error(f"{row.heading('gpus')} could count nodes or GPUs. Name the column gpus, and count GPUs.")
+        return float(quote.per_gpu_hour(size or usual)), money.common_currency([currency, quote.currency]), assumed
 
-    quote, shared = row.parse("price", parse)
-    size = row.whole("gpus per node") if row.text("gpus per node") else gpus_per_node
-    if quote.per_node and not size:
-        raise row.error("the price is for a node. Give its size with --gpus-per-node, or in a column 'gpus per node'.")
-    if quote.per_node and row.text("gpus") and "gpu" not in values.key(row.heading("gpus")):
-        raise row.error(f"{row.heading('gpus')} could count nodes or GPUs. Name the column gpus, and count GPUs.")
-    return float(quote.per_gpu_hour(size)), shared
-
-
-def _names_no_unit(row: Row) -> bool:
-    return not money.names_hardware(f"{row.heading('price')} {row.text('price')} {row.text('unit')}")
+    return row.parse("price", parse)
 
 
 def _named(row: Row, column: str) -> str:
     return "" if row.text(column).casefold() in ("*", "-", "any", "all") else row.text(column)
 
 
-def _commitment(row: Row, found: ListPrice, warn: Callable[[str], None]) -> Commitment:
+def _commitment(row: Row, found: ListPrice, warn: Warn) -> Commitment:
     in_years = "year" in (row.heading("term") or "").lower() and not row.text("term")[-1:].isalpha()
     months = row.parse("term", lambda text: money.months(text + "y" * in_years)) if row.text("term") else None
     start, end = (row.timestamp(column) if row.text(column) else None for column in ("start", "end"))
-    if any(each and not 2000 <= each.year < 2200 for each in (start, end)):
+    if any(date and not 2000 <= date.year < 2200 for date in (start, end)):
         raise row.error("a date is not between the years 2000 and 2200. Check it.")
     if end is None:
         if start is None:
@@ -171,10 +167,10 @@ def _commitment(row: Row, found: ListPrice, warn: Callable[[str], None]) -> Comm
     return Commitment(found.name, found.scope, found.region, found.price, row.whole("gpus"), began, millis(end), months)
 
 
-def _with_last_day(commitment: Commitment, starts: Collection[tuple[str, int | None]]) -> Commitment:
+def _with_last_day(commitment: Commitment, others: Sequence[Commitment]) -> Commitment:
     """Contracts often name their last day. That shows where the next day completes whole months, or starts another."""
     following = commitment.end + DAY
     length = relativedelta(moment(following), moment(commitment.start or 0))
     is_whole = commitment.start and length == relativedelta(years=length.years, months=length.months)
-    is_followed = (values.key(commitment.scope.sku), following) in starts
+    is_followed = any(other.start == following and fits(other.scope.sku, commitment.scope.sku) for other in others)
     return replace(commitment, end=following) if is_whole or is_followed else commitment

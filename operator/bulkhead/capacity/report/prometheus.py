@@ -84,9 +84,12 @@ class Prometheus:
         return self._ask("query", query=expression, time=f"{at / 1000:.3f}")
 
     def query_range(self, expression: str, start: int, end: int, step: int) -> Iterator[Series]:
-        """In parts that stay within the server's limit of points, so one series may come several times."""
-        for first in range(start, end + 1, step * _POINTS_A_QUERY):
-            last = min(first + step * (_POINTS_A_QUERY - 1), end)
+        """Samples at the multiples of `step` from start to end. Thanos and Mimir would move any others to those.
+
+        It asks in parts that stay within the server's limit of points, so one series may come several times.
+        """
+        for first in range(start + -start % step, end + 1, step * _POINTS_A_QUERY):
+            last = min(first + step * (_POINTS_A_QUERY - 1), end - end % step)
             times = {"start": first, "end": last, "step": step}
             yield from self._ask("query_range", query=expression, **{k: f"{v / 1000:.3f}" for k, v in times.items()})
 
@@ -101,8 +104,8 @@ class Prometheus:
             answer = json.loads(body)
             if answer["status"] != "success":
                 raise BulkheadError(f"{self.name} could not answer {parameters['query']}: {answer['error']}")
-            self.warnings += [f"Prometheus says: {each}" for each in answer.get("warnings") or ()]
-            return [series for each in answer["data"]["result"] if (series := _series(each)).samples]
+            self.warnings += [f"Prometheus says: {text}" for text in answer.get("warnings") or ()]
+            return [series for result in answer["data"]["result"] if (series := _series(result)).samples]
         except (ValueError, KeyError, TypeError, AttributeError):
             raise BulkheadError(
                 f"{self.name} did not answer as Prometheus does (HTTP {status}). "

@@ -8,9 +8,9 @@ from bulkhead.capacity.report.clusters import Cluster
 from bulkhead.capacity.report.counters import Held
 from bulkhead.capacity.report.episodes import read_episodes
 from bulkhead.capacity.report.ledger import Amount, Ledger, group
-from bulkhead.capacity.report.loans import Loan, read_loans
+from bulkhead.capacity.report.loans import PastLoan, read_loans
 from bulkhead.capacity.report.meter import Metered, meter
-from bulkhead.capacity.report.models import Model, ModelReader
+from bulkhead.capacity.report.models import ModelReader, ServedModel
 from bulkhead.capacity.report.period import Period, date
 from bulkhead.capacity.report.prices import Commitment, Prices
 from bulkhead.capacity.report.prometheus import DAY, HOUR, Prometheus
@@ -48,10 +48,10 @@ class Review:
     """What each workload pays: the hours that it held and, when charging out, its share of the rest."""
     groups: Mapping[str, str]
     """Each team's value of the label to group by."""
-    models: Sequence[Model]
+    models: Sequence[ServedModel]
     utilisation: Mapping[str, float]
-    loans: Sequence[Loan]
-    findings: Sequence[findings.Finding]
+    loans: Sequence[PastLoan]
+    findings: Sequence[findings.Advice]
     warnings: Sequence[str]
 
     @property
@@ -71,29 +71,31 @@ class Review:
         """The teams and the charge of each value of the label. Teams without the label are under ""."""
         teams = sorted({key.team for key in self.charged})
         amounts = group(self.charged, lambda key: self.groups.get(key.team, "")) if self.options.group_by else {}
-        return {value: ([t for t in teams if self.groups.get(t, "") == value], each) for value, each in amounts.items()}
+        return {
+            value: ([t for t in teams if self.groups.get(t, "") == value], amount) for value, amount in amounts.items()
+        }
 
 
-def review(prometheus: Prometheus, period: Period, options: Options) -> Review:
+def review(prometheus: Prometheus, period: Period, options: Options, noted: Sequence[str] = ()) -> Review:
+    """`noted` are the warnings from reading the prices."""
     metered = meter(prometheus, period, options.labels)
-    cluster, warnings = Cluster(options.labels, metered.targets), list(_coverage(metered))
+    cluster, warnings = Cluster(options.labels, metered.targets), [*_coverage(metered), *noted]
     peaks = recent_peaks = idle.serving_peaks(prometheus, cluster, period.end, findings.RECENT)
     if period.length > findings.RECENT:
         peaks = idle.serving_peaks(prometheus, cluster, period.end, period.length)
     metered = idle.split_idle(metered, peaks)
 
     prices = billing.applicable(options.prices or Prices(), metered.intervals, options.region, warnings.append)
-    warnings += prices.warnings
     rates = billing.blend(prices, metered.intervals)
     ledger = Ledger.of(metered, rates.per_gpu_hour, rates.unused_gpu_hours, rates.uncounted_gpu_hours)
     warnings += _unpriced(ledger, rates) if options.prices else ()
     shares = charges.charge_out(ledger) if options.charge_out else {}
-    charged = {key: each + shares.get(key, Amount()) for key, each in ledger.held.items()}
+    charged = {key: held + shares.get(key, Amount()) for key, held in ledger.held.items()}
     label = options.group_by
     groups = charges.namespace_labels(prometheus, period, cluster, label, warnings.append) if label else {}
 
-    loans, commitments = read_loans(prometheus, period, cluster), sorted(prices.commitments, key=lambda each: each.end)
-    models: Sequence[Model] = ()
+    loans, commitments = read_loans(prometheus, period, cluster), sorted(prices.commitments, key=lambda row: row.end)
+    models: Sequence[ServedModel] = ()
     utilisation: Mapping[str, float] = {}
     try:  # The bill stands without these.
         models = ModelReader(prometheus, cluster, metered, charged).read(options.objectives, warnings.append)
@@ -108,8 +110,8 @@ def review(prometheus: Prometheus, period: Period, options: Options) -> Review:
         *findings.frequent_extenders(loans),
         *findings.recurring_bursts(read_episodes(prometheus, period, cluster), period),
     ]
-    warnings += dict.fromkeys(prometheus.warnings)
-    running = [each for each in commitments if each.runs(period.start, period.end)]
+    warnings = list(dict.fromkeys([*warnings, *prometheus.warnings]))
+    running = [row for row in commitments if row.runs(period.start, period.end)]
     return Review(options, metered, ledger, running, charged, groups, models, utilisation, loans, found, warnings)
 
 
@@ -133,7 +135,9 @@ def _coverage(metered: Metered) -> Iterator[str]:
 
 def _unpriced(ledger: Ledger, rates: billing.Rates) -> Iterator[str]:
     unpriced = {
-        f"{key.product or 'unlabelled GPUs'} in {key.pool}" for key, each in ledger.pools.items() if each.cost is None
+        f"{key.product or 'unlabelled GPUs'} in {key.pool}"
+        for key, amount in ledger.pools.items()
+        if amount.cost is None
     }
     if unpriced:
         yield (
@@ -143,5 +147,5 @@ def _unpriced(ledger: Ledger, rates: billing.Rates) -> Iterator[str]:
     if guessed := ", ".join(f"{product} in {pool}" for pool, product in rates.guessed):
         yield (
             f"there is no list price for {guessed}, so the hours beyond its commitments are priced as if they were "
-            "committed. Add a row with no term."
+            "committed. Add a row with its SKU and no term."
         )

@@ -16,9 +16,9 @@ from typing import NamedTuple
 from bulkhead.capacity.report.clusters import identify
 from bulkhead.capacity.report.engines import ENGINES, POD_OF_A_WORKLOAD, Engine
 from bulkhead.capacity.report.prometheus import MINUTE, Prometheus, Series, moment, selector
-from bulkhead.capacity.sizing.inference.history import History, Latencies, Window
-from bulkhead.capacity.sizing.inference.peak import show_seconds
+from bulkhead.capacity.sizing.inference.history import Latencies, RateWindow, Traffic
 from bulkhead.capacity.sizing.inference.slo import Objective
+from bulkhead.capacity.sizing.steps import show_seconds
 from bulkhead.errors import BulkheadError
 from bulkhead.files import values
 
@@ -65,8 +65,8 @@ def _workload_of(pod: str) -> str:
 
 
 def _latencies(buckets: Mapping[float, float], objective: Objective) -> Latencies:
-    edge = max((each for each in buckets if each <= float(objective.seconds)), default=0)
-    after = min((each for each in buckets if each > edge), default=inf)
+    edge = max((edge for edge in buckets if edge <= float(objective.seconds)), default=0)
+    after = min((bound for bound in buckets if bound > edge), default=inf)
     return Latencies(max(buckets.values()), buckets.get(edge, 0), edge, after)
 
 
@@ -88,15 +88,15 @@ class _Reader:
         question, metric = self._question, selector(self._engine.metrics["requests"], self._question.labels)
         counted = f"max(count_over_time({metric}[{_PROBE}ms]))"
         probes = self._prometheus.query_range(counted, question.start + _PROBE, question.end + _PROBE, _PROBE)
-        _, at = max(((number, at) for each in probes for at, number in each.samples), default=(0, question.end))
+        _, at = max(((number, at) for probe in probes for at, number in probe.samples), default=(0, question.end))
         raw = self._prometheus.query(f"{metric}[{_PROBE}ms]", at)
-        gaps = [later[0] - sample[0] for each in raw for sample, later in pairwise(each.samples)]
+        gaps = [later[0] - sample[0] for series in raw for sample, later in pairwise(series.samples)]
         return round(median(gaps or [_PROBE]) / 1000, 1)
 
     def _pages(self, name: str, step: int) -> Iterator[list[Series]]:
         first, last = self._question.start + self._width, self._question.end
         for start in range(first, last + 1, _PAGE * self._width) if name in self._queries else ():
-            end = min(start + _PAGE * self._width - step, last)
+            end = min(start + _PAGE * self._width - 1, last)
             yield list(self._prometheus.query_range(self._queries[name], start, end, step))
 
     def _owner(self, name: str, series: Series) -> _Key | None:
@@ -105,7 +105,7 @@ class _Reader:
         if name == "requests" or key in self._keys:
             return key
         is_foreign = bool(self._question.overrides.keys() & {name, "requests"})
-        owners = [each for each in self._keys if is_foreign and each.agrees_with(key)]
+        owners = [known for known in self._keys if is_foreign and known.agrees_with(key)]
         if len(owners) > 1:
             raise BulkheadError(
                 f"a series of the query for {name} fits several workloads. Keep the labels model_name and namespace "
@@ -123,8 +123,8 @@ class _Reader:
 
     def _histograms(self) -> dict[tuple[_Key, int], dict[Objective, Latencies]]:
         found: dict[tuple[_Key, int], dict[Objective, Latencies]] = defaultdict(dict)
-        for metric in {each.metric for each in self._question.objectives}:
-            objectives, name = [each for each in self._question.objectives if each.metric is metric], metric.lower()
+        for metric in {slo.metric for slo in self._question.objectives}:
+            objectives, name = [slo for slo in self._question.objectives if slo.metric is metric], metric.lower()
             for page in self._pages(name, self._width):
                 buckets: dict[tuple[_Key, int], dict[float, float]] = defaultdict(lambda: defaultdict(float))
                 for series in page:
@@ -135,14 +135,14 @@ class _Reader:
                         for at, value in series.samples:
                             buckets[key, at][edge] += value
                 for place, counts in buckets.items():
-                    found[place] |= {each: _latencies(counts, each) for each in objectives}
+                    found[place] |= {slo: _latencies(counts, slo) for slo in objectives}
         return found
 
     def _models(self, key: _Key) -> tuple[str, ...]:
         if key.model_name:
             return (key.model_name,)
-        behind = (each for each in self._pods if key.agrees_with(_Key.of(each)))
-        return tuple(sorted({each.label("model_name") for each in behind} - {""})) or ("serving",)
+        behind = (pod for pod in self._pods if key.agrees_with(_Key.of(pod)))
+        return tuple(sorted({pod.label("model_name") for pod in behind} - {""})) or ("serving",)
 
     def _name(self, key: _Key) -> str:
         workload = key.workload.removesuffix("-epp") if self._engine.is_gateway else key.workload
@@ -155,12 +155,12 @@ class _Reader:
         """From kube-state-metrics. The pods `name-3` and `name-3-1` of a LeaderWorkerSet are one replica."""
         if self._engine.is_gateway or not key.workload:
             return None
-        cluster = {name: f"{re.escape(value)}|" for name, value in identify(each.labels for each in self._pods).items()}
+        cluster = {name: f"{re.escape(value)}|" for name, value in identify(pod.labels for pod in self._pods).items()}
         requested = selector("kube_pod_container_resource_requests", {}, {**cluster, "resource": ".*_com_gpu"})
         containers = {
-            (each.label("pod"), each.label("container")): each.value
-            for each in self._prometheus.query(requested, at)
-            if each.label("namespace") == key.namespace
+            (series.label("pod"), series.label("container")): series.value
+            for series in self._prometheus.query(requested, at)
+            if series.label("namespace") == key.namespace
         }
         replicas: Counter[str] = Counter()
         for (pod, _), gpus in containers.items():
@@ -175,7 +175,7 @@ class _Reader:
         if self._question.end - last > max(60 * MINUTE, 2 * self._width):
             yield f"it was last seen at {moment(last):%Y-%m-%d %H:%M} UTC. If it is gone, leave it out with --model."
 
-    def read(self) -> Iterator[History]:
+    def read(self) -> Iterator[Traffic]:
         slide = self._width // _SLIDES
         requests = self._rates("requests", slide)
         self._keys = [key for key, rates in requests.items() if max(rates.values()) > 0 and self._is_wanted(key)]
@@ -185,16 +185,16 @@ class _Reader:
         others = [self._rates(name, self._width) for name in ("replicas", "errors", "input-tokens", "output-tokens")]
         for key in self._keys:
             rates = requests[key]
-            ends = sorted(at for at in rates if (at - self._question.start) % self._width == 0)
+            ends = sorted(at for at in rates if at % self._width == 0)
             if not ends:
                 continue
             # An engine counts a request when it finishes. While its queue grows, more arrive than that.
             peak, peak_end = max((rate + max(queue[key].get(at, 0), 0), at) for at, rate in rates.items())
             windows = []
             for at in ends:
-                replicas, errors, inputs, outputs = (each[key].get(at, 0) for each in others)
-                windows.append(Window(at / 1000, rates[at], replicas, errors, inputs, outputs, latencies[key, at]))
-            yield History(
+                replicas, errors, inputs, outputs = (other[key].get(at, 0) for other in others)
+                windows.append(RateWindow(at / 1000, rates[at], replicas, errors, inputs, outputs, latencies[key, at]))
+            yield Traffic(
                 name=self._name(key),
                 namespace=key.namespace,
                 models=self._models(key),
@@ -216,16 +216,16 @@ def _exporters(prometheus: Prometheus, question: Question) -> list[tuple[Engine,
         query = f"last_over_time({metric}[{question.end - question.start}ms])"
         if not (engine.is_gateway and found) and (pods := prometheus.query(query, question.end)):
             found.append((engine, pods))
-    identify(each.labels for _, pods in found for each in pods)
+    identify(pod.labels for _, pods in found for pod in pods)
     return found
 
 
-def read_histories(prometheus: Prometheus, question: Question, warn: Callable[[str], None]) -> list[History]:
+def read_histories(prometheus: Prometheus, question: Question, warn: Callable[[str], None]) -> list[Traffic]:
     if question.end <= question.start:
         raise BulkheadError("--from must be before --to.")
     if question.end - question.start > MOST_WINDOWS * question.window * 1000:
         raise BulkheadError(f"that is more than {MOST_WINDOWS:,} windows. Use a later --from or a longer --window.")
-    if any(each.percentile is None for each in question.objectives):
+    if any(slo.percentile is None for slo in question.objectives):
         raise BulkheadError("a history is judged by percentiles, not by a mean. Write the SLO like p50=200ms.")
     exporters = _exporters(prometheus, question)
     if "requests" in question.overrides and len(exporters) != 1:
@@ -236,12 +236,12 @@ def read_histories(prometheus: Prometheus, question: Question, warn: Callable[[s
             f"{prometheus.name} has no metrics of {wanted} in that period. Check --from and --label, and that they "
             "are scraped; SGLang needs --enable-metrics. For another engine, give --query."
         )
-    histories = [each for exporter in exporters for each in _Reader(prometheus, question, *exporter).read()]
-    if question.overrides and len(sources := sorted({each.source for each in histories})) > 1:
+    histories = [history for exporter in exporters for history in _Reader(prometheus, question, *exporter).read()]
+    if question.overrides and len(sources := sorted({history.source for history in histories})) > 1:
         raise BulkheadError(f"--query cannot be for both {' and '.join(sources)}. Choose with --metrics or --model.")
-    read = {name for each in histories for name in (each.name, *each.models)}
-    if unread := [each for each in question.models if each not in read]:
-        known = sorted({each.label("model_name") for _, pods in exporters for each in pods} - {""})
+    read = {name for history in histories for name in (history.name, *history.models)}
+    if unread := [name for name in question.models if name not in read]:
+        known = sorted({pod.label("model_name") for _, pods in exporters for pod in pods} - {""})
         raise BulkheadError(
             f"the history has no requests for {values.quoted(unread[0])}. Its models are: {', '.join(known) or 'none'}."
         )
@@ -249,4 +249,4 @@ def read_histories(prometheus: Prometheus, question: Question, warn: Callable[[s
         raise BulkheadError(f"{prometheus.name} shows no requests in that period. Check --from, --label and --query.")
     for message in prometheus.warnings:
         warn(message)
-    return sorted(histories, key=lambda each: (each.name, each.namespace, each.models))
+    return sorted(histories, key=lambda history: (history.name, history.namespace, history.models))

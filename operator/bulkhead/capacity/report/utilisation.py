@@ -19,5 +19,5 @@ def read_utilisation(prometheus: Prometheus, period: Period, cluster: Cluster) -
             samples = f"{function}_over_time({cluster.foreign(metric)}[{period.length}ms])"
             for series in prometheus.query(f"sum by (namespace, exported_namespace) ({samples})", period.end):
                 sums[series.label("namespace")][function] += series.value
-        found = {team: each["sum"] / each["count"] / full_scale for team, each in sums.items() if each["count"]} | found
+        found = {team: seen["sum"] / seen["count"] / full_scale for team, seen in sums.items() if seen["count"]} | found
     return found

@@ -1,7 +1,7 @@
 """Prices and terms, as contracts and spreadsheets write them.
 
     quotes = [quote("$3.40"), quote("USD 16.80 per node-hour")]
-    currency = common_currency(each.currency for each in quotes)   # "USD". Two currencies are refused.
+    currency = common_currency(price.currency for price in quotes) # "USD". Two currencies are refused.
     cents(quotes[1].per_gpu_hour(8), currency)                     # "USD 2.10"
 
 Currencies are never converted. A unit is converted to GPU-hours, or refused.
@@ -39,8 +39,10 @@ _SIGNS = {
 """The currencies that each sign is used for, the usual one first."""
 _WITHOUT_SIGN = (
     "CHF PLN CZK HUF RON BGN RSD UAH RUB TRY KZT AED SAR QAR KWD BHD OMR JOD EGP MAD NGN KES GHS ZAR",
-    "THB MYR IDR PHP VND PKR BDT LKR CNH PEN UYU",
+    "THB MYR IDR PHP VND PKR BDT LKR CNH PEN UYU DZD TND ETB TZS UGX XAF XOF GEL UZS NPR CRC DOP",
 )
+_SMALL_UNITS = "¥ ₹ ₩ JPY INR KRW TWD CLP COP ARS ISK CZK HUF RSD UAH RUB TRY KZT EGP NGN KES THB IDR PHP VND PKR"
+"""The currencies in which a GPU-hour may well cost more than 100."""
 _SPELLINGS = {
     spelling: code
     for code, spellings in {
@@ -92,14 +94,23 @@ class Quote:
     hourly: Fraction
     currency: str = ""
     """An ISO 4217 code or a sign. Empty where the price named none."""
-    per_node: bool = False
+    per_node: bool | None = None
+    """None where the price names neither a GPU nor a node, which is read as a GPU."""
+    names_time: bool = True
+    """False where the hour was assumed."""
 
-    def per_gpu_hour(self, gpus_per_node: int | None = None) -> Fraction:
-        if not self.per_node:
-            return self.hourly
-        if not gpus_per_node:
-            raise values.BadValue("the price is for a node, whose size is not known. Give the price of one GPU")
-        return self.hourly / gpus_per_node
+    def per_gpu_hour(self, gpus_per_node: Exact | None = None) -> Fraction:
+        if not (gpus := gpus_per_node if self.per_node else 1):
+            raise values.BadValue(
+                "the price is for a node, whose size is not known. Give --gpus-per-node, or that column"
+            )
+        if not self.names_time and self.hourly / gpus >= (10**5 if self.currency in _SMALL_UNITS.split() else 100):
+            amount = show(self.hourly).replace(",", "")
+            raise values.BadValue(
+                f"the price {amount} names no unit of time, and is too high to be taken for an hour's. "
+                f'Write it like "{amount} per month" or "{amount} per hour"'
+            )
+        return self.hourly / gpus
 
 
 def figure(text: str) -> str:
@@ -119,7 +130,7 @@ def quote(text: str, mark: str | None = None, heading: str = "") -> Quote:
         raise values.BadValue(f"{values.quoted(text)} is not the price of a GPU-hour")
     rest = unicodedata.normalize("NFKC", text).replace(figure(text), " ", 1)
     beside, above = _words(rest), _words(heading)
-    strange = [word for word in beside if not _is_known(word) and not re.fullmatch("[A-Z]{3}", word)]
+    strange = [word for word in beside if not _is_known(word)]
     # A heading may say anything, but what follows "per", and any scale, changes the price.
     strange += [word for before, word in pairwise(above) if before.lower() in _PER and not _is_known(word)]
     strange += [word for word in above if word.lower() in (*_SCALES, *_OTHER_UNITS) or re.fullmatch("1?00+", word)]
@@ -131,24 +142,18 @@ def quote(text: str, mark: str | None = None, heading: str = "") -> Quote:
             "USD 2.10, or name a unit like per node-hour or per GPU-month"
         )
     words = [word.lower() for word in (*beside, *above)]
-    hours, per_node = ({table[word] for word in words if word in table} for table in (_HOURS, _PER_NODE))
+    hours, per_node = ({_HOURS[w] for w in words if w in _HOURS}, {_PER_NODE[w] for w in words if w in _PER_NODE})
     if len(hours) > 1 or len(per_node) > 1:
         raise values.BadValue(f"{values.quoted(f'{text} {heading}'.strip())} names two units. Keep one")
-    named = {_currency(word) or word for word in beside if _currency(word) or not _is_known(word)}
-    named |= set(map(_currency, above))
+    named = set(map(_currency, words))
     # Beside a code, a sign only repeats it: $3.40 under "Price (CAD)".
-    currency = common_currency(each for each in named if named.isdisjoint(_SIGNS.get(each, ())))
+    currency = common_currency(name for name in named if named.isdisjoint(_SIGNS.get(name, ())))
     hourly = amount / max(hours, default=1)
     if 0 < hourly < min(amount, Fraction(1, 100)):  # Price (annual plan)
         raise values.BadValue(
             f"{values.quoted(f'{text} {heading}'.strip())} is under 0.01 an hour. If it names a term, leave that out"
         )
-    return Quote(hourly, currency, any(per_node))
-
-
-def names_hardware(text: str) -> bool:
-    """Whether the text says that a price is for a GPU, or for a node."""
-    return any(word.lower() in _PER_NODE for word in _words(text))
+    return Quote(hourly, currency, max(per_node, default=None), bool(hours))
 
 
 def _words(text: str) -> list[str]:
@@ -161,21 +166,16 @@ def _currency(word: str) -> str:
 
 
 def _is_known(word: str) -> bool:
-    return bool(_currency(word)) or any(word.lower() in each for each in (_HOURS, _PER_NODE, _JOINERS))
+    return bool(_currency(word)) or any(word.lower() in words for words in (_HOURS, _PER_NODE, _JOINERS))
 
 
 def common_currency(currencies: Iterable[str]) -> str:
     """The one currency of several prices, or "" if none names one. A price that names none takes the others'."""
     named = set(currencies) - {""}
-    distinct = sorted(each for each in named if _SIGNS.get(each, [""])[0] not in named)
+    distinct = sorted(name for name in named if _SIGNS.get(name, [""])[0] not in named)
     if len(distinct) > 1:
         raise values.BadValue(f"the prices are in {' and '.join(distinct)}. Convert them to one currency")
     return distinct[0] if distinct else ""
-
-
-def price(text: str, mark: str | None = None) -> Fraction:
-    """The price of a GPU-hour, for a caller that has no use for its currency."""
-    return quote(text, mark).per_gpu_hour()
 
 
 def offer(text: str, mark: str | None = None) -> Quote:
@@ -201,6 +201,11 @@ def rounded(amount: Exact, currency: str = "") -> str:
     return cents(amount, currency) if 0 < amount < 100 else with_currency(show(amount, 0), currency)
 
 
+def unit_price(price: Exact | float | None, currency: str = "") -> str:
+    """With two decimals, or up to four where it has them."""
+    return "-" if price is None else with_currency(f"{float(price):,.4f}".removesuffix("0").removesuffix("0"), currency)
+
+
 def months(text: str) -> int:
     """`12`, `12 months` or `3y`."""
     found = _TERM.fullmatch(text.strip().lower())
@@ -210,10 +215,3 @@ def months(text: str) -> int:
             f"{values.quoted(text)} is not a term of 1 to {_MAX_MONTHS} months. Write it like 12 or 3y"
         )
     return length.numerator
-
-
-def period(text: str, unit: str | None = None) -> Fraction:
-    """Seconds, where a term could be meant: `3m` is months in a term, and minutes in a duration."""
-    if re.fullmatch(r"[\d.,]+ *m", text.strip().lower()):
-        raise values.Ambiguous(f"{values.quoted(text)} could be minutes or months. Write it like 30min or 30d")
-    return values.duration(text, unit)

@@ -39,11 +39,9 @@ class Cells:
     """A file that DuckDB can query. `place` is what its `line` numbers count: lines, or records."""
 
     def __init__(self, name: str, stream: BufferedReader, columns: Sequence[Column], limit: int) -> None:
-        try:  # The operator's image leaves these out, and commands that read no table start sooner.
-            import duckdb
-            from xopen import xopen
-        except ModuleNotFoundError:
-            raise BulkheadError(f"reading {name} needs the packages duckdb and xopen. Install them with pip.") from None
+        import duckdb  # Not at the top, so that commands which read no table start sooner.
+        from xopen import xopen
+
         self._error = duckdb.Error
         self.name, self.place, self.separator, self.is_csv = name, "line", ",", False
         self._copy = Path(tempfile.mkdtemp(prefix="bulkhead-"), "table")
@@ -66,10 +64,6 @@ class Cells:
                 cause = "this row cannot be split into cells. Check its quotes"
             raise BulkheadError(f"{self.name}{f', line {line}' if line else ''}: {cause.splitlines()[0]}.") from None
 
-    def arrays(self, sql: str) -> list[Any]:
-        """The result's columns as NumPy arrays."""
-        return list(self.query(sql).fetchnumpy().values())
-
     def _parquet(self, stream: BufferedReader) -> list[str]:
         with self._copy.open("wb") as copy:
             shutil.copyfileobj(stream, copy)
@@ -83,15 +77,15 @@ class Cells:
     def _text(self, text: Iterable[str], columns: Sequence[Column]) -> list[str]:
         is_empty = re.compile(rf"{_COMMENT}|\s*$").match
         lines = enumerate(text, 1)
-        if not (first := next((each for each in lines if not is_empty(each[1])), None)):
+        if not (first := next((pair for pair in lines if not is_empty(pair[1])), None)):
             raise BulkheadError(f"{self.name} is empty.")
         lines_from_first = chain([first], lines)
         if not re.match(r"\s*(\{|\[\s*($|[{\]]))", first[1]):
             return self._csv(lines_from_first, columns)
-        records: Iterable[tuple[int, str]] = (each for each in lines_from_first if not is_empty(each[1]))
+        records: Iterable[tuple[int, str]] = (pair for pair in lines_from_first if not is_empty(pair[1]))
         if not re.fullmatch(r"\{.*\}", first[1].strip()):  # Not one record a line, so it is made into that.
             whole = "".join("\n" if is_empty(line) else line for _, line in lines_from_first)
-            found = (each.data for each in json_documents(whole, self.name, first[0]))
+            found = (document.data for document in json_documents(whole, self.name, first[0]))
             items = chain.from_iterable(data if isinstance(data, list) else [data] for data in found)
             self.place, records = "record", enumerate(map(json.dumps, items), 1)
         return self._json(records)
@@ -114,9 +108,9 @@ class Cells:
         self._spool("records", (f"{n}\x1f{line.strip()}\n" for n, line in records), 1, "sep='\x1f', quote=''")
         shape = "json_structure(if(json_valid(c0) AND c0 ^@ '{', c0, 'null'))"
         shapes = self.query(f"SELECT {shape}, min(line) FROM records GROUP BY 1 ORDER BY 2").fetchall()
-        if faulty := next((line for each, line in shapes if not each.startswith("{")), None):
+        if faulty := next((line for kinds, line in shapes if not kinds.startswith("{")), None):
             raise BulkheadError(f"{self.name}, {self.place} {faulty}: not valid JSON, or not an object with fields.")
-        leaves = dict.fromkeys(path for each, _ in shapes for path in _leaves(json.loads(each)))
+        leaves = dict.fromkeys(path for kinds, _ in shapes for path in _leaves(json.loads(kinds)))
         parents = {path[:depth] for path in leaves for depth in range(len(path))}  # Null in some records.
         if not (paths := [path for path in leaves if path not in parents]):
             raise BulkheadError(f"{self.name} has no records.")
@@ -134,7 +128,7 @@ class Cells:
         padded = re.compile(rf'(?<={between}) +(?=")|(?:{between} *(?:"" *)?)+$')
         # A long log's lines start with a digit. Sparing them the pattern saves much of its time.
         digits = set("0123456789") - {header[0][:1]}
-        rows = (f"{n}{mark}{each.rstrip()}\n" for n, each in lines if each[0] in digits or not is_no_row.match(each))
+        rows = (f"{n}{mark}{row.rstrip()}\n" for n, row in lines if row[0] in digits or not is_no_row.match(row))
         tidy = (padded.sub("", row) if '"' in row or " " + mark in row else row for row in rows)
         # A quote that is never closed swallows the rest of the file, and with it this last line, numbered 0.
         self._spool("lines", chain(tidy, ["0\n"]), len(header), f"sep={literal(mark)}, quote='\"', escape='\"'")
@@ -154,7 +148,7 @@ class Cells:
                 if not (absent := missing(header, columns)):
                     return mark, header
                 tried.append((header, absent))
-        raise not_found(self.name, *min(tried, key=lambda each: (len(each[1]), -sum(map(bool, each[0])))))
+        raise not_found(self.name, *min(tried, key=lambda guess: (len(guess[1]), -sum(map(bool, guess[0])))))
 
 
 def _leaves(structure: dict[str, Any], path: tuple[str, ...] = ()) -> Iterator[tuple[str, ...]]:

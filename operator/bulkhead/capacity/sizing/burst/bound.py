@@ -48,7 +48,7 @@ def most_crowded(jobs: Sequence[Job], gpus_per_node: int) -> Crowding | None:
         )
         for start, near in _starts(work):
             found.append(Crowding(start, *_best_end(start, near), slot, gpus_per_node // slot))
-    return max(found, key=lambda each: (each.nodes, each.end - each.start), default=None)
+    return max(found, key=lambda window: (window.nodes, window.end - window.start), default=None)
 
 
 def _starts(work: list[_Work]) -> Iterator[tuple[int, list[_Work]]]:

@@ -48,8 +48,8 @@ def worst_clash(jobs: Sequence[Job], gpus_per_node: int) -> Clash | None:
             job, gpus, levels[bisect_left(levels, True, key=partial(_has_room, pieces, deadline, job.seconds))]
         )
 
-    widest = sorted(due, key=lambda each: (-each[2], -each[0].seconds))[:_WIDEST]
-    return max((clash(*each) for each in widest), key=lambda each: each.gpus + each.beside, default=None)
+    widest = sorted(due, key=lambda entry: (-entry[2], -entry[0].seconds))[:_WIDEST]
+    return max((clash(*entry) for entry in widest), key=lambda found: found.gpus + found.beside, default=None)
 
 
 def _has_room(pieces: Sequence[tuple[int, int]], end: int, seconds: int, limit: int) -> bool:

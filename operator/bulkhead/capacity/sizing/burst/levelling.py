@@ -18,7 +18,7 @@ _POWERS = (2, 2, 4, 4, 8, 8, 16, 16)
 def levelled(jobs: Sequence[Job]) -> list[Job]:
     """In order of their levelled starts. Jobs with no deadline come last."""
     due = [(job, job.deadline) for job in jobs if job.deadline is not None]
-    due.sort(key=lambda each: -each[0].gpus * each[0].seconds)
+    due.sort(key=lambda pair: -pair[0].gpus * pair[0].seconds)
     if not due:
         return list(jobs)
     cells, span = _CELLS_A_JOB * len(due), max(deadline for _, deadline in due)
@@ -31,10 +31,10 @@ def levelled(jobs: Sequence[Job]) -> list[Job]:
             latest = deadline - job.seconds - (deadline - job.seconds - job.earliest) // 16
             first, last = round(job.earliest / cell), round(latest / cell)
             if (at := starts.get(index)) is not None:
-                load[at : at + length] = [each - gpus for each in load[at : at + length]]
-            added = [0, *accumulate((each + gpus) ** power - each**power for each in load[first : last + length])]
+                load[at : at + length] = [level - gpus for level in load[at : at + length]]
+            added = [0, *accumulate((level + gpus) ** power - level**power for level in load[first : last + length])]
             costs = list(map(sub, added[length:], added))
             at = starts[index] = first + costs.index(min(costs))
-            load[at : at + length] = [each + gpus for each in load[at : at + length]]
+            load[at : at + length] = [level + gpus for level in load[at : at + length]]
     ordered = [due[index][0] for index in sorted(starts, key=starts.__getitem__)]
     return ordered + [job for job in jobs if job.deadline is None]

@@ -1,13 +1,14 @@
 """The BurstPools whose limits let the schedule run."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import pydantic
 
 from bulkhead.api.pool import BurstPool
-from bulkhead.capacity.report.products import matching
-from bulkhead.capacity.sizing.burst.pool import Pool, Sized, TeamPeak
+from bulkhead.capacity.products import matching
+from bulkhead.capacity.sizing.burst.pool import SizedJobs, TeamPeak
+from bulkhead.capacity.sizing.steps import Working
 from bulkhead.errors import BulkheadError
 
 _FIXES = {
@@ -16,32 +17,34 @@ _FIXES = {
 }
 
 
-def burst_pools(sized: Sized, name: str, products: Sequence[str]) -> list[BurstPool]:
+def burst_pools(sized: SizedJobs, name: str, products: Sequence[str]) -> list[BurstPool]:
     """With several GPU models, each pool's name ends in its model, and it takes the products that match that."""
-    found = []
+    found, several = [], len(sized.pools) > 1
     for pool in sized.pools:
-        own = matching(pool.model, products) if len(sized.pools) > 1 else products
+        own = matching(pool.model, products) if several else products
         if pool.model and not own:
             own = ["-".join(pool.model.split())]
-            sized.working.warn(
-                f"the pool takes only nodes whose product label is exactly {own[0]}. "
-                "If yours say more, like NVIDIA-H100-80GB-HBM3, give that with --product."
-            )
-        found.append(burst_pool(pool.teams, pool_name(name, pool, sized), own, sized.hardware.fabric_label))
+            warn_of_short_label(own[0], sized.working)
+        nodes = {"products": own, "fabricLabel": sized.hardware.fabric_label}
+        found.append(burst_pool(pool_name(name, pool.model * several), pool.teams, nodes))
     return found
 
 
-def pool_name(name: str, pool: Pool, sized: Sized) -> str:
-    return "-".join([name, *re.findall("[a-z0-9]+", pool.model.lower())]) if len(sized.pools) > 1 else name
+def warn_of_short_label(product: str, working: Working) -> None:
+    if not product.upper().startswith(("NVIDIA-", "TESLA-", "AMD")):
+        working.warn(
+            f"the pools take only nodes whose product label is exactly {product}. "
+            "If yours say more, like NVIDIA-H100-80GB-HBM3, give that as the --product."
+        )
 
 
-def burst_pool(peaks: Sequence[TeamPeak], name: str, products: Sequence[str], fabric_label: str | None) -> BurstPool:
-    nodes = {"products": list(products), "fabricLabel": fabric_label}
-    teams = [
-        {"namespace": team.namespace, "maxGpus": team.gpus, "mustFinishGpus": team.must_finish_gpus} for team in peaks
-    ]
+def pool_name(name: str, model: str) -> str:
+    return "-".join([name, *re.findall("[a-z0-9]+", model.lower())])
+
+
+def burst_pool(name: str, teams: Sequence[TeamPeak], nodes: Mapping[str, object], **more: object) -> BurstPool:
     chosen = {field: value for field, value in nodes.items() if value}
-    spec = {"nodes": chosen, "teams": teams} if chosen else {"teams": teams}
+    spec = {**({"nodes": chosen} if chosen else {}), "teams": [team.as_json() for team in teams], **more}
     try:
         return BurstPool.model_validate({"metadata": {"name": name}, "spec": spec})
     except pydantic.ValidationError as invalid:

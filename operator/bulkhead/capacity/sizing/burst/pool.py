@@ -8,18 +8,18 @@ from fractions import Fraction
 from functools import cached_property
 from itertools import accumulate
 
+from bulkhead.capacity.products import fullest_names, only_match
 from bulkhead.capacity.sizing.burst.bound import Crowding, most_crowded
 from bulkhead.capacity.sizing.burst.clash import worst_clash
 from bulkhead.capacity.sizing.burst.dependencies import narrowed
 from bulkhead.capacity.sizing.burst.jobs import Job, JobList
-from bulkhead.capacity.sizing.burst.search import Placement, smallest_pools
-from bulkhead.capacity.sizing.steps import Working, count, percent, show
+from bulkhead.capacity.sizing.burst.search import Booking, smallest_pools
+from bulkhead.capacity.sizing.steps import Working, count, listed, percent, show
 from bulkhead.errors import BulkheadError
-from bulkhead.files import values
 
 
 @dataclass(frozen=True)
-class Hardware:
+class Site:
     """The nodes, and the paths to storage and between nodes, that the jobs will have."""
 
     gpus_per_node: int = 8
@@ -30,8 +30,8 @@ class Hardware:
     """The GPUs in a node of each model that differs from `gpus_per_node`."""
 
     def node_size(self, model: str) -> int:
-        own = (size for name, size in self.node_sizes.items() if values.key(name) == values.key(model))
-        return next(own, self.gpus_per_node)
+        named = only_match(model, self.node_sizes)
+        return self.node_sizes[named] if named else self.gpus_per_node
 
 
 @dataclass(frozen=True)
@@ -40,11 +40,14 @@ class TeamPeak:
 
     namespace: str
     gpus: int
-    must_finish_gpus: int
+    must_finish_gpus: int = 0
+
+    def as_json(self) -> dict[str, object]:
+        return {"namespace": self.namespace, "maxGpus": self.gpus, "mustFinishGpus": self.must_finish_gpus}
 
 
 @dataclass(frozen=True)
-class Pool:
+class JobPool:
     """The nodes of one GPU model. The model is empty where the jobs name none."""
 
     model: str
@@ -53,7 +56,7 @@ class Pool:
     lower_bound_nodes: int
     must_finish_nodes: int
     """Enough for the jobs that must finish, without the others."""
-    schedule: Sequence[Placement]
+    schedule: Sequence[Booking]
     """In order of start. Nodes are numbered through all the pools."""
     teams: Sequence[TeamPeak]
 
@@ -63,12 +66,12 @@ class Pool:
 
 
 @dataclass(frozen=True)
-class Sized:
+class SizedJobs:
     """The pools on which a job list meets its deadlines. Its properties are totals over them."""
 
     jobs: JobList
-    hardware: Hardware
-    pools: Sequence[Pool]
+    hardware: Site
+    pools: Sequence[JobPool]
     working: Working
 
     @property
@@ -88,8 +91,8 @@ class Sized:
         return sum(pool.gpus for pool in self.pools)
 
     @cached_property
-    def schedule(self) -> list[Placement]:
-        return sorted((each for pool in self.pools for each in pool.schedule), key=_by_start)
+    def schedule(self) -> list[Booking]:
+        return sorted((placed for pool in self.pools for placed in pool.schedule), key=_by_start)
 
     @property
     def teams(self) -> list[TeamPeak]:
@@ -97,44 +100,46 @@ class Sized:
 
     @property
     def gpu_hours(self) -> Fraction:
-        return Fraction(sum(each.job.gpus * each.job.seconds for each in self.schedule), 3600)
+        return Fraction(sum(placed.job.gpus * placed.job.seconds for placed in self.schedule), 3600)
 
     @property
     def hours(self) -> Fraction:
         """From the first start to the last end."""
-        return Fraction(max(each.end for each in self.schedule) - self.schedule[0].start, 3600)
+        return Fraction(max(placed.end for placed in self.schedule) - self.schedule[0].start, 3600)
 
     @property
     def utilisation(self) -> Fraction:
         return self.gpu_hours / (self.gpus * self.hours)
 
 
-def _by_start(placed: Placement) -> tuple[int, tuple[int, ...]]:
+def _by_start(placed: Booking) -> tuple[int, tuple[int, ...]]:
     return placed.start, placed.nodes
 
 
 def _with_models(jobs: Sequence[Job], working: Working) -> tuple[list[Job], list[str]]:
     """The jobs with one spelling for each GPU model, and the models by falling amount of work."""
-    spelled, work = {values.key(job.model): job.model for job in reversed(jobs)}, Counter[str]()
+    spelled, work = fullest_names({job.model for job in jobs}), Counter[str]()
+    for name in sorted(name for name, model in spelled.items() if name != model):
+        working.step("GPU model", f"{name} is taken to mean", spelled[name])
     for job in jobs:
-        work[spelled[values.key(job.model)]] += job.gpus * job.seconds
+        work[spelled[job.model]] += job.gpus * job.seconds
     models = [model for model, seconds in work.most_common() if model and seconds] or [""]
     if work[""] and models[0]:
         anywhere = [job.name for job in jobs if job.gpus and not job.model]
-        working.warn(f"no GPU model is named for {_some(anywhere)}, so the {models[0]} pool is sized to hold them.")
-    return [replace(job, model=spelled[values.key(job.model)] or models[0]) for job in jobs], models
+        working.warn(f"no GPU model is named for {listed(anywhere)}, so the {models[0]} pool is sized to hold them.")
+    return [replace(job, model=spelled[job.model] or models[0]) for job in jobs], models
 
 
 def _search(
-    jobs: Sequence[Job], listed: JobList, per_node: Mapping[str, int], working: Working
-) -> tuple[dict[str, int], dict[str, int], list[Placement]]:
+    jobs: Sequence[Job], job_list: JobList, per_node: Mapping[str, int], working: Working
+) -> tuple[dict[str, int], dict[str, int], list[Booking]]:
     """For each model that the jobs use, the lower bound and the nodes found. Then the schedule."""
     bounds = {}
     for model, size in per_node.items():
         if own := [job for job in jobs if job.gpus and job.model == model]:
             if len(per_node) > 1:
                 working.step("GPU model", f"{count(len(own), 'job')}, on nodes of {size}", model)
-            bounds[model] = _lower_bound(own, listed, size, working)
+            bounds[model] = _lower_bound(own, job_list, size, working)
     # Models are searched together only if jobs depend on each other. A job with no GPU then still takes its time.
     if any(job.after for job in jobs):
         return bounds, *smallest_pools(jobs, per_node, bounds)
@@ -143,14 +148,13 @@ def _search(
         for model, bound in bounds.items()
     ]
     sizes = {model: nodes for found, _ in apart for model, nodes in found.items()}
-    return bounds, sizes, [each for _, schedule in apart for each in schedule]
+    return bounds, sizes, [placed for _, schedule in apart for placed in schedule]
 
 
-def size_pool(listed: JobList, hardware: Hardware) -> Sized:
-    working = Working(warnings=list(listed.warnings))
-    given, models = _with_models(listed.jobs, working)
-    if strange := [name for name in hardware.node_sizes if values.key(name) not in map(values.key, models)]:
-        working.warn(f"a node's size is given for {_some(strange)}, which no job asks for.")
+def size_pool(job_list: JobList, hardware: Site, working: Working) -> SizedJobs:
+    given, models = _with_models(job_list.jobs, working)
+    if strange := sorted(hardware.node_sizes.keys() - {only_match(model, hardware.node_sizes) for model in models}):
+        working.warn(f"a node's size is given for {listed(strange)}, which no job asks for.")
     if not (on_gpus := [job for job in given if job.gpus]):
         raise BulkheadError("no job asks for a GPU, so there is no pool to size. Check the gpus column.")
     if len(on_gpus) < len(given):
@@ -159,29 +163,29 @@ def size_pool(listed: JobList, hardware: Hardware) -> Sized:
     working.step("Work", f"GPUs × hours, over {count(len(on_gpus), 'job')}", count(gpu_hours, "GPU-hour"))
 
     jobs, per_node = narrowed(given), {model: hardware.node_size(model) for model in models}
-    bounds, sizes, schedule = _search(jobs, listed, per_node, working)
+    bounds, sizes, schedule = _search(jobs, job_list, per_node, working)
     urgent = [job for job in jobs if job.must_finish]
-    urgent_sizes = sizes if len(urgent) == len(jobs) else _search(urgent, listed, per_node, Working())[1]
+    urgent_sizes = sizes if len(urgent) == len(jobs) else _search(urgent, job_list, per_node, Working())[1]
     # The schedule shows each job with the user's own times.
     stated = {id(job): replace(own, must_finish=job.must_finish) for job, own in zip(jobs, given, strict=True)}
-    pools: list[Pool] = []
+    pools: list[JobPool] = []
     for model, nodes in sizes.items():
         first = sum(pool.nodes for pool in pools)
         own = [
-            Placement(stated[id(each.job)], each.start, tuple(first + node for node in each.nodes))
-            for each in sorted(schedule, key=_by_start)
-            if each.job.gpus and each.job.model == model
+            Booking(stated[id(placed.job)], placed.start, tuple(first + node for node in placed.nodes))
+            for placed in sorted(schedule, key=_by_start)
+            if placed.job.gpus and placed.job.model == model
         ]
         least = min(urgent_sizes.get(model, 0), nodes)
-        pools.append(Pool(model, per_node[model], nodes, bounds[model], least, own, _teams(own)))
-        _check_fabric([each.job for each in own], per_node[model], hardware, working)
-    sized = Sized(listed, hardware, pools, working)
+        pools.append(JobPool(model, per_node[model], nodes, bounds[model], least, own, _teams(own)))
+        _check_fabric([placed.job for placed in own], per_node[model], hardware, working)
+    sized = SizedJobs(job_list, hardware, pools, working)
     _explain_size(sized)
     _check_checkpoints(on_gpus, hardware, working)
     return sized
 
 
-def _explain_size(sized: Sized) -> None:
+def _explain_size(sized: SizedJobs) -> None:
     step = sized.working.step
     for pool in sized.pools:
         model = f", {pool.model}" * bool(pool.model)
@@ -194,14 +198,14 @@ def _explain_size(sized: Sized) -> None:
     step("Busy", busy, percent(sized.utilisation))
 
 
-def _lower_bound(jobs: Sequence[Job], listed: JobList, per_node: int, working: Working) -> int:
+def _lower_bound(jobs: Sequence[Job], job_list: JobList, per_node: int, working: Working) -> int:
     largest = max(jobs, key=lambda job: job.gang(per_node).gpus)
     needs = [largest.gang(per_node).nodes]
     why = "the nodes that it asks for" if largest.nodes == needs[0] > 1 else f"ceil({largest.gpus:,} / {per_node})"
     working.step("Largest gang", f"{largest.name}: {why}", count(needs[0], "node"))
     if crowding := most_crowded(jobs, per_node):
         needs.append(math.ceil(crowding.nodes))
-        _explain(crowding, listed, working)
+        _explain(crowding, job_list, working)
     if (clash := worst_clash(jobs, per_node)) and (nodes := -(-(clash.gpus + clash.beside) // per_node)) > max(needs):
         needs.append(nodes)
         working.step(
@@ -210,13 +214,15 @@ def _lower_bound(jobs: Sequence[Job], listed: JobList, per_node: int, working: W
             count(nodes, "node"),
         )
     if len(needs) > 1:
-        working.step("Lower bound", f"max({', '.join(f'{each:,}' for each in needs)})", count(max(needs), "node"))
+        working.step("Lower bound", f"max({', '.join(f'{need:,}' for need in needs)})", count(max(needs), "node"))
     return max(needs)
 
 
-def _explain(crowding: Crowding, listed: JobList, working: Working) -> None:
+def _explain(crowding: Crowding, job_list: JobList, working: Working) -> None:
     hours, work = Fraction(crowding.end - crowding.start, 3600), Fraction(crowding.slot_seconds, 3600)
-    working.step("Tightest window", f"{listed.when(crowding.start)} to {listed.when(crowding.end)}", f"{show(hours)} h")
+    working.step(
+        "Tightest window", f"{job_list.when(crowding.start)} to {job_list.when(crowding.end)}", f"{show(hours)} h"
+    )
     slots = "" if crowding.slot_gpus == 1 else f", in slots of {crowding.slot_gpus} GPUs"
     unit = "slot" if slots else "GPU"
     working.step("Work held in it", f"however early or late each job runs{slots}", count(work, f"{unit}-hour"))
@@ -227,26 +233,24 @@ def _explain(crowding: Crowding, listed: JobList, working: Working) -> None:
     )
 
 
-def _peak(placements: Iterable[Placement]) -> int:
-    changes = sorted(pair for each in placements for pair in ((each.start, each.job.gpus), (each.end, -each.job.gpus)))
+def _peak(placements: Iterable[Booking]) -> int:
+    changes = sorted(
+        pair for placed in placements for pair in ((placed.start, placed.job.gpus), (placed.end, -placed.job.gpus))
+    )
     return max(accumulate(change for _, change in changes), default=0)
 
 
-def _teams(schedule: Sequence[Placement]) -> list[TeamPeak]:
+def _teams(schedule: Sequence[Booking]) -> list[TeamPeak]:
     by_team = defaultdict(list)
-    for each in schedule:
-        by_team[each.job.team].append(each)
+    for booking in schedule:
+        by_team[booking.job.team].append(booking)
     return [
-        TeamPeak(team, _peak(placed), _peak(each for each in placed if each.job.must_finish))
+        TeamPeak(team, _peak(placed), _peak(booked for booked in placed if booked.job.must_finish))
         for team, placed in sorted(by_team.items())
     ]
 
 
-def _some(names: Sequence[str]) -> str:
-    return ", ".join(names[:5]) + (f" and {len(names) - 5:,} more" if len(names) > 5 else "")
-
-
-def _check_checkpoints(jobs: Sequence[Job], hardware: Hardware, working: Working) -> None:
+def _check_checkpoints(jobs: Sequence[Job], hardware: Site, working: Working) -> None:
     saving = sorted((job for job in jobs if job.checkpoint_gb), key=lambda job: -job.checkpoint_gb)
     if not saving:
         return
@@ -261,27 +265,27 @@ def _check_checkpoints(jobs: Sequence[Job], hardware: Hardware, working: Working
     elif slow := [job for job in saving if job.checkpoint_gb > speed * grace]:
         times = [f"{job.name} ({math.ceil(job.checkpoint_gb / speed):,} s)" for job in slow]
         working.warn(
-            f"at {show(speed)} GB/s the checkpoint path cannot save {_some(times)} within the grace period of "
+            f"at {show(speed)} GB/s the checkpoint path cannot save {listed(times)} within the grace period of "
             f"{show(grace)} s, so an eviction loses the work since the last checkpoint. "
             f"It takes a path of {needed}, a longer grace period or smaller checkpoints."
         )
 
 
-def _check_fabric(jobs: Sequence[Job], per_node: int, hardware: Hardware, working: Working) -> None:
+def _check_fabric(jobs: Sequence[Job], per_node: int, hardware: Site, working: Working) -> None:
     wide = [job for job in jobs if job.gang(per_node).nodes > 1]
     if not hardware.fabric_label and (unnamed := [job.name for job in wide if not job.fabric]):
         working.warn(
-            f"no fabric is named for multi-node {'job' if len(unnamed) == 1 else 'jobs'} {_some(unnamed)}. Over "
+            f"no fabric is named for multi-node {'job' if len(unnamed) == 1 else 'jobs'} {listed(unnamed)}. Over "
             "ordinary Ethernet a gang can run far longer than its hours. Fill in the fabric column, or name the node "
             "label that tells fabrics apart with --fabric-label."
         )
     if len(fabrics := sorted({job.fabric.casefold() for job in wide if job.fabric})) > 1:
         working.warn(
-            f"the jobs name several fabrics ({_some(fabrics)}), and the schedule takes any node to serve any of them. "
+            f"the jobs name several fabrics ({listed(fabrics)}), and the schedule takes any node to serve any of them. "
             "If they are different nodes, size each fabric's jobs apart."
         )
     if ragged := [job.name for job in wide if job.gpus < job.gang(per_node).gpus]:
         working.warn(
-            f"multi-node gangs hold whole nodes, so GPUs stand empty beside {_some(ragged)}. "
+            f"multi-node gangs hold whole nodes, so GPUs stand empty beside {listed(ragged)}. "
             f"Use multiples of {per_node} GPUs."
         )

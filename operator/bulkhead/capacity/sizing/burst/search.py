@@ -25,7 +25,7 @@ _GRAINS = (1, 10, 60, 300, 900, 1800, 3600)
 
 
 @dataclass(frozen=True)
-class Placement:
+class Booking:
     """When a job starts, and on which nodes."""
 
     job: Job
@@ -39,16 +39,16 @@ class Placement:
 
 def smallest_pools(
     jobs: Sequence[Job], gpus_per_node: Mapping[str, int], at_least: Mapping[str, int]
-) -> tuple[dict[str, int], list[Placement]]:
+) -> tuple[dict[str, int], list[Booking]]:
     """The nodes of each GPU model, and the schedule on them. `at_least` must hold each model's largest gang.
 
     Models are sized in turn, each with those before it at their size and those after it unlimited.
     """
     orders = [levelled(jobs), *(sorted(jobs, key=key) for key in _ORDERS)]
     sizes: dict[str, int] = {}
-    best: list[Placement] = []
+    best: list[Booking] = []
 
-    def attempt(model: str, nodes: int) -> list[Placement] | None:
+    def attempt(model: str, nodes: int) -> list[Booking] | None:
         return _schedule(orders, sizes | {model: nodes}, gpus_per_node) if nodes <= MAX_NODES else None
 
     for model, least in at_least.items():
@@ -65,7 +65,7 @@ def smallest_pools(
             else:
                 nodes, best = middle, found
         sizes[model] = nodes
-        orders.insert(0, [each.job for each in best])  # It still works if the next model has enough nodes.
+        orders.insert(0, [placed.job for placed in best])  # It still works if the next model has enough nodes.
     return sizes, best
 
 
@@ -74,7 +74,7 @@ def _grain(jobs: Sequence[Job]) -> int:
     if len(jobs) <= _TO_THE_SECOND_UP_TO:
         return 1
     typical = median_low(job.seconds for job in jobs)
-    return max(each for each in _GRAINS if each == 1 or each * 30 <= typical)
+    return max(grain for grain in _GRAINS if grain == 1 or grain * 30 <= typical)
 
 
 def _due(job: Job) -> float:
@@ -96,12 +96,12 @@ _ORDERS: tuple[Callable[[Job], tuple[float, ...]], ...] = (
 
 def _schedule(
     orders: Sequence[list[Job]], sizes: Mapping[str, int], gpus_per_node: Mapping[str, int]
-) -> list[Placement] | None:
+) -> list[Booking] | None:
     jobs = orders[0]
     grain, chance, effort = _grain(jobs), random.Random(0), 0
     gangs = {id(job): job.gang(gpus_per_node[job.model]) for job in jobs if job.gpus and job.model in sizes}
 
-    def attempt(order: list[Job]) -> tuple[list[Placement], list[int]]:
+    def attempt(order: list[Job]) -> tuple[list[Booking], list[int]]:
         """The schedule in the order of placing, and the positions in `order` of its late jobs."""
         nonlocal effort
         timelines = {model: Timeline(nodes, gpus_per_node[model], grain) for model, nodes in sizes.items()}
@@ -111,11 +111,11 @@ def _schedule(
             start = max(job.earliest, *(ends[name] for name in job.after)) if job.after else job.earliest
             if gang := gangs.get(id(job)):
                 start, nodes = timelines[job.model].place(gang, start, job.seconds)
-            placed.append(Placement(job, start, nodes))
+            placed.append(Booking(job, start, nodes))
             ends[job.name] = max(ends.get(job.name, 0), start + job.seconds)
             if start + job.seconds > _due(job):
                 late.append(at)
-        effort += sum(each.effort for each in timelines.values()) + 30 * len(order)
+        effort += sum(timeline.effort for timeline in timelines.values()) + 30 * len(order)
         return placed, late
 
     tried = []
@@ -126,7 +126,7 @@ def _schedule(
         tried.append((order, late))
         if effort > _EFFORT and len(tried) > 1:
             return None
-    order, late = min(tried, key=lambda each: len(each[1]))
+    order, late = min(tried, key=lambda pair: len(pair[1]))
     while effort < min(_EFFORT, 2_000 * len(jobs) ** 2):
         # Each late job jumps ahead, by anything from one place to all the way.
         ranks = [float(at) for at in range(len(order))]
@@ -135,7 +135,7 @@ def _schedule(
         for _ in range(chance.randrange(3)):
             at = chance.randrange(len(order))
             ranks[at] += chance.choice((-1, 1)) * (len(order) ** chance.random() + 0.5)
-        changed = [job for _, job in sorted(zip(ranks, order, strict=True), key=lambda each: each[0])]
+        changed = [job for _, job in sorted(zip(ranks, order, strict=True), key=lambda pair: pair[0])]
         placed, now_late = attempt(changed)
         if not now_late:
             return placed

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
-class Gang:
+class Footprint:
     """What a job holds: GPUs of one node, or several whole nodes."""
 
     nodes: int
@@ -38,7 +38,7 @@ class Timeline:
         self.effort = 0
         """Pieces looked at so far: a measure of work that is the same on every machine."""
 
-    def place(self, gang: Gang, earliest: int, seconds: int) -> tuple[int, tuple[int, ...]]:
+    def place(self, gang: Footprint, earliest: int, seconds: int) -> tuple[int, tuple[int, ...]]:
         """Book the job as early as it fits, and return its start and nodes. The gang must fit the empty pool."""
         cuts, free, carry = self._cuts, self._free, self._carry[gang.gpus_each]
         start, first = earliest, bisect_right(cuts, earliest) - 1
@@ -57,10 +57,10 @@ class Timeline:
         taken = sum(gang.gpus_each << node * self._field for node in nodes)
         begin = self._cut(start - start % self._grain)
         end = self._cut(start + seconds + -(start + seconds) % self._grain)
-        free[begin:end] = [each - taken for each in free[begin:end]]
+        free[begin:end] = [piece - taken for piece in free[begin:end]]
         return start, nodes
 
-    def _fullest(self, roomy: int, free: int, gang: Gang) -> tuple[int, ...]:
+    def _fullest(self, roomy: int, free: int, gang: Footprint) -> tuple[int, ...]:
         """The nodes with least to spare, which keeps others whole."""
         for more in range(gang.gpus_each + 1, self._gpus_per_node + 1):
             if tight := roomy & ~(free + self._carry[more]):

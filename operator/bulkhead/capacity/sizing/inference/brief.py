@@ -3,15 +3,17 @@
 import re
 from fractions import Fraction
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Annotated, Self
 
 from pydantic import BeforeValidator, Field, PlainValidator, model_validator
 
 from bulkhead.api.base import LabelKey, LabelValue, Model, Name, PoolName, unique
 from bulkhead.api.reservation import MAX_REPLICAS, Failover, Role, Unit
 from bulkhead.capacity.sizing.inference.slo import Metric, Objective, parse_objective
-from bulkhead.capacity.sizing.inference.tokens import Mix, parse_mix
+from bulkhead.capacity.sizing.inference.tokens import Lengths, parse_mix
+from bulkhead.capacity.tables.table import Reading, as_list
 from bulkhead.files import values
+from bulkhead.planner.records.controllers import Surge
 
 
 def _rate(value: object) -> Fraction:
@@ -32,14 +34,10 @@ def _window(value: object) -> Fraction:
     return seconds
 
 
-def _listed(value: object) -> list[object]:
-    return list(value) if isinstance(value, list | tuple) else [value]
-
-
 def _objectives(metric: Metric) -> PlainValidator:
     def parse(value: object) -> tuple[Objective, ...]:
-        texts = [f"{name}={limit}" for name, limit in value.items()] if isinstance(value, dict) else _listed(value)
-        return tuple(parse_objective(metric, each) for each in texts)
+        texts = [f"{name}={limit}" for name, limit in value.items()] if isinstance(value, dict) else as_list(value)
+        return tuple(parse_objective(metric, text) for text in texts)
 
     return PlainValidator(parse)
 
@@ -55,8 +53,13 @@ def _failover(value: object) -> object:
     return {"unit": found[1].title(), "count": int(found[2] or 1)}
 
 
+def _surge(value: object) -> Surge:
+    """A Deployment's maxSurge: `1` or `25%`."""
+    text = str(value).strip()
+    return Surge(values.whole(text.removesuffix("%")), text.endswith("%"))
+
+
 Rate = Annotated[Fraction, PlainValidator(_rate)]
-Where = Annotated[tuple[tuple[str, str], ...], PlainValidator(lambda value: tuple(map(values.pair, _listed(value))))]
 Count = Annotated[int, BeforeValidator(lambda value: values.whole(value))]
 
 
@@ -75,23 +78,21 @@ class Targets(Model):
         return (*self.ttft, *self.tpot, *self.e2e)
 
 
-class App(Targets):
+class App(Targets, Reading):
+    """One workload: its demand, a replica's capacity, and how to read its trace."""
+
     name: PoolName
     role: Annotated[Role, BeforeValidator(lambda value: str(value).title())] = Role.SERVING
     qps: Rate | None = None
     trace: Path | None = None
     model: str | None = None
     """The served model whose history in Prometheus gives the demand and, unless one is stated, the capacity."""
-    tokens: Annotated[Mix | None, PlainValidator(parse_mix)] = None
-    time_unit: Literal["s", "ms", "us"] | None = None
-    day_first: bool | None = None
-    rate_column: str | None = None
-    where: Where = ()
+    tokens: Annotated[Lengths | None, PlainValidator(parse_mix)] = None
     replica_qps: Rate | None = None
-    benchmark: Annotated[tuple[Path, ...], BeforeValidator(_listed)] = ()
+    benchmark: Annotated[tuple[Path, ...], BeforeValidator(as_list)] = ()
     replicas: Annotated[Count, Field(ge=1, le=MAX_REPLICAS)] | None = None
     gpus_per_replica: Annotated[Count, Field(ge=1, le=4096)] = 1
-    surge: Annotated[Count, Field(le=MAX_REPLICAS)] = 0
+    surge: Annotated[Surge, PlainValidator(_surge)] = Surge()
 
     @model_validator(mode="after")
     def _is_complete(self) -> Self:
@@ -107,8 +108,8 @@ class App(Targets):
 
 class Brief(Targets):
     name: PoolName = "inference"
-    namespaces: Annotated[tuple[Name, ...], BeforeValidator(_listed), unique()] = ("serving",)
-    products: Annotated[tuple[LabelValue, ...], BeforeValidator(_listed), unique()] = ()
+    namespaces: Annotated[tuple[Name, ...], BeforeValidator(as_list), unique()] = ("serving",)
+    products: Annotated[tuple[LabelValue, ...], BeforeValidator(as_list), unique()] = ()
     fabric_label: LabelKey | None = None
     gpus_per_node: Annotated[Count, Field(ge=1, le=1024)] = 8
     failover: Annotated[Failover, BeforeValidator(_failover)] = Failover()
@@ -124,10 +125,7 @@ class Brief(Targets):
         """Paths in a file of apps start from that file."""
 
         def moved(app: App) -> App:
-            paths = {
-                "trace": app.trace and folder / app.trace,
-                "benchmark": tuple(folder / each for each in app.benchmark),
-            }
-            return app.model_copy(update=paths)
+            reports = tuple(folder / path for path in app.benchmark)
+            return app.model_copy(update={"trace": app.trace and folder / app.trace, "benchmark": reports})
 
         return self.model_copy(update={"apps": tuple(map(moved, self.apps))})

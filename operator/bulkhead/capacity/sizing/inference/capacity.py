@@ -9,11 +9,10 @@ from dataclasses import dataclass
 from fractions import Fraction
 from itertools import dropwhile, takewhile
 
-from bulkhead.capacity.sizing.inference.peak import show_seconds
 from bulkhead.capacity.sizing.inference.slo import Metric, Objective, label
 from bulkhead.capacity.sizing.inference.stage import Stage
-from bulkhead.capacity.sizing.inference.tokens import LIKE_MIX, Mix
-from bulkhead.capacity.sizing.steps import Working, count, percent, show
+from bulkhead.capacity.sizing.inference.tokens import LIKE_MIX, Lengths
+from bulkhead.capacity.sizing.steps import Working, count, percent, show, show_seconds
 from bulkhead.errors import BulkheadError
 
 _KEEPS_UP = Fraction(95, 100)
@@ -44,7 +43,7 @@ class Verdict:
 
 
 @dataclass(frozen=True)
-class Capacity:
+class Sweep:
     objectives: tuple[Objective, ...]
     verdicts: tuple[Verdict, ...]
     chosen: Verdict
@@ -52,8 +51,9 @@ class Capacity:
 
 def _tail(stages: Sequence[Stage]) -> Fraction:
     """The seconds that a run lasts past its last arrival with no queue at all: the quickest answer of the sweep."""
-    decoding = ((each.mean(Metric.TPOT) or 0) * (each.tokens.output or 0) for each in stages)
-    return Fraction(min(filter(None, decoding), default=0))
+    decoding = [(stage.mean(Metric.TPOT) or 0) * (stage.tokens.output or 0) for stage in stages]
+    whole = [stage.mean(Metric.E2E) for stage in stages]
+    return Fraction(min(filter(None, decoding if any(decoding) else whole), default=0))
 
 
 def _saturation(stage: Stage, stages: Sequence[Stage], tail: Fraction) -> str | None:
@@ -70,8 +70,9 @@ def _saturation(stage: Stage, stages: Sequence[Stage], tail: Fraction) -> str | 
         return None
     if not stage.clients:
         return "every request was sent at once"
-    fewer = (each for each in stages if each.clients and each.clients * _LEAST_GAIN**2 < stage.clients)
-    return "more clients got no more done" if any(each.served * _LEAST_GAIN > stage.served for each in fewer) else None
+    fewer = (other for other in stages if other.clients and other.clients * _LEAST_GAIN**2 < stage.clients)
+    is_flat = any(other.served * _LEAST_GAIN > stage.served for other in fewer)
+    return "more clients got no more done" if is_flat else None
 
 
 def _latency(stage: Stage, objective: Objective, working: Working) -> Fraction | None:
@@ -84,7 +85,7 @@ def _latency(stage: Stage, objective: Objective, working: Working) -> Fraction |
 def _judge(stages: Sequence[Stage], objectives: Sequence[Objective], working: Working) -> list[Verdict]:
     verdicts, tail = [], _tail(stages)
     for stage in stages:
-        latencies = tuple(_latency(stage, each, working) for each in objectives)
+        latencies = tuple(_latency(stage, slo, working) for slo in objectives)
         saturation = _saturation(stage, stages, tail)
         faults = [f"saturated: {saturation}"] if saturation else []
         if stage.failed > _MOST_FAILED * (stage.completed + stage.failed) or not stage.served:
@@ -94,49 +95,49 @@ def _judge(stages: Sequence[Stage], objectives: Sequence[Objective], working: Wo
                 faults.append(f"{'does not report' if latency is None else 'misses'} {objective.name}")
         verdicts.append(Verdict(stage, latencies, bool(saturation), next(iter(faults), None)))
     # Of two runs at one load, one that fails comes first and so rules the load out.
-    return sorted(verdicts, key=lambda each: (_order(each.stage, stages), not each.fault))
+    return sorted(verdicts, key=lambda verdict: (_order(verdict.stage, stages), not verdict.fault))
 
 
 def _order(stage: Stage, stages: Sequence[Stage]) -> tuple[bool, Fraction, int]:
     """Throughput may fall as clients are added, so such a stage ranks by the most that fewer clients achieved."""
-    lighter = (each.served for each in stages if each.clients and each.clients <= (stage.clients or 0))
+    lighter = (other.served for other in stages if other.clients and other.clients <= (stage.clients or 0))
     return not (stage.asked or stage.clients), stage.asked or max(lighter, default=stage.served), stage.clients or 0
 
 
 def _refusal(verdicts: Sequence[Verdict], objectives: Sequence[Objective]) -> BulkheadError:
     lines = [f"no stage of the sweep meets the SLO ({', '.join(map(str, objectives))}):"]
-    for each in verdicts[:20]:
-        pairs = zip(objectives, each.latencies, strict=True)
+    for verdict in verdicts[:20]:
+        pairs = zip(objectives, verdict.latencies, strict=True)
         seen = "".join(f", {objective.name} {show_seconds(value)}" for objective, value in pairs if value is not None)
-        lines.append(f"  {each.load}: served {show(each.stage.served)} req/s{seen}; {each.fault}")
-    if missing := [each for n, each in enumerate(objectives) if all(one.latencies[n] is None for one in verdicts)]:
+        lines.append(f"  {verdict.load}: served {show(verdict.stage.served)} req/s{seen}; {verdict.fault}")
+    if missing := [slo for n, slo in enumerate(objectives) if all(one.latencies[n] is None for one in verdicts)]:
         lines.append(f"No stage reports {missing[0].name}. Measure it, or state the SLO with --ttft, --tpot or --e2e.")
-    elif all(each.saturated for each in verdicts):
+    elif all(verdict.saturated for verdict in verdicts):
         lines.append("Every stage is saturated. Measure again at rates below those served, for a minute or more each.")
     else:
         lines.append("Measure lower rates, relax the SLO, or give a replica more GPUs and measure again.")
     return BulkheadError("\n".join(lines))
 
 
-def _caveats(capacity: Capacity, working: Working) -> None:
+def _caveats(capacity: Sweep, working: Working) -> None:
     chosen, stage = capacity.chosen, capacity.chosen.stage
-    position = next(index for index, each in enumerate(capacity.verdicts) if each is chosen)
+    position = next(index for index, verdict in enumerate(capacity.verdicts) if verdict is chosen)
     lighter, heavier = capacity.verdicts[:position], capacity.verdicts[position + 1 :]
     if not heavier:
         working.warn("the sweep's heaviest stage meets the SLO, so a replica may do more. Measure higher rates.")
-    if any(each.fault for each in lighter):
+    if any(verdict.fault for verdict in lighter):
         working.warn("the sweep's lightest stage fails though a heavier one passes. It is taken to be warm-up.")
-    if any(not each.fault for each in heavier):
+    if any(not verdict.fault for verdict in heavier):
         working.warn(f"a stage passes above one that fails. Capacity is taken below the failure, at {chosen.load}.")
     if stage.clients:
         working.warn(
             "the chosen stage has a fixed number of clients, which is smoother than real traffic. Sweep by rate."
         )
-    for each in capacity.objectives:
-        if each.percentile and each.percentile < 100 and 0 < stage.completed * (100 - each.percentile) < 100:
-            working.warn(f"the chosen stage has {count(stage.completed, 'request')}, too few to show a {each.name}.")
-    first, later, whole = (stage.mean(each) for each in (Metric.TTFT, Metric.TPOT, Metric.E2E))
-    has_tpot = any(each.metric is Metric.TPOT for each in capacity.objectives)
+    for slo in capacity.objectives:
+        if slo.percentile and slo.percentile < 100 and 0 < stage.completed * (100 - slo.percentile) < 100:
+            working.warn(f"the chosen stage has {count(stage.completed, 'request')}, too few to show a {slo.name}.")
+    first, later, whole = (stage.mean(metric) for metric in (Metric.TTFT, Metric.TPOT, Metric.E2E))
+    has_tpot = any(slo.metric is Metric.TPOT for slo in capacity.objectives)
     if has_tpot and first and later and whole and stage.tokens.output and stage.tokens.output > 1:
         implied = (whole - first) / (stage.tokens.output - 1)
         if implied > later * Fraction(3, 2):
@@ -146,20 +147,20 @@ def _caveats(capacity: Capacity, working: Working) -> None:
             )
 
 
-def capacity_at(stages: Sequence[Stage], objectives: Sequence[Objective], working: Working) -> Capacity:
+def capacity_at(stages: Sequence[Stage], objectives: Sequence[Objective], working: Working) -> Sweep:
     verdicts = _judge(stages, objectives, working)
     # A cold server may fail its first stages. After the first pass, the first failure ends the search.
-    passing = list(takewhile(lambda each: not each.fault, dropwhile(lambda each: each.fault, verdicts)))
+    passing = list(takewhile(lambda verdict: not verdict.fault, dropwhile(lambda verdict: verdict.fault, verdicts)))
     if not passing:
         raise _refusal(verdicts, objectives)
-    capacity = Capacity(tuple(objectives), tuple(verdicts), passing[-1])
+    capacity = Sweep(tuple(objectives), tuple(verdicts), passing[-1])
     slo = " and ".join(map(str, objectives))
     working.step("Measured capacity", f"served at {passing[-1].load}, with {slo}", f"{show(passing[-1].qps)} req/s")
     _caveats(capacity, working)
     return capacity
 
 
-def token_factor(measured: Mix, demand: Mix | None, working: Working) -> Fraction:
+def token_factor(measured: Lengths, demand: Lengths | None, working: Working) -> Fraction:
     """How many of the benchmark's requests one of the traffic's is worth, and never less than one.
 
     One sweep cannot tell what prefill costs from what decoding costs. Scaling by the larger of the two ratios keeps
@@ -181,7 +182,7 @@ def token_factor(measured: Mix, demand: Mix | None, working: Working) -> Fractio
             "was measured. That does not prove the SLO, as longer requests are slower at any load. "
             "Measure again with the traffic's lengths."
         )
-    elif any(each * LIKE_MIX < 1 for each in ratios.values()):
+    elif any(ratio * LIKE_MIX < 1 for ratio in ratios.values()):
         working.warn(
             f"{differs} Capacity is never scaled up, so this may reserve more than is needed. "
             "Measure again with the traffic's lengths."

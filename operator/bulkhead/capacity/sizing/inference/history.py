@@ -7,16 +7,15 @@ incident at a low load therefore does not lower the limit, and one lucky period 
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from datetime import UTC, datetime
 from fractions import Fraction
 from itertools import accumulate
 from math import floor, log10
 from typing import NamedTuple
 
-from bulkhead.capacity.sizing.inference.peak import check_length, show_seconds
+from bulkhead.capacity.sizing.inference.peak import check_length, show_instant
 from bulkhead.capacity.sizing.inference.slo import Objective
-from bulkhead.capacity.sizing.inference.tokens import LIKE_MIX, Mix
-from bulkhead.capacity.sizing.steps import Working, count, percent, show
+from bulkhead.capacity.sizing.inference.tokens import LIKE_MIX, Lengths
+from bulkhead.capacity.sizing.steps import Working, count, percent, show, show_seconds
 from bulkhead.errors import BulkheadError
 
 _SHORTEST_PERIOD = 300
@@ -29,7 +28,6 @@ _CONFIRMED_BY = 3
 _MARGIN_PERIODS, _MOST_MARGIN = 10, 0.05
 """Near the limit a period meets the SLO by luck, so capacity is this many periods lower, or this share if less."""
 _MOST_FAILED = 0.01
-_PLOTTED = 600
 
 
 class Latencies(NamedTuple):
@@ -44,7 +42,7 @@ class Latencies(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Window:
+class RateWindow:
     """The rates a second of one workload over one window."""
 
     end: float
@@ -58,7 +56,7 @@ class Window:
 
 
 @dataclass(frozen=True)
-class History:
+class Traffic:
     """One workload's traffic, as Prometheus recorded it."""
 
     name: str
@@ -67,7 +65,7 @@ class History:
     models: tuple[str, ...]
     source: str
     window: Fraction
-    windows: Sequence[Window]
+    windows: Sequence[RateWindow]
     peak_qps: float
     peak_end: float
     gpus_per_replica: int | None = None
@@ -75,7 +73,7 @@ class History:
 
 
 @dataclass(frozen=True)
-class Period:
+class Spell:
     """Consecutive windows with enough requests to judge the SLO."""
 
     qps: float
@@ -87,7 +85,7 @@ class Period:
 
 
 @dataclass(frozen=True)
-class Held:
+class HeldLoad:
     """The load for each replica at which the SLO held."""
 
     qps: Fraction
@@ -102,28 +100,24 @@ def _rounded(rate: float, places: int = 4) -> Fraction:
     return round(Fraction(rate), max(places - 1 - floor(log10(rate)), 0))
 
 
-def _when(second: float) -> str:
-    return f"{datetime.fromtimestamp(second, UTC):%Y-%m-%d %H:%M:%S} UTC"
-
-
-def _joined(windows: Sequence[Window], objectives: Sequence[Objective]) -> Period:
+def _joined(windows: Sequence[RateWindow], objectives: Sequence[Objective]) -> Spell:
     def meets(objective: Objective) -> bool:
-        seen = [each.latencies[objective] for each in windows]
-        within, total = sum(each.within for each in seen), sum(each.total for each in seen)
+        seen = [window.latencies[objective] for window in windows]
+        within, total = sum(counts.within for counts in seen), sum(counts.total for counts in seen)
         return total > 0 and 100 * within / total >= float(objective.percentile or 0) - 1e-9
 
-    requests, number = sum(each.requests for each in windows), len(windows)
-    return Period(
+    requests, number = sum(window.requests for window in windows), len(windows)
+    return Spell(
         qps=requests / number,
-        replicas=sum(each.replicas for each in windows) / number,
-        input_tokens=sum(each.input_tokens for each in windows) / number,
-        output_tokens=sum(each.output_tokens for each in windows) / number,
-        met=sum(each.errors for each in windows) <= _MOST_FAILED * requests and all(map(meets, objectives)),
+        replicas=sum(window.replicas for window in windows) / number,
+        input_tokens=sum(window.input_tokens for window in windows) / number,
+        output_tokens=sum(window.output_tokens for window in windows) / number,
+        met=sum(window.errors for window in windows) <= _MOST_FAILED * requests and all(map(meets, objectives)),
     )
 
 
-def _periods(history: History, windows: Sequence[Window], objectives: Sequence[Objective]) -> Iterator[Period]:
-    tails = (1 - (each.percentile or 0) / 100 for each in objectives)
+def _periods(history: Traffic, windows: Sequence[RateWindow], objectives: Sequence[Objective]) -> Iterator[Spell]:
+    tails = (1 - (slo.percentile or 0) / 100 for slo in objectives)
     least = _IN_THE_TAIL / float(max(min(tails, default=Fraction(1, 100)), Fraction(1, 1000)))
     seconds, first, requests = float(history.window), 0, 0.0
     for after, window in enumerate(windows, 1):
@@ -133,20 +127,20 @@ def _periods(history: History, windows: Sequence[Window], objectives: Sequence[O
             first, requests = after, 0
 
 
-def peak_mix(history: History) -> Mix:
+def peak_mix(history: Traffic) -> Lengths:
     """Each rate of tokens in its own busiest period, over the requests of the busiest."""
     periods = list(_periods(history, history.windows, ())) or [_joined(history.windows, ())]
-    busiest = max(each.qps for each in periods) or 1
-    rates = max(each.input_tokens for each in periods), max(each.output_tokens for each in periods)
-    return Mix(*(Fraction(round(each / busiest)) for each in rates))
+    busiest = max(period.qps for period in periods) or 1
+    rates = max(period.input_tokens for period in periods), max(period.output_tokens for period in periods)
+    return Lengths(*(Fraction(round(rate / busiest)) for rate in rates))
 
 
-def explain_history(history: History, working: Working) -> Fraction:
+def explain_history(history: Traffic, working: Working) -> Fraction:
     """The peak, in requests a second."""
     windows, peak = history.windows, _rounded(history.peak_qps)
     seconds = Fraction(windows[-1].end - windows[0].end) + history.window
     working.step("History", f"{history.source} serving {', '.join(history.models)}", show_seconds(seconds))
-    busiest = f"the busiest {show_seconds(history.window)}, to {_when(history.peak_end)}"
+    busiest = f"the busiest {show_seconds(history.window)}, to {show_instant(history.peak_end)}"
     working.step("Peak", busiest, f"{show(peak, 4)} req/s")
     if any(mix := peak_mix(history)):
         working.step("Tokens a request", "at the peak", str(mix))
@@ -158,14 +152,14 @@ def explain_history(history: History, working: Working) -> Fraction:
     return peak
 
 
-def _load(period: Period, mix: Mix) -> float:
+def _load(period: Spell, mix: Lengths) -> float:
     """Requests a second for each replica. Requests shorter than the peak's count for less, and none for more."""
     rates = zip(mix, (period.input_tokens, period.output_tokens), strict=True)
     longer = max((float(tokens) * period.qps / rate for tokens, rate in rates if tokens and rate), default=1)
     return period.qps / period.replicas / (longer if longer > LIKE_MIX else 1)
 
 
-def _bucket_notes(windows: Sequence[Window], objectives: Sequence[Objective]) -> Iterator[str]:
+def _bucket_notes(windows: Sequence[RateWindow], objectives: Sequence[Objective]) -> Iterator[str]:
     for objective in objectives:
         _, _, edge, after = windows[-1].latencies[objective]
         if edge != float(objective.seconds):
@@ -177,18 +171,20 @@ def _bucket_notes(windows: Sequence[Window], objectives: Sequence[Objective]) ->
             )
 
 
-def held_load(history: History, objectives: Sequence[Objective], working: Working) -> Held:
-    if not any(each.replicas for each in history.windows):
+def held_load(history: Traffic, objectives: Sequence[Objective], working: Working) -> HeldLoad:
+    if not any(window.replicas for window in history.windows):
         raise BulkheadError("the history shows no count of replicas. Give one, as --query replicas=PROMQL.")
     for objective in objectives:
-        if not any(objective in each.latencies for each in history.windows):
+        if not any(objective in window.latencies for window in history.windows):
             raise BulkheadError(
                 f"the history of {history.source} has no histogram of {objective.metric}. Leave that objective out, "
                 f"or give the rates of a histogram's buckets, by le, as --query {objective.metric.lower()}=PROMQL."
             )
-    windows = [each for each in history.windows if each.replicas and all(one in each.latencies for one in objectives)]
+    windows = [
+        window for window in history.windows if window.replicas and all(one in window.latencies for one in objectives)
+    ]
     mix = peak_mix(history)
-    loads = sorted((_load(each, mix), each.met) for each in _periods(history, windows, objectives))
+    loads = sorted((_load(period, mix), period.met) for period in _periods(history, windows, objectives))
     if len(loads) < _CONFIRMED_BY:
         raise BulkheadError(
             "the history has too few requests to show the SLO. Ask for a longer one with --from, give "
@@ -201,14 +197,14 @@ def held_load(history: History, objectives: Sequence[Objective], working: Workin
     if len(passed) < _CONFIRMED_BY:
         raise BulkheadError(
             f"the SLO ({slo}) held at no load: {show(sum(met for _, met in loads))} of {count(len(loads), 'period')} "
-            "met it. " + "".join(f"T{each[1:]} " for each in notes) + "Relax the SLO, or give --benchmark."
+            "met it. " + "".join(f"T{note[1:]} " for note in notes) + "Relax the SLO, or give --benchmark."
         )
     load, missed = passed[-_CONFIRMED_BY], [load for load, met in loads[limit:] if not met]
     if is_floor := len(missed) < _CONFIRMED_BY:
         qps = _rounded(load)
     else:
         qps = _rounded(max(passed[-_MARGIN_PERIODS:][0], load * (1 - _MOST_MARGIN)))
-    held = Held(qps, is_floor, loads)
+    held = HeldLoad(qps, is_floor, loads)
     below = f"{slo} held in {show(len(passed))} of {count(limit, 'period')} up to {show(passed[-1])} req/s each"
     working.step("Replica capacity", below, f"{'at least ' * held.is_floor}{show(qps, 4)} req/s")
     for note in notes:
@@ -223,17 +219,10 @@ def held_load(history: History, objectives: Sequence[Objective], working: Workin
             f"the history has little between {show(qps)} req/s a replica, which held, and {show(missed[0])}, which "
             "did not. The limit may be anywhere between."
         )
-    at_peak = min(windows, key=lambda each: abs(each.end - history.peak_end))
+    at_peak = min(windows, key=lambda window: abs(window.end - history.peak_end))
     if not held.is_floor and not _joined([at_peak], objectives).met:
         working.warn(
             "the SLO was missed at the peak, so clients that gave up or slowed down may hide more demand. "
             "Add --headroom, and size again once it holds."
         )
     return held
-
-
-def plotted(history: History) -> list[tuple[float, float]]:
-    """Points for a plot: seconds from the start, and the rate of the busiest window in each stretch."""
-    windows, together = history.windows, -(-len(history.windows) // _PLOTTED)
-    stretches = (windows[index : index + together] for index in range(0, len(windows), together))
-    return [(each[0].end - windows[0].end, max(one.requests for one in each)) for each in stretches]

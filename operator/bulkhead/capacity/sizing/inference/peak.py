@@ -1,13 +1,15 @@
 """The busiest window of a trace. The window slides, so a burst that straddles two clock minutes is seen whole."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from fractions import Fraction
 from itertools import pairwise
 from statistics import median_low
 
-from bulkhead.capacity.sizing.inference.tokens import Mix
-from bulkhead.capacity.sizing.inference.trace import SECOND, Integers, RateSeries, Trace, moment
-from bulkhead.capacity.sizing.steps import Exact, Working, count, show
+from bulkhead.capacity.sizing.inference.tokens import Lengths
+from bulkhead.capacity.sizing.inference.trace import SECOND, Integers, RateSeries, Trace
+from bulkhead.capacity.sizing.steps import Exact, Working, count, show, show_seconds
 
 _DAY = 86_400
 _PLOTTED = 600
@@ -16,7 +18,7 @@ _AT_ONCE = 2**20
 
 
 @dataclass(frozen=True)
-class Peak:
+class Busiest:
     """Requests, input tokens and output tokens are each counted in their own busiest window."""
 
     window: Fraction
@@ -30,15 +32,8 @@ class Peak:
         return self.requests / self.window
 
     @property
-    def tokens(self) -> Mix:
-        return Mix(Fraction(self.input_tokens, self.requests), Fraction(self.output_tokens, self.requests))
-
-
-def show_seconds(seconds: Fraction) -> str:
-    for unit, size, below in (("ms", Fraction(1, 1000), 1), ("s", 1, 120), ("min", 60, 7200), ("h", 3600, 2 * _DAY)):
-        if seconds < below:
-            return f"{show(seconds / size, 1 if size < 1 else 2)} {unit}"
-    return f"{show(seconds / _DAY, 1)} days"
+    def tokens(self) -> Lengths:
+        return Lengths(Fraction(self.input_tokens, self.requests), Fraction(self.output_tokens, self.requests))
 
 
 def covered(trace: Trace) -> Fraction:
@@ -69,17 +64,21 @@ def _busiest(at: Integers, width: int, weights: "Integers | None" = None) -> tup
     return most, start
 
 
-def find_peak(trace: Trace, window: Fraction) -> Peak:
+def find_peak(trace: Trace, window: Fraction) -> Busiest:
     window = min(window, covered(trace))
     width = -(-window * SECOND // 1)
     requests, start = _busiest(trace.at, width)
     inputs, outputs = (_busiest(trace.at, width, tokens)[0] for tokens in (trace.input_tokens, trace.output_tokens))
-    return Peak(window, requests, inputs, outputs, start)
+    return Busiest(window, requests, inputs, outputs, start)
+
+
+def show_instant(second: float) -> str:
+    return f"{datetime.fromtimestamp(second, UTC):%Y-%m-%d %H:%M:%S} UTC"
 
 
 def _when(demand: Trace | RateSeries, at: int, first: int) -> str:
-    date = moment(demand, at)
-    return f"from {date:%Y-%m-%d %H:%M:%S} UTC" if date else f"{show(Fraction(at - first, SECOND))} s into the trace"
+    offset = f"{show(Fraction(at - first, SECOND))} s into the trace"
+    return offset if demand.unit else f"from {show_instant(at // SECOND)}"
 
 
 def check_length(seconds: Fraction, working: Working, consequence: str = "", what: str = "trace") -> None:
@@ -90,9 +89,9 @@ def check_length(seconds: Fraction, working: Working, consequence: str = "", wha
         )
 
 
-def _explain_series(series: RateSeries, window: Fraction, working: Working) -> Peak:
+def _explain_series(series: RateSeries, window: Fraction, working: Working) -> Busiest:
     samples = series.samples
-    apart = Fraction(median_low(later[0] - each[0] for each, later in pairwise(samples)), SECOND)
+    apart = Fraction(median_low(later[0] - sample[0] for sample, later in pairwise(samples)), SECOND)
     at, qps = max(samples, key=lambda sample: sample[1])
     working.step("Rates", f"{series.heading}, every {show_seconds(apart)}", count(len(samples), "sample"))
     working.step("Peak", f"the highest sample, {_when(series, at, samples[0][0])}", f"{show(qps)} req/s")
@@ -102,10 +101,10 @@ def _explain_series(series: RateSeries, window: Fraction, working: Working) -> P
             f"Export a sample every {show_seconds(window)}, or add --headroom."
         )
     check_length(Fraction(samples[-1][0] - samples[0][0], SECOND) + apart, working)
-    return Peak(apart, qps * apart, 0, 0, at)
+    return Busiest(apart, qps * apart, 0, 0, at)
 
 
-def explain_peak(trace: Trace | RateSeries, window: Fraction, working: Working) -> Peak:
+def explain_peak(trace: Trace | RateSeries, window: Fraction, working: Working) -> Busiest:
     if isinstance(trace, RateSeries):
         return _explain_series(trace, window, working)
     peak, seconds, number = find_peak(trace, window), covered(trace), len(trace.at)
@@ -131,12 +130,17 @@ def explain_peak(trace: Trace | RateSeries, window: Fraction, working: Working) 
     return peak
 
 
+def thinned(samples: Sequence[tuple[float, float]]) -> list[tuple[float, float]]:
+    """Points for a plot, from seconds and rates: the seconds from the start, and the highest rate in each stretch."""
+    together = -(-len(samples) // _PLOTTED)
+    stretches = (samples[index : index + together] for index in range(0, len(samples), together))
+    return [(stretch[0][0] - samples[0][0], max(rate for _, rate in stretch)) for stretch in stretches]
+
+
 def rates(trace: Trace | RateSeries, window: Fraction) -> list[tuple[float, float]]:
     """Points for a plot: seconds from the start, and the rate of the busiest window in each stretch."""
     if isinstance(trace, RateSeries):
-        together, first = -(-len(trace.samples) // _PLOTTED), trace.samples[0][0]
-        stretches = (trace.samples[index : index + together] for index in range(0, len(trace.samples), together))
-        return [((each[0][0] - first) / SECOND, float(max(rate for _, rate in each))) for each in stretches]
+        return thinned([(at / SECOND, float(rate)) for at, rate in trace.samples])
     width = int(window * SECOND) or 1
     edges = range(int(trace.at[0]), int(trace.at[-1]) + 1, width)
     together, points = -(-len(edges) // _PLOTTED), []

@@ -5,8 +5,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 from fractions import Fraction
 
-from bulkhead.capacity.sizing.inference.peak import show_seconds
-from bulkhead.capacity.sizing.steps import show
+from bulkhead.capacity.sizing.steps import show, show_seconds
 from bulkhead.files import values
 
 

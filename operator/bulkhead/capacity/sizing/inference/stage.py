@@ -1,12 +1,12 @@
 """One level of load in a load test, whichever tool measured it."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from fractions import Fraction
 from math import ceil
 
 from bulkhead.capacity.sizing.inference.slo import Metric, Percentile
-from bulkhead.capacity.sizing.inference.tokens import Mix
+from bulkhead.capacity.sizing.inference.tokens import Lengths
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ class Latency:
             return None
         if self.samples:
             return percentile, Fraction(str(sorted(self.samples)[ceil(len(self.samples) * percentile / 100) - 1]))
-        above = min((each for each in self.stated if each is not None and each > percentile), default=None)
+        above = min((rank for rank in self.stated if rank is not None and rank > percentile), default=None)
         return None if above is None else (above, self.stated[above])
 
 
@@ -32,19 +32,17 @@ class Latency:
 class Stage:
     """One level of load: a rate of arrivals, a number of clients that each wait for their answer, or neither."""
 
-    source: str
-    model: str
     asked: Fraction | None
     clients: int | None
     served: Fraction
     completed: int
     failed: int
-    client_wait: Fraction
-    """The mean seconds by which requests left the load generator late, which no latency includes."""
     latency: Mapping[Metric, Latency]
-    tokens: Mix
-    setup: Mapping[str, str] = field(default_factory=dict)
-    """The GPU and the parallel widths, where the report names them."""
+    tokens: Lengths
+    setup: Mapping[str, str]
+    """What the report says that it ran on: the `model`, the `GPU`, parallel widths such as `TP`, and the `width`."""
+    client_wait: Fraction = Fraction()
+    """The mean seconds by which requests left the load generator late, which no latency includes."""
 
     def mean(self, metric: Metric) -> Fraction | None:
         return self.latency[metric].stated.get(None)

@@ -5,15 +5,15 @@ other rows go through Python.
 """
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 from fractions import Fraction
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
-from bulkhead.capacity.sizing.steps import count
-from bulkhead.capacity.tables.columns import CLUSTER, Column, unit_of
-from bulkhead.capacity.tables.table import Reading, Row, Table, listed, read_table
+from bulkhead.capacity.sizing.steps import count, listed
+from bulkhead.capacity.tables.columns import CLUSTER, DATE, TIME_UNITS, Column, unit_of
+from bulkhead.capacity.tables.table import Reading, Row, Table, Warn, read_table
 from bulkhead.errors import BulkheadError
 from bulkhead.files import values
 from bulkhead.files.source import MIB
@@ -26,57 +26,20 @@ Integers: TypeAlias = "np.typing.NDArray[np.int64]"
 LIMIT = 2048 * MIB
 MAX_REQUESTS = 50_000_000
 SECOND = 10**6
-UNITS = {"s": SECOND, "ms": 1000, "us": 1}
 
-_TIMES = (
-    "timestamp",
-    "time",
-    "arrival time",
-    "arrival",
-    "arrived at",
-    "start time",
-    "created at",
-    "datetime",
-    "date",
-    "ts",
-    "created",
-    "time local",
-    "time iso8601",
-)
-_SUFFIXES = {"ms": "ms", "millis": "ms", "milliseconds": "ms", "us": "us", "s": "s", "sec": "s", "seconds": "s"}
-_COLUMNS = (
-    Column(
-        "timestamp",
-        (*_TIMES[1:], *(f"{time} {unit}" for time in _TIMES for unit in _SUFFIXES)),
-        units="|".join(_SUFFIXES),
-    ),
-    Column(
-        "input tokens",
-        (
-            "context tokens",
-            "prompt tokens",
-            "input length",
-            "input len",
-            "prompt len",
-            "request tokens",
-            "num prefill tokens",
-        ),
-        required=False,
-    ),
-    Column(
-        "output tokens",
-        (
-            "generated tokens",
-            "completion tokens",
-            "output length",
-            "output len",
-            "response tokens",
-            "num decode tokens",
-        ),
-        required=False,
-    ),
+_TIMES = ("time", "arrival time", "arrival", "arrived at", "start time", "created at", "datetime", "date", "ts")
+_NGINX_TIMES = ("time local", "time iso8601")
+_INPUTS = ("context tokens", "prompt tokens", "request tokens", "num prefill tokens")
+_OUTPUTS = ("generated tokens", "completion tokens", "response tokens", "num decode tokens")
+_RATES = Column("rate", required=False, units=".*")
+COLUMNS = (
+    Column("timestamp", (*_TIMES, "created", *_NGINX_TIMES), units=TIME_UNITS, role="time", is_instant=True),
+    DATE,
+    Column("input tokens", (*_INPUTS, "input length", "input len", "prompt length", "prompt len"), required=False),
+    Column("output tokens", (*_OUTPUTS, "output length", "output len"), required=False),
     Column("model", ("model name", "served model name", "model id"), required=False, uniform=True),
     CLUSTER,
+    _RATES,
 )
 _TOKENS = ("input tokens", "output tokens")
 _TOTALS = r"(n|num|number of|total|api|successful)([ _]\w+)?[ _]?(requests|calls)"
@@ -87,7 +50,7 @@ _RATE = re.compile(
     re.IGNORECASE,
 )
 _PER = re.compile(r"(?:(?<=[a-z\s(])/|^/|per[ _]?|\b[qr]p(?=[sm]\b)|\breqp) *([a-z]+)")
-_CELL = re.compile(r"(.*?\d) *(k?) *([a-z][a-z/ ]*|/ *[a-z]+)?")
+_CELL = re.compile(r"(.*?\d) *(k|mil\b|) *([a-z][a-z/ ]*|/ *[a-z]+)?")
 _ISO = r"[12]\d{3}-\d\d-\d\d[T ]([01]\d|2[0-3]):\d\d:[0-5]\d(\.\d+)?(Z| UTC|[+-][01]\d(:?[0-5]\d)?)?"
 _EPOCH, _MICROSECOND = datetime(1970, 1, 1, tzinfo=UTC), timedelta(microseconds=1)
 _UNKNOWN, _UNREAD = -1, -2
@@ -98,7 +61,6 @@ _LONGEST = 366 * 86_400 * SECOND
 class Trace:
     """Requests in order of arrival, as three arrays of one length. Times are in microseconds."""
 
-    name: str
     at: Integers
     input_tokens: Integers
     output_tokens: Integers
@@ -117,10 +79,6 @@ class RateSeries:
     unit: str | None
 
 
-def moment(demand: Trace | RateSeries, at: int) -> datetime | None:
-    return None if demand.unit else _EPOCH + at * _MICROSECOND
-
-
 def _unit(first: Row, stated: str | None) -> str | None:
     """Dates and Unix times speak for themselves. Reading an offset in the wrong unit is wrong a thousandfold."""
     try:
@@ -129,13 +87,12 @@ def _unit(first: Row, stated: str | None) -> str | None:
         return None
     if values.from_epoch(offset):
         return None
-    heading = values.key(first.heading("timestamp"))
-    named = next(filter(None, (_SUFFIXES.get(heading.removeprefix(values.key(time))) for time in _TIMES)), None)
-    if stated and named and stated != named:
+    named = first.time_unit("timestamp")
+    if stated and named and values.SECONDS[stated] != values.SECONDS[named]:
         raise first.error(f"the heading says that times are in {named}, and --time-unit says {stated}. Keep one.")
     # Mooncake's format, which load generators have taken up, counts milliseconds.
     mooncake = "ms" if values.key(first.heading("input tokens")) == "inputlength" else None
-    if unit := stated or named or mooncake:
+    if unit := named or mooncake:
         return unit
     raise first.error(
         f"the time {values.quoted(first.text('timestamp'))} has no unit. If times count from the start, pass "
@@ -144,7 +101,10 @@ def _unit(first: Row, stated: str | None) -> str | None:
 
 
 def _time(row: Row, unit: str | None) -> int:
-    at = int(row.number("timestamp") * UNITS[unit]) if unit else (row.timestamp("timestamp") - _EPOCH) // _MICROSECOND
+    if unit:
+        at = int(row.number("timestamp") * values.SECONDS[unit] * SECOND)
+    else:
+        at = (row.timestamp("timestamp") - _EPOCH) // _MICROSECOND
     if abs(at) > 2**61:
         raise row.error("the time is out of range. Check it, and its unit.")
     return at
@@ -164,7 +124,10 @@ def _time_sql(table: Table, unit: str | None) -> str:
     """
     cell, decimals = table.sql["timestamp"], r"(\.\d+)?" if table.cells.separator == "," else ""
     if unit:
-        digits = f"split_part({cell}, '.', 1) || rpad(split_part({cell}, '.', 2), {len(str(UNITS[unit])) - 1}, '0')"
+        if values.SECONDS[unit] > 1:
+            return "NULL"
+        places = len(str(values.SECONDS[unit] * SECOND)) - 1
+        digits = f"split_part({cell}, '.', 1) || rpad(split_part({cell}, '.', 2), {places}, '0')"
         return rf"CASE WHEN regexp_full_match({cell}, '\d{{1,12}}{decimals}') THEN try_cast({digits} AS BIGINT) END"
     return (
         f"CASE WHEN regexp_full_match({cell}, '{_ISO}') THEN epoch_us(try_cast({cell} AS TIMESTAMPTZ)) "
@@ -182,15 +145,16 @@ def _tokens_sql(table: Table, column: str) -> str:
 def _requests(table: Table, unit: str | None) -> list[Integers]:
     """The times, input tokens and output tokens, in order of time."""
     usual = [_time_sql(table, unit), *(_tokens_sql(table, column) for column in _TOKENS)]
-    selected = ", ".join(f"coalesce({each}, {_UNREAD}) AS v{n}" for n, each in enumerate(usual))
+    selected = ", ".join(f"coalesce({sql}, {_UNREAD}) AS v{n}" for n, sql in enumerate(usual))
     query = f"SELECT {selected} FROM cells WHERE {table.filter} LIMIT {MAX_REQUESTS + 1}"
-    at, inputs, outputs = arrays = table.cells.arrays(query)
+    arrays: list[Any] = list(table.cells.query(query).fetchnumpy().values())
+    at, inputs, outputs = arrays
     if len(at) > MAX_REQUESTS:
         raise BulkheadError(f"{table.name} has more than {MAX_REQUESTS:,} requests. Pass its busiest days.")
     if len(unread := ((at == _UNREAD) | (inputs == _UNREAD) | (outputs == _UNREAD)).nonzero()[0]):
-        rows = table.rows(f"{table.filter} AND ({' OR '.join(f'{each} IS NULL' for each in usual)})")
+        rows = table.rows(f"{table.filter} AND ({' OR '.join(f'{sql} IS NULL' for sql in usual)})")
         for index, row in zip(unread, rows, strict=True):
-            at[index], inputs[index], outputs[index] = _time(row, unit), *(_tokens(row, each) for each in _TOKENS)
+            at[index], inputs[index], outputs[index] = _time(row, unit), *(_tokens(row, column) for column in _TOKENS)
     if (at[1:] < at[:-1]).any():
         order = at.argsort()
         for array in arrays:
@@ -209,58 +173,64 @@ def _fill_in(inputs: Integers, outputs: Integers) -> int:
     return int((guessed[0] | guessed[1]).sum())
 
 
-def _rate(row: Row, column: str) -> Fraction:
+def _rate(row: Row) -> Fraction:
     """Requests a second, from a number whose cell or heading may give another unit: `1.2K req/min`."""
 
     def parse(text: str) -> Fraction:
-        if not (cell := _CELL.fullmatch(text.lower())) or (rate := values.number(cell[1], row.mark(cell[1]))) < 0:
+        if (
+            not (cell := _CELL.fullmatch(text.lower()))
+            or (rate := values.scaled(cell[1] + cell[2], row.mark(text))) < 0
+        ):
             raise values.BadValue(f"{values.quoted(text)} is not a rate. Write it like 12.5 or 750 req/min")
-        heading = (row.heading(column) or "").lower()
+        heading = (row.heading("rate") or "").lower()
         named = _PER.search(cell[3] or heading)
         is_scaled = re.search(r"\) *[*/] *\d|\d *\*", heading) or re.match(r"k\b|thousand|%", unit_of(heading))
         if (not (cell[3] and named) and (is_scaled or cell[3])) or (named and named[1] not in values.SECONDS):
             raise values.BadValue("its unit is not understood. Give requests a second, under the heading qps")
-        return rate * (1000 if cell[2] else 1) / (values.SECONDS[named[1]] if named else 1)
+        return rate / (values.SECONDS[named[1]] if named else 1)
 
-    return row.parse(column, parse)
+    return row.parse("rate", parse)
 
 
-def _series(table: Table, heading: str, unit: str | None) -> RateSeries:
-    table.add(Column(heading, units=".*"))
+def _series(table: Table, unit: str | None) -> RateSeries:
+    heading = table.headings["rate"]
     samples: dict[int, Fraction] = {}
     seen, repeats, empty = set(), 0, 0
     for row in table:
-        if row.text(heading).casefold() in values.NO_VALUE:
+        if row.text("rate").casefold() in values.NO_VALUE:
             empty += 1
             continue
-        at, rate = _time(row, unit), _rate(row, heading)
+        at, rate = _time(row, unit), _rate(row)
         if samples.get(at, rate) != rate and not table.reading.where:
             raise row.error("this time came before with another rate. Choose rows with --where, which also adds them.")
-        repeats += (key := (at, *(row.text(name) for name, _ in table.reading.where))) in seen
+        repeats += (key := (at, *(row.text(f"where {name}") for name, _ in table.reading.where))) in seen
         seen.add(key)
         samples[at] = rate + (samples.get(at, 0) if table.reading.where else 0)
     if len(samples) < 2 or not any(samples.values()):
         raise BulkheadError(f"{table.name} needs two or more rates under {heading}, not all zero. Or pass --qps.")
     if empty:
-        table.reading.warn(f"{count(empty, 'row')} of {table.name} had no rate, so the peak may lie there unseen.")
+        table.warn(f"{count(empty, 'row')} of {table.name} had no rate, so the peak may lie there unseen.")
     if repeats:
         treated = "added to it" if table.reading.where else "left out, as the rate is the same. --where adds them"
-        table.reading.warn(f"{count(repeats, 'row')} of {table.name} had the time of another row, and got {treated}.")
-    return RateSeries(table.headings[heading], sorted(samples.items()), unit)
+        table.warn(f"{count(repeats, 'row')} of {table.name} had the time of another row, and got {treated}.")
+    return RateSeries(heading, sorted(samples.items()), unit)
 
 
-def _rate_heading(table: Table) -> str | None:
-    """The heading of the file's one column of rates. Totals for each interval are refused."""
-    found = [each for each in table.unused if _RATE.search(each)]
+def _find_rates(table: Table) -> None:
+    """Read the file's column of rates, if it has one. Totals for each interval are refused."""
+    found = [heading for heading in table.unused if _RATE.search(heading)]
     if len(found) > 1:
-        raise BulkheadError(f"{table.name} has several rates: {listed(found)}. Name one with --rate-column.")
+        raise BulkheadError(
+            f"{table.name} has several rates: {listed(map(values.quoted, found))}. Name one with --rate-column."
+        )
     table.add(_COUNTS)
     if not found and (heading := table.headings.get(_COUNTS.name)):
         raise BulkheadError(
             f"{table.name}: the column {values.quoted(heading)} suggests totals, but a trace has one row a request. "
             'Give the heading its unit, like "requests per minute", or remove the column.'
         )
-    return found[0] if found else None
+    for heading in found:
+        table.add(replace(_RATES, heading=heading))
 
 
 def _looks_sampled(table: Table, at: Integers) -> bool:
@@ -272,21 +242,21 @@ def _looks_sampled(table: Table, at: Integers) -> bool:
     return bool(len(gaps) > 1 and gaps.min() >= 5 * SECOND and (gaps == gaps.min()).mean() > 0.5)
 
 
-def read_trace(
-    path: Path, time_unit: str | None = None, rate_column: str | None = None, reading: Reading | None = None
-) -> Trace | RateSeries:
-    named = [Column(rate_column, units=".*")] if rate_column else []
-    table = read_table(path, [*_COLUMNS, *named], limit=LIMIT, reading=reading)
-    unit = _unit(table.first, time_unit)
-    if heading := rate_column or _rate_heading(table):
-        series = _series(table, heading, unit)
+def read_trace(path: Path, reading: Reading, warn: Warn) -> Trace | RateSeries:
+    # A column that is only called "rate" could be any rate, so it counts only where the user names it.
+    columns = COLUMNS if _RATES.field in reading.headings else COLUMNS[:-1]
+    table = read_table(path, columns, reading, warn, limit=LIMIT)
+    unit = _unit(table.first, reading.time_unit)
+    if "rate" not in table.sql:
+        _find_rates(table)
+    if "rate" in table.sql:
         table.warn_of_unused()
-        return series
+        return _series(table, unit)
     at, inputs, outputs = _requests(table, unit)
     if _looks_sampled(table, at):
         raise BulkheadError(
             f"the rows of {table.name} are evenly spaced, like samples of a metric. Name its requests a second with "
-            f"--rate-column. If each row is one request, remove {listed(table.unused)}."
+            f"--rate-column. If each row is one request, remove {listed(map(values.quoted, table.unused))}."
         )
     if at[0] == at[-1]:
         raise BulkheadError(
@@ -297,4 +267,4 @@ def read_trace(
             f"{table.name} spans more than a year. Check its times and their unit, or pass a part of it."
         )
     table.warn_of_unused()
-    return Trace(table.name, at, inputs, outputs, unit, _fill_in(inputs, outputs))
+    return Trace(at, inputs, outputs, unit, _fill_in(inputs, outputs))

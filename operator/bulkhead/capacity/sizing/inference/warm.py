@@ -7,14 +7,13 @@ from fractions import Fraction
 
 from bulkhead.api.reservation import Role, Unit
 from bulkhead.capacity.sizing.inference.brief import App, Brief
-from bulkhead.capacity.sizing.inference.peak import show_seconds
 from bulkhead.capacity.sizing.inference.slo import Metric
-from bulkhead.capacity.sizing.steps import Working, count
+from bulkhead.capacity.sizing.steps import Working, count, show_seconds
 
 
 def _is_too_slow(app: App, cold_start: Fraction) -> bool:
     """True unless a request could wait for the whole cold start within its SLO."""
-    waits = [each.seconds for each in app.objectives if each.metric is not Metric.TPOT]
+    waits = [slo.seconds for slo in app.objectives if slo.metric is not Metric.TPOT]
     return cold_start > min(waits, default=0)
 
 
@@ -41,12 +40,12 @@ def warm_replicas(app: App, replicas: int, brief: Brief, working: Working) -> in
     if not _is_too_slow(app, app.cold_start):
         working.step("Warm replicas", f"a cold start of {cold_start} is within the SLO", "0")
         return 0
-    places, each, place = _exposed(app, replicas, brief)
-    lost = count(places, place) + (f" × {each}" if place != "replica" else "")
-    working.step("Warm replicas", f"{lost}, which would be missing for {cold_start}", f"{places * each}")
-    if place == "zone" or (place == "node" and each < brief.gpus_per_node // app.gpus_per_replica):
+    places, held, place = _exposed(app, replicas, brief)
+    lost = count(places, place) + (f" × {held}" if place != "replica" else "")
+    working.step("Warm replicas", f"{lost}, which would be missing for {cold_start}", f"{places * held}")
+    if place == "zone" or (place == "node" and held < brief.gpus_per_node // app.gpus_per_replica):
         working.warn(
-            f"the warm replicas cover the failure only if no {place} holds more than {count(each, 'replica')}. "
+            f"the warm replicas cover the failure only if no {place} holds more than {count(held, 'replica')}. "
             "Give the pods a topology spread constraint or an anti-affinity."
         )
-    return places * each
+    return places * held

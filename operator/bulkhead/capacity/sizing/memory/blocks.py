@@ -42,7 +42,7 @@ class Matrix:
 
 
 @dataclass(frozen=True)
-class Cache:
+class LayerCache:
     """What one layer keeps for a request on one GPU, in bytes: so much a token, or one state of a fixed size."""
 
     per_token: Fraction = Fraction()
@@ -67,7 +67,7 @@ class Block:
     def matrices(self, hidden: int, parallel: Parallel) -> Iterator[Matrix]:
         raise NotImplementedError
 
-    def caches(self, tp: int, dtype_bytes: int, cache_bytes: int) -> Iterator[Cache]:
+    def caches(self, tp: int, dtype_bytes: int, cache_bytes: int) -> Iterator[LayerCache]:
         yield from ()
 
     def uneven(self, tp: int) -> str | None:
@@ -107,11 +107,11 @@ class Attention(Block):
         )
         yield Matrix((f"{self.module}.o_proj",), hidden, heads * self.value_dim)
 
-    def caches(self, tp: int, dtype_bytes: int, cache_bytes: int) -> Iterator[Cache]:
+    def caches(self, tp: int, dtype_bytes: int, cache_bytes: int) -> Iterator[LayerCache]:
         if not self.shares_cache:
-            yield Cache(Fraction(self._kv_width(tp) * cache_bytes), window=self.window, attends=self.attends)
+            yield LayerCache(Fraction(self._kv_width(tp) * cache_bytes), window=self.window, attends=self.attends)
         if self.index_dim:
-            yield Cache(Fraction(self.index_dim * dtype_bytes), block=128)
+            yield LayerCache(Fraction(self.index_dim * dtype_bytes), block=128)
 
     def uneven(self, tp: int) -> str | None:
         is_even = self.heads % tp == 0 and (self.kv_heads % tp == 0 or tp % self.kv_heads == 0)
@@ -141,11 +141,11 @@ class LatentAttention(Block):
         yield Matrix(("self_attn.kv_b_proj",), self.kv_rank, heads * (self.plain_dim + self.value_dim))
         yield Matrix(("self_attn.o_proj",), hidden, heads * self.value_dim, fused=1 + self.output_gate)
 
-    def caches(self, tp: int, dtype_bytes: int, cache_bytes: int) -> Iterator[Cache]:
+    def caches(self, tp: int, dtype_bytes: int, cache_bytes: int) -> Iterator[LayerCache]:
         size = (self.kv_rank + self.rope_dim) * cache_bytes
         if self.attends and cache_bytes == 1:  # A float32 scale for every 128 values, and a 16-bit rotary part.
             size = self.kv_rank + self.kv_rank // 32 + 2 * self.rope_dim
-        yield Cache(Fraction(size), attends=self.attends, block=64 if self.attends else BLOCK, alignment=128)
+        yield LayerCache(Fraction(size), attends=self.attends, block=64 if self.attends else BLOCK, alignment=128)
 
     def uneven(self, tp: int) -> str | None:
         return f"{self.heads} attention heads" if self.heads % tp else None
@@ -163,8 +163,8 @@ class Indexer(Block):
         yield Matrix(("self_attn.indexer.wq_b",), self.query_rank, self.heads * self.head_dim)
         yield Matrix((), hidden, self.head_dim + self.heads)
 
-    def caches(self, tp: int, dtype_bytes: int, cache_bytes: int) -> Iterator[Cache]:
-        yield Cache(Fraction(self.head_dim + _INDEX_SCALE), block=64)
+    def caches(self, tp: int, dtype_bytes: int, cache_bytes: int) -> Iterator[LayerCache]:
+        yield LayerCache(Fraction(self.head_dim + _INDEX_SCALE), block=64)
 
 
 @dataclass(frozen=True)
@@ -200,19 +200,19 @@ class CompressedAttention(Block):
         if self.indexer:
             yield from self.indexer.matrices(hidden, parallel)
 
-    def caches(self, tp: int, dtype_bytes: int, cache_bytes: int) -> Iterator[Cache]:
+    def caches(self, tp: int, dtype_bytes: int, cache_bytes: int) -> Iterator[LayerCache]:
         def paged(size: int) -> Fraction:
             """The bytes a token, in blocks of 256 tokens whose pages are aligned to 576 bytes."""
             return Fraction(-(-256 // self.ratio * size // 576) * 576, 256)
 
         entry = self.head_dim + self.rope_dim + 8
-        yield Cache(Fraction(entry), window=self.window, block=64, packed=True)
+        yield LayerCache(Fraction(entry), window=self.window, block=64, packed=True)
         if self.ratio > 1:
-            yield Cache(paged(entry), block=256)
+            yield LayerCache(paged(entry), block=256)
             window, block = (2 * self.ratio, 4) if self.indexer else (self.ratio, 8)
-            yield Cache(Fraction(4 * self._compressor_width), window=window, block=block, packed=True)
+            yield LayerCache(Fraction(4 * self._compressor_width), window=window, block=block, packed=True)
         if self.indexer:
-            yield Cache(paged(self.indexer.head_dim + _INDEX_SCALE), block=256)
+            yield LayerCache(paged(self.indexer.head_dim + _INDEX_SCALE), block=256)
 
     def uneven(self, tp: int) -> str | None:
         is_even = self.heads % tp == 0 and self.output_groups % tp == 0
@@ -245,9 +245,11 @@ class Recurrent(Block):
         yield Matrix((), self.kernel, convolved)
         yield Matrix((f"{self.module}.out_proj", f"{self.module}.o_proj"), hidden, inner)
 
-    def caches(self, tp: int, dtype_bytes: int, cache_bytes: int) -> Iterator[Cache]:
+    def caches(self, tp: int, dtype_bytes: int, cache_bytes: int) -> Iterator[LayerCache]:
         recurrent = self.heads // tp * self.head_dim * self.state_dim * (self.state_bytes or dtype_bytes)
-        yield Cache(state=recurrent + self._convolved(tp) * (self.kernel - 1) * dtype_bytes, snapshots=self.snapshots)
+        yield LayerCache(
+            state=recurrent + self._convolved(tp) * (self.kernel - 1) * dtype_bytes, snapshots=self.snapshots
+        )
 
     def uneven(self, tp: int) -> str | None:
         is_even = self.heads % tp == 0 and (self.groups % tp == 0 or self.groups == 1)
@@ -296,7 +298,7 @@ class Experts(Block):
             yield Matrix((), hidden, self.latent, fused=2)
         held = -(-self.count // parallel.ranks) if parallel.expert_parallel else self.count
         width = self.width_on(parallel)
-        for names, fused in _up_and_down((*self.modules, *(f"{each}.0" for each in self.modules)), self.gated):
+        for names, fused in _up_and_down((*self.modules, *(f"{module}.0" for module in self.modules)), self.gated):
             yield Matrix(names, self.latent or hidden, width, fused, held, sliced=width < self.width)
 
 

@@ -1,5 +1,6 @@
 """Reads a Hugging Face config.json into a Shape and the format of its weights."""
 
+import re
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -8,7 +9,7 @@ from bulkhead.capacity.sizing.memory.blocks import Attention, Layer
 from bulkhead.capacity.sizing.memory.families import FAMILIES, NESTED_DEFAULTS, VISION_SINCE, WITH_VISION, Family
 from bulkhead.capacity.sizing.memory.quantisation import Quantisation
 from bulkhead.capacity.sizing.memory.releases import Version
-from bulkhead.capacity.sizing.memory.shape import Shape
+from bulkhead.capacity.sizing.memory.shape import Decoder
 from bulkhead.capacity.sizing.memory.stacks import read_stack
 from bulkhead.errors import BulkheadError
 from bulkhead.files import values
@@ -18,20 +19,22 @@ from bulkhead.files.source import MIB
 
 LIMIT = 16 * MIB
 _SHARED_INDEXERS_SINCE = (0, 27)
+_USUAL_DTYPE = re.compile(r"(torch\.)?(auto|half|float|b?float16|float32|bf16|fp16|fp32)")
+"""Those that vLLM serves in 16 bits unless --dtype says otherwise."""
 
 
 @dataclass(frozen=True)
-class Model:
+class Checkpoint:
     """A checkpoint as its config.json describes it."""
 
-    shape: Shape
+    shape: Decoder
     quantisation: Quantisation
     since: Version
     """The first of the known releases of vLLM that loads it."""
     assumptions: tuple[str, ...] = ()
 
 
-def read_model(path: Path, quantised_as: str | None = None) -> Model:
+def read_model(path: Path, quantised_as: str | None = None) -> Checkpoint:
     """`path` is a config.json or the folder that holds it."""
     if len(path.parts) == 2 and not path.parent.exists() and not path.name.endswith(".json"):
         raise BulkheadError(f"there is no file {path}. If that names a model, download its config.json and pass that.")
@@ -43,16 +46,18 @@ def read_model(path: Path, quantised_as: str | None = None) -> Model:
     return model_of(document, quantised_as, separate)
 
 
-def model_of(document: Document, quantised_as: str | None = None, separate: Document | None = None) -> Model:
+def model_of(document: Document, quantised_as: str | None = None, separate: Document | None = None) -> Checkpoint:
     top = Fields.of(document)
     kind, text = _decoder(top)
     family = FAMILIES[kind]
-    stated = [each.within("quantization_config", "compression_config") for each in (top, text)]
+    stated = [part.within("quantization_config", "compression_config") for part in (top, text)]
     stated += [Fields.of(separate)] if separate else []
-    found = next((each for each in stated if each.data), None)
+    found = next((part for part in stated if part.data), None)
     assumptions: tuple[str, ...] = ()
-    has_dtype = any(each.word("dtype", "torch_dtype") for each in (top, text))
-    if family.released_as and not (found or quantised_as or has_dtype):
+    dtype = top.word("dtype", "torch_dtype") or text.word("dtype", "torch_dtype")
+    if dtype and not (found or quantised_as or _USUAL_DTYPE.fullmatch(dtype)):
+        raise document.error(f"the dtype {values.quoted(dtype)} is not known. Pass --quantization, or none for 16-bit.")
+    if family.released_as and not (found or quantised_as or dtype):
         quantised_as = family.released_as
         assumptions = (
             f"the config names no dtype or quantisation, so the weights are taken to be {quantised_as}, "
@@ -64,7 +69,7 @@ def model_of(document: Document, quantised_as: str | None = None, separate: Docu
     since = max(family.since, VISION_SINCE.get(top.word("model_type"), family.since))
     if text.get("index_skip_topk_offset") is not None:
         since = max(since, _SHARED_INDEXERS_SINCE)
-    return Model(_shape(top, text, kind, family), stored, since, assumptions)
+    return Checkpoint(_shape(top, text, kind, family), stored, since, assumptions)
 
 
 def _decoder(top: Fields) -> tuple[str, Fields]:
@@ -85,13 +90,13 @@ def _decoder(top: Fields) -> tuple[str, Fields]:
     return kind, replace(text, defaults={**defaults, **FAMILIES[kind].defaults})
 
 
-def _shape(top: Fields, text: Fields, kind: str, family: Family) -> Shape:
+def _shape(top: Fields, text: Fields, kind: str, family: Family) -> Decoder:
     stack, hidden = read_stack(text, kind, family), text.size("hidden_size")
     context, tabled = _positions(text)
     # Behind an image encoder this may be stated twice, and differently. Untied is then the safe reading.
-    tied = [each.flag("tie_word_embeddings") for each in (top, text) if "tie_word_embeddings" in each.data]
+    tied = [part.flag("tie_word_embeddings") for part in (top, text) if "tie_word_embeddings" in part.data]
     encoders = _vision(top.within("vision_config"), hidden) + _audio(top.within("audio_config"))
-    return Shape(
+    return Decoder(
         kind=top.word("model_type"),
         stack=stack,
         hidden=hidden,
@@ -104,7 +109,7 @@ def _shape(top: Fields, text: Fields, kind: str, family: Family) -> Shape:
 
 
 def _rotary_entries(text: Fields, family: Family, stack: tuple[Layer, ...], tabled: int) -> int:
-    sizes = {bool(each.window): each.head_dim for layer in stack for each in layer if isinstance(each, Attention)}
+    sizes = {bool(block.window): block.head_dim for layer in stack for block in layer if isinstance(block, Attention)}
     if not sizes:
         return tabled * (text.optional("qk_rope_head_dim") or 0)
     local = sizes.get(True, 0) * (text.optional("max_position_embeddings") or 0) if family.local_rope else 0

@@ -6,7 +6,7 @@ from fractions import Fraction
 
 from bulkhead.capacity.sizing.memory import releases
 from bulkhead.capacity.sizing.memory.blocks import Attention, Experts, Parallel, Recurrent
-from bulkhead.capacity.sizing.memory.config import Model
+from bulkhead.capacity.sizing.memory.config import Checkpoint
 from bulkhead.capacity.sizing.memory.families import MEASURED, REPORTED
 from bulkhead.capacity.sizing.memory.fit import GIB, Fit, ceiling, gib, read_per_step
 from bulkhead.capacity.sizing.memory.weights import weigh
@@ -23,30 +23,30 @@ def where(fit: Fit) -> str:
 def layout(fit: Fit) -> str:
     settings = fit.settings
     parts = (f"TP {settings.tp}", settings.pp > 1 and f"PP {settings.pp}", settings.dp > 1 and f"DP {settings.dp}")
-    return " × ".join(each for each in parts if each) + (", expert-parallel" if settings.expert_parallel else "")
+    return " × ".join(part for part in parts if part) + (", expert-parallel" if settings.expert_parallel else "")
 
 
-def unmeasured(model: Model, fit: Fit) -> list[str]:
+def unmeasured(model: Checkpoint, fit: Fit) -> list[str]:
     """What this estimate has that none of the measured start-ups had."""
-    settings, formats = fit.settings, [each for _, each in model.quantisation.rules]
+    settings, formats = fit.settings, [stored for _, stored in model.quantisation.rules]
     found = (
         model.shape.kind not in MEASURED and model.shape.kind,
-        *(f"{each.name} weights" for each in formats if each.name not in _MEASURED_FORMATS),
+        *(f"{stored.name} weights" for stored in formats if stored.name not in _MEASURED_FORMATS),
         not fit.card.measured and fit.card.name,
         settings.release != releases.DEFAULT and str(settings.release),
         (settings.tp > _MEASURED_TP or settings.dp > 1 or settings.expert_parallel) and layout(fit),
     )
-    return list(dict.fromkeys(each for each in found if each))
+    return list(dict.fromkeys(trait for trait in found if trait))
 
 
-def _traits(model: Model) -> Iterator[str]:
+def _traits(model: Checkpoint) -> Iterator[str]:
     shape = model.shape
     yield f"{shape.kind}, {shape.layers} layers"
     attention = shape.blocks(Attention)
     yield f"{attention[0].heads} heads, {attention[0].kv_heads} for KV" if attention else "latent attention"
     if routed := shape.blocks(Experts):
         yield f"{routed[0].active} of {routed[0].count} experts active"
-    if windowed := sum(bool(each.window) for each in attention):
+    if windowed := sum(bool(block.window) for block in attention):
         yield f"{windowed} layers windowed"
     if recurrent := shape.blocks(Recurrent):
         yield f"{len(recurrent)} layers recurrent"
@@ -54,7 +54,7 @@ def _traits(model: Model) -> Iterator[str]:
         yield "an image encoder"
 
 
-def _model_steps(model: Model, fit: Fit, working: Working) -> None:
+def _model_steps(model: Checkpoint, fit: Fit, working: Working) -> None:
     shape, settings = model.shape, fit.settings
     whole = weigh(shape, model.quantisation, settings.dtype_bytes, Parallel(), range(shape.layers))
     working.step("Model", ", ".join(_traits(model)), f"{show(Fraction(whole.parameters, 10**9))} billion parameters")
@@ -74,7 +74,7 @@ def _model_steps(model: Model, fit: Fit, working: Working) -> None:
     )
 
 
-def _overhead_steps(model: Model, fit: Fit, working: Working) -> None:
+def _overhead_steps(model: Checkpoint, fit: Fit, working: Working) -> None:
     logits = f"{show(fit.sequences)} × {show(model.shape.vocabulary)} logits"
     working.step("Activations", f"peak of {show(fit.batched_tokens)} batched tokens, {logits}", gib(fit.activations))
     is_alone = fit.outside_torch == fit.settings.overheads.alone
@@ -82,15 +82,15 @@ def _overhead_steps(model: Model, fit: Fit, working: Working) -> None:
     if fit.graphs:
         working.step("CUDA graphs", f"for {count(len(fit.layers), 'layer')}", gib(fit.graphs))
     parts = filter(None, (fit.budget, fit.weights.total, fit.activations, fit.outside_torch, fit.graphs))
-    working.step("KV cache per GPU", " − ".join(show(Fraction(each, GIB)) for each in parts), gib(fit.cache))
+    working.step("KV cache per GPU", " − ".join(show(Fraction(part, GIB)) for part in parts), gib(fit.cache))
 
 
 def _cache_steps(fit: Fit, working: Working) -> None:
     settings, paging = fit.settings, fit.paging
-    sizes = Counter(each.per_token for each in fit.caches if each.per_token and not each.packed)
+    sizes = Counter(cache.per_token for cache in fit.caches if cache.per_token and not cache.packed)
     formula = " + ".join(f"{count(layers, 'layer')} × {show(size)}" for size, layers in sizes.items())
     working.step("KV per token", formula, f"{show(fit.kv_bytes_per_token)} bytes")
-    if states := [each.state for each in fit.caches if each.state]:
+    if states := [cache.state for cache in fit.caches if cache.state]:
         working.step(
             "State per request", f"{count(len(states), 'layer')} × {show(states[0])}", f"{show(sum(states))} bytes"
         )
@@ -99,19 +99,19 @@ def _cache_steps(fit: Fit, working: Working) -> None:
         "Blocks per request",
         f"{show(settings.context)} tokens in blocks of {show(paging.block_tokens)}"
         + (f", over {paging.groups} groups of layers" if paging.groups > 1 else "")
-        + (", with windowed layers keeping less" if any(each.window for each in fit.caches) else ""),
+        + (", with windowed layers keeping less" if any(cache.window for cache in fit.caches) else ""),
         show(paging.per_request),
     )
     working.step("Cache tokens", f"as {settings.release} logs them", show(fit.tokens))
-    each = f"{show(fit.blocks)} / {show(paging.per_request)}"
+    ratio = f"{show(fit.blocks)} / {show(paging.per_request)}"
     working.step(
         "Requests at once",
-        f"{settings.dp} ranks × floor({each})" if settings.dp > 1 else each,
+        f"{settings.dp} ranks × floor({ratio})" if settings.dp > 1 else ratio,
         f"{show(fit.concurrency)} (wanted: {show(settings.concurrency)})",
     )
 
 
-def _speed_steps(model: Model, fit: Fit, working: Working) -> None:
+def _speed_steps(model: Checkpoint, fit: Fit, working: Working) -> None:
     bandwidth, wanted = f"{show(fit.card.bandwidth_gbps)} GB/s", fit.settings.concurrency
     for name, requests, context in (
         ("one short request", 1, 0),
@@ -125,7 +125,7 @@ def _speed_steps(model: Model, fit: Fit, working: Working) -> None:
         )
 
 
-def work_out(model: Model, fit: Fit) -> Working:
+def work_out(model: Checkpoint, fit: Fit) -> Working:
     working = Working(warnings=list(model.assumptions))
     _model_steps(model, fit, working)
     _overhead_steps(model, fit, working)

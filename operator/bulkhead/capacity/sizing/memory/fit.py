@@ -11,12 +11,12 @@ from itertools import accumulate, pairwise
 from math import ceil, gcd
 
 from bulkhead.capacity.sizing.memory import releases
-from bulkhead.capacity.sizing.memory.blocks import Cache, Experts, FeedForward, LatentAttention, Parallel
+from bulkhead.capacity.sizing.memory.blocks import Experts, FeedForward, LatentAttention, LayerCache, Parallel
 from bulkhead.capacity.sizing.memory.cards import Card
-from bulkhead.capacity.sizing.memory.config import Model
-from bulkhead.capacity.sizing.memory.paging import Paging, Request, lay_out
-from bulkhead.capacity.sizing.memory.releases import Release
-from bulkhead.capacity.sizing.memory.shape import Shape
+from bulkhead.capacity.sizing.memory.config import Checkpoint
+from bulkhead.capacity.sizing.memory.paging import CacheNeed, Paging, lay_out
+from bulkhead.capacity.sizing.memory.releases import VllmRelease
+from bulkhead.capacity.sizing.memory.shape import Decoder
 from bulkhead.capacity.sizing.memory.weights import Weights, cut_scales, weigh
 from bulkhead.capacity.sizing.steps import show
 from bulkhead.errors import BulkheadError
@@ -51,7 +51,7 @@ class Overheads:
 
 
 @dataclass(frozen=True)
-class Settings:
+class VllmFlags:
     """vLLM's flags. None takes the release's default."""
 
     context: int
@@ -66,7 +66,7 @@ class Settings:
     max_sequences: int | None = None
     max_batched_tokens: int | None = None
     prefix_caching: bool | None = None
-    release: Release = releases.DEFAULT
+    release: VllmRelease = releases.DEFAULT
     overheads: Overheads = Overheads()
 
     @property
@@ -84,7 +84,7 @@ class Fit:
     """The memory of the fullest GPU of one replica, in bytes."""
 
     card: Card
-    settings: Settings
+    settings: VllmFlags
     layers: range
     sequences: int
     batched_tokens: int
@@ -96,7 +96,7 @@ class Fit:
     """The CUDA graphs, where the release counts them inside the budget."""
     outside_budget: int
     """What vLLM needs of the memory that the budget leaves."""
-    caches: tuple[Cache, ...]
+    caches: tuple[LayerCache, ...]
     paging: Paging
     faults: tuple[str, ...] = ()
     """Why vLLM would not start, other than for too small a cache, each with its fix."""
@@ -111,7 +111,7 @@ class Fit:
 
     @property
     def kv_bytes_per_token(self) -> int:
-        return ceil(sum(each.per_token for each in self.caches if not each.packed))
+        return ceil(sum(cache.per_token for cache in self.caches if not cache.packed))
 
     @property
     def rank_concurrency(self) -> Fraction:
@@ -148,49 +148,49 @@ def _is_large(card: Card) -> bool:
     return card.usable >= 70 * GIB and "a100" not in card.name.lower()
 
 
-def _batch(card: Card, settings: Settings) -> tuple[int, int]:
+def _batch(card: Card, settings: VllmFlags) -> tuple[int, int]:
     usual = settings.release.largest_batch if card.usable >= 160 * GIB else 8192 if _is_large(card) else 2048
     tokens = settings.max_batched_tokens or usual
     return min(settings.max_sequences or (1024 if _is_large(card) else 256), tokens), tokens
 
 
-def _cache_bytes(model: Model, settings: Settings) -> int:
+def _cache_bytes(model: Checkpoint, settings: VllmFlags) -> int:
     return settings.cache_bytes or (1 if model.quantisation.fp8_cache else settings.dtype_bytes)
 
 
-def _workspaces(model: Model, settings: Settings, tokens: int) -> int:
+def _workspaces(model: Checkpoint, settings: VllmFlags, tokens: int) -> int:
     """The buffers that kernels keep from one step to the next."""
     shape, held = model.shape, settings.overheads.images if model.shape.vision_parameters else 0
-    if (routed := shape.blocks(Experts)) and not any(each.padded for _, each in model.quantisation.rules):
+    if (routed := shape.blocks(Experts)) and not any(stored.padded for _, stored in model.quantisation.rules):
         # Two buffers, with a row for each expert that each token of each rank chooses. MXFP4's kernels keep none.
         experts = routed[0]
         width, hidden = experts.width_on(settings.parallel), experts.latent or shape.hidden
         row = max(width, hidden) + max((1 + experts.gated) * width, hidden)
         held += tokens * settings.dp * experts.active * row * settings.dtype_bytes
-    if any(each.attends for each in shape.blocks(LatentAttention)):
+    if any(block.attends for block in shape.blocks(LatentAttention)):
         # Sparse attention gathers the indexer's keys for 40 contexts, and unpacks an FP8 cache for 5.
         held += settings.context * (40 * 132 + (5 * 1152 if _cache_bytes(model, settings) == 1 else 0))
     return held
 
 
-def _activations(model: Model, settings: Settings, batch: tuple[int, int], samples: bool) -> int:
+def _activations(model: Checkpoint, settings: VllmFlags, batch: tuple[int, int], samples: bool) -> int:
     shape, (sequences, tokens), size = model.shape, batch, settings.dtype_bytes
-    widest = max(((2 + each.gated) * each.width for each in shape.blocks(FeedForward)), default=0)
+    widest = max(((2 + block.gated) * block.width for block in shape.blocks(FeedForward)), default=0)
     forward = tokens * size * (widest // settings.tp + 4 * shape.hidden)
     sampling = sequences * shape.vocabulary * (SAMPLER_BYTES + size) + tokens * shape.hidden * size
     return _workspaces(model, settings, tokens) + max(forward, sampling + settings.overheads.scratch if samples else 0)
 
 
-def _graphs(shape: Shape, card: Card, overheads: Overheads, layers: range) -> int:
+def _graphs(shape: Decoder, card: Card, overheads: Overheads, layers: range) -> int:
     size = overheads.graphs + len(layers) * overheads.graphs_per_layer
     size += overheads.graphs_of_experts if shape.blocks(Experts) else 0
     return size if _is_large(card) else size * 86 // 102  # The default batch of a smaller card has fewer graphs.
 
 
-def _request(settings: Settings, batched_tokens: int) -> Request:
+def _request(settings: VllmFlags, batched_tokens: int) -> CacheNeed:
     release = settings.release
     prefixes = release.caches_hybrid_prefixes if settings.prefix_caching is None else settings.prefix_caching
-    return Request(
+    return CacheNeed(
         context=settings.context,
         in_flight=batched_tokens * (settings.pp + release.extra_batches if release.extra_batches else 1),
         states=2 if prefixes else 1,
@@ -198,13 +198,13 @@ def _request(settings: Settings, batched_tokens: int) -> Request:
     )
 
 
-def _caches(model: Model, settings: Settings, layers: range) -> tuple[Cache, ...]:
+def _caches(model: Checkpoint, settings: VllmFlags, layers: range) -> tuple[LayerCache, ...]:
     blocks = (block for index in layers for block in model.shape.stack[index])
     sizes = settings.dtype_bytes, _cache_bytes(model, settings)
     return tuple(cache for block in blocks for cache in block.caches(settings.tp, *sizes))
 
 
-def _stage(model: Model, card: Card, settings: Settings, layers: range) -> Fit:
+def _stage(model: Checkpoint, card: Card, settings: VllmFlags, layers: range) -> Fit:
     shape, release, overheads, batch = model.shape, settings.release, settings.overheads, _batch(card, settings)
     caches = _caches(model, settings, layers)
     if not caches:
@@ -236,7 +236,7 @@ def _stage(model: Model, card: Card, settings: Settings, layers: range) -> Fit:
     )
 
 
-def _faults(model: Model, fit: Fit) -> Iterator[str]:
+def _faults(model: Checkpoint, fit: Fit) -> Iterator[str]:
     """The checks that stop vLLM, in the order that it meets them."""
     shape, settings, release = model.shape, fit.settings, fit.settings.release
     if release.version < model.since:
@@ -263,7 +263,7 @@ def _faults(model: Model, fit: Fit) -> Iterator[str]:
             f"vLLM would run out of memory as it starts, as it needs about {gib(fit.outside_budget)} outside its "
             f"budget, which leaves {gib(left)}. Lower --gpu-memory-utilization to {show(most)}."
         )
-    has_state = any(each.state for each in fit.caches)
+    has_state = any(cache.state for cache in fit.caches)
     if has_state and release.needs_state_per_sequence and fit.paging.per_request <= fit.blocks < fit.sequences:
         yield (
             f"{release} needs a cache block for each of its {show(fit.sequences)} sequences, and has "
@@ -271,14 +271,14 @@ def _faults(model: Model, fit: Fit) -> Iterator[str]:
         )
 
 
-def stages(shape: Shape, pp: int) -> list[range]:
+def stages(shape: Decoder, pp: int) -> list[range]:
     """Layers left over go to the stages before the last, which has the output layer and the sampler."""
     even, extra = divmod(shape.layers, pp)
     sizes = [even + (pp - 1 - extra <= stage < pp - 1) for stage in range(pp)]
     return [range(start, end) for start, end in pairwise(accumulate(sizes, initial=0))]
 
 
-def estimate(model: Model, card: Card, settings: Settings) -> Fit:
+def estimate(model: Checkpoint, card: Card, settings: VllmFlags) -> Fit:
     shape = model.shape
     if uneven := shape.uneven(settings.tp):
         possible = ", ".join(str(tp) for tp in range(1, 17) if not shape.uneven(tp))
@@ -287,12 +287,12 @@ def estimate(model: Model, card: Card, settings: Settings) -> Fit:
         raise BulkheadError(f"--pp {settings.pp} is more than the model's {shape.layers} layers. Use fewer stages.")
     if settings.expert_parallel and not shape.blocks(Experts):
         raise BulkheadError("the model has no experts, so vLLM refuses --enable-expert-parallel. Leave it out.")
-    each = (_stage(model, card, settings, layers) for layers in stages(shape, settings.pp))
-    fullest = min(each, key=lambda stage: (stage.rank_concurrency, stage.cache))
+    fits = (_stage(model, card, settings, layers) for layers in stages(shape, settings.pp))
+    fullest = min(fits, key=lambda stage: (stage.rank_concurrency, stage.cache))
     return replace(fullest, faults=tuple(dict.fromkeys(_faults(model, fullest))))
 
 
-def rank(model: Model, cards: Sequence[Card], settings: Settings, tp: int | None = None) -> list[Fit]:
+def rank(model: Checkpoint, cards: Sequence[Card], settings: VllmFlags, tp: int | None = None) -> list[Fit]:
     """Every card at this width or at all, fewest GPUs first and then the smallest card.
 
     When it chooses the width, it turns on expert parallelism where the experts cannot be sliced that thin.
@@ -305,12 +305,12 @@ def rank(model: Model, cards: Sequence[Card], settings: Settings, tp: int | None
             return estimate(model, card, replace(found.settings, expert_parallel=True))
         return found
 
-    widths = [tp] if tp else [each for each in WIDTHS if not model.shape.uneven(each)]
+    widths = [tp] if tp else [width for width in WIDTHS if not model.shape.uneven(width)]
     found = (at(card, width) for card in cards for width in widths)
-    return sorted(found, key=lambda each: (each.gpus, each.card.memory_mib))
+    return sorted(found, key=lambda fit: (fit.gpus, fit.card.memory_mib))
 
 
-def read_per_step(model: Model, fit: Fit, requests: int, context: int) -> Fraction:
+def read_per_step(model: Checkpoint, fit: Fit, requests: int, context: int) -> Fraction:
     """The bytes that one GPU reads between one token and the next, when the replica runs these requests."""
     shape, settings, every = model.shape, fit.settings, range(model.shape.layers)
     weights = weigh(shape, model.quantisation, settings.dtype_bytes, settings.parallel, every)
@@ -319,12 +319,12 @@ def read_per_step(model: Model, fit: Fit, requests: int, context: int) -> Fracti
         # With even routing, the chance that some request picks a given expert. A float, as the power is huge.
         chosen = Fraction(1 - (1 - routed[0].active / routed[0].count) ** requests)
     cached = sum(
-        each.state + each.per_token * min(context, each.window or each.attends or context)
-        for each in _caches(model, settings, every)
+        cache.state + cache.per_token * min(context, cache.window or cache.attends or context)
+        for cache in _caches(model, settings, every)
     )
     return weights.dense + chosen * weights.routed + -(-requests // settings.dp) * cached
 
 
-def ceiling(model: Model, fit: Fit, requests: int = 1, context: int = 0) -> Fraction:
+def ceiling(model: Checkpoint, fit: Fit, requests: int = 1, context: int = 0) -> Fraction:
     """Output tokens a second that memory bandwidth allows. Compute and communication only lower it."""
     return requests * fit.card.bandwidth_gbps * 10**9 / read_per_step(model, fit, requests, context)

@@ -9,11 +9,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from math import ceil
 
-from bulkhead.capacity.sizing.memory.blocks import Cache
+from bulkhead.capacity.sizing.memory.blocks import LayerCache
 
 
 @dataclass(frozen=True)
-class Request:
+class CacheNeed:
     """What decides the blocks that one request at full context takes."""
 
     context: int
@@ -36,7 +36,7 @@ class Paging:
     """The blocks that one request at full context takes, over all groups."""
 
 
-def _blocks(cache: Cache, block: int, request: Request) -> int:
+def _blocks(cache: LayerCache, block: int, request: CacheNeed) -> int:
     whole = -(-request.context // block)
     if cache.state:
         return whole if cache.snapshots and request.snapshots else request.states
@@ -45,37 +45,37 @@ def _blocks(cache: Cache, block: int, request: Request) -> int:
     return whole
 
 
-def _packed(caches: Sequence[Cache], request: Request) -> Paging:
+def _packed(caches: Sequence[LayerCache], request: CacheNeed) -> Paging:
     """One block holds a page of every full-length cache. Each other kind takes as many blocks as its pages fill."""
-    full = [each for each in caches if not each.window] or caches
-    block = max(each.block for each in full)
-    size = ceil(sum(each.per_token for each in full) * block)
-    windowed = Counter(each for each in caches if each.window)
-    groups = {each: ceil(layers * each.per_token * each.block / size) for each, layers in windowed.items()}
-    taken = sum(number * _blocks(each, each.block, request) for each, number in groups.items())
+    full = [cache for cache in caches if not cache.window] or caches
+    block = max(cache.block for cache in full)
+    size = ceil(sum(cache.per_token for cache in full) * block)
+    windowed = Counter(cache for cache in caches if cache.window)
+    groups = {kind: ceil(layers * kind.per_token * kind.block / size) for kind, layers in windowed.items()}
+    taken = sum(number * _blocks(kind, kind.block, request) for kind, number in groups.items())
     return Paging(size, block, 1 + sum(groups.values()), -(-request.context // block) + taken)
 
 
-def _uniform(caches: Sequence[Cache], request: Request) -> Paging:
+def _uniform(caches: Sequence[LayerCache], request: CacheNeed) -> Paging:
     """Every layer's page is made one size, and every group one number of layers, by padding where need be."""
     kinds = Counter(caches)
-    widest, state = max(kinds, key=lambda each: each.per_token), max(each.state for each in kinds)
+    widest, state = max(kinds, key=lambda kind: kind.per_token), max(kind.state for kind in kinds)
     block = widest.block
     if state and widest.per_token:  # The block grows until a page of attention is as large as a state.
         block = widest.alignment * ceil(state / (widest.alignment * widest.per_token))
     page = max(ceil(block * widest.per_token), state)
     tokens = {
-        each: page // each.per_token if each.per_token and page % (each.per_token * block) == 0 else block
-        for each in kinds
+        kind: page // kind.per_token if kind.per_token and page % (kind.per_token * block) == 0 else block
+        for kind in kinds
     }
     fewest, most = min(kinds.values()), max(kinds.values())
     size = most if 2 * most < 3 * fewest else fewest
-    groups = {each: -(-layers // size) for each, layers in kinds.items()}
-    taken = sum(number * _blocks(each, tokens[each], request) for each, number in groups.items())
+    groups = {kind: -(-layers // size) for kind, layers in kinds.items()}
+    taken = sum(number * _blocks(kind, tokens[kind], request) for kind, number in groups.items())
     return Paging(size * page, min(tokens.values()), sum(groups.values()), taken)
 
 
-def lay_out(caches: Sequence[Cache], request: Request) -> Paging:
+def lay_out(caches: Sequence[LayerCache], request: CacheNeed) -> Paging:
     """`caches` holds at least one."""
-    is_mixed = any((each.window or each.state) and not each.packed for each in caches)
+    is_mixed = any((cache.window or cache.state) and not cache.packed for cache in caches)
     return _uniform(caches, request) if is_mixed else _packed(caches, request)

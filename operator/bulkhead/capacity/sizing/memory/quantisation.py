@@ -18,7 +18,7 @@ from bulkhead.files.fields import Fields
 
 
 @dataclass(frozen=True)
-class Format:
+class Encoding:
     """How a quantised matrix is stored."""
 
     name: str
@@ -31,13 +31,13 @@ class Format:
     """The integer weights of one row that share a scale."""
 
 
-def _format(name: str, bits: int, group: int | None = None, per_group: int = 16) -> Format:
+def _format(name: str, bits: int, group: int | None = None, per_group: int = 16) -> Encoding:
     scales = Fraction(per_group, group) if group else Fraction()
-    return Format(name, bits + scales, group=group if name.startswith("int") else None)
+    return Encoding(name, bits + scales, group=group if name.startswith("int") else None)
 
 
 _FP8, _INT8, _INT4 = _format("fp8", 8), _format("int8", 8), _format("int4", 4, 128)
-_NVFP4, _MXFP4 = _format("nvfp4", 4, 16, 8), Format("mxfp4", Fraction(17, 4), padded=True)
+_NVFP4, _MXFP4 = _format("nvfp4", 4, 16, 8), Encoding("mxfp4", Fraction(17, 4), padded=True)
 _NF4 = _format("nf4", 4, 64, 32)
 _NAMED = {
     "fp8": _FP8,
@@ -59,19 +59,21 @@ class Modules:
     """A list of modules as checkpoints write it: dotted parts of a name, wildcards, and `re:` expressions."""
 
     def __init__(self, entries: Iterable[object]) -> None:
-        texts = [str(each) for each in entries]
+        texts = [str(entry) for entry in entries]
         self._plain = frozenset(texts)
         self._patterns = [
-            re.compile(each[3:] if each.startswith("re:") else fnmatch.translate(each + "*"))
-            for each in texts
-            if each.startswith("re:") or "*" in each
+            re.compile(text[3:] if text.startswith("re:") else fnmatch.translate(text + "*"))
+            for text in texts
+            if text.startswith("re:") or "*" in text
         ]
 
     def hold(self, names: Sequence[str]) -> bool:
-        for name in (prefix + each for each in names for prefix in _PREFIXES):
+        for name in (prefix + module for module in names for prefix in _PREFIXES):
             parts = name.split(".")
             spans = (".".join(parts[start:end]) for end in range(len(parts) + 1) for start in range(end))
-            if (self._plain and not self._plain.isdisjoint(spans)) or any(each.match(name) for each in self._patterns):
+            if (self._plain and not self._plain.isdisjoint(spans)) or any(
+                pattern.match(name) for pattern in self._patterns
+            ):
                 return True
         return False
 
@@ -80,29 +82,26 @@ class Modules:
 class Quantisation:
     """Which modules of a checkpoint are stored in which format."""
 
-    rules: tuple[tuple[Modules | None, Format], ...] = ()
+    rules: tuple[tuple[Modules | None, Encoding], ...] = ()
     """The first rule that holds a module gives its format. None holds them all."""
     left_out: Modules | None = None
     fp8_cache: bool = False
 
     @property
     def name(self) -> str:
-        return " and ".join(dict.fromkeys(each.name for _, each in self.rules))
-
-    def format_of(self, names: tuple[str, ...]) -> Format | None:
-        """`names` are the spellings of one module, from `layers.` on."""
-        return _format_of(self, names) if self.rules else None
+        return " and ".join(dict.fromkeys(stored.name for _, stored in self.rules))
 
 
 @lru_cache(maxsize=8192)
-def _format_of(quantisation: Quantisation, names: tuple[str, ...]) -> Format | None:
+def format_of(quantisation: Quantisation, names: tuple[str, ...]) -> Encoding | None:
+    """`names` are the spellings of one module, from `layers.` on."""
     if quantisation.left_out and quantisation.left_out.hold(names):
         return None
-    return next((each for modules, each in quantisation.rules if modules is None or modules.hold(names)), None)
+    return next((stored for modules, stored in quantisation.rules if modules is None or modules.hold(names)), None)
 
 
-def _everywhere(each: Format) -> tuple[tuple[Modules | None, Format], ...]:
-    return ((Modules(["experts"]) if each is _MXFP4 else None, each),)
+def _everywhere(stored: Encoding) -> tuple[tuple[Modules | None, Encoding], ...]:
+    return ((Modules(["experts"]) if stored is _MXFP4 else None, stored),)
 
 
 def choose(stated: Fields | None, named: str | None) -> Quantisation:
@@ -129,22 +128,22 @@ def of_deepseek_v4(stated: Fields, expert_dtype: str) -> Quantisation:
     return Quantisation((*experts, (None, _blocked(_FP8, stated))), fp8_cache=True)
 
 
-def _rules(fields: Fields) -> tuple[tuple[Modules | None, Format], ...]:
+def _rules(fields: Fields) -> tuple[tuple[Modules | None, Encoding], ...]:
     if (layers := fields.within("quantized_layers")).data:  # ModelOpt's mixed precision lists every module.
         modules = defaultdict(list)
         for name in layers.data:
             modules[_method(layers.within(name))].append(name)
-        return tuple((Modules(names), each) for each, names in modules.items())
+        return tuple((Modules(names), stored) for stored, names in modules.items())
     return _groups(fields.within("config_groups")) if fields.get("config_groups") else _everywhere(_method(fields))
 
 
-def _blocked(each: Format, fields: Fields) -> Format:
+def _blocked(stored: Encoding, fields: Fields) -> Encoding:
     for name in ("weight_block_size", "block_structure"):
         if sides := fields.items(name):
             if not all(isinstance(side, int) and side > 0 for side in sides):
                 raise fields.error(name, "expected whole numbers, like [128, 128].")
-            return replace(each, name=f"block-{each.name}", block=max(sides))
-    return each
+            return replace(stored, name=f"block-{stored.name}", block=max(sides))
+    return stored
 
 
 def _stated(stated: Fields) -> Quantisation:
@@ -162,19 +161,19 @@ def _group_size(fields: Fields) -> int | None:
     return None if fields.get("group_size") == -1 else fields.optional("group_size", "q_group_size")
 
 
-def _groups(groups: Fields) -> tuple[tuple[Modules | None, Format], ...]:
+def _groups(groups: Fields) -> tuple[tuple[Modules | None, Encoding], ...]:
     rules = []
     for group in map(groups.within, groups.data):
         weights, targets = group.within("weights"), group.items("targets")
         if weights.data:
             bits, is_float = weights.size("num_bits", most=32), weights.word("type") == "float"
             per_group = 8 if is_float and bits == 4 else 16 + (bits if weights.flag("symmetric") is False else 0)
-            each = _format(f"{'fp' if is_float else 'int'}{bits}", bits, _group_size(weights), per_group)
-            rules.append((None if not targets or "Linear" in targets else Modules(targets), _blocked(each, weights)))
+            stored = _format(f"{'fp' if is_float else 'int'}{bits}", bits, _group_size(weights), per_group)
+            rules.append((None if not targets or "Linear" in targets else Modules(targets), _blocked(stored, weights)))
     return tuple(sorted(rules, key=lambda rule: rule[0] is None))
 
 
-def _method(fields: Fields) -> Format:
+def _method(fields: Fields) -> Encoding:
     method = fields.word("quant_algo", "quant_method")
     if method in ("gptq", "awq", "auto-round"):
         bits = fields.size("bits", "w_bit", most=32)

@@ -10,7 +10,7 @@ Version = tuple[int, int]
 
 
 @dataclass(frozen=True)
-class Release:
+class VllmRelease:
     """The defaults and the accounting of one release of vLLM."""
 
     version: Version
@@ -36,8 +36,8 @@ class Release:
         return "vLLM {}.{}".format(*self.version)
 
 
-_V19 = Release((0, 19), Fraction(90, 100))
-_V21 = Release(
+_V19 = VllmRelease((0, 19), Fraction(90, 100))
+_V21 = VllmRelease(
     (0, 21), Fraction(92, 100), graphs_in_budget=True, logs_context_tokens=True, needs_state_per_sequence=True
 )
 _V27 = replace(_V21, version=(0, 27), extra_batches=1)
@@ -64,6 +64,6 @@ def parse_version(text: str) -> Version:
     return version
 
 
-def release_for(version: Version) -> Release:
+def release_for(version: Version) -> VllmRelease:
     """The last known release that is no later than this version."""
-    return next(each for each in reversed(RELEASES) if each.version <= version)
+    return next(release for release in reversed(RELEASES) if release.version <= version)

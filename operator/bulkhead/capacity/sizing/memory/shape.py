@@ -9,7 +9,7 @@ B = TypeVar("B", bound=Block)
 
 
 @dataclass(frozen=True)
-class Shape:
+class Decoder:
     """A model as a stack of layers between its embeddings."""
 
     kind: str

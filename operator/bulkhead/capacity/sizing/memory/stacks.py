@@ -39,22 +39,24 @@ def _indices(text: Fields) -> range:
 
 def _for_each_layer(text: Fields, name: str) -> list[str]:
     """A list with an entry for each layer, or an empty one. It may go on into layers that only draft tokens."""
-    listed, layers = [str(each).strip().lower() for each in text.items(name)], len(_indices(text))
+    listed, layers = [str(item).strip().lower() for item in text.items(name)], len(_indices(text))
     if 0 < len(listed) < layers:
         raise text.error(name, f"lists {len(listed)} layers, but num_hidden_layers is {layers}.")
     return listed[:layers]
 
 
 def _layer_types(text: Fields, known: Mapping[str, bool]) -> list[bool]:
-    if unknown := {str(each).strip().lower() for each in text.items("layer_types")} - set(known):
+    if unknown := {str(item).strip().lower() for item in text.items("layer_types")} - set(known):
         raise text.error("layer_types", f"Bulkhead does not know how {values.quoted(min(unknown))} layers cache.")
-    return [known[each] for each in _for_each_layer(text, "layer_types")]
+    return [known[kind] for kind in _for_each_layer(text, "layer_types")]
 
 
 def _windows(text: Fields, family: Family) -> list[int | None]:
     """The window of each layer, or None where it attends to every token."""
     window, indices = text.optional("sliding_window", "attention_chunk_size"), _indices(text)
-    windowed = _layer_types(text, _WINDOWED) or [each == "1" for each in _for_each_layer(text, "hybrid_layer_pattern")]
+    windowed = _layer_types(text, _WINDOWED) or [
+        digit == "1" for digit in _for_each_layer(text, "hybrid_layer_pattern")
+    ]
     if not window or text.flag("use_sliding_window") is False:
         return [None for _ in indices]
     if not windowed and (pattern := text.word("sliding_window_pattern")).isalpha():
@@ -62,7 +64,7 @@ def _windows(text: Fields, family: Family) -> list[int | None]:
     if not windowed:
         every = text.optional("sliding_window_pattern", "_sliding_window_pattern") or family.full_every
         windowed = [not every or (n + 1) % every > 0 for n in indices]
-    return [window if each else None for each in windowed]
+    return [window if is_local else None for is_local in windowed]
 
 
 def _attention(text: Fields, window: int | None = None) -> Attention:
@@ -128,13 +130,13 @@ def _routed_layers(text: Fields) -> set[int]:
     if not _expert_count(text):
         return set()
     if listed := text.word("moe_layers_enum"):
-        return {int(each) for each in listed.strip("[]").replace(",", " ").split() if each.isdecimal()}
+        return {int(word) for word in listed.strip("[]").replace(",", " ").split() if word.isdecimal()}
     if isinstance(text.get("moe_layer_freq"), list):
-        return {n for n, each in enumerate(_for_each_layer(text, "moe_layer_freq")) if each != "0"}
+        return {n for n, freq in enumerate(_for_each_layer(text, "moe_layer_freq")) if freq != "0"}
     first, every = text.optional("first_k_dense_replace") or 0, text.optional("moe_layer_freq") or 1
     step = text.optional("decoder_sparse_step", "interleave_moe_layer_step") or 1
     dense = text.items("mlp_only_layers")
-    dense += [n for n, each in enumerate(text.items("mlp_layer_types")) if each == "dense"]
+    dense += [n for n, kind in enumerate(text.items("mlp_layer_types")) if kind == "dense"]
     return {n for n in _indices(text)[first:] if n % every == 0 and (n + 1) % step == 0 and n not in dense}
 
 
@@ -186,7 +188,7 @@ def _kimi_linear(text: Fields, family: Family) -> Iterator[Layer]:
 def _nemotron_h(text: Fields, family: Family) -> Iterator[Layer]:
     """Each layer is one block alone."""
     name = "layers_block_type" if text.get("layers_block_type") else "hybrid_override_pattern"
-    kinds = text.items("layers_block_type") or [_NEMOTRON_LETTERS.get(each, each) for each in text.word(name)]
+    kinds = text.items("layers_block_type") or [_NEMOTRON_LETTERS.get(letter, letter) for letter in text.word(name)]
     if not 0 < len(kinds) <= _MOST_LAYERS:
         raise text.error(name, f"must list between 1 and {_MOST_LAYERS} layers.")
     mamba = Recurrent(
@@ -252,7 +254,7 @@ def _minimax_m3(text: Fields, family: Family) -> Iterator[Layer]:
         index_dim=sparse.size("sparse_index_dim"),
         attends=sparse.size("sparse_topk_blocks") * sparse.size("sparse_block_size"),
     )
-    dense = {n for n, each in enumerate(sparse.items("sparse_attention_freq")) if not each}
+    dense = {n for n, freq in enumerate(sparse.items("sparse_attention_freq")) if not freq}
     for n, rest in enumerate(_feed_forwards(text, family)):
         yield (full if n in dense else indexed, *rest)
 

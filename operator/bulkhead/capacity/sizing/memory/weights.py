@@ -7,8 +7,8 @@ from functools import lru_cache
 from math import ceil
 
 from bulkhead.capacity.sizing.memory.blocks import Matrix, Parallel
-from bulkhead.capacity.sizing.memory.quantisation import Format, Quantisation
-from bulkhead.capacity.sizing.memory.shape import Shape
+from bulkhead.capacity.sizing.memory.quantisation import Encoding, Quantisation, format_of
+from bulkhead.capacity.sizing.memory.shape import Decoder
 from bulkhead.files.source import MIB
 
 _TILE_ROWS, _TILE_COLUMNS = 256, 128
@@ -50,16 +50,16 @@ def _allocated(size: int) -> int:
 
 
 def _matrices(
-    shape: Shape, quantisation: Quantisation, parallel: Parallel, layers: range
-) -> Iterator[tuple[Matrix, Format | None]]:
+    shape: Decoder, quantisation: Quantisation, parallel: Parallel, layers: range
+) -> Iterator[tuple[Matrix, Encoding | None]]:
     for index in layers:
         yield Matrix((), shape.hidden, 2), None  # the norms
-        for matrix in (each for block in shape.stack[index] for each in block.matrices(shape.hidden, parallel)):
+        for matrix in (part for block in shape.stack[index] for part in block.matrices(shape.hidden, parallel)):
             names = tuple(f"layers.{index}.{name}" for name in matrix.names)
-            yield matrix, quantisation.format_of(names) if names else None
+            yield matrix, format_of(quantisation, names) if names and quantisation.rules else None
 
 
-def _weigh(matrix: Matrix, stored: Format | None, dtype_bytes: int) -> Weights:
+def _weigh(matrix: Matrix, stored: Encoding | None, dtype_bytes: int) -> Weights:
     copies = matrix.fused * max(matrix.experts, 1)
     parameters = held = copies * matrix.hidden * matrix.width
     if stored and stored.padded:
@@ -71,7 +71,7 @@ def _weigh(matrix: Matrix, stored: Format | None, dtype_bytes: int) -> Weights:
 
 
 @lru_cache(maxsize=256)
-def weigh(shape: Shape, quantisation: Quantisation, dtype_bytes: int, parallel: Parallel, layers: range) -> Weights:
+def weigh(shape: Decoder, quantisation: Quantisation, dtype_bytes: int, parallel: Parallel, layers: range) -> Weights:
     """What one GPU holds of these layers, with whichever ends of the model they touch."""
     total = Weights(idle=shape.rotary_entries * dtype_bytes)
     for matrix, stored in _matrices(shape, quantisation, parallel, layers):
@@ -87,7 +87,7 @@ def weigh(shape: Shape, quantisation: Quantisation, dtype_bytes: int, parallel: 
 
 
 @lru_cache(maxsize=256)
-def cut_scales(shape: Shape, quantisation: Quantisation, parallel: Parallel) -> tuple[tuple[Matrix, int], ...]:
+def cut_scales(shape: Decoder, quantisation: Quantisation, parallel: Parallel) -> tuple[tuple[Matrix, int], ...]:
     """The slices that end inside a block of weights that share a scale, each with the size of that block."""
     found = []
     for matrix, stored in _matrices(shape, quantisation, parallel, range(shape.layers)):

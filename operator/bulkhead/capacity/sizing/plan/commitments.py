@@ -30,33 +30,29 @@ def _judged(commitment: Commitment, spec: PlanSpec, calendar: Calendar) -> Exist
         return Existing(commitment, reason="it starts after the plan ends")
     if spec.region and values.key(commitment.region) not in ("", values.key(spec.region)):
         return Existing(commitment, reason=f"it is in {commitment.region}, not {spec.region}")
-    match spec.models_named(commitment.scope.sku):
-        case []:
-            return Existing(commitment, reason=f"{commitment.scope.sku} is not under gpuModels")
-        case [model]:
-            return Existing(commitment, model)
-        case several:
-            listed = ", ".join(each.product for each in several)
-            raise BulkheadError(f"{commitment.name} could be for any of {listed}. Give its sku in full.")
+    if not (commitment.scope.sku or len(spec.gpu_models) == 1):
+        raise BulkheadError(f"{commitment.name} names no GPU model, and the plan has several. Give it a sku.")
+    fix = f"{commitment.name} could be bought twice. Correct its sku, add its model, or leave it out with --where."
+    return Existing(commitment, spec.model_named(commitment.scope.sku, f" So {fix}"))
 
 
 def existing_commitments(
     prices: Prices, spec: PlanSpec, calendar: Calendar, pools: Collection[str], working: Working
 ) -> list[Existing]:
-    found = [_judged(each, spec, calendar) for each in sorted(prices.commitments, key=lambda each: each.end)]
-    counted = [each.commitment for each in found if each.model]
+    found = [_judged(row, spec, calendar) for row in sorted(prices.commitments, key=lambda row: row.end)]
+    counted = [existing.commitment for existing in found if existing.model]
     if len(counted) > MAX_COUNTED:
         raise BulkheadError(f"more than {MAX_COUNTED} commitments run in the plan. Add up those that end together.")
-    if len(regions := {values.key(each.region): each.region for each in counted if each.region}) > 1:
+    if len(regions := {values.key(row.region): row.region for row in counted if row.region}) > 1:
         raise BulkheadError(f"they are in {' and '.join(sorted(regions.values()))}. Choose one with region.")
     if not found:
         working.warn("no row has a term or an end, so the file holds no commitment.")
     elif prices.listed:
         working.step("Left out", "the plan's prices are those under gpuModels", count(len(prices.listed), "list price"))
-    for each in found:
-        name, pool = each.commitment.name, each.commitment.scope.pool
-        if each.reason:
-            working.warn(f"{name} is in no cost of this plan, because {each.reason}.")
+    for existing in found:
+        name, pool = existing.commitment.name, existing.commitment.scope.pool
+        if existing.reason:
+            working.warn(f"{name} is in no cost of this plan, because {existing.reason}.")
         elif pool and pool not in pools:
             working.warn(f"{name} is for the pool {pool}, which the plan does not have. Its GPUs count for any pool.")
     return found

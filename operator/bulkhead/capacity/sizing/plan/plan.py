@@ -1,40 +1,26 @@
-"""Joins the parts of a plan: their pools, and for each GPU model the cheapest orders beside those of fixed ratios."""
+"""Joins the parts of a plan: the cheapest orders, the alternatives, and the cost if growth turns out otherwise."""
 
-import math
-import re
-from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from fractions import Fraction
+from itertools import groupby
 from pathlib import Path
 
-from bulkhead.api.pool import BurstPool
-from bulkhead.capacity.report.prices import Commitment, Prices, read_prices
+from bulkhead.capacity.report.prices import Prices, read_prices
+from bulkhead.capacity.report.prometheus import moment
 from bulkhead.capacity.sizing import money
-from bulkhead.capacity.sizing.burst.manifest import burst_pool
-from bulkhead.capacity.sizing.burst.pool import TeamPeak
-from bulkhead.capacity.sizing.mix.history import Curve
-from bulkhead.capacity.sizing.mix.purchase import Ratio, monthly_scales
-from bulkhead.capacity.sizing.plan import buying, demand
-from bulkhead.capacity.sizing.plan.buying import Order
+from bulkhead.capacity.sizing.burst.manifest import warn_of_short_label
+from bulkhead.capacity.sizing.buying.costs import Bill, Order, Purchases
+from bulkhead.capacity.sizing.buying.demand import monthly_scales, other_growths
+from bulkhead.capacity.sizing.buying.orders import EXTREMES, Buyer, offers
 from bulkhead.capacity.sizing.plan.commitments import Existing, existing_commitments
-from bulkhead.capacity.sizing.plan.costs import Bill, bill
-from bulkhead.capacity.sizing.plan.demand import Burst, Floor, Purpose, part
+from bulkhead.capacity.sizing.plan.demand import Floor, ModelDemand, Purpose, needs_of, part
+from bulkhead.capacity.sizing.plan.pools import PlannedPool, check_conflicts, pools_of
 from bulkhead.capacity.sizing.plan.spec import GpuModel, PlanSpec
-from bulkhead.capacity.sizing.plan.timeline import Calendar, slices
-from bulkhead.capacity.sizing.steps import Working, count, percent, show
-from bulkhead.errors import BulkheadError
+from bulkhead.capacity.sizing.plan.timeline import Calendar
+from bulkhead.capacity.sizing.steps import Working, count, listed, percent, total
 
-_EXTREMES = (Ratio("Reserve to peak", Fraction(0), Fraction(1)), Ratio("All on demand", Fraction(0), Fraction(0)))
-
-
-@dataclass(frozen=True)
-class Fleet:
-    """The orders for one GPU model, and its bills in order of time."""
-
-    model: GpuModel
-    orders: Sequence[Order]
-    bills: Sequence[Bill]
+_MUCH_CHEAPER = Fraction(2, 100)
 
 
 @dataclass(frozen=True)
@@ -42,218 +28,163 @@ class Strategy:
     """One way to buy every GPU model."""
 
     name: str
-    fleets: Sequence[Fleet]
+    bought: Mapping[GpuModel, Purchases]
 
-    def total(self, amount: Callable[[Bill], Fraction], model: GpuModel | None = None) -> Fraction:
-        own = (fleet for fleet in self.fleets if model in (None, fleet.model))
-        return sum((amount(each) for fleet in own for each in fleet.bills), Fraction())
+    @property
+    def bills(self) -> list[Bill]:
+        return [bill for purchases in self.bought.values() for bill in purchases.bills]
 
     @property
     def cost(self) -> Fraction:
-        return self.total(lambda each: each.cost)
+        return total(purchases.cost for purchases in self.bought.values())
 
     @property
     def orders(self) -> list[tuple[GpuModel, Order]]:
-        found = ((fleet.model, order) for fleet in self.fleets for order in fleet.orders)
-        return sorted(found, key=lambda each: each[1].start)
+        found = ((model, order) for model, purchases in self.bought.items() for order in purchases.orders)
+        return sorted(found, key=lambda pair: pair[1].start)
 
     @property
     def committed_today(self) -> Fraction:
-        return sum((order.obligation for _, order in self.orders if not order.start), Fraction())
+        return total(order.obligation for _, order in self.orders if not order.start)
 
     @property
     def floor_on_demand_gpus(self) -> int:
         """The most of each model's floor that is ever left to on-demand."""
-        return sum(max(each.floor_on_demand_gpus for each in fleet.bills) for fleet in self.fleets)
+        return sum(max(bill.floor_on_demand_gpus for bill in purchases.bills) for purchases in self.bought.values())
+
+    def holes(self) -> Iterator[tuple[GpuModel, int, Fraction, Fraction]]:
+        """Each unbroken time with some floor on demand: the model, the most GPUs, the start and the end."""
+        for model, purchases in self.bought.items():
+            for is_hole, group in groupby(purchases.bills, key=lambda bill: bill.floor_on_demand_gpus > 0):
+                if is_hole and (bills := list(group)):
+                    yield (
+                        model,
+                        max(b.floor_on_demand_gpus for b in bills),
+                        bills[0].stretch.start,
+                        bills[-1].stretch.end,
+                    )
 
     def cost_of(self, floor: Floor) -> Fraction:
-        def share(each: Bill) -> Fraction:
-            return each.floor_cost * floor.gpus[each.stretch.month] / each.stretch.floor
-
-        return self.total(share, floor.model)
+        bills = self.bought[floor.model].bills
+        return total(b.floor_cost * floor.gpus(b.stretch.month, b.stretch.scale) / b.stretch.floor for b in bills)
 
 
 @dataclass(frozen=True)
-class SharedPool:
-    """The one BurstPool of a GPU model. Two that match the same nodes would conflict."""
-
-    model: GpuModel
-    manifest: BurstPool
-    bursts: Sequence[Burst]
-    curve: Curve
-
-    @property
-    def nodes(self) -> int:
-        """At today's peak."""
-        return math.ceil(self.curve.peak / self.model.gpus_per_node)
-
-
-@dataclass(frozen=True)
-class Plan:
+class CapacityPlan:
     """The pools to apply, and the ways to buy their GPUs."""
 
     spec: PlanSpec
     calendar: Calendar
     currency: str
-    scales: Sequence[Fraction]
-    floors: Sequence[Floor]
-    pools: Sequence[SharedPool]
+    needs: Sequence[ModelDemand]
+    pools: Sequence[PlannedPool]
     existing: Sequence[Existing]
-    strategies: Sequence[Strategy]
-    """The plan's own first."""
+    chosen: Strategy
+    alternatives: Sequence[Strategy]
+    what_ifs: Mapping[Fraction, tuple[Strategy, Strategy, Strategy]]
+    """By growth: with every order unchanged, with only today's standing, and had that growth been foreseen."""
     working: Working
 
-    @property
-    def chosen(self) -> Strategy:
-        return self.strategies[0]
-
-    def cost_per_million_tokens(self, strategy: Strategy, floors: Iterable[Floor] | None = None) -> Fraction | None:
-        """The cost of serving's reservations over the tokens that they serve, if those are all known."""
-        serving = [each for each in floors or self.floors if each.purpose is Purpose.SERVING]
-        if not serving or not all(each.tokens_per_month for each in serving):
+    def cost_per_million_tokens(self, strategy: Strategy, floors: Iterable[Floor] = ()) -> Fraction | None:
+        """The cost of these reservations, or of all that serve, over their tokens. None if those are not known."""
+        floors = floors or (floor for needs in self.needs for floor in needs.floors)
+        serving = [floor for floor in floors if floor.purpose is Purpose.SERVING]
+        if not serving or not all(floor.tokens_per_month for floor in serving):
             return None
-        tokens = sum(each.tokens_per_month or 0 for each in serving) * sum(self.scales, Fraction())
-        return sum(map(strategy.cost_of, serving), Fraction()) * 10**6 / tokens
+        months = total(monthly_scales(self.spec.growth, self.calendar.months))
+        tokens = months * total(floor.tokens_per_month or 0 for floor in serving)
+        return total(map(strategy.cost_of, serving)) * 10**6 / tokens
 
-    def burst_cost(self, purpose: Purpose, pool: SharedPool) -> Fraction:
-        share = sum(each.curve.mean for each in pool.bursts if each.purpose is purpose) / pool.curve.mean
-        return share * self.chosen.total(lambda each: each.burst_cost, pool.model)
-
-
-def _shared_pools(spec: PlanSpec, bursts: Sequence[Burst], working: Working) -> list[SharedPool]:
-    models = [model for model in spec.gpu_models if any(each.model is model for each in bursts)]
-    pools = []
-    for model in models:
-        own = [each for each in bursts if each.model is model]
-        gpus, must_finish = Counter[str](), Counter[str]()
-        for team in (team for each in own for team in each.teams):
-            gpus[team.namespace] += team.gpus
-            must_finish[team.namespace] += team.must_finish_gpus
-        teams = [TeamPeak(name, gpus[name], must_finish[name]) for name in sorted(gpus)]
-        suffix = re.findall("[a-z0-9]+", model.product.lower()) if len(models) > 1 else []
-        name = model.burst_pool or "-".join(["training", *suffix])
-        curve = Curve.stacked([each.curve for each in own])
-        if len(own) > 1:
-            peaks = " + ".join(show(each.curve.peak) for each in own)
-            working.step(f"{name}: Peak", f"{peaks}, taking the busy times to coincide", count(curve.peak, "GPU"))
-        pools.append(SharedPool(model, burst_pool(teams, name, [model.product], model.fabric_label), own, curve))
-    return pools
+    def holes(self, strategy: Strategy) -> str:
+        day = self.calendar.day
+        spans = strategy.holes()
+        return listed(
+            (f"{gpus:,} {model.product} from {day(start)} to {day(end)}" for model, gpus, start, end in spans), 4
+        )
 
 
-def _check_conflicts(floors: Sequence[Floor], pools: Sequence[SharedPool]) -> None:
-    names = Counter([*(each.reservation.name for each in floors), *(each.manifest.name for each in pools)])
-    if twice := [name for name, times in names.items() if times > 1]:
-        raise BulkheadError(f"two pools would be named {twice[0]}. Give one another name, or set burstPool.")
-    serving = {namespace for each in floors for namespace in each.reservation.spec.namespaces}
-    if both := sorted(serving.intersection(name for each in pools for name in each.manifest.spec.namespaces)):
-        raise BulkheadError(f"the namespace {both[0]} would both serve and train. Give each its own namespace.")
-
-
-def _fleets(
-    model: GpuModel,
-    floors: Sequence[Floor],
-    burst: Curve,
-    commitments: Sequence[Commitment],
-    calendar: Calendar,
-    scales: Sequence[Fraction],
-    ratios: Sequence[Ratio],
-) -> list[Fleet]:
-    """One model bought at the least cost, and then by each ratio."""
-    market = model.market
-    on_offer = buying.offers(market, calendar.months, (calendar.position(each.end) for each in commitments))
-    held = [sum(each.gpus[month] for each in floors) for month in range(calendar.months)]
-    timeline = slices(calendar, held, burst, scales, commitments, [each.start for each in on_offer])
-    ways = [buying.cheapest(market, on_offer, timeline)]
-    ways += [buying.by_ratio(ratio, market, on_offer, timeline) for ratio in ratios]
-    return [Fleet(model, orders, [bill(each, orders, market) for each in timeline]) for orders in ways]
-
-
-def _explain(plan: Plan) -> None:
-    working = plan.working
-    for fleet in plan.chosen.fleets:
-        model, market, today = fleet.model, fleet.model.market, fleet.bills[0]
-        if not any(each.stretch.peak for each in fleet.bills):
-            working.warn(f"nothing in the plan runs on {model.product}.")
+def _explain(plan: CapacityPlan) -> None:
+    for needs in plan.needs:
+        model, bills = needs.model, plan.chosen.bought[needs.model].bills
+        if not (needs.floors or needs.bursts):
+            plan.working.warn(f"nothing in the plan runs on {model.product}.")
             continue
-        if model.product.isalnum():
-            working.warn(
-                f"the pools take only nodes whose product label is exactly {model.product}. "
-                "If yours say more, like NVIDIA-H100-80GB-HBM3, give that as the product."
-            )
-        for layer in filter(None, (market.owned, market.reserved)):
-            working.step(
-                f"{model.product}: Crossover, {layer.name}",
-                f"{show(layer.price, 4)} / {show(market.on_demand, 4)}: a GPU busier than this is cheaper {layer.name}",
-                percent(layer.price / market.on_demand),
-            )
-            if layer.price >= market.on_demand:
-                working.warn(f"the {layer.name} price of {model.product} is not below on-demand. Check the two.")
-        spare = today.committed_gpus - today.stretch.floor
-        working.step(
-            f"{model.product}: Committed today",
-            f"{today.stretch.floor:,} of floor + {spare:,} beyond it, of which {today.stretch.existing_gpus:,} exist",
-            count(today.committed_gpus, "GPU"),
+        with part(model.product, plan.working) as working:
+            warn_of_short_label(model.product, working)
+            model.market.explain(working)
+            floor, committed, existing = bills[0].stretch.floor, bills[0].committed_gpus, bills[0].stretch.existing_gpus
+            sums = f"{existing:,} existing + {committed - existing:,} new, for a floor of {floor:,} in mid-month"
+            working.step("Committed today", sums, count(committed, "GPU"))
+            if (urgent := sum(burst.must_finish_gpus for burst in needs.bursts)) > (spare := max(committed - floor, 0)):
+                working.warn(
+                    f"work that must finish needs {urgent:,} GPUs at its peak, and {spare:,} are committed beyond the "
+                    "floor. Its deadlines hold only if the rest can be had on demand."
+                )
+    costs = zip(*((b.existing_cost, b.ordered_cost, b.on_demand_cost) for b in plan.chosen.bills), strict=True)
+    sums = "{} existing + {} new + {} on demand".format(*(money.cents(total(column)) for column in costs))
+    plan.working.step("Total", sums, money.cents(plan.chosen.cost, plan.currency))
+
+
+def _warn_of_risks(plan: CapacityPlan) -> None:
+    """The plan is the cheapest that keeps to maxBridge, so breaking that is the only way for another to cost less."""
+    if holes := plan.holes(plan.chosen):
+        plan.working.warn(
+            f"the floor is bridged on demand: up to {holes}. If those GPUs cannot be had then, serving is short of "
+            "them, so book them ahead. With maxBridge: 0d the plan commits to them instead."
         )
-        urgent = sum(each.must_finish_gpus for pool in plan.pools if pool.model is model for each in pool.bursts)
-        if urgent > spare:
-            working.warn(
-                f"work that must finish needs {urgent:,} {model.product} at its peak, and {spare:,} are committed "
-                "beyond the floor. Its deadlines hold only if the rest can be had on demand."
+    for other in plan.alternatives:
+        if (saving := plan.chosen.cost - other.cost) > _MUCH_CHEAPER * plan.chosen.cost:
+            less = f"{money.rounded(saving, plan.currency)} ({percent(saving / plan.chosen.cost)}) less"
+            plan.working.warn(
+                f'"{other.name}" costs {less}. It was not chosen because it leaves the floor on demand, where GPUs may '
+                f"not be there: up to {plan.holes(other)}. The plan rents the floor only for a hole that closes within "
+                f"maxBridge, which is {count(plan.spec.max_bridge.days, 'day')}. Raise that to accept a longer one."
             )
-    costs = [
-        plan.chosen.total(lambda each: each.existing_cost),
-        plan.chosen.total(lambda each: each.ordered_cost),
-        plan.chosen.total(lambda each: each.on_demand_cost),
-    ]
-    existing, ordered, rented = map(money.cents, costs)
-    total = money.cents(plan.chosen.cost, plan.currency)
-    working.step("Total", f"{existing} existing + {ordered} new + {rented} on demand", total)
 
 
-def make_plan(spec: PlanSpec, folder: Path) -> Plan:
+def make_plan(spec: PlanSpec, folder: Path) -> CapacityPlan:
     """Paths in the spec start from `folder`."""
-    working = Working()
-    calendar = Calendar(spec.start, max(each.market.months for each in spec.gpu_models))
-    scales = monthly_scales(spec.growth, calendar.months)
-    floors, bursts = [], []
-    for serving in spec.serving:
-        with part(serving.name, working) as own:
-            floors.append(demand.serving_floor(serving.relative_to(folder), spec, scales, own))
-    if spec.strategic_reserve:
-        with part(spec.strategic_reserve.name, working) as own:
-            floors.append(demand.reserve_floor(spec.strategic_reserve, spec, calendar.months, own))
-    for purpose, works in ((Purpose.TRAINING, spec.training), (Purpose.DATA_PREPARATION, spec.data_preparation)):
-        for number, work in enumerate(works, 1):
-            with part(purpose.lower() + f" {number}" * (len(works) > 1), working) as own:
-                bursts += demand.bursts(purpose, work, folder, spec, own)
-    pools = _shared_pools(spec, bursts, working)
-    _check_conflicts(floors, pools)
-
-    prices, existing = Prices(), []
+    working, calendar = Working(), Calendar(spec.start, max(model.market.months for model in spec.gpu_models))
+    all_needs, prices, existing = needs_of(spec, folder, working), Prices(), []
     if spec.commitments:
-        sizes = {each.gpus_per_node for each in spec.gpu_models}
-        names = {*(each.reservation.name for each in floors), *(each.manifest.name for each in pools)}
+        sizes = {model.gpus_per_node for model in spec.gpu_models}
+        names = {name for needs in all_needs for name in (needs.pool, *(f.reservation.name for f in needs.floors))}
         with part("commitments", working) as own:
-            prices = read_prices(folder / spec.commitments, min(sizes) if len(sizes) == 1 else None, spec.day_first)
-            own.warnings += prices.warnings
+            prices = read_prices(folder / spec.commitments, spec, own.warn, min(sizes) if len(sizes) == 1 else None)
             existing = existing_commitments(prices, spec, calendar, names, own)
-    currency = money.common_currency([prices.currency, *(c for each in spec.gpu_models for c in each.currencies)])
+    currency = money.common_currency([prices.currency, *(c for model in spec.gpu_models for c in model.currencies)])
 
-    ratios = [*dict.fromkeys(spec.ratios), *_EXTREMES]
-    by_model = [
-        _fleets(
-            model,
-            [each for each in floors if each.model is model],
-            next((each.curve for each in pools if each.model is model), Curve([(0, 1)])),
-            [each.commitment for each in existing if each.model is model],
-            calendar,
-            scales,
-            ratios,
-        )
-        for model in spec.gpu_models
-    ]
-    titles = ["This plan", *(each.name for each in ratios)]
-    strategies = [Strategy(title, fleets) for title, *fleets in zip(titles, *by_model, strict=True)]
-    plan = Plan(spec, calendar, currency, scales, floors, pools, existing, strategies, working)
+    def buyer(needs: ModelDemand, growth: Fraction) -> Buyer:
+        signed = [row.commitment for row in existing if row.model is needs.model]
+        dates = [*range(calendar.months), *(calendar.position(moment(row.end)) for row in signed)]
+        on_offer = offers(needs.model.market, calendar.months, dates, is_lasting=growth >= 0)
+        scales = monthly_scales(growth, calendar.months)
+        floors = [sum(floor.gpus(month, scale) for floor in needs.floors) for month, scale in enumerate(scales)]
+        slices = calendar.slices(floors, needs.curve, scales, signed, (offer.start for offer in on_offer))
+        return Buyer(needs.model.market, calendar.holding_floor(slices, spec.max_bridge), on_offer)
+
+    def strategy(name: str, buyers: Mapping[GpuModel, Buyer], choose: Callable[[Buyer], Purchases]) -> Strategy:
+        return Strategy(name, {model: choose(buyer) for model, buyer in buyers.items()})
+
+    def at_any_risk(buyer: Buyer) -> Purchases:
+        return replace(buyer, timeline=[replace(stretch, must_buy=0) for stretch in buyer.timeline]).cheapest()
+
+    def what_if(growth: Fraction) -> tuple[Strategy, Strategy, Strategy]:
+        actual = {needs.model: buyer(needs, growth) for needs in all_needs}
+        bound = {model: replace(actual[model], signed=purchases.today) for model, purchases in chosen.bought.items()}
+        same = {m: Purchases(chosen.bought[m].orders, actual[m].market, actual[m].timeline) for m in actual}
+        adapted, foreseen = strategy("Adapted", bound, Buyer.cheapest), strategy("Foreseen", actual, Buyer.cheapest)
+        return Strategy("Unchanged", same), adapted, foreseen
+
+    planned = {needs.model: buyer(needs, spec.growth) for needs in all_needs}
+    chosen, ratios = strategy("This plan", planned, Buyer.cheapest), (*dict.fromkeys(spec.ratios), *EXTREMES)
+    others = [Strategy(r.name, {model: planned[model].by_ratio(r) for model in planned}) for r in ratios]
+    if (least := strategy("Cheapest at any risk", planned, at_any_risk)).cost < min(s.cost for s in (chosen, *others)):
+        others.append(least)
+    pools = [pool for needs in all_needs for pool in pools_of(needs, chosen.bought[needs.model].bills[0], spec)]
+    check_conflicts(pools)
+    what_ifs = {growth: what_if(growth) for growth in other_growths(spec.growth, spec.what_if)}
+    plan = CapacityPlan(spec, calendar, currency, all_needs, pools, existing, chosen, others, what_ifs, working)
+    _warn_of_risks(plan)
     _explain(plan)
     return plan

@@ -1,7 +1,7 @@
 """The file that `size plan` reads."""
 
 from collections.abc import Callable
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from fractions import Fraction
 from pathlib import Path
 from typing import Annotated, Self
@@ -10,16 +10,17 @@ from pydantic import BeforeValidator, Field, PlainValidator, model_validator
 
 from bulkhead.api.base import LabelKey, LabelValue, Model, Name, PoolName, unique
 from bulkhead.api.lending import Lending
-from bulkhead.capacity.report.products import matching
+from bulkhead.capacity.products import only_match
 from bulkhead.capacity.sizing import money
-from bulkhead.capacity.sizing.inference.brief import Brief, Count, Where
-from bulkhead.capacity.sizing.mix import compare
-from bulkhead.capacity.sizing.mix.purchase import Layer, Market, Ratio
+from bulkhead.capacity.sizing.buying.demand import yearly_growth
+from bulkhead.capacity.sizing.buying.market import Contract, Market
+from bulkhead.capacity.sizing.buying.orders import Ratio, parse_ratio
+from bulkhead.capacity.sizing.inference.brief import Brief, Count
+from bulkhead.capacity.tables.table import Reading, as_list
 from bulkhead.errors import BulkheadError
 from bulkhead.files import values
 
-_SCALES = {"K": 10**3, "M": 10**6, "B": 10**9, "T": 10**12}
-_USUAL_RATIOS = (compare.ratio("50/30/20"), compare.ratio("70/20/10"))
+_USUAL_RATIOS = (parse_ratio("50/30/20"), parse_ratio("70/20/10"))
 
 
 def _from_text(parser: Callable[[str], object]) -> PlainValidator:
@@ -27,16 +28,15 @@ def _from_text(parser: Callable[[str], object]) -> PlainValidator:
 
 
 def _tokens(text: str) -> Fraction:
-    scale = _SCALES.get(text.strip()[-1:].upper())
-    if (tokens := values.number(text.strip()[:-1]) * scale if scale else values.number(text)) < 1:
+    if (tokens := values.scaled(text.upper())) < 1:
         raise values.BadValue("must be above zero. Write it like 90B or 500M")
     return tokens
 
 
-def _period(text: str) -> int:
-    if not 1 <= (seconds := money.period(text)) <= 3650 * 86_400:
-        raise values.BadValue(f"{values.quoted(text)} is not between a second and ten years")
-    return int(seconds)
+def _share(text: str) -> Fraction:
+    if not 0 <= (share := values.percentage(text)) <= 1:
+        raise values.BadValue("must be from 0% to 100%")
+    return share
 
 
 def _start(text: str) -> datetime:
@@ -45,15 +45,14 @@ def _start(text: str) -> datetime:
     return start
 
 
-def _today() -> datetime:
-    return datetime.now(UTC).replace(hour=0, minute=0, second=0, microsecond=0)
-
-
 Price = Annotated[
     money.Quote, PlainValidator(lambda value: money.offer(str(value), "." if isinstance(value, float) else None))
 ]
 Months = Annotated[int, _from_text(money.months)]
-Names = Annotated[tuple[str, ...], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)]
+Share = Annotated[Fraction, _from_text(_share)]
+Growth = Annotated[Fraction, _from_text(yearly_growth)]
+Date = Annotated[datetime, _from_text(_start)]
+Span = Annotated[timedelta, _from_text(lambda text: timedelta(seconds=int(values.period(text))))]
 
 
 class GpuModel(Model):
@@ -68,17 +67,26 @@ class GpuModel(Model):
     owned_price: Price | None = None
     reserved_term: Months = 12
     owned_term: Months = 36
+    reserved_upfront: Share = Fraction(0)
+    owned_upfront: Share = Fraction(1)
 
     @property
     def currencies(self) -> list[str]:
-        return [each.currency for each in (self.on_demand_price, self.reserved_price, self.owned_price) if each]
+        return [price.currency for price in (self.on_demand_price, self.reserved_price, self.owned_price) if price]
 
     @property
     def market(self) -> Market:
-        size = self.gpus_per_node
-        reserved = Layer("reserved", self.reserved_price.per_gpu_hour(size), self.reserved_term)
-        owned = Layer("owned", self.owned_price.per_gpu_hour(size), self.owned_term) if self.owned_price else None
+        size, owning = self.gpus_per_node, self.owned_price
+        reserved = Contract(
+            "reserved", self.reserved_price.per_gpu_hour(size), self.reserved_term, self.reserved_upfront
+        )
+        owned = Contract("owned", owning.per_gpu_hour(size), self.owned_term, self.owned_upfront) if owning else None
         return Market(self.on_demand_price.per_gpu_hour(size), reserved, owned, size)
+
+    @model_validator(mode="after")
+    def _has_clear_prices(self) -> Self:
+        _ = self.market  # So that a price which is refused is reported with its line.
+        return self
 
 
 class Serving(Brief):
@@ -94,21 +102,18 @@ class Serving(Brief):
         return self
 
 
-class Work(Model):
+class WorkSpec(Reading):
     """Training or data preparation: a list of jobs that recurs, or a history of usage."""
 
     gpu_model: str | None = None
     namespace: Name = "research"
-    day_first: bool | None = None
     jobs: Path | None = None
-    every: Annotated[int, _from_text(_period)] | None = None
-    start: Annotated[datetime, _from_text(_start)] | None = None
+    every: Span | None = None
+    start: Date | None = None
+    max_wait: Span | None = None
     usage: Path | None = None
-    gpus_column: Names = ()
-    time_column: str | None = None
     sum_repeats: bool = False
     zeros_are_gaps: bool = False
-    where: Where = ()
 
     @model_validator(mode="after")
     def _has_one_source(self) -> Self:
@@ -116,10 +121,10 @@ class Work(Model):
             raise ValueError("give exactly one of jobs and usage")
         if self.jobs and not self.every:
             raise ValueError("a list of jobs needs how often such a list comes, like every: 7d")
-        if self.jobs and any((self.gpus_column, self.time_column, self.sum_repeats, self.zeros_are_gaps)):
-            raise ValueError("gpusColumn, timeColumn, sumRepeats and zerosAreGaps are for usage, not jobs")
-        if self.usage and (self.every or self.start):
-            raise ValueError("every and start are for jobs, not usage")
+        if self.jobs and (self.sum_repeats or self.zeros_are_gaps):
+            raise ValueError("sumRepeats and zerosAreGaps are for usage, not jobs")
+        if self.usage and (self.every or self.start or self.max_wait):
+            raise ValueError("every, start and maxWait are for jobs, not usage")
         return self
 
 
@@ -132,37 +137,38 @@ class Reserve(Model):
     lending: Lending | None = None
 
 
-class PlanSpec(Model):
-    """Everything that needs GPUs, what is already committed to, and the prices on offer."""
+class PlanSpec(Reading):
+    """What needs GPUs, the prices on offer, and the file of commitments with how to read it."""
 
-    start: Annotated[datetime, _from_text(_start)] = Field(default_factory=_today)
+    start: Date = Field(default_factory=lambda: _start(f"{datetime.now(UTC):%F}"))
     region: str | None = None
-    growth: Annotated[Fraction, _from_text(compare.yearly_growth)] = Fraction()
-    ratios: Annotated[tuple[Annotated[Ratio, _from_text(compare.ratio)], ...], Field(max_length=8)] = _USUAL_RATIOS
+    growth: Growth = Fraction()
+    what_if: Annotated[tuple[Growth, ...], BeforeValidator(as_list), Field(max_length=8)] = ()
+    max_bridge: Span = timedelta(days=60)
+    owner: Annotated[str, Field(max_length=253)] | None = None
+    rented_label: Annotated[tuple[LabelKey, LabelValue], BeforeValidator(values.pair)] = ("capacity", "rented")
+    ratios: Annotated[tuple[Annotated[Ratio, _from_text(parse_ratio)], ...], Field(max_length=8)] = _USUAL_RATIOS
     gpu_models: Annotated[tuple[GpuModel, ...], Field(min_length=1, max_length=16), unique("product")]
     commitments: Path | None = None
-    day_first: bool | None = None
     serving: Annotated[tuple[Serving, ...], Field(max_length=16), unique("name")] = ()
-    training: Annotated[tuple[Work, ...], Field(max_length=16)] = ()
-    data_preparation: Annotated[tuple[Work, ...], Field(max_length=16)] = ()
+    training: Annotated[tuple[WorkSpec, ...], Field(max_length=16)] = ()
+    data_preparation: Annotated[tuple[WorkSpec, ...], Field(max_length=16)] = ()
     strategic_reserve: Reserve | None = None
 
     @model_validator(mode="after")
     def _has_demand(self) -> Self:
         if not (self.serving or self.training or self.data_preparation or self.strategic_reserve):
             raise ValueError("nothing needs GPUs. Add serving, training, dataPreparation or strategicReserve")
+        if self.rented_label[0].startswith("bulkhead.dev/"):
+            raise ValueError("rentedLabel cannot be one of Bulkhead's own labels")
         return self
 
-    def models_named(self, name: str | None) -> list[GpuModel]:
-        """The GPU models that a name, such as H100, could be short for. No name could be any of them."""
-        by_product = {each.product: each for each in self.gpu_models}
-        return [by_product[each] for each in (matching(name, by_product) if name else by_product)]
-
-    def model_named(self, name: str | None) -> GpuModel:
-        if len(found := self.models_named(name)) == 1:
-            return found[0]
-        listed = ", ".join(each.product for each in found or self.gpu_models)
-        if not name:
-            raise BulkheadError(f"the plan has several GPU models. Choose one with gpuModel: {listed}.")
-        fault = "could be several" if found else "is none"
-        raise BulkheadError(f"the GPU model {values.quoted(name)} {fault} of those under gpuModels: {listed}.")
+    def model_named(self, name: str | None, fix: str = "") -> GpuModel:
+        """The GPU model that a name such as H100 fits. No name will do where there is only one."""
+        models = {model.product: model for model in self.gpu_models}
+        if not name and len(models) > 1:
+            raise BulkheadError(f"the plan has several GPU models. Choose one with gpuModel: {', '.join(models)}.")
+        if product := only_match(name, models) if name else min(models):
+            return models[product]
+        known = ", ".join(models)
+        raise BulkheadError(f"the GPU model {values.quoted(name)} is none of those under gpuModels: {known}.{fix}")

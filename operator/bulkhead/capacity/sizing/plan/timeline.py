@@ -1,96 +1,71 @@
-"""One GPU model's demand and existing commitments over the plan, cut into slices in which neither changes.
-
-Time is in months from the plan's start. A month costs 730 hours, and part of a month its share of the calendar month.
-"""
+"""Lays one GPU model's floor and existing commitments over the calendar. Part of a month counts by its days."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from bisect import bisect_right
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from datetime import datetime, timedelta
 from fractions import Fraction
-from itertools import pairwise
+from itertools import pairwise, takewhile
 
 from dateutil.relativedelta import relativedelta
 
 from bulkhead.capacity.report.prices import Commitment
-from bulkhead.capacity.report.prometheus import millis
-from bulkhead.capacity.sizing.mix.history import Curve
-from bulkhead.capacity.sizing.mix.purchase import HOURS_A_MONTH
-from bulkhead.capacity.sizing.steps import Exact
+from bulkhead.capacity.report.prometheus import millis, moment
+from bulkhead.capacity.sizing.buying.demand import Curve, Slice
+from bulkhead.capacity.sizing.steps import Exact, total
 
 
-@dataclass(frozen=True)
 class Calendar:
     """Converts between dates and months from the start."""
 
-    start: datetime
-    months: int
-
-    def _first_of(self, month: int) -> datetime:
-        return self.start + relativedelta(months=month)
+    def __init__(self, start: datetime, months: int) -> None:
+        self.start, self.months = start, months
+        # Terms that begin within the plan end within twice its length.
+        self._firsts = [millis(start + relativedelta(months=month)) for month in range(2 * months + 2)]
 
     def date(self, at: Exact) -> datetime:
-        first, following = self._first_of(math.floor(at)), self._first_of(math.floor(at) + 1)
-        return first + timedelta(days=round((following - first).days * (at % 1)))
+        first, following = self._firsts[math.floor(at)], self._firsts[math.floor(at) + 1]
+        return moment(first + round((following - first) * (at % 1)))
 
-    def position(self, unix_millis: int) -> Fraction:
+    def day(self, at: Exact) -> str:
+        return f"{self.date(at):%Y-%m-%d}"
+
+    def position(self, date: datetime) -> Fraction:
         """An instant outside the plan is at its nearer end."""
-        for month in range(self.months):
-            first, following = millis(self._first_of(month)), millis(self._first_of(month + 1))
-            if unix_millis < following:
-                return month + Fraction(max(unix_millis - first, 0), following - first)
-        return Fraction(self.months)
+        at = min(max(millis(date), self._firsts[0]), self._firsts[self.months])
+        month = bisect_right(self._firsts, at) - 1
+        return month + Fraction(at - self._firsts[month], self._firsts[month + 1] - self._firsts[month])
 
+    def slices(
+        self,
+        floors: Sequence[int],
+        burst: Curve,
+        scales: Sequence[Fraction],
+        commitments: Sequence[Commitment],
+        cuts: Iterable[Fraction],
+    ) -> list[Slice]:
+        """`floors` and `scales` have a value a month. A slice also ends at `cuts`, and with each calendar month."""
+        spans = [(self.position(moment(row.start or 0)), self.position(moment(row.end)), row) for row in commitments]
+        first_day = self.start.replace(day=1, hour=0, minute=0, second=0, microsecond=0)
+        edges = {self.position(first_day + relativedelta(months=month)) for month in range(self.months + 1)}
+        edges |= {*map(Fraction, range(self.months + 1)), *cuts, *(at for span in spans for at in span[:2])}
+        found = []
+        for start, end in pairwise(sorted(edges)):
+            running, month = [row for first, last, row in spans if first <= start < last], math.floor(start)
+            cost = total(row.gpus * Fraction(row.price).limit_denominator(10**9) for row in running)
+            found.append(Slice(start, end, burst, scales[month], floors[month], sum(row.gpus for row in running), cost))
+        return found
 
-@dataclass(frozen=True)
-class Slice:
-    """A stretch of time within one month."""
+    def holding_floor(self, slices: Sequence[Slice], bridge: timedelta) -> list[Slice]:
+        """The slices with what must be bought for the floor.
 
-    start: Fraction
-    end: Fraction
-    floor: int
-    """The GPUs that reservations hold."""
-    burst: Curve
-    scale: Fraction
-    """Demand as a multiple of today's."""
-    existing_gpus: int
-    existing_hourly_cost: Fraction
+        A GPU of the floor may be rented only where, within `bridge`, a signed commitment starts or the floor falls.
+        No GPU is then on demand for longer than that.
+        """
 
-    @property
-    def month(self) -> int:
-        return math.floor(self.start)
+        def must_buy(number: int) -> int:
+            reach = self.position(self.date(slices[number].start) + bridge)
+            return min(s.floor - s.existing_gpus for s in takewhile(lambda s: s.start <= reach, slices[number:]))
 
-    @property
-    def hours(self) -> Fraction:
-        return (self.end - self.start) * HOURS_A_MONTH
-
-    @property
-    def peak(self) -> Fraction:
-        return self.floor + self.burst.peak * self.scale
-
-    def rented(self, committed: int) -> Fraction:
-        """The mean GPUs that are on demand when this many are committed, existing ones included."""
-        return self.scale * self.burst.excess((committed - self.floor) / self.scale)
-
-
-def price_of(commitment: Commitment) -> Fraction:
-    return Fraction(commitment.price).limit_denominator(10**9)
-
-
-def slices(
-    calendar: Calendar,
-    floors: Sequence[int],
-    burst: Curve,
-    scales: Sequence[Fraction],
-    commitments: Sequence[Commitment],
-    cuts: Sequence[Fraction],
-) -> list[Slice]:
-    """`floors` and `scales` have a value a month. A slice also ends at each of `cuts`."""
-    spans = [(calendar.position(each.start or 0), calendar.position(each.end), each) for each in commitments]
-    edges = {*map(Fraction, range(calendar.months + 1)), *cuts, *(at for span in spans for at in span[:2])}
-    found = []
-    for start, end in pairwise(sorted(edges)):
-        running, month = [each for first, last, each in spans if first <= start < last], math.floor(start)
-        cost = sum((each.gpus * price_of(each) for each in running), Fraction())
-        found.append(Slice(start, end, floors[month], burst, scales[month], sum(each.gpus for each in running), cost))
-    return found
+        return [replace(stretch, must_buy=must_buy(number)) for number, stretch in enumerate(slices)]

@@ -6,7 +6,6 @@ steps and then in halves of them, so the work grows with the logarithm of the fl
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from fractions import Fraction
 from functools import cache
 from typing import NamedTuple
@@ -14,15 +13,12 @@ from typing import NamedTuple
 _PRECISION = 10**15
 
 
-@dataclass(frozen=True)
-class Arc:
-    """An arc between two numbered vertices, with the flow to start from and the least that it must carry."""
+class Arc(NamedTuple):
+    """An arc between two numbered vertices, with the cost of each flow on it."""
 
     tail: int
     head: int
     cost: Callable[[int], Fraction]
-    flow: int
-    least: int = 0
 
 
 class _Move(NamedTuple):
@@ -62,9 +58,9 @@ def _negative_cycle(moves: Sequence[_Move], distance: list[int]) -> list[_Move]:
             return found
 
 
-def cheapest_circulation(arcs: Sequence[Arc], largest_flow: int) -> list[int]:
-    """The flow on each arc. The arcs' own flows must be a circulation already."""
-    flows, distance = [arc.flow for arc in arcs], [0] * (1 + max(max(arc.tail, arc.head) for arc in arcs))
+def cheapest_circulation(arcs: Sequence[Arc], vertices: int, largest_flow: int) -> list[int]:
+    """The flow on each arc."""
+    flows, distance = [0] * len(arcs), [0] * vertices
 
     @cache
     def moves_on(number: int, flow: int, step: int) -> list[_Move]:
@@ -73,7 +69,7 @@ def cheapest_circulation(arcs: Sequence[Arc], largest_flow: int) -> list[int]:
         return [
             _Move(tail, head, math.ceil((arc.cost(flow + change) - arc.cost(flow)) * _PRECISION), number, change)
             for tail, head, change in ((arc.tail, arc.head, step), (arc.head, arc.tail, -step))
-            if flow + change >= arc.least
+            if flow + change >= 0
         ]
 
     for step in (2**power for power in reversed(range(largest_flow.bit_length()))):
