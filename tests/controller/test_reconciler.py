@@ -155,9 +155,9 @@ def test_failing_reconciles_are_retried_and_make_the_pools_unknown_only_once_tha
     replica.on_apply = raising(KeyError("a bug"))
     replica.at(7.5, on_apply=lambda: True)
 
-    assert replica.run(12) == list(range(9))
+    assert replica.run(12) == list(range(10))
     assert reported == [(second, ("Unknown", "ReconcileFailed")) for second in (PATIENCE, PATIENCE + 1)]
-    assert ready(replica.applied[8].plan.pools)[0] != "Unknown"
+    assert ready(replica.applied[9].plan.pools)[0] != "Unknown"
 
 
 def test_with_a_silent_watch_the_plan_is_still_applied_and_the_pools_are_unknown(replica):
