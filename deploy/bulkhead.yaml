@@ -2123,6 +2123,10 @@ spec:
                 description: The GPUs of all workloads at their peak, surge included,
                   before failover.
                 type: integer
+              scheduledGpus:
+                default: 0
+                description: The part of requiredGpus that is reserved only for spec.schedule.
+                type: integer
               shortfallGpus:
                 default: 0
                 description: The GPUs of the pods that would have no place after the
@@ -2180,7 +2184,7 @@ spec:
                     peak:
                       default: 0
                       description: 'The most replicas that it could ask for: its ceiling,
-                        plus the surge of a rollout.'
+                        plus the room for a rollout.'
                       type: integer
                     podsPerReplica:
                       default: 1

@@ -36,7 +36,7 @@ def reserves(cluster, gpus, covered="True"):
 def test_an_argo_rollout_gets_its_ceiling_once_and_the_commands_agree(cluster, tmp_path):
     cluster.partition(CHAT)
     install(cluster, stacks.ROLLOUT)
-    rollout = cluster.apply(custom(stacks.ROLLOUT, "chat", replicas=2))
+    rollout = cluster.apply(custom(stacks.ROLLOUT, "chat", replicas=2, strategy={"canary": {"maxSurge": 0}}))
     cluster.apply(replica_set(rollout, "old", 0), replica_set(rollout, "blue", 2), hpa(rollout, 5))
     running(cluster, "chat-blue", 2)
     reserves(cluster, 40)

@@ -7,7 +7,7 @@ from bulkhead.kube.client import kinds
 from bulkhead.kube.client.kinds import Kind
 from e2e.harness.builders import bare_crd, deployment, pod
 
-ROLLOUT = Kind("argoproj.io/v1alpha1", "Rollout", "rollouts", True)
+ROLLOUT = kinds.ROLLOUT
 CLIQUE = Kind("grove.io/v1alpha1", "PodClique", "podcliques", True)
 SCALING_GROUP = Kind("grove.io/v1alpha1", "PodCliqueScalingGroup", "podcliquescalinggroups", True)
 CLIQUE_SET = Kind("grove.io/v1alpha1", "PodCliqueSet", "podcliquesets", True)
@@ -71,6 +71,7 @@ def revision(number, replicas, most=None, reachability="Reachable", gpus=8, serv
     """The Deployment and the PodAutoscaler of one Knative revision."""
     name, labels = f"{service}-{number:05}", {"serving.knative.dev/configuration": service}
     made = deployment(pod(f"{name}-deployment", "serving", gpus, labels=labels, **fields), replicas)
+    made["spec"]["strategy"] = {"rollingUpdate": {"maxUnavailable": 0}}
     scaler = custom(kinds.KNATIVE_AUTOSCALER, name, scaleTargetRef=reference(made), reachability=reachability)
     annotations = {} if most is None else {"autoscaling.knative.dev/max-scale": str(most)}
     return made, with_metadata(scaler, labels=labels, annotations=annotations)

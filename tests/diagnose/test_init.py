@@ -47,7 +47,7 @@ def test_it_guesses_the_split_says_how_and_its_pools_do_no_harm(init, plan):
         "serving": {
             "mode": "Warn",
             "namespaces": ["chat"],
-            "discovery": {"maxGpus": 40},  # twice the ceiling of 4 and a surge of 1, at 4 GPUs each
+            "discovery": {"maxGpus": 32},  # twice the ceiling of 4, at 4 GPUs each; its rollout needs no more
             "placement": "Pack",
             "failover": {"replaceAfter": "10s"},
         },
@@ -55,7 +55,7 @@ def test_it_guesses_the_split_says_how_and_its_pools_do_no_harm(init, plan):
     }
     assert "chat: serving (a guess from 8 GPUs in Deployments)" in answer.out
     assert "research: training (a guess from 8 GPUs in Jobs)" in answer.out
-    assert "It would hold 4 nodes and 32 GPUs" in answer.out
+    assert "It would hold 3 nodes and 24 GPUs" in answer.out
     for mode in ("Warn", "Enforce"):
         planned = plan(answer.out.replace("mode: Warn", f"mode: {mode}"), cluster, "--check")
         assert (planned.code, planned.json["problems"], planned.json["evictions"]) == (0, [], [])
@@ -94,7 +94,7 @@ def test_each_kind_of_gpu_that_serves_gets_a_reservation_of_its_own(init):
 def test_serving_on_slices_gets_a_reservation_that_asks_for_slices(init, product, labels):
     answer = init([*BUSY, *(node(f"gpu-{number}", 8, product, labels=labels) for number in range(8))])
 
-    assert "It would hold 4 nodes" in answer.out
+    assert "It would hold 3 nodes" in answer.out
     assert "Shortfall" not in answer.out
 
 
@@ -108,7 +108,7 @@ def test_a_notebook_is_not_serving_and_a_namespace_that_does_both_is_told(init):
 
 
 def test_a_fleet_with_no_room_for_a_spare_is_told_so(init):
-    assert "Shortfall: Short of" in init([*BUSY, *fleet(3)]).out
+    assert "Shortfall: Short of" in init([*BUSY, *fleet(2)]).out
 
 
 def test_pools_that_exist_keep_their_names_and_namespaces(init):
@@ -188,3 +188,36 @@ def test_slices_beside_whole_gpus_get_no_pools_of_their_own(init):
 
     assert {name: spec.get("nodes") for name, spec in pools(answer).items()} == {"serving": None, "training": None}
     assert (pools(answer)["serving"]["namespaces"], "Shortfall" in answer.out) == (["chat", "guards"], False)
+
+
+def test_a_ceiling_of_64_gpus_with_the_default_strategy_takes_eight_nodes_and_a_spare(init):
+    cluster = [*BUSY[:-3], autoscaler("llama", 16, "chat"), *fleet(16)]
+    assert "It would hold 9 nodes and 72 GPUs" in init(cluster).out
+
+
+def test_lend_adds_terms_and_a_standing_borrow_that_keeps_to_them(init):
+    cluster = [*BUSY, *fleet(8)]
+    answer = init(cluster, "--lend", "--as", "alice: #1")
+    lent, plain = pools(answer), pools(init(cluster))
+
+    borrow, terms = lent.pop("serving-idle-1"), lent["serving"].pop("lending")
+    assert lent == plain
+    assert (terms["toPools"], terms["maxGpus"], terms["maxDuration"]) == (["training"], 32, borrow["duration"])
+    assert (borrow["burstPool"], borrow["gpus"], borrow["minGpus"]) == ("training", 32, 0)
+    assert borrow["requestedBy"] == "alice: #1"
+    assert "bulkhead approve serving-idle-1 -n research" in answer.out
+
+
+@pytest.mark.parametrize(
+    ("cluster", "flags", "why"),
+    [(BUSY[1:], [], "needs mutating admission policies"), (BUSY, ["--serving", "chat,research"], "no burst pool")],
+)
+def test_lend_says_why_it_lends_nothing(init, cluster, flags, why):
+    answer = init([*cluster, *fleet(8)], "--lend", "--as", "alice", *flags)
+    assert why in " ".join(answer.err.split())
+    assert pools(answer) == pools(init([*cluster, *fleet(8)], *flags))
+
+
+def test_lend_from_a_snapshot_needs_a_user(init):
+    answer = init([*BUSY, *fleet(8)], "--lend")
+    assert (answer.code, "--as" in answer.err) == (1, True)

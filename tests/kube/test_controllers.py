@@ -76,10 +76,31 @@ PEAKS = {
 
 
 @pytest.mark.parametrize(("objects", "expected"), PEAKS.values(), ids=PEAKS)
-def test_the_peak_its_pod_and_the_pods_of_a_replica(objects, expected):
-    snapshot = snapshot_of([*objects, discovering().to_json()])
+def test_the_peak_with_all_its_surge_its_pod_and_the_pods_of_a_replica(objects, expected):
+    assert peaks(objects, "Full") == expected
+
+
+NONE_UNAVAILABLE = {"maxSurge": "100%", "maxUnavailable": 0}
+NEEDED = {
+    "by default one of four may be unavailable": ([deployment(replicas=4)], 4),
+    "but none of three": ([deployment(replicas=3)], 4),
+    "judged at the ceiling": ([deployment(replicas=2), hpa(12)], 12),
+    "none unavailable": ([deployment(replicas=8, strategy={"rollingUpdate": NONE_UNAVAILABLE})], 9),
+    "Recreate": ([deployment(replicas=2, strategy={"type": "Recreate"})], 2),
+    "a LeaderWorkerSet may lose one group": ([lws(None, rolloutStrategy=SURGE_OF_ONE)], 2),
+    "unless it says not": ([lws(None, rolloutStrategy={"rollingUpdateConfiguration": NONE_UNAVAILABLE})], 3),
+}
+
+
+@pytest.mark.parametrize(("objects", "peak"), NEEDED.values(), ids=NEEDED)
+def test_the_peak_with_the_surge_that_is_needed(objects, peak):
+    assert [found[0] for found in peaks(objects, "Needed")] == [peak]
+
+
+def peaks(objects, surge):
+    snapshot = snapshot_of([*objects, discovering(discovery={"maxGpus": 64, "surge": surge}).to_json()])
     [pool] = ClusterState.of(snapshot, MONDAY_NOON).pools.reservations
-    assert [(each.peak, each.gpus_per_pod, each.pods_per_replica) for each in pool.workloads] == expected
+    return [(workload.peak, workload.gpus_per_pod, workload.pods_per_replica) for workload in pool.workloads]
 
 
 def test_a_dry_run_has_the_claims_that_a_stateful_set_would_make_and_the_model_does_not_wait_for_them():

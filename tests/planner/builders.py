@@ -7,7 +7,7 @@ from bulkhead.api import names
 from bulkhead.api.borrow import BreakGlassBorrow
 from bulkhead.api.pool import BurstPool
 from bulkhead.api.reservation import InferenceReservation
-from bulkhead.planner.records.controllers import Autoscaler, Controller, Surge
+from bulkhead.planner.records.controllers import Autoscaler, Controller, Strategy, Surge
 from bulkhead.planner.records.pods import UNBOUND, Pod
 from bulkhead.planner.records.snapshot import Node
 from bulkhead.scheduling.selectors import Toleration
@@ -107,7 +107,7 @@ def daemon(name, on, namespace="gpu-operator", tolerations=GPU_TAINT):
 
 def deployment(name, replicas, gpus=8, *, surge=0, namespace="serving", kind="Deployment", template=None, **record):
     made = pod(name, namespace, gpus, **template or {})
-    return Controller(f"{kind}/{name}", name, made, replicas, surge=Surge(surge), **record)
+    return Controller(f"{kind}/{name}", name, made, replicas, strategy=Strategy(Surge(surge)), **record)
 
 
 def replicas(controller, number=None, **record):

@@ -46,6 +46,11 @@ def rollout(*sets, most=5):
     return [*made, *([hpa(ROLLOUT, most)] if most else [])]
 
 
+def argo(replicas, *sets, most=5, **strategy):
+    """The same with the Rollout itself, which has the strategy."""
+    return [custom(stacks.ROLLOUT, "chat", replicas=replicas, strategy=strategy), *rollout(*sets, most=most)]
+
+
 def grove(wanted, made, with_pods=None, roles=(("leader", 1, 8), ("worker", 2, 8)), name="chat"):
     """A scaling group, with a clique for each role of each replica that has been made."""
     found = [group := custom(stacks.SCALING_GROUP, name, {"replicas": made}, replicas=wanted)]
@@ -115,6 +120,13 @@ COVERED = {
     "a canary with larger pods": (rollout((2, 2), (1, 8)), 40),
     "a Rollout at zero has its newest template": (rollout((0, 8), (0, 4)), 20),
     "a Rollout with no autoscaler": (rollout((0,), (2,), most=0), 16),
+    "a canary step may need one replica more": (argo(2, (2,), canary={}), 48),
+    "but not with no surge": (argo(2, (2,), canary={"maxSurge": 0}), 40),
+    "the rest of its surge waits its turn": (argo(5, (5,), (3,), canary={"maxSurge": "100%"}), 48),
+    "so it does with no autoscaler": (argo(4, (4,), (3,), most=0, canary={"maxSurge": 3}), 40),
+    "blue-green at rest": (argo(5, (5,), blueGreen={"activeService": "chat"}), 48),
+    "blue-green needs both sets": (argo(5, (5,), (5,), blueGreen={"activeService": "chat"}), 80),
+    "so does a canary behind a router": (argo(5, (5,), (3,), canary={"trafficRouting": {"nginx": {}}}), 64),
     "a Rollout that may not be listed": ([*rollout((2,)), refused(stacks.ROLLOUT)], 40),
     "a Rollout without GPUs": ([*rollout((2, 0)), CHAT], 16),
     "a Rollout that yields": ([replica_set(ROLLOUT, "a", 2, priority="bulkhead-trough"), hpa(ROLLOUT, 5)], 0),
@@ -148,7 +160,7 @@ COVERED = {
     "an HPA in another namespace": ([with_metadata(hpa(MODEL, 5), namespace="web")], 0),
     "a RayService that is being upgraded": (rays(RAY_SERVICE, 2, 1, most=5), 40),
     "RayClusters that are an autoscaler's replicas": ([MODEL, *rays(MODEL, 2, 2, most=2), hpa(MODEL, 3)], 48),
-    # Knative leaves a Deployment's maxSurge at 25%.
+    # Knative lets no replica be unavailable, so one more is reserved for a rollout.
     "a Knative revision": (revision(1, 1, 4), 40),
     "asleep": (revision(1, 0, 4), 40),
     "retired": (revision(1, 0, 4, RETIRED), 0),
@@ -157,7 +169,7 @@ COVERED = {
     "nor a PodAutoscaler": ((*revision(1, 2, 4), revision(2, 1, 4)[0]), 40),
     "a rollout at the ceiling": ((*revision(1, 4, 4), *revision(2, 2, 4)), 48),
     "a rollout that has ended": ((*revision(1, 0, 4, RETIRED), *revision(2, 2, 4, RETIRED), *revision(3, 2, 4)), 40),
-    "the old revision has larger pods": ((*revision(1, 1, 4, RETIRED), *revision(2, 1, 8, gpus=1)), 8 + 10),
+    "the old revision has larger pods": ((*revision(1, 1, 4, RETIRED), *revision(2, 1, 8, gpus=1)), 8 + 9),
     "a retired revision's HPA": ((*revision(1, 0, 4, RETIRED), hpa(revision(1, 0)[0], 4)), 0),
     "two services": ((*revision(1, 1, 4), *revision(1, 1, 4, service="embed")), 80),
     "a Knative service without GPUs or a ceiling": (revision(1, 1, gpus=0), 0),
@@ -232,3 +244,21 @@ def test_init_takes_what_is_autoscaled_for_serving_and_reserves_its_ceiling(case
     proposal = propose(reading_of(stripped([*NODES, *objects])), (), ())
     assert proposal.roles["serving"].serves
     assert proposal.reservations[0].status.required_gpus == gpus
+
+
+def test_full_surge_holds_a_whole_second_set_for_blue_green():
+    pool = discovering(discovery={"maxGpus": 512, "surge": "Full"})
+    assert status(argo(2, (2,), blueGreen={"activeService": "chat"}), pool).required_gpus == 80
+
+
+def test_a_revision_that_cannot_run_leaves_the_ceiling_to_the_one_that_can():
+    found = status([*revision(1, 1, 4), *revision(2, 1, 4, "", nodeSelector={"typo": "yes"})])
+    assert (found.required_gpus, found.condition("DemandCovered").reason) == (40, "NoNodeFits")
+
+
+def test_a_canarys_pods_beyond_the_one_that_it_needs_wait_their_turn():
+    _, stable, canary = objects = argo(2, (2,), (2,), most=0, canary={"maxSurge": 2})
+    pods = [*pods_of(stable, 2, nodeName="gpu-0"), *pods_of(canary, 2)]
+    pods = [with_metadata(raw, uid=raw["metadata"]["name"]) for raw in pods]
+    cluster = plan(snapshot_of([*NODES, *objects, *pods, discovering().to_json()]), MONDAY_NOON).cluster
+    assert list(map(cluster.pools.reservations[0].waits_its_turn, cluster.snapshot.pods[""])) == [False, True]

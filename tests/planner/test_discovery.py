@@ -136,10 +136,10 @@ def test_without_discovery_drift_is_reported_with_the_lines_that_cover_it():
     assert world.says("chat", "DemandCovered").startswith("True")
 
     said = world.add(autoscaler(chat, 12)).says("chat", "DemandCovered")
-    assert said.startswith("False DemandExceedsSpec: The workloads could ask for 30 GPUs. 18 are reserved.")
-    assert said.endswith("- {name: chat, replicas: 12, gpusPerReplica: 2, maxSurge: 3}")
+    assert said.startswith("False DemandExceedsSpec: The workloads could ask for 26 GPUs. 18 are reserved.")
+    assert said.endswith("- {name: chat, replicas: 12, gpusPerReplica: 2, maxSurge: 1}")
     assert (required(world), world.says("chat")[:4]) == (18, "True")
-    world.edit("chat", workloads=[workload(12, 2, "chat", maxSurge=3)])
+    world.edit("chat", workloads=[workload(12, 2, "chat", maxSurge=1)])
     assert world.says("chat", "DemandCovered").startswith("True")
 
 
@@ -204,3 +204,40 @@ def test_a_replica_that_a_negative_default_class_makes_yield_still_counts_when_i
     said = world.says("chat", "ServingReady")
     assert said.startswith("False ReplicasUnschedulable: Deployment serving/chat has 1 pod with no node.")
     assert "cluster-default is negative" in said
+
+
+CANNOT_RUN = {
+    "a typo in its selector": (on("H1OO"), "the labels"),
+    "a pool that does not exist": ({"pool": "chta"}, "the labels"),
+    "more memory than any node has": ({"machine": (("memory", 1 << 50),)}, "the memory"),
+}
+MACHINE = {"memory": 1 << 40, "cpu": 64_000, "pods": 110}
+
+
+@pytest.mark.parametrize("known", [True, False], ids=["a Deployment", "pods alone"])
+@pytest.mark.parametrize(("record", "lacking"), CANNOT_RUN.values(), ids=CANNOT_RUN)
+def test_what_no_node_could_run_is_no_demand_and_is_reported(record, lacking, known):
+    typo = deployment("typo", 4, template=record)
+    world = World(fleet(8, machine=MACHINE), discovering(), burst_pool(), CHAT)
+    world.add([typo] if known else [], replicas(typo, gated=True, **record)).wait("5m")  # World ignores selectors
+
+    assert (required(world), len(world.held())) == (16, 3)
+    said = world.says("chat", "DemandCovered")
+    assert said.startswith(f"False NoNodeFits: No matching node has {lacking} for one pod of Deployment serving/typo.")
+
+
+def test_a_workload_whose_old_pods_run_stays_demand_whatever_its_new_template_says():
+    world = World(fleet(8), discovering(), CHAT).add(replicas(CHAT))
+    assert required(world.add(deployment("chat", 2, template=on("H1OO"))).wait("1h")) == 16
+
+
+def test_a_sleeping_workload_keeps_its_room_while_the_label_that_it_selects_flaps():
+    idle = deployment("chat", 0, template=on("H100"))
+    world = World(fleet(3), discovering(), idle, autoscaler(idle, 2))
+    for name in world.nodes:
+        world.change(name, labels={})
+    assert (required(world.wait("29m")), len(world.held())) == (16, 3)
+
+
+def test_with_no_matching_node_yet_a_fitting_one_may_come():
+    assert required(World(node("cpu", 0, None), discovering(), deployment("chat", 2, template=on("H100")))) == 16

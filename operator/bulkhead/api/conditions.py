@@ -54,6 +54,8 @@ class Reason(StrEnum):
     DEMAND_EXCEEDS_SPEC = "DemandExceedsSpec"
     MAX_GPUS_REACHED = "MaxGpusReached"
     CEILING_UNKNOWN = "CeilingUnknown"
+    NO_NODE_FITS = "NoNodeFits"
+    SCHEDULE_UNMET = "ScheduleUnmet"
     POD_TOO_WIDE = "PodTooWide"
     NOT_STARTED = "NotStarted"
     ENDED = "Ended"

@@ -250,7 +250,7 @@ class WorkloadStatus(Model):
     pods_per_replica: Annotated[int, Field(ge=1)] = 1
     """The GPU pods of one replica."""
     peak: int = 0
-    """The most replicas that it could ask for: its ceiling, plus the surge of a rollout."""
+    """The most replicas that it could ask for: its ceiling, plus the room for a rollout."""
     gpus: int = 0
     """The GPUs of that peak."""
     reserved: int = 0
@@ -298,6 +298,8 @@ class ReservationStatus(PoolStatus):
     """The empty nodes that stand by for the declared failure."""
     required_gpus: int = 0
     """The GPUs of all workloads at their peak, surge included, before failover."""
+    scheduled_gpus: int = 0
+    """The part of requiredGpus that is reserved only for spec.schedule."""
     silent_gpus: int = 0
     """The part of requiredGpus that is canary, eval, embedding and guard loads."""
     shortfall_gpus: int = 0

@@ -19,7 +19,7 @@ from bulkhead.capacity.sizing.plan.plan import make_plan
 from bulkhead.capacity.sizing.plan.spec import PlanSpec
 from bulkhead.errors import BulkheadError
 from bulkhead.files.documents import read_document
-from bulkhead.planner.records.controllers import Surge
+from bulkhead.planner.records.controllers import Strategy, Surge
 from tests.planner.builders import deployment, discovering, fleet
 from tests.planner.world import World
 
@@ -372,5 +372,6 @@ def test_a_reservation_may_take_rented_nodes_while_it_is_bridged(plan):
 def test_a_rollout_gets_the_room_that_the_operator_reserves_for_it(plan, stated, surge):
     made = plan(serving=[{"apps": [WIDE["apps"][0] | {"surge": stated}]}])
     [workload] = made.pools[0].resource.spec.workloads
-    world = World(fleet(16), discovering(most=128), replace(deployment("chat", 7, 8), surge=surge))
+    pool = discovering(discovery={"maxGpus": 128, "surge": "Full"})
+    world = World(fleet(16), pool, replace(deployment("chat", 7, 8), strategy=Strategy(surge)))
     assert 8 * (workload.replicas + workload.max_surge) == world.status("chat").required_gpus > 56

@@ -823,7 +823,7 @@ spec:
                       type: integer
                     peak:
                       default: 0
-                      description: 'The most replicas that it could ask for: its ceiling, plus the surge of a rollout.'
+                      description: 'The most replicas that it could ask for: its ceiling, plus the room for a rollout.'
                       type: integer
                     gpus:
                       default: 0
@@ -878,6 +878,10 @@ spec:
               requiredGpus:
                 default: 0
                 description: The GPUs of all workloads at their peak, surge included, before failover.
+                type: integer
+              scheduledGpus:
+                default: 0
+                description: The part of requiredGpus that is reserved only for spec.schedule.
                 type: integer
               silentGpus:
                 default: 0

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from bulkhead.api import names
 from bulkhead.api.base import MAX_GPUS
+from bulkhead.api.borrow import BreakGlassBorrow
 from bulkhead.api.names import Json
 from bulkhead.api.nodes import MAX_NAMESPACES, NodeChoice
 from bulkhead.api.pool import BurstPool
@@ -65,6 +66,9 @@ class Proposal:
     roles: Mapping[str, Role]
     reservations: Sequence[InferenceReservation]
     burst_pools: Sequence[BurstPool]
+    borrows: Sequence[BreakGlassBorrow] = ()
+    not_lent: Sequence[str] = ()
+    """Why some lending that was asked for is left out."""
 
 
 def propose(reading: Reading, serving: Collection[str], training: Collection[str]) -> Proposal:

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 import yaml
 
 from bulkhead.api import names
+from bulkhead.api.borrow import BreakGlassBorrow
 from bulkhead.api.conditions import Reason, Type, count, some
 from bulkhead.api.pool import BurstPool
 from bulkhead.api.reservation import InferenceReservation
@@ -17,7 +18,11 @@ _ROLES = {True: "serving", False: "training", None: "left out"}
 
 
 def as_yaml(proposal: Proposal) -> str:
-    documents = (*map(_reservation, proposal.reservations), *map(_burst_pool, proposal.burst_pools))
+    documents = (
+        *map(_reservation, proposal.reservations),
+        *map(_burst_pool, proposal.burst_pools),
+        *map(_borrow, proposal.borrows),
+    )
     return "\n".join([*_heading(proposal), *(line for document in documents for line in ("---", *document))]) + "\n"
 
 
@@ -31,6 +36,8 @@ def _heading(proposal: Proposal) -> Iterator[str]:
     yield "#"
     for namespace, role in proposal.roles.items():
         yield from _comment(f"{namespace}: {_ROLES[role.serves]} ({role.why})", more="  ")
+    for why in proposal.not_lent:
+        yield from _comment(f"--lend: {why}", more="  ")
     if any(role.why.startswith("a guess") for role in proposal.roles.values()):
         yield "#"
         yield from _comment(
@@ -46,7 +53,7 @@ def _reservation(pool: InferenceReservation) -> Iterator[str]:
     if pool.spec.precedence:
         yield _field("precedence", pool.spec.precedence, "a workload that names no kind of GPU counts in the highest")
     yield from _comment(
-        f"The reservation follows its workloads, whose peak is now {count(status.required_gpus, 'GPU')} with surge:",
+        f"The reservation follows its workloads, whose peak is now {count(status.required_gpus, 'GPU')}:",
         "  ",
     )
     for workload in status.workloads[:_MOST_WORKLOADS]:
@@ -64,6 +71,16 @@ def _reservation(pool: InferenceReservation) -> Iterator[str]:
     yield _field(
         "failover", {"replaceAfter": spec["failover"]["replaceAfter"]}, "keeps a spare node, and uses it this soon"
     )
+    if terms := spec.get("lending"):
+        yield "  lending:    # only under an approved borrow. The spare is never lent"
+        notes = {
+            "toPools": "",
+            "maxGpus": "",
+            "idleFor": "a node is lent again after this long without serving",
+            "maxDuration": "the end of a loan stops its pods, and the next loan follows",
+            "maxRepeat": "the longest that one approval lasts",
+        }
+        yield from (_field(f"  {name}", terms[name], note) for name, note in notes.items())
     yield from _comment(f"It would hold {_held(pool)}{_spare(pool)}.", "  ")
     for kind in (Type.FILLED, Type.FAILOVER_READY, Type.DEMAND_COVERED):
         if (condition := status.condition(kind)) and not status.holds(kind):
@@ -84,6 +101,25 @@ def _burst_pool(pool: BurstPool) -> Iterator[str]:
     for team in pool.spec.teams:
         yield f"    - {_inline({'namespace': team.namespace, 'maxGpus': team.max_gpus})}"
     yield from _comment(f"It would hold {_held(pool)}: those that no reservation needs.", "  ")
+
+
+def _borrow(borrow: BreakGlassBorrow) -> Iterator[str]:
+    spec = borrow.spec
+    yield from _comment(
+        f"Lends the idle nodes of {spec.reservation} to every team of {spec.burst_pool}. Pods with the priority class "
+        f"{names.TROUGH_CLASS} use them as they are, and serving takes a node back whenever it needs one. "
+        f"{spec.requested_by} must apply this. It starts once the reservation is enforced, and a second person who has "
+        "the ClusterRole bulkhead-approver has run:"
+    )
+    yield f"#   bulkhead approve {borrow.name} -n {borrow.namespace}"
+    yield from (f"apiVersion: {names.API_VERSION}", f"kind: {borrow.kind}")
+    yield from (f"metadata: {_inline({'name': borrow.name, 'namespace': borrow.namespace})}", "spec:")
+    notes = {
+        "minGpus": "it shrinks and grows with what is idle",
+        "startWithin": "it lapses if it is not approved by then",
+        "checkpointable": "your word that trough work can be stopped at any time",
+    }
+    yield from (_field(name, value, notes.get(name, "")) for name, value in spec.to_json().items())
 
 
 def _opening(pool: InferenceReservation | BurstPool) -> Iterator[str]:

@@ -3,13 +3,14 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
+from datetime import datetime
 
 from bulkhead.api import names
 from bulkhead.api.conditions import Reason, Type, count, some
 from bulkhead.api.reservation import InferenceReservation
 from bulkhead.diagnose import rivals
 from bulkhead.diagnose.plan.admission import Admission
-from bulkhead.diagnose.plan.forward import Outcome, applied, play, resources_of
+from bulkhead.diagnose.plan.forward import Outcome, applied, play_until, resources_of
 from bulkhead.diagnose.plan.harms import harms
 from bulkhead.diagnose.plan.manifests import Manifests
 from bulkhead.diagnose.plan.patches import patches
@@ -42,17 +43,17 @@ _NO_PROBLEM = frozenset(
 )
 
 
-def preview(reading: Reading, manifests: Manifests, *, prune: bool = False) -> Preview:
+def preview(reading: Reading, manifests: Manifests, *, prune: bool = False, at: datetime | None = None) -> Preview:
     """Harm is judged against a plan with no files, so that trouble which the cluster has already is none."""
-    baseline = _preview(reading, Manifests(), prune=False)
-    result, outcome = _preview(reading.with_objects(manifests.workloads), manifests, prune=prune)
-    return result.but(harms=tuple(harms(*baseline, result, outcome)))
+    baseline = _preview(reading, Manifests(), at, prune=False)
+    result, outcome = _preview(reading.with_objects(manifests.workloads), manifests, at, prune=prune)
+    return result.but(at=at, harms=tuple(harms(*baseline, result, outcome)))
 
 
-def _preview(reading: Reading, manifests: Manifests, *, prune: bool) -> tuple[Preview, Outcome]:
+def _preview(reading: Reading, manifests: Manifests, at: datetime | None, *, prune: bool) -> tuple[Preview, Outcome]:
     before = reading.snapshot
     submitted = applied(before, manifests, reading.taken_at, prune=prune)
-    outcome = play(submitted, reading.taken_at)
+    outcome = play_until(submitted, reading.taken_at, at or reading.taken_at.replace(microsecond=0))
     writes = {
         "resources": tuple(_resources(before, submitted)),
         "nodes": tuple(_nodes(before, outcome.snapshot)),

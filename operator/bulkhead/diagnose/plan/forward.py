@@ -1,7 +1,8 @@
 """Applies files to a snapshot, and plays the operator's plans on it until they ask for nothing more.
 
 A plan holds only the next safe step. Here every write succeeds at once and an evicted pod is gone at once, so a move
-takes seconds. The clock goes no further: what a healing delay or a window will bring is not the files' doing.
+takes seconds. The clock goes no further unless it is told to: what a healing delay or a window will bring is not the
+files' doing. Where it does go on, no pod ends, starts or scales by itself.
 """
 
 from collections.abc import Collection, Iterable, Mapping
@@ -22,6 +23,8 @@ from bulkhead.planner.records.snapshot import ObservedPolicies, Snapshot
 
 _HORIZON = timedelta(seconds=10)
 _MOST_PASSES = 100
+_MOST_STOPS = 500
+"""On the way to a later time. Timers that run out closer together than this allows are taken together."""
 _LONG_AGO = datetime(1970, 1, 1, tzinfo=UTC)
 
 
@@ -63,6 +66,16 @@ def applied(snapshot: Snapshot, manifests: Manifests, now: datetime, *, prune: b
     labels |= {name: {**labels.get(name, {}), **added} for name, added in manifests.namespaces.items()}
     snapshot = replace(snapshot, namespaces=namespaces, namespace_labels=labels, invalid=invalid)
     return count_devices(_holding(snapshot, resources.values()))
+
+
+def play_until(snapshot: Snapshot, now: datetime, until: datetime) -> Outcome:
+    """The cluster at a later time, having stopped on the way wherever the planner asked to run again."""
+    outcome, stride = play(snapshot, now), (until - now) / _MOST_STOPS
+    evictions = outcome.evictions
+    while (now := outcome.plan.cluster.clock.now) < until:
+        outcome = play(outcome.snapshot, min(until, max(outcome.plan.wake_at or until, now + stride)))
+        evictions += outcome.evictions
+    return replace(outcome, evictions=evictions)
 
 
 def play(snapshot: Snapshot, now: datetime) -> Outcome:

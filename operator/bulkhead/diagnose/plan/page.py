@@ -29,8 +29,9 @@ def page(preview: Preview) -> Page:
         blocks.append(Heading("Problems"))
         about = ((f"{each.pool}: " if each.pool else "", each) for each in preview.problems)
         blocks += [Paragraph(f"{pool}{each.reason}. {each.message}") for pool, each in about]
+    later = f", played on to {format_time(preview.at)}" if preview.at else ""
     return Page(
-        f"Bulkhead plan, for the cluster as of {format_time(preview.taken_at.replace(microsecond=0))}",
+        f"Bulkhead plan, for the cluster as of {format_time(preview.taken_at.replace(microsecond=0))}{later}",
         _summary(preview),
         blocks,
     )

@@ -92,6 +92,8 @@ class Preview(Model):
     changed: bool
     """Whether anything would be written. Refusals, pools and problems describe the end state, changed or not."""
     taken_at: Time
+    at: Time | None = None
+    """The later time that the end state is for."""
     resources: tuple[ResourceChange, ...]
     nodes: tuple[NodeChange, ...]
     evictions: tuple[EvictedPod, ...]

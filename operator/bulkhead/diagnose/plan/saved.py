@@ -27,7 +27,7 @@ from bulkhead.kube.client.rest import ApiError, Client
 from bulkhead.kube.parse import autoscalers, controllers, records, workloads
 from bulkhead.kube.parse.constraints import VOLUME_TOPOLOGY
 from bulkhead.kube.parse.workloads import Workload
-from bulkhead.planner.records.controllers import AIBRIX_ROLE, KNATIVE_SERVICE
+from bulkhead.planner.records.controllers import AIBRIX_ROLE, KNATIVE_SERVICE, TEMPLATE_HASH
 from bulkhead.planner.records.node_fields import AUTOSCALER_ANNOTATIONS
 from bulkhead.planner.records.snapshot import Snapshot
 
@@ -58,7 +58,7 @@ _METADATA = _whole("name", "namespace", "uid", "generation", "finalizers", "crea
     ),
 }
 _ALWAYS_KEPT_LABELS = frozenset(
-    (names.MANAGED_BY, workloads.QUEUED, records.TEMPLATE_HASH, *records.GANG_KEYS, *VOLUME_TOPOLOGY)
+    (names.MANAGED_BY, workloads.QUEUED, TEMPLATE_HASH, *records.GANG_KEYS, *VOLUME_TOPOLOGY)
 ) | {records.LEADER_WORKER_SET, records.RAY_GROUP, autoscalers.KEDA_LABEL, KNATIVE_SERVICE, AIBRIX_ROLE}
 _PORT = _whole("hostPort", "containerPort", "protocol", "hostIP")
 _CONTAINER = _whole("name", "resources", "restartPolicy") | {"ports": _PORT}
@@ -106,8 +106,10 @@ _AUTOSCALER = {
     | {"schedules": _whole("maxReplicas")},
     "status": _whole(*autoscalers.REPLICA_COUNTS),
 }
+_ROLLOUT_STRATEGY: Json = {"canary": _whole("maxSurge", "dynamicStableScale") | {"trafficRouting": {}}}
 _OWNER = {"spec": _whole("replicas"), "status": _whole("replicas", "selector")}
 """For the objects of any other kind, which lie between an autoscaler and its pods."""
+_TELLING_WHEN_EMPTY = ("spec", "canary", "trafficRouting")
 _KEPT: dict[str, Json] = {
     kinds.NODE.name: {
         "spec": _whole("taints", "unschedulable"),
@@ -134,6 +136,7 @@ _KEPT: dict[str, Json] = {
     },
     kinds.CLAIM_TEMPLATE.name: {"spec": {"spec": _DEVICE_CLAIM}},
     kinds.DEVICE_TAINT_RULES[0].name: {"spec": _whole("deviceSelector") | {"taint": _whole("effect")}},
+    kinds.ROLLOUT.name: {"spec": _whole("replicas") | {"strategy": _ROLLOUT_STRATEGY}},
     kinds.NAMESPACE.name: {},
     kinds.PRIORITY_CLASS.name: _whole("value", "globalDefault"),
     apis.KIND: _whole("versions", "unlisted", "unlistedOwners"),
@@ -271,4 +274,4 @@ def _pick(value: Any, kept: Json | None) -> Any:
     if isinstance(value, list):
         return [_pick(item, kept) for item in value]
     picked = ((key, _pick(value[key], within)) for key, within in kept.items() if value.get(key) is not None)
-    return {key: part for key, part in picked if part != {} or key == "spec"}
+    return {key: part for key, part in picked if part != {} or key in _TELLING_WHEN_EMPTY}

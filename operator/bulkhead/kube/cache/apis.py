@@ -52,7 +52,7 @@ def optional_apis(client: Client) -> list[str]:
 
 def workload_kinds(client: Client) -> list[Kind]:
     """ReplicaSets, and the controllers and autoscalers of other projects that the cluster serves."""
-    optional = (*controllers.OPTIONAL, kinds.KNATIVE_AUTOSCALER, kinds.AIBRIX_AUTOSCALER)
+    optional = (*controllers.OPTIONAL, kinds.ROLLOUT, kinds.KNATIVE_AUTOSCALER, kinds.AIBRIX_AUTOSCALER)
     return [kinds.REPLICA_SET, *filter(client.serves, optional)]
 
 
@@ -81,7 +81,7 @@ def owner_kinds(client: Client, autoscalers: Iterable[Autoscaler]) -> dict[str, 
         for resource in resources if any(listed["name"].endswith("/scale") for listed in resources) else ():
             if resource["namespaced"] and "watch" in resource["verbs"] and resource["kind"] not in CONTROLLER_KINDS:
                 found.setdefault(resource["kind"], Kind(version, resource["kind"], resource["name"], True))
-    return found
+    return {name: kind for name, kind in found.items() if kind != kinds.ROLLOUT}  # That is read in any case.
 
 
 def may_list(client: Client, kind: Kind) -> bool:

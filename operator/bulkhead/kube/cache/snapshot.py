@@ -19,7 +19,7 @@ from bulkhead.kube.parse import autoscalers, constraints, controllers, devices, 
 from bulkhead.kube.parse.controllers import ControllerObject
 from bulkhead.kube.parse.device_counter import count_devices
 from bulkhead.kube.parse.resources import AnyResource, read_resource
-from bulkhead.planner.records.controllers import Controller, kind_of_source
+from bulkhead.planner.records.controllers import TEMPLATE_HASH, Controller, kind_of_source
 from bulkhead.planner.records.pods import PodList
 from bulkhead.planner.records.snapshot import Snapshot
 from bulkhead.scheduling.volumes import Storage
@@ -37,7 +37,7 @@ STORAGE = (kinds.CLAIM, kinds.VOLUME, kinds.STORAGE_CLASS)
 SELECTORS: Final[Mapping[Kind, Mapping[str, str]]] = {
     kinds.POD: {"fields": NOT_ENDED},
     kinds.QUOTA: {"labels": OURS},
-    kinds.REPLICA_SET: {"labels": f"!{records.TEMPLATE_HASH}"},
+    kinds.REPLICA_SET: {"labels": f"!{TEMPLATE_HASH}"},
 }
 """For the kinds of which only some objects are read."""
 READERS: Final[Mapping[str, Callable[[Json], Any]]] = {

@@ -67,6 +67,7 @@ KNATIVE_AUTOSCALER = Kind("autoscaling.internal.knative.dev/v1alpha1", "PodAutos
 AIBRIX_AUTOSCALER = Kind("autoscaling.aibrix.ai/v1alpha1", "PodAutoscaler", "podautoscalers", True)
 AUTOSCALERS = (AUTOSCALER, KNATIVE_AUTOSCALER, AIBRIX_AUTOSCALER)
 LEADER_WORKER_SET = Kind("leaderworkerset.x-k8s.io/v1", "LeaderWorkerSet", "leaderworkersets", True)
+ROLLOUT = Kind("argoproj.io/v1alpha1", "Rollout", "rollouts", True)
 RAY_CLUSTER = Kind("ray.io/v1", "RayCluster", "rayclusters", True)
 JOB = Kind("batch/v1", "Job", "jobs", True)
 LEASE = Kind("coordination.k8s.io/v1", "Lease", "leases", True)

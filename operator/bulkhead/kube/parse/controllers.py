@@ -15,7 +15,7 @@ from bulkhead.kube.client import kinds
 from bulkhead.kube.client.kinds import Kind
 from bulkhead.kube.parse import autoscalers, records
 from bulkhead.kube.parse.quantities import LATEST, moment
-from bulkhead.planner.records.controllers import Controller, Owner, Surge
+from bulkhead.planner.records.controllers import TEMPLATE_HASH, Controller, Owner, Strategy, Surge
 from bulkhead.scheduling.selectors import Labels
 
 _EQUALITY = re.compile(r"\s*([\w./-]+)\s*==?\s*([\w.-]*)\s*")
@@ -31,7 +31,7 @@ class ControllerObject(NamedTuple):
 def read(raw: Json) -> ControllerObject | None:
     """Takes any kind. None for a Deployment's ReplicaSet, and for a controller with neither GPUs nor an owner."""
     meta, is_known = raw["metadata"], raw["kind"] in _READERS
-    if raw["kind"] == kinds.REPLICA_SET.name and records.TEMPLATE_HASH in (meta.get("labels") or {}):
+    if raw["kind"] == kinds.REPLICA_SET.name and TEMPLATE_HASH in (meta.get("labels") or {}):
         return None
     above = records.controller_reference(meta)
     owner = Owner(
@@ -39,6 +39,9 @@ def read(raw: Json) -> ControllerObject | None:
         owner=f"{above['kind']}/{above['name']}" if above else "",
         created=moment(meta["creationTimestamp"]) if meta.get("creationTimestamp") else LATEST,
     )
+    if raw["kind"] == kinds.ROLLOUT.name and raw["apiVersion"].startswith(kinds.ROLLOUT.group):
+        spec = raw.get("spec") or {}
+        return ControllerObject((), owner._replace(replicas=spec.get("replicas", 1), strategy=_argo_strategy(spec)))
     if not is_known:
         return ControllerObject((), owner._replace(replicas=_replicas(raw), selector=scale_selector(raw)))
     found = ControllerObject(controllers(raw), owner if above else None)
@@ -73,11 +76,13 @@ def _replicas(raw: Json) -> int | None:
 def _deployment(raw: Json) -> Iterator[Controller]:
     spec, annotations = raw["spec"], raw["metadata"].get("annotations") or {}
     strategy = spec.get("strategy") or {}
-    surge = 0 if strategy.get("type") == "Recreate" else (strategy.get("rollingUpdate") or {}).get("maxSurge", "25%")
+    rolling = (
+        Strategy() if strategy.get("type") == "Recreate" else _rolling(strategy.get("rollingUpdate"), "25%", "25%")
+    )
     found = _controller(raw, spec["template"], spec.get("replicas", 1))
     # Knative before 1.21 copies its ceiling here, which is all that an older snapshot has. An old revision is at 0.
     ceiling = autoscalers.knative_ceiling(annotations) if found.replicas else 0
-    yield replace(found, surge=_surge(surge), ceiling=ceiling or None)
+    yield replace(found, strategy=rolling, ceiling=ceiling or None)
 
 
 def _replica_set(raw: Json) -> Iterator[Controller]:
@@ -103,8 +108,8 @@ def _leader_worker_set(raw: Json) -> Iterator[Controller]:
     parts = [(role, pods) for role, pods in both if role.pod.requests] or [part for part in both if part[0].pod.claims]
     if parts := [(role, pods) for role, pods in parts if pods > 0]:
         widest = max((role for role, _ in parts), key=lambda role: max(role.pod.requests.values(), default=0))
-        rollout = (spec.get("rolloutStrategy") or {}).get("rollingUpdateConfiguration") or {}
-        yield replace(widest, pods_per_replica=sum(pods for _, pods in parts), surge=_surge(rollout.get("maxSurge", 0)))
+        rolling = _rolling((spec.get("rolloutStrategy") or {}).get("rollingUpdateConfiguration"), 0, 1)
+        yield replace(widest, pods_per_replica=sum(pods for _, pods in parts), strategy=rolling)
 
 
 def _ray_cluster(raw: Json) -> Iterator[Controller]:
@@ -168,6 +173,23 @@ def _controller(raw: Json, template: Json, replicas: int) -> Controller:
         failure=failure(raw),
         manifest=orjson.dumps(manifest) if pod.requests or pod.claims else b"",
     )
+
+
+def _rolling(given: Json | None, surge: int | str, unavailable: int | str) -> Strategy:
+    """`surge` and `unavailable` are the kind's defaults."""
+    given = given or {}
+    return Strategy(_surge(given.get("maxSurge", surge)), _surge(given.get("maxUnavailable", unavailable)))
+
+
+def _argo_strategy(spec: Json) -> Strategy:
+    """A canary's step may round its two sets up to one replica more, and then waits for it whatever maxUnavailable is.
+
+    Blue-green keeps the whole old set until the end. So does a canary behind a router, unless it is told not to.
+    """
+    canary = (spec.get("strategy") or {}).get("canary")
+    if canary is None or ("trafficRouting" in canary and not canary.get("dynamicStableScale")):
+        return Strategy(Surge(100, is_percent=True), in_turn=False)
+    return Strategy(_surge(canary.get("maxSurge", "25%")), in_turn="trafficRouting" not in canary)
 
 
 def _surge(value: Any) -> Surge:

@@ -12,7 +12,7 @@ from bulkhead.api import names
 from bulkhead.api.names import Json
 from bulkhead.kube.parse import constraints, devices
 from bulkhead.kube.parse.quantities import LATEST, amount, moment
-from bulkhead.planner.records.controllers import AIBRIX_ROLE
+from bulkhead.planner.records.controllers import AIBRIX_ROLE, TEMPLATE_HASH
 from bulkhead.planner.records.node_fields import AUTOSCALER_ANNOTATIONS, TAINT_KEYS, ManagedNodeFields, NodeState
 from bulkhead.planner.records.pods import DEFAULT_SCHEDULER, LONGEST_GRACE, UNBOUND, Pod
 from bulkhead.planner.records.snapshot import UNMEASURED, Node, QuotaUsage
@@ -22,8 +22,6 @@ from bulkhead.scheduling.selectors import Taint, Toleration
 _OUR_LABELS = frozenset({names.POOL, names.CLASS, names.LOAN, names.HALF})
 _REMOVAL_TAINTS = frozenset({"karpenter.sh/disrupted", "karpenter.sh/disruption", "ToBeDeletedByClusterAutoscaler"})
 LEADER_WORKER_SET, RAY_GROUP = "leaderworkerset.sigs.k8s.io/name", "ray.io/group"
-TEMPLATE_HASH = "pod-template-hash"
-"""The label of a Deployment's ReplicaSets and pods."""
 GANG_KEYS = (
     "jobset.sigs.k8s.io/jobset-name",
     "leaderworkerset.sigs.k8s.io/group-key",

@@ -1,25 +1,27 @@
 """Finds the GPU workloads of the serving namespaces: what each wants now, and could want at its peak.
 
-A peak is the autoscaler's ceiling or else the replicas, plus the surge of a rollout. Where no known controller makes
+A peak is the autoscaler's ceiling or else the replicas, plus the room for a rollout. Where no known controller makes
 some pods, those pods stand in for one. Where one ceiling covers several workloads, such as the two halves of a rollout,
 one workload holds the room for all and the others have a peak of zero.
 """
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import chain
 from typing import NamedTuple
 
 from bulkhead.api import names
+from bulkhead.api.conditions import Reason, some
 from bulkhead.api.reservation import InferenceReservation
 from bulkhead.planner.demand.scaling import Scaled, Scaling
 from bulkhead.planner.records.admission import KNOWN_GPUS
-from bulkhead.planner.records.controllers import Autoscaler, Controller
-from bulkhead.planner.records.pods import UNBOUND, PodKind
+from bulkhead.planner.records.controllers import TEMPLATE_HASH, Autoscaler, Controller, Strategy
+from bulkhead.planner.records.pods import UNBOUND, Pod, PodKind
+from bulkhead.planner.records.roles import PodRole, Roles
 from bulkhead.planner.records.snapshot import Node, Snapshot
-from bulkhead.scheduling.model import PodInfo
+from bulkhead.scheduling.model import Amounts, PodInfo
 from bulkhead.scheduling.selectors import NODE_NAME, NodeSelector, matches_all
 
 BARE_PODS = "Pods"
@@ -32,6 +34,25 @@ class PodCounts(NamedTuple):
 
     bound: int = 0
     unbound: int = 0
+
+
+class Rollout(NamedTuple):
+    """What a rollout that replaces pods in turn needs, if one is under way."""
+
+    sources: tuple[str, ...]
+    """The workloads whose pods it replaces."""
+    wanted_pods: int
+    needed_pods: int
+    """The pods that must have a node: the wanted, and the surge that is reserved. Any more wait their turn."""
+
+
+class Misfit(NamedTuple):
+    """Why no node would run a workload's pod."""
+
+    reason: Reason
+    fault: str
+    """What no matching node has, such as "the memory"."""
+    fix: str
 
 
 class _Request(NamedTuple):
@@ -66,6 +87,12 @@ class Workload:
     """How many of its replicas the pods of the workloads that share its ceiling take up now."""
     doubt: str = ""
     """Why its autoscaler could ask for more than its ceiling here."""
+    strategy: Strategy = field(default_factory=Strategy)
+    full_surge: bool = False
+    """Its reservation holds room for all of maxSurge."""
+    rollout: Rollout | None = None
+    misfit: Misfit | None = None
+    """Set if no node that the reservation could hold would run its pod. It is then no demand."""
 
     @property
     def key(self) -> tuple[str, str]:
@@ -89,6 +116,17 @@ class Workload:
         """The pods that its controller wants and has not created."""
         return max(0, self.wanted * self.pods_per_replica - sum(self.pods))
 
+    def up_to(self, ceiling: int) -> "Workload":
+        """The same workload with another ceiling, and the room for a rollout at that ceiling."""
+        return replace(self, ceiling=ceiling, surge=self.strategy.room(ceiling, full=self.full_surge))
+
+    def in_turn(self, sources: Iterable[str], replicas: int) -> Rollout | None:
+        """The rollout of so many replicas by its strategy. None if that makes no pod before there is room for it."""
+        if not (self.strategy.in_turn and self.strategy.max_surge.amount):
+            return None
+        needed = replicas + self.strategy.room(replicas, full=self.full_surge)
+        return Rollout(tuple(sources), replicas * self.pods_per_replica, needed * self.pods_per_replica)
+
     def __str__(self) -> str:
         kind, _, name = self.source.partition("/")
         return f"{kind} {self.namespace}/{name}" if name else f"the set of bare pods in {self.namespace}"
@@ -108,30 +146,55 @@ class Discovery:
         self._other_resources = other_resources
         self._suits: dict[tuple[str, tuple[NodeSelector, ...]], bool] = {}
         self._holds: dict[tuple[str, int], bool] = {}
+        self._misfits: dict[tuple[str, tuple[NodeSelector, ...], Amounts], Misfit | None] = {}
+        resources = frozenset(pool.spec.nodes.resource for pools in namespaces.values() for pool in pools)
+        self._roles = Roles(frozenset(namespaces), exempt=snapshot.exempt, resources=resources)
         self.scaling = Scaling(snapshot, namespaces)
 
     def workloads(self, reservation: InferenceReservation) -> list[Workload]:
         counts: dict[tuple[str, str], dict[_Request, PodCounts]] = defaultdict(dict)
+        unbound: dict[tuple[tuple[str, str], _Request], Counter[PodInfo]] = defaultdict(Counter)
         for (kind, bound), number in self._pods.items():
-            if _is_demand(kind) and (asked := self.request_of(kind.info, reservation)):
-                sizes = counts[kind.info.namespace, kind.controller or BARE_PODS]
-                before = sizes.get(asked, PodCounts())
-                sizes[asked] = PodCounts(before.bound + number * bound, before.unbound + number * (not bound))
+            if self._is_demand(kind) and (asked := self.request_of(kind.info, reservation)):
+                key = kind.info.namespace, kind.controller or BARE_PODS
+                before = counts[key].get(asked, PodCounts())
+                counts[key][asked] = PodCounts(before.bound + number * bound, before.unbound + number * (not bound))
+                if not bound:
+                    unbound[key, asked][kind.info] += number
         found = []
         for controller in self._controllers:
             if asked := self.request_of(controller.pod.info, reservation):
                 pods = PodCounts(*map(sum, zip(*counts.pop(controller.key, {}).values(), strict=True)))
-                found.append(self._from_controller(controller, asked, pods))
-        for (namespace, source), sizes in counts.items():
-            name = source.rpartition("/")[2].lower()
-            for (size, resource, outside), pods in sizes.items():
-                number = 0 if self.scaling.is_orphan((namespace, source)) else sum(pods)
-                found.append(
-                    Workload(namespace, name, source, size, 1, number, number, 0, pods, None, None, resource, outside)
-                )
+                found.append(self._from_controller(reservation, controller, asked, pods))
+        for key, sizes in counts.items():
+            found += (
+                self._from_pods(reservation, key, asked, pods, unbound[key, asked]) for asked, pods in sizes.items()
+            )
         return sorted(
             self._scaled(found), key=lambda w: (w.namespace, w.name, w.source, w.gpus_per_pod, w.resource or "")
         )
+
+    def waiting_their_turn(self, workloads: Iterable[Workload]) -> frozenset[str]:
+        """The UIDs of the pods without a node that a rollout has made early, and can move without.
+
+        An old pod that is stopping holds a place for one of them. A pod on a node that is down holds none.
+        """
+        waiting: dict[tuple[str, str], list[Pod]] = defaultdict(list)
+        for pod in self._snapshot.pods.get(UNBOUND, ()):
+            if not pod.deletion_timestamp and self._roles.of(pod) is PodRole.SERVING:
+                waiting[pod.namespace, pod.controller].append(pod)
+        early: list[Pod] = []
+        for workload in workloads if waiting else ():
+            rollout = workload.rollout
+            keys = [(workload.namespace, source) for source in (rollout.sources if rollout else ())]
+            if rollout and (queue := [pod for key in keys for pod in waiting.get(key, ())]):
+                placed = [pod for key in keys for pod in self._placed.get(key, ())]
+                revisions = {(pod.controller, dict(pod.labels).get(TEMPLATE_HASH)) for pod in (*queue, *placed)}
+                staying = len(queue) + sum(not pod.deletion_timestamp for pod in placed)
+                if len(revisions) > 1 or staying > rollout.wanted_pods:
+                    queue.sort(key=lambda pod: (not pod.nominated, pod.created, pod.name))
+                    early += queue[max(0, rollout.needed_pods - len(placed)) :]
+        return frozenset(pod.uid for pod in early)
 
     def request_of(self, pod: PodInfo, reservation: InferenceReservation) -> _Request | None:
         """What a pod asks for, if this reservation reports on it. A namespace's first reports on the pods of none."""
@@ -160,7 +223,39 @@ class Discovery:
             return named[0]
         return next((pool for pool in pools if self._could_use(pool, affinity)), None)
 
-    def could_hold(self, reservation: InferenceReservation, gpus: int) -> bool:
+    def _misfit(self, reservation: InferenceReservation, pod: PodInfo, asked: _Request, runs: bool) -> Misfit | None:
+        """`runs` says that one of the workload's pods has a node, which outweighs a label that is missing just now."""
+        if asked.resource:
+            return None
+        if not self._could_hold(reservation, asked.amount):
+            return Misfit(Reason.POD_TOO_WIDE, "the GPUs", "Use smaller pods.")
+        if runs:
+            return None
+        key = reservation.name, pod.constraints.node_affinity, tuple(r for r in pod.requests if "/" not in r[0])
+        if key not in self._misfits:
+            self._misfits[key] = self._lacking(reservation, *key[1:])
+        return self._misfits[key]
+
+    def _lacking(
+        self, reservation: InferenceReservation, affinity: tuple[NodeSelector, ...], machine: Amounts
+    ) -> Misfit | None:
+        """What keeps a pod off every matching node, even an empty one. With no such node, a fitting one may come.
+
+        Taints are left out: they come and go, and admission adds tolerations that a template does not show.
+        """
+        misfit = None
+        for node in self._matching(reservation):
+            labels = {**node.labels, NODE_NAME: node.name, names.CLASS: names.INFERENCE}
+            pools = {reservation.name, node.managed.pool or reservation.name}
+            if not any(matches_all(affinity, labels | {names.POOL: pool}) for pool in pools):
+                misfit = misfit or Misfit(Reason.NO_NODE_FITS, "the labels", "Check its nodeSelector and affinity.")
+            elif short := [name for name, amount in machine if amount > node.machine.get(name, 0)]:
+                misfit = Misfit(Reason.NO_NODE_FITS, f"the {some(short)}", "Lower its requests.")
+            else:
+                return None
+        return misfit
+
+    def _could_hold(self, reservation: InferenceReservation, gpus: int) -> bool:
         """Whether some node that suits the reservation has this many GPUs, or had. With no such node, one may come."""
         if (known := self._holds.get((reservation.name, gpus))) is None:
             resource, nodes = reservation.spec.nodes.resource, self._snapshot.nodes
@@ -192,12 +287,15 @@ class Discovery:
             self._suits[reservation.name, affinity] = known
         return known
 
-    def _from_controller(self, controller: Controller, asked: _Request, pods: PodCounts) -> Workload:
+    def _from_controller(
+        self, reservation: InferenceReservation, controller: Controller, asked: _Request, pods: PodCounts
+    ) -> Workload:
         if controller.counted_pods > sum(pods) and controller.counted_pods > self._not_ended[controller.key]:
             controller = replace(controller, awaits_removal=True)
         ceiling = max(controller.replicas, controller.ceiling or 0)
         unbounded = f"{controller.source} in {controller.pod.namespace} autoscales with no ceiling. Set maxReplicas."
-        return Workload(
+        full = reservation.spec.discovery is not None and reservation.spec.discovery.surge == "Full"
+        workload = Workload(
             namespace=controller.pod.namespace,
             name=controller.name,
             source=controller.source,
@@ -205,13 +303,34 @@ class Discovery:
             pods_per_replica=controller.pods_per_replica,
             wanted=controller.replicas,
             ceiling=ceiling,
-            surge=controller.surge.of(ceiling),
+            surge=controller.strategy.room(ceiling, full=full),
             pods=pods,
             controller=controller,
             resource=asked.resource,
             outside=asked.outside,
             doubt=unbounded if controller.unbounded else "",
+            strategy=controller.strategy,
+            full_surge=full,
+            misfit=self._misfit(reservation, controller.pod.info, asked, runs=bool(pods.bound)),
         )
+        rollout = workload.in_turn([controller.source], controller.replicas) if pods.unbound else None
+        return replace(workload, rollout=rollout) if rollout else workload
+
+    def _from_pods(
+        self,
+        reservation: InferenceReservation,
+        key: tuple[str, str],
+        asked: _Request,
+        pods: PodCounts,
+        unbound: Mapping[PodInfo, int],
+    ) -> Workload:
+        """Pods that stand in for their controller. A pod that no node would run, or an orphan, is no demand."""
+        misfits = {pod: misfit for pod in unbound if (misfit := self._misfit(reservation, pod, asked, runs=False))}
+        running = sum(pods) - sum(map(unbound.__getitem__, misfits))
+        number = 0 if self.scaling.is_orphan(key) else running or sum(pods)
+        name, misfit = key[1].rpartition("/")[2].lower(), None if running else min(misfits.values())
+        workload = Workload(key[0], name, key[1], asked.amount, 1, number, number, 0, pods)
+        return replace(workload, resource=asked.resource, outside=asked.outside, misfit=misfit)
 
     def _scaled(self, workloads: Iterable[Workload]) -> Iterator[Workload]:
         """The workloads with their autoscalers' ceilings."""
@@ -222,7 +341,8 @@ class Discovery:
             by_resource = defaultdict(list)
             for source in group.autoscalers:
                 for workload in by_key.pop((group.namespace, source), ()):
-                    by_resource[workload.resource, workload.outside].append(workload)
+                    # A revision that cannot run must not hold the ceiling of those that can.
+                    by_resource[workload.resource, workload.outside, workload.misfit].append(workload)
             for members in by_resource.values():
                 for workload in self._share_ceiling(group, members):
                     by_key[workload.key].append(workload)
@@ -230,6 +350,8 @@ class Discovery:
 
     def _share_ceiling(self, group: Scaled, members: Sequence[Workload]) -> list[Workload]:
         """Workloads that make up one replica together are each multiplied. Revisions get the ceiling once."""
+        if group.rollout and (strategy := group.rollout.strategy):
+            members = [replace(member, strategy=strategy) for member in members]
         replicas, autoscaler = group.replicas, group.autoscalers[members[0].source]
         several = bool(replicas and sum(member.ceiling for member in members) >= 2 * replicas)
         if autoscaler and replicas and several and group.exact:
@@ -250,19 +372,33 @@ class Discovery:
         if autoscaler and not group.exact and (several or not replicas):
             fix = self.scaling.rights_to_grant(autoscaler) or "Declare its peak in spec.workloads."
             host = replace(host, doubt=f"{autoscaler}, and how many pods one of its replicas has is not known. {fix}")
-        return _hosting(host, others, group.name)
+        if group.rollout:
+            host = replace(host, rollout=host.in_turn(group.autoscalers, group.rollout.replicas or 0))
+        return _hosting(host, others, group.name, grows=not (group.rollout and host.strategy.in_turn))
 
     @cached_property
     def _controllers(self) -> list[Controller]:
-        serving = (
-            controller for controller in self._snapshot.controllers if controller.pod.namespace in self._reservations
-        )
+        """A template has only the name of its priority class, so its role does not show that the class yields."""
         yielding = self._snapshot.yielding_classes
         return [
             controller
-            for controller in serving
-            if not (controller.pod.yields or controller.pod.priority_class in yielding or controller.pod.loan)
+            for controller in self._snapshot.controllers
+            if self._roles.of(controller.pod) is PodRole.SERVING and controller.pod.priority_class not in yielding
         ]
+
+    @cached_property
+    def _placed(self) -> Mapping[tuple[str, str], list[Pod]]:
+        """By namespace and controller, the serving pods on nodes that are Ready."""
+        placed, pods = defaultdict(list), self._snapshot.pods
+        there = (pods.get(name, ()) for name, node in self._snapshot.nodes.items() if node.ready)
+        for pod in [pod for listed in there for pod in listed if pod.namespace in self._reservations and pod.requests]:
+            placed[pod.namespace, pod.controller].append(pod)
+        return placed
+
+    def _is_demand(self, kind: PodKind) -> bool:
+        """A drill's replicas stand in for the workloads' peak. As demand, they would make the reservation grow."""
+        is_drills = not kind.controller and any(key == names.DRILL for key, _ in kind.info.labels)
+        return self._roles.of(kind) is PodRole.SERVING and not (kind.info.terminating or is_drills)
 
     @cached_property
     def _pods(self) -> Mapping[tuple[PodKind, bool], int]:
@@ -298,16 +434,14 @@ def _raised(workload: Workload, autoscaler: Autoscaler | None, per_replica: int 
     ceiling = max(workload.ceiling, per_replica * (autoscaler.max_replicas or autoscaler.min_replicas))
     fix = "Set max-scale, or KServe's maxReplicas." if autoscaler.service else _SET_A_CEILING
     return replace(
-        workload,
-        ceiling=ceiling,
-        surge=workload.controller.surge.of(ceiling) if workload.controller else 0,
-        autoscaler=autoscaler.name,
+        workload.up_to(ceiling),
+        autoscaler=autoscaler.name or None,
         doubt=workload.doubt if autoscaler.max_replicas else f"{autoscaler} with no ceiling. {fix}",
     )
 
 
-def _hosting(host: Workload, others: Sequence[Workload], name: str) -> list[Workload]:
-    """Put the others' pods into the host's room, which grows only if they ask for more. Larger pods keep their own."""
+def _hosting(host: Workload, others: Sequence[Workload], name: str, *, grows: bool = True) -> list[Workload]:
+    """Put the others' pods into the host's room, which `grows` if they ask for more. Larger pods keep their own."""
     if not others and not name:
         return [host]
     guests, hosted = [], host.hosted
@@ -316,14 +450,8 @@ def _hosting(host: Workload, others: Sequence[Workload], name: str) -> list[Work
         side_by_side = host.gpus_per_pod // other.gpus_per_pod * (host.pods_per_replica >= other.pods_per_replica)
         hosted += -(-other.needed // side_by_side) if side_by_side else 0
         guests.append(replace(other, ceiling=0 if side_by_side else other.needed, surge=0, autoscaler=autoscaler))
-    ceiling = max(host.ceiling, host.wanted + hosted - host.surge)
+    ceiling = max(host.ceiling, host.wanted + hosted - host.surge if grows else 0)
     return [replace(host, name=name or host.name, ceiling=ceiling, hosted=hosted), *guests]
-
-
-def _is_demand(kind: PodKind) -> bool:
-    """A drill's replicas stand in for the workloads' peak. As demand, they would make the reservation grow."""
-    is_drills = not kind.controller and any(key == names.DRILL for key, _ in kind.info.labels)
-    return not (kind.yields or kind.borrows or kind.info.terminating or is_drills)
 
 
 def _selects(affinity: tuple[NodeSelector, ...], pool: str) -> bool:

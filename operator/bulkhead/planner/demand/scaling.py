@@ -16,6 +16,7 @@ from bulkhead.planner.records.controllers import (
     KNATIVE_SERVICE,
     Autoscaler,
     Controller,
+    Owner,
     kind_of_source,
 )
 from bulkhead.planner.records.snapshot import Snapshot
@@ -36,6 +37,8 @@ class Scaled(NamedTuple):
     """False where `replicas` is only what the autoscaler saw last, which may be behind the pods."""
     name: str = ""
     """The target's name, where the workloads have other names that change with each revision."""
+    rollout: Owner | None = None
+    """The target, if it is an Argo Rollout."""
 
 
 class Scaling:
@@ -48,6 +51,9 @@ class Scaling:
         ours = (autoscaler for autoscaler in snapshot.autoscalers if autoscaler.target[0] in namespaces)
         strongest = {(autoscaler.target, autoscaler.role): autoscaler for autoscaler in sorted(ours, key=_strength)}
         self._autoscalers = list(strongest.values())
+        # A Rollout with no autoscaler has its replicas as the ceiling of all its ReplicaSets.
+        rollouts = (owner for owner in self._owners.values() if owner.strategy and (owner.key, "") not in strongest)
+        self._fixed = [Autoscaler("", rollout.key, rollout.replicas) for rollout in rollouts if rollout.replicas]
 
     @cached_property
     def groups(self) -> Sequence[Scaled]:
@@ -120,7 +126,7 @@ class Scaling:
 
     @cached_property
     def _followed(self) -> Mapping[Autoscaler, Scaled]:
-        return {found: self._follow(found) for found in self._autoscalers if found.has_foreign_target}
+        return {found: self._follow(found) for found in (*self._autoscalers, *self._fixed) if found.has_foreign_target}
 
     def _follow(self, autoscaler: Autoscaler) -> Scaled:
         namespace, target = autoscaler.target
@@ -144,6 +150,7 @@ class Scaling:
             None if are_revisions else max(counted or 0, autoscaler.replicas),
             are_revisions or counted is not None,
             "-".join(filter(None, (target.partition("/")[2], autoscaler.role))),
+            owner if owner and owner.strategy else None,
         )
 
     def _chain(self, namespace: str, source: str) -> list[str]:
@@ -170,7 +177,9 @@ class Scaling:
         They show that an autoscaler has been followed, and scales no GPU.
         """
         found: dict[str, dict[str, set[Labels]]] = {
-            autoscaler.target[0]: defaultdict(set) for autoscaler in self._autoscalers if autoscaler.has_foreign_target
+            autoscaler.target[0]: defaultdict(set)
+            for autoscaler in (*self._autoscalers, *self._fixed)
+            if autoscaler.has_foreign_target
         }
         for pod in [pod for there in self._snapshot.pods.values() for pod in there if pod.namespace in found]:
             if pod.controller:

@@ -2,21 +2,30 @@
 
 Without discovery, that is what its spec declares. With discovery it follows the workloads' peaks within `maxGpus`: it
 grows at once, and shrinks only after `shrinkAfter`. The status carries the size and the timer through a restart.
+While an entry of its schedule is in force, that entry's workloads are floors like the spec's own.
 """
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from bulkhead.api.reservation import Discovery, InferenceReservation, Shrink, Workload, WorkloadStatus
+from bulkhead.api.reservation import Discovery, InferenceReservation, ScheduleEntry, Shrink, Workload, WorkloadStatus
 from bulkhead.planner.demand.discovery import Workload as Observed
 from bulkhead.planner.demand.peak import Replica, Reserved
 from bulkhead.planner.records.clock import Clock
 
 
 class Size(NamedTuple):
+    """What a reservation holds room for."""
+
     reserved: tuple[Reserved, ...]
     shrink: Shrink | None = None
+    scheduled_gpus: int = 0
+    """The GPUs that it holds only for its schedule."""
+
+    @property
+    def gpus(self) -> int:
+        return sum(entry.replicas * entry.replica.gpus for entry in self.reserved)
 
 
 @dataclass(slots=True)
@@ -31,21 +40,55 @@ class _Claim:
 
 
 def size(reservation: InferenceReservation, observed: Sequence[Observed], clock: Clock) -> Size:
-    spec, status = reservation.spec, reservation.status
+    """Only the size without the schedule waits for `shrinkAfter`, so a floor that ends frees its nodes at once."""
+    usual = _usual(reservation, observed, clock)
+    if not (entries := in_force(reservation.spec.schedule, clock)):
+        return usual
+    raised = with_schedule(reservation, entries, observed, usual.gpus)
+    return Size(raised.reserved, usual.shrink, max(0, raised.gpus - usual.gpus))
+
+
+def in_force(schedule: Sequence[ScheduleEntry], clock: Clock) -> list[ScheduleEntry]:
+    """The entries whose workloads are floors now. The clock is told of the next beginning or end."""
+    return [e for e in schedule if clock.reached(e.starts_at - e.prepare) and not clock.reached(e.ends_at)]
+
+
+def floors(declared: Sequence[Workload], entries: Sequence[ScheduleEntry] = ()) -> list[Reserved]:
+    """The floors of the spec and of some entries of its schedule. Of those with one name, the largest counts."""
+    largest: dict[str, Reserved] = {}
+    for floor in map(Reserved.declared, (*declared, *(workload for entry in entries for workload in entry.workloads))):
+        largest[floor.name] = max(largest.get(floor.name, floor), floor, key=lambda f: f.replicas * f.replica.gpus)
+    return list(largest.values())
+
+
+def with_schedule(
+    reservation: InferenceReservation, entries: Sequence[ScheduleEntry], observed: Sequence[Observed], held: int = 0
+) -> Size:
+    """The size while these entries are in force. Room that workloads have given up stays, up to `held` GPUs in all."""
+    spec = reservation.spec
     if spec.discovery is None:
-        return Size(tuple(map(Reserved.declared, spec.workloads)))
-    claims = _claims(spec.workloads, observed, status.workloads)
-    limit = spec.discovery.max_gpus
+        return Size(tuple(floors(spec.workloads, entries)))
+    claims = _claims(floors(spec.workloads, entries), observed, reservation.status.workloads)
     replicas = [claim.floor for claim in claims]
-    _grant(claims, replicas, [claim.wanted for claim in claims], limit)
-    needed = _grant(claims, replicas, [claim.peak for claim in claims], limit)
-    most, shrink = _held(needed, min(limit, status.required_gpus), status.shrink, spec.discovery, clock)
-    held = _grant(claims, replicas, [claim.before for claim in claims], most)
+    _grant(claims, replicas, [claim.wanted for claim in claims], spec.discovery.max_gpus)
+    _grant(claims, replicas, [claim.peak for claim in claims], spec.discovery.max_gpus)
+    _grant(claims, replicas, [claim.before for claim in claims], min(held, spec.discovery.max_gpus))
     reserved = (claim.entry._replace(replicas=number) for claim, number in zip(claims, replicas, strict=True))
-    return Size(tuple(entry for entry in reserved if entry.replicas), shrink if held > needed else None)
+    return Size(tuple(entry for entry in reserved if entry.replicas))
 
 
-def _claims(floors: Sequence[Workload], observed: Sequence[Observed], stored: Sequence[WorkloadStatus]) -> list[_Claim]:
+def _usual(reservation: InferenceReservation, observed: Sequence[Observed], clock: Clock) -> Size:
+    """The size without the schedule."""
+    discovery, status, needed = reservation.spec.discovery, reservation.status, with_schedule(reservation, (), observed)
+    if discovery is None:
+        return needed
+    before = min(discovery.max_gpus, status.required_gpus - status.scheduled_gpus)
+    most, shrink = _held(needed.gpus, before, status.shrink, discovery, clock)
+    held = with_schedule(reservation, (), observed, most) if most > needed.gpus else needed
+    return held._replace(shrink=shrink) if held.gpus > needed.gpus else needed
+
+
+def _claims(least: Sequence[Reserved], observed: Sequence[Observed], stored: Sequence[WorkloadStatus]) -> list[_Claim]:
     claims = []
     for workload in observed:
         entry = Reserved(workload.name, Replica(workload.gpus_per_pod, workload.pods_per_replica), 0, key=workload.key)
@@ -59,7 +102,7 @@ def _claims(floors: Sequence[Workload], observed: Sequence[Observed], stored: Se
                 claims.append(by_key[key])
             by_key[key].before += _replicas_for(old.reserved * replica.gpus, by_key[key])
     by_name = {claim.entry.name: claim for claim in reversed(claims[: len(observed)])}
-    for floor in map(Reserved.declared, floors):
+    for floor in least:
         if claim := by_name.get(floor.name):
             claim.entry = claim.entry._replace(silent=floor.silent)
             claim.floor = _replicas_for(floor.replicas * floor.replica.gpus, claim)
@@ -72,14 +115,13 @@ def _replicas_for(gpus: int, claim: _Claim) -> int:
     return -(-gpus // claim.entry.replica.gpus)
 
 
-def _grant(claims: Sequence[_Claim], replicas: list[int], asked: Sequence[int], limit: int) -> int:
-    """Raise each count towards what is asked, in whole replicas within the limit. Returns the GPUs of all."""
+def _grant(claims: Sequence[_Claim], replicas: list[int], asked: Sequence[int], limit: int) -> None:
+    """Raise each count towards what is asked, in whole replicas within the limit."""
     total = sum(claim.entry.replica.gpus * number for claim, number in zip(claims, replicas, strict=True))
     for index, claim in enumerate(claims):
         more = max(0, min(asked[index] - replicas[index], (limit - total) // claim.entry.replica.gpus))
         replicas[index] += more
         total += more * claim.entry.replica.gpus
-    return total
 
 
 def _held(needed: int, before: int, shrink: Shrink | None, spec: Discovery, clock: Clock) -> tuple[int, Shrink | None]:

@@ -106,13 +106,21 @@ class Reservation(Pool):
         return [w for w in self.all_workloads if w.outside and w.pods.bound < w.wanted * w.pods_per_replica]
 
     @cached_property
-    def too_wide(self) -> Sequence[Workload]:
-        """The workloads whose pod has more GPUs than any node that the reservation could hold."""
-        return [each for each in self.workloads if not self.discovery.could_hold(self.obj, each.gpus_per_pod)]
+    def runnable(self) -> Sequence[Workload]:
+        """The workloads whose pod some node that the reservation could hold would run."""
+        return [workload for workload in self.workloads if not workload.misfit]
 
     @cached_property
     def size(self) -> Size:
-        return size(self.obj, [each for each in self.workloads if each not in self.too_wide], self.clock)
+        return size(self.obj, self.runnable, self.clock)
+
+    def waits_its_turn(self, pod: Pod) -> bool:
+        """Whether a pod without a node is the surge of a rollout that can move without it."""
+        return pod.uid in self._early_pods
+
+    @cached_property
+    def _early_pods(self) -> frozenset[str]:
+        return self.discovery.waiting_their_turn(self.all_workloads)
 
     @property
     def packs_by(self) -> str | None:

@@ -11,6 +11,8 @@ CONTROLLER_KINDS: Final = frozenset({"Deployment", "ReplicaSet", "StatefulSet", 
 """The kinds whose pod templates are read."""
 KNATIVE_SERVICE: Final = "serving.knative.dev/configuration"
 """The label that the pods and autoscalers of all the revisions of one Knative service share."""
+TEMPLATE_HASH: Final = "pod-template-hash"
+"""The label that tells the revisions of a Deployment apart."""
 AIBRIX_ROLE: Final = "role-name"
 """The pod label that tells the roles of an AIBrix StormService apart."""
 
@@ -21,13 +23,29 @@ def kind_of_source(source: str) -> str:
 
 
 class Surge(NamedTuple):
-    """The extra replicas of a rolling update."""
+    """A rolling update's maxSurge or maxUnavailable: a count of replicas, or a percentage of them."""
 
     amount: int = 0
     is_percent: bool = False
 
     def of(self, replicas: int) -> int:
+        """As a maxSurge, which rounds up."""
         return -(-replicas * self.amount // 100) if self.is_percent else min(replicas, self.amount)
+
+
+class Strategy(NamedTuple):
+    """How a workload replaces its pods in a rollout."""
+
+    max_surge: Surge = Surge()
+    max_unavailable: Surge = Surge()
+    in_turn: bool = True
+    """False where the whole new set must run before any old pod goes, as in a blue-green rollout."""
+
+    def room(self, replicas: int, *, full: bool = False) -> int:
+        """The replicas to reserve for a rollout: its whole surge if `full`, or else one if none may be unavailable."""
+        surge, (unavailable, is_percent) = self.max_surge.of(replicas), self.max_unavailable
+        may_lose_one = unavailable * replicas >= 100 if is_percent else unavailable > 0
+        return surge if full else 0 if may_lose_one else min(surge, 1)
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,7 +63,7 @@ class Controller:
     """The most replicas that its own autoscaler may ask for."""
     unbounded: bool = False
     """It has an autoscaler of its own, which was given no ceiling."""
-    surge: Surge = field(default_factory=Surge)
+    strategy: Strategy = field(default_factory=Strategy)
     ready: int | None = None
     """Its ready replicas, where it reports them."""
     failure: str = ""
@@ -78,6 +96,8 @@ class Owner(NamedTuple):
     """The larger of its spec.replicas and status.replicas, so never fewer than the replicas that still have pods."""
     selector: Labels = ()
     """The labels by which its status.selector tells an autoscaler its pods."""
+    strategy: Strategy | None = None
+    """Set for an Argo Rollout, whose `replicas` are then those of its spec."""
 
 
 class Autoscaler(NamedTuple):

@@ -181,7 +181,7 @@ class ClusterState:
         for pod in self.snapshot.pods.get(UNBOUND, ()):
             if pod.unschedulable and not pod.deletion_timestamp and self.role(pod) is PodRole.SERVING:
                 for pool in self.reservations_of(pod):
-                    if pool.resource_of(pod):
+                    if pool.resource_of(pod) and not pool.waits_its_turn(pod):
                         found[pool].append(pod)
         return found
 

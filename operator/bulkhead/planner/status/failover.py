@@ -48,7 +48,9 @@ def _explain(coverage: Coverage, lent: Collection[str], risk: Risk) -> str:
     cluster, nodes = coverage.cluster, coverage.allocation.nodes
     others = [pod.key for node in nodes for pod in cluster.pods_on(node).foreign_pods if pod.requests]
     yielding = [pod.key for node in nodes for pod in cluster.pods_on(node).yielding]
-    if model.serving_gpus > demand.gpus:
+    if rolling := [str(w) for w in coverage.pool.workloads if w.pods.bound > w.wanted * w.pods_per_replica > 0]:
+        cause = f"A rollout of {some(rolling)} is passing through the spare."
+    elif model.serving_gpus > demand.gpus:
         field = "spec.discovery.maxGpus allows" if coverage.pool.obj.spec.discovery else "spec.workloads declares"
         cause = f"Serving uses {model.serving_gpus} GPUs and {field} {demand.gpus}: raise it."
     elif model.absorbs():

@@ -127,6 +127,7 @@ class StatusBuilder:
             shrink=pool.obj.status.shrink if pool.failed else pool.size.shrink,
             spare_nodes=spares,
             required_gpus=pool.obj.status.required_gpus if pool.failed else pool.demand.gpus,
+            scheduled_gpus=pool.obj.status.scheduled_gpus if pool.failed else pool.size.scheduled_gpus,
             silent_gpus=pool.demand.silent_gpus,
             shortfall_gpus=allocation.shortfall,
             lendable_gpus=lender.lendable_gpus(),

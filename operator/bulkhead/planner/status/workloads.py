@@ -6,13 +6,16 @@ from datetime import timedelta
 from functools import cached_property
 from math import ceil
 
+from bulkhead.api.base import format_time
 from bulkhead.api.conditions import ConditionResult, Reason, count, some
 from bulkhead.api.reservation import MAX_LISTED_WORKLOADS, WorkloadStatus
+from bulkhead.planner.demand import sizing
 from bulkhead.planner.demand.discovery import BARE_PODS, Workload
 from bulkhead.planner.demand.peak import Demand, Fleet, Replica, Reserved
 from bulkhead.planner.fit import misfits
 from bulkhead.planner.pools.gpu_resources import worth
 from bulkhead.planner.pools.model import Reservation
+from bulkhead.planner.records.clock import Clock
 from bulkhead.planner.records.pods import UNBOUND, Pod
 from bulkhead.planner.state.cluster import ClusterState, ManagedNode
 
@@ -88,9 +91,10 @@ class WorkloadReport:
         overflow = spec.overflow.max_gpus if spec.overflow and self._cluster.pools.overflow_of(pool) else 0
         has = f"{reserved:,} are reserved" + (f", and {overflow:,} may overflow" if overflow else "")
         said = f"The workloads could ask for {count(peak, 'GPU')}. {has}."
-        if wide := [workload for workload in pool.too_wide if workload.peak]:
-            message = f"No matching node has the GPUs for one pod of {some(map(str, wide))}. Use smaller pods."
-            return ConditionResult(False, Reason.POD_TOO_WIDE, message)
+        if misfit := next((workload.misfit for workload in active if workload.misfit), None):
+            alike = some(str(workload) for workload in active if workload.misfit == misfit)
+            message = f"No matching node has {misfit.fault} for one pod of {alike}. {misfit.fix}"
+            return ConditionResult(False, misfit.reason, message)
         if spec.discovery:
             held = {(entry.key, entry.replica.gpus_per_pod): entry.replicas for entry in pool.size.reserved}
             short = sum(max(0, w.peak - held.get((w.key, w.gpus_per_pod), 0)) * w.gpus_per_replica for w in active)
@@ -102,6 +106,8 @@ class WorkloadReport:
             lines = " ".join(self._lines(active))
             fix = f"Set `discovery: {{maxGpus: {max(peak, reserved)}}}`, or put these in spec.workloads: {lines}"
             return ConditionResult(False, Reason.DEMAND_EXCEEDS_SPEC, f"{said}{shapes} {fix}")
+        if unmet := self._unmet_entry():
+            return ConditionResult(False, Reason.SCHEDULE_UNMET, unmet)
         sources = {workload.key for workload in pool.all_workloads}
         doubts = [workload.doubt for workload in pool.workloads if workload.doubt]
         if doubts := list(dict.fromkeys((*doubts, *pool.discovery.scaling.passed_over(pool.served, sources)))):
@@ -109,6 +115,36 @@ class WorkloadReport:
             known = f"The known peak is {count(peak, 'GPU')}. {has}."
             return ConditionResult(False, Reason.CEILING_UNKNOWN, f"{' '.join(doubts[:_MOST_DOUBTS])}{more} {known}")
         return ConditionResult(True, Reason.AS_DECLARED, said)
+
+    def _unmet_entry(self) -> str:
+        """Names the first entry of the schedule for which the matching nodes are too few. Empty if there is none.
+
+        The nodes of a reservation that is filled no later do not count. A pool that may ask for nodes is not judged.
+        """
+        pool, spec, clock = self._pool, self._pool.obj.spec, self._cluster.clock
+        coming = [entry for entry in spec.schedule if not clock.reached(entry.starts_at - entry.prepare)]
+        if not coming or spec.provisioning:
+            return ""
+        rivals = {other for other in self._cluster.pools.reservations if other.obj.spec.precedence >= spec.precedence}
+        nodes = [
+            (node.obj, number)
+            for node, number in self._cluster.alike(self._cluster.nodes.values())
+            if node.current_pool is pool
+            or (pool in node.matches and not node.is_pinned and node.current_pool not in rivals)
+        ]
+        for entry in sorted(coming, key=lambda entry: entry.starts_at):
+            together = sizing.in_force(spec.schedule, Clock(entry.starts_at))
+            demand = Demand.of(spec, sizing.with_schedule(pool.obj, together, pool.runnable).reserved)
+            fleet: Fleet = Counter()
+            for node, number in nodes:
+                fleet[demand.shape(node.size(self._resource), node.labels)] += number
+            if missing := demand.missing_after_failure(fleet):
+                return (
+                    f"At {format_time(entry.starts_at)} the schedule's entry {entry.name} needs "
+                    f"{count(demand.gpus, 'GPU')}, and the matching nodes would be {missing:,} short"
+                    f"{f' after {demand.failure}' if demand.failures else ''}. Add nodes, or lower its replicas."
+                )
+        return ""
 
     def _shapes_differ(self, active: Sequence[Workload]) -> bool:
         """Whether nodes that hold the declared pods would not hold the real ones."""
@@ -127,7 +163,7 @@ class WorkloadReport:
 
     def _lines(self, active: Sequence[Workload]) -> Iterator[str]:
         """The entries of spec.workloads that are missing or too small."""
-        declared = {declared.name: Reserved.declared(declared) for declared in self._pool.obj.spec.workloads}
+        declared = {floor.name: floor for floor in self._pool.size.reserved}
         lines = []
         for workload in active:
             name, replica = workload.name[:63].rstrip(".-"), Replica(workload.gpus_per_pod, workload.pods_per_replica)
@@ -213,7 +249,9 @@ class WorkloadReport:
     def _waiting(self) -> Mapping[tuple[str, str], list[Pod]]:
         def is_stuck(pod: Pod) -> bool:
             turned_down = pod.unschedulable and not pod.nominated
-            return not pod.deletion_timestamp and (turned_down or self._cluster.clock.reached(pod.created + PATIENCE))
+            if pod.deletion_timestamp or self._pool.waits_its_turn(pod):
+                return False
+            return turned_down or self._cluster.clock.reached(pod.created + PATIENCE)
 
         return self._by_workload([pod for pod in (*self._own_pods(UNBOUND), *self._demoted()) if is_stuck(pod)])
 
@@ -232,8 +270,7 @@ class WorkloadReport:
     def _own_pods(self, node: str) -> Iterator[Pod]:
         pool = self._pool
         for pod in self._cluster.snapshot.pods.get(node, ()):
-            serves = pod.requests and pod.namespace in pool.served and not (pod.yields or pod.loan)
-            if serves and pool.discovery.request_of(pod.info, pool.obj):
+            if self._cluster.serves(pod, pool) and pool.discovery.request_of(pod.info, pool.obj):
                 yield pod
 
     @staticmethod
