@@ -39,8 +39,9 @@ POOLS = (
     PoolRules("training", False, True, names.GPU, ("research", "two-pools", "bursts"), other_resources=(MIG,)),
 )
 NAMESPACES = sorted({"stranger", *(namespace for pool in POOLS for namespace in pool.namespaces)})
-POOL_OF = {"reserved": "chat", "lent": "chat", "burst": "training", "outside": None}
+POOL_OF = {"reserved": "chat", "lent": "chat", "shared": "chat", "burst": "training", "outside": None}
 LOAN = Loan("id", "research", "finetune", "chat", names.GPU, ("lent",), 8, NOW + DAY, 3600, 60)
+POOL_LOAN = replace(LOAN, id="pools", borrow="standing", nodes=("shared",), burst_pool="training")
 
 
 def some_config(rng):
@@ -48,9 +49,11 @@ def some_config(rng):
     overflow = rng.choice([None, "training", "training", "rented", "ended"])
     options = {"stays_for": rng.choice([None, 10]), "packs_by": rng.choice([None, names.HALF])}
     pools["chat"] = replace(pools["chat"], overflow=overflow, **options)
+    for name in ("ended", "npus", "training"):
+        pools[name] = replace(pools[name], borrows=pools[name].enforced and rng.random() < 0.7)
     return AdmissionConfig(
         tuple(pools.values()),
-        (LOAN,),
+        (LOAN, POOL_LOAN),
         closed=frozenset({"ended"}),
         full=frozenset({"chat"} if overflow and rng.random() < 0.3 else ()),
         nonpreempting=frozenset(rng.choice([(), (), ("chat",), ("search",)])),
@@ -59,8 +62,8 @@ def some_config(rng):
     )
 
 
-def some_pod(rng, *, pod_groups):
-    """Each field is usually absent, so that most pods break one rule at most."""
+def some_pod(rng, minor):
+    """Each field is usually absent, so that most pods break one rule at most. It has none that 1.`minor` lacks."""
     namespace = rng.choice([*NAMESPACES, "serving", "research"])
     own = [pool for pool in POOLS if namespace in pool.namespaces] or POOLS
 
@@ -85,6 +88,7 @@ def some_pod(rng, *, pod_groups):
         key, operator, *values = rng.choice(
             [
                 (names.POOL, rng.choice(["In", "In", "NotIn"]), *several(a_pool)),
+                (rng.choice([names.POOL, names.LOAN]), "In", *several(a_pool)),
                 (names.GPU_PRODUCT, rng.choice(["In", "NotIn"]), *several(lambda: rng.choice(["H100", "L4", "T4"]))),
                 rng.choice([(names.CLASS, "DoesNotExist"), (names.CLASS, "NotIn", names.INFERENCE), ("a", "Exists")]),
             ]
@@ -97,20 +101,22 @@ def some_pod(rng, *, pod_groups):
 
     required = {REQUIRED: {"nodeSelectorTerms": several(term)}}
     preferred = {joining.PREFERRED: [{"weight": 5, "preference": term()}]}
+    claim = {"name": "gpu", "resourceClaimName": "gpu"}
     selector = {
         names.POOL: sometimes(0.2, a_pool()),
         names.GPU_PRODUCT: sometimes(0.15, "H100", "L4"),
-        names.LOAN: sometimes(0.04, LOAN.id, "gone"),
+        names.LOAN: sometimes(0.04, LOAN.id, "gone", POOL_LOAN.id, "training"),
     }
     spec = {
         "pool": sometimes(0.25, a_pool()),
-        "priority": sometimes(0.4, *names.PRIORITIES, *(obj["metadata"]["name"] for obj in CLASSES)),
-        "labels": sometimes(0.08, {names.BORROW: LOAN.borrow}, {names.BORROW: "other"}),
+        "priority": sometimes(0.2, names.TROUGH_CLASS)
+        or sometimes(0.4, *names.PRIORITIES, *(obj["metadata"]["name"] for obj in CLASSES)),
+        "labels": sometimes(0.08, {names.BORROW: LOAN.borrow}, {names.BORROW: POOL_LOAN.borrow}),
         "nodeSelector": {key: value for key, value in selector.items() if value},
         "tolerations": sometimes(0.4, several(toleration)),
         "affinity": sometimes(0.3, {}, *({"nodeAffinity": own} for own in (required, preferred, required | preferred))),
-        "resourceClaims": sometimes(0.5 if namespace == "dra" else 0.05, [{"name": "gpu", "resourceClaimName": "gpu"}]),
-        "schedulingGroup": sometimes(0.1 * pod_groups, {"podGroupName": "gang"}),
+        "resourceClaims": sometimes((0.5 if namespace == "dra" else 0.05) * (minor >= 34), [claim]),
+        "schedulingGroup": sometimes(0.1 * (minor >= 36), {"podGroupName": "gang"}),
     }
     spec |= (
         sometimes(0.2, {"schedulingGates": [{"name": "example.com/queue"}]}, {"nodeName": rng.choice([*POOL_OF])}) or {}
@@ -145,14 +151,14 @@ def as_workload(manifest):
 
 @pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(1, 12))])
 def test_cel_and_python_refuse_the_same_pods_and_place_the_others_alike(cluster, seed):
-    rng, nodes = random.Random(seed), ReservedNodes((("chat", ("lent", "reserved")),))
+    rng, nodes = random.Random(seed), ReservedNodes((("chat", ("lent", "reserved", "shared")),))
     cluster.namespace(*NAMESPACES)
     cluster.apply(*CLASSES)
     config = enforce(cluster, some_config(rng), nodes, mutation=seed % 3 != 2)
     python, stand_in = Admission(config, POOL_OF, NOW), ApiServer(config, nodes)
     outcomes, disagreements = Counter(), []
     for _ in range(PODS):
-        manifest = some_pod(rng, pod_groups=cluster.sandbox.release.minor >= 36)
+        manifest = some_pod(rng, cluster.sandbox.release.minor)
         foretold = python.refusal(as_workload(manifest))
         try:
             created = cluster.client.create(manifest, dry_run=True)

@@ -41,6 +41,13 @@ def test_every_shape_compiles(cluster):
         ),
         AdmissionConfig((replace(CHAT, namespaces=()),), (loan,)),
         AdmissionConfig((replace(TRAINING, namespaces=()),)),
+        AdmissionConfig(
+            (CHAT, replace(TRAINING, borrows=True, namespaces=())), (replace(loan, burst_pool="training"),)
+        ),
+        AdmissionConfig(
+            (CHAT, replace(TRAINING, borrows=True, namespaces=tuple(f"{'long-' * 11}{n}" for n in range(5000)))),
+            (replace(loan, burst_pool="training", nodes=()), loan),
+        ),
         AdmissionConfig((replace(CHAT, enforced=False, namespaces=()),)),
         AdmissionConfig((replace(CHAT, enforced=False), fancy), closed=frozenset({"training"})),
         AdmissionConfig((replace(CHAT, overflow="training"), replace(fancy, enforced=False)), (loan,)),

@@ -105,7 +105,7 @@ def test_the_samples_of_every_kind_of_pool_and_loan_are_patched(cluster):
         PoolRules("claimed", True, True, names.device_resource("gpu.example.com"), ("dra",)),
         PoolRules("ended", False, True, names.GPU, ("late",), ends_at=datetime(2020, 1, 1, tzinfo=UTC)),
         PoolRules("rented", False, True, names.GPU, ("rents", "research"), on_demand=True),
-        PoolRules("training", False, True, names.GPU, ("research",)),
+        PoolRules("training", False, True, names.GPU, ("research",), borrows=True),
     )
     end = datetime.now(UTC) + timedelta(hours=1)
     loan = Loan("id", "research", "finetune", "chat", names.GPU, ("gpu-0",), 8, end, 3600, 60, room=8)

@@ -7,7 +7,7 @@
   test: e2e/test_isolation.py::test_no_manifest_gets_an_outsider_onto_a_reserved_node
 - name: 1. Every validation (unit tier)
   file: operator/bulkhead/render/policy.py
-  code: cel.untyped(each.holds)
+  code: cel.untyped(holds)
   without: '"true"'
   test: tests/render
 - name: 2. A node that serves stays

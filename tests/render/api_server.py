@@ -145,7 +145,7 @@ def _apply(obj, op, path, at, value=None):
     for parent in parents:
         obj = obj[int(parent) if isinstance(obj, list) else parent]
     if op == "remove":
-        del obj[int(last)]
+        del obj[int(last) if isinstance(obj, list) else last]
     elif isinstance(obj, list):
         assert last == "-" or int(last) <= len(obj), path
         obj.insert(len(obj) if last == "-" else int(last), value)

@@ -18,7 +18,7 @@ EVERY_OPTION = {
         replace(CHAT, overflow="training", stays_for=10, packs_by=names.HALF),
         PoolRules("search", True, True, names.GPU, ("search",), packs_by=names.HALF),
         PoolRules("spot", False, True, names.GPU, ("research",)),
-        TRAINING,
+        replace(TRAINING, borrows=True),
     ),
     "loans": (replace(LOAN, room=4),),
 }
@@ -48,6 +48,8 @@ def test_no_step_of_any_patch_holds_a_struct_of_the_pod():
     ):
         api.admit(pod(namespace, metadata=metadata, rank=rank, **fields))
     api.admit(pod("research", rank=5, nodeSelector={names.LOAN: LOAN.id}))
+    for fields in ({}, OWN_FIELDS | {"nodeSelector": {names.POOL: "training"}}):
+        api.admit(pod("research", priorityClassName=names.TROUGH_CLASS, **fields))
     untaken = [
         expression[step.start() :][:90]
         for spec in api.policies

@@ -60,7 +60,8 @@ def policies(config: AdmissionConfig, nodes: ReservedNodes) -> dict[str, Policie
 def _for_loans(config: AdmissionConfig) -> Policies:
     if not any(pool.enforced for pool in config.pools):
         return Policies()
-    mutation = Policies()
+    deletions, mutation = Policies(loan_deletions.objects(config)), Policies()
+    config = replace(config, loans=config.namespace_loans)
     if config.mutation and config.loans:
         asks = policy.matching(["pods"], ["CREATE"], config.exempt, borrows=loan_rules.asks_to_be_placed(config))
         fields = loan_rules.placement_variables(config)
@@ -68,7 +69,6 @@ def _for_loans(config: AdmissionConfig) -> Policies:
             config.mutation, policy.LOAN_PLACEMENT, asks, fields, loan_rules.PATCHES, policy.LOANS
         )
         mutation = Policies(objects, stamp, tuple(samples.for_loans(config)))
-    deletions = Policies(loan_deletions.objects(config))
     matching = policy.matching(["pods"], ["CREATE", "UPDATE"], config.exempt, borrows=loan_rules.borrows(config))
     return _group(policy.LOANS, matching, loan_rules.variables(config), loan_rules.CHECKS, mutation, deletions)
 

@@ -36,11 +36,8 @@ def variables(config: AdmissionConfig) -> dict[str, str]:
     }
 
 
-_OTHER_REQUIREMENTS = (
-    f"variables.terms[item].filter(e, e.key != '{names.POOL}')"
-    ".map(e, {'key': dyn(e.key), 'operator': dyn(e.operator), 'values': dyn(e.?values.orValue([]).map(v, v))})"
-)
-_IN_THE_RESERVATION = f"{{'key': dyn('{names.POOL}'), 'operator': dyn('In'), 'values': dyn([variables.lender])}}"
+_OTHER_REQUIREMENTS = patch.rebuilt(f"variables.terms[item].filter(e, e.key != '{names.POOL}')")
+_IN_THE_RESERVATION = patch.requirement(names.POOL, "[variables.lender]")
 PATCH = patch.when(
     "variables.optional",
     patch.add_each(
@@ -49,7 +46,4 @@ PATCH = patch.when(
         f"{_OTHER_REQUIREMENTS} + [{_IN_THE_RESERVATION}]",
     ),
 )
-"""Replaces the affinity for a team's several burst pools, which no lent node would meet.
-
-The pod's other requirements are built anew from their strings, since a patch cannot hold the pod's own structs.
-"""
+"""Replaces the affinity for a team's several burst pools, which no lent node would meet."""

@@ -1,5 +1,7 @@
-"""The last guard: it knows the reserved nodes by name, so it holds against `nodeName`, a foreign scheduler and a taint
-that was removed. A Binding shows nothing of its pod, so there it covers the burst namespaces alone.
+"""Refuses a pod or a Binding that names a reserved node which is not for its namespace.
+
+This is the last guard. It knows the nodes by name, so it holds against `nodeName`, a foreign scheduler and a taint that
+was removed. A Binding shows nothing of its pod, so there it covers the burst namespaces alone.
 """
 
 from bulkhead.planner.records.admission import AdmissionConfig, ReservedNodes
@@ -13,7 +15,8 @@ NAMES_A_NODE = "request.kind.kind == 'Binding' || has(dyn(object).spec.nodeName)
 
 def variables(config: AdmissionConfig, nodes: ReservedNodes) -> dict[str, str]:
     reserved = {node: pool for pool, there in nodes.reserved for node in there}
-    lent = {node: loan for loan in config.loans for node in loan.nodes}
+    lent = {node: loan for loan in config.namespace_loans for node in loan.nodes}
+    to_pools = {node: loan.burst_pool for loan in config.loans if loan.burst_pool for node in loan.nodes}
     return {
         "binding": "request.kind.kind == 'Binding'",
         "node": "variables.binding ? dyn(object).target.name : dyn(object).spec.nodeName",
@@ -21,12 +24,14 @@ def variables(config: AdmissionConfig, nodes: ReservedNodes) -> dict[str, str]:
         **cel.namespace_lookup("pools", pools_by_namespace(config)),
         **cel.lookup("borrower", "variables.node", {node: loan.namespace for node, loan in lent.items()}, ""),
         **cel.lookup("loan", "variables.node", {node: loan.id for node, loan in lent.items()}, ""),
+        **cel.lookup("borrowingPool", "variables.node", to_pools, ""),
         "training": f"variables.pools.exists(p, p in {literal([p.name for p in config.pools if not p.reserved])})",
         "gpu": (
             f"!variables.binding && (has(dyn(object).spec.resourceClaims) || {asks_for_any_gpu(config, CONTAINERS)})"
         ),
         "borrowed": (
-            f"variables.borrower == request.namespace && (variables.binding || {SELECTED_LOAN} == variables.loan)"
+            f"(variables.borrower == request.namespace && (variables.binding || {SELECTED_LOAN} == variables.loan)) || "
+            "(variables.binding && variables.borrowingPool in variables.pools)"
         ),
     }
 

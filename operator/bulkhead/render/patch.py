@@ -12,9 +12,15 @@ def add(path: str, value: str) -> str:
     return f"[JSONPatch{{op: 'add', path: {cel.literal(path)}, value: {value}}}]"
 
 
+def remove_key(path: str, key: str) -> str:
+    """Removes a key from the map at `path`, if the pod came with it."""
+    step = f"[JSONPatch{{op: 'remove', path: {cel.literal(_key_path(path, key))}}}]"
+    return when(f"{_field(path)}[?{cel.literal(key)}].hasValue()", step)
+
+
 def set_key(path: str, key: str, value: str) -> str:
     """Sets a label, an annotation or a node selector in the map at `path`."""
-    return add(f"{path}/{key.replace('/', '~1')}", value)
+    return add(_key_path(path, key), value)
 
 
 def when(condition: str, *patches: str) -> str:
@@ -23,7 +29,7 @@ def when(condition: str, *patches: str) -> str:
 
 def ensure(path: str, empty: str = "{}") -> str:
     """Adds the map or list at `path` if the pod came without it. Use it once for a path: it sees no earlier step."""
-    return when(f"!dyn(object){path.replace('/', '.?')}.hasValue()", add(path, empty))
+    return when(f"!{_field(path)}.hasValue()", add(path, empty))
 
 
 def add_each(items: str, path: str, value: str) -> str:
@@ -42,6 +48,19 @@ def indexes(items: str) -> str:
     return f"{items}.transformList(index, unused, index)"
 
 
+def requirement(key: str, values: str) -> str:
+    """The value for a node affinity's requirement that a label has one of these values."""
+    return f"{{'key': dyn('{key}'), 'operator': dyn('In'), 'values': dyn({values})}}"
+
+
+def rebuilt(requirements: str) -> str:
+    """The value for a list of the pod's own node affinity requirements, built anew from their strings."""
+    return (
+        f"{requirements}.map(e, "
+        "{'key': dyn(e.key), 'operator': dyn(e.operator), 'values': dyn(e.?values.orValue([]).map(v, v))})"
+    )
+
+
 def set_class(name: str) -> str:
     """Gives a pod one of our priority classes. The API server insists that the three fields agree."""
     never = cel.literal(names.NONPREEMPTING_CLASSES)
@@ -51,3 +70,11 @@ def set_class(name: str) -> str:
         add("/spec/preemptionPolicy", f"{name} in {never} ? 'Never' : 'PreemptLowerPriority'"),
     )
     return " + ".join(steps)
+
+
+def _field(path: str) -> str:
+    return f"dyn(object){path.replace('/', '.?')}"
+
+
+def _key_path(path: str, key: str) -> str:
+    return f"{path}/{key.replace('/', '~1')}"

@@ -11,10 +11,10 @@ from collections.abc import Iterator, Mapping
 
 from bulkhead.api import names
 from bulkhead.planner.records.admission import AdmissionConfig
-from bulkhead.render import adjustments, cel, joining, patch, policy
+from bulkhead.render import adjustments, cel, joining, patch, policy, pool_loans
 from bulkhead.render.cel import literal
 from bulkhead.render.joining import PREFERRED
-from bulkhead.render.pod_rules import NEEDS_NO_TOLERATION, REQUIRED, TERMS, fits, may_be_pinned
+from bulkhead.render.pod_rules import NEEDS_NO_TOLERATION, REQUIRED, TERMS, fits, has_loan_terms, may_be_pinned
 from bulkhead.render.policy import PRIORITY
 
 _SERVING = names.PRIORITIES[names.SERVING_CLASS]
@@ -43,6 +43,8 @@ def _is_placed(config: AdmissionConfig) -> str:
     final = f"{policy.CLASS} in {literal([*names.YIELDING_CLASSES, *names.SERVING_CLASSES])}"
     if reached:
         final += f" && (!({policy.SELECTED_POOL} in {literal(sorted(reached))}) || {policy.YIELDS})"
+    if config.borrowing:
+        final += f" && !({policy.IS_TROUGH} && {policy.SELECTED_POOL} in {literal(config.borrowing)})"
     return f"{final} && {policy.toleration(policy.SELECTED_POOL)} in dyn(object).spec.?tolerations.orValue([])"
 
 
@@ -61,6 +63,16 @@ def variables(config: AdmissionConfig) -> dict[str, str]:
     overflow = (
         f" + variables.fitting.map(p, {literal(overflows)}[?p].orValue('')).filter(p, p != '' && !{policy.YIELDS})"
     )
+    wanted = "variables.selected == '' || variables.selected == p"
+    needs_selector = f"size(variables.targets) == 1 && variables.selected == ''{may_be_pinned(config)}"
+    needs_affinity = (
+        "size(variables.targets) > 1 && !(size(variables.terms) > 0 && variables.terms.all(t, t.exists(e, "
+        f"e.key == '{names.POOL}' && e.operator == 'In' && e.values == variables.targets)))" + may_be_pinned(config)
+    )
+    if config.borrowing:
+        wanted = f"({wanted}) && {pool_loans.IS_NAMED}"
+        needs_selector += " && !variables.hasLoanTerms && size(variables.borrowers) == 0"
+        needs_affinity = f"size(variables.borrowers) > 0 || ({needs_affinity} && !variables.hasLoanTerms)"
     return {
         "spec": "dyn(object.spec)",
         **cel.namespace_lookup("pools", policy.pools_by_namespace(config), policy.namespace(policy.PODS)),
@@ -68,18 +80,14 @@ def variables(config: AdmissionConfig) -> dict[str, str]:
         "terms": TERMS,
         "fitting": f"variables.pools.filter(p, {fits(config, policy.CONTAINERS)}{is_open})",
         "enforced": f"variables.fitting.exists(p, p in {literal([p.name for p in config.pools if p.enforced])})",
-        "targets": (
-            f"!variables.enforced ? [] : (variables.fitting{overflow if overflows else ''})"
-            ".filter(p, variables.selected == '' || variables.selected == p)"
-        ),
+        **({"hasLoanTerms": f"variables.selected == '' && {has_loan_terms(config)}"} if config.borrowing else {}),
+        "targets": f"!variables.enforced ? [] : (variables.fitting{overflow if overflows else ''}).filter(p, {wanted})",
+        **({"borrowers": pool_loans.borrowers(config)} if config.borrowing else {}),
         "tolerations": "variables.spec.?tolerations.orValue([])",
         "missing": f"{granted}.map(p, {policy.toleration('p')}).filter(t, !(t in variables.tolerations))",
-        "needsSelector": f"size(variables.targets) == 1 && variables.selected == ''{may_be_pinned(config)}",
-        "needsAffinity": (
-            "size(variables.targets) > 1 && !(size(variables.terms) > 0 && variables.terms.all(t, t.exists(e, "
-            f"e.key == '{names.POOL}' && e.operator == 'In' && e.values == variables.targets)))" + may_be_pinned(config)
-        ),
-        "inTargets": _in_pools("variables.targets"),
+        "needsSelector": needs_selector,
+        "needsAffinity": needs_affinity,
+        "inTargets": patch.requirement(names.POOL, "variables.targets"),
         # Its own pools come before the one that it overflows to, or that opens on demand.
         "firstChoice": first,
         **_priority(config),
@@ -177,10 +185,6 @@ def _priority(config: AdmissionConfig) -> dict[str, str]:
     }
 
 
-def _in_pools(pools: str) -> str:
-    return f"{{'key': dyn('{names.POOL}'), 'operator': dyn('In'), 'values': dyn({pools})}}"
-
-
 def patches(variables: Mapping[str, str]) -> Iterator[str]:
     yield patch.when(
         "variables.needsSelector",
@@ -188,6 +192,8 @@ def patches(variables: Mapping[str, str]) -> Iterator[str]:
         patch.set_key("/spec/nodeSelector", names.POOL, "variables.targets[0]"),
     )
     yield patch.when("variables.needsAffinity", *_affinity())
+    if "borrowers" in variables:
+        yield patch.when("size(variables.borrowers) > 0", *pool_loans.patches())
     adds = "size(variables.missing)" + (" + size(variables.slowKeys)" if "stay" in variables else "")
     yield patch.when(f"{adds} > 0", patch.ensure("/spec/tolerations", "[]"))
     if "stay" in variables:
@@ -211,7 +217,7 @@ def _affinity() -> Iterator[str]:
     yield patch.ensure(f"{affinity}/{REQUIRED}", "{'nodeSelectorTerms': [{'matchExpressions': [variables.inTargets]}]}")
     yield patch.add_each(f"{terms}.filter(i, size(variables.terms[i]) == 0)", expressions, "[]")
     yield patch.add_each(terms, f"{expressions}/-", "variables.inTargets")
-    preference = f"{{'matchExpressions': [{_in_pools('variables.firstChoice')}]}}"
+    preference = f"{{'matchExpressions': [{patch.requirement(names.POOL, 'variables.firstChoice')}]}}"
     yield patch.when(
         "!(size(variables.firstChoice) in [0, size(variables.targets)])",
         patch.ensure(f"{affinity}/{PREFERRED}", "[]"),

@@ -89,7 +89,8 @@ def variables(config: AdmissionConfig, guarded: Sequence[PoolRules]) -> dict[str
             f"!variables.onLoan && variables.class != '{names.BORROWED_CLASS}' && {policy.BORROW_LABEL} == ''"
             + may_be_pinned(config)
         ),
-        "placed": f"variables.joined && {tolerates}",
+        # Loan terms do not count as `joined`, which excuses a toleration of every taint.
+        "placed": f"(variables.joined{f' || {has_loan_terms(config)}' if config.borrowing else ''}) && {tolerates}",
         **_term_variables(guarded),
     }
 
@@ -126,6 +127,16 @@ def fits(config: AdmissionConfig, containers: str) -> str:
     return f"{asks} && (({unconstrained}) || variables.selected == p || !{excluded})"
 
 
+def has_loan_terms(config: AdmissionConfig) -> str:
+    """The expression for a trough pod whose node affinity allows only its team's pools and the nodes lent to them."""
+    lent = f"e.key == '{names.LOAN}' && e.values.all(p, p in {literal(config.borrowing)})"
+    return (
+        f"({policy.IS_TROUGH} && variables.terms.exists(t, t.exists(e, e.key == '{names.LOAN}')) && "
+        "variables.terms.all(t, t.exists(e, e.operator == 'In' && e.values.all(p, p in variables.pools) && "
+        f"(e.key == '{names.POOL}' || ({lent})))))"
+    )
+
+
 def may_be_pinned(config: AdmissionConfig) -> str:
     """The further condition, if any, that a pod asks for no resource which it could find outside the pools too."""
     return f" && !{_asks_for_outside(config)}" if config.outside_resources else ""
@@ -137,9 +148,9 @@ def _asks_for_outside(config: AdmissionConfig) -> str:
 
 def isolation(guarded: Sequence[PoolRules]) -> Iterator[Check]:
     yield Check(
-        # The operator lets a pod that has a node tolerate the taint which that node is about to get.
+        # The operator lets a bound pod tolerate the taint that its node is about to get, and a trough pod onto a loan.
         "size(variables.foreign) == 0 || !variables.restricted || variables.onLoan || "
-        f"(!variables.whole && has(variables.spec.nodeName) && {_IS_THE_OPERATOR})",
+        f"(!variables.whole && (has(variables.spec.nodeName) || {policy.IS_TROUGH}) && {_IS_THE_OPERATOR})",
         cel.text(
             "The pool <pools> is not open to the namespace <namespace>. Remove the toleration or nodeSelector that "
             "names it. To use a reservation's idle nodes, ask for a loan with `bulkhead borrow`.",

@@ -43,7 +43,7 @@ def for_pools(config: AdmissionConfig) -> Iterator[Sample]:
     def features(pool: PoolRules) -> Hashable:
         states = (pool.name in group for group in (config.closed, config.full, config.nonpreempting, choosy))
         options = (option is None for option in (pool.overflow, pool.stays_for, pool.packs_by))
-        return pool.reserved, pool.enforced, pool.on_demand, pool.resource, *states, *options
+        return pool.reserved, pool.enforced, pool.on_demand, pool.borrows, pool.resource, *states, *options
 
     namespaces = {tuple(own): namespace for namespace, own in pools_by_namespace(config).items()}
     ways = {
@@ -54,7 +54,11 @@ def for_pools(config: AdmissionConfig) -> Iterator[Sample]:
     }
     for namespace, pool in ways.values():
         tolerated = "" if pool.on_demand or pool.name in config.closed else pool.name
-        yield from (Sample(namespace, pool.resource, tolerated, {}, spec) for spec in ({}, _OWN_FIELDS))
+        specs = [{}, _OWN_FIELDS]
+        if pool.borrows:
+            trough = {"priorityClassName": names.TROUGH_CLASS}
+            specs += [trough, _OWN_FIELDS | trough | {"nodeSelector": {names.POOL: pool.name}}]
+        yield from (Sample(namespace, pool.resource, tolerated, {}, spec) for spec in specs)
 
 
 def for_loans(config: AdmissionConfig) -> Iterator[Sample]:

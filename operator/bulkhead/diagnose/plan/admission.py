@@ -93,18 +93,42 @@ class Admission:
         overflows = (pool.overflow for pool in fitting if pool.name not in self.config.full and not yields(workload))
         offered = [*(pool.name for pool in fitting), *(p for p in overflows if p and p not in self.config.closed)]
         targets = tuple(name for name in offered if pod.pool in (None, name))
-        pod = replace(
-            workload.pod,
-            pool=targets[0] if len(targets) == 1 and self.may_be_pinned(workload) else pod.pool,
-            tolerations=(
-                *pod.tolerations,
-                *(Toleration(names.POOL, False, name) for name in targets if name not in later),
-            ),
+        has_loan_terms = not pod.pool and self._has_loan_terms(workload)
+        if has_loan_terms:
+            targets = tuple(name for name in targets if any(_names(terms, name) for terms in workload.affinity))
+        added = (Toleration(names.POOL, False, name) for name in targets if name not in later)
+        placed = replace(workload, pod=replace(workload.pod, tolerations=(*pod.tolerations, *added)))
+        return self._pinned(placed, targets) if self.may_be_pinned(workload) and not has_loan_terms else placed
+
+    def _pinned(self, workload: Workload, targets: tuple[str, ...]) -> Workload:
+        """With a node selector for one target, or else a node affinity for the targets and the nodes lent to them."""
+        pod, own = workload.pod, workload.affinity or ((),)
+        may_borrow = pod.priority_class == names.TROUGH_CLASS and not (pod.node or _is_blanket(workload))
+        borrowers = [name for name in targets if may_borrow and name in self.config.borrowing]
+        on_loan = [
+            (*(term for term in terms if term.key != names.POOL), Term(names.LOAN, "In", allowed))
+            for terms in own
+            if (allowed := tuple(name for name in borrowers if _allows(terms, name)))
+        ]
+        in_targets = Term(names.POOL, "In", targets)
+        if on_loan or (len(targets) > 1 and not all(in_targets in terms for terms in own)):
+            affinity = (*((*terms, in_targets) for terms in own), *on_loan)
+            return replace(workload, pod=replace(pod, pool=None), affinity=affinity)
+        return replace(workload, pod=replace(pod, pool=targets[0])) if len(targets) == 1 else workload
+
+    def _has_loan_terms(self, workload: Workload) -> bool:
+        """Whether it is a trough pod whose node affinity allows only its team's pools and the nodes lent to them."""
+        pools = self.pools[workload.pod.namespace]
+        own = {names.POOL: {pool.name for pool in pools}, names.LOAN: {pool.name for pool in pools if pool.borrows}}
+        return (
+            bool(self.config.borrowing)
+            and workload.pod.priority_class == names.TROUGH_CLASS
+            and any(term.key == names.LOAN for terms in workload.affinity for term in terms)
+            and all(
+                any(term.operator == "In" and own.get(term.key, set()).issuperset(term.values) for term in terms)
+                for terms in workload.affinity
+            )
         )
-        affinity = workload.affinity
-        if len(targets) > 1 and self.may_be_pinned(workload):
-            affinity = tuple((*terms, Term(names.POOL, "In", targets)) for terms in affinity or [()])
-        return replace(workload, pod=pod, affinity=affinity)
 
     def _new_class(self, workload: Workload, fitting: Sequence[PoolRules]) -> str | None:
         """The class that mutation gives. A nonpreempting class is judged like its plain one, which stands for it."""
@@ -183,7 +207,7 @@ class Admission:
         fitting, pod = self._fitting(workload), workload.pod
         must_join = self._trains(workload) and any(pool.enforced for pool in fitting) and self.may_be_pinned(workload)
         waits = pod.pool in self.config.on_demand or all(pool.on_demand for pool in fitting)
-        placed = self._joined(workload) and (_tolerations(workload) or waits)
+        placed = (self._joined(workload) or self._has_loan_terms(workload)) and (_tolerations(workload) or waits)
         if must_join and not (workload.queued or pod.loan or placed):
             pool = min(fitting, key=lambda pool: (pool.on_demand, pool.name != pod.pool))
             name, fields = pool.name, joining.to_pool(pool.name, reserved=False, on_demand=pool.on_demand)
@@ -200,7 +224,7 @@ class Admission:
             yield f"It names the node {pod.node}, which is reserved. Remove nodeName."
 
     def _loan(self, workload: Workload) -> Loan | None:
-        pod, loans = workload.pod, self.config.loans
+        pod, loans = workload.pod, self.config.namespace_loans
         if pod.loan:
             return next((loan for loan in loans if loan.id == pod.loan), None)
         return next((loan for loan in loans if loan.namespace == pod.namespace and workload.borrow in loan.names), None)
@@ -274,6 +298,21 @@ def _tolerated(workload: Workload) -> Sequence[str]:
 
 def _named(workload: Workload) -> Sequence[str]:
     return [*_tolerated(workload), workload.pod.pool or ""]
+
+
+def _allows(terms: Sequence[Term], pool: str) -> bool:
+    """Whether one alternative of a node affinity allows a pool."""
+    return all(
+        {"In": pool in term.values, "NotIn": pool not in term.values, "Exists": True}.get(term.operator, False)
+        for term in terms
+        if term.key == names.POOL
+    )
+
+
+def _names(terms: Sequence[Term], pool: str) -> bool:
+    """Whether one alternative asks for a pool, or for the nodes that are lent to it."""
+    named = (term.values for term in terms if term.key in (names.POOL, names.LOAN) and term.operator == "In")
+    return _allows(terms, pool) and any(pool in values for values in named)
 
 
 def _kept_out(workload: Workload, *, gpu: bool) -> bool:

@@ -78,7 +78,9 @@ class PolicyProber:
         counted = (quota for quota in plan.quotas if quota.name == names.BORROWED_CLASS)
         lagging = {quota.namespace for quota in counted if snapshot.counted.get(quota.key) != quota.hard}
         opening = {borrow.loan for borrow in snapshot.borrows if _is_opening(borrow)} - self.observed.admitted
-        self._opening = [loan for loan in plan.admission.loans if loan.id in opening and loan.namespace not in lagging]
+        self._opening = [
+            loan for loan in plan.admission.namespace_loans if loan.id in opening and loan.namespace not in lagging
+        ]
         if not waiting:
             self._since = time.monotonic()
         if changed:
@@ -102,7 +104,7 @@ class PolicyProber:
         pools, loans = self._seen.get(policy.PODS), self._seen.get(policy.LOANS)
         config = None
         if pools and loans and not (overdue and policy.NODES in self._unseen):
-            config = replace(pools, loans=loans.loans, mutation=loans.mutation and pools.mutation)
+            config = replace(pools, loans=self._loans_in_force(loans), mutation=loans.mutation and pools.mutation)
         opened = [] if self._unseen else [loan for loan in self._opening if probes.admits(self._client, loan)]
         self._opening = [loan for loan in self._opening if loan not in opened]
         admitted = (name for name in (*before.admitted, *(loan.id for loan in opened)) if config and config.lends(name))
@@ -117,6 +119,12 @@ class PolicyProber:
         pause = _FAST_INTERVAL if now < self._since + PATIENCE else _SLOW_INTERVAL
         self.next_probe = now + pause if self.waiting else self._recheck_at
         return self.observed != before or bool(unseen and not self._unseen)
+
+    def _loans_in_force(self, seen: AdmissionConfig) -> tuple[Loan, ...]:
+        """A loan to a burst pool is in force only with the nodes to which the policy for nodes admits Bindings."""
+        nodes = self._seen.get(policy.NODES)
+        bindable = {loan.id: loan for loan in nodes.loans} if nodes else {}
+        return tuple(filter(None, (bindable.get(loan.id) if loan.burst_pool else loan for loan in seen.loans)))
 
     def _probe_policies(self) -> str:
         """Returns why some policy is not seen in force, for use if one is not."""

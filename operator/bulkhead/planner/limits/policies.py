@@ -55,6 +55,9 @@ def _pool_rules(
     overflow = cluster.pools.overflow_of(pool) if isinstance(pool, Reservation) else None
     stay = pool.obj.spec.failover.replace_after if isinstance(pool, Reservation) else None
     backed = cluster.snapshot.devices.backed_by(pool.node_spec.device_class)
+    on_demand = isinstance(pool, Burst) and pool.on_demand is not None
+    lending = (lender.obj.spec.lending for lender in cluster.pools.reservations)
+    may_borrow = isinstance(pool, Burst) and pool.enforced and not on_demand and label == pool.name
     return PoolRules(
         name=label,
         reserved=isinstance(pool, Reservation),
@@ -66,7 +69,8 @@ def _pool_rules(
         ends_at=term.ends_at if term else None,
         owner=term.owner if term else None,
         stays_for=None if stay is None else int(stay.total_seconds()),
-        on_demand=isinstance(pool, Burst) and pool.on_demand is not None,
+        on_demand=on_demand,
+        borrows=may_borrow and any(terms and label in terms.to_pools for terms in lending),
         packs_by=pool.packs_by if isinstance(pool, Reservation) else None,
         other_resources=(*allocation.offered(pool.other_resources), *filter(None, [backed])),
     )

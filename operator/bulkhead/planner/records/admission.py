@@ -37,6 +37,8 @@ class PoolRules:
     packs_by: str | None = None
     on_demand: bool = False
     """Only the operator gives its toleration to a team's pod."""
+    borrows: bool = False
+    """A reservation's `lending.toPools` names it, so its trough pods also accept the nodes that are lent to it."""
     other_resources: tuple[str, ...] = ()
     """The GPU resources that its nodes offer besides `resource`, and the one that its device class backs."""
 
@@ -107,6 +109,15 @@ class AdmissionConfig:
     @property
     def on_demand(self) -> list[str]:
         return [pool.name for pool in self.pools if pool.on_demand]
+
+    @property
+    def borrowing(self) -> list[str]:
+        return [pool.name for pool in self.pools if pool.borrows]
+
+    @property
+    def namespace_loans(self) -> tuple[Loan, ...]:
+        """The loans that a pod can name. A loan to a burst pool grants nothing to the namespace of its borrow."""
+        return tuple(loan for loan in self.loans if not loan.burst_pool)
 
     @property
     def resources(self) -> set[str]:
