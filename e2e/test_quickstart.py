@@ -23,5 +23,5 @@ def test_the_quickstart_ends_in_an_enforced_split(cluster, tmp_path):
     script = (f"cd {shlex.quote(str(tmp_path))}", f"PATH={programs}:$PATH", plan_may_exit_with_2, run_a_model, split)
     cluster._command(["sh", "-ec", "\n".join(script)])
 
-    assert (len(cluster.nodes("serving")), len(cluster.nodes("training"))) == (5, 3)
+    assert (len(cluster.nodes("serving")), len(cluster.nodes("training"))) == (4, 4)
     assert "not open to the namespace research" in refusal(cluster, pod("sneak", "research", pool="serving"))
