@@ -25,7 +25,7 @@ _TELLING_OWNERS = frozenset({"RayService", "RayJob", "Notebook"})
 
 
 @dataclass(frozen=True, slots=True)
-class Role:
+class NamespaceRole:
     serves: bool | None
     """None for a namespace that is left out of the pools."""
     why: str
@@ -33,7 +33,7 @@ class Role:
 
 def roles(
     reading: Reading, cluster: ClusterState, serving: Collection[str], training: Collection[str]
-) -> dict[str, Role]:
+) -> dict[str, NamespaceRole]:
     """The role of each namespace that was named or has GPU work. If only serving is named, the rest trains."""
     use = _gpus_by_kind(reading, cluster)
     _check(cluster, serving, training, use)
@@ -44,18 +44,18 @@ def roles(
         seen = ", ".join(f"{count(gpus, 'GPU')} in {kind}s" for kind, gpus in kinds.most_common()) or "no GPU work yet"
         lasting = sum(gpus for kind, gpus in kinds.items() if kind in _SERVING_KINDS)
         if namespace in taken:
-            found[namespace] = Role(None, f"it is in the pool {taken[namespace]} already")
+            found[namespace] = NamespaceRole(None, f"it is in the pool {taken[namespace]} already")
         elif namespace in serving or namespace in training:
-            found[namespace] = Role(namespace in serving, f"as you said; {seen}")
+            found[namespace] = NamespaceRole(namespace in serving, f"as you said; {seen}")
         elif serving and training:
-            found[namespace] = Role(None, f"neither flag names it; {seen}")
+            found[namespace] = NamespaceRole(None, f"neither flag names it; {seen}")
         elif serving:
-            found[namespace] = Role(False, f"--serving does not name it; {seen}")
+            found[namespace] = NamespaceRole(False, f"--serving does not name it; {seen}")
         else:
             # A namespace that does both serves, since a wrong guess that way evicts no replica.
             serves = not _SERVING_KINDS.isdisjoint(kinds)
             mixed = "; its other work will count as serving, so move that" if serves and lasting < kinds.total() else ""
-            found[namespace] = Role(serves, f"a guess from {seen}{mixed}")
+            found[namespace] = NamespaceRole(serves, f"a guess from {seen}{mixed}")
     return found
 
 

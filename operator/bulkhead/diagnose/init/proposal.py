@@ -13,7 +13,7 @@ from bulkhead.api.names import Json
 from bulkhead.api.nodes import MAX_NAMESPACES, NodeChoice
 from bulkhead.api.pool import BurstPool
 from bulkhead.api.reservation import InferenceReservation
-from bulkhead.diagnose.init.namespaces import Role, gpu_pods, roles
+from bulkhead.diagnose.init.namespaces import NamespaceRole, gpu_pods, roles
 from bulkhead.diagnose.plan.forward import play
 from bulkhead.diagnose.plan.saved import Reading
 from bulkhead.errors import BulkheadError
@@ -38,7 +38,7 @@ _PRODUCT_LABELS = (
 """The node labels that tell one kind of GPU from another, the best first."""
 
 
-class Hardware(NamedTuple):
+class GpuKind(NamedTuple):
     """A kind of GPU."""
 
     resource: str
@@ -63,7 +63,7 @@ class Hardware(NamedTuple):
 class Proposal:
     """Each pool has the status that it would reach."""
 
-    roles: Mapping[str, Role]
+    roles: Mapping[str, NamespaceRole]
     reservations: Sequence[InferenceReservation]
     burst_pools: Sequence[BurstPool]
     borrows: Sequence[BreakGlassBorrow] = ()
@@ -94,7 +94,7 @@ def propose(reading: Reading, serving: Collection[str], training: Collection[str
     return Proposal(found, planned, [pool for pool in after.burst_pools if pool.name in ours])
 
 
-def _fleet(cluster: ClusterState) -> Mapping[Hardware, list[Node]]:
+def _fleet(cluster: ClusterState) -> Mapping[GpuKind, list[Node]]:
     """The GPU nodes of each kind, with the kind that has the most GPUs first."""
     by_resource = defaultdict(list)
     for node in cluster.snapshot.nodes.values():
@@ -106,7 +106,7 @@ def _fleet(cluster: ClusterState) -> Mapping[Hardware, list[Node]]:
         label = next((key for key in _PRODUCT_LABELS if all(key in node.labels for node in nodes)), names.GPU_PRODUCT)
         mixed = len({node.labels.get(label) for node in nodes}) > 1
         for node in nodes:
-            kind = Hardware(resource, label, node.labels.get(label, "") if mixed else "")
+            kind = GpuKind(resource, label, node.labels.get(label, "") if mixed else "")
             if _is_unwanted(kind, node):
                 kind = kind._replace(product=node.labels.get(label, ""))
                 options = (kind, *(kind._replace(slice_label=key) for key in sorted(slices.LABELS)))
@@ -115,7 +115,7 @@ def _fleet(cluster: ClusterState) -> Mapping[Hardware, list[Node]]:
     return dict(sorted(fleet.items(), key=lambda item: (-_total(item[0].resource, item[1]), item[0])))
 
 
-def _is_unwanted(kind: Hardware, node: Node) -> bool:
+def _is_unwanted(kind: GpuKind, node: Node) -> bool:
     return slices.offers_unwanted_slices(NodeChoice.model_validate(kind.node_spec), node.labels)
 
 
@@ -124,11 +124,11 @@ def _total(resource: str, nodes: Sequence[Node]) -> int:
 
 
 def _reservations(
-    cluster: ClusterState, fleet: Mapping[Hardware, list[Node]], namespaces: Sequence[str], taken: set[str]
+    cluster: ClusterState, fleet: Mapping[GpuKind, list[Node]], namespaces: Sequence[str], taken: set[str]
 ) -> Iterator[InferenceReservation]:
     """A namespace joins the reservation of each kind of GPU that its pods run on, or that they would need."""
     kind_of = {(node.name, kind.resource): kind for kind, nodes in fleet.items() for node in nodes}
-    users: dict[Hardware, Counter[str]] = defaultdict(Counter)
+    users: dict[GpuKind, Counter[str]] = defaultdict(Counter)
     running, absent = set(), []
     for pod in gpu_pods(cluster):
         if pod.namespace in namespaces and not pod.node:
@@ -166,20 +166,20 @@ def _reservations(
         yield InferenceReservation.model_validate({"metadata": {"name": name, "uid": name}, "spec": spec})
 
 
-def _comes_with(kind: Hardware, host: Hardware, fleet: Mapping[Hardware, list[Node]]) -> bool:
+def _comes_with(kind: GpuKind, host: GpuKind, fleet: Mapping[GpuKind, list[Node]]) -> bool:
     """Whether one kind is slices that only the host's nodes offer. A pool takes nodes whole, so one pool has both."""
     if not 0 < worth(kind.resource, host.resource) < 1:
         return False
     return {node.name for node in fleet[kind]} <= {node.name for node in fleet[host]}
 
 
-def _suits(pod: Pod, kind: Hardware, node: Node) -> bool:
+def _suits(pod: Pod, kind: GpuKind, node: Node) -> bool:
     selected = matches_all(pod.constraints.node_affinity, {**node.labels, NODE_NAME: node.name})
     return selected and 0 < pod.gpus(kind.resource) <= node.size(kind.resource)
 
 
 def _capped(
-    cluster: ClusterState, reservations: Sequence[InferenceReservation], fleet: Mapping[Hardware, list[Node]]
+    cluster: ClusterState, reservations: Sequence[InferenceReservation], fleet: Mapping[GpuKind, list[Node]]
 ) -> list[InferenceReservation]:
     """The reservations with a `discovery.maxGpus` that leaves room to grow, within the GPUs that there are."""
     pools = resolve(_with_pools(cluster.snapshot, reservations, ()), cluster.clock, {})
@@ -194,7 +194,7 @@ def _capped(
 
 
 def _burst_pools(
-    cluster: ClusterState, fleet: Mapping[Hardware, list[Node]], teams: Sequence[str], taken: set[str]
+    cluster: ClusterState, fleet: Mapping[GpuKind, list[Node]], teams: Sequence[str], taken: set[str]
 ) -> Iterator[BurstPool]:
     """A team may ask for all the GPUs, or for what it asks today if that is more, so adoption refuses nothing."""
     asked: Counter[tuple[str, str]] = Counter()
@@ -209,7 +209,7 @@ def _burst_pools(
     resources = [resource for resource in resources if resource in apart]
     for resource in resources if teams else ():
         limits = ({"namespace": t, "maxGpus": min(MAX_GPUS, max(totals[resource], asked[t, resource]))} for t in teams)
-        spec = {"mode": "Warn", "nodes": Hardware(resource).node_spec, "teams": list(limits)}
+        spec = {"mode": "Warn", "nodes": GpuKind(resource).node_spec, "teams": list(limits)}
         name = _new_name("training", resource if len(resources) > 1 else "", taken)
         yield BurstPool.model_validate({"metadata": {"name": name, "uid": name}, "spec": spec})
 

@@ -43,7 +43,7 @@ class _Offer(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True)
-class _Rules:
+class _Counting:
     """All that a count depends on, besides one node's own slices, pods and claims."""
 
     classes: Mapping[str, DeviceClass]
@@ -70,7 +70,7 @@ class DeviceCounter:
     """Keeps each node's result until its inputs change, so that the planner's caches by identity hold."""
 
     def __init__(self) -> None:
-        self._rules: _Rules | None = None
+        self._rules: _Counting | None = None
         self._slices: Sequence[ResourceSlice] = ()
         self._offers: Mapping[str, _Offer] = {}
         self._largest: Counter[str] = Counter()
@@ -99,7 +99,7 @@ class DeviceCounter:
             controllers=[self._controller(controller, devices) for controller in snapshot.controllers],
         )
 
-    def _node(self, node: Node, rules: _Rules) -> tuple[Node, _Offer, Node]:
+    def _node(self, node: Node, rules: _Counting) -> tuple[Node, _Offer, Node]:
         offer = self._offers.get(node.name, _NO_OFFER)
         if (known := self._nodes.get(node.name)) and known[0] is node and known[1] is offer:
             return known
@@ -226,7 +226,7 @@ def without_devices(node: Node) -> Node:
     return replace(node, capacity=capacity, allocatable=allocatable)
 
 
-def _rules(snapshot: Snapshot) -> _Rules:
+def _rules(snapshot: Snapshot) -> _Counting:
     everyone: list[AnyPool] = [*snapshot.burst_pools, *snapshot.reservations]
     devices, pools = snapshot.devices, {pool.name: pool for pool in everyone}
     by_pool = {name: pool.spec.nodes.device_class for name, pool in pools.items()}
@@ -242,10 +242,10 @@ def _rules(snapshot: Snapshot) -> _Rules:
                 members.setdefault(namespace, device_class)
             else:
                 plugin_members.add((namespace, pool.spec.nodes.resource))
-    return _Rules(devices.classes, counted, by_pool, members, plugin_members)
+    return _Counting(devices.classes, counted, by_pool, members, plugin_members)
 
 
-def _offers(slices: Iterable[ResourceSlice], rules: _Rules) -> dict[str, _Offer]:
+def _offers(slices: Iterable[ResourceSlice], rules: _Counting) -> dict[str, _Offer]:
     """Only the newest generation of a resource pool counts, and none of it is usable until all its slices are there."""
     pools: dict[tuple[str, str], list[ResourceSlice]] = defaultdict(list)
     for listed in slices:
@@ -259,7 +259,7 @@ def _offers(slices: Iterable[ResourceSlice], rules: _Rules) -> dict[str, _Offer]
     return {node: _offer(there, rules) for node, there in by_node.items()}
 
 
-def _offer(slices: Sequence[tuple[ResourceSlice, bool]], rules: _Rules) -> _Offer:
+def _offer(slices: Sequence[tuple[ResourceSlice, bool]], rules: _Counting) -> _Offer:
     gpu_of: dict[DeviceId, DeviceId] = {}
     classes: dict[DeviceId, dict[str, bool]] = defaultdict(dict)
     for listed, complete in slices:

@@ -46,7 +46,7 @@ class Rollout(NamedTuple):
     """The pods that must have a node: the wanted, and the surge that is reserved. Any more wait their turn."""
 
 
-class Misfit(NamedTuple):
+class Unrunnable(NamedTuple):
     """Why no node would run a workload's pod."""
 
     reason: Reason
@@ -91,7 +91,7 @@ class Workload:
     full_surge: bool = False
     """Its reservation holds room for all of maxSurge."""
     rollout: Rollout | None = None
-    misfit: Misfit | None = None
+    misfit: Unrunnable | None = None
     """Set if no node that the reservation could hold would run its pod. It is then no demand."""
 
     @property
@@ -146,7 +146,7 @@ class Discovery:
         self._other_resources = other_resources
         self._suits: dict[tuple[str, tuple[NodeSelector, ...]], bool] = {}
         self._holds: dict[tuple[str, int], bool] = {}
-        self._misfits: dict[tuple[str, tuple[NodeSelector, ...], Amounts], Misfit | None] = {}
+        self._misfits: dict[tuple[str, tuple[NodeSelector, ...], Amounts], Unrunnable | None] = {}
         resources = frozenset(pool.spec.nodes.resource for pools in namespaces.values() for pool in pools)
         self._roles = Roles(frozenset(namespaces), exempt=snapshot.exempt, resources=resources)
         self.scaling = Scaling(snapshot, namespaces)
@@ -223,12 +223,14 @@ class Discovery:
             return named[0]
         return next((pool for pool in pools if self._could_use(pool, affinity)), None)
 
-    def _misfit(self, reservation: InferenceReservation, pod: PodInfo, asked: _Request, runs: bool) -> Misfit | None:
+    def _misfit(
+        self, reservation: InferenceReservation, pod: PodInfo, asked: _Request, runs: bool
+    ) -> Unrunnable | None:
         """`runs` says that one of the workload's pods has a node, which outweighs a label that is missing just now."""
         if asked.resource:
             return None
         if not self._could_hold(reservation, asked.amount):
-            return Misfit(Reason.POD_TOO_WIDE, "the GPUs", "Use smaller pods.")
+            return Unrunnable(Reason.POD_TOO_WIDE, "the GPUs", "Use smaller pods.")
         if runs:
             return None
         key = reservation.name, pod.constraints.node_affinity, tuple(r for r in pod.requests if "/" not in r[0])
@@ -238,7 +240,7 @@ class Discovery:
 
     def _lacking(
         self, reservation: InferenceReservation, affinity: tuple[NodeSelector, ...], machine: Amounts
-    ) -> Misfit | None:
+    ) -> Unrunnable | None:
         """What keeps a pod off every matching node, even an empty one. With no such node, a fitting one may come.
 
         Taints are left out: they come and go, and admission adds tolerations that a template does not show.
@@ -248,9 +250,9 @@ class Discovery:
             labels = {**node.labels, NODE_NAME: node.name, names.CLASS: names.INFERENCE}
             pools = {reservation.name, node.managed.pool or reservation.name}
             if not any(matches_all(affinity, labels | {names.POOL: pool}) for pool in pools):
-                misfit = misfit or Misfit(Reason.NO_NODE_FITS, "the labels", "Check its nodeSelector and affinity.")
+                misfit = misfit or Unrunnable(Reason.NO_NODE_FITS, "the labels", "Check its nodeSelector and affinity.")
             elif short := [name for name, amount in machine if amount > node.machine.get(name, 0)]:
-                misfit = Misfit(Reason.NO_NODE_FITS, f"the {some(short)}", "Lower its requests.")
+                misfit = Unrunnable(Reason.NO_NODE_FITS, f"the {some(short)}", "Lower its requests.")
             else:
                 return None
         return misfit
