@@ -96,11 +96,15 @@ def history():
         start, end = night * DAY, night * DAY + 6 * HOUR
         loan = {"cluster": "prod", "namespace": "research", "borrow": "nightly", "loan": f"night{night}"}
         info = loan | {"reservation": "chat", "requested_by": "alice", "approved_by": APPROVER}
+        info |= {"burst_pool": "training"} if night == 2 else {}
         add("loan_info", info, start + SCRAPE, 8)
         add("loan_start_timestamp_seconds", loan, start + SCRAPE, T0 + start)
         add("loan_info", info | {"reason": "Expired"}, end + SCRAPE, 8)
         add("loan_end_timestamp_seconds", loan, end + SCRAPE, T0 + end)
         add("loan_reclaim_seconds", loan, end + SCRAPE, 20 + night)
+        if night == 2:  # A loan whose size changed.
+            add("loan_gpu_seconds", loan, start + SCRAPE, 4 * SCRAPE)
+            add("loan_gpu_seconds", loan, end + SCRAPE, 30 * HOUR)
         episode = {"cluster": "prod", "pool": "rented", "episode": str((T0 + start) * 1000), "owner": "finance"}
         add("burst_episode_gpu_hours", episode | {"team": "research"}, start + SCRAPE, 1)
         add("burst_episode_gpu_hours", episode | {"team": "research", "reason": "Idle"}, end + SCRAPE, 10)
@@ -180,7 +184,16 @@ def test_the_borrow_log(february):
         "end": "2026-02-02T06:00:00Z",
         "reason": "Expired",
         "reclaimSeconds": 21,
+        "lentGpuHours": 48,
+        "burstPool": None,
     }
+    assert [february["borrows"][2][field] for field in ("gpus", "lentGpuHours", "burstPool")] == [8, 30, "training"]
+
+
+def test_what_was_lent_stands_beside_what_was_used(february):
+    pools = {pool["pool"]: (pool["categories"]["lent"], pool["recoveredByLending"]) for pool in february["pools"]}
+    assert [amount["gpuHours"] for amount in pools["chat"]] == pytest.approx([NIGHTS * 6 * 8, NIGHTS * 6 * 6])
+    assert [amount["gpuHours"] for amount in pools["training"]] == [0, 0]
 
 
 def test_findings(february):

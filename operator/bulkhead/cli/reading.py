@@ -17,7 +17,7 @@ def require_bulkhead(client: Client) -> None:
 
 
 def whole(client: Client) -> Snapshot | None:
-    """None if some of it is forbidden."""
+    """A snapshot of the cluster, or None if the user may not read all of it."""
     try:
         return snapshot.read(client)
     except ApiError as error:
@@ -27,7 +27,7 @@ def whole(client: Client) -> Snapshot | None:
 
 
 def visible(client: Client, kind: Kind, namespace: str | None = None, *, fields: str = "") -> list[Json] | None:
-    """None if listing them is forbidden."""
+    """The objects of a kind, or None if the user may not list them."""
     try:
         return client.items(kind, namespace, fields=fields)
     except ApiError as error:

@@ -175,7 +175,7 @@ def is_day_first(text: str) -> bool | None:
     return False if int(found[3]) > 12 else True if int(found[1]) > 12 or found[2] == "." else None
 
 
-def from_epoch(count: Fraction) -> datetime | None:
+def from_epoch(count: Fraction | int) -> datetime | None:
     """Unix time in seconds, ms, µs or ns. For the years 2001 to 2096 its size tells which; otherwise None."""
     for per_second in (1, 10**3, 10**6, 10**9):
         if 10**9 * per_second <= count < 4 * 10**9 * per_second:

@@ -38,6 +38,11 @@ def test_a_team_that_borrows_every_week(days, loans, flagged):
     assert bool(list(findings.frequent_borrowers(taken, Period(0, days * DAY), Ledger({}, {})))) is flagged
 
 
+def test_loans_to_a_whole_pool_are_no_teams_habit():
+    taken = [PastLoan("platform", "b", "chat", "alice", "bob", 8, 0, 1, "Expired", 1, burst_pool="training")] * 9
+    assert not list(findings.frequent_borrowers(taken, Period(0, DAY), Ledger({}, {})))
+
+
 @pytest.mark.parametrize(("extensions", "flagged"), [(2, []), (3, ["research"])])
 def test_a_team_that_keeps_extending_is_not_taken_for_one_that_keeps_borrowing(extensions, flagged):
     reasons = ["Extended"] * extensions + ["Expired"]

@@ -7,9 +7,9 @@ from bulkhead.capacity.pages import svg
 from bulkhead.capacity.pages.blocks import Band, Block, Figures, Heading, Page, Paragraph, Plot, Steps, Table, Threshold
 from bulkhead.capacity.sizing.buying.market import HOURS_A_MONTH
 from bulkhead.capacity.sizing.mix.compare import SUSTAINED, Mix, Split
-from bulkhead.capacity.sizing.mix.history import origin
 from bulkhead.capacity.sizing.money import rounded
 from bulkhead.capacity.sizing.steps import count, percent, plain, show, signed, total
+from bulkhead.files.values import from_epoch
 
 _COLUMNS = 400
 """How finely a curve is drawn."""
@@ -76,12 +76,12 @@ def _over_time(mix: Mix) -> Plot:
     ]
     return Plot(
         "The history, as measured",
-        "UTC" if origin(start) else "Hours from the start",
+        "UTC" if from_epoch(start) else "Hours from the start",
         "GPUs",
         thresholds=[Threshold(f"Committed: {count(committed, 'GPU')}", committed)],
         edges=[n * width / 3600 for n in range(len(shown) + 1)],
         bands=bands,
-        x_origin=origin(start),
+        x_origin=from_epoch(start),
     )
 
 

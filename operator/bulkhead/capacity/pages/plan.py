@@ -13,7 +13,7 @@ from bulkhead.capacity.sizing.buying.costs import Bill, Order
 from bulkhead.capacity.sizing.buying.market import HOURS_A_MONTH
 from bulkhead.capacity.sizing.money import rounded, unit_price
 from bulkhead.capacity.sizing.plan.demand import Purpose
-from bulkhead.capacity.sizing.plan.plan import CapacityPlan, Strategy
+from bulkhead.capacity.sizing.plan.plan import Approach, CapacityPlan
 from bulkhead.capacity.sizing.plan.spec import GpuModel
 from bulkhead.capacity.sizing.steps import count, percent, plain, show, signed, total
 
@@ -103,8 +103,8 @@ def _existing(plan: CapacityPlan) -> Iterator[Block]:
         yield Table(("Name", "GPU model", "Region", "Counted", "GPUs", "From", "Until", "A GPU-hour"), rows, "llll")
 
 
-def _floor_on_demand(strategy: Strategy) -> str:
-    return count(strategy.floor_on_demand_gpus, "GPU") if strategy.floor_on_demand_gpus else "None"
+def _floor_on_demand(approach: Approach) -> str:
+    return count(approach.floor_on_demand_gpus, "GPU") if approach.floor_on_demand_gpus else "None"
 
 
 def _what_ifs(plan: CapacityPlan) -> Iterator[Block]:
@@ -115,7 +115,7 @@ def _what_ifs(plan: CapacityPlan) -> Iterator[Block]:
             rounded(unchanged.cost, plan.currency),
             rounded(total(bill.idle_cost for bill in unchanged.bills), plan.currency),
             _floor_on_demand(unchanged),
-            *(rounded(strategy.cost, plan.currency) for strategy in others),
+            *(rounded(approach.cost, plan.currency) for approach in others),
         )
         for growth, (unchanged, *others) in cases.items()
     ]
@@ -131,14 +131,14 @@ def _what_ifs(plan: CapacityPlan) -> Iterator[Block]:
 def _comparison(plan: CapacityPlan) -> Iterator[Block]:
     rows = [
         (
-            strategy.name,
-            rounded(strategy.committed_today, plan.currency),
-            *_costs(plan, strategy.cost),
-            signed(strategy.cost / plan.chosen.cost - 1) if 0 < plan.chosen.cost != strategy.cost else "",
-            unit_price(plan.cost_per_million_tokens(strategy), plan.currency),
-            _floor_on_demand(strategy),
+            approach.name,
+            rounded(approach.committed_today, plan.currency),
+            *_costs(plan, approach.cost),
+            signed(approach.cost / plan.chosen.cost - 1) if 0 < plan.chosen.cost != approach.cost else "",
+            unit_price(plan.cost_per_million_tokens(approach), plan.currency),
+            _floor_on_demand(approach),
         )
-        for strategy in (plan.chosen, *plan.alternatives)
+        for approach in (plan.chosen, *plan.alternatives)
     ]
     columns = ("Mix", "Commits today", "A month", "In all", "Dearer by", "A million tokens", "Floor on demand")
     yield Heading("Beside the alternatives")
@@ -286,17 +286,17 @@ def page(plan: CapacityPlan) -> Page:
     return Page(title, _summary(plan), blocks, plan.working.warnings)
 
 
-def _strategy(plan: CapacityPlan, strategy: Strategy) -> dict[str, object]:
+def _approach(plan: CapacityPlan, approach: Approach) -> dict[str, object]:
     day = plan.calendar.day
     return {
-        "committedToday": plain(strategy.committed_today),
-        "planCost": plain(strategy.cost),
-        "monthlyCost": plain(strategy.cost / plan.calendar.months),
-        "costPerMillionTokens": plain(plan.cost_per_million_tokens(strategy)),
-        "floorOnDemandGpus": strategy.floor_on_demand_gpus,
+        "committedToday": plain(approach.committed_today),
+        "planCost": plain(approach.cost),
+        "monthlyCost": plain(approach.cost / plan.calendar.months),
+        "costPerMillionTokens": plain(plan.cost_per_million_tokens(approach)),
+        "floorOnDemandGpus": approach.floor_on_demand_gpus,
         "bridges": [
             {"product": model.product, "gpus": gpus, "from": day(start), "to": day(end)}
-            for model, gpus, start, end in strategy.holes()
+            for model, gpus, start, end in approach.holes()
         ],
         "purchases": [
             {
@@ -307,7 +307,7 @@ def _strategy(plan: CapacityPlan, strategy: Strategy) -> dict[str, object]:
                 "months": order.contract.months,
                 "cost": plain(order.obligation),
             }
-            for model, order in strategy.orders
+            for model, order in approach.orders
         ],
     }
 
@@ -320,7 +320,7 @@ def data(plan: CapacityPlan) -> dict[str, object]:
         "start": plan.calendar.day(0),
         "planMonths": months,
         "currency": plan.currency or None,
-        **_strategy(plan, plan.chosen),
+        **_approach(plan, plan.chosen),
         "costByMonth": [plain(total(b.cost for b in bills if b.stretch.month == n)) for n in range(months)],
         "months": _monthly_rows(plan),
         "uses": [dict(zip(fields, use, strict=True)) for use in uses],
@@ -333,6 +333,6 @@ def data(plan: CapacityPlan) -> dict[str, object]:
             {"growth": plain(growth), **{f"{way.name.lower()}Cost": plain(way.cost) for way in ways}}
             for growth, ways in plan.what_ifs.items()
         ],
-        "alternatives": [{"name": other.name, **_strategy(plan, other)} for other in plan.alternatives],
+        "alternatives": [{"name": other.name, **_approach(plan, other)} for other in plan.alternatives],
         **plan.working.as_json(),
     }

@@ -29,13 +29,13 @@ class Rates:
     """What a GPU-hour cost in each pool, and what commitments cost outside the pools."""
 
     per_gpu_hour: dict[Capacity, float]
-    """What has no price is absent."""
+    """A pool and product with no price has no entry."""
     unused_gpu_hours: list[tuple[Commitment, float]]
     """Paid for, but in no pool."""
     uncounted_gpu_hours: list[tuple[Commitment, float]]
     """Paid for during gaps in the record."""
     guessed: list[Capacity]
-    """These went beyond their commitments and have no list price, so a commitment's price stood in."""
+    """Pools and products whose hours beyond a commitment took its price, for want of a list price."""
 
 
 def applicable(prices: Prices, intervals: Sequence[Interval], region: str | None, warn: Warn) -> Prices:

@@ -18,7 +18,7 @@ class PastEpisode:
 
 
 def read_episodes(prometheus: Prometheus, period: Period, cluster: Cluster) -> list[PastEpisode]:
-    """Those that began in the period, oldest first. Each has one series while it is open and another afterwards."""
+    """The episodes that began in the period, oldest first. Each has one series while open, and another afterwards."""
     metric = cluster.own("bulkhead_burst_episode_gpu_hours")
     found: dict[tuple[int, str], PastEpisode] = {}
     answer = prometheus.query(f"max_over_time({metric}[{period.length + DAY}ms])", period.end + DAY)

@@ -16,6 +16,7 @@ _COLUMNS = (
     *("section", "pool", "class", "product", "category", "team", "workload", "gpuHours", "cost"),
     *("borrow", "gpus", "requestedBy", "approvedBy", "start", "end", "reason", "reclaimSeconds", "message"),
     *("currency", "group", "model", "promptTokens", "generatedTokens", "utilisation", "attainment"),
+    *("lentGpuHours", "burstPool"),
 )
 
 
@@ -40,6 +41,8 @@ def _loan(loan: PastLoan) -> dict[str, Any]:
         "end": _time(loan.end),
         "reason": loan.reason or None,
         "reclaimSeconds": loan.reclaim_seconds,
+        "lentGpuHours": _rounded(loan.gpu_hours),
+        "burstPool": loan.burst_pool or None,
     }
 
 
@@ -105,7 +108,7 @@ def as_json(review: Review) -> dict[str, Any]:
         "currency": review.currency or None,
         **_totals(review),
         "categories": {kind.value: _amount(ledger.spent_on(kind), review) for kind in Category},
-        "recoveredByLending": _amount(ledger.recovered, review),
+        "recoveredByLending": _amount(ledger.recovered(), review),
         "pools": [
             {
                 "pool": pool,
@@ -115,6 +118,7 @@ def as_json(review: Review) -> dict[str, Any]:
                     use.value: _amount(in_pool.get((pool, kind, use), Amount()), review) for use in Category
                 },
                 **_idle(review, pool),
+                "recoveredByLending": _amount(ledger.recovered(pool), review),
             }
             for (pool, kind), amount in group(ledger.pools, lambda key: (key.pool, key.pool_class)).items()
         ],

@@ -47,14 +47,14 @@ class Advice:
 def stranded(
     metered: Metered, ledger: Ledger, recent_peaks: Mapping[str, float], currency: str = ""
 ) -> Iterator[Advice]:
-    """Judged by the peak, not the mean: a reservation is sized for its worst hour, and is idle by design at others."""
+    """Flags reservations that serving never half filled. The peak decides, since a reservation is sized for it."""
     latest = next(interval for interval in reversed(metered.intervals) if interval.hours)
     held: dict[str, float] = defaultdict(float)
     for key, gpu_hours in latest.gpu_hours.items():
         if (
             isinstance(key, InPool)
             and key.pool_class == "inference"
-            and key.state in ("serving", "idle", OFF_PEAK, "lent")
+            and key.state in ("serving", "training", "idle", OFF_PEAK, "lent")
         ):
             held[key.pool] += gpu_hours / latest.hours
     for pool, gpus in sorted(held.items()):
@@ -82,7 +82,7 @@ def _described(commitment: Commitment) -> str:
 
 
 def ending(commitments: Sequence[Commitment], period: Period, notice: int) -> Iterator[Advice]:
-    """Those that end in the period, or within `notice` after it."""
+    """Flags the commitments that end in the period, or within `notice` after it."""
     for row in commitments:
         day, left = date(row.end)[:10], count((row.end - period.end) // DAY, "day")
         if period.start <= row.end <= period.end:
@@ -106,7 +106,8 @@ def unused(left_over: Sequence[tuple[Commitment, float]], hours: float, currency
 def frequent_borrowers(loans: Sequence[PastLoan], period: Period, ledger: Ledger) -> Iterator[Advice]:
     by_team = defaultdict(list)
     for loan in loans:
-        if loan.reason != Ending.EXTENDED:  # A loan and its extensions count once.
+        # A loan and its extensions count once. A loan to a whole pool is a standing arrangement, and no team's habit.
+        if loan.reason != Ending.EXTENDED and not loan.burst_pool:
             by_team[loan.team].append(loan)
     for team, taken in sorted(by_team.items()):
         if len(taken) >= max(_FEWEST, period.length / (7 * DAY)):

@@ -33,7 +33,7 @@ class Interval:
     start: int
     end: int
     hours: float
-    """How much of it is accounted for."""
+    """The hours of the slice that the operator accounted for."""
     gpu_hours: Mapping[Key, float]
 
 
@@ -44,9 +44,9 @@ class Metered:
     period: Period
     intervals: list[Interval]
     gaps: list[tuple[int, int]]
-    """When nothing was counted, and nothing is assumed."""
+    """The start and end of each time for which nothing was counted or estimated."""
     estimated_hours: float
-    """Bridged, or taken as a share of a long span between two scrapes."""
+    """Hours that were filled in across a restart, or taken as a share of a long span between two scrapes."""
     targets: Sequence[Labels] = ()
     """The labels of each scrape target that counted in the period."""
 

@@ -128,7 +128,7 @@ def _prices(review: Review) -> Iterator[Block]:
 
 
 def _lending(review: Review) -> Iterator[Block]:
-    lent, recovered = review.ledger.spent_on(Category.LENT), review.ledger.recovered
+    lent, recovered = review.ledger.spent_on(Category.LENT), review.ledger.recovered()
     yield Heading("Lending")
     if not (review.loans or lent.gpu_hours):
         yield Paragraph("Nothing was lent.")
@@ -140,22 +140,27 @@ def _lending(review: Review) -> Iterator[Block]:
         f"{count(len(review.loans), 'loan')} lent {hours(lent)} GPU-hours that would have stood idle. "
         f"Borrowers used {hours(recovered)} of them ({share(recovered, lent)}){value}.{slowest}"
     )
+    pools = group({key: a for key, a in review.ledger.pools.items() if key.state == "lent"}, lambda key: key.pool)
+    pairs = ((pool, amount, review.ledger.recovered(pool)) for pool, amount in pools.items())
+    by_pool = [(pool, hours(amount), hours(used), share(used, amount)) for pool, amount, used in pairs]
+    yield Table(("Reservation", "GPU-hours lent", "Used", "Share used"), by_pool)
     rows = [
         (
             date(loan.start),
-            f"{loan.team}/{loan.borrow}",
+            f"{loan.team}/{loan.borrow}" + f", for {loan.burst_pool}" * bool(loan.burst_pool),
             loan.reservation,
             loan.requested_by,
             loan.approved_by,
             loan.reason or "No end seen",
             show(loan.gpus),
             "-" if loan.end is None else show((loan.end - loan.start) / HOUR),
+            "-" if loan.gpu_hours is None else show(loan.gpu_hours),
             "-" if loan.reclaim_seconds is None else show(loan.reclaim_seconds, 1),
         )
         for loan in review.loans
     ]
-    columns = ("Start (UTC)", "Borrow", "From", "Asked by", "Approved by", "Ended", "GPUs", "Hours", "Reclaim (s)")
-    yield Table(columns, rows, "llllll")
+    columns = ("Start (UTC)", "Borrow", "From", "Asked by", "Approved by", "Ended")
+    yield Table((*columns, "Most GPUs", "Hours", "GPU-hours lent", "Reclaim (s)"), rows, "llllll")
 
 
 def page(review: Review) -> Page:
@@ -169,7 +174,7 @@ def page(review: Review) -> Page:
     # With these, the figures add up to what was paid.
     rest = {
         "strategic reserve": ledger.spent_on(Category.STRATEGIC),
-        "lent, not used": ledger.spent_on(Category.LENT) - ledger.recovered,
+        "lent, not used": ledger.spent_on(Category.LENT) - ledger.recovered(),
         "unavailable": ledger.spent_on(Category.UNAVAILABLE),
         "unused commitments": ledger.unused,
         "not recorded": ledger.uncounted,

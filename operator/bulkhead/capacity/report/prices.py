@@ -11,7 +11,7 @@ from dateutil.relativedelta import relativedelta
 from bulkhead.capacity.products import fits
 from bulkhead.capacity.report.prometheus import DAY, millis, moment
 from bulkhead.capacity.sizing import money
-from bulkhead.capacity.sizing.steps import Exact
+from bulkhead.capacity.sizing.steps import Exact, count
 from bulkhead.capacity.tables.columns import GPU_MODEL, Column
 from bulkhead.capacity.tables.table import Reading, Row, Warn, read_table
 from bulkhead.files import values
@@ -92,6 +92,7 @@ def read_prices(path: Path | str, reading: Reading, warn: Warn, gpus_per_node: i
     """`gpus_per_node` is for prices of a node whose row does not give its size."""
     listed: dict[tuple[object, ...], ListPrice] = {}
     commitments, currency, notes = list[Commitment](), "", dict[str, str]()
+    unpriced: list[str] = []
     table = read_table(path, COLUMNS, reading, warn, limit=32 * MIB)
     for row in table:
         is_commitment, sku = bool(row.text("end") or row.text("term")), _named(row, "sku")
@@ -100,6 +101,7 @@ def read_prices(path: Path | str, reading: Reading, warn: Warn, gpus_per_node: i
         counted = "gpus" if is_catalogue and not (is_commitment or row.heading("gpus per node")) else "gpus per node"
         size = row.number(counted) if row.text(counted) else None
         if is_catalogue and row.heading(counted) and not (is_commitment or (size and sku and row.text("price"))):
+            unpriced += [row.where] * bool(size and sku)
             continue
         if not is_commitment and (row.text("start") or (row.text("gpus") and counted != "gpus")):
             raise row.error("a row with gpus or a start is a commitment, and needs a term or an end.")
@@ -115,6 +117,8 @@ def read_prices(path: Path | str, reading: Reading, warn: Warn, gpus_per_node: i
         if len(listed) + len(commitments) > MAX_ROWS:
             raise row.error(f"there are more than {MAX_ROWS:,} prices. Choose this cluster's with --where.")
     table.warn_of_unused()
+    if unpriced:
+        warn(f"left out {count(len(unpriced), 'instance')} with no price, the first at {unpriced[0]}.")
     for commitment in (commitment for commitment, times in Counter(commitments).items() if times > 1):
         warn(f"{table.name}: {commitment.name} is listed more than once, and each of its rows counts.")
     for what, where in notes.items():

@@ -29,7 +29,7 @@ class Options:
     notice: int = 90 * DAY
     """How long before its end a commitment is flagged."""
     labels: Mapping[str, str] = field(default_factory=dict)
-    """These choose one cluster's series."""
+    """The Prometheus labels that choose one cluster's series."""
     charge_out: bool = False
     group_by: str | None = None
     objectives: Sequence[Objective] = ()
@@ -43,7 +43,7 @@ class Review:
     metered: Metered
     ledger: Ledger
     commitments: Sequence[Commitment]
-    """Those that ran in the period, the first to end first."""
+    """The commitments that ran in the period, the first to end first."""
     charged: Mapping[Held, Amount]
     """What each workload pays: the hours that it held and, when charging out, its share of the rest."""
     groups: Mapping[str, str]
@@ -134,11 +134,8 @@ def _coverage(metered: Metered) -> Iterator[str]:
 
 
 def _unpriced(ledger: Ledger, rates: billing.Rates) -> Iterator[str]:
-    unpriced = {
-        f"{key.product or 'unlabelled GPUs'} in {key.pool}"
-        for key, amount in ledger.pools.items()
-        if amount.cost is None
-    }
+    costless = (key for key, amount in ledger.pools.items() if amount.cost is None)
+    unpriced = {f"{key.product or 'unlabelled GPUs'} in {key.pool}" for key in costless}
     if unpriced:
         yield (
             f"there is no price for {', '.join(sorted(unpriced))}, so every cost that would include them is left "

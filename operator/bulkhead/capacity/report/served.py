@@ -77,9 +77,8 @@ def listed_workloads(brief: Brief, prometheus: Prometheus, question: Question, w
 
     histories = {}
     for app in (brief.settled(app) for app in brief.apps if app.model):
-        found = [
-            history for history in read(app.window, _objectives(app)) if app.model in (history.name, *history.models)
-        ]
+        histories_read = read(app.window, _objectives(app))
+        found = [history for history in histories_read if app.model in (history.name, *history.models)]
         found = [history for history in found if history.name == app.name] or found
         if len(found) > 1:
             both = " and ".join(f"{history.namespace}/{history.name}" for history in found[:2])

@@ -23,7 +23,7 @@ class Clash:
 
     job: Job
     gpus: int
-    """What it holds."""
+    """The GPUs that the job itself holds."""
     beside: int
     """The GPUs that other jobs are certain to hold at some time while it runs."""
 

@@ -125,6 +125,8 @@ def read_jobs(
     if len(rows) > MAX_JOBS:
         raise BulkheadError(f"{table.name} lists more than {MAX_JOBS:,} jobs. Size its busiest weeks alone.")
     ran = [row for row in rows if not is_history or (_given(row, "hours") and _seconds(row, "hours", unit))]
+    if not ran:
+        raise BulkheadError(f"no job in {table.name} has a run time. Check --duration-column.")
     if len(ran) < len(rows):
         warn(f"left out {count(len(rows) - len(ran), 'job')} that never ran.")
     windows = [(_instant(row, "earliest start", unit), _instant(row, "deadline", unit)) for row in ran]

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from functools import cached_property
@@ -55,7 +55,7 @@ class JobPool:
     nodes: int
     lower_bound_nodes: int
     must_finish_nodes: int
-    """Enough for the jobs that must finish, without the others."""
+    """The nodes that the jobs which must finish would need alone."""
     schedule: Sequence[Booking]
     """In order of start. Nodes are numbered through all the pools."""
     teams: Sequence[TeamPeak]
@@ -233,11 +233,9 @@ def _explain(crowding: Crowding, job_list: JobList, working: Working) -> None:
     )
 
 
-def _peak(placements: Iterable[Booking]) -> int:
-    changes = sorted(
-        pair for placed in placements for pair in ((placed.start, placed.job.gpus), (placed.end, -placed.job.gpus))
-    )
-    return max(accumulate(change for _, change in changes), default=0)
+def _peak(bookings: Sequence[Booking]) -> int:
+    starts, ends = [(run.start, run.job.gpus) for run in bookings], [(run.end, -run.job.gpus) for run in bookings]
+    return max(accumulate(change for _, change in sorted(starts + ends)), default=0)
 
 
 def _teams(schedule: Sequence[Booking]) -> list[TeamPeak]:
@@ -245,7 +243,7 @@ def _teams(schedule: Sequence[Booking]) -> list[TeamPeak]:
     for booking in schedule:
         by_team[booking.job.team].append(booking)
     return [
-        TeamPeak(team, _peak(placed), _peak(booked for booked in placed if booked.job.must_finish))
+        TeamPeak(team, _peak(placed), _peak([booked for booked in placed if booked.job.must_finish]))
         for team, placed in sorted(by_team.items())
     ]
 

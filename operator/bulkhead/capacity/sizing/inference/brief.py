@@ -64,7 +64,7 @@ Count = Annotated[int, BeforeValidator(lambda value: values.whole(value))]
 
 
 class Targets(Model):
-    """Set for the class, and for an app where it differs."""
+    """The SLO and margins. They are set for the SLA class, and on an app where it differs."""
 
     ttft: Annotated[tuple[Objective, ...], _objectives(Metric.TTFT)] = ()
     tpot: Annotated[tuple[Objective, ...], _objectives(Metric.TPOT)] = ()

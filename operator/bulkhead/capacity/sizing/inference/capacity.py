@@ -27,7 +27,7 @@ _LEAST_GAIN = Fraction(105, 100)
 class Verdict:
     stage: Stage
     latencies: tuple[Fraction | None, ...]
-    """One for each objective."""
+    """The measured latency for each objective, in seconds."""
     saturated: bool
     fault: str | None
 

@@ -3,18 +3,10 @@
 A spare node holds GPUs but no loaded model. What a failure takes is missing until its replacement has started.
 """
 
-from fractions import Fraction
-
 from bulkhead.api.reservation import Role, Unit
 from bulkhead.capacity.sizing.inference.brief import App, Brief
 from bulkhead.capacity.sizing.inference.slo import Metric
 from bulkhead.capacity.sizing.steps import Working, count, show_seconds
-
-
-def _is_too_slow(app: App, cold_start: Fraction) -> bool:
-    """True unless a request could wait for the whole cold start within its SLO."""
-    waits = [slo.seconds for slo in app.objectives if slo.metric is not Metric.TPOT]
-    return cold_start > min(waits, default=0)
 
 
 def _exposed(app: App, replicas: int, brief: Brief) -> tuple[int, int, str]:
@@ -37,7 +29,7 @@ def warm_replicas(app: App, replicas: int, brief: Brief, working: Working) -> in
             )
         return 0
     cold_start = show_seconds(app.cold_start)
-    if not _is_too_slow(app, app.cold_start):
+    if app.cold_start <= min((slo.seconds for slo in app.objectives if slo.metric is not Metric.TPOT), default=0):
         working.step("Warm replicas", f"a cold start of {cold_start} is within the SLO", "0")
         return 0
     places, held, place = _exposed(app, replicas, brief)

@@ -231,7 +231,7 @@ class Recurrent(Block):
     state_dim: int
     kernel: int
     state_bytes: int | None
-    """None is the model's dtype."""
+    """The bytes of one value of the state. None means the model's dtype."""
     snapshots: bool = False
 
     def _convolved(self, tp: int) -> int:

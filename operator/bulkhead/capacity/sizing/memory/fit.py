@@ -120,7 +120,7 @@ class Fit:
 
     @property
     def concurrency(self) -> Fraction:
-        """The same for the replica. A request stays on one rank, so only whole ones add up."""
+        """Requests at full context that the whole replica holds. A request stays on one rank."""
         dp = self.settings.dp
         return self.rank_concurrency if dp == 1 else Fraction(dp * int(self.rank_concurrency))
 

@@ -8,7 +8,6 @@ import re
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from datetime import UTC, datetime
 from fractions import Fraction
 from itertools import pairwise
 from pathlib import Path
@@ -29,7 +28,6 @@ _TIMES = ("timestamp", "datetime", "hour", "date", "ts", "start", "start time", 
 _NOT_DEMAND = "util|mem|temp|power|hour|second|cost|price|percent|%|model|type|product|idle|free|spare|avail"
 _SOME_GPUS = rf"(?!.*({_NOT_DEMAND})).*gpus?(?![a-z]).*"
 _OTHER_UNIT = re.compile(r"milli ?_?gpu|gpus?[ _-]?(milli|node|second|minute|hour|day)", re.IGNORECASE)
-_FIRST_DATE = 10**9
 _GPUS = Column("gpus", pattern=_SOME_GPUS)
 COLUMNS = (
     _GPUS,
@@ -120,10 +118,6 @@ def _second(row: Row) -> int:
     return round(row.timestamp("time").timestamp())
 
 
-def origin(second: int) -> datetime | None:
-    return datetime.fromtimestamp(second, UTC) if _FIRST_DATE <= second < 4 * _FIRST_DATE else None
-
-
 def _gpus(row: Row, column: str) -> Exact:
     text = row.text(column)
     gpus = row.whole(column) if text.isdigit() else row.parse(column, lambda _: values.scaled(text, row.mark(text)))
@@ -148,7 +142,9 @@ class Usage:
 
 
 def _date(second: int) -> str:
-    return f"{moment:%Y-%m-%d %H:%M}" if (moment := origin(second)) else f"hour {show(Fraction(second, 3600))}"
+    return (
+        f"{moment:%Y-%m-%d %H:%M}" if (moment := values.from_epoch(second)) else f"hour {show(Fraction(second, 3600))}"
+    )
 
 
 def history_of(samples: Samples, working: Working, *, zeros_are_gaps: bool = False) -> Usage:

@@ -52,7 +52,7 @@ class Floor:
     reservation: InferenceReservation
     nodes: int
     nodes_at: Callable[[Fraction], int]
-    """For a multiple of today's requests."""
+    """The nodes that it needs for a multiple of today's requests."""
     tokens_per_month: Fraction | None = None
 
     def gpus(self, month: int, scale: Fraction) -> int:

@@ -24,7 +24,7 @@ _MUCH_CHEAPER = Fraction(2, 100)
 
 
 @dataclass(frozen=True)
-class Strategy:
+class Approach:
     """One way to buy every GPU model."""
 
     name: str
@@ -79,13 +79,13 @@ class CapacityPlan:
     needs: Sequence[ModelDemand]
     pools: Sequence[PlannedPool]
     existing: Sequence[Existing]
-    chosen: Strategy
-    alternatives: Sequence[Strategy]
-    what_ifs: Mapping[Fraction, tuple[Strategy, Strategy, Strategy]]
+    chosen: Approach
+    alternatives: Sequence[Approach]
+    what_ifs: Mapping[Fraction, tuple[Approach, Approach, Approach]]
     """By growth: with every order unchanged, with only today's standing, and had that growth been foreseen."""
     working: Working
 
-    def cost_per_million_tokens(self, strategy: Strategy, floors: Iterable[Floor] = ()) -> Fraction | None:
+    def cost_per_million_tokens(self, approach: Approach, floors: Iterable[Floor] = ()) -> Fraction | None:
         """The cost of these reservations, or of all that serve, over their tokens. None if those are not known."""
         floors = floors or (floor for needs in self.needs for floor in needs.floors)
         serving = [floor for floor in floors if floor.purpose is Purpose.SERVING]
@@ -93,11 +93,11 @@ class CapacityPlan:
             return None
         months = total(monthly_scales(self.spec.growth, self.calendar.months))
         tokens = months * total(floor.tokens_per_month or 0 for floor in serving)
-        return total(map(strategy.cost_of, serving)) * 10**6 / tokens
+        return total(map(approach.cost_of, serving)) * 10**6 / tokens
 
-    def holes(self, strategy: Strategy) -> str:
+    def holes(self, approach: Approach) -> str:
         day = self.calendar.day
-        spans = strategy.holes()
+        spans = approach.holes()
         return listed(
             (f"{gpus:,} {model.product} from {day(start)} to {day(end)}" for model, gpus, start, end in spans), 4
         )
@@ -163,23 +163,23 @@ def make_plan(spec: PlanSpec, folder: Path) -> CapacityPlan:
         slices = calendar.slices(floors, needs.curve, scales, signed, (offer.start for offer in on_offer))
         return Buyer(needs.model.market, calendar.holding_floor(slices, spec.max_bridge), on_offer)
 
-    def strategy(name: str, buyers: Mapping[GpuModel, Buyer], choose: Callable[[Buyer], Purchases]) -> Strategy:
-        return Strategy(name, {model: choose(buyer) for model, buyer in buyers.items()})
+    def approach(name: str, buyers: Mapping[GpuModel, Buyer], choose: Callable[[Buyer], Purchases]) -> Approach:
+        return Approach(name, {model: choose(buyer) for model, buyer in buyers.items()})
 
     def at_any_risk(buyer: Buyer) -> Purchases:
         return replace(buyer, timeline=[replace(stretch, must_buy=0) for stretch in buyer.timeline]).cheapest()
 
-    def what_if(growth: Fraction) -> tuple[Strategy, Strategy, Strategy]:
+    def what_if(growth: Fraction) -> tuple[Approach, Approach, Approach]:
         actual = {needs.model: buyer(needs, growth) for needs in all_needs}
         bound = {model: replace(actual[model], signed=purchases.today) for model, purchases in chosen.bought.items()}
         same = {m: Purchases(chosen.bought[m].orders, actual[m].market, actual[m].timeline) for m in actual}
-        adapted, foreseen = strategy("Adapted", bound, Buyer.cheapest), strategy("Foreseen", actual, Buyer.cheapest)
-        return Strategy("Unchanged", same), adapted, foreseen
+        adapted, foreseen = approach("Adapted", bound, Buyer.cheapest), approach("Foreseen", actual, Buyer.cheapest)
+        return Approach("Unchanged", same), adapted, foreseen
 
     planned = {needs.model: buyer(needs, spec.growth) for needs in all_needs}
-    chosen, ratios = strategy("This plan", planned, Buyer.cheapest), (*dict.fromkeys(spec.ratios), *EXTREMES)
-    others = [Strategy(r.name, {model: planned[model].by_ratio(r) for model in planned}) for r in ratios]
-    if (least := strategy("Cheapest at any risk", planned, at_any_risk)).cost < min(s.cost for s in (chosen, *others)):
+    chosen, ratios = approach("This plan", planned, Buyer.cheapest), (*dict.fromkeys(spec.ratios), *EXTREMES)
+    others = [Approach(r.name, {model: planned[model].by_ratio(r) for model in planned}) for r in ratios]
+    if (least := approach("Cheapest at any risk", planned, at_any_risk)).cost < min(s.cost for s in (chosen, *others)):
         others.append(least)
     pools = [pool for needs in all_needs for pool in pools_of(needs, chosen.bought[needs.model].bills[0], spec)]
     check_conflicts(pools)
