@@ -135,6 +135,10 @@ def inference(
     surge: Annotated[
         str | None, _option(_POOL, "N", "The Deployment's maxSurge, like 1 or 25%. None by default.")
     ] = None,
+    max_unavailable: Annotated[str | None, _option(_POOL, "N", "Its maxUnavailable. 0 by default.")] = None,
+    full_surge: Annotated[
+        bool | None, _option(_POOL, "", "Reserve all of --surge, not only what a rollout needs.", "--full-surge")
+    ] = None,
     failover: Annotated[
         str | None, _option(_POOL, "UNIT=N", "node=1 (the default), replica=N, zone=N or none.")
     ] = None,
@@ -172,6 +176,8 @@ def inference(
         benchmark=benchmark,
         gpus_per_replica=gpus_per_replica,
         surge=surge,
+        max_unavailable=max_unavailable,
+        full_surge=full_surge,
     )
     shared = given(
         window=window,

@@ -368,10 +368,20 @@ def test_a_reservation_may_take_rented_nodes_while_it_is_bridged(plan):
     assert made.pools[0].resource.spec.nodes.selector.matches({"capacity": "rented"})
 
 
-@pytest.mark.parametrize(("stated", "surge"), [(1, Surge(1)), (20, Surge(20)), ("25%", Surge(25, True))])
-def test_a_rollout_gets_the_room_that_the_operator_reserves_for_it(plan, stated, surge):
-    made = plan(serving=[{"apps": [WIDE["apps"][0] | {"surge": stated}]}])
+@pytest.mark.parametrize(
+    ("fields", "strategy", "room"),
+    [
+        ({"surge": 3}, Strategy(Surge(3)), 1),
+        ({"surge": "25%", "maxUnavailable": "25%"}, Strategy(Surge(25, True), Surge(25, True)), 0),
+        ({"surge": "25%", "maxUnavailable": "10%"}, Strategy(Surge(25, True), Surge(10, True)), 1),
+        ({"surge": "25%", "maxUnavailable": 1, "fullSurge": True}, Strategy(Surge(25, True), Surge(1)), 2),
+        ({"surge": 20, "fullSurge": True}, Strategy(Surge(20)), 7),
+    ],
+)
+def test_a_rollout_gets_the_room_that_the_operator_reserves_for_it(plan, fields, strategy, room):
+    made = plan(serving=[{"apps": [WIDE["apps"][0] | fields]}])
     [workload] = made.pools[0].resource.spec.workloads
-    pool = discovering(discovery={"maxGpus": 128, "surge": "Full"})
-    world = World(fleet(16), pool, replace(deployment("chat", 7, 8), strategy=Strategy(surge)))
-    assert 8 * (workload.replicas + workload.max_surge) == world.status("chat").required_gpus > 56
+    discovery = {"maxGpus": 128, "surge": "Full" if "fullSurge" in fields else "Needed"}
+    world = World(fleet(16), discovering(discovery=discovery), replace(deployment("chat", 7, 8), strategy=strategy))
+    assert 8 * (workload.replicas + workload.max_surge) == world.status("chat").required_gpus == 8 * (7 + room)
+    assert made.chosen.orders[0][1].gpus == 8 * (7 + room + 1)

@@ -123,8 +123,8 @@ def _what_ifs(plan: CapacityPlan) -> Iterator[Block]:
     columns = ("Growth a year", "Same orders", "Of which idle", "Floor on demand", "Later orders adapted", "Foreseen")
     yield Table(columns, rows, strong=frozenset({list(cases).index(plan.spec.growth)}))
     yield Paragraph(
-        "Each amount is for the whole plan. With later orders adapted, only today's stand. What that costs more than "
-        "the last column, a plan made for that growth, is the risk of signing today."
+        "Each amount is for the whole plan. In the adapted plan only today's orders stand, and the foreseen one was "
+        "made for that growth from the start. The difference between those two is the risk of signing today."
     )
 
 

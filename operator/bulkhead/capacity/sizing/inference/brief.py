@@ -54,7 +54,7 @@ def _failover(value: object) -> object:
 
 
 def _surge(value: object) -> Surge:
-    """A Deployment's maxSurge: `1` or `25%`."""
+    """A Deployment's maxSurge or maxUnavailable: `1` or `25%`."""
     text = str(value).strip()
     return Surge(values.whole(text.removesuffix("%")), text.endswith("%"))
 
@@ -93,6 +93,8 @@ class App(Targets, Reading):
     replicas: Annotated[Count, Field(ge=1, le=MAX_REPLICAS)] | None = None
     gpus_per_replica: Annotated[Count, Field(ge=1, le=4096)] = 1
     surge: Annotated[Surge, PlainValidator(_surge)] = Surge()
+    max_unavailable: Annotated[Surge, PlainValidator(_surge)] = Surge()
+    full_surge: bool = False
 
     @model_validator(mode="after")
     def _is_complete(self) -> Self:

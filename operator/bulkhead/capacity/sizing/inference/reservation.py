@@ -20,6 +20,7 @@ from bulkhead.capacity.sizing.inference.warm import warm_replicas
 from bulkhead.capacity.sizing.steps import Working, count, percent, show
 from bulkhead.errors import BulkheadError
 from bulkhead.planner.demand.peak import Reserved, nodes_needed
+from bulkhead.planner.records.controllers import Strategy
 
 
 @dataclass
@@ -70,7 +71,9 @@ class SizedBrief:
 
 
 def _workload(app: App, replicas: int, gpus_per_node: int, working: Working) -> Workload:
-    surge = app.surge.of(replicas)  # The operator's own rule for the room that a rollout gets.
+    surge = Strategy(app.surge, app.max_unavailable).room(replicas, full=app.full_surge)
+    if surge < (whole := app.surge.of(replicas)):
+        working.step("Rollout room", f"what it needs to move, of a surge of {whole:,}", count(surge, "replica"))
     if (most := max(replicas, surge)) > MAX_REPLICAS:
         raise BulkheadError(f"{most:,} replicas is past the limit of {MAX_REPLICAS:,}. Check the rates and any growth.")
     pods = -(-app.gpus_per_replica // gpus_per_node)
