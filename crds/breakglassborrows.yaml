@@ -42,6 +42,20 @@ spec:
     - name: Expires
       type: string
       jsonPath: .status.expiresAt
+    - name: Lent
+      type: integer
+      jsonPath: .status.gpus
+    - name: Used
+      type: integer
+      jsonPath: .status.usedGpus
+    - name: Min
+      type: integer
+      jsonPath: .spec.minGpus
+      priority: 1
+    - name: Pool
+      type: string
+      jsonPath: .spec.burstPool
+      priority: 1
     - name: Nodes
       type: string
       jsonPath: .status.nodes

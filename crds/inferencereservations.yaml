@@ -51,6 +51,12 @@ spec:
     - name: Lent
       type: integer
       jsonPath: .status.lentGpus
+    - name: Borrowed
+      type: integer
+      jsonPath: .status.borrowedGpus
+    - name: Finishing
+      type: integer
+      jsonPath: .status.finishingGpus
     - name: Age
       type: date
       jsonPath: .metadata.creationTimestamp

@@ -82,6 +82,20 @@ spec:
     - jsonPath: .status.expiresAt
       name: Expires
       type: string
+    - jsonPath: .status.gpus
+      name: Lent
+      type: integer
+    - jsonPath: .status.usedGpus
+      name: Used
+      type: integer
+    - jsonPath: .spec.minGpus
+      name: Min
+      priority: 1
+      type: integer
+    - jsonPath: .spec.burstPool
+      name: Pool
+      priority: 1
+      type: string
     - jsonPath: .status.nodes
       name: Nodes
       priority: 1
@@ -1030,6 +1044,12 @@ spec:
             - message: a placeholder pod cannot ask an autoscaler for DRA devices;
                 remove provisioning or nodes.deviceClass
               rule: '!has(self.provisioning) || !has(self.nodes) || !has(self.nodes.deviceClass)'
+            - message: 'guaranteedGpus is kept by Kueue''s queues, which take GPUs
+                back from other teams: set queue.kueue, without flavorsOnly, or remove
+                it'
+              rule: (has(self.queue) && !self.queue.kueue.flavorsOnly) || ((!has(self.teams)
+                || self.teams.all(team, team.guaranteedGpus == 0)) && (!has(self.teamSelectors)
+                || self.teamSelectors.all(team, team.guaranteedGpus == 0)))
             - message: Bulkhead's Kueue objects cannot limit DRA devices; remove queue
                 or nodes.deviceClass
               rule: '!has(self.queue) || !has(self.nodes) || !has(self.nodes.deviceClass)'
@@ -1251,6 +1271,12 @@ spec:
       type: integer
     - jsonPath: .status.lentGpus
       name: Lent
+      type: integer
+    - jsonPath: .status.borrowedGpus
+      name: Borrowed
+      type: integer
+    - jsonPath: .status.finishingGpus
+      name: Finishing
       type: integer
     - jsonPath: .metadata.creationTimestamp
       name: Age
@@ -2366,6 +2392,33 @@ rules:
   - apiGroups: [bulkhead.dev]
     resources: [breakglassborrows/status]
     verbs: [get, patch]
+---
+# Source: bulkhead/templates/user-roles.yaml
+# Bind this in a team's namespace. It is all that `bulkhead status -n TEAM` and `bulkhead why` read there.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: bulkhead-team
+  labels:
+    app.kubernetes.io/name: bulkhead
+    app.kubernetes.io/instance: "bulkhead"
+    app.kubernetes.io/version: "0.3.0"
+rules:
+  - apiGroups: [""]
+    resources: [pods, events, resourcequotas]
+    verbs: [get, list]
+  - apiGroups: [apps]
+    resources: [deployments, statefulsets]
+    verbs: [get, list]
+  - apiGroups: [batch]
+    resources: [jobs]
+    verbs: [get, list]
+  - apiGroups: [kueue.x-k8s.io]
+    resources: [workloads]
+    verbs: [get, list]
+  - apiGroups: [bulkhead.dev]
+    resources: [breakglassborrows]
+    verbs: [get, list]
 ---
 # Source: bulkhead/templates/user-roles.yaml
 # Bind this cluster-wide. To limit someone to certain reservations, copy it and add resourceNames to `approve`.

@@ -14,21 +14,23 @@ import yaml
 from bulkhead.api import names
 from bulkhead.kube.client import kinds
 from bulkhead.sandbox.processes import LOOPBACK, free_port
-from e2e.harness import burst_pool, condition, eventually, job, pod, team
+from e2e.harness import burst_pool, condition, consistently, eventually, job, pod, team
 from e2e.harness.builders import priority_class
 
 PROGRAM, SOURCE = os.environ.get("BULKHEAD_KUEUE"), os.environ.get("BULKHEAD_KUEUE_SOURCE")
+_, CLUSTER_QUEUE, _ = kinds.kueue_kinds(kinds.KUEUE_VERSIONS[0])
 WORKLOAD = kinds.Kind(kinds.KUEUE_VERSIONS[0], "Workload", "workloads", namespaced=True)
+FAIR = {"fairSharing": {"preemptionStrategies": ["LessThanInitialShare"]}}
 
 pytestmark = [
     pytest.mark.slow,
-    pytest.mark.own_sandbox(nodes=2),
+    pytest.mark.own_sandbox(nodes=4),
     pytest.mark.skipif(not (PROGRAM and SOURCE), reason="needs a Kueue: set BULKHEAD_KUEUE and BULKHEAD_KUEUE_SOURCE"),
 ]
 
 
 @pytest.fixture
-def kueue(cluster, sandbox):
+def kueue(cluster, sandbox, request):
     """Kueue with its webhooks, on loopback and with the sandbox's certificate. Its other servers are off."""
     components, state, port = Path(SOURCE) / "config/components", sandbox.home.state, free_port()
 
@@ -67,7 +69,7 @@ def kueue(cluster, sandbox):
         "webhook": {"host": LOOPBACK, "port": port, "certDir": str(state)},
         "leaderElection": {"leaderElect": False},
         "featureGates": {"VisibilityOnDemand": False},
-    }
+    } | getattr(request, "param", {})
     (state / "kueue.yaml").write_text(yaml.safe_dump(settings))
     process = sandbox.process("kueue")
     process.start([PROGRAM, f"--config={state / 'kueue.yaml'}", f"--kubeconfig={sandbox.kubeconfig}"])
@@ -79,8 +81,9 @@ def kueue(cluster, sandbox):
     assert eventually(listening, "Kueue's start") == {(LOOPBACK, port)}
 
 
-def submit(cluster, name, namespace, pods, priority):
+def submit(cluster, name, namespace, pods=1, priority=names.BURST_CLASS):
     queued = job(pod(name, namespace, 8, priority=priority), pods)
+    queued["spec"]["template"]["spec"]["containers"][0]["resources"]["limits"] |= {"cpu": "8", "memory": "64Gi"}
     queued["metadata"]["labels"] = {"kueue.x-k8s.io/queue-name": "training"}
     cluster.create(queued)
 
@@ -89,21 +92,89 @@ def running(cluster, namespace, name):
     return [found["metadata"]["uid"] for found in cluster.pods(namespace, name, "Running")]
 
 
+def queued_pool(cluster, *teams):
+    pool = burst_pool("training", *teams, queue={"kueue": {}})
+    cluster.partition(pool)
+    return cluster.until(pool, lambda live: condition(live, "QueueReady")["status"] == "True", "active queues")
+
+
+def holding(cluster, *namespaces):
+    return [len(cluster.pods(namespace, phase="Running")) for namespace in namespaces]
+
+
+def waits(cluster, namespace, name):
+    """Wait until Kueue has judged a job, and has neither admitted it nor begun to preempt for it."""
+
+    def verdict():
+        workloads = cluster.client.items(WORKLOAD, namespace)
+        return [
+            condition(found, "QuotaReserved")["message"]
+            for found in workloads
+            if f"-{name}-" in found["metadata"]["name"]
+        ]
+
+    [message] = eventually(verdict)
+    assert "insufficient" in message
+    assert "preemption" not in message.lower()
+
+
+@pytest.mark.own_sandbox(nodes=2)
 @pytest.mark.usefixtures("kueue")
 def test_a_class_above_must_finish_evicts_another_teams_ordinary_work_and_not_its_must_finish_work(cluster):
-    pool = burst_pool("training", team("research", 16, mustFinishGpus=8), team("vision", 16), queue={"kueue": {}})
-    cluster.partition(pool)
-    cluster.until(pool, lambda live: condition(live, "QueueReady")["status"] == "True", "active queues")
+    queued_pool(cluster, team("research", 16, mustFinishGpus=8), team("vision", 16))
     cluster.create(priority_class("urgent", 5000))
     submit(cluster, "thesis", "research", 1, names.MUST_FINISH_CLASS)
     submit(cluster, "sweep", "research", 1, names.BURST_CLASS)
     thesis, _ = (eventually(lambda name=name: running(cluster, "research", name)) for name in ("thesis", "sweep"))
 
     submit(cluster, "wide", "vision", 2, "urgent")
-    verdict = eventually(lambda: condition(cluster.client.items(WORKLOAD, "vision")[0], "QuotaReserved"))
-    assert verdict["status"] == "False"
-    assert "preemption" not in verdict["message"].lower()
+    waits(cluster, "vision", "wide")
 
     submit(cluster, "narrow", "vision", 1, "urgent")
     eventually(lambda: running(cluster, "vision", "narrow"))
     assert (running(cluster, "research", "thesis"), running(cluster, "research", "sweep")) == (thesis, [])
+
+
+@pytest.mark.parametrize("kueue", [{}, FAIR], ids=["as installed", "fair sharing"], indirect=True)
+def test_a_team_gets_its_guarantee_back_from_ordinary_work_and_never_from_must_finish_work(cluster, kueue):
+    pool = queued_pool(cluster, team("research", 32, mustFinishGpus=24), team("vision", 32, guaranteedGpus=16))
+    submit(cluster, "gang", "research", 3, names.HIGH_BURST_CLASS)
+    submit(cluster, "thesis", "research", 1, names.MUST_FINISH_CLASS)
+    eventually(lambda: holding(cluster, "research") == [4], "the idle guarantee in use")
+    thesis = running(cluster, "research", "thesis")
+
+    submit(cluster, "own", "vision", 2)
+    eventually(lambda: holding(cluster, "research", "vision") == [1, 2], "the reclaim")
+    assert running(cluster, "research", "thesis") == thesis
+    status = cluster.bulkhead("status", "-n", "research").stdout
+    assert "job/gang: Kueue has not admitted it" in status
+
+    for namespace, name in (("research", "gang"), ("vision", "own")):
+        cluster.delete(job(pod(name, namespace)))
+    submit(cluster, "deadline", "research", 2, names.MUST_FINISH_CLASS)
+    cluster.until(pool, lambda live: condition(live, "QueueReady")["reason"] == "GuaranteesUnmet")
+    eventually(
+        lambda: (
+            cluster.client.get(CLUSTER_QUEUE, "bulkhead-training.vision")["spec"]["resourceGroups"][0]["flavors"][0][
+                "resources"
+            ][0]["nominalQuota"]
+            == "8"
+        )
+    )
+    submit(cluster, "late", "vision", 2)
+    waits(cluster, "vision", "late")
+    assert holding(cluster, "research") == [3]
+
+
+@pytest.mark.parametrize("kueue", [FAIR], ids=["fair sharing"], indirect=True)
+def test_what_is_not_guaranteed_is_shared_evenly(cluster, kueue):
+    queued_pool(cluster, team("research"), team("vision", guaranteedGpus=16))
+    for number in range(4):
+        submit(cluster, f"first{number}", "research")
+    eventually(lambda: holding(cluster, "research") == [4])
+    for number in range(4):
+        submit(cluster, f"second{number}", "vision")
+    eventually(
+        lambda: holding(cluster, "research", "vision") == [1, 3], "two nodes by guarantee, and one each of the rest"
+    )
+    consistently(lambda: holding(cluster, "research", "vision") == [1, 3])

@@ -125,3 +125,8 @@
   code: "*pool.discovery.scaling.passed_over(pool.served, sources)"
   without: "*()"
   test: e2e/test_ceilings.py::test_demand_is_not_covered_beside_an_autoscaler_that_was_passed_over
+- name: 10. No team reclaims another's must-finish work (unit tier)
+  file: operator/bulkhead/planner/limits/guarantees.py
+  code: give(pod.namespace, fabric, pool.gpus_for(pod))
+  without: pass
+  test: tests/planner/test_guarantees.py

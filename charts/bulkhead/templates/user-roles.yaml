@@ -13,6 +13,29 @@ rules:
     resources: [breakglassborrows/status]
     verbs: [get, patch]
 ---
+# Bind this in a team's namespace. It is all that `bulkhead status -n TEAM` and `bulkhead why` read there.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: bulkhead-team
+  labels: {{- include "bulkhead.labels" . | nindent 4 }}
+rules:
+  - apiGroups: [""]
+    resources: [pods, events, resourcequotas]
+    verbs: [get, list]
+  - apiGroups: [apps]
+    resources: [deployments, statefulsets]
+    verbs: [get, list]
+  - apiGroups: [batch]
+    resources: [jobs]
+    verbs: [get, list]
+  - apiGroups: [kueue.x-k8s.io]
+    resources: [workloads]
+    verbs: [get, list]
+  - apiGroups: [bulkhead.dev]
+    resources: [breakglassborrows]
+    verbs: [get, list]
+---
 # Bind this cluster-wide. To limit someone to certain reservations, copy it and add resourceNames to `approve`.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole

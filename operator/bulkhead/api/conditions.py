@@ -69,6 +69,7 @@ class Reason(StrEnum):
     QUEUES_PENDING = "QueuesPending"
     QUEUE_INACTIVE = "QueueInactive"
     TOO_MANY_FABRICS = "TooManyFabrics"
+    GUARANTEES_UNMET = "GuaranteesUnmet"
     POOL_MISSING = "PoolMissing"
     LIMIT_REACHED = "LimitReached"
     BACK_OFF = "BackOff"

@@ -40,6 +40,8 @@ _RESERVATION = [
     _column("Failover", _condition("FailoverReady")),
     _column("Lendable", ".status.lendableGpus", "integer"),
     _column("Lent", ".status.lentGpus", "integer"),
+    _column("Borrowed", ".status.borrowedGpus", "integer"),
+    _column("Finishing", ".status.finishingGpus", "integer"),
 ]
 _BORROW = [
     _column("Reservation", ".spec.reservation"),
@@ -49,6 +51,10 @@ _BORROW = [
     _column("Requester", ".spec.requestedBy"),
     _column("Approver", ".status.approval.by"),
     _column("Expires", ".status.expiresAt"),
+    _column("Lent", ".status.gpus", "integer"),
+    _column("Used", ".status.usedGpus", "integer"),
+    _column("Min", ".spec.minGpus", "integer", wide=True),
+    _column("Pool", ".spec.burstPool", wide=True),
     _column("Nodes", ".status.nodes", wide=True),
 ]
 

@@ -117,6 +117,14 @@ class BurstPoolSpec(Model):
         ),
         NO_PROVISIONING_OF_DEVICES,
         Rule(
+            "guaranteedGpus is kept by Kueue's queues, which take GPUs back from other teams: "
+            "set queue.kueue, without flavorsOnly, or remove it",
+            "(has(self.queue) && !self.queue.kueue.flavorsOnly) || "
+            "((!has(self.teams) || self.teams.all(team, team.guaranteedGpus == 0)) && "
+            "(!has(self.teamSelectors) || self.teamSelectors.all(team, team.guaranteedGpus == 0)))",
+            lambda self: not self.has_guarantees or bool(self.queue and not self.queue.kueue.flavors_only),
+        ),
+        Rule(
             "Bulkhead's Kueue objects cannot limit DRA devices; remove queue or nodes.deviceClass",
             "!has(self.queue) || !has(self.nodes) || !has(self.nodes.deviceClass)",
             lambda self: not (self.queue and self.nodes.device_class),
@@ -129,7 +137,11 @@ class BurstPoolSpec(Model):
 
     @property
     def namespace_selectors(self) -> tuple[NamespaceSelector, ...]:
-        return tuple(each.namespace_selector for each in self.team_selectors)
+        return tuple(team.namespace_selector for team in self.team_selectors)
+
+    @property
+    def has_guarantees(self) -> bool:
+        return any(team.guaranteed_gpus for teams in (self.teams, self.team_selectors) for team in teams)
 
     def is_open(self, now: datetime) -> bool:
         return (not self.starts_at or self.starts_at <= now) and (not self.ends_at or now < self.ends_at)

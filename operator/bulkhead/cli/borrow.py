@@ -11,8 +11,10 @@ import typer
 from rich.console import Console
 from rich.text import Text
 
+from bulkhead.api import names
 from bulkhead.api.borrow import BreakGlassBorrow, Ending, Phase
 from bulkhead.api.conditions import Reason, Type, some
+from bulkhead.api.names import Json
 from bulkhead.api.reservation import InferenceReservation
 from bulkhead.cli import contexts, options, parsers, reading
 from bulkhead.cli.output import Format, Output, emit, err, out, printable, warn
@@ -43,12 +45,22 @@ def _span(text: str) -> timedelta:
 
 @app.command()
 def borrow(
-    gpus: Annotated[int, typer.Option(min=1, help="How many GPUs. They are rounded up to whole nodes.")],
+    gpus: Annotated[int, typer.Option(min=1, help="The most GPUs. They are rounded up to whole nodes.")],
     duration: Annotated[timedelta, parsers.option("--duration", _span, "2h", "How long, from activation.")],
     reason: Annotated[str, typer.Option(help="Why, for the approver and the record.")],
     name: Annotated[str | None, typer.Argument(metavar="[NAME]", help="A name for the borrow.")] = None,
     reservation: Annotated[
         str | None, typer.Option(help="What to borrow from.", show_default="the one that lends to the namespace")
+    ] = None,
+    min_gpus: Annotated[
+        int | None,
+        typer.Option(
+            min=0, help="The fewest GPUs to start with. The loan grows as nodes fall idle.", show_default="--gpus"
+        ),
+    ] = None,
+    burst_pool: Annotated[
+        str | None,
+        typer.Option(help="Borrow for the bulkhead-trough pods of all this pool's teams, which need no edit."),
     ] = None,
     checkpointable: Annotated[
         bool, typer.Option("--checkpointable", help="Your word that the work can yield at any time. Required.")
@@ -58,7 +70,7 @@ def borrow(
     ] = None,
     repeat_until: Annotated[
         datetime | None,
-        parsers.option("--repeat-until", values.timestamp, "DATE", "Borrow in each lending window until then."),
+        parsers.option("--repeat-until", values.timestamp, "DATE", "Borrow again until then, in each window if any."),
     ] = None,
     extendable_to: Annotated[
         timedelta | None,
@@ -78,10 +90,10 @@ def borrow(
         )
     client = _connect(kubeconfig, context, user)
     namespace = namespace or client.namespace
-    terms = {"gpus": gpus, "duration": duration, "start_within": start_within, "repeat_until": repeat_until}
-    terms["extendable_to"] = extendable_to
-    asked = borrows.ask(client, namespace, name, reservation or _lender(client, namespace), reason, terms)
-    seen = borrows.watch(client, asked, lambda each: bool(each.status.conditions))
+    terms: Json = {"gpus": gpus, "duration": duration, "start_within": start_within, "repeat_until": repeat_until}
+    terms |= {"extendable_to": extendable_to, "min_gpus": min_gpus, "burst_pool": burst_pool}
+    asked = borrows.ask(client, namespace, name, reservation or _lender(client, namespace, burst_pool), reason, terms)
+    seen = borrows.watch(client, asked, lambda live: bool(live.status.conditions))
     _report(client, seen, output, "asked for")
     if output is Format.TEXT:
         _print_lines(client, seen)
@@ -101,7 +113,7 @@ def extend(
     """Ask to keep an Active borrow's nodes for longer. This makes a new borrow, which a second person must approve."""
     client = _connect(kubeconfig, context, user)
     asked = borrows.extend(client, borrows.holder(client, borrows.find(client, name, namespace)), by, reason)
-    _report(client, borrows.watch(client, asked, lambda each: bool(each.status.conditions)), output, "asked for")
+    _report(client, borrows.watch(client, asked, lambda live: bool(live.status.conditions)), output, "asked for")
 
 
 @app.command()
@@ -127,8 +139,8 @@ def approve(
         where = {"Cluster": f"{chosen} ({client.configuration.host})"}
     found = _undecided(client, name, namespace)
     borrows.decide(client, found, "Approved", comment, dry_run=True)  # so that nobody confirms what is then refused
-    found = borrows.watch(client, found, lambda each: bool(each.status.conditions))
-    lender = next((each for each in _reservations(client) or () if each.name == found.spec.reservation), None)
+    found = borrows.watch(client, found, lambda live: bool(live.status.conditions))
+    lender = next((pool for pool in _reservations(client) or () if pool.name == found.spec.reservation), None)
     shown = asdict(preview(found, lender, reading.whole(client), datetime.now(UTC)))
     _print_facts(_console(output), found, where | {_TITLES[key]: text for key, text in shown.items()})
     options.confirm(printable(f"Approve on {chosen}?") if where else "Approve?", yes)
@@ -189,20 +201,20 @@ def _connect(kubeconfig: options.Kubeconfig, context: str | None, user: str | No
 def _locate(selection: contexts.Selection, name: str, namespace: str | None, *, unattended: bool) -> tuple[str, str]:
     """The context and namespace of the only borrow of that name that waits for a decision."""
     answers = selection.ask(lambda client: borrows.waiting(client, name, namespace))
-    silent = [each for each in answers if each.error]
-    for each in silent:
-        warn(f"{each.context}: {each.error}")
+    silent = [answer for answer in answers if answer.error]
+    for answer in silent:
+        warn(f"{answer.context}: {answer.error}")
     found = [(answer.context, borrow.namespace) for answer in answers for borrow in answer.value or ()]
     if not found:
-        among = some(each.context for each in answers if not each.error) or "any cluster that answered"
+        among = some(answer.context for answer in answers if not answer.error) or "any cluster that answered"
         raise BulkheadError(f"no borrow called {name} waits for a decision on {among}.")
     choices = " or ".join(f"--context={shlex.quote(context)} -n {where}" for context, where in found)
     if len(found) > 1:
         raise BulkheadError(f"several borrows called {name} wait. Choose one with {choices}")
     if silent and unattended:
         raise BulkheadError(
-            f"{some(each.context for each in silent)} might also have a borrow called {name}, so nothing was approved. "
-            f"Leave out --yes, or choose the one that was found with {choices}"
+            f"{some(answer.context for answer in silent)} might also have a borrow called {name}, so nothing was "
+            f"approved. Leave out --yes, or choose the one that was found with {choices}"
         )
     return found[0]
 
@@ -214,18 +226,30 @@ def _confirm_at_a_terminal(question: str, yes: bool) -> None:
 
 def _reservations(client: Client) -> list[InferenceReservation] | None:
     found = reading.visible(client, kinds.RESERVATION)
-    read = (read_resource(each)[0] for each in found or ())
-    return None if found is None else [each for each in read if isinstance(each, InferenceReservation)]
+    read = (read_resource(raw)[0] for raw in found or ())
+    return None if found is None else [pool for pool in read if isinstance(pool, InferenceReservation)]
 
 
-def _lender(client: Client, namespace: str) -> str:
+def _lender(client: Client, namespace: str, burst_pool: str | None) -> str:
     if (reservations := _reservations(client)) is None:
-        raise BulkheadError("you may not list the reservations, so name one with --reservation.")
-    willing = [each.name for each in reservations if each.spec.lending and namespace in each.spec.lending.to]
+        raise BulkheadError(
+            "you may not list the reservations, so name one with --reservation. "
+            f"`bulkhead status -n {namespace}` shows those that lend to you."
+        )
+    lending = {pool.name: terms for pool in reservations if (terms := pool.spec.lending)}
+    willing = [
+        name
+        for name, terms in lending.items()
+        if (burst_pool in terms.to_pools if burst_pool else namespace in terms.to)
+    ]
+    whom = f"the pool {burst_pool}" if burst_pool else f"the namespace {namespace}"
     if len(willing) > 1:
-        raise BulkheadError(f"{some(willing)} all lend to the namespace {namespace}. Choose one with --reservation.")
+        raise BulkheadError(f"{some(willing)} all lend to {whom}. Choose one with --reservation.")
     if not willing:
-        raise BulkheadError(f"no reservation has the namespace {namespace} in its spec.lending.to. Check -n.")
+        field, flag = ("toPools", "--burst-pool") if burst_pool else ("to", "-n")
+        pools = {name for terms in lending.values() for name in terms.to_pools}
+        hint = f" With --burst-pool, you can borrow for {some(pools)}." if pools else ""
+        raise BulkheadError(f"no reservation has {whom} in its spec.lending.{field}. Check {flag}.{hint}")
     return willing[0]
 
 
@@ -283,8 +307,13 @@ def _report(client: Client, borrow: BreakGlassBorrow, output: Format, act: str) 
 
 
 def _print_lines(client: Client, borrow: BreakGlassBorrow) -> None:
-    mutation = any(each in kinds.MUTATION_VERSIONS for each in optional_apis(client))
-    if lines := loan_lines(borrow, mutation=mutation):
+    mutation = any(version in kinds.MUTATION_VERSIONS for version in optional_apis(client))
+    if pool := borrow.spec.burst_pool:
+        out.print(
+            f"Once it is Active, the waiting {names.TROUGH_CLASS} pods of the pool {pool} use it, with no edit.",
+            soft_wrap=True,
+        )
+    elif lines := loan_lines(borrow, mutation=mutation):
         out.print(
             f"\nOnce it is Active, a pod, or a Job's pod template, joins it with:\n\n{indent(lines, '    ')}\n",
             soft_wrap=True,

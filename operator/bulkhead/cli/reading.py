@@ -27,10 +27,10 @@ def whole(client: Client) -> Snapshot | None:
 
 
 def visible(client: Client, kind: Kind, namespace: str | None = None, *, fields: str = "") -> list[Json] | None:
-    """The objects of a kind, or None if the user may not list them."""
+    """The objects of a kind, or None if the user may not list them or the cluster does not serve the kind."""
     try:
         return client.items(kind, namespace, fields=fields)
     except ApiError as error:
-        if error.status != 403:
+        if error.status not in (403, 404):
             raise
         return None

@@ -5,9 +5,10 @@ from datetime import UTC, datetime
 
 import typer
 
-from bulkhead.cli import contexts, node_map, options, reading
+from bulkhead.cli import contexts, node_map, options, reading, team
 from bulkhead.cli.output import Format, Output, emit, out
 from bulkhead.diagnose.status import Overview, overview
+from bulkhead.diagnose.team import team_view
 from bulkhead.errors import BulkheadError
 from bulkhead.kube.cache.snapshot import snapshot_of
 from bulkhead.kube.client import installation, kinds
@@ -27,7 +28,7 @@ def status(
     user: options.As = None,
     output: Output = Format.TEXT,
 ) -> None:
-    """Show what every GPU is doing, each pool's conditions, and the live borrows (with -n, one namespace's)."""
+    """Show what every GPU is doing, the pools' conditions, and the live borrows. With -n, also how a team stands."""
     selection = contexts.Selection(kubeconfig, context, all_contexts, user, timeout)
     if selection.is_several:
         _show_several(selection.ask(lambda client: _overview(client, namespace)), output)
@@ -37,6 +38,10 @@ def status(
         emit(found.to_json(), output)
         return
     node_map.show(found, datetime.now(UTC))
+    if found.team:
+        if found.counted:
+            out.print()
+        team.show(found.team, datetime.now(UTC))
     if found.counted and not found.pools:
         out.print("There are no pools yet. Apply an InferenceReservation and a BurstPool: see examples/.")
 
@@ -44,12 +49,13 @@ def status(
 def _overview(client: Client, namespace: str | None) -> Overview:
     reading.require_bulkhead(client)
     whole, now = reading.whole(client), datetime.now(UTC)
-    found = overview(whole or _resources(client, namespace or client.namespace), now, counted=whole is not None)
+    own = namespace or client.namespace
+    standing = team_view(own, lambda kind: reading.visible(client, kind, own)) if namespace or not whole else None
+    found = overview(whole or _resources(client, own, is_a_team=bool(standing)), now, counted=whole is not None)
     if why := installation.staleness(client):
         found = found.outdated(why, now)
-    if namespace:
-        found = replace(found, borrows=tuple(each for each in found.borrows if each.namespace == namespace))
-    return found
+    borrows = (borrow for borrow in found.borrows if namespace in (None, borrow.namespace))
+    return replace(found, borrows=tuple(borrows), team=standing)
 
 
 def _show_several(answers: list[contexts.ContextAnswer[Overview]], output: Format) -> None:
@@ -59,22 +65,27 @@ def _show_several(answers: list[contexts.ContextAnswer[Overview]], output: Forma
             if answer.value:
                 node_map.summarize(answer.value, datetime.now(UTC))
     else:
-        emit({"clusters": [each.to_json(Overview.to_json) for each in answers]}, output)
-    if any(each.error for each in answers):
+        emit({"clusters": [answer.to_json(Overview.to_json) for answer in answers]}, output)
+    if any(answer.error for answer in answers):
         raise typer.Exit(1)
 
 
-def _resources(client: Client, namespace: str) -> Snapshot:
+def _resources(client: Client, namespace: str, *, is_a_team: bool) -> Snapshot:
     reservations, bursts, borrows = (
         reading.visible(client, k) for k in (kinds.RESERVATION, kinds.BURST_POOL, kinds.BORROW)
     )
     if borrows is None:
         borrows = reading.visible(client, kinds.BORROW, namespace)
-    if reservations is None and borrows is None:
+    if reservations is None and borrows is None and not is_a_team:
         raise BulkheadError(
-            f"you may read neither the pools nor the borrows in the namespace {namespace}. "
-            "Pass your team's namespace with -n, or ask for the ClusterRole bulkhead-viewer."
+            f"you may read neither the pools nor the borrows in the namespace {namespace}. Pass your team's namespace "
+            "with -n, or ask for the ClusterRole bulkhead-team there, or for bulkhead-viewer."
         )
-    missing = "there is no node map" if reservations is not None else f"this shows only the borrows in {namespace}"
-    client.on_warning(f"you may not list the whole cluster's nodes, pods and quotas, so {missing}.")
+    if reservations is None and not is_a_team:
+        client.on_warning(
+            f"this shows only the borrows in {namespace}. Either it is no team of an enforced pool, or you lack the "
+            "ClusterRole bulkhead-team there."
+        )
+    elif not is_a_team:
+        client.on_warning("you may not list the whole cluster's nodes, pods and quotas, so there is no node map.")
     return snapshot_of([*(reservations or ()), *(bursts or ()), *(borrows or ())])

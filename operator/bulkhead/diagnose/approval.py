@@ -9,7 +9,7 @@ from datetime import UTC, datetime, timedelta
 
 from bulkhead.api import names
 from bulkhead.api.base import format_duration, format_time
-from bulkhead.api.borrow import Approval, BorrowStatus, BreakGlassBorrow, Offer, Phase
+from bulkhead.api.borrow import Approval, BorrowSpec, BorrowStatus, BreakGlassBorrow, Offer, Phase
 from bulkhead.api.conditions import Reason, Type, count, some
 from bulkhead.api.reservation import InferenceReservation
 from bulkhead.planner.borrows import terms, windows
@@ -49,9 +49,17 @@ def preview(
             back=f"Up to {more} later than agreed so far, or sooner if serving needs them or you revoke.{warning}",
         )
     outcome = if_approved(snapshot, borrow, now) if snapshot else None
-    standing = f" in each window until {format_time(spec.repeat_until)}" if spec.repeat_until else ""
+    lending = reservation.spec.lending if reservation else None
+    again = " in each window" if not lending or lending.windows else ", again and again"
+    standing = f"{again} until {format_time(spec.repeat_until)}" if spec.repeat_until else ""
+    whom = f", for the trough work of every team of the pool {spec.burst_pool}" if spec.burst_pool else ""
     offer = _offer(borrow, outcome)
-    back = _back(borrow, reservation, now, at_once=offer.gpus > 0) if reservation else unknown
+    back = _back(borrow, reservation, now, at_once=offer.gpus > 0 or not spec.least_gpus) if reservation else unknown
+    most, grows = min(spec.gpus, lending.max_gpus) if lending else 0, ""
+    if lending and spec.least_gpus < spec.gpus:
+        back += " Serving takes back only the nodes that it needs, and the loan goes on."
+        if offer.gpus < most:
+            grows = f" With no further approval, it grows to {count(most, 'GPU')} as nodes fall idle."
     if spec.extendable_to:
         longest = format_duration(spec.extendable_to)
         back += (
@@ -60,8 +68,8 @@ def preview(
     return Preview(
         who=who,
         why=spec.reason,
-        asks=f"{count(spec.gpus, 'GPU')} of {spec.reservation} for {format_duration(spec.duration)}{standing}",
-        nodes=offer.message.removesuffix(warning),
+        asks=f"{asked_gpus(spec)} of {spec.reservation} for {format_duration(spec.duration)}{standing}{whom}",
+        nodes=offer.message.removesuffix(warning) + grows,
         keeps=_keeps(reservation, offer.gpus) if reservation else unknown,
         back=back + warning,
     )
@@ -76,12 +84,16 @@ def if_approved(snapshot: Snapshot, borrow: BreakGlassBorrow, now: datetime) -> 
     )
     then = replace(
         snapshot,
-        borrows=(*(each for each in snapshot.borrows if each.metadata.uid != uid), approved),
+        borrows=(*(other for other in snapshot.borrows if other.metadata.uid != uid), approved),
         observed=ObservedPolicies(approval_since=datetime.min.replace(tzinfo=UTC)),
     )
-    status = next((each.status for each in plan(then, now).borrows if each.obj is approved), borrow.status)
+    status = next((update.status for update in plan(then, now).borrows if update.obj is approved), borrow.status)
     assert isinstance(status, BorrowStatus)
     return status
+
+
+def asked_gpus(spec: BorrowSpec) -> str:
+    return (f"{spec.least_gpus:,} to " if spec.least_gpus < spec.gpus else "") + count(spec.gpus, "GPU")
 
 
 def verdict(status: BorrowStatus) -> str:

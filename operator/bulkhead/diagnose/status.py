@@ -12,10 +12,12 @@ from datetime import datetime
 from bulkhead.api.borrow import BreakGlassBorrow, Phase
 from bulkhead.api.conditions import ConditionResult, Reason, unknown
 from bulkhead.api.names import Json
-from bulkhead.api.reservation import InferenceReservation, WorkloadStatus
+from bulkhead.api.reservation import FinishingNode, InferenceReservation, WorkloadStatus
+from bulkhead.diagnose.team import TeamView
 from bulkhead.planner.records.snapshot import AnyPool, Snapshot
 from bulkhead.planner.state import usage
 from bulkhead.planner.state.cluster import ClusterState, ManagedNode
+from bulkhead.planner.state.node_pods import gpus_of
 from bulkhead.planner.state.usage import State
 
 
@@ -25,9 +27,12 @@ class NodeView:
     gpus: Mapping[State, int]
     note: str = ""
     """What the counts do not say."""
+    borrowed: int = 0
+    """The part of its lent GPUs that borrowers' pods use."""
 
     def to_json(self) -> Json:
-        return {"name": self.name, "gpus": _counts(self.gpus)} | ({"note": self.note} if self.note else {})
+        found = {"name": self.name, "gpus": _counts(self.gpus), "borrowedGpus": self.borrowed}
+        return found | ({"note": self.note} if self.note else {})
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,6 +47,14 @@ class PoolView:
         return total(self.nodes)
 
     @property
+    def borrowed(self) -> int:
+        return sum(node.borrowed for node in self.nodes)
+
+    @property
+    def finishing(self) -> tuple[FinishingNode, ...]:
+        return self.obj.status.finishing if isinstance(self.obj, InferenceReservation) else ()
+
+    @property
     def workloads(self) -> tuple[WorkloadStatus, ...]:
         return self.obj.status.workloads if isinstance(self.obj, InferenceReservation) else ()
 
@@ -50,11 +63,13 @@ class PoolView:
             "name": self.obj.name,
             "kind": self.obj.kind,
             "mode": self.obj.spec.mode.value,
-            "conditions": [each.to_json() for each in self.obj.status.conditions],
-            "workloads": [each.to_json() for each in self.workloads],
+            "conditions": [condition.to_json() for condition in self.obj.status.conditions],
+            "workloads": [workload.to_json() for workload in self.workloads],
+            "finishing": [node.to_json() for node in self.finishing],
             "gpus": _counts(self.gpus),
+            "borrowedGpus": self.borrowed,
             "waiting": {"pods": self.waiting_pods, "gpus": self.waiting_gpus},
-            "nodes": [each.to_json() for each in self.nodes],
+            "nodes": [node.to_json() for node in self.nodes],
         }
 
 
@@ -69,6 +84,8 @@ class Overview:
     """False if the reader may not see nodes and pods, so that there is only what the resources say of themselves."""
     stale: str | None = None
     """Why the stored conditions are out of date."""
+    team: TeamView | None = None
+    """The team whose namespace was asked about."""
 
     def outdated(self, why: str, now: datetime) -> "Overview":
         """The same, with each pool's conditions Unknown because the operator is not refreshing them."""
@@ -79,18 +96,19 @@ class Overview:
         return replace(self, pools=tuple(pools), stale=why)
 
     def to_json(self) -> Json:
-        hidden = () if self.counted else ("gpus", "waiting", "nodes")
-        pools = [{key: value for key, value in each.to_json().items() if key not in hidden} for each in self.pools]
+        hidden = () if self.counted else ("gpus", "borrowedGpus", "waiting", "nodes")
+        pools = [{key: value for key, value in pool.to_json().items() if key not in hidden} for pool in self.pools]
         borrows = [
             {
-                "namespace": each.namespace,
-                "name": each.name,
-                "spec": each.spec.to_json(),
-                "status": each.status.to_json(),
+                "namespace": borrow.namespace,
+                "name": borrow.name,
+                "spec": borrow.spec.to_json(),
+                "status": borrow.status.to_json(),
             }
-            for each in self.borrows
+            for borrow in self.borrows
         ]
-        found = {"pools": pools, "borrows": borrows} | ({"stale": self.stale} if self.stale else {})
+        found: Json = {"pools": pools, "borrows": borrows} | ({"stale": self.stale} if self.stale else {})
+        found |= {"team": self.team.to_json()} if self.team else {}
         return found | ({"nodesInNoPool": list(self.outside)} if self.counted else {})
 
 
@@ -98,20 +116,25 @@ def overview(snapshot: Snapshot, now: datetime, *, counted: bool = True) -> Over
     cluster = ClusterState.of(snapshot, now)
     held: dict[str, list[NodeView]] = defaultdict(list)
     outside = []
+    finishing = {node.name for reservation in snapshot.reservations for node in reservation.status.finishing}
     for node in sorted(cluster.nodes.values(), key=lambda node: (len(node.name), node.name)):
         if node.current_pool:
             gpus = usage.on_node(cluster, node)
-            held[node.current_pool.obj.metadata.uid].append(NodeView(node.name, gpus, _note(cluster, node)))
+            borrowed = min(
+                gpus[State.LENT], gpus_of(cluster.pods_on(node).borrowers, node.current_pool.node_spec.resource)
+            )
+            note = _note(cluster, node, is_finishing=node.name in finishing)
+            held[node.current_pool.obj.metadata.uid].append(NodeView(node.name, gpus, note, borrowed))
         elif usage.on_node(cluster, node):
             outside.append(node.name)
     waiting = {pool.obj.metadata.uid: gpus for pool, gpus in usage.waiting(cluster).items()}
     everyone: list[AnyPool] = [*snapshot.reservations, *snapshot.burst_pools]
     pools = []
-    for each in sorted(everyone, key=lambda each: (each.kind == "BurstPool", each.name)):
-        asked = waiting.get(each.metadata.uid, ())
-        pools.append(PoolView(each, tuple(held[each.metadata.uid]), len(asked), sum(asked)))
-    live = (each for each in snapshot.borrows if each.status.phase is not Phase.FINISHED)
-    return Overview(tuple(pools), tuple(outside), tuple(sorted(live, key=lambda each: each.created)), counted)
+    for pool in sorted(everyone, key=lambda pool: (pool.kind == "BurstPool", pool.name)):
+        asked = waiting.get(pool.metadata.uid, ())
+        pools.append(PoolView(pool, tuple(held[pool.metadata.uid]), len(asked), sum(asked)))
+    live = (borrow for borrow in snapshot.borrows if borrow.status.phase is not Phase.FINISHED)
+    return Overview(tuple(pools), tuple(outside), tuple(sorted(live, key=lambda borrow: borrow.created)), counted)
 
 
 def total(nodes: Iterable[NodeView]) -> Counter[State]:
@@ -125,7 +148,7 @@ def _counts(gpus: Mapping[State, int]) -> dict[str, int]:
     return {state.value: gpus.get(state, 0) for state in State}
 
 
-def _note(cluster: ClusterState, node: ManagedNode) -> str:
+def _note(cluster: ClusterState, node: ManagedNode, *, is_finishing: bool) -> str:
     obj, state, borrow = node.obj, node.obj.managed.state, cluster.lent.get(node.name)
     notes = []
     if not obj.ready:
@@ -135,7 +158,10 @@ def _note(cluster: ClusterState, node: ManagedNode) -> str:
     if node.is_pinned:
         notes.append("pinned")
     if borrow:
-        notes.append(f"{'coming back from' if borrow.status.reclaim else 'to'} {borrow.namespace}/{borrow.name}")
+        recalled = borrow.status.reclaim or node.name not in borrow.status.working_nodes
+        notes.append(f"{'coming back from' if recalled else 'to'} {borrow.namespace}/{borrow.name}")
+    if is_finishing:
+        notes.append("finishing")
     if state and state.moving_since:
         notes.append(f"moving to {state.moving_to or 'no pool'}")
     if node.current_pool and node.current_pool.enforced and not obj.managed.tainted:

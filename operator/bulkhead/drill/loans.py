@@ -86,6 +86,8 @@ class _Loan:
         terms = view.pool.obj.spec.lending
         if terms is None:
             raise Skipped(f"The reservation {scenario.name} lends nothing: it has no spec.lending.")
+        if not terms.to:
+            raise Skipped("It lends only to burst pools, whose real trough work would take the drill's loan.")
         if not (there := [namespace for namespace in terms.to if namespace in view.snapshot.namespaces]):
             raise Skipped("No namespace in spec.lending.to exists.")
         live = (borrow for borrow in view.snapshot.borrows if borrow.status.phase is not Phase.FINISHED)

@@ -19,6 +19,7 @@ from bulkhead.planner.limits.policies import admission_config
 from bulkhead.planner.limits.queues import PoolQueue, queues
 from bulkhead.planner.limits.quotas import Quota, over_quota, quotas
 from bulkhead.planner.limits.recounts import Recounts
+from bulkhead.planner.limits.team_summary import with_summaries
 from bulkhead.planner.node_actions import running_pods
 from bulkhead.planner.node_actions.halves import halves
 from bulkhead.planner.node_actions.labelling import Labelling
@@ -134,8 +135,8 @@ def _plan(snapshot: Snapshot, now: datetime, failures: Mapping[str, Exception]) 
         placeholders=tuple(placeholders),
         admission=admission,
         reserved_nodes=_reserved_nodes(cluster, allocation),
-        quotas=tuple(recounts.ask(written)),
-        queues=tuple(queues(cluster, allocations)),
+        quotas=tuple(with_summaries(cluster, recounts.ask(written))),
+        queues=tuple(queues(cluster, allocations, admission.loans)),
         pools=tuple(
             StatusBuilder(cluster, allocation, labelling, admission, written, requests).reports(
                 borrow_plan.lenders, bursts

@@ -1,8 +1,8 @@
 """Kueue's objects for a queued pool.
 
-The pool is a cohort. One ClusterQueue, which admits nobody, holds the pool's real size, and each team's ClusterQueue
-borrows from it up to the team's limit. An approved borrow has a flavor and a queue of its own. Outside its loan that
-queue is drained, so Kueue suspends its jobs, and resumes them when a standing borrow's next window opens.
+The pool is a cohort. Each team's ClusterQueue owns the team's guarantee. One more, which admits nobody, owns the rest
+of the pool, and the teams borrow from it up to their limits. An approved borrow for a namespace has a flavor and a
+queue of its own. Outside its loan that queue is drained, so Kueue suspends its jobs until the next window.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -18,6 +18,8 @@ from bulkhead.render.policy import metadata
 _UNLIMITED = {"cpu": "1G", "memory": "1Ei", "ephemeral-storage": "1Ei"}
 """Kueue admits a job only if its queue covers every resource that the job asks for. One queue of a cohort holds these
 and the teams borrow them, because Kueue adds a cohort's quotas up in 64 bits, which eight times 1Ei overflows."""
+_FOR_EACH_GPU = {"cpu": 1000, "memory": 10**13, "ephemeral-storage": 10**13}
+"""What a team owns of those with each GPU, far more than a job asks. A job that borrows any resource cannot reclaim."""
 _PREEMPTION = {
     "withinClusterQueue": "LowerPriority",
     "reclaimWithinCohort": "LowerPriority",
@@ -37,19 +39,28 @@ def objects(queues: Sequence[PoolQueue], loans: Sequence[LoanQueue], api_version
 
 def _pool(queue: PoolQueue, api_version: str) -> Iterator[Json]:
     name, label = queue.name, queue.fabric_label
-    sizes = {flavor.name: flavor.gpus for flavor in queue.flavors}
     for flavor in queue.flavors:
         yield _flavor(flavor.name, queue.pool, {label: flavor.fabric} if label and flavor.fabric else {})
     if queue.flavors_only:
         return
     cohort = {"cohort" if api_version.endswith("v1beta1") else "cohortName": name}
-    held = {flavor: {"nominalQuota": quantity(gpus)} for flavor, gpus in sizes.items()}
-    yield _object("ClusterQueue", name, cohort | _resources(queue.resource, held))
+    owned = queue.guarantees.owned if queue.guarantees else {}
+    rest = {
+        flavor.name: flavor.gpus - sum(gpus.get(flavor.fabric, 0) for gpus in owned.values())
+        for flavor in queue.flavors
+    }
+    yield _object(
+        "ClusterQueue",
+        name,
+        cohort | _resources(queue.resource, {flavor: _all_of(gpus) for flavor, gpus in rest.items()}),
+    )
+    preemption = _PREEMPTION | ({"reclaimWithinCohort": "Any"} if queue.guarantees else {})
     for namespace, limit in queue.teams:
-        borrowed = {flavor: {"nominalQuota": "0", "borrowingLimit": quantity(limit)} for flavor in sizes}
-        spec = (
-            cohort | _resources(queue.resource, borrowed, dict.fromkeys(_UNLIMITED, "0")) | {"preemption": _PREEMPTION}
-        )
+        own = owned.get(namespace, {})
+        # Kueue tries flavors in order, and a job on a fabric that its team does not own could be reclaimed.
+        flavors = sorted(queue.flavors, key=lambda flavor: flavor.fabric not in own)
+        quotas = {flavor.name: _share(own.get(flavor.fabric, 0), limit) for flavor in flavors}
+        spec = cohort | _resources(queue.resource, quotas) | {"preemption": preemption}
         yield from _queues(
             queue.team_queue(namespace), namespace, queue.pool, spec, "None" if queue.is_open else "Hold"
         )
@@ -59,7 +70,7 @@ def _loan(loan: LoanQueue, *, flavors_only: bool) -> Iterator[Json]:
     name = f"bulkhead-loan-{loan.id}"
     yield _flavor(name, loan.reservation, {names.LOAN: loan.id})
     if not flavors_only:
-        spec = _resources(loan.resource, {name: {"nominalQuota": quantity(loan.gpus)}})
+        spec = _resources(loan.resource, {name: _all_of(loan.gpus)})
         yield from _queues(
             name, loan.namespace, f"borrow-{loan.borrow}", spec, "None" if loan.is_open else "HoldAndDrain"
         )
@@ -76,10 +87,24 @@ def _flavor(name: str, pool: str, labels: Mapping[str, str]) -> Json:
     return _object("ResourceFlavor", name, spec)
 
 
-def _resources(resource: str, quotas: Mapping[str, Json], rest: Mapping[str, str] = _UNLIMITED) -> Json:
-    others = [{"name": name, "nominalQuota": amount} for name, amount in rest.items()]
-    flavors = [{"name": name, "resources": [{"name": resource, **gpus}, *others]} for name, gpus in quotas.items()]
-    return {"resourceGroups": [{"coveredResources": [resource, *_UNLIMITED], "flavors": flavors}]}
+def _all_of(gpus: int) -> list[Json]:
+    """A flavor's quotas, with the GPU's first, for a queue that borrows nothing."""
+    return [{"nominalQuota": amount} for amount in (quantity(gpus), *_UNLIMITED.values())]
+
+
+def _share(gpus: int, limit: int) -> list[Json]:
+    """A flavor's quotas, with the GPU's first, for a team that owns `gpus` and may borrow up to `limit` in all."""
+    others = ({"nominalQuota": quantity(gpus * _FOR_EACH_GPU[name])} for name in _UNLIMITED)
+    return [{"nominalQuota": quantity(gpus), "borrowingLimit": quantity(limit - gpus)}, *others]
+
+
+def _resources(resource: str, quotas: Mapping[str, Sequence[Json]]) -> Json:
+    covered = [resource, *_UNLIMITED]
+    flavors = [
+        {"name": flavor, "resources": [{"name": name, **quota} for name, quota in zip(covered, amounts, strict=True)]}
+        for flavor, amounts in quotas.items()
+    ]
+    return {"resourceGroups": [{"coveredResources": covered, "flavors": flavors}]}
 
 
 def _object(kind: str, name: str, spec: Json, namespace: str | None = None) -> Json:

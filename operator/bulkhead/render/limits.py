@@ -2,11 +2,15 @@
 
 from collections.abc import Collection
 
+from pydantic import TypeAdapter
+
 from bulkhead.api import names
 from bulkhead.api.names import Json
 from bulkhead.planner.limits.quotas import Quota
+from bulkhead.planner.records import teams
 from bulkhead.render.policy import metadata
 
+TEAM_SUMMARY = TypeAdapter(teams.TeamSummary)
 _MISSED = f"{names.GROUP}/uncounted-gpus"
 """No quota evaluator knows this key, so it limits nothing."""
 _PURPOSES = {
@@ -46,17 +50,18 @@ def quota(limits: Quota) -> Json:
     }
     scoped = {} if limits.name == names.DEVICE_QUOTA else {"scopeSelector": {"matchExpressions": [scope]}}
     hard = {**limits.hard, _MISSED: limits.missed} if limits.missed else limits.hard
+    told = limits.summary and {teams.ANNOTATION: TEAM_SUMMARY.dump_json(limits.summary).decode()}
     return {
         "apiVersion": "v1",
         "kind": "ResourceQuota",
-        "metadata": metadata(limits.name, limits.namespace),
+        "metadata": metadata(limits.name, limits.namespace) | ({"annotations": told} if told else {}),
         "spec": {"hard": {name: quantity(amount) for name, amount in hard.items()}} | scoped,
     }
 
 
 def quantity(amount: int) -> str:
     """As the API server would write it back."""
-    for suffix, unit in (("M", 1_000_000), ("k", 1000)):
+    for suffix, unit in (("P", 10**15), ("T", 10**12), ("G", 10**9), ("M", 10**6), ("k", 10**3)):
         if amount and amount % unit == 0:
             return f"{amount // unit}{suffix}"
     return str(amount)

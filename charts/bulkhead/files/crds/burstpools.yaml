@@ -382,6 +382,10 @@ spec:
               rule: '!has(self.startsAt) || !has(self.endsAt) || self.startsAt < self.endsAt'
             - message: a placeholder pod cannot ask an autoscaler for DRA devices; remove provisioning or nodes.deviceClass
               rule: '!has(self.provisioning) || !has(self.nodes) || !has(self.nodes.deviceClass)'
+            - message: 'guaranteedGpus is kept by Kueue''s queues, which take GPUs back from other teams: set queue.kueue,
+                without flavorsOnly, or remove it'
+              rule: (has(self.queue) && !self.queue.kueue.flavorsOnly) || ((!has(self.teams) || self.teams.all(team, team.guaranteedGpus
+                == 0)) && (!has(self.teamSelectors) || self.teamSelectors.all(team, team.guaranteedGpus == 0)))
             - message: Bulkhead's Kueue objects cannot limit DRA devices; remove queue or nodes.deviceClass
               rule: '!has(self.queue) || !has(self.nodes) || !has(self.nodes.deviceClass)'
           status:

@@ -18,6 +18,7 @@ from bulkhead.diagnose import rivals
 from bulkhead.diagnose.doctor import (
     autoscalers,
     daemon_sets,
+    fair_sharing,
     helper_pods,
     namespace_labels,
     platforms,
@@ -76,6 +77,7 @@ def examine(client: Client, namespace: str | None = None) -> Iterator[Diagnosis]
             "Serving": doctor.serving,
             "Priorities": doctor.priorities,
             "Schedulers": lambda: schedulers.findings(doctor.raw(kinds.POD), doctor.cluster.reservations),
+            "Fair sharing": doctor.fair_sharing,
             "Autoscalers": doctor.autoscalers,
             "Namespace labels": doctor.namespace_labels,
         }
@@ -292,6 +294,11 @@ class _Doctor:
             yield Result.WARN, message, fix
         else:
             yield Result.OK, "RBAC lets no team label a namespace.", ""
+
+    def fair_sharing(self) -> _Found:
+        if self.cluster.kueue and (pools := [pool for pool in self.cluster.burst_pools if pool.spec.has_guarantees]):
+            found = self.client.items(_CONFIG_MAP, fields=f"metadata.name={fair_sharing.CONFIG_MAP}")
+            yield from fair_sharing.findings(pools, found)
 
     def autoscalers(self) -> _Found:
         asking = any(pool.spec.provisioning for pool in self.all_pools)

@@ -77,7 +77,10 @@ def extend(client: Client, borrow: BreakGlassBorrow, by: timedelta, reason: str)
     taken = {each.name for each in others}
     numbered = (f"{borrow.chain[0][:56].rstrip('.-')}-{number}" for number in itertools.count(2))
     name = next(each for each in numbered if each not in taken)
-    terms = {"gpus": borrow.spec.gpus, "duration": by, "extends": borrow.name}
+    terms = borrow.spec.model_dump(include={"gpus", "min_gpus", "burst_pool"}) | {
+        "duration": by,
+        "extends": borrow.name,
+    }
     return ask(client, borrow.namespace, name, borrow.spec.reservation, reason, terms)
 
 

@@ -16,6 +16,7 @@ from bulkhead.planner.pools.gpu_resources import worth
 from bulkhead.planner.pools.model import Burst, Pool
 from bulkhead.planner.records.admission import AdmissionConfig
 from bulkhead.planner.records.evictions import Eviction
+from bulkhead.planner.records.teams import TeamSummary
 from bulkhead.planner.state.cluster import ClusterState
 
 
@@ -30,6 +31,8 @@ class Quota:
     """The priority classes that it does not count. If there are none, it counts only the class of its own name."""
     missed: int = 0
     """The GPUs of pods that Kubernetes has failed to count. Writing this number makes it count again."""
+    summary: TeamSummary | None = None
+    """What the team is told, on one of its quotas."""
 
     @property
     def key(self) -> tuple[str, str]:
