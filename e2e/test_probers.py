@@ -194,6 +194,8 @@ def test_a_pool_whose_pods_lose_their_patch_is_not_ready_and_doctor_fails(cluste
         cluster.apply(chat)
         live = cluster.until(chat, lambda live: "without the patch" in condition(live)["message"])
         assert condition(live)["status"] == "False"
+        checks = json.loads(cluster.bulkhead("doctor", "-o", "json", code=1).stdout)["checks"]
+        assert any(check["result"] == "fail" and "dry-run GPU pod" in check["message"] for check in checks)
     cluster.ready(chat)
 
 

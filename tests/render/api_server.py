@@ -140,12 +140,22 @@ def _marked(value):
     return value
 
 
-def _apply(obj, op, path, at, value=None):
+def _without_empty_lists(value):
+    """As the API server stores a value."""
+    if isinstance(value, dict):
+        return {key: _without_empty_lists(item) for key, item in value.items() if item != []}
+    return list(map(_without_empty_lists, value)) if isinstance(value, list) else value
+
+
+def _apply(pod, op, path, at, value=None):
+    obj, value = pod, _without_empty_lists(value)
     *parents, last = (part.replace("~1", "/") for part in path.split("/")[1:])
     for parent in parents:
         obj = obj[int(parent) if isinstance(obj, list) else parent]
     if op == "remove":
         del obj[int(last) if isinstance(obj, list) else last]
+        if obj == {}:  # The API server stores no empty map.
+            _apply(pod, op, path.rpartition("/")[0], at)
     elif isinstance(obj, list):
         assert last == "-" or int(last) <= len(obj), path
         obj.insert(len(obj) if last == "-" else int(last), value)

@@ -61,8 +61,7 @@ TERMS = {
 def test_a_trough_pod_accepts_its_pools_lent_nodes_and_tolerates_no_reservation(manifest, terms, tolerated):
     answer = api().admit(manifest)
     spec = answer.pod["spec"]
-    given = spec["affinity"]["nodeAffinity"][REQUIRED]["nodeSelectorTerms"]
-    assert [{key: value for key, value in own.items() if value} for own in given] == terms
+    assert spec["affinity"]["nodeAffinity"][REQUIRED]["nodeSelectorTerms"] == terms
     assert (answer.refusals, spec.get("nodeSelector", {})) == ([], {})
     assert spec["tolerations"] == list(map(joining.toleration, tolerated))
     assert api().admit(answer.pod).pod == answer.pod

@@ -4,7 +4,7 @@ Nothing is written: rights are asked about, and the policies are tried with dry 
 """
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import cached_property
@@ -31,11 +31,12 @@ from bulkhead.kube.client import installation, kinds
 from bulkhead.kube.client.rest import ApiError, Client
 from bulkhead.kube.parse import workloads
 from bulkhead.kube.probe import probes
+from bulkhead.planner.plan import plan
 from bulkhead.planner.pools.resolution import resolve
 from bulkhead.planner.records.clock import Clock
 from bulkhead.planner.records.snapshot import AnyPool, Snapshot
 from bulkhead.planner.state.cluster import ClusterState
-from bulkhead.render import cel, joining, policy
+from bulkhead.render import admission, cel, joining, policy
 
 OLDEST = (1, 30)
 _LOADS_POLICIES_SAFELY = (1, 34)
@@ -250,16 +251,22 @@ class _Doctor:
             return
         members = (each for pool in self.all_pools for each in pool.spec.namespaces)
         wanted = dict.fromkeys(("default", *members, *sorted(self.cluster.namespaces)))
-        refusals = []
+        current = plan(self.cluster, datetime.now(UTC))
+        groups = admission.policies(current.admission, current.reserved_nodes)
+        refusals, unpatched = [], []
         for namespace in [
             each for each in wanted if each in self.cluster.namespaces and each not in self.cluster.exempt
         ][:20]:
             try:
                 answer = probes.answer_of(self.client, policy.PODS, namespace)
+                missing = answer and self._missing_patch(namespace, groups)
             except ApiError as error:
                 if error.transient or "cannot create resource" in str(error):
                     raise
                 refusals.append(f"In {namespace}: {error}")
+                continue
+            if missing:
+                unpatched.append(missing)
                 continue
             if answer is None:
                 fix = f"The operator puts it back. If it is alive, find what removes or changes {policy.PODS}."
@@ -267,9 +274,18 @@ class _Doctor:
             else:
                 yield Result.OK, f"{policy.PODS} answers a dry-run pod.", ""
             return
-        if refusals:
+        if unpatched:
+            yield Result.FAIL, unpatched[0], probes.MISSING_PATCH_FIX
+        elif refusals:
             fix = f"Let pods with the label {names.PROBE} past it. They are only ever dry runs."
             yield Result.FAIL, f"Something else refuses the pod that tests the policies. {refusals[0]}", fix
+
+    def _missing_patch(self, namespace: str, groups: Mapping[str, admission.Policies]) -> str:
+        for name, group in groups.items():
+            answer = probes.answer_of(self.client, name, namespace) if group.samples else None
+            if missing := probes.missing_patch(self.client, name, namespace, group.samples, answer):
+                return missing
+        return ""
 
     def priorities(self) -> _Found:
         if not self.cluster.reservations:
