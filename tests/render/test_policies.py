@@ -143,7 +143,7 @@ def test_a_toleration_cannot_take_the_place_of_a_duplicate():
     assert not update({"key": "node.kubernetes.io/unreachable", "effect": "NoExecute", "tolerationSeconds": 3})
 
 
-def test_only_the_operator_adds_another_pools_toleration_and_only_to_a_bound_pod_or_a_trough_pod():
+def test_only_the_operator_adds_another_pools_toleration_and_only_to_a_bound_pod():
     def update(fields, **who):
         old, new = (pod("research", tolerations=own, **fields) for own in ([], [joining.toleration("chat")]))
         return verdict(server().admit(new, old, **who))
@@ -151,8 +151,7 @@ def test_only_the_operator_adds_another_pools_toleration_and_only_to_a_bound_pod
     assert not update({"nodeName": "reserved"}, is_operator=True)
     assert "not open to" in update({"nodeName": "reserved"})
     assert "not open to" in update({}, is_operator=True)
-    assert not update({"priorityClassName": names.TROUGH_CLASS}, is_operator=True)
-    assert "not open to" in update({"priorityClassName": names.TROUGH_CLASS})
+    assert "not open to" in update({"priorityClassName": names.TROUGH_CLASS}, is_operator=True)
 
 
 def test_a_borrowers_gate_is_lifted_only_within_its_loan():

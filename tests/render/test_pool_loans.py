@@ -116,6 +116,19 @@ def test_loan_terms_join_only_a_trough_pod_of_a_pool_that_borrows():
     assert all("belongs in the pool" in verdict(api(mutation=False).admit(manifest)) for manifest in others)
 
 
+def test_only_the_operator_lets_a_waiting_pod_in_and_only_one_with_loan_terms_and_a_deadline():
+    def lets_in(waiting, *, is_operator=True, **fields):
+        changed = waiting | {"spec": waiting["spec"] | fields | {"tolerations": [joining.toleration("chat")]}}
+        return not api().admit(changed, waiting, is_operator=is_operator).refusals
+
+    guest = trough("research", term(OWN), term(LENT))
+    assert lets_in(guest, activeDeadlineSeconds=60)
+    assert not lets_in(guest)
+    assert not lets_in(guest, is_operator=False, activeDeadlineSeconds=60)
+    for other in (trough(), trough("stranger", term(LENT)), trough("research", term(LENT), term(SSD))):
+        assert not lets_in(other, activeDeadlineSeconds=60)
+
+
 def test_only_the_pools_teams_are_bound_to_its_lent_nodes():
     def binds(namespace, node):
         binding = {"kind": "Binding", "metadata": {"namespace": namespace}, "target": {"name": node}}

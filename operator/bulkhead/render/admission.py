@@ -98,7 +98,7 @@ def _for_pods(config: AdmissionConfig) -> Policies:
         )
         mutation = Policies((*adjustments.warning(config.exempt), *objects), stamp, tuple(samples.for_pools(config)))
     checks = [
-        *pod_rules.isolation(enforced),
+        *pod_rules.isolation(config, enforced),
         *pod_rules.overflow(config),
         *pod_rules.on_demand(config),
         *pod_rules.training(enforced),
@@ -108,7 +108,7 @@ def _for_pods(config: AdmissionConfig) -> Policies:
 
 def _advice(config: AdmissionConfig, matching: Json) -> Policies:
     warned = [pool for pool in config.pools if not pool.enforced]
-    refusals = list(pod_rules.isolation(warned)) if warned else []
+    refusals = list(pod_rules.isolation(config, warned)) if warned else []
     unplaced = [*pod_rules.training(warned), *pod_rules.serving(config, warned)]
     then = "With mode: Enforce, Bulkhead sees to this itself. " if config.mutation else "Due before mode: Enforce. "
     checks = [

@@ -146,11 +146,15 @@ def _asks_for_outside(config: AdmissionConfig) -> str:
     return f"{literal(sorted(config.outside_resources))}.exists(other, {asks_for('other', CONTAINERS)})"
 
 
-def isolation(guarded: Sequence[PoolRules]) -> Iterator[Check]:
+def isolation(config: AdmissionConfig, guarded: Sequence[PoolRules]) -> Iterator[Check]:
+    # The operator lets a bound pod tolerate the taint that its node is about to get. It lets a waiting pod onto a loan,
+    # if that pod has a deadline and can reach no other node of the reservation.
+    let_in = "has(variables.spec.nodeName)"
+    if config.borrowing:
+        let_in += f" || (has(variables.spec.activeDeadlineSeconds) && {has_loan_terms(config)})"
     yield Check(
-        # The operator lets a bound pod tolerate the taint that its node is about to get, and a trough pod onto a loan.
         "size(variables.foreign) == 0 || !variables.restricted || variables.onLoan || "
-        f"(!variables.whole && (has(variables.spec.nodeName) || {policy.IS_TROUGH}) && {_IS_THE_OPERATOR})",
+        f"(!variables.whole && ({let_in}) && {_IS_THE_OPERATOR})",
         cel.text(
             "The pool <pools> is not open to the namespace <namespace>. Remove the toleration or nodeSelector that "
             "names it. To use a reservation's idle nodes, ask for a loan with `bulkhead borrow`.",
