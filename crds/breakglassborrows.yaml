@@ -336,6 +336,10 @@ spec:
                   - deadline
                   type: object
                 type: array
+              recalledAt:
+                format: date-time
+                type: string
+                description: When serving last took back a part of the loan.
               idleNodes:
                 description: The nodes onto which the loan is about to grow.
                 items:

@@ -457,6 +457,10 @@ spec:
                 - Refused
                 - Extended
                 type: string
+              recalledAt:
+                description: When serving last took back a part of the loan.
+                format: date-time
+                type: string
               recalls:
                 description: The lent nodes that serving is taking back.
                 items:

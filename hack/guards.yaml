@@ -57,8 +57,8 @@
   test: e2e/test_reclaim.py::test_with_the_operator_dead_serving_starts_and_preempts_the_borrower
 - name: 8. A node is held while it is emptied for a claim
   file: operator/bulkhead/planner/node_actions/labelling.py
-  code: self._halves, self._holds = halves, holds
-  without: self._halves, self._holds = halves, {}
+  code: self._awaited = halves, holds,
+  without: self._awaited = halves, {},
   test: e2e/test_dra.py::test_a_pod_gets_its_node_from_work_that_keeps_coming_back
 - name: 9. Only differences are written
   file: operator/bulkhead/kube/write/syncer.py
@@ -130,3 +130,33 @@
   code: give(pod.namespace, fabric, pool.gpus_for(pod))
   without: pass
   test: tests/planner/test_guarantees.py
+- name: 14. Work on a node that is taken may finish
+  file: operator/bulkhead/planner/fit/serving_pods.py
+  code: return bool(healing.finish_within) and
+  without: return False and
+  test: e2e/test_finishing.py::test_a_higher_ceiling_evicts_nothing_until_a_replica_needs_the_room
+- name: 14. The gate lets through only the evictions that a failure needs
+  file: operator/bulkhead/planner/pod_actions/gate.py
+  code: if eviction.pod.node in needed
+  without: if needed is not None
+  test: e2e/test_finishing.py::test_a_higher_ceiling_evicts_nothing_until_a_replica_needs_the_room
+- name: 14. An idle node takes the place of one that is finishing
+  file: operator/bulkhead/planner/allocation/allocator.py
+  code: if not busy or pool.obj.deleting
+  without: if True
+  test: e2e/test_finishing.py::test_a_new_node_takes_the_place_of_one_that_is_finishing
+- name: 14. Evictions that do not help are not repeated
+  file: operator/bulkhead/planner/pod_actions/gate.py
+  code: in_vain = _in_vain(cluster, displacing)
+  without: in_vain = set()
+  test: e2e/test_finishing.py::test_pods_that_take_back_each_emptied_node_are_evicted_once_at_most
+- name: 14. A recall takes only the nodes that are needed
+  file: operator/bulkhead/planner/borrows/recalls.py
+  code: for node in needed)
+  without: for node in lent)
+  test: e2e/test_elastic_loans.py::test_one_more_replica_recalls_one_node_and_the_loan_grows_back
+- name: 7. A trough pod is let onto a loan only with its deadline
+  file: operator/bulkhead/planner/borrows/trough.py
+  code: deadline=min(left, pod.deadline or left)
+  without: deadline=10**6
+  test: e2e/test_elastic_loans.py::test_a_trough_pod_gets_the_loans_deadline_before_it_has_a_node

@@ -12,7 +12,7 @@ import urllib3
 
 from bulkhead.api import names
 from bulkhead.kube.client import kinds
-from bulkhead.planner.borrows.state_machine import MARGIN
+from bulkhead.planner.borrows.terms import MARGIN
 from bulkhead.sandbox import chart
 from e2e.harness import borrow, burst_pool, deployment, eventually, job, pod, reservation, workload
 from hack.kind import IMAGE

@@ -20,6 +20,7 @@ from tests.planner.builders import (
     serving,
     team,
     training,
+    trough,
 )
 from tests.planner.world import World
 
@@ -192,3 +193,17 @@ EVICTED = [{"type": "DisruptionTarget", "status": "True", "message": "The borrow
 )
 def test_what_a_pod_says_for_itself(spec, status, phrase):
     assert phrase in evident({"metadata": {"namespace": "research"}, "spec": spec, "status": status}).cause
+
+
+POOL_LOAN = {
+    "ordinary work": (training("it"), "priorityClassName: bulkhead-trough lets it use the borrow platform/fill"),
+    "a long grace period": (trough("it", grace=600), "terminationGracePeriodSeconds of 60 at most"),
+    "a full loan": (trough("it"), "once that has room for it. Pods use 16 of its 16 GPUs."),
+}
+
+
+@pytest.mark.parametrize(("waiting_pod", "phrase"), POOL_LOAN.values(), ids=POOL_LOAN)
+def test_a_pod_beside_its_pools_loan(waiting_pod, phrase):
+    world = World(fleet(5), reservation(lending=lending(toPools=["training"])), burst_pool(), mutation="v1")
+    world.lend(borrow("fill", "platform", gpus=16, burstPool="training"))
+    assert phrase in why(world.add(*FULL, trough("c"), trough("d")).wait("1s").add(waiting_pod))

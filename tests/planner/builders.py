@@ -10,12 +10,15 @@ from bulkhead.api.reservation import InferenceReservation
 from bulkhead.planner.records.controllers import Autoscaler, Controller, Strategy, Surge
 from bulkhead.planner.records.pods import UNBOUND, Pod
 from bulkhead.planner.records.snapshot import Node
-from bulkhead.scheduling.selectors import Toleration
+from bulkhead.scheduling.model import Constraints
+from bulkhead.scheduling.selectors import Requirement, Toleration
 
 MONDAY_NOON = datetime(2027, 1, 4, 12, tzinfo=UTC)
 ANY_TAINT = (Toleration(exists=True),)
 GPU_TAINT = (Toleration(names.GPU, exists=True),)
 NO_FAILOVER = {"count": 0}
+AT_ONCE = {"finishWithin": "0s"}
+"""For `healing`: a node that is taken is emptied whether or not serving needs its room."""
 
 _serial = count()
 
@@ -87,6 +90,13 @@ def overflowing(name, gpus=8, on=UNBOUND, **record):
 def training(name, gpus=8, on=UNBOUND, *, pool="training", namespace="research", **record):
     joined = {"pool": pool, "tolerations": tolerating(pool), "priority_class": names.BURST_CLASS}
     return pod(name, namespace, gpus, on, **joined | record)
+
+
+def trough(name, gpus=8, pool="training", **record):
+    """A trough pod as admission leaves it, once its pool may borrow."""
+    either = (((Requirement(names.POOL, "In", (pool,)),), (Requirement(names.LOAN, "In", (pool,)),)),)
+    joined = {"tolerations": tolerating(pool), "constraints": Constraints(node_affinity=either)}
+    return pod(name, "research", gpus, priority_class=names.TROUGH_CLASS, **joined | record)
 
 
 def borrower(name, loan, gpus=8, **record):

@@ -6,13 +6,15 @@ from bulkhead.api import names
 from bulkhead.api.borrow import Ending, Phase
 from bulkhead.planner.records.actions import NodeAction, Recreate
 from bulkhead.planner.records.evictions import Cause
+from bulkhead.planner.records.pods import UNBOUND
 
 
 def check(snapshot, plan, now):
     assert plan.wake_at is None or plan.wake_at > now
     no_node_is_in_two_pools(plan)
     serving_stays_up(snapshot, plan)
-    training_is_drained_before_a_swap(snapshot, plan)
+    only_work_that_serving_can_preempt_outlasts_a_swap(snapshot, plan)
+    each_eviction_has_its_cause(snapshot, plan)
     only_whole_idle_nodes_are_lent(snapshot, plan)
     loans_keep_to_their_terms(snapshot, plan, now)
 
@@ -37,7 +39,7 @@ def serving_stays_up(snapshot, plan):
         serving = (members if eviction.cause is Cause.DRAIN else served).get(eviction.pool, ())
         is_serving = eviction.pod.namespace in serving and not eviction.pod.yields
         assert eviction.cause is Cause.RECLAIM or not is_serving, eviction
-        assert eviction.cause is not Cause.RECLAIM or eviction.pod.loan, eviction
+        assert eviction.cause is not Cause.RECLAIM or eviction.pod.loan or _is_let_in(eviction.pod), eviction
         assert eviction.pod.namespace not in snapshot.exempt, eviction
     for change in plan.nodes:
         before = change.node.managed
@@ -59,17 +61,41 @@ def _goes_to_a_successor(change, serving, plan):
     return still_closed and all(pod.namespace in welcome and pod.pool in (None, after.pool) for pod in serving)
 
 
-def training_is_drained_before_a_swap(snapshot, plan):
+def only_work_that_serving_can_preempt_outlasts_a_swap(snapshot, plan):
     teams = {namespace for pool in snapshot.burst_pools for namespace in pool.status.namespaces}
+    healing = {pool.name: pool.spec.healing for pool in snapshot.reservations}
     for change in plan.nodes:
         if change.step is NodeAction.SWAP:
             assert change.node.managed.state.moving_since, change
-            there = snapshot.pods.get(change.node.name, ())
-            if change.managed.pool_class == names.INFERENCE:
-                assert not [pod for pod in there if pod.namespace in teams], change
+            there, state = snapshot.pods.get(change.node.name, ()), change.managed.state
+            for pod in there if change.managed.pool_class == names.INFERENCE else ():
+                if pod.namespace in teams:
+                    terms = healing[change.target]
+                    assert state.finishing, change
+                    assert pod.uid in state.preexisting, change
+                    assert terms.finish_within, change
+                    assert pod.grace <= terms.drain_within.total_seconds(), change
+                    assert not pod.needs_devices, change
+
+
+def each_eviction_has_its_cause(snapshot, plan):
+    assert _once(eviction.pod.uid for eviction in plan.evictions)
+    waiting = snapshot.pods.get(UNBOUND, ())
     for eviction in plan.evictions:
+        state = snapshot.nodes[eviction.pod.node].managed.state if eviction.pod.node else None
         if eviction.cause is Cause.DRAIN:
-            assert snapshot.nodes[eviction.pod.node].managed.state.moving_since, eviction
+            assert state.moving_since or state.finishing, eviction
+        elif eviction.cause is Cause.FAILOVER:
+            assert state.finishing, eviction
+            served = {
+                name
+                for pool in snapshot.reservations
+                for name in pool.spec.namespaces + pool.status.namespaces + pool.status.leaving_namespaces
+            }
+            assert any(pod.namespace in served for pods in snapshot.pods.values() for pod in pods), eviction
+        elif eviction.cause is Cause.DISPLACED:
+            assert eviction.waiting in waiting, eviction
+            assert eviction.waiting.unschedulable, eviction
 
 
 def only_whole_idle_nodes_are_lent(snapshot, plan):
@@ -77,10 +103,10 @@ def only_whole_idle_nodes_are_lent(snapshot, plan):
     for report in plan.borrows:
         if report.status.has_loan:
             assert spares.isdisjoint(report.status.nodes), report
-        if report.status.has_loan and not report.obj.status.has_loan and not report.status.extension:
-            for name in report.status.nodes:
+        if report.status.has_loan and (report.obj.status.has_loan or not report.status.extension):
+            for name in set(report.status.nodes).difference(report.obj.status.nodes):
                 node = snapshot.nodes[name]
-                assert node.managed.pool == report.obj.spec.reservation
+                assert node.managed.pool == report.obj.lender
                 assert (node.ready, node.cordoned, node.managed.tainted) == (True, False, True)
                 assert not [pod for pod in snapshot.pods.get(name, ()) if pod.requests]
 
@@ -93,7 +119,8 @@ def loans_keep_to_their_terms(snapshot, plan, now):
         status = stored[loan.id]
         assert (status.approval.decision, status.revocation, status.reclaim) == ("Approved", None, None)
         assert now < loan.ends_at <= min(status.expires_at, status.lent_since + terms[loan.reservation].max_duration)
-        assert loan.namespace in terms[loan.reservation].to
+        lending = terms[loan.reservation]
+        assert loan.burst_pool in lending.to_pools if loan.burst_pool else loan.namespace in lending.to
         lent[loan.reservation] += loan.gpus
     assert all(gpus <= terms[name].max_gpus for name, gpus in lent.items())
     for report in plan.borrows:
@@ -103,7 +130,11 @@ def loans_keep_to_their_terms(snapshot, plan, now):
         if before.has_loan and status.reason is not Ending.EXTENDED:
             returned = set(before.nodes).difference(status.nodes if status.has_loan else ())
             pods = (pod for name in returned for pod in snapshot.pods.get(name, ()))
-            assert not [pod for pod in pods if pod.loan == report.obj.loan]
+            assert not [pod for pod in pods if pod.loan == report.obj.loan or _is_let_in(pod)]
+
+
+def _is_let_in(pod):
+    return pod.priority_class == names.TROUGH_CLASS and pod.deadline is not None
 
 
 def _once(items):

@@ -60,14 +60,14 @@ def test_an_intruder_that_deletes_itself_slowly_still_leaves_within_the_drain():
 @pytest.fixture
 def poisoned(monkeypatch):
     """The names of the pools for which a phase raises, as a bug would."""
-    names, real = set(), planner.evictions
+    names, real = set(), planner.proposals
 
-    def evictions(cluster, pool, allocation):
-        if pool.name in names:
+    def proposals(coverage):
+        if coverage.pool.name in names:
             raise OverflowError("date value out of range")
-        return real(cluster, pool, allocation)
+        return real(coverage)
 
-    monkeypatch.setattr(planner, "evictions", evictions)
+    monkeypatch.setattr(planner, "proposals", proposals)
     return names
 
 

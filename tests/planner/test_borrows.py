@@ -105,7 +105,7 @@ REFUSALS = {
     "too long": ({}, {"duration": "9h"}, "lends for at most 8h, not 9h"),
     "a serving namespace": ({"lending": lending(to=["serving"])}, {"namespace": "serving"}, "never evicted"),
     "an exempt namespace": ({"lending": lending(to=["kube-system"])}, {"namespace": "kube-system"}, "never evicted"),
-    "standing, unasked": ({}, {"repeatUntil": MONDAY_NOON + HOUR}, "need lending.maxRepeat and lending.windows"),
+    "standing, unasked": ({}, {"repeatUntil": MONDAY_NOON + HOUR}, "need lending.maxRepeat"),
     "standing too long": (
         {"lending": lending(maxRepeat="24h", windows=[window("22:00", "06:00")])},
         {"repeatUntil": MONDAY_NOON + 25 * HOUR},
@@ -320,17 +320,19 @@ RECALLS = {
         "Serving needs the lent node",
     ),
     "serving landed beside it": (lambda w: w.add(serving("chat-1", 1, "gpu-1")), "Serving needs the lent node gpu-1"),
-    "a serving node died": (lambda w: w.change("gpu-0", ready=False), "has a node out: gpu-0"),
+    "a serving node died, and its pod took the spare": (
+        lambda w: w.change("gpu-0", ready=False).delete("chat-0").add(serving("chat-1")),
+        "has a node out: gpu-0",
+    ),
     "the spare is cordoned": (lambda w: w.change("gpu-2", cordoned=True), "has a node out: gpu-2"),
     "the spare was deleted": (lambda w: w.delete("gpu-2"), "is waiting for nodes"),
-    "the lent node lost a GPU": (lambda w: w.change("gpu-1", allocatable={names.GPU: 7}), "has a node out: gpu-1"),
-    "the reservation is short": (lambda w: w.edit("chat", workloads=[workload(9, 8)]), "is short of 48 GPUs"),
+    "the lent node lost a GPU": (lambda w: w.change("gpu-1", allocatable={names.GPU: 7}), "The lent node gpu-1 is out"),
     "lending is switched off": (lambda w: w.edit("chat", lending=None), "lends nothing"),
     "the team is struck off": (lambda w: w.edit("chat", lending=lending(to=["lab"])), "does not lend to"),
     "the cap is lowered": (lambda w: w.edit("chat", lending=lending(maxGpus=4)), "lends at most 4 GPUs"),
     "a window is added": (lambda w: w.edit("chat", lending=lending(windows=[window("22:00", "06:00")])), "sooner"),
     "Warn mode": (lambda w: w.edit("chat", mode="Warn"), "is in Warn mode"),
-    "the reservation is deleted": (lambda w: w.delete("chat"), "is being deleted"),
+    "the reservation is deleted": (lambda w: w.delete("chat").wait("30s"), "is being deleted"),
 }
 
 
@@ -369,6 +371,7 @@ NO_RECALL = {
     "training waits": lambda w: w.add(training("job-0"), training("job-1")),
     "a burst node dies": lambda w: w.change("gpu-3", ready=False),
     "the terms are loosened": lambda w: w.edit("chat", lending=lending(maxGpus=64, maxDuration="24h")),
+    "the reservation is short of a peak that has not come": lambda w: w.edit("chat", workloads=[workload(9, 8)]),
     "the reservation shrinks": lambda w: w.edit("chat", workloads=[workload(1, 8)]),
 }
 

@@ -3,7 +3,7 @@
 from bulkhead.api import names
 from bulkhead.planner.records.actions import NodeAction
 from bulkhead.planner.records.evictions import Cause
-from tests.planner.builders import NO_FAILOVER, burst_pool, fleet, reservation, serving, training, workload
+from tests.planner.builders import AT_ONCE, NO_FAILOVER, burst_pool, fleet, reservation, serving, training, workload
 from tests.planner.world import World
 
 H100 = {"products": ["H100"]}
@@ -11,7 +11,7 @@ H100 = {"products": ["H100"]}
 
 def at_work(**spec):
     """Serving on gpu-0, the spare gpu-1, and training on gpu-2 and gpu-3."""
-    world = World(fleet(4), reservation(workload(1, 8), healing={"after": "60s"}, **spec), burst_pool(**spec))
+    world = World(fleet(4), reservation(workload(1, 8), healing={"after": "60s"} | AT_ONCE, **spec), burst_pool(**spec))
     return world.add(serving("chat-0"), training("cheap", 1, "gpu-2"), training("dear", 8, "gpu-3"))
 
 
@@ -83,7 +83,9 @@ def test_a_pod_that_the_watch_has_yet_to_report_holds_up_the_swap():
 
 
 def with_jobs(*pods):
-    return World(fleet(len(pods) + 1), reservation(workload(1, 8), failover=NO_FAILOVER), burst_pool()).add(list(pods))
+    return World(
+        fleet(len(pods) + 1), reservation(workload(1, 8), failover=NO_FAILOVER, healing=AT_ONCE), burst_pool()
+    ).add(list(pods))
 
 
 def test_one_pod_of_a_gang_costs_the_whole_job():

@@ -72,7 +72,7 @@ def test_a_spare_that_serving_cannot_use_is_named_and_replaced_by_one_that_it_ca
     )
     assert why in said
     assert world.wait("29s").evicted == []
-    assert world.wait("1m").evictions() == {"dear": Cause.DRAIN}
+    assert world.wait("1m").evictions() == {"dear": Cause.FAILOVER}
     assert (world.says("chat", "FailoverReady")[:4], world.status("chat").spare_nodes) == ("True", ("gpu-3",))
 
 
@@ -87,7 +87,8 @@ def test_no_training_is_evicted_when_no_node_would_help(record, spoil, why):
 
 def test_a_spare_that_is_leaving_is_out_with_no_delay():
     world = at_work().change("gpu-1", leaving=True)
-    assert (world.says("chat", "FailoverReady")[:5], world.evictions()) == ("False", {"cheap": Cause.DRAIN})
+    assert world.says("chat", "FailoverReady").startswith("False")
+    assert world.wait("1s").evictions() == {"cheap": Cause.FAILOVER}
 
 
 def test_a_constraint_that_cannot_be_judged_is_named():

@@ -7,6 +7,7 @@ from bulkhead.planner.records.actions import NodeAction
 from bulkhead.planner.records.evictions import Cause
 from bulkhead.planner.records.node_fields import LAST_RESORT
 from tests.planner.builders import (
+    AT_ONCE,
     NO_FAILOVER,
     burst_pool,
     fleet,
@@ -22,7 +23,8 @@ MUST_FINISH, TROUGH = {"priority_class": names.MUST_FINISH_CLASS}, {"priority_cl
 
 
 def at_work(*more, nodes=5, **spec):
-    """Serving on gpu-0 and gpu-1, the spare gpu-2, and training on the rest."""
+    """Serving on gpu-0 and gpu-1, the spare gpu-2, and training on the rest. test_finishing.py lets training finish."""
+    spec["healing"] = AT_ONCE | spec.get("healing", {})
     world = World(fleet(nodes), reservation(**spec), burst_pool()).add(serving("chat-0"), serving("chat-1"))
     return world.add(list(more) or [training(f"job-{n}") for n in range(3, nodes)])
 

@@ -23,7 +23,7 @@ def full_of_trough(*sizes):
 )
 def test_trough_work_goes(sizes, wanted, victims):
     world = full_of_trough(*sizes).add(training("launch", wanted, **MUST_FINISH)).wait("5m")
-    assert world.evictions() == {f"trough-{number}": "Displaced" for number in victims}
+    assert world.evictions() == {f"trough-{number}": "OverLimit" for number in victims}
     assert world.quota("research", names.PREEMPTIBLE_QUOTA) == {"requests.nvidia.com/gpu": sum(sizes) - wanted}
 
 

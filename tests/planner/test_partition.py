@@ -16,6 +16,7 @@ from bulkhead.planner.records.node_fields import (
     pool_taint,
 )
 from tests.planner.builders import (
+    AT_ONCE,
     MONDAY_NOON,
     NO_FAILOVER,
     burst_pool,
@@ -186,7 +187,7 @@ def test_one_reservations_surplus_goes_to_another_before_training_is_evicted():
 
 
 def test_growing_closes_drains_and_swaps_a_burst_node():
-    world = World(fleet(4), reservation(), burst_pool()).add(training("job-0"))
+    world = World(fleet(4), reservation(healing=AT_ONCE), burst_pool()).add(training("job-0"))
     world.changes.clear()
     world.edit("chat", workloads=[workload(3, 8)])
     assert world.managed("gpu-3").taints == {pool_taint("training"), moving_taint("chat")}

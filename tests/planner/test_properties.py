@@ -16,8 +16,7 @@ import pytest
 
 from bulkhead.api import names
 from bulkhead.api.borrow import Phase
-from bulkhead.planner.borrows.state_machine import MARGIN
-from bulkhead.planner.demand.peak import Demand
+from bulkhead.planner.borrows.terms import MARGIN
 from bulkhead.planner.plan import plan
 from bulkhead.planner.records.actions import NodeAction
 from bulkhead.planner.records.evictions import Cause
@@ -27,6 +26,7 @@ from tests.planner.world import World
 
 SEEDS = range(int(os.environ.get("BULKHEAD_SEEDS", "6")))
 STEPS = 40
+POOLS = {"toPools": ["training"], "idleFor": "20s"}
 RESERVATIONS = ("chat", "search")
 
 
@@ -39,7 +39,9 @@ class Chaos:
             self.intrude()
         self.world.add(self.reservation("chat"), self.burst_pool())
         generous = make.lending(maxGpus=24, maxRepeat="100h", windows=[make.window("11:00", "14:00")])
-        self.world.edit("chat", namespaces=["chat"], mode="Enforce", lending=generous)  # until an edit says otherwise
+        self.world.edit(
+            "chat", namespaces=["chat"], mode="Enforce", lending=generous | POOLS
+        )  # until an edit says otherwise
         for start in (self.borrow, self.borrow, self.train, self.train, self.train):
             start()
 
@@ -58,6 +60,9 @@ class Chaos:
         workloads = [make.workload(self.pick(1, 2, 3), g, self.name("model"), podsPerReplica=p) for g, p in shapes]
         terms = make.lending(maxGpus=self.pick(8, 16, 32), maxDuration=self.pick("8h", "8h", "10m"), maxRepeat="100h")
         hours = self.pick([], [], [make.window("11:00", "12:30"), make.window("13:00", "15:00")])
+        start = self.world.now + timedelta(minutes=self.pick(1, 20))
+        launch = {"name": "launch", "startsAt": start, "endsAt": start + timedelta(minutes=30), "prepare": "10m"}
+        launch["workloads"] = workloads[:1]
         return make.reservation(
             *workloads,
             name=name,
@@ -67,7 +72,9 @@ class Chaos:
             nodes=self.pick({}, {}, {"products": ["H100"]}, {"fabricLabel": "fabric"}),
             failover=self.pick({}, {}, {}, {"count": 0}, {"count": 2}, {"unit": "Replica"}, {"unit": "Zone"}),
             overflow=self.pick(None, None, {"burstPool": "training", "maxGpus": 8}),
-            lending=terms | {"windows": hours, "reclaimWithin": self.pick("60s", "10s")},
+            lending=terms | {"windows": hours, "reclaimWithin": self.pick("60s", "10s")} | POOLS,
+            healing={"finishWithin": self.pick("0s", "10m", "2h")},
+            schedule=self.pick([], [], [], [launch]),
         )
 
     def burst_pool(self):
@@ -113,6 +120,9 @@ class Chaos:
             "duration": self.pick("45s", "10m", "10m", "2h"),
             "repeatUntil": until,
             "extendableTo": None if until else self.pick(None, "2h"),
+            **self.pick(
+                {}, {}, {"gpus": 24, "minGpus": self.pick(0, 1)}, {"gpus": 24, "minGpus": 0, "burstPool": "training"}
+            ),
         }
         request = make.borrow(self.name("loan"), reservation=self.pick(*["chat"] * 4, "search"), **asked)
         self.world.put(request)
@@ -122,7 +132,7 @@ class Chaos:
     def extend(self):
         if active := [each for each in self.world.snapshot().borrows if each.status.phase is Phase.ACTIVE]:
             before = self.pick(*active)
-            same = {"reservation": before.spec.reservation, "gpus": before.spec.gpus}
+            same = before.spec.model_dump(by_alias=True, include={"reservation", "gpus", "min_gpus", "burst_pool"})
             request = make.borrow(self.name("more"), extends=before.name, duration=self.pick("45s", "10m"), **same)
             self.world.put(request)
             self.world.put_decision(request.name)
@@ -130,7 +140,9 @@ class Chaos:
     def use_the_loans(self):
         for loan in self.world.admission.loans:
             grace = self.pick(1, loan.longest_grace)
-            if sum(pod.loan == loan.id for pod in self.world.pods.values()) < 2:
+            if loan.burst_pool:
+                self.world.put(make.trough(self.name("fill"), 2, grace=grace))
+            elif sum(pod.loan == loan.id for pod in self.world.pods.values()) < 2:
                 self.world.put(make.borrower(self.name("tune"), self.world[loan.borrow], 2, grace=grace))
             elif self.chance.random() < 0.1:
                 self.world.put_revocation(loan.borrow)
@@ -196,11 +208,11 @@ def no_loan_is_overdue(world):
     for borrow in world.snapshot().borrows:
         status = borrow.status
         if status.has_loan and world.now > (status.reclaim.deadline if status.reclaim else status.expires_at) + MARGIN:
-            left = [pod for pod in world.pods.values() if pod.loan == borrow.loan and pod.node]
+            left = [pod for pod in world.pods.values() if pod.node in status.nodes and (pod.loan or pod.deadline)]
             assert left, borrow
             assert not any(world.nodes[pod.node].ready for pod in left), borrow
     loans = {
-        name: borrow.loan
+        name: borrow.node_label
         for borrow in world.snapshot().borrows
         if borrow.status.has_loan
         for name in borrow.status.nodes
@@ -222,13 +234,14 @@ def no_shortfall_that_a_burst_node_would_cure(world):
     snapshot = world.snapshot()
     for pool in snapshot.reservations:
         if pool.status.shortfall_gpus and pool.spec.mode == "Enforce" and not pool.deleting:
-            demand, fleet = Demand.of(pool.spec), Counter()
+            demand, fleet = world.plan.cluster.pools.by_name[pool.name].demand, Counter()
             for name, node in world.nodes.items():
                 state, users = (
                     node.managed.state,
                     {pod.namespace for pod in snapshot.pods.get(name, ()) if pod.requests},
                 )
                 theirs = state and (state.moving_to not in (None, pool.name) or node.managed.pool_class != names.BURST)
+                theirs = theirs or (state and state.pinned)
                 for_the_taking = (
                     not theirs and users <= trainers(snapshot) and node.usable(names.GPU) == node.size(names.GPU)
                 )

@@ -8,7 +8,7 @@ import pytest
 from bulkhead.api import names
 from bulkhead.planner.allocation.placeholders import HOSTNAME
 from bulkhead.planner.records.node_fields import AUTOSCALER_ANNOTATIONS, ManagedNodeFields
-from tests.planner.builders import burst_pool, node, pod, reservation, serving, team, training, workload
+from tests.planner.builders import AT_ONCE, burst_pool, node, pod, reservation, serving, team, training, workload
 from tests.planner.world import World
 
 FOUR = {"maxNodes": 4}
@@ -68,7 +68,7 @@ def test_it_asks_in_the_zone_that_is_short_and_for_nothing_that_would_not_help()
 
 
 def after_a_loss(**provisioning):
-    world = World(nodes(*"abcd"), reservation(provisioning=FOUR | provisioning), burst_pool())
+    world = World(nodes(*"abcd"), reservation(provisioning=FOUR | provisioning, healing=AT_ONCE), burst_pool())
     return world.add(serving("chat-0"), serving("chat-1"), training("run")).delete(world.status("chat").spare_nodes[0])
 
 

@@ -3,9 +3,9 @@
 import pytest
 
 from bulkhead.api import names
-from bulkhead.planner.records.evictions import Cause
 from tests.planner.builders import (
     borrow,
+    borrower,
     burst_pool,
     deployment,
     fleet,
@@ -85,7 +85,7 @@ def test_a_copy_that_replaces_nothing_takes_its_own_nodes_after_the_healing_dela
     assert world.evictions() == {}
     assert "in case this renames chat" in world.says("chat2")
 
-    assert world.wait("2s").evictions() == dict.fromkeys("abc", Cause.DRAIN)
+    assert (world.wait("2s").status("chat2").finishing_gpus, world.evictions()) == (24, {})
 
 
 @pytest.mark.parametrize(
@@ -105,14 +105,19 @@ def test_another_sla_class_in_the_same_namespace_is_no_successor():
     assert "Waits for its serving pods" in world.says("chat")
 
 
-def test_a_loan_of_the_old_reservation_ends():
-    world = World(fleet(3), reservation(lending=lending()), mutation=MUTATION).wait("1h")
-    world.lend(borrow())
-    assert world.lent()
+@pytest.mark.parametrize("gap", ["0s", "20s"])
+def test_a_loan_goes_on_under_the_successor(gap):
+    world = World(fleet(3), reservation(lending=lending()), mutation=MUTATION).wait("1h").add(serving("chat-0"))
+    world.add(borrower("tune-0", world.lend(borrow())))
+    lent = world.lent()
 
     world.put_deletion("chat")
-    world.add(reservation(name="chat2", lending=lending())).wait("5m")
+    world.wait(gap).add(reservation(name="chat2", lending=lending())).wait("1h")
 
+    assert (world.lent(), world.evicted, world.status().reservation) == (lent, [], "chat2")
+    assert (world.managed(lent[0]).pool, world.status("chat2").lent_gpus) == ("chat", 8)
+
+    world.delete("chat-0").wait("1h")
     assert world.lent() == []
     assert world.status().phase == "Finished"
     assert "chat" not in world

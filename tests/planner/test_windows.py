@@ -143,9 +143,14 @@ def test_repeat_until_ends_a_night_early():
     assert world.wait("3h").status().phase == "Finished"
 
 
+def rush(world):
+    """Serving takes the spare and a lent node, and so needs the other lent node for a failure."""
+    return world.add(serving("chat-0", on="gpu-2"), serving("chat-1", on="gpu-1"))
+
+
 def recalled_at_23(**spec):
     world = standing(lender(maxRepeat="720h"), gpus=16, **spec).wait("10h")
-    return world.add(serving("chat-0", on="gpu-2")).wait("1h").delete("chat-0")
+    return rush(world).wait("1h").delete("chat-0", "chat-1")
 
 
 @pytest.mark.parametrize("until", ["01-12 12:00", "01-05 04:00"], ids=["any night", "its last night"])
@@ -158,10 +163,10 @@ def test_a_recalled_standing_borrow_resumes_once_the_nodes_have_been_free_for_a_
 
 
 def test_the_wait_starts_again_when_serving_comes_back_and_doubles_with_each_recall():
-    world = recalled_at_23().wait("90s").add(serving("chat-0", on="gpu-2"))
+    world = rush(recalled_at_23().wait("90s"))
     assert (world.condition("finetune").reason, world.status().resumes_at) == ("NothingToLend", None)
-    assert world.wait("30s").delete("chat-0").status().resumes_at == utc("01-04 23:04")
-    world.wait("2m").add(serving("chat-0", on="gpu-2")).delete("chat-0")
+    assert world.wait("30s").delete("chat-0", "chat-1").status().resumes_at == utc("01-04 23:04")
+    rush(world.wait("2m")).delete("chat-0", "chat-1")
     assert world.status().resumes_at == utc("01-04 23:08")
 
 

@@ -266,7 +266,8 @@ class World:
         elif isinstance(change, Tolerate):
             stay = pod.stays_for if change.stays_for is None else change.stays_for
             added = tolerating(*change.pools) + ((change.hold,) if change.hold else ())
-            self.pods[pod.name] = replace(pod, tolerations=added + pod.tolerations, stays_for=stay)
+            deadline = change.deadline or pod.deadline
+            self.pods[pod.name] = replace(pod, tolerations=added + pod.tolerations, stays_for=stay, deadline=deadline)
         else:
             cost = pod.deletion_cost if change.cost == pod.cost_of_ours else change.cost
             labels = dict(pod.labels) | ({names.PACKED: "true"} if change.packed else {})
@@ -310,10 +311,11 @@ class World:
 
     def _fits(self, pod, node):
         marks, there = node.managed, [each for each in self.pods.values() if each.node == node.name]
+        has_affinity = pod.priority_class == names.TROUGH_CLASS  # as placeholders do, and pods that may use a loan
         return (
             pod.pool in (None, marks.pool)
             and pod.loan in (None, marks.loan)
-            and (not pod.placeholder_of or matches_all(pod.constraints.node_affinity, node.labels | marks.labels))
+            and (not has_affinity or matches_all(pod.constraints.node_affinity, node.labels | marks.labels))
             and all(taint == LAST_RESORT or tolerated(taint, pod.tolerations) for taint in marks.taints)
             and all(n + sum(each.gpus(r) for each in there) <= node.usable(r) for r, n in pod.requests.items())
         )

@@ -231,6 +231,8 @@ class BorrowStatus(Status):
     """The part of those GPUs that its pods use."""
     recalls: tuple[NodeRecall, ...] = ()
     """The lent nodes that serving is taking back."""
+    recalled_at: Time | None = None
+    """When serving last took back a part of the loan."""
     idle_nodes: tuple[IdleNode, ...] = ()
     """The nodes onto which the loan is about to grow."""
     resized: Resized | None = None
@@ -289,6 +291,11 @@ class BorrowStatus(Status):
         """The lent nodes that have not been recalled."""
         recalled = {recall.node for recall in self.recalls}
         return tuple(name for name in self.nodes if name not in recalled) if recalled else self.nodes
+
+    @property
+    def most_gpus(self) -> int:
+        """The most GPUs that the loan has held at once."""
+        return max(self.gpus or 0, self.resized.most_gpus if self.resized else 0)
 
     def gpu_seconds(self, now: datetime) -> float:
         """The GPU-seconds that the loan has held so far."""

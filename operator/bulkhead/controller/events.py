@@ -70,17 +70,28 @@ def _borrow(borrow: BreakGlassBorrow, before: BorrowStatus, after: BorrowStatus)
     spec, ready = borrow.spec, after.condition(Type.READY)
     message = ready.message if ready else ""
     if not before.conditions:
-        what = f"{count(spec.gpus, 'GPU')} of {spec.reservation} for {format_duration(spec.duration)}"
+        whom = f", for the pool {spec.burst_pool}," if spec.burst_pool else ""
+        what = f"{count(spec.gpus, 'GPU')} of {spec.reservation}{whom} for {format_duration(spec.duration)}"
         yield Event("Requested", f"{spec.requested_by} asks for {what}: {spec.reason}")
     if after.approval and after.approval.decision == "Approved" and not before.decided_at:
         comment = f": {after.approval.comment}" if after.approval.comment else "."
         yield Event("Approved", f"Approved by {after.approval.by}{comment}")
-    if after.phase is Phase.APPROVED and not after.nodes and _reason(before) != _reason(after) and not before.reclaim:
+    if (
+        after.phase is Phase.APPROVED
+        and not after.has_loan
+        and _reason(before) != _reason(after)
+        and not before.reclaim
+    ):
         yield Event(_reason(after), message, warning=not after.holds(Type.READY))
     if after.expires_at and not before.expires_at:
-        yield Event("Lent", f"Lent {some(after.nodes)} until {format_time(after.expires_at)}.")
+        yield Event("Lent", f"Lent {some(after.nodes) or 'no node yet'} until {format_time(after.expires_at)}.")
     if after.phase is Phase.ACTIVE and before.phase is not Phase.ACTIVE:
         yield Event("Active", message)
+    if before.has_loan and after.has_loan and (added := set(after.nodes).difference(before.nodes)):
+        yield Event("Grown", f"Lent {some(added)} too. The loan has {count(after.gpus or 0, 'GPU')}.")
+    if recalls := [recall for recall in after.recalls if recall not in before.recalls and before.has_loan]:
+        back = f"{recalls[0].message} Back by {format_time(recalls[0].deadline)}, and the loan goes on."
+        yield Event("NodesRecalled", f"Recalled {some(recall.node for recall in recalls)}. {back}")
     if after.reclaim and not before.reclaim:
         back = f"{after.reclaim.message} Back by {format_time(after.reclaim.deadline)}."
         yield Event("Reclaiming", back, warning=after.reclaim.reason is Ending.RECALLED)

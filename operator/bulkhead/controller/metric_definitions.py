@@ -65,6 +65,8 @@ REPLICAS = _metric(
 SHORTFALL = _metric("shortfall_gpus", "gauge", "pool", "The GPUs that the reservation lacks.")
 NODES_ASKED = _metric("nodes_asked", "gauge", "pool", "The nodes that the pool asks the autoscaler for.")
 LENDABLE = _metric("lendable_gpus", "gauge", "pool", "The GPUs that the reservation could lend now, windows aside.")
+BORROWED = _metric("borrowed_gpus", "gauge", "pool", "The part of the reservation's lent GPUs that borrowers use.")
+FINISHING = _metric("finishing_gpus", "gauge", "pool", "The reserved GPUs that still run the training that was there.")
 INTRUDERS = _metric("intruders", "gauge", "pool", "The pods on the reservation's nodes that have no right to be there.")
 BORROWS = _metric("borrows", "gauge", "reservation phase", "Borrows by phase.")
 OVERDUE = _metric("borrows_overdue", "gauge", "reservation", "Borrows whose pods are still there past the deadline.")
@@ -89,7 +91,8 @@ RECALL = _metric(
     "borrow_recall_timestamp_seconds",
     "gauge",
     "namespace borrow reservation requested_by",
-    "When a loan was recalled, or revoked by someone other than its requester. It stays for an hour.",
+    "When a team's loan was recalled in whole or in part, or revoked by someone other than its requester. It stays "
+    "for an hour.",
 )
 RECLAIM = _metric(
     "reclaim_seconds", "histogram", "reservation", "From the start of a reclaim until the nodes were back."
@@ -97,9 +100,10 @@ RECLAIM = _metric(
 LOAN = _metric(
     "loan_info",
     "gauge",
-    "namespace borrow loan reservation requested_by approved_by reason",
-    "The GPUs of each of the newest 200 loans, until an hour after it ends. The reason is why it ended.",
+    "namespace borrow loan reservation requested_by approved_by reason burst_pool",
+    "The most GPUs of each of the newest 200 loans, until an hour after it ends. The reason is why it ended.",
 )
+LOAN_SECONDS = _metric("loan_gpu_seconds", "gauge", "namespace borrow loan", "The GPU-seconds that the loan has held.")
 LOAN_START = _metric("loan_start_timestamp_seconds", "gauge", "namespace borrow loan", "When the loan began.")
 LOAN_END = _metric("loan_end_timestamp_seconds", "gauge", "namespace borrow loan", "When its nodes were back.")
 LOAN_RECLAIM = _metric("loan_reclaim_seconds", "gauge", "namespace borrow loan", "How long its reclaim took.")
@@ -116,7 +120,7 @@ EVICTIONS = _metric(
     "evictions_total",
     "counter",
     "pool reason",
-    "Pods evicted. The reason is Intruder, Reclaim, Drain or Displaced.",
+    "Pods evicted. The reason is Intruder, Reclaim, OverLimit, Displaced, Failover, Drain or Schedule.",
 )
 REPAIRS = _metric("drift_repairs_total", "counter", "kind", "Objects put back after someone changed or deleted them.")
 WRITES = _metric(

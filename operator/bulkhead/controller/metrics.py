@@ -23,10 +23,10 @@ from bulkhead.controller.freshness import Freshness
 from bulkhead.controller.metric_definitions import Metric, Sample
 from bulkhead.kube.cache.store import Store
 from bulkhead.planner.plan import Plan
-from bulkhead.planner.pod_actions.evictions import intruders
 from bulkhead.planner.pools.model import Burst, Reservation
 from bulkhead.planner.records.evictions import Cause
 from bulkhead.planner.state import usage
+from bulkhead.planner.state.preexisting import intruders
 from bulkhead.planner.state.usage import State
 
 log = logging.getLogger(__name__)
@@ -111,6 +111,9 @@ class Metrics:
             self._last_pass = time.time()
 
     def reported(self, borrow: BreakGlassBorrow, status: BorrowStatus) -> None:
+        for recall in borrow.status.recalls:
+            if recall.node not in status.nodes:
+                self._reclaims.labels(borrow.lender).observe((datetime.now(UTC) - recall.started_at).total_seconds())
         if status.loans != borrow.status.loans:
             loan = status.loans[-1]
             if loan.reason is not Ending.EXTENDED:
@@ -175,6 +178,8 @@ def _pools(plan: Plan, capacity: Tally[meter.Capacity], *, trusted: bool) -> Ite
             yield from _replicas(name, status)
             yield the.SHORTFALL, (name,), status.shortfall_gpus
             yield the.LENDABLE, (name,), status.lendable_gpus
+            yield the.BORROWED, (name,), status.borrowed_gpus
+            yield the.FINISHING, (name,), status.finishing_gpus
             yield the.INTRUDERS, (name,), intruding[name]
 
 
@@ -200,7 +205,7 @@ def _borrows(plan: Plan) -> Iterator[Sample]:
     groups: dict[str, list[BreakGlassBorrow]] = defaultdict(list, {p.name: [] for p in plan.cluster.pools.reservations})
     known, now = set(groups), datetime.now(UTC)
     for borrow in plan.snapshot.borrows:
-        groups[borrow.spec.reservation if borrow.spec.reservation in known else ""].append(borrow)
+        groups[borrow.lender if borrow.lender in known else ""].append(borrow)
     for name, borrows in groups.items():
         phases = Tally(each.status.phase for each in borrows)
         yield from ((the.BORROWS, (name, phase.value), phases[phase]) for phase in Phase)
@@ -210,7 +215,8 @@ def _borrows(plan: Plan) -> Iterator[Sample]:
 
 
 def _loans(plan: Plan, ended: Mapping[str, _Ended]) -> Iterator[Sample]:
-    borrows, since = plan.snapshot.borrows, datetime.now(UTC) - _LOAN_KEPT
+    borrows, now = plan.snapshot.borrows, datetime.now(UTC)
+    since = now - _LOAN_KEPT
     past = {_loan_name(b, loan.started_at): _Ended(b, loan) for b in borrows for loan in b.status.loans} | dict(ended)
     loans: dict[str, tuple[datetime, BreakGlassBorrow, PastLoan | None]] = {
         _loan_name(each, each.status.started_at): (each.status.started_at, each, None)
@@ -223,8 +229,15 @@ def _loans(plan: Plan, ended: Mapping[str, _Ended]) -> Iterator[Sample]:
     for name, (start, borrow, loan) in sorted(loans.items(), key=lambda each: each[1][0])[-_MOST_LOANS:]:
         key, approval = (borrow.namespace, borrow.name, name), borrow.status.approval
         people = borrow.spec.requested_by, approval.by if approval else ""
-        gpus, reason = (loan.gpus, loan.reason.value) if loan else (borrow.status.gpus or 0, "")
-        yield the.LOAN, (*key, borrow.spec.reservation, *people, reason), gpus
+        if loan:
+            gpus, reason = loan.gpus, loan.reason.value
+            seconds = (
+                gpus * (loan.returned_at - start).total_seconds() if loan.gpu_seconds is None else loan.gpu_seconds
+            )
+        else:
+            gpus, reason, seconds = borrow.status.most_gpus, "", borrow.status.gpu_seconds(now)
+        yield the.LOAN, (*key, borrow.spec.reservation, *people, reason, borrow.spec.burst_pool or ""), gpus
+        yield the.LOAN_SECONDS, key, seconds
         yield the.LOAN_START, key, start.timestamp()
         if loan:
             yield the.LOAN_END, key, loan.returned_at.timestamp()

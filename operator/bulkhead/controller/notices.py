@@ -30,6 +30,9 @@ def samples(
     past = chain(ended, ((borrow, borrow.status.loans[-1]) for borrow in borrows if borrow.status.loans))
     endings = [(each, loan.reason, loan.returned_at - timedelta(seconds=loan.reclaim_seconds)) for each, loan in past]
     endings += [(each, it.reason, it.started_at) for each in borrows if (it := each.status.reclaim)]
+    # Trough work expects to lose its nodes, so a part of a burst pool's loan goes back without an alert.
+    partly = (borrow for borrow in borrows if not borrow.spec.burst_pool)
+    endings += [(borrow, Ending.RECALLED, began) for borrow in partly if (began := borrow.status.recalled_at)]
     chains = Chains(borrows)
     recalls = {
         _labels(borrow): began

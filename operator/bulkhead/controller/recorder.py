@@ -23,6 +23,8 @@ from bulkhead.diagnose.why import Answer
 from bulkhead.kube.client.leader_election import NotLeader
 from bulkhead.kube.client.rest import ApiError, Client
 from bulkhead.planner.plan import Plan
+from bulkhead.planner.pod_actions.evictions import finishes_by
+from bulkhead.planner.pools.model import Reservation
 from bulkhead.planner.records.actions import NodeAction, NodeChange, PodChange, Recreate, StatusUpdate, Tolerate
 from bulkhead.planner.records.evictions import Cause, Eviction
 from bulkhead.planner.records.pods import Pod
@@ -61,18 +63,38 @@ class EventRecorder:
             "marked a node",
             extra={"fields": fields},
         )
+        if change.step is NodeAction.SWAP:
+            self._announce_finishing(change, plan)
         if change.step is NodeAction.REPAIR and (pool := pools.get(change.target or "")):
             self._metrics.repairs.labels("Node").inc()
             event = events.Event("DriftRepaired", f"Put back the labels and taints of {name}.", warning=True)
             self._enqueue(_reference(pool.obj), event)
 
+    def _announce_finishing(self, change: NodeChange, plan: Plan) -> None:
+        """Tell each pod on a node that has just been reserved how long it has."""
+        state, pool = change.managed.state, plan.cluster.pools.by_name.get(change.target or "")
+        if state and state.finishing and state.enforced_at and isinstance(pool, Reservation):
+            until = format_time(finishes_by(pool, state.enforced_at))
+            message = (
+                f"The node {change.node.name} is now reserved for {pool.name}. This pod may run until {until}, unless "
+                "serving needs its room sooner."
+            )
+            for pod in plan.snapshot.pods.get(change.node.name, ()):
+                if pod.uid in state.preexisting:
+                    self._enqueue(_pod_reference(pod), events.Event("Finishing", message, warning=True))
+
     def evicted(self, eviction: Eviction, plan: Plan) -> None:
         pod, cause = eviction.pod, eviction.cause
         self._metrics.evictions.labels(eviction.pool, cause.value).inc()
         fields = {"event": "Evicted", "namespace": pod.namespace, "pod": pod.name, "node": pod.node}
-        details = {"reservation": eviction.pool, "cause": cause.value, "graceSeconds": eviction.grace}
+        details = {
+            "reservation": eviction.pool,
+            "cause": cause.value,
+            "for": eviction.beneficiary,
+            "graceSeconds": eviction.grace,
+        }
         audit.info("%s", eviction.message, extra={"fields": fields | details})
-        self._enqueue(_pod_reference(pod), events.Event("Evicted", eviction.message, warning=True))
+        self._enqueue(_pod_reference(pod), events.Event("Evicted", f"{cause.value}: {eviction.message}", warning=True))
         if cause is Cause.INTRUDER and (pool := plan.cluster.pools.by_name.get(eviction.pool)):
             event = events.Event("IntruderEvicted", f"Evicted {pod.key} from {pod.node}.", warning=True)
             self._enqueue(_reference(pool.obj), event)

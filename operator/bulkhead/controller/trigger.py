@@ -91,7 +91,7 @@ class ReconcileTrigger:
     def learn(self, plan: Plan, seconds: float) -> None:
         """Judge later events by this plan, which took `seconds` to make."""
         pools, reserved = plan.cluster.pools, plan.reserved_nodes.reserved
-        lenders = {borrow.spec.reservation for borrow in plan.cluster.lent.values()}
+        lenders = {borrow.lender for borrow in plan.cluster.lent.values()}
         interests = _Interests(
             serving=frozenset(pools.serving),
             training=pools.training,

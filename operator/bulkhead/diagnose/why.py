@@ -7,20 +7,20 @@ cluster. So the pod is held against the partition, one small check after another
 import re
 import shlex
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from functools import cached_property
 
 from bulkhead.api import names
 from bulkhead.api.base import format_duration, format_time
-from bulkhead.api.borrow import Phase
+from bulkhead.api.borrow import BreakGlassBorrow, Phase
 from bulkhead.api.conditions import Type, count, some
 from bulkhead.diagnose.approval import verdict
 from bulkhead.diagnose.joining import loan_lines
 from bulkhead.planner.fit import misfits
 from bulkhead.planner.fit.misfits import by_reason, in_words
 from bulkhead.planner.limits.device_quotas import quota_key
-from bulkhead.planner.pod_actions.preemption import has_given_up
+from bulkhead.planner.pod_actions.preemption import given_up
 from bulkhead.planner.pools.model import Burst, Pool, Reservation
 from bulkhead.planner.records.devices import CLAIM_NOT_MADE
 from bulkhead.planner.records.node_fields import pool_taint
@@ -164,7 +164,8 @@ class _WaitingPod:
         return Answer(cause, ("Kubernetes tries again after a back-off, of up to 17 minutes.", events))
 
     def held(self) -> Answer | None:
-        taints = ((node.name, taint) for node in self._nodes() for taint in node.obj.managed.taints)
+        emptying = (node for node in self._nodes() if any(pod.deletion_timestamp for pod in node.pods))
+        taints = ((node.name, taint) for node in emptying for taint in node.obj.managed.taints)
         mine = [each for each in self.pod.tolerations if each.key == names.PREEMPTING]
         if nodes := [name for name, taint in taints if tolerated(taint, mine)]:
             return Answer(f"Bulkhead is emptying {some(nodes)} for it, and it starts when those pods have stopped.")
@@ -325,8 +326,9 @@ class _WaitingPod:
                 if p.pool == pool.name and p.created < pod.created
             ]
             yield "Wait for other pods to end." + (f" {count(len(ahead), 'older pod')} wait too." if ahead else "")
-        if pod.needs_devices and has_given_up(pod):
-            yield "Bulkhead has preempted for it in vain, and will not again. Check its claims, and create it again."
+        if any(other.uid == pod.uid for other in given_up(self.cluster)):
+            yield "Preempting for it has not helped, or would not, so Bulkhead has stopped."
+            yield "Check its claims, and look for other teams' pods that tolerate every taint. Then create it again."
         share = self.cluster.snapshot.counted.get((pod.namespace, names.MUST_FINISH_CLASS), {})
         allowed = share.get(f"requests.{pool.node_spec.resource}", 0) >= pod.gpus(pool.node_spec.resource)
         if nodes and allowed and pod.priority_class != names.MUST_FINISH_CLASS:
@@ -353,10 +355,28 @@ class _WaitingPod:
     def _with_active_borrow(self, answer: Answer) -> Answer:
         snapshot = self.cluster.snapshot
         for borrow in snapshot.borrows:
-            if borrow.namespace == self.pod.namespace and borrow.status.phase is Phase.ACTIVE:
+            if borrow.status.phase is not Phase.ACTIVE:
+                continue
+            if any(pool.name == borrow.spec.burst_pool for pool in self.usable):
+                answer = replace(answer, fixes=(*answer.fixes, self._on_pool_loan(borrow)))
+            elif borrow.namespace == self.pod.namespace and not borrow.spec.burst_pool:
                 fix = f"Or join the Active borrow {borrow.name}, with the lines below. {_NEW_POD}"
                 return Answer(answer.cause, (*answer.fixes, fix), loan_lines(borrow, mutation=bool(snapshot.mutation)))
         return answer
+
+    def _on_pool_loan(self, borrow: BreakGlassBorrow) -> str:
+        """What keeps the pod off the nodes that are lent to its burst pool."""
+        pod, status = self.pod, borrow.status
+        loan = f"the borrow {borrow.namespace}/{borrow.name}"
+        longest = int(status.reclaim_within.total_seconds()) if status.reclaim_within else pod.grace
+        if pod.priority_class != names.TROUGH_CLASS:
+            return f"If it can stop at any moment, priorityClassName: {names.TROUGH_CLASS} lets it use {loan} too."
+        if pod.grace > longest:
+            return f"To use {loan} too, it needs a terminationGracePeriodSeconds of {longest} at most. {_NEW_POD}"
+        if pod.pool is not None:
+            return f"To use {loan} too, create it again, and without a toleration of every taint."
+        used = f"{status.used_gpus or 0:,} of its {count(status.gpus or 0, 'GPU')}"
+        return f"Bulkhead lets it onto {loan} once that has room for it. Pods use {used}."
 
     def _join(self, cause: str, pool: Pool) -> Answer:
         fields = joining.to_pool(

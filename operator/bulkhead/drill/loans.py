@@ -19,7 +19,7 @@ from bulkhead.drill.scenario import Scenario, allows
 from bulkhead.kube.client import kinds
 from bulkhead.kube.client.rest import ApiError, Client
 from bulkhead.kube.write import borrows
-from bulkhead.planner.borrows.state_machine import MARGIN
+from bulkhead.planner.borrows.terms import MARGIN
 from bulkhead.render import joining
 
 _REASON = "bulkhead drill: a rehearsal, which ends by itself"

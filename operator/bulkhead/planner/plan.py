@@ -1,6 +1,6 @@
 """The planner's entry point. Each phase is a pure function of the cluster and of the phases before it.
 
-    ClusterState ─> allocation ─> borrows ─> node changes, evictions, admission, quotas, queues ─> status
+    state ─> allocation ─> borrows ─> limits ─> pod actions, and the eviction gate ─> node actions ─> status
 
 A plan holds the next safe step, not the end state: a move, for one, takes one plan to close the node and a later one to
 swap its labels. Carrying out a plan and planning again reaches a fixed point, where the plan asks for nothing.
@@ -24,9 +24,10 @@ from bulkhead.planner.node_actions import running_pods
 from bulkhead.planner.node_actions.halves import halves
 from bulkhead.planner.node_actions.labelling import Labelling
 from bulkhead.planner.pod_actions import packing
-from bulkhead.planner.pod_actions.evictions import evictions
+from bulkhead.planner.pod_actions.evictions import proposals
+from bulkhead.planner.pod_actions.gate import gate
 from bulkhead.planner.pod_actions.on_demand import episodes
-from bulkhead.planner.pod_actions.preemption import Preemption
+from bulkhead.planner.pod_actions.preemption import Preemption, holds_for_serving
 from bulkhead.planner.pod_actions.repairs import repairs
 from bulkhead.planner.pools.model import Pool
 from bulkhead.planner.pools.resolution import resolve
@@ -37,6 +38,7 @@ from bulkhead.planner.records.controllers import Controller
 from bulkhead.planner.records.evictions import Eviction
 from bulkhead.planner.records.snapshot import Snapshot
 from bulkhead.planner.state.cluster import ClusterState
+from bulkhead.planner.status.evictions import back_offs
 from bulkhead.planner.status.pools import StatusBuilder
 
 
@@ -103,31 +105,40 @@ def _plan(snapshot: Snapshot, now: datetime, failures: Mapping[str, Exception]) 
     cluster = ClusterState.of(snapshot, now, failures)
     allocation = allocate(cluster)
     allocations, reservations = allocation.pools, cluster.pools.reservations
+    requests, placeholders = provision(cluster, allocation)
     coverage = {pool: Coverage(cluster, pool, allocation) for pool in reservations}
     borrow_plan = settle(cluster, allocation, coverage.values())
-    evicting = (pool for pool in reservations if pool.enforced and not pool.failed)
-    unwelcome = [each for pool in evicting for each in evictions(cluster, pool, allocations[pool])]
-    preemption = Preemption(cluster, allocations, unwelcome)
-    labelling = Labelling(cluster, allocation, borrow_plan.labels, halves(cluster, allocation), preemption.holds)
     recounts = Recounts(cluster)
     admission = admission_config(cluster, allocations, borrow_plan, recounts.namespaces)
     limits = quotas(cluster, allocations, borrow_plan, admission)
-    bursts = episodes(cluster, allocations)
-    requests, placeholders = provision(cluster, allocation)
     written = enforceable(cluster, limits, borrow_plan.open)
+    preemption, bursts = Preemption(cluster, allocations), episodes(cluster, allocations)
+    proposed = [
+        *borrow_plan.evictions,
+        *over_quota(cluster, limits, written),
+        *preemption.evictions,
+        *(
+            eviction
+            for pool in reservations
+            if pool.enforced and not pool.failed
+            for eviction in proposals(coverage[pool])
+        ),
+    ]
+    verdict = gate(cluster, coverage.values(), borrow_plan.labels, proposed)
+    holds, tolerations = holds_for_serving(cluster, allocations, verdict.evictions)
+    labelling = Labelling(
+        cluster, allocation, borrow_plan.labels, halves(cluster, allocation), holds | preemption.holds, verdict
+    )
+    status = StatusBuilder(cluster, allocation, labelling, admission, written, requests)
     return Plan(
         nodes=tuple(labelling.changes),
-        evictions=(
-            *borrow_plan.evictions,
-            *over_quota(cluster, limits, written),
-            *preemption.evictions,
-            *unwelcome,
-        ),
+        evictions=verdict.evictions,
         deadlines=tuple(borrow_plan.deadlines),
         pods=(
             *borrow_plan.moves,
             *(change for each in bursts.values() for change in each.changes),
             *preemption.nominations,
+            *tolerations,
             *repairs(cluster, allocations, admission, limits),
             *packing.ranks(cluster, allocation),
             *running_pods.on_tainted_nodes(cluster, {change.node.name for change in labelling.changes}),
@@ -137,11 +148,7 @@ def _plan(snapshot: Snapshot, now: datetime, failures: Mapping[str, Exception]) 
         reserved_nodes=_reserved_nodes(cluster, allocation),
         quotas=tuple(with_summaries(cluster, recounts.ask(written))),
         queues=tuple(queues(cluster, allocations, admission.loans)),
-        pools=tuple(
-            StatusBuilder(cluster, allocation, labelling, admission, written, requests).reports(
-                borrow_plan.lenders, bursts
-            )
-        ),
+        pools=tuple(status.reports(borrow_plan.lenders, bursts, back_offs(cluster, verdict, preemption.given_up))),
         borrows=tuple(borrow_plan.reports),
         serving_controllers=tuple(
             (each.controller, each.missing_pods > 0)

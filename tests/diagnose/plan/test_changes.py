@@ -51,9 +51,16 @@ def test_a_larger_reservation_is_played_through_the_whole_move(plan):
     answer = plan([reservation("chat", workload(replicas=2))], [*converged(CHAT, TRAINING), dear, cheap])
 
     assert moves(answer) == {"gpu-3": ("training", "chat")}
-    assert [(each["name"], each["node"], each["gpus"]) for each in answer.json["evictions"]] == [("cheap", "gpu-3", 4)]
+    assert answer.json["evictions"] == []
+    assert [(work["work"], work["node"], work["gpus"]) for work in answer.json["finishing"]] == [
+        ("research/cheap", "gpu-3", 4)
+    ]
     assert [(each["action"], each["fields"]) for each in answer.json["resources"]] == [("update", ["workloads"])]
     assert [(each["before"], each["after"]) for each in answer.json["quotas"]] == [(48, 72)]
+
+    at_once = reservation("chat", workload(replicas=2), healing={"finishWithin": "0s"})
+    [evicted] = plan([at_once], [*converged(CHAT, TRAINING), dear, cheap]).json["evictions"]
+    assert (evicted["name"], evicted["node"], evicted["gpus"], evicted["cause"]) == ("cheap", "gpu-3", 4, "Drain")
 
 
 def test_a_shortfall_is_stated(plan):

@@ -43,8 +43,12 @@ HARMFUL = {
     "the burst pool deleted": ([CHAT], {"PoolDeleted"}),
     "Enforce taken off": ([reservation(mode="Warn"), TRAINING], {"NotEnforced"}),
     "the spare given up": ([reservation(failover={"count": 0}), TRAINING], {"NoSpare"}),
-    "training evicted": ([reservation("chat", workload(replicas=3)), TRAINING], {"Evicted"}),
-    "more than there is": ([reservation("chat", workload(replicas=9)), TRAINING], {"Evicted", "Shortfall"}),
+    "training evicted": (
+        [reservation("chat", workload(replicas=3), healing={"finishWithin": "0s"}), TRAINING],
+        {"Evicted"},
+    ),
+    "training given a deadline": ([reservation("chat", workload(replicas=3)), TRAINING], {"NodeTaken"}),
+    "more than there is": ([reservation("chat", workload(replicas=9)), TRAINING], {"NodeTaken", "Shortfall"}),
     "an autoscaler raised past the spec": ([CHAT, TRAINING, autoscaler("llama", 2)], {"DemandExceedsSpec"}),
     "a workload that would be refused": ([CHAT, TRAINING, job(pod("x", "research", 8, pool="chat"))], {"Refused"}),
 }
@@ -85,7 +89,7 @@ def test_raising_an_autoscaler_shows_the_nodes_that_it_takes(plan):
     answer = plan([autoscaler("llama", 3)], busy(FOLLOWING))
 
     assert {each["name"]: each["after"]["pool"] for each in answer.json["nodes"]} == {"gpu-2": "chat", "gpu-4": "chat"}
-    assert [each["node"] for each in answer.json["evictions"]] == ["gpu-2"]
+    assert [each["node"] for each in answer.json["finishing"]] == ["gpu-2"]
     assert answer.err == ""
 
 

@@ -17,6 +17,7 @@ from bulkhead.diagnose.plan.patches import patches
 from bulkhead.diagnose.plan.result import (
     BorrowChange,
     EvictedPod,
+    FinishingWork,
     NodeChange,
     Place,
     PoolState,
@@ -64,6 +65,7 @@ def _preview(reading: Reading, manifests: Manifests, at: datetime | None, *, pru
     described = {
         "refusals": tuple(_refusals(reading, outcome)),
         "patches": tuple(patches(outcome.plan.admission, reading.workloads, reading.taken_at)),
+        "finishing": tuple(_finishing(outcome)),
         "pools": tuple(_pools(outcome)),
         "problems": (
             *_conditions(outcome),
@@ -104,7 +106,20 @@ def _evictions(outcome: Outcome) -> Iterator[EvictedPod]:
     for each in sorted(outcome.evictions, key=lambda each: each.pod.key):
         pod = each.pod
         gpus = sum(map(pod.gpus, outcome.plan.cluster.resources | {names.GPU}))
-        yield EvictedPod(namespace=pod.namespace, name=pod.name, node=pod.node, gpus=gpus, message=each.message)
+        yield EvictedPod(
+            namespace=pod.namespace,
+            name=pod.name,
+            node=pod.node,
+            gpus=gpus,
+            cause=each.cause.value,
+            message=each.message,
+        )
+
+
+def _finishing(outcome: Outcome) -> Iterator[FinishingWork]:
+    for pool in outcome.snapshot.reservations:
+        for node in pool.status.finishing:
+            yield FinishingWork(pool=pool.name, node=node.name, gpus=node.gpus, work=node.work, until=node.until)
 
 
 def _quotas(before: Snapshot, outcome: Outcome) -> Iterator[QuotaChange]:

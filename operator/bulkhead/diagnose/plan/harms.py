@@ -5,6 +5,7 @@ Each check compares the end state with the files to the end state without them.
 
 from collections.abc import Iterator
 
+from bulkhead.api.base import format_time
 from bulkhead.api.borrow import Phase
 from bulkhead.api.conditions import Reason, Type, count, some
 from bulkhead.diagnose.plan.forward import Outcome
@@ -98,6 +99,10 @@ def _workloads(base: Preview, result: Preview) -> Iterator[Harm]:
     for pod in result.evictions:
         if (pod.namespace, pod.name) not in evicted:
             yield Harm(reason="Evicted", subject=f"Pod {pod.namespace}/{pod.name}", message=pod.message)
+    taken = {work.node for work in base.finishing}
+    for work in (work for work in result.finishing if work.node not in taken):
+        message = f"{work.work} would have until {format_time(work.until)} to finish, unless serving needs the room."
+        yield Harm(reason="NodeTaken", subject=f"Node {work.node}", message=message)
     refused = {(each.kind, each.namespace, each.name) for each in base.refusals if each.enforced}
     for each in result.refusals:
         if each.enforced and (each.kind, each.namespace, each.name) not in refused:

@@ -79,6 +79,7 @@ def _summary(preview: Preview) -> str:
         (len(preview.borrows), "borrow", "affected"),
     )
     troubles = (
+        (sum(work.gpus for work in preview.finishing), "reserved GPU", "left to training for now"),
         (refused, "workload", "refused"),
         (len(preview.refusals) - refused, "workload", "refused once enforced"),
         (sum(each.shortfall_gpus for each in preview.pools), "GPU", "short"),
@@ -115,8 +116,14 @@ def _tables(preview: Preview) -> Iterator[tuple[str, Table]]:
     nodes = ((*move, len(moved), some(moved, _NAMES)) for move, moved in sorted(moves.items()))
     yield "Nodes that change", table("From|To|Count|Nodes", "llrl", nodes)
 
-    evictions = ((f"{each.namespace}/{each.name}", each.node, each.gpus, each.message) for each in preview.evictions)
-    yield "Pods that would be evicted", table("Pod|Node|GPUs|Why", "llrl", evictions)
+    evictions = (
+        (f"{each.namespace}/{each.name}", each.node, each.gpus, each.cause, each.message) for each in preview.evictions
+    )
+    yield "Pods that would be evicted", table("Pod|Node|GPUs|Cause|Why", "llrll", evictions)
+
+    finishing = ((work.node, work.pool, work.gpus, work.work, format_time(work.until)) for work in preview.finishing)
+    title = "Work that may finish on reserved nodes, unless serving needs its room"
+    yield title, table("Node|Pool|GPUs|Work|Until", "llrll", finishing)
 
     for enforced, when in ((True, ""), (False, " once Warn becomes Enforce")):
         chosen = (each for each in preview.refusals if each.enforced is enforced)

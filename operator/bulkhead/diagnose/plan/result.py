@@ -32,7 +32,18 @@ class EvictedPod(Model):
     name: str
     node: str
     gpus: int
+    cause: str
     message: str
+
+
+class FinishingWork(Model):
+    """Training that may go on running on a node that is reserved."""
+
+    pool: str
+    node: str
+    gpus: int
+    work: str
+    until: Time
 
 
 class Refusal(Model):
@@ -97,6 +108,7 @@ class Preview(Model):
     resources: tuple[ResourceChange, ...]
     nodes: tuple[NodeChange, ...]
     evictions: tuple[EvictedPod, ...]
+    finishing: tuple[FinishingWork, ...]
     quotas: tuple[QuotaChange, ...]
     borrows: tuple[BorrowChange, ...]
     refusals: tuple[Refusal, ...]

@@ -37,7 +37,8 @@ class Evictor:
         if pod.deletion_timestamp:
             self._delete(eviction)
             return False
-        if pod.owner_kind == "Job" and pod.may_borrow and eviction.cause is Cause.RECLAIM:
+        had_no_choice = pod.may_borrow or not pod.loan  # Bulkhead, and not its manifest, put it on the loan.
+        if pod.owner_kind == "Job" and had_no_choice and eviction.cause is Cause.RECLAIM:
             self._spare_its_job(eviction)
         options = {"gracePeriodSeconds": eviction.grace, "preconditions": {"uid": pod.uid}}
         body = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod.name}, "deleteOptions": options}

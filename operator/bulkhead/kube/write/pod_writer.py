@@ -45,6 +45,8 @@ class PodWriter:
         steps: list[Json] = [{"op": "replace", "path": "/metadata/resourceVersion", "value": version}]
         steps += [] if change.pod.tolerations else [{"op": "add", "path": "/spec/tolerations", "value": []}]
         steps += [{"op": "add", "path": "/spec/tolerations/0", "value": each} for each in added]
+        if change.deadline is not None:
+            steps.append({"op": "add", "path": "/spec/activeDeadlineSeconds", "value": change.deadline})
         self._store.pods.put(self._client.patch(kinds.POD, change.pod.name, steps, change.pod.namespace, how="json"))
 
     def _rank(self, change: Rank) -> None:

@@ -4,25 +4,28 @@ It goes in two steps. The first counts GPUs, and acts at once on a change of spe
 the scheduling model about the real pods, and takes a node only once they have been without room for the healing delay.
 """
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime, timedelta
 
 from bulkhead.api import names
 from bulkhead.api.conditions import Type
 from bulkhead.planner.allocation import node_supply
-from bulkhead.planner.allocation.drain_cost import DrainCosts
+from bulkhead.planner.allocation.drain_cost import DrainCost, DrainCosts
 from bulkhead.planner.allocation.pod_needs import PodNeeds
-from bulkhead.planner.allocation.selection import Option, Tier, choose, fleet_of
+from bulkhead.planner.allocation.selection import Option, Tier, by_harm, choose, fleet_of
 from bulkhead.planner.demand.peak import Fleet, Shape
 from bulkhead.planner.fit.serving_pods import ServingPods
 from bulkhead.planner.pools.model import Burst, Pool, Reservation
+from bulkhead.planner.records.pods import Pod
 from bulkhead.planner.state.cluster import ClusterState, ManagedNode
 from bulkhead.planner.state.health import is_whole
 from bulkhead.planner.state.node_pods import gpus_of
 
 STUCK_AFTER = timedelta(minutes=1)
 """How long past its grace period a pod may hold up a drain before another node is tried."""
+_LENT = DrainCost(pods=1)
+"""Ranks a lent node after the spare. Its borrowers do not count, so that the ranking holds as they come and go."""
 
 
 class ReservationAllocator:
@@ -34,6 +37,8 @@ class ReservationAllocator:
         self.pool, self._cluster, self._members, self._desired = pool, cluster, members, desired
         self._demand, self._resource = pool.demand, pool.node_spec.resource
         self._costs = DrainCosts(cluster, self._resource)
+        loans = (borrow for borrow in cluster.snapshot.borrows if borrow.status.has_loan and borrow.status.nodes)
+        self._lends_to_a_pool = any(b.spec.burst_pool and cluster.lender_of(b) is pool for b in loans)
         self.serving = ServingPods(cluster, pool, () if pool.failed else members)
         self.chosen: dict[ManagedNode, Shape] = {}
         """The nodes that the reservation counts on, each with the shape that it counts as."""
@@ -89,11 +94,55 @@ class ReservationAllocator:
         self.waits_until = until
         return harmless
 
-    def make_room_for_pods(self, *, expecting: bool) -> None:
+    def settle(self, *, expecting: bool) -> None:
+        """Prefer idle nodes to those with training, as long as the real pods can do with them.
+
+        `expecting` says that a node is on its way to the reservation already.
+        """
+        by_count = self.chosen
+        if (with_idle_nodes := self._with_idle_nodes()) != by_count:
+            self._keep(with_idle_nodes)
+            self._make_room_for_pods(expecting=expecting)
+            if self.chosen.keys().isdisjoint(by_count.keys() - with_idle_nodes.keys()):
+                return
+            self._keep(by_count)
+        self._make_room_for_pods(expecting=expecting)
+
+    def _with_idle_nodes(self) -> dict[ManagedNode, Shape]:
+        """The chosen nodes, with an idle node of the same shape in place of each that runs another pool's work.
+
+        That may be a free or new node, a burst node that has emptied, or a member that has come back from an outage.
+        """
+        pool = self.pool
+        finishing = (node for node in self.chosen if node.state and node.state.finishing)
+        incoming = (node for node in self.chosen if node.current_pool is not pool and not node.moves_at_once(pool))
+        busy = [node for node in {*finishing, *incoming} if self._work_on(node) and not self._must_stay(node)]
+        if not busy or pool.obj.deleting:
+            return self.chosen
+        well = (node for node in self._members if node.state and is_whole(node.obj, self._resource, node.state.gpus))
+        offered = [
+            option._replace(misfits=self.serving.misfits(option.node, option.shape.gpus))
+            for option in self._member_options(well)[1]
+            if (state := option.node.state) and (state.replaced or state.adopted_at) and not state.out_since
+        ]
+        offered += (option for option in self._candidates(only_idle=True) if option.tier <= Tier.BURST)
+        idle: dict[Shape, list[Option]] = defaultdict(list)
+        for option in reversed(by_harm(offered)):
+            is_free = option.node not in self.chosen and self._desired.get(option.node, pool) is pool
+            if is_free and not self._work_on(option.node):
+                idle[option.shape].append(option)
+        chosen = dict(self.chosen)
+        for node in sorted(busy, key=lambda n: (self._costs.of(n).share(1), n.name), reverse=True) if idle else ():
+            alike = idle.get(shape := chosen[node])
+            if alike and alike[-1].misfits <= self.serving.misfits(node, shape.gpus):
+                del chosen[node]
+                chosen[alike.pop().node] = shape
+        return chosen
+
+    def _make_room_for_pods(self, *, expecting: bool) -> None:
         """Add the empty nodes that the real pods need beyond their GPUs, and drop members that these make needless.
 
         Pods need them when a member does not suit their constraints, or when the scheduler has scattered them.
-        `expecting` says that a node is on its way to the reservation already.
         """
         pool = self.pool
         if (
@@ -172,14 +221,21 @@ class ReservationAllocator:
             unsure = state and (state.out_since or state.moving_since or state.adopted_at or obj.managed.bare)
             # A pinned node that is left to the autoscaler displaces no member.
             surplus = state and state.pinned and not state.own_annotations
-            tier = Tier.DOUBTFUL_MEMBER if unsure or surplus or node.name in cluster.lent else Tier.MEMBER
-            options.append(Option(node, shape, tier, self._costs.of(node)))
+            # A burst pool's loan may last for weeks, so an idle node goes back first, and then no work need stop.
+            borrow = cluster.lent.get(node.name)
+            expendable = not borrow.spec.burst_pool if borrow else self._lends_to_a_pool and not (state and state.spare)
+            tier = Tier.DOUBTFUL_MEMBER if unsure or surplus or expendable else Tier.MEMBER
+            options.append(Option(node, shape, tier, _LENT if borrow else self._costs.of(node)))
         return fixed, options
+
+    def _work_on(self, node: ManagedNode) -> list[Pod]:
+        """The GPU pods of other pools that run on a node."""
+        return [pod for pod in self._cluster.pods_on(node).foreign_pods if pod.requests and not pod.deletion_timestamp]
 
     def _serving_gpus(self, node: ManagedNode) -> int:
         return gpus_of(self._cluster.pods_on(node).serving, self._resource)
 
-    def _candidates(self, below_floor: int = 0) -> Iterator[Option]:
+    def _candidates(self, below_floor: int = 0, *, only_idle: bool = False) -> Iterator[Option]:
         """`below_floor` is how many GPUs of overflow the reservation has room to take in with their nodes."""
         cluster, own, precedence = self._cluster, set(self._members), self.pool.obj.spec.precedence
         others = (each for each in cluster.pools.reservations if each is not self.pool)
@@ -187,6 +243,8 @@ class ReservationAllocator:
         rivals: dict[frozenset[Pool], int] = {}
         for node in cluster.nodes.values():
             if self.pool not in node.matches or self._desired.get(node) in secure or node in own:
+                continue
+            if only_idle and cluster.pods_on(node).gpu_pods:
                 continue
             if not is_whole(node.obj, self._resource) or node.name in cluster.snapshot.refused_nodes:
                 continue
@@ -199,7 +257,8 @@ class ReservationAllocator:
             if node.matches not in rivals:
                 rivals[node.matches] = sum(isinstance(each, Reservation) for each in node.matches)
             shape = self._demand.shape(gpus, node.obj.labels)
-            yield Option(node, shape, tier, self._costs.of(node), rivals[node.matches], misfits)
+            evicts = not node.moves_at_once(self.pool) and not all(map(self.serving.lets_finish, self._work_on(node)))
+            yield Option(node, shape, tier, self._costs.of(node), rivals[node.matches], misfits, evicts)
 
     def _tier(self, node: ManagedNode) -> Tier | None:
         """How much it hurts to take a node of another pool, or of none. None if it may not be taken."""

@@ -108,7 +108,7 @@ def _fill_reservations(cluster: ClusterState, desired: dict[ManagedNode, Pool]) 
         if not enough or allocator.lost_nodes:
             allocator.fill()
     for allocator in allocators:
-        allocator.make_room_for_pods(expecting=allocator.pool.name in expecting)
+        allocator.settle(expecting=allocator.pool.name in expecting)
     return allocators
 
 
@@ -182,7 +182,7 @@ def _spares(cluster: ClusterState, allocator: ReservationAllocator, held: Sequen
         if state and state.replaced and state.out_since:
             continue
         pods = cluster.pods_on(node)
-        if (pods.gpu_pods if state or node.moves_at_once(pool) else pods.serving) or node.name in cluster.lent:
+        if pods.gpu_pods or node.name in cluster.lent:
             in_use.append(shape)
         else:
             doubted = state and state.out_since

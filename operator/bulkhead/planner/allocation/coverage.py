@@ -1,30 +1,130 @@
 """Judges whether the nodes that a reservation has been given cover its peak and its declared failure."""
 
+from bisect import bisect_left
 from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import cached_property
 from itertools import chain
+from typing import NamedTuple
 
+from bulkhead.api import names
 from bulkhead.api.conditions import count, some
 from bulkhead.planner.allocation.assignment import Allocation
+from bulkhead.planner.allocation.drain_cost import DrainCosts
+from bulkhead.planner.allocation.selection import Option, by_harm
 from bulkhead.planner.demand.peak import Shape
 from bulkhead.planner.fit.failover import FailoverModel
 from bulkhead.planner.fit.node_view import Occupancy
 from bulkhead.planner.pools.model import Reservation
-from bulkhead.planner.records.pods import DEFAULT_SCHEDULER
+from bulkhead.planner.records.pods import DEFAULT_SCHEDULER, Pod
 from bulkhead.planner.state.cluster import ClusterState, ManagedNode
+from bulkhead.planner.state.node_pods import gpus_of
+from bulkhead.planner.state.preexisting import finishing_pods
+
+
+class Strain(NamedTuple):
+    """How far a reservation is from having room for its pods."""
+
+    waiting_gpus: int
+    """The GPUs without room of the pods that wait, and of those whose node is down."""
+    exposure: int
+    """A measure of the replacements that would have no room after the declared failure."""
+
+    @classmethod
+    def of(cls, model: FailoverModel, occupied: Collection[str]) -> "Strain":
+        return cls(model.unplaced_waiting(occupied, with_displaced=True), model.exposure(occupied))
+
+    def is_within(self, other: "Strain") -> bool:
+        return self.waiting_gpus <= other.waiting_gpus and self.exposure <= other.exposure
 
 
 class Coverage:
-    """One reservation's nodes, held against its pods. Lending and FailoverReady both rest on it."""
+    """One reservation's nodes, held against its pods. Lending, the eviction gate and FailoverReady rest on it."""
 
     def __init__(self, cluster: ClusterState, pool: Reservation, allocation: Allocation) -> None:
         self.cluster, self.pool, self.allocation = cluster, pool, allocation.pools[pool]
         self.serving, self._needed = allocation.serving[pool], allocation.needed
         self.resource = pool.node_spec.resource
+        self._costs = DrainCosts(cluster, self.resource)
 
     @cached_property
     def failover(self) -> FailoverModel:
-        return FailoverModel(self.cluster, self.pool, self.serving, self._gpus)
+        return FailoverModel(self.cluster, self.pool, self.serving, self._gpus, finishing=self.finishing)
+
+    @cached_property
+    def finishing(self) -> Mapping[ManagedNode, int]:
+        """By node, the GPUs of the training that is finishing there."""
+        taken = (node for node, _ in self._alike if node.current_pool is self.pool)
+        return {node: gpus for node in taken if (gpus := gpus_of(finishing_pods(self.cluster, node), self.resource))}
+
+    def occupied(self, lent: Collection[str]) -> set[str]:
+        """These nodes and those with finishing work, for a question to the failover model."""
+        return {*lent, *(node.name for node in self.finishing)}
+
+    def strain(self, lent: Collection[str]) -> Strain:
+        """What serving lacks while these nodes are lent, and the finishing work keeps its GPUs."""
+        return Strain.of(self.failover, self.occupied(lent))
+
+    def loans_to_recall(self, lent: Sequence[ManagedNode]) -> list[ManagedNode]:
+        """The fewest and cheapest lent nodes with which serving would be as well off as with all of them."""
+        out = {node.name for node in lent}
+        if not any(self.strain(out)):
+            return []
+        best = self.strain(())
+        return self._fewest(lent, lambda back: self.strain(out - back).is_within(best))
+
+    def finishing_to_evict(self, lent: Collection[str]) -> list[ManagedNode]:
+        """The fewest and cheapest nodes whose finishing work keeps the declared failure from being absorbed.
+
+        `lent` names the nodes that stay on loan. The surge of a rollout passes, so it costs training nothing. Nor does
+        an outage that is still within the healing delay.
+        """
+        surging = any(w.pods.bound > w.wanted * w.pods_per_replica for w in self.pool.workloads)
+        if not self.finishing or surging or self._out:
+            return []
+        model = FailoverModel(
+            self.cluster,
+            self.pool,
+            self.serving,
+            self._gpus,
+            Occupancy.AT_REST,
+            finishing=self.finishing,
+            running_only=True,
+        )
+        occupied, best = self.occupied(lent), model.exposure(lent)
+        return self._fewest(list(self.finishing), lambda emptied: model.exposure(occupied - emptied) <= best)
+
+    def cheapest_first(self, nodes: Iterable[ManagedNode], needed: int = 1) -> list[ManagedNode]:
+        """The nodes in the order of the work that stops if `needed` of them are emptied. Ties keep their order."""
+        options = [Option(node, Shape(self.size(node)), cost=self._costs.of(node)) for node in nodes]
+        ranked = (option.node for option in by_harm(options, nodes_needed=needed))
+
+        def rank(node: ManagedNode) -> tuple[bool, bool]:
+            pods = self.cluster.pods_on(node)
+            work = [p for p in (*pods.borrowers, *pods.foreign_pods, *pods.yielding) if not p.deletion_timestamp]
+            return _must_finish(work), any(pod.requests for pod in work)
+
+        return sorted(ranked, key=rank)
+
+    def harm_of(self, victims: Sequence[Pod]) -> tuple[bool, tuple[float, float]]:
+        """What stops with these pods, for comparing one set of victims with another."""
+        return _must_finish(victims), self._costs.of_pods(victims).share(1)
+
+    def _fewest(self, nodes: Sequence[ManagedNode], enough: Callable[[set[str]], bool]) -> list[ManagedNode]:
+        """Several nodes of one gang may cost less than one node each of several, so the ranking is made twice."""
+
+        def choose(ranked: Sequence[ManagedNode]) -> list[ManagedNode]:
+            length = bisect_left(range(len(ranked)), True, key=lambda n: enough({node.name for node in ranked[:n]}))
+            chosen, essential = {node.name for node in ranked[:length]}, set()
+            for node in reversed(ranked[:length]):
+                if (kind := (node.obj.fingerprint, self.finishing.get(node))) not in essential:
+                    chosen.remove(node.name) if enough(chosen - {node.name}) else essential.add(kind)
+            return [node for node in ranked if node.name in chosen]
+
+        if enough(set()):
+            return []
+        first = choose(self.cheapest_first(nodes))
+        return choose(self.cheapest_first(nodes, len(first))) if len(first) > 1 else first
 
     @property
     def absorbs_at_rest(self) -> bool:
@@ -85,7 +185,7 @@ class Coverage:
 
     @cached_property
     def trouble(self) -> str | None:
-        """Why the reservation needs every node that it has."""
+        """Why the reservation lacks nodes. That stops new loans, and recalls only the nodes that serving needs."""
         name = self.pool.name
         if out := [node.name for node in self._out if node.is_down]:
             return f"The reservation {name} has a node out: {some(out)}."
@@ -99,3 +199,7 @@ class Coverage:
         """The GPUs that a node offers now. One that is in doubt counts for no more than it had."""
         usable, state = node.obj.usable(self.resource), node.state
         return min(usable, state.gpus) if state and state.out_since else usable
+
+
+def _must_finish(pods: Iterable[Pod]) -> bool:
+    return any(pod.priority_class == names.MUST_FINISH_CLASS for pod in pods)

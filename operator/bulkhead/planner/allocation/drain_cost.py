@@ -1,7 +1,7 @@
 """What it costs training to give up a node. Evicting one pod of a multi-node job stops the whole job."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from functools import cached_property
 from typing import NamedTuple
 
@@ -58,15 +58,18 @@ class DrainCosts:
             return FREE
         serving = {pod.uid for pod in pods.serving}
         others = {pod.uid: pod for pod in (*pods.gpu_pods, *pods.foreign_pods) if pod.uid not in serving}.values()
+        return self.of_pods(others)._replace(pods=len(pods.foreign_pods))
+
+    def of_pods(self, pods: Collection[Pod]) -> DrainCost:
         alone, gangs = [], set()
-        for pod in others:
+        for pod in pods:
             if pod.deletion_timestamp:
                 continue
             if pod.gang and (gang := self._gangs.get((pod.namespace, pod.gang))):
                 gangs.add(gang)
             else:
                 alone.append(self._work(pod))
-        return DrainCost(Work.total(alone), tuple(sorted(gangs)), len(pods.foreign_pods))
+        return DrainCost(Work.total(alone), tuple(sorted(gangs)), len(pods))
 
     def _work(self, pod: Pod) -> Work:
         gpus = pod.gpus(self._resource)
@@ -83,6 +86,6 @@ class DrainCosts:
         gangs = {}
         for name, pods in members.items():
             if (nodes := len({node for node, _ in pods})) > 1:
-                stopping = any(node.state and node.state.moving_to for node, _ in pods)
+                stopping = any(pod.deletion_timestamp or (node.state and node.state.moving_to) for node, pod in pods)
                 gangs[name] = Gang(Work.total(() if stopping else (self._work(pod) for _, pod in pods)), nodes, name)
         return gangs

@@ -47,6 +47,8 @@ class Option(NamedTuple):
     """How many reservations could use it."""
     misfits: float = 0
     """The share of the reservation's workloads that could not use it."""
+    evicts: bool = False
+    """Some of its GPU pods would have to go at once, because serving could not preempt them later."""
 
 
 def fleet_of(options: Iterable[Option]) -> Fleet:
@@ -124,6 +126,7 @@ def _harm(chosen: Sequence[Option]) -> tuple[float, ...]:
     return (
         max((option.tier for option in chosen), default=0),
         sum(option.misfits for option in chosen),
+        sum(option.evicts for option in chosen),
         *Work.total([*(option.cost.alone for option in chosen), *(gang.work for gang in gangs)]),
         len(gangs) + sum(bool(option.cost.alone.gpus) for option in chosen),
         sum(option.shape.gpus for option in chosen),
@@ -138,7 +141,8 @@ def by_harm(options: Iterable[Option], by_size: int = 1, nodes_needed: int = 1) 
         cost = option.cost
         work = cost.share(nodes_needed) if cost.gangs else cost.alone
         gangs = [(-gang.nodes, gang.name) for gang in cost.gangs] if cost.gangs else _NO_GANG
-        return option.tier, option.misfits, work, gangs, cost.pods, option.rivals, by_size * option.shape.gpus
+        rank = option.tier, option.misfits, option.evicts
+        return *rank, work, gangs, cost.pods, option.rivals, by_size * option.shape.gpus
 
     return sorted(options, key=harm)
 

@@ -14,8 +14,8 @@ from bulkhead.planner.state.cluster import ClusterState
 
 _SHORTEST = timedelta(seconds=5)
 """A window with less than this left is not worth opening a loan for."""
-_FIRST_REST, _LONGEST_REST = timedelta(minutes=2), timedelta(hours=1)
-"""How long nodes must be free before a recalled standing borrow resumes. Each recall in a window doubles it."""
+_LONGEST_REST = timedelta(hours=1)
+"""A recalled standing borrow resumes after lending.idleFor. Each recall in a window doubles that, up to this."""
 
 
 class BorrowChecks:
@@ -35,12 +35,24 @@ class BorrowChecks:
                 f"The policy {names.APPROVAL_POLICY} is not older than this borrow, so nothing vouches for its "
                 "requester and approver. Create the borrow again."
             )
-        if borrow.namespace in pools.serving or borrow.namespace in self.cluster.snapshot.exempt:
+        is_spared = borrow.namespace in pools.serving or borrow.namespace in self.cluster.snapshot.exempt
+        if is_spared and not borrow.spec.burst_pool:
             return f"The namespace {borrow.namespace} is serving or exempt, so its pods are never evicted. Use another."
         if self.reservation is None:
             return None
         reservation = self.reservation
-        return terms.forbidden(borrow, reservation) or terms.too_long(borrow, reservation)
+        deleted = terms.being_deleted(reservation, self.clock, lent=borrow.spec.repeat_until is not None)
+        return deleted or terms.forbidden(borrow, reservation) or terms.too_long(borrow, reservation)
+
+    def cannot_go_on(self) -> str | None:
+        """Why a loan under way must be recalled whole."""
+        if (reservation := self.reservation) is None:
+            return self.no_reservation()
+        return (
+            terms.being_deleted(reservation, self.clock, lent=True)
+            or terms.forbidden(self.borrow, reservation)
+            or terms.not_yet(self.borrow, reservation, self.cluster)
+        )
 
     def cannot_extend(self, extendable: Collection[str]) -> tuple[Ending, str] | None:
         if (name := self.borrow.spec.extends) is None:
@@ -96,9 +108,13 @@ class BorrowChecks:
 
     def resumes_at(self) -> datetime | None:
         """After a recall, the nodes must stay free for a while, so that a loan does not flap with serving's load."""
-        if not (recalls := len(self._loans_in_this_window())):
+        past = self.borrow.status.loans
+        recalls = len(self._loans_in_this_window())
+        if self.terms and not self.terms.windows and past and past[-1].reason is Ending.RECALLED:
+            recalls = 1
+        if not recalls or not self.terms:
             return None
-        rest: timedelta = min(_FIRST_REST * 2 ** (recalls - 1), _LONGEST_REST)
+        rest: timedelta = min(self.terms.idle_for * 2 ** (recalls - 1), max(self.terms.idle_for, _LONGEST_REST))
         return self.borrow.status.resumes_at or self.clock.now.replace(microsecond=0) + rest
 
     def _loans_in_this_window(self) -> list[PastLoan]:

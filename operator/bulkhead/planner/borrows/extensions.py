@@ -71,6 +71,8 @@ def forbidden(extension: BreakGlassBorrow, before: BreakGlassBorrow, lending: Le
         return f"The borrow {before.name} is {status.phase}, and only an Active one can be extended."
     if (extension.spec.reservation, extension.spec.gpus) != (spec.reservation, spec.gpus):
         return f"An extension keeps the same nodes, so it must ask for {count(spec.gpus, 'GPU')} of {spec.reservation}."
+    if (extension.spec.least_gpus, extension.spec.burst_pool) != (spec.least_gpus, spec.burst_pool):
+        return f"An extension keeps the same loan, so it must repeat the minGpus and burstPool of {before.name}."
     if status.extension and len(status.extension.borrows) == HISTORY:
         return f"A loan can be extended {HISTORY} times at most."
     assert status.expires_at
@@ -95,6 +97,8 @@ def taken_over(extension: BreakGlassBorrow, before: BreakGlassBorrow, lending: L
         phase=Phase.ACTIVE,
         nodes=status.nodes,
         gpus=status.gpus,
+        recalls=status.recalls,
+        reservation=status.reservation,
         loan=before.loan,
         started_at=now.replace(microsecond=0),
         expires_at=terms.latest_end(extension, lending, status.lent_since, now, length),

@@ -70,8 +70,15 @@ class FailoverModel:
         occupancy: Occupancy = Occupancy.NOW,
         *,
         candidates: Collection[ManagedNode] = (),
+        finishing: Mapping[ManagedNode, int] | None = None,
+        running_only: bool = False,
     ) -> None:
-        """`nodes` has the usable GPUs of each node. `candidates` may be added to a question, as `host` gives them."""
+        """`nodes` has the usable GPUs of each node. `candidates` may be added to a question, as `host` gives them.
+
+        A question that names a node of `finishing` takes that many GPUs from it, and does not close it. With
+        `running_only`, a workload that has no pod needs no spare.
+        """
+        self._finishing, self._absent = finishing or {}, {} if running_only else serving.absent
         self.demand, self._serving, self._nodes = pool.demand, serving, nodes
         self._view = view = NodeView(cluster, pool, occupancy)
         self._waiting = Counter(map(view.waiting, cluster.waiting.get(pool, ())))
@@ -126,11 +133,15 @@ class FailoverModel:
         """The serving pods' hard constraints that the model cannot evaluate."""
         return sorted({each for pod in self._serving.replacements.values() for each in pod.constraints.unjudged})
 
-    def unplaced_waiting(self, without: Collection[str] = (), extra: Mapping[Host, int] | None = None) -> int:
-        """The GPUs of the waiting serving pods that would find no room."""
-        if not self._waiting:
-            return 0
+    def unplaced_waiting(
+        self, without: Collection[str] = (), extra: Mapping[Host, int] | None = None, *, with_displaced: bool = False
+    ) -> int:
+        """The GPUs of the waiting serving pods that would find no room, and if asked of those on dead nodes."""
         pod_sets = [PodSet(pod, number) for pod, number in self._waiting.items()]
+        if with_displaced:
+            pod_sets += (PodSet(self._filters.pods[pod], number) for pod, number in self._displaced.items())
+        if not pod_sets:
+            return 0
         return self._gpus(pod_sets, simulate(self._filters, _classes(self._with(without, extra)), pod_sets))
 
     def risks(
@@ -191,12 +202,15 @@ class FailoverModel:
     def _with(self, without: Collection[str], extra: Mapping[Host, int] | None) -> Counter[Host]:
         named = (self._cluster.nodes.get(name) for name in without)
         closing: Counter[Host] = Counter()
-        lent = {node: self._nodes[node] for node in named if node and node in self._nodes}
-        for node, gpus, number in self._view.distinct(lent, self._filters):
-            closing[self.host(node, gpus)] += number
-        hosts = self._alike - closing
-        for host, alike in closing.items():
-            hosts[host._replace(node_class=host.node_class.closed())] += alike
+        occupied = {node: self._nodes[node] for node in named if node and node in self._nodes}
+        narrowed: Counter[Host] = Counter()
+        for node, gpus, number in self._view.distinct(occupied, self._filters):
+            host, left = self.host(node, gpus), gpus - self._finishing.get(node, gpus)
+            closing[host] += number
+            narrowed[self.host(node, left) if left > 0 else host._replace(node_class=host.node_class.closed())] += (
+                number
+            )
+        hosts = self._alike - closing + narrowed
         hosts.update(extra or {})
         return hosts
 
@@ -227,7 +241,7 @@ class FailoverModel:
             for lost in self._losses(hosts):
                 yield self._after_losing(lost, nodes)
         # A workload that is scaled to zero has nothing to lose yet, and must still find its spare when it starts.
-        for workload, pod in self._serving.absent.items():
+        for workload, pod in self._absent.items():
             if demand.unit is Unit.REPLICA and workload.replica in demand.hardest_replicas:
                 yield _Failure(nodes, [[demand.pod_set(pod, workload.replica, demand.failures)]])
             elif demand.unit is not Unit.REPLICA and workload.replica.gpus_per_pod == demand.widest_pod:

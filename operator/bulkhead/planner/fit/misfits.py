@@ -4,23 +4,20 @@ from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 
 from bulkhead.api.conditions import some
-from bulkhead.planner.fit.node_view import as_it_is
+from bulkhead.planner.fit.node_view import as_it_is, surroundings_as_they_are
 from bulkhead.planner.records.pods import Pod
 from bulkhead.planner.state.cluster import ClusterState, ManagedNode
 from bulkhead.scheduling import volumes
 from bulkhead.scheduling.filters import Misfit, fits
-from bulkhead.scheduling.model import Surroundings
 
 
 def misfits(cluster: ClusterState, pod: Pod, nodes: Collection[ManagedNode]) -> Mapping[str, Misfit | None]:
     """For each node by name, why the pod does not fit it, or None if it does."""
-    asked = set(nodes)
-    surroundings = Surroundings(
-        lambda: (as_it_is(node) for node in cluster.nodes.values() if node not in asked),
-        cluster.anti_affinity,
-        cluster.snapshot.namespace_labels,
-    )
-    return fits(volumes.resolve(pod.info, cluster.snapshot.storage), list(map(as_it_is, nodes)), surroundings)
+    surroundings = surroundings_as_they_are(cluster, nodes)
+    info = volumes.resolve(pod.info, cluster.snapshot.storage)
+    if pod.needs_devices:  # kube-scheduler does not preempt for a claim.
+        info = info._replace(preempts=False)
+    return fits(info, list(map(as_it_is, nodes)), surroundings)
 
 
 def by_reason(answers: Mapping[str, Misfit | None]) -> Mapping[str, list[str]]:

@@ -41,15 +41,16 @@ class NodeView:
         self._cluster, self._pool, self._occupancy = cluster, pool, occupancy
         self._resource = pool.node_spec.resource
         self._judged = (self._resource, *(pool.other_resources - cluster.pools.outside_resources))
-        self._pods: dict[int, tuple[PodInfo, ...]] = {}
+        self._pods: dict[tuple[int, bool], tuple[PodInfo, ...]] = {}
         self._allocatable: dict[tuple[int, int, int], Mapping[str, int]] = {}
         self._replacements: dict[PodKind, PodInfo] = {}
 
     def node_info(self, node: ManagedNode, gpus: int) -> NodeInfo:
         """The node with this many usable GPUs. With none, it takes no pod."""
         obj, kinds = node.obj, node.pods.kinds
-        if (pods := self._pods.get(id(kinds))) is None:
-            pods = self._pods[id(kinds)] = tuple(self._counted(kinds))
+        lent = node.name in self._cluster.lent
+        if (pods := self._pods.get((id(kinds), lent))) is None:
+            pods = self._pods[id(kinds), lent] = tuple(self._counted(kinds, lent=lent))
         key = (id(obj.machine), id(obj.allocatable), gpus)
         if (allocatable := self._allocatable.get(key)) is None:
             allocatable = self._allocatable[key] = {**obj.machine, **obj.allocatable, self._resource: gpus}
@@ -117,11 +118,12 @@ class NodeView:
             constraints=pod.constraints._replace(node_affinity=affinity),
         )
 
-    def _counted(self, kinds: Iterable[PodKind]) -> Iterator[PodInfo]:
+    def _counted(self, kinds: Iterable[PodKind], *, lent: bool) -> Iterator[PodInfo]:
         occupancy = self._occupancy
         for kind in kinds:
             info = kind.info
-            if kind.borrows or (info.terminating and occupancy is not Occupancy.NOW):
+            borrows = kind.borrows or (lent and self._cluster.role(kind) is PodRole.TRAINING)
+            if borrows or (info.terminating and occupancy is not Occupancy.NOW):
                 continue
             if self.is_serving(kind):
                 if occupancy is not Occupancy.EMPTY:  # one serving pod is never room for another
@@ -150,4 +152,14 @@ def as_it_is(node: ManagedNode, pods: tuple[PodInfo, ...] | None = None) -> Node
         obj.foreign_taints + ours,
         tuple(each.info for each in node.pods.kinds) if pods is None else pods,
         obj.ready and not obj.cordoned,
+    )
+
+
+def surroundings_as_they_are(cluster: ClusterState, without: Iterable[ManagedNode]) -> Surroundings:
+    """Every other node of the cluster, exactly as the scheduler sees it now."""
+    excluded = set(without)
+    return Surroundings(
+        lambda: (as_it_is(node) for node in cluster.nodes.values() if node not in excluded),
+        cluster.anti_affinity,
+        cluster.snapshot.namespace_labels,
     )

@@ -1,7 +1,7 @@
 """Finds nodes for waiting pods, one after another, and the fewest pods that must leave for each."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 from bulkhead.planner.records.pods import Pod
 from bulkhead.planner.state.cluster import ManagedNode
@@ -23,13 +23,10 @@ class Room:
         feasible = set(self._filters.feasible(Counter(self._classes.values()), self._filters.index[pod]))
         return [node for node, node_class in self._classes.items() if node_class in feasible]
 
-    def used(self, node: ManagedNode, resource: str) -> int:
-        return sum(pod.request(resource) for pod in self._staying[node].values())
-
-    def clear_for(
+    def clearings(
         self, pod: PodInfo, choices: Iterable[tuple[ManagedNode, Sequence[Pod]]]
-    ) -> tuple[ManagedNode, list[Pod]] | None:
-        """The first node that the pod would fit without the pods beside it, and those of them that must go.
+    ) -> Iterator[tuple[ManagedNode, list[Pod]]]:
+        """Each node that the pod would fit without the pods beside it, and those of them that must go.
 
         They are reprieved in their order, as kube-scheduler's preemption does.
         """
@@ -46,8 +43,7 @@ class Room:
                 for reprieved in list(victims):
                     if fits(node, rest := [each for each in victims if each is not reprieved]):
                         victims = rest
-                return node, victims
-        return None
+                yield node, victims
 
     def place(self, uid: str, pod: PodInfo, node: ManagedNode, victims: Iterable[Pod] = ()) -> None:
         for victim in victims:

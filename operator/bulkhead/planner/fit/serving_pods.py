@@ -17,13 +17,14 @@ from bulkhead.planner.demand.peak import Demand, Fleet, Peak, Shape
 from bulkhead.planner.fit.node_view import NodeView, Occupancy
 from bulkhead.planner.pools.model import Reservation
 from bulkhead.planner.records.controllers import Controller
-from bulkhead.planner.records.pods import PodKind, PodList
+from bulkhead.planner.records.pods import Pod, PodKind, PodList
 from bulkhead.planner.state.cluster import ClusterState, ManagedNode
 from bulkhead.scheduling.filters import NodeClass
 from bulkhead.scheduling.model import AffinityTerm, Constraints, PodInfo
 from bulkhead.scheduling.selectors import HOSTNAME, Toleration
 
 T = TypeVar("T")
+_NOBODY = -(1 << 32)
 
 
 class ServingPods:
@@ -65,6 +66,27 @@ class ServingPods:
     def is_known(self) -> bool:
         """Whether there is any pod to learn from."""
         return bool(self._kinds)
+
+    def lets_finish(self, pod: Pod) -> bool:
+        """Whether a pod may go on running once its node is reserved: serving could preempt it within drainWithin."""
+        healing = self._pool.obj.spec.healing
+        stops_in_time = pod.grace <= healing.drain_within.total_seconds()
+        held_by_dra = pod.claims or pod.needs_devices or self._pool.node_spec.device_class
+        can_be_preempted = not (held_by_dra or pod.daemon_set) and pod.priority < self._preempts_below
+        return bool(healing.finish_within) and stops_in_time and can_be_preempted
+
+    @cached_property
+    def _preempts_below(self) -> int:
+        """The priority below which kube-scheduler would preempt for the next pod of every serving workload."""
+        serving = names.PRIORITIES[names.SERVING_CLASS]
+        mutated = self._cluster.snapshot.mutation and self._pool.enforced
+        if mutated and any(kind.info.priority < serving and not kind.info.terminating for kind in self.replacements):
+            return _NOBODY  # Admission keeps new pods from preempting these replicas.
+        # That is also why a pod whose template names no class has a class that does not preempt. Its successor will.
+        controllers = (workload.controller for workload in self._pool.workloads if mutated)
+        by_template = {c.key: _template(c) for c in controllers if c and not c.pod.priority_class}
+        pods = [self._view.replacement(by_template.get(_owner(kind), kind)) for kind in self._kinds]
+        return min((pod.priority if pod.preempts else _NOBODY for pod in pods), default=serving)
 
     @cached_property
     def demand(self) -> Demand:

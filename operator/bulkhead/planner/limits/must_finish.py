@@ -93,4 +93,4 @@ class MustFinish:
             if pod.gpus(resource) <= spare:
                 spare -= pod.gpus(resource)
             else:
-                yield Eviction(pod, pool, Cause.DISPLACED, why, pod.grace)
+                yield Eviction(pod, pool, Cause.OVER_LIMIT, why, pod.grace)

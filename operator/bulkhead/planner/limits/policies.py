@@ -6,7 +6,7 @@ from collections.abc import Container, Iterator, Mapping
 from bulkhead.api import names
 from bulkhead.planner.allocation.assignment import PoolAllocation
 from bulkhead.planner.allocation.overflow import overflow_left
-from bulkhead.planner.borrows.state_machine import BorrowPlan
+from bulkhead.planner.borrows.step import BorrowPlan
 from bulkhead.planner.limits.quotas import has_a_queue
 from bulkhead.planner.pools.model import Burst, Pool, Reservation
 from bulkhead.planner.records.admission import AdmissionConfig, PoolRules

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from bulkhead.api import names
 from bulkhead.planner.allocation.assignment import PoolAllocation
-from bulkhead.planner.borrows.state_machine import BORROWED_QUOTA, BorrowPlan
+from bulkhead.planner.borrows.step import BorrowPlan
 from bulkhead.planner.limits.must_finish import MustFinish
 from bulkhead.planner.limits.serving_quota import serving_limits
 from bulkhead.planner.pools.gpu_resources import worth
@@ -97,11 +97,11 @@ def _serving_quotas(
 def _loan_quotas(cluster: ClusterState, borrow_plan: BorrowPlan) -> Iterator[Quota]:
     hard = defaultdict[str, Counter[str]](Counter)
     for loan in borrow_plan.open:
-        if not has_a_queue(cluster, loan.namespace):
-            hard[loan.namespace][_key(loan.resource)] += loan.gpus
+        if loan.id in borrow_plan.quotas and not has_a_queue(cluster, loan.namespace):
+            hard[loan.namespace][_key(loan.resource)] += borrow_plan.quotas[loan.id]
     for namespace in borrow_plan.closing:
         hard[namespace]["pods"] = 0
-    return (Quota(namespace, BORROWED_QUOTA, dict(limits)) for namespace, limits in hard.items())
+    return (Quota(namespace, names.BORROWED_CLASS, dict(limits)) for namespace, limits in hard.items())
 
 
 def _limited(pool: Pool, allocation: PoolAllocation) -> tuple[tuple[str, Fraction], ...]:

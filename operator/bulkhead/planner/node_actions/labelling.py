@@ -9,7 +9,7 @@ from functools import lru_cache
 from bulkhead.api import names
 from bulkhead.planner.allocation.assignment import Allocation
 from bulkhead.planner.node_actions import running_pods
-from bulkhead.planner.pod_actions.evictions import preexisting_pods
+from bulkhead.planner.pod_actions.gate import Verdict
 from bulkhead.planner.pools.model import Pool, Reservation
 from bulkhead.planner.records.actions import NodeAction, NodeChange, Tolerate
 from bulkhead.planner.records.node_fields import (
@@ -22,6 +22,7 @@ from bulkhead.planner.records.node_fields import (
 )
 from bulkhead.planner.records.pods import Pod
 from bulkhead.planner.state.cluster import ClusterState, ManagedNode
+from bulkhead.planner.state.preexisting import preexisting_pods
 from bulkhead.scheduling.selectors import Taint, tolerated
 
 DWELL = timedelta(seconds=1)
@@ -42,10 +43,12 @@ class Labelling:
         loans: Mapping[str, str],
         halves: Mapping[ManagedNode, str],
         holds: Mapping[str, Taint],
+        verdict: Verdict,
     ) -> None:
         """`loans` has the loan label of each lent node, and `holds` the taint of each that is being preempted on."""
         self.cluster, self.loans, self._allocation = cluster, loans, allocation
-        self._halves, self._holds = halves, holds
+        self._halves, self._holds, self._awaited = halves, holds, verdict.awaited
+        self._evicting = {eviction.pod.node for eviction in verdict.evictions}
         seen = cluster.snapshot.observed.admission
         rules = seen.pools if seen and seen.mutation else ()
         self._mutated = {each.name: each for each in rules if each.reserved and each.enforced}
@@ -80,11 +83,13 @@ class Labelling:
             or pool is not self._desired(node)
         ):
             return None
-        if state.preexisting or state.adopted_at or node.name in self.loans:
+        if state.preexisting or state.adopted_at:
             return None
         return (
             id(managed),
             self.cluster.pool_label(node, pool),
+            self.loans.get(node.name),
+            node.name in self.cluster.lent,
             self._halves.get(node),
             self._holds.get(node.name),
             node in self._allocation.needed,
@@ -123,9 +128,9 @@ class Labelling:
         desired_pool, state, clock = self._desired(node), node.state, self.cluster.clock
         target, pods = desired_pool.name if desired_pool else "", self.cluster.pods_on(node)
         since = state.moving_since if state and state.moving_to == target else None
-        busy = (
-            pods.borrowers or node.name in self.loans or (isinstance(desired_pool, Reservation) and pods.foreign_pods)
-        )
+        busy = pods.borrowers or node.name in self.loans or node.name in self.cluster.lent
+        if isinstance(desired_pool, Reservation) and pods.foreign_pods:
+            busy = busy or not self._may_keep_its_work(node, desired_pool)
         if since and clock.reached(since + DWELL) and not busy:
             return self._after_move(node), NodeAction.SWAP
         managed = self._member(node, current_pool)
@@ -134,6 +139,19 @@ class Labelling:
         )
         managed = managed._replace(taints=managed.taints | {moving_taint(target)}, state=moving)
         return managed, _step(node.obj.managed, managed) if since else NodeAction.CLOSE
+
+    def _may_keep_its_work(self, node: ManagedNode, pool: Reservation) -> bool:
+        """Whether a closed node may join a reservation with the foreign pods that it has.
+
+        It waits while another node is being emptied for a serving pod, which would otherwise preempt here as well.
+        """
+        serving, pods = self._allocation.serving[pool], self.cluster.pods_on(node).foreign_pods
+        incoming = self._allocation.pools[pool].incoming if self._awaited and node.name not in self._awaited else ()
+        return (
+            node.name not in self._evicting
+            and all(serving.lets_finish(pod) and not pod.deletion_timestamp for pod in pods)
+            and self._awaited.isdisjoint(other.name for other in incoming)
+        )
 
     def _member(self, node: ManagedNode, pool: Pool) -> ManagedNodeFields:
         now = node.obj.managed
@@ -150,8 +168,6 @@ class Labelling:
             )
         staying = self._desired(node) is pool
         loan, spare = self.loans.get(node.name), node in self._allocation.spares and staying
-        if pool.enforced and (loan or spare):
-            taints.add(LAST_RESORT)
         taints.update(filter(None, [self._holds.get(node.name)]))
         annotations = (
             AUTOSCALER_ANNOTATIONS - others_annotations
@@ -159,6 +175,9 @@ class Labelling:
             else frozenset()
         )
         there = self._preexisting(node, pool) if pool.enforced else []
+        finishing = bool(there) and (state.finishing if state.enforced else not node.moves_at_once(pool))
+        if pool.enforced and (loan or spare or finishing):
+            taints.add(LAST_RESORT)
         since = state.enforced_at if state.enforced else self.cluster.clock.now.replace(microsecond=0)
         state = _state(
             pool=label,
@@ -168,6 +187,7 @@ class Labelling:
             # The list is not rewritten as each preexisting pod ends, only dropped with the last.
             preexisting=() if not there else state.preexisting if state.enforced else tuple(sorted(there)),
             enforced_at=since if pool.enforced else None,
+            finishing=finishing,
             spare=spare,
             own_annotations=tuple(sorted(annotations)),
             adopted_at=adopted_at,

@@ -8,12 +8,12 @@ DaemonSets and the pods with no controller, and so does this.
 from collections.abc import Container, Iterator
 from functools import lru_cache
 
-from bulkhead.planner.pod_actions.evictions import preexisting_pods
 from bulkhead.planner.pools.model import Pool, Reservation
 from bulkhead.planner.records.actions import Tolerate
 from bulkhead.planner.records.node_fields import pool_taint
 from bulkhead.planner.records.roles import PodRole
 from bulkhead.planner.state.cluster import ClusterState, ManagedNode
+from bulkhead.planner.state.preexisting import preexisting_pods
 from bulkhead.scheduling.selectors import tolerated
 
 _NOT_DESCHEDULED = ("", "DaemonSet", "Node")

@@ -1,79 +1,80 @@
-"""Which pods must leave a reserved node. No serving pod is in any list that is read here."""
+"""Proposes the evictions from reserved nodes, and from nodes that are on their way to a reservation.
+
+These are candidates. The gate lets through only those that somebody gains by. No serving pod is ever among them.
+"""
 
 from collections.abc import Iterator, Sequence
+from datetime import datetime
 
-from bulkhead.planner.allocation.assignment import PoolAllocation
-from bulkhead.planner.fit.node_view import NodeView, Occupancy
-from bulkhead.planner.fit.room import Room
-from bulkhead.planner.pools.model import Pool, Reservation
+from bulkhead.api.base import format_duration, format_time
+from bulkhead.planner.allocation.coverage import Coverage
+from bulkhead.planner.pools.model import Reservation
 from bulkhead.planner.records.evictions import Cause, Eviction, leave_by
 from bulkhead.planner.records.pods import Pod
-from bulkhead.planner.state.cluster import ClusterState, ManagedNode
-from bulkhead.scheduling.filters import Filters
+from bulkhead.planner.state.cluster import ManagedNode
+from bulkhead.planner.state.preexisting import intruders, preexisting_pods
 
 
-def preexisting_pods(cluster: ClusterState, node: ManagedNode, pool: Pool) -> Sequence[Pod]:
-    """The foreign pods that were on a node before this reservation was enforced there. They may finish."""
-    foreign, state = cluster.pods_on(node).foreign_pods, node.state
-    if not foreign or node.current_pool is not pool or not state or not state.enforced:
-        return foreign
-    listed, since = state.preexisting, state.enforced_at
-    return [p for p in foreign if p.uid in listed or (since and p.created < since and not cluster.is_gpu_pod(p))]
-
-
-def intruders(cluster: ClusterState, node: ManagedNode, pool: Pool) -> list[Pod]:
-    allowed = {pod.uid for pod in preexisting_pods(cluster, node, pool)}
-    return [pod for pod in cluster.pods_on(node).foreign_pods if pod.uid not in allowed]
-
-
-def evictions(cluster: ClusterState, pool: Reservation, allocation: PoolAllocation) -> Iterator[Eviction]:
-    clock, within = cluster.clock, pool.obj.spec.healing.drain_within
-    for node in allocation.incoming:
-        if node.state and node.state.moving_to == pool.name and node.state.moving_since:
-            why = f"The node {node.name} is moving to the reservation {pool.name}."
-            pods, deadline = cluster.pods_on(node).foreign_pods, node.state.moving_since + within
-            yield from leave_by(pods, deadline, pool.name, Cause.DRAIN, why, clock, respects_pdb=True)
-    for node in allocation.nodes:
-        if cluster.pods_on(node).foreign_pods:
-            why = f"The node {node.name} is reserved for {pool.name}, and the pod has no loan."
-            yield from leave_by(
-                intruders(cluster, node, pool), clock.now + within, pool.name, Cause.INTRUDER, why, clock
-            )
-    why = f"Serving in the reservation {pool.name} needs these GPUs."
-    displaced = _in_the_way(cluster, pool, allocation.nodes)
-    yield from leave_by(displaced, clock.now + within, pool.name, Cause.DISPLACED, why, clock)
-
-
-def _in_the_way(cluster: ClusterState, pool: Reservation, nodes: Sequence[ManagedNode]) -> Iterator[Pod]:
-    """The preexisting and yielding pods whose room a serving pod waits for, and has not got by preemption.
-
-    A pod is chosen only if the serving pod would then fit its node. A deletion that has begun already counts as room,
-    and is chosen again so that it cannot be drawn out.
-    """
-    if not (waiting := cluster.waiting.get(pool)):
-        return
-    movable = {node: [*preexisting_pods(cluster, node, pool), *cluster.pods_on(node).yielding] for node in nodes}
-    if not (movable := {node: pods for node, pods in movable.items() if pods}):
-        return
-    view, resource = NodeView(cluster, pool, Occupancy.NOW), pool.node_spec.resource
-    wanted = {pod.uid: view.waiting(pod)._replace(preempts=False) for pod in waiting}
-    filters = Filters(wanted.values(), view.surroundings(without=nodes), packed_resource=resource)
-    infos = {node: view.node_info(node, node.obj.usable(resource)) for node in nodes}
-    room, hopeless = Room(filters, infos, lambda pod: not pod.deletion_timestamp and not pod.loan), set[int]()
-    for pod in sorted(waiting, key=lambda pod: (not pod.nominated, -pod.gpus(resource))):
-        if (index := filters.index[info := wanted[pod.uid]]) in hopeless:
+def proposals(coverage: Coverage) -> Iterator[Eviction]:
+    cluster, pool, allocation = coverage.cluster, coverage.pool, coverage.allocation
+    clock, deadline = cluster.clock, cluster.clock.now + pool.obj.spec.healing.drain_within
+    pods_wait = bool(cluster.waiting.get(pool))
+    for node in (*allocation.nodes, *closed_nodes(coverage)):
+        pods = cluster.pods_on(node)
+        if not pods.foreign_pods and not pods.yielding:
             continue
-        victims: Sequence[Pod] = ()
-        roomy = (*(node for node in nodes if node.name == pod.nominated), *room.free_for(info))
-        if roomy:
-            target = roomy[0]
-        else:
-            emptiest = sorted(movable, key=lambda node: room.used(node, resource))
-            choices = ((node, sorted(movable[node], key=lambda each: each.gpus(resource))) for node in emptiest)
-            if (found := room.clear_for(info, choices)) is None:
-                hopeless.add(index)
-                continue
-            target, victims = found
-        yield from victims
-        yield from (each for each in movable.get(target, ()) if each.deletion_timestamp)
-        room.place(pod.uid, info, target, victims)
+        why = f"The node {node.name} is reserved for {pool.name}, and the pod has no loan."
+        yield from leave_by(intruders(cluster, node, pool), deadline, pool.name, Cause.INTRUDER, why, clock)
+        preexisting = preexisting_pods(cluster, node, pool)
+        yield from _out_of_time(coverage, node, preexisting)
+        if pods_wait:  # A deletion that has begun is proposed again, so that it cannot be drawn out.
+            why = f"Serving in the reservation {pool.name} needs these GPUs."
+            yield from leave_by((*preexisting, *pods.yielding), deadline, pool.name, Cause.DISPLACED, why, clock)
+        if node in coverage.finishing and (since := taken_at(node, pool)):
+            why = f"The reservation {pool.name} needs {node.name} to absorb {pool.demand.failure}."
+            yield from _drain([pod for pod in preexisting if pod.requests], since, pool, Cause.FAILOVER, why)
+
+
+def closed_nodes(coverage: Coverage) -> list[ManagedNode]:
+    """The nodes that are on their way to the reservation, and take no new pod."""
+    name = coverage.pool.name
+    return [node for node in coverage.allocation.incoming if node.state and node.state.moving_to == name]
+
+
+def taken_at(node: ManagedNode, pool: Reservation) -> datetime | None:
+    """When the reservation took the node from an enforced pool. None for a node that it adopted with its pods."""
+    if node.state is None:
+        return None
+    if node.current_pool is not pool:
+        return node.state.moving_since
+    return node.state.enforced_at if node.state.finishing else None
+
+
+def finishes_by(pool: Reservation, taken: datetime) -> datetime:
+    """When the work on a node that was taken then is evicted, unless serving needs its room sooner."""
+    healing, schedule = pool.obj.spec.healing, pool.obj.spec.schedule
+    coming = (entry.starts_at - healing.drain_within for entry in schedule if not pool.clock.reached(entry.ends_at))
+    return max(taken, min((taken + healing.finish_within, *coming)))
+
+
+def _out_of_time(coverage: Coverage, node: ManagedNode, pods: Sequence[Pod]) -> Iterator[Eviction]:
+    pool, healing, taken = coverage.pool, coverage.pool.obj.spec.healing, taken_at(node, coverage.pool)
+    if taken and (unpreemptible := [pod for pod in pods if not coverage.serving.lets_finish(pod)]):
+        why = f"The node {node.name} is moving to the reservation {pool.name}."
+        yield from _drain(unpreemptible, taken, pool, Cause.DRAIN, why)
+    if pods and (entry := pool.clearing_for(healing.drain_within)):
+        why = f"The schedule {entry.name} of the reservation {pool.name} begins at {format_time(entry.starts_at)}."
+        begin = entry.starts_at - healing.drain_within
+        yield from _drain(pods, max(begin, taken or begin), pool, Cause.SCHEDULE, why)
+    elif taken and healing.finish_within and pool.clock.reached(taken + healing.finish_within):
+        allowed = format_duration(healing.finish_within)
+        why = f"The node {node.name} was reserved for {pool.name}, and the {allowed} to finish there have run out."
+        yield from _drain(pods, taken + healing.finish_within, pool, Cause.DRAIN, why)
+
+
+def _drain(pods: Sequence[Pod], begin: datetime, pool: Reservation, cause: Cause, why: str) -> Iterator[Eviction]:
+    """Disruption budgets hold for drainWithin from `begin`. A pod that is evicted later still gets its grace period."""
+    clock, within = pool.clock, pool.obj.spec.healing.drain_within
+    if begin + within > clock.now:
+        return leave_by(pods, begin + within, pool.name, cause, why, clock, respects_pdb=True)
+    return leave_by(pods, clock.now + within, pool.name, cause, why, clock)

@@ -19,12 +19,11 @@ from bulkhead.planner.pools.gpu_resources import worth
 from bulkhead.planner.pools.model import Burst, Pool
 from bulkhead.planner.records.actions import PodChange, Recreate, Tolerate
 from bulkhead.planner.records.node_fields import pool_taint
-from bulkhead.planner.records.pods import UNBOUND, Pod
+from bulkhead.planner.records.pods import CREATED_AGAIN, UNBOUND, Pod
 from bulkhead.planner.state.cluster import ClusterState
 from bulkhead.scheduling.selectors import tolerated
 
 _RECOUNT = timedelta(minutes=5)
-_CREATE_AGAIN = ("Job", "ReplicaSet", "ReplicationController", "StatefulSet")
 
 
 @dataclass(frozen=True, slots=True)
@@ -87,7 +86,7 @@ class _OnDemandPool:
         stored = self._pool.obj.status.episodes
         ended = stored[-1].ended_at if stored else None
         # A pod that admission would refuse today is not ours to delete: only those that an episode let in go.
-        late = (pod for pod in self._let_in if ended and pod.created <= ended and pod.owner_kind in _CREATE_AGAIN)
+        late = (pod for pod in self._let_in if ended and pod.created <= ended and pod.owner_kind in CREATED_AGAIN)
         changes = tuple(Recreate(pod, why) for pod in late if pod.unschedulable)
         if last and last.reason == "MaxDuration" and last.gpus:
             held = f"It can open again once the pods that hold {count(last.gpus, 'GPU')} there have ended."

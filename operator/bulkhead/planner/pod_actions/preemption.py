@@ -10,7 +10,7 @@ free. Each step here therefore waits until the one before it is seen:
 The taint goes once no waiting pod needs it. The tolerations stay, and so count a pod's attempts, which are limited:
 training must not be evicted again and again for a pod that waits for some cause which is not known here.
 
-In a reservation `evictions` has already chosen who gives way to serving, with no such limit. Only the hold is added.
+In a reservation the gate chooses who gives way to serving, with no such limit. Only the hold is added.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -21,61 +21,90 @@ from functools import cache, partial
 from bulkhead.api import names
 from bulkhead.planner.allocation.assignment import PoolAllocation
 from bulkhead.planner.allocation.overflow import overflow_left
-from bulkhead.planner.fit.node_view import as_it_is
+from bulkhead.planner.fit.node_view import as_it_is, surroundings_as_they_are
 from bulkhead.planner.fit.room import Room
 from bulkhead.planner.limits.must_finish import MustFinish
 from bulkhead.planner.pools.gpu_resources import worth
 from bulkhead.planner.pools.model import Burst, Pool, Reservation
 from bulkhead.planner.records.actions import Tolerate
+from bulkhead.planner.records.clock import Clock
 from bulkhead.planner.records.evictions import Cause, Eviction
 from bulkhead.planner.records.pods import UNBOUND, Pod
 from bulkhead.planner.records.roles import PodRole
 from bulkhead.planner.state.cluster import ClusterState, ManagedNode
 from bulkhead.scheduling import volumes
 from bulkhead.scheduling.filters import Filters
-from bulkhead.scheduling.model import PodInfo, Surroundings
-from bulkhead.scheduling.selectors import Taint, Toleration
+from bulkhead.scheduling.model import PodInfo
+from bulkhead.scheduling.selectors import Taint, Toleration, tolerated
 
 _SLACK = timedelta(seconds=30)
 """How long past its victims' grace period a node is held. The scheduler tries a pod again within ten seconds."""
 _LONGEST_HOLD = timedelta(hours=1)
 _ANY_HOLD = Toleration(names.PREEMPTING, exists=True, effect="NoSchedule")
-_ATTEMPTS, _ATTEMPTS_IF_UNJUDGED = 5, 1
+_ATTEMPTS = 5
 _Choice = tuple[ManagedNode, Sequence[Pod]]
 
 
-def has_given_up(pod: Pod) -> bool:
-    attempts = sum(each.key == names.PREEMPTING and not each.exists for each in pod.tolerations)
-    return attempts >= (_ATTEMPTS_IF_UNJUDGED if pod.constraints.unjudged else _ATTEMPTS)
+def passes_holds(tolerations: tuple[Toleration, ...]) -> bool:
+    """Whether a pod tolerates every hold, as one does that tolerates every taint."""
+    return tolerated(Taint(names.PREEMPTING, "any", "NoSchedule"), tolerations)
+
+
+def given_up(cluster: ClusterState) -> list[Pod]:
+    """The waiting pods for which no node is held any more, since earlier holds did not get them one.
+
+    A pod gets one attempt if it has constraints that are not judged here, or if lower pods can pass the hold.
+    """
+    attempts = {
+        pod.uid: (pod, number)
+        for pod in cluster.snapshot.pods.get(UNBOUND, ())
+        if pod.needs_devices and pod.unschedulable and not pod.deletion_timestamp
+        if (number := sum(t.key == names.PREEMPTING and not t.exists for t in pod.tolerations))
+    }
+    if not attempts:
+        return []
+    kinds = {kind for pods in cluster.snapshot.pods.values() for kind in pods.kinds if cluster.roles.has_gpus(kind)}
+    passing = (k.info for k in kinds if cluster.role(k) is PodRole.TRAINING and passes_holds(k.info.tolerations))
+    lowest = min((info.priority for info in passing), default=1 << 31)
+    return [
+        pod
+        for pod, number in attempts.values()
+        if number >= (1 if pod.constraints.unjudged or lowest < pod.priority else _ATTEMPTS)
+    ]
+
+
+def holds_for_serving(
+    cluster: ClusterState, allocations: Mapping[Pool, PoolAllocation], evictions: Sequence[Eviction]
+) -> tuple[dict[str, Taint], list[Tolerate]]:
+    """The holds on the reserved DRA nodes where pods are displaced, and the tolerations for the pods that wait."""
+    displaced = (eviction for eviction in evictions if eviction.cause is Cause.DISPLACED)
+    graces = {eviction.pod.node: eviction.grace for eviction in sorted(displaced, key=lambda e: e.grace)}
+    holds: dict[str, Taint] = {}
+    tolerations: list[Tolerate] = []
+    for pool, waiting in cluster.waiting.items():
+        if pool.node_spec.device_class and pool.enforced:
+            own = {
+                node.name: hold or _new_hold(cluster.clock, graces[node.name])
+                for node in allocations[pool].nodes
+                if (hold := _hold_on(cluster.clock, node)) or node.name in graces
+            }
+            holds |= own
+            tolerations += (Tolerate(p, hold=_ANY_HOLD) for p in waiting if own and _ANY_HOLD not in p.tolerations)
+    return holds, tolerations
 
 
 class Preemption:
-    """The holds, tolerations and evictions that come next."""
+    """The holds, tolerations and proposed evictions that come next in the burst pools."""
 
-    def __init__(
-        self, cluster: ClusterState, allocations: Mapping[Pool, PoolAllocation], unwelcome: Sequence[Eviction]
-    ) -> None:
-        """`unwelcome` are the evictions from reserved nodes."""
+    def __init__(self, cluster: ClusterState, allocations: Mapping[Pool, PoolAllocation]) -> None:
         self._cluster, self._allocations = cluster, allocations
         self.holds: dict[str, Taint] = {}
         self.nominations: list[Tolerate] = []
         self.evictions: list[Eviction] = []
-        for pool, pods in cluster.waiting.items():
-            if pool.node_spec.device_class and pool.enforced:
-                self._hold_for_serving(pool, pods, [each for each in unwelcome if each.cause is Cause.DISPLACED])
+        self.given_up = given_up(cluster)
         if waiting := [pod for pod in cluster.snapshot.pods.get(UNBOUND, ()) if self._may_preempt(pod)]:
             self._beyond_share = MustFinish(cluster).beyond_share
             self._preempt(sorted(waiting, key=lambda pod: (-self._rank(pod), pod.created, pod.name)))
-
-    def _hold_for_serving(self, pool: Reservation, waiting: Sequence[Pod], displaced: Sequence[Eviction]) -> None:
-        graces = {each.pod.node: each.grace for each in sorted(displaced, key=lambda each: each.grace)}
-        holds = {
-            node.name: hold or self._new_hold(graces[node.name])
-            for node in self._allocations[pool].nodes
-            if (hold := self._hold_on(node)) or node.name in graces
-        }
-        self.holds |= holds
-        self.nominations += (Tolerate(p, hold=_ANY_HOLD) for p in waiting if holds and _ANY_HOLD not in p.tolerations)
 
     def _may_preempt(self, pod: Pod) -> bool:
         cluster = self._cluster
@@ -98,7 +127,7 @@ class Preemption:
             if node.current_pool is pool
         }
         movable = {node: pods for node in pools if (pods := self._outranked(node, highest))}
-        held = {node: taint for node in pools if (taint := self._hold_on(node))}
+        held = {node: taint for node in pools if (taint := _hold_on(cluster.clock, node))}
         if not movable and not held:
             return
         # A serving pod's own reservation comes first, where borrowers and yielding pods leave for it.
@@ -109,6 +138,7 @@ class Preemption:
         ]
         wanted = {pod.uid: self._unhindered(pod) for pod in waiting}
         room = self._room(nodes, list(wanted.values()))
+        given_up = {pod.uid for pod in self.given_up}
         hopeless: set[tuple[PodInfo, int]] = set()
         ranked = cache(partial(self._choices, movable, held))
         left = {pool: gpus for pool in own if (gpus := overflow_left(cluster, pool, self._allocations)) is not None}
@@ -122,7 +152,7 @@ class Preemption:
             }
 
         def choices(pod: Pod, mine: set[ManagedNode]) -> Iterator[_Choice]:
-            taken, anywhere = overflow(pod), not has_given_up(pod)
+            taken, anywhere = overflow(pod), pod.uid not in given_up
             if not taken or any(gpus <= left[pool] for pool, gpus in taken.items()):
                 yield from (
                     each for each in ranked(self._rank(pod), tuple(pod.requests)) if anywhere or each[0] in mine
@@ -136,7 +166,7 @@ class Preemption:
             victims: list[Pod] = []
             if free := room.free_for(info):
                 node = min(free, key=lambda each: (each in pools, each not in mine, each not in held))
-            elif found := room.clear_for(info, choices(pod, mine)):
+            elif found := next(room.clearings(info, choices(pod, mine)), None):
                 node, victims = found
             else:
                 hopeless.add(kind)
@@ -144,18 +174,14 @@ class Preemption:
             room.place(pod.uid, info, node, victims)
             for pool, gpus in overflow(pod).items():
                 left[pool] -= gpus * (cluster.pools.overflow_of(pool) is pools.get(node))
-            if node in held and (node in mine or not has_given_up(pod)):
+            if node in held and (node in mine or pod.uid not in given_up):
                 self.holds[node.name] = held[node]
                 if node in mine:
                     self.evictions += (_eviction(victim, pod, pools[node]) for victim in victims)
                 else:
                     self.nominations.append(Tolerate(pod, hold=_toleration(held[node])))
             elif victims:
-                self.holds[node.name] = self._new_hold(max(each.grace for each in victims))
-
-    def _new_hold(self, grace: int) -> Taint:
-        until = self._cluster.clock.now + min(_LONGEST_HOLD, timedelta(seconds=grace)) + _SLACK
-        return Taint(names.PREEMPTING, str(int(until.timestamp())), "NoSchedule")
+                self.holds[node.name] = _new_hold(cluster.clock, max(each.grace for each in victims))
 
     def _outranked(self, node: ManagedNode, rank: int) -> list[Pod]:
         """The teams' pods that rank lower, with those first that should be reprieved first."""
@@ -164,27 +190,13 @@ class Preemption:
         found = (pod for pod in lower if not (pod.daemon_set or pod.deletion_timestamp))
         return sorted(found, key=lambda pod: (-self._rank(pod), pod.created, pod.name))
 
-    def _hold_on(self, node: ManagedNode) -> Taint | None:
-        clock = self._cluster.clock
-        for taint in node.obj.managed.taints:
-            if taint.key == names.PREEMPTING and taint.value.isdecimal() and len(taint.value) <= 10:
-                until = datetime.fromtimestamp(int(taint.value), UTC)
-                if until <= clock.now + _LONGEST_HOLD + _SLACK and not clock.reached(until):
-                    return taint
-        return None
-
     def _unhindered(self, pod: Pod) -> PodInfo:
         info = volumes.resolve(pod.info, self._cluster.snapshot.storage)
         others = (each for each in info.tolerations if each.key != names.PREEMPTING)
         return info._replace(preempts=False, tolerations=(*others, _ANY_HOLD))
 
     def _room(self, nodes: Sequence[ManagedNode], pods: Sequence[PodInfo]) -> Room:
-        cluster, asked = self._cluster, set(nodes)
-        surroundings = Surroundings(
-            lambda: (as_it_is(node) for node in cluster.nodes.values() if node not in asked),
-            cluster.anti_affinity,
-            cluster.snapshot.namespace_labels,
-        )
+        cluster, surroundings = self._cluster, surroundings_as_they_are(self._cluster, nodes)
 
         def stays(pod: Pod) -> bool:
             if end := pod.deletion_timestamp:  # It is no room if it is overdue, or may take longer than any hold.
@@ -200,7 +212,7 @@ class Preemption:
         rank: int,
         resources: Sequence[str],
     ) -> list[_Choice]:
-        """Held nodes first. Then those whose victims rank lowest, and then those that run the fewest GPUs of them."""
+        """Held nodes first. Then those whose victims cannot pass a hold, rank lowest, and hold the fewest GPUs."""
         found = []
         for node in movable:
             for ceiling in {each for each in map(self._rank, movable[node]) if each < rank}:
@@ -208,8 +220,23 @@ class Preemption:
                 # Where no victim has a device, the scheduler would have preempted, had that helped.
                 if any(each.needs_devices for each in victims):
                     gpus = sum(each.gpus(resource) for each in victims for resource in resources)
-                    found.append(((node not in held, ceiling, gpus, node.name), node, victims))
+                    may_return = any(passes_holds(victim.tolerations) for victim in victims)
+                    found.append(((node not in held, may_return, ceiling, gpus, node.name), node, victims))
         return [(node, victims) for _, node, victims in sorted(found, key=lambda each: each[0])]
+
+
+def _new_hold(clock: Clock, grace: int) -> Taint:
+    until = clock.now + min(_LONGEST_HOLD, timedelta(seconds=grace)) + _SLACK
+    return Taint(names.PREEMPTING, str(int(until.timestamp())), "NoSchedule")
+
+
+def _hold_on(clock: Clock, node: ManagedNode) -> Taint | None:
+    for taint in node.obj.managed.taints:
+        if taint.key == names.PREEMPTING and taint.value.isdecimal() and len(taint.value) <= 10:
+            until = datetime.fromtimestamp(int(taint.value), UTC)
+            if until <= clock.now + _LONGEST_HOLD + _SLACK and not clock.reached(until):
+                return taint
+    return None
 
 
 def _toleration(hold: Taint) -> Toleration:
@@ -218,4 +245,5 @@ def _toleration(hold: Taint) -> Toleration:
 
 def _eviction(victim: Pod, pod: Pod, pool: Burst) -> Eviction:
     why = f"The pod {pod.key} outranks this one and needs its devices, for which kube-scheduler does not preempt."
-    return Eviction(victim, pool.name, Cause.DISPLACED, why, min(victim.grace, int(_LONGEST_HOLD.total_seconds())))
+    grace = min(victim.grace, int(_LONGEST_HOLD.total_seconds()))
+    return Eviction(victim, pool.name, Cause.DISPLACED, why, grace, waiting=pod)

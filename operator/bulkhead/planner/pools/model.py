@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from datetime import timedelta
 from functools import cached_property
 from math import ceil
 
@@ -12,7 +13,7 @@ from bulkhead.api.nodes import Mode, NodeChoice
 from bulkhead.api.on_demand import OnDemand
 from bulkhead.api.pool import BurstPool, Team, TeamSelector
 from bulkhead.api.provisioning import Provisioning
-from bulkhead.api.reservation import InferenceReservation, Placement, Unit
+from bulkhead.api.reservation import InferenceReservation, Placement, ScheduleEntry, Unit
 from bulkhead.planner.demand.discovery import Discovery, Workload
 from bulkhead.planner.demand.peak import Demand
 from bulkhead.planner.demand.sizing import Size, size
@@ -121,6 +122,12 @@ class Reservation(Pool):
     @cached_property
     def _early_pods(self) -> frozenset[str]:
         return self.discovery.waiting_their_turn(self.all_workloads)
+
+    def clearing_for(self, notice: timedelta) -> ScheduleEntry | None:
+        """The first entry of its schedule that has begun, or begins within `notice`, and has not ended."""
+        entries = (entry for entry in self.obj.spec.schedule if not self.clock.reached(entry.ends_at))
+        due = (entry for entry in entries if self.clock.reached(entry.starts_at - notice))
+        return min(due, key=lambda entry: entry.starts_at, default=None)
 
     @property
     def packs_by(self) -> str | None:

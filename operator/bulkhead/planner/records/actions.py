@@ -36,6 +36,8 @@ class Tolerate:
     stays_for: int | None = None
     message: str = "It had missed its placement."
     hold: Toleration | None = None
+    deadline: int | None = None
+    """The activeDeadlineSeconds to set in the same write, for a pod that is let onto a loan."""
 
 
 @dataclass(frozen=True, slots=True)

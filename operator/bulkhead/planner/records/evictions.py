@@ -14,12 +14,22 @@ _SLACK = timedelta(seconds=2)
 
 
 class Cause(StrEnum):
-    """Why a pod is evicted."""
+    """Why a pod is evicted. `pod_actions.gate` says when each cause is enough."""
 
     INTRUDER = "Intruder"
+    """It is on a reserved node with no right to be there."""
     RECLAIM = "Reclaim"
-    DRAIN = "Drain"
+    """Its loan has ended, or its node was recalled."""
+    OVER_LIMIT = "OverLimit"
+    """It is trough work that its own team's must-finish work has pushed past the team's maxGpus."""
     DISPLACED = "Displaced"
+    """A pod that waits needs its room."""
+    FAILOVER = "Failover"
+    """The declared failure of the replicas that run now needs its room."""
+    DRAIN = "Drain"
+    """Its node was reserved, and its time to finish has run out or serving could not preempt it."""
+    SCHEDULE = "Schedule"
+    """An entry of the reservation's schedule begins."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,6 +43,13 @@ class Eviction:
     grace: int
     force: bool = True
     """Whether to go past a PodDisruptionBudget."""
+    waiting: Pod | None = None
+    """The waiting pod that gets the room."""
+
+    @property
+    def beneficiary(self) -> str:
+        """Who gains: a pod, by its namespace and name, or else the pool."""
+        return self.waiting.key if self.waiting else self.pool
 
 
 def leave_by(

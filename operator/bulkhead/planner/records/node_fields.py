@@ -45,6 +45,8 @@ class NodeState:
     """The UIDs of outside pods that were there when enforcement began, and may finish."""
     enforced_at: Time | None = None
     """When that was. An older pod without GPUs may finish too, if its namespace joins a burst pool only later."""
+    finishing: bool = False
+    """The node was taken from an enforced pool, so its preexisting pods have only healing.finishWithin."""
     spare: bool = False
     own_annotations: Annotated[tuple[str, ...], Field(alias="guards")] = ()
     """The autoscaler annotations that are ours to remove."""

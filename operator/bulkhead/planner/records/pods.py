@@ -19,6 +19,9 @@ DEFAULT_SCHEDULER: Final = "default-scheduler"
 LONGEST_GRACE: Final = 10 * 365 * 86_400
 """Any longer grace period is read as this. The API server's own arithmetic overflows on the longest ones."""
 
+CREATED_AGAIN: Final = ("Job", "ReplicaSet", "ReplicationController", "StatefulSet")
+"""The kinds of owner that replace a pod which is deleted."""
+
 OUR_COSTS: Final = range(-2_000_000_000, -1_000_000_000)
 """The pod deletion costs that Bulkhead writes. Any other is the user's."""
 

@@ -21,7 +21,7 @@ from bulkhead.planner.records.roles import PodRole, Roles
 from bulkhead.planner.records.snapshot import Node, Snapshot
 from bulkhead.planner.state import health, slices
 from bulkhead.planner.state.holdings import Holdings, Place, Stage
-from bulkhead.planner.state.node_pods import NodePods, SortingRules, runs_under
+from bulkhead.planner.state.node_pods import Borrowers, NodePods, SortingRules
 from bulkhead.scheduling.model import AffinityTerm
 from bulkhead.scheduling.selectors import HOSTNAME, Toleration
 
@@ -94,6 +94,7 @@ class ClusterState:
         self._selected: dict[Reservation, frozenset[str]] = {}
         self._sorting_rules = {pool: self._rules_for_sorting(pool) for pool in (None, *pools.by_name.values())}
         self.roles = self._sorting_rules[None].roles
+        self._rules_on_loan: dict[tuple[Pool | None, str], SortingRules] = {}
         self._examples: list[ManagedNode] = []
         self.nodes = dict(self._managed_nodes())
 
@@ -121,10 +122,13 @@ class ClusterState:
     def pods_on(self, node: ManagedNode) -> NodePods:
         """Sorted on first use, and kept with the pod list for later reconciles. Callers must not change the result."""
         rules, pods = self._sorting_rules[node.current_pool], node.pods
-        if node.name in self.lent:
-            return rules.sort(pods, self.lent[node.name])
+        if borrow := self.lent.get(node.name):
+            key = node.current_pool, borrow.loan
+            if key not in self._rules_on_loan:
+                self._rules_on_loan[key] = _shared(rules._replace(borrowers=self._borrowers_of(borrow)))
+            rules = self._rules_on_loan[key]
         if (known := pods.sorted_by) is None or known[0] is not rules:
-            known = pods.sorted_by = rules, rules.sort(pods, None)
+            known = pods.sorted_by = rules, rules.sort(pods)
         return cast(NodePods, known[1])
 
     def alike(self, nodes: Iterable[ManagedNode]) -> list[tuple[ManagedNode, int]]:
@@ -148,6 +152,8 @@ class ClusterState:
         if not isinstance(pool, Reservation) or not pool.former_names:
             return pool.name
         if (label := node.obj.managed.pool) in pool.former_names and label:
+            if (borrow := self.lent.get(node.name)) and not borrow.spec.burst_pool:
+                return label  # All the nodes of a loan keep the one label that its pods select.
             seen = self.snapshot.observed.admission
             selections = (succession.selected_pools(kind.info) for kind in node.pods.kinds)
             if not (seen and any(each.name == pool.name for each in seen.pools)):
@@ -203,20 +209,31 @@ class ClusterState:
         return frozenset(term for node in self.nodes.values() for term in node.pods.anti_affinity)
 
     def borrowers(self, borrow: BreakGlassBorrow) -> list[Pod]:
-        """The pods of a loan, with those that still wait first."""
-        pods = (pod for node in (UNBOUND, *borrow.status.nodes) for pod in self.snapshot.pods.get(node, ()))
-        return [pod for pod in pods if runs_under(pod, borrow) and (pod.node == UNBOUND or pod.node in self.nodes)]
+        """The pods of a loan, with those that still wait first. A trough pod belongs to one only once it is there."""
+        members, places = self._borrowers_of(borrow), [name for name in borrow.status.nodes if name in self.nodes]
+        waiting = () if borrow.spec.burst_pool else filter(members.include, self.snapshot.pods.get(UNBOUND, ()))
+        return [*waiting, *(pod for name in places for pod in self.pods_on(self.nodes[name]).borrowers)]
+
+    def lender_of(self, borrow: BreakGlassBorrow) -> Reservation | None:
+        """The reservation that a borrow names, or the one that has succeeded it."""
+        pool = self.pools.by_label.get(borrow.lender)
+        return pool if isinstance(pool, Reservation) else None
+
+    def _borrowers_of(self, borrow: BreakGlassBorrow) -> Borrowers:
+        if borrow.spec.burst_pool is None:
+            return Borrowers(frozenset({borrow.namespace}) - self.snapshot.exempt, borrow.loan)
+        pool = self.pools.by_name.get(borrow.spec.burst_pool)
+        return Borrowers(frozenset(pool.namespaces if pool else ()), None)
 
     def _managed_nodes(self) -> Iterator[tuple[str, ManagedNode]]:
         """Equal managed fields, and equal mixes of pods, usually share one instance, so identity works as a key."""
-        snapshot, first = self.snapshot, dict[tuple[int, int, int], ManagedNode]()
-        named = {*self.lent, *snapshot.refused_nodes}
+        snapshot, first = self.snapshot, dict[tuple[int, int, int, int], ManagedNode]()
         topology = (key for pool in self.pools.reservations for key in _topology_keys(pool))
         by_hostname = HOSTNAME in (*self._label_keys, *topology)
         for name in sorted(snapshot.nodes):
             obj, pods = snapshot.nodes[name], snapshot.pods.get(name, NO_PODS)
-            key = obj.fingerprint, id(obj.managed), id(pods.kinds)
-            ordinary = obj.managed.state and not by_hostname and name not in named
+            key = obj.fingerprint, id(obj.managed), id(pods.kinds), id(self.lent.get(name))
+            ordinary = obj.managed.state and not by_hostname and name not in snapshot.refused_nodes
             if ordinary and (like := first.get(key)):
                 yield name, ManagedNode(name, obj, pods, like.current_pool, like.state, like.matches, like.likeness)
                 continue
@@ -244,11 +261,14 @@ class ClusterState:
         return ManagedNode(node.name, node, pods, pool, state if pool else None, matches, len(self._examples))
 
     def _recovered_state(self, node: Node, pool: Pool) -> NodeState:
-        """The state of a member whose annotation was removed. Only pods older than the pool count as preexisting."""
+        """The state of a member whose annotation was removed. Only pods from before it was reserved are preexisting."""
         if not isinstance(pool, Reservation):
             return NodeState(pool.name)
-        since = pool.obj.created
-        older = (pod.uid for pod in self.snapshot.pods.get(node.name, ()) if pod.created < since)
+        taken = next((entry.since for entry in pool.obj.status.finishing if entry.name == node.name), None)
+        since = taken or pool.obj.created
+        older = (
+            pod.uid for pod in self.snapshot.pods.get(node.name, ()) if pod.created < since or pod.created == taken
+        )
         # Nobody else protects a node from both autoscalers.
         ours = sorted(AUTOSCALER_ANNOTATIONS) if node.managed.autoscaler_annotations == AUTOSCALER_ANNOTATIONS else ()
         return NodeState(
@@ -256,6 +276,7 @@ class ClusterState:
             enforced=pool.enforced,
             enforced_at=since,
             preexisting=tuple(sorted(older)),
+            finishing=taken is not None,
             own_annotations=tuple(ours),
         )
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from bulkhead.api.borrow import BreakGlassBorrow
+from bulkhead.api import names
 from bulkhead.planner.records.pods import Pod
 from bulkhead.planner.records.roles import FOREIGN, PodRole, Roles
 
@@ -29,20 +29,34 @@ class NodePods:
         return gpus_of(self.gpu_pods, resource)
 
 
+class Borrowers(NamedTuple):
+    """Tells which pods belong to one loan."""
+
+    namespaces: frozenset[str]
+    loan: str | None
+    """The loan that the pods select. The pods of a loan to a burst pool select none."""
+
+    def include(self, pod: Pod) -> bool:
+        """A burst pool's trough pod is given a deadline as it is let onto the loan."""
+        let_in = self.loan is not None or (pod.priority_class == names.TROUGH_CLASS and pod.deadline is not None)
+        return let_in and pod.loan == self.loan and pod.namespace in self.namespaces
+
+
 class SortingRules(NamedTuple):
     """How the pods of one pool's nodes are sorted. While these are equal, an earlier result still holds."""
 
     roles: Roles
     pool_labels: frozenset[str]
+    borrowers: Borrowers | None = None
+    """Set for the nodes of a loan."""
 
-    def sort(self, pods: Iterable[Pod], borrow: BreakGlassBorrow | None) -> NodePods:
-        """`borrow` is the borrow that has the node."""
+    def sort(self, pods: Iterable[Pod]) -> NodePods:
         found, roles = NodePods(), self.roles
         for pod in pods:
             if (pod.requests or pod.claims) and roles.has_gpus(pod):
                 found.gpu_pods.append(pod)
             role = roles.of(pod)
-            if borrow and runs_under(pod, borrow) and pod.namespace not in roles.exempt:
+            if self.borrowers and self.borrowers.include(pod):
                 found.borrowers.append(pod)
             elif role is PodRole.SERVING:
                 found.serving.append(pod)
@@ -55,10 +69,6 @@ class SortingRules(NamedTuple):
             elif role is PodRole.SUPPORTING and pod.pool in self.pool_labels and not pod.daemon_set:
                 found.anchored.append(pod)
         return found
-
-
-def runs_under(pod: Pod, borrow: BreakGlassBorrow) -> bool:
-    return pod.loan == borrow.loan and pod.namespace == borrow.namespace
 
 
 def gpus_of(pods: Iterable[Pod], resource: str) -> int:

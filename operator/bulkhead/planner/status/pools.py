@@ -22,6 +22,8 @@ from bulkhead.planner.records.admission import AdmissionConfig
 from bulkhead.planner.records.snapshot import AnyPool
 from bulkhead.planner.state.cluster import ClusterState, ManagedNode
 from bulkhead.planner.state.health import is_whole
+from bulkhead.planner.state.node_pods import gpus_of
+from bulkhead.planner.status.evictions import finishing
 from bulkhead.planner.status.failover import failover_ready
 from bulkhead.planner.status.shortfall import shortfall
 from bulkhead.planner.status.workloads import WorkloadReport
@@ -79,23 +81,32 @@ class StatusBuilder:
             if state and name not in leaving:
                 self.held[node.current_pool.name if node.current_pool else state.pool].append(node)
 
-    def reports(self, lenders: Mapping[str, Lender], episodes: Mapping[Burst, Episodes]) -> Iterator[StatusUpdate]:
+    def reports(
+        self,
+        lenders: Mapping[str, Lender],
+        episodes: Mapping[Burst, Episodes],
+        back_offs: Mapping[str, ConditionResult],
+    ) -> Iterator[StatusUpdate]:
         pools = self.cluster.pools
+
+        def preemption(pool: Pool) -> dict[Type, ConditionResult]:
+            return {Type.PREEMPTION_HELPS: back_offs[pool.name]} if pool.name in back_offs else {}
+
         for pool in pools.reservations:
-            yield self._reservation(pool, lenders[pool.name])
+            yield self._reservation(pool, lenders[pool.name], preemption(pool))
         for burst in pools.bursts:
             on_demand = episodes[burst]
             is_open = self._open(burst) | ({Type.OPEN: on_demand.open} if on_demand.open else {})
             if on_demand.open and not on_demand.open.ok and burst in self.withheld:
                 message = f"{on_demand.open.message} But its taint is withheld from some nodes, which keep no pod out."
                 is_open[Type.OPEN] = replace(on_demand.open, message=message)
-            results = self._common(burst, is_open | self._queue(burst))
+            results = self._common(burst, is_open | self._queue(burst) | preemption(burst))
             yield self._report(burst.obj, results, keep=True, episodes=on_demand.history, **self._counts(burst))
         for resource, result in pools.inert:
             keep = result.reason is Reason.DELETING and resource.name in self.labelled
             yield self._report(resource, {Type.READY: result, Type.ACCEPTED: result}, keep=keep)
 
-    def _reservation(self, pool: Reservation, lender: Lender) -> StatusUpdate:
+    def _reservation(self, pool: Reservation, lender: Lender, more: dict[Type, ConditionResult]) -> StatusUpdate:
         cluster, allocation, resource = self.cluster, self.allocations[pool], pool.node_spec.resource
         held = self.held[pool.name]
         winding_down = pool.obj.deleting or len(pool.served) > len(pool.namespaces)
@@ -104,13 +115,15 @@ class StatusBuilder:
         spares = [
             s.name for s in held if s in self.allocation.spares and s.state and is_whole(s.obj, resource, s.state.gpus)
         ]
+        lent = (cluster.nodes[name] for name in lender.lent if name in cluster.nodes)
+        unfinished = list(finishing(lender.coverage, (node for node in held if node.state and node.state.finishing)))
         workloads = WorkloadReport(cluster, pool, allocation.nodes)
         own = {
             Type.FAILOVER_READY: failover_ready(lender.coverage, lender.lent),
             Type.SERVING_READY: workloads.serving_ready(),
             Type.DEMAND_COVERED: workloads.demand_covered(),
         }
-        results = self._common(pool, own | self._overflow(pool))
+        results = self._common(pool, own | self._overflow(pool) | more)
         if pool.obj.deleting:
             waits = (
                 f"Waits for its serving pods to go: {some(pod.key for pod in serving)}. To undo the deletion, apply "
@@ -132,6 +145,9 @@ class StatusBuilder:
             shortfall_gpus=allocation.shortfall,
             lendable_gpus=lender.lendable_gpus(),
             lent_gpus=lender.lent_gpus,
+            borrowed_gpus=sum(gpus_of(cluster.pods_on(node).borrowers, resource) for node in lent),
+            finishing_gpus=sum(node.gpus for node in unfinished),
+            finishing=unfinished,
             leaving_namespaces=sorted(({pod.namespace for pod in serving} & pool.served).difference(pool.namespaces)),
             **self._counts(pool),
         )
@@ -193,7 +209,9 @@ class StatusBuilder:
             return ConditionResult(False, Reason.SHORTFALL, shortfall(self.cluster, pool, self.allocation))
         if pending := {*self.unwritten[pool.name], *(node.name for node in allocation.incoming)}:
             drained = allocation.incoming if isinstance(pool, Reservation) else ()
-            pods = [pod.key for node in drained for pod in self.cluster.pods_on(node).foreign_pods]
+            foreign = (pod for node in drained for pod in self.cluster.pods_on(node).foreign_pods)
+            stays = self.allocation.serving[pool].lets_finish if isinstance(pool, Reservation) else bool
+            pods = [pod.key for pod in foreign if pod.deletion_timestamp or not stays(pod)]
             wait = f", once these pods have left: {some(pods)}" if pods else ""
             return ConditionResult(False, Reason.NODES_PENDING, f"Taking {some(pending)}{wait}.")
         busy = (
