@@ -84,6 +84,7 @@ def test_demand_is_not_covered_beside_an_autoscaler_that_was_passed_over(cluster
     reserves(cluster, 8)
 
     cluster.apply(hpa(model, 3))
+    cluster.until(CHAT, lambda live: "list and watch " in condition(live, "DemandCovered")["message"])
     said = reserves(cluster, 8, "False")
     assert "serving/chat scales Model/chat" in said
     assert condition(cluster.get(CHAT), "DemandCovered")["reason"] == "CeilingUnknown"

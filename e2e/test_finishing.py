@@ -10,6 +10,7 @@ from bulkhead.api.base import format_time
 from e2e.harness import burst_pool, condition, deployment, eventually, job, node, pod, reservation, team, workload
 from e2e.harness.builders import autoscaler
 from e2e.harness.devices import ON_DEVICES, claiming, templates
+from e2e.harness.loans import moment
 from e2e.harness.looks import label, metric, node_of, reasons, running
 from e2e.harness.state import settled
 
@@ -164,7 +165,11 @@ def test_pods_that_take_back_each_emptied_node_are_evicted_once_at_most(cluster,
     cluster.apply(deployment(claiming("greedy", "vision", "gpus-1", **anywhere), replicas))
     running(cluster, "greedy", 24, "vision")
 
-    urgent = cluster.create(claiming("urgent", "research", "gpus-8", priority=names.MUST_FINISH_CLASS))
+    gate = {"schedulingGates": [{"name": "example.com/wait"}]}
+    urgent = cluster.create(claiming("urgent", "research", "gpus-8", priority=names.MUST_FINISH_CLASS, **gate))
+    # Pods are told apart by their age, which has whole seconds.
+    eventually(lambda: datetime.now(UTC) > moment(urgent["metadata"]["creationTimestamp"]) + timedelta(seconds=1))
+    cluster.patch(urgent, {"spec": {"schedulingGates": []}})
 
     eventually(
         lambda: node_of(cluster.get(urgent)) or condition(cluster.get(training), "PreemptionHelps").get("reason")

@@ -99,11 +99,11 @@ def test_a_node_that_loses_gpus_has_none_free_and_the_others_count_in_full(clust
     assert not evictions(cluster)
 
 
-def test_a_dead_node_recalls_loans_at_once_and_a_flapping_one_moves_nothing(cluster, sandbox):
+def test_a_dead_spare_recalls_a_loan_at_once_and_a_flapping_one_moves_nothing(cluster, sandbox):
     loan = lent_cluster(cluster)
-    cluster.run(borrower(loan))
+    cluster.run(borrower(loan), replica("replica"))
     reserved = cluster.nodes("chat")
-    shaky = next(name for name in reserved if name not in loan["status"]["nodes"])
+    [shaky] = cluster.get(reservation())["status"]["spareNodes"]
     sandbox.kill_node(shaky)
     assert finished(cluster, loan)["reason"] == "Recalled"
     for _ in range(3):

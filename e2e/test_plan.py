@@ -29,7 +29,8 @@ def test_the_operator_does_what_the_plan_said(cluster, tmp_path):
     cluster.apply(deployment(model))
     cluster.run(*(pod(f"train-{gpus}", "research", gpus, pool="training") for gpus in (8, 6)))
     cluster.ready(*eventually(lambda: cluster.pods("serving")))
-    larger = [reservation("chat", workload(replicas=2)), burst_pool("training", team(gpus=16))]
+    at_once = {"finishWithin": "0s"}
+    larger = [reservation("chat", workload(replicas=2), healing=at_once), burst_pool("training", team(gpus=16))]
     files, snapshot_file = tmp_path / "pools.yaml", tmp_path / "cluster.json"
     files.write_text(yaml.safe_dump_all(larger))
 

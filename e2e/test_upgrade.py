@@ -40,7 +40,7 @@ def test_its_state_is_taken_over_with_no_node_moved_and_no_pod_evicted(cluster, 
     assert condition(cluster.ready(*reversed(commands.POOLS)), "FailoverReady")["status"] == "True"
     assert [each for each in cluster.writes()[restored:] if each.resource == "pods/eviction"] == []
     assert placement(cluster) == before
-    assert cluster.get(loan)["status"] == loan["status"]
+    assert cluster.get(loan)["status"] == loan["status"] | {"usedGpus": 8, "recalls": [], "idleNodes": []}
     assert admitted(cluster, borrower(loan, "next", gpus=0))
     assert "chat" in refusal(cluster, pod("sneak", "research", pool="chat"))
 
