@@ -84,3 +84,33 @@ def test_denial_refusal_and_the_runbooks_kubectl(cluster, alice):
     cluster._command(["sh", "-c", as_bob + revocation])
     assert cluster.phase(finetune, "Finished")["status"]["revocation"]["by"] == "bob"
     assert not cluster.client.items(kinds.NODE, labels=names.LOAN)
+
+
+@pytest.mark.slow
+@pytest.mark.mutation
+def test_an_elastic_loan_to_a_burst_pool_is_asked_for_approved_and_extended(cluster):
+    lending = {"toPools": ["training"], "maxGpus": 16, "idleFor": "1s"}
+    cluster.partition(reservation("chat", workload(replicas=2), lending=lending), burst_pool("training"))
+    cluster.user("bob", "bulkhead-approver")
+    cluster.user("alice", "bulkhead-requester", "bulkhead-viewer")
+    cluster.run(pod("model", "serving", 8))
+    assert "With --burst-pool, you can borrow for training" in cluster.bulkhead(*ASK, "--reason=x", code=1).stderr
+    assert (
+        "minGpus cannot be larger"
+        in cluster.bulkhead(*ASK, "--reason=x", "--min-gpus=9", "--reservation=chat", code=1).stderr
+    )
+
+    asked = cluster.bulkhead(
+        *ASK, "finetune", "--reason=x", "--gpus=16", "--min-gpus=0", "--burst-pool=training"
+    ).stdout
+    assert "pods of the pool training use it, with no edit" in asked
+    shown = cluster.bulkhead("approve", "finetune", "--as=bob", "--yes").stdout
+    print(asked, shown)
+    assert "0 to 16 GPUs of chat" in shown
+    assert cluster.phase(borrow(), "Active")["status"]["gpus"] == 8
+
+    more = json.loads(cluster.bulkhead("extend", "finetune", "--by=1h", "--reason=y", "--as=alice", "-ojson").stdout)
+    assert (more["spec"]["minGpus"], more["spec"]["burstPool"], more["status"]["phase"]) == (0, "training", "Pending")
+    cluster.bulkhead("approve", "finetune-2", "--as=bob", "--yes")
+    assert cluster.phase(more, "Active")["status"]["gpus"] == 8
+    print(cluster.kubectl("get", "ir,bgb", "-A").stdout)

@@ -14,8 +14,10 @@ import yaml
 from bulkhead.api import names
 from bulkhead.kube.client import kinds
 from bulkhead.sandbox.processes import LOOPBACK, free_port
-from e2e.harness import burst_pool, condition, consistently, eventually, job, pod, team
+from e2e.harness import borrow, burst_pool, condition, consistently, eventually, job, pod, team
 from e2e.harness.builders import priority_class
+from e2e.harness.loans import LENDING, finished, lend, lender, revoke
+from e2e.harness.looks import node_of
 
 PROGRAM, SOURCE = os.environ.get("BULKHEAD_KUEUE"), os.environ.get("BULKHEAD_KUEUE_SOURCE")
 _, CLUSTER_QUEUE, _ = kinds.kueue_kinds(kinds.KUEUE_VERSIONS[0])
@@ -178,3 +180,45 @@ def test_what_is_not_guaranteed_is_shared_evenly(cluster, kueue):
         lambda: holding(cluster, "research", "vision") == [1, 3], "two nodes by guarantee, and one each of the rest"
     )
     consistently(lambda: holding(cluster, "research", "vision") == [1, 3])
+
+
+def cohort_gpus(cluster):
+    [group] = cluster.client.get(CLUSTER_QUEUE, "bulkhead-training")["spec"]["resourceGroups"]
+    return int(group["flavors"][0]["resources"][0]["nominalQuota"])
+
+
+@pytest.mark.mutation
+@pytest.mark.usefixtures("kueue")
+def test_unedited_trough_jobs_use_a_loan_to_their_pool_and_give_a_node_back_to_serving(cluster):
+    """chat has two nodes and a spare, and the pool has one node."""
+    cluster.partition(lender(lending=LENDING | {"toPools": ["training"], "idleFor": "1s"}))
+    queued_pool(cluster, team())
+    for name in ("fill0", "fill1", "fill2"):
+        submit(cluster, name, "research", priority=names.TROUGH_CLASS)
+    eventually(lambda: holding(cluster, "research") == [1])
+
+    loan = lend(cluster, borrow("idle", gpus=16, minGpus=0, burstPool="training"))
+    eventually(lambda: holding(cluster, "research") == [3], "the use of the loan")
+    cluster.until(loan, lambda live: live["status"]["usedGpus"] == 16)
+    assert len(cluster.client.items(CLUSTER_QUEUE)) == 2
+    print(cluster.bulkhead("status", "-n", "research").stdout)
+
+    replica = cluster.run(pod("model", "serving", 8))
+    cluster.until(loan, lambda live: live["status"]["gpus"] == 8, "the recall of one node")
+    eventually(lambda: (cohort_gpus(cluster), holding(cluster, "research")) == (16, [2]))
+    cluster.delete(replica)
+    eventually(lambda: (cohort_gpus(cluster), holding(cluster, "research")) == (24, [3]), "the loan's regrowth")
+
+    # Kueue spends the loan's quota on the second of these, which cannot use it. It is given no more to spend.
+    for name in ("fill0", "fill1", "fill2"):
+        cluster.delete(job(pod(name, "research")))
+    eventually(lambda: not cluster.pods("research"))
+    for name in ("first", "second"):
+        submit(cluster, name, "research")
+    eventually(lambda: (cohort_gpus(cluster), holding(cluster, "research")) == (8, [1]))
+    submit(cluster, "third", "research")
+    waits(cluster, "research", "third")
+    assert node_of(cluster.pods("research", phase="Running")[0]) in cluster.nodes("training")
+
+    revoke(cluster, loan)
+    assert finished(cluster, loan)["reason"] == "Revoked"

@@ -3,7 +3,7 @@ import yaml
 
 from bulkhead.diagnose.approval import preview
 from bulkhead.diagnose.joining import loan_lines
-from tests.planner.builders import borrow, fleet, lending, reservation, serving, window
+from tests.planner.builders import borrow, burst_pool, fleet, lending, reservation, serving, window
 from tests.planner.world import World
 
 
@@ -53,6 +53,24 @@ def test_windows(hours, spec, back):
     assert found.back.startswith(back)
     assert "It would get 8 GPUs on gpu-" in found.nodes
     assert ("in each window until 2027-01-09" in found.asks) == bool(spec)
+
+
+@pytest.mark.parametrize("sees_pods", [True, False])
+def test_the_approver_of_an_elastic_loan_learns_how_far_it_can_grow_and_for_whom(sees_pods):
+    terms = lending(toPools=["training"], maxRepeat="720h")
+    request = borrow(gpus=16, minGpus=0, burstPool="training", repeatUntil="2027-01-09T00:00:00Z")
+    world = (
+        World(fleet(4), reservation(lending=terms), burst_pool(), mutation="v1").add(serving("model-0")).add(request)
+    )
+    found = shown(world, sees_pods=sees_pods)
+
+    assert found.asks == (
+        "0 to 16 GPUs of chat for 2h, again and again until 2027-01-09T00:00:00Z, "
+        "for the trough work of every team of the pool training"
+    )
+    assert found.nodes.startswith("It would get 8 GPUs on")
+    assert found.nodes.endswith("With no further approval, it grows to 16 GPUs as nodes fall idle.")
+    assert world.decide().delete("model-0").wait("3m").status().gpus == 16
 
 
 def test_an_extension_does_not_count_its_own_loan_as_another_borrow():

@@ -2,9 +2,26 @@ import re
 
 import pytest
 
-from bulkhead.cli import node_map
+from bulkhead.api import names
+from bulkhead.api.base import format_time
+from bulkhead.cli import node_map, team
 from bulkhead.diagnose.status import overview
-from tests.planner.builders import borrow, burst_pool, fleet, lending, node, reservation, serving, training, workload
+from bulkhead.diagnose.team import team_view
+from bulkhead.kube.client import kinds
+from bulkhead.render import limits
+from e2e.harness.builders import pod as raw_pod
+from tests.planner.builders import (
+    borrow,
+    borrower,
+    burst_pool,
+    fleet,
+    lending,
+    node,
+    reservation,
+    serving,
+    training,
+    workload,
+)
 from tests.planner.world import World
 
 
@@ -102,3 +119,45 @@ def test_many_slices_are_drawn_to_scale(draw):
 def test_users_text_is_not_markup(draw):
     world = World(fleet(3), reservation(lending=lending()), borrow(requestedBy="[red]eve\x1b[2J"))
     assert "asked by [red]eve\\x1b[2J" in draw(world)
+
+
+def test_an_elastic_loan_shows_what_is_lent_what_is_used_and_what_is_coming_back(draw):
+    world = World(fleet(5), reservation(workload(4, 8), lending=lending(maxGpus=64))).add(serving("chat-0")).wait("1m")
+    loan = world.lend(borrow(gpus=32, minGpus=8))
+    world.add([borrower(f"tune-{n}", loan, gpus, on=f"gpu-{n}") for n, gpus in ((1, 8), (2, 2), (3, 4))])
+    text, [chat] = draw(world), overview(world.snapshot(), world.now).to_json()["pools"]
+    assert "24 lent with 14 in use" in text.splitlines()[0]
+    assert "gpu-2  LLllllll  8 lent with 2 in use (to research/finetune)" in text
+    assert "Active  24 of up to 32 GPUs of chat, 14 in use, asked by" in text
+    assert (chat["gpus"]["lent"], chat["borrowedGpus"]) == (24, world.status("chat").borrowed_gpus)
+
+    text = draw(world.add(serving("chat-1")))
+    print(text)
+    assert re.findall(r"(gpu-\d)  .*coming back from", text) == ["gpu-2"]
+    assert "giving back gpu-2" in text
+
+
+def test_finishing_work_is_shown_with_its_deadline_on_the_map_and_to_its_team(draw, capsys):
+    world = World(fleet(4), reservation(workload(1, 8)), burst_pool()).add(serving("chat-0"))
+    world.add([training(f"job-{n}", on=f"gpu-{n}") for n in (2, 3)]).wait("1m")
+    [node] = world.edit("chat", workloads=[workload(2, 8)]).wait("1h").status("chat").finishing
+    until = f"until {format_time(node.until)} (in 23h)"
+
+    text = draw(world)
+    assert f"Finishing: {node.work}, 8 GPUs on {node.name}, {until}" in text
+    assert f"{node.name}  TTTTTTTT  8 training (finishing)" in text
+
+    pods = [raw_pod(f"job-{n}", "research", 8, nodeName=f"gpu-{n}") for n in (2, 3)]
+    for raw in pods:
+        raw["metadata"] |= {"uid": raw["metadata"]["name"], "creationTimestamp": "2027-01-04T12:00:00Z"}
+        raw["spec"]["containers"][0]["resources"]["requests"] = {names.GPU: "8"}
+        raw["status"] = {"phase": "Running"}
+    stored = {
+        kinds.POD: pods,
+        kinds.QUOTA: [limits.quota(quota) for quota in world.plan.quotas if quota.namespace == "research"],
+    }
+    team.show(team_view("research", stored.get), world.now)
+    told = capsys.readouterr().out
+    assert f"Finishing on reserved nodes\n  pod/job-{node.name[-1]} on {node.name}, {until}\n  It is stopped" in told
+    assert "Holds 16 of 64 GPUs: 16 ordinary" in told
+    assert "Nothing: no reservation lends to this team." in told
