@@ -160,3 +160,43 @@
   code: deadline=min(left, pod.deadline or left)
   without: deadline=10**6
   test: e2e/test_elastic_loans.py::test_a_trough_pod_gets_the_loans_deadline_before_it_has_a_node
+- name: 11. No patch holds a struct of the pod (unit tier)
+  file: operator/bulkhead/render/patch.py
+  code: .orValue([]).map(v, v))
+  without: .orValue([]))
+  test: tests/render/test_patches.py
+- name: 12. The probe's pods pass through the patches
+  file: operator/bulkhead/kube/probe/prober.py
+  code: group.samples, answer)
+  without: (), answer)
+  test: e2e/test_probers.py::test_a_patch_that_begins_to_fail_is_found_at_rest_and_its_repair_is_seen
+- name: 12. A pool whose patch is missing is not Ready
+  file: operator/bulkhead/planner/status/pools.py
+  code: seen.mutation != self.admission.mutation
+  without: "False"
+  test: e2e/test_probers.py::test_a_pool_whose_pods_lose_their_patch_is_not_ready_and_doctor_fails
+- name: 10. A PodGroup's members keep their priority (unit tier)
+  file: operator/bulkhead/render/policy.py
+  code: has(dyn(object).spec.schedulingGroup)
+  without: "false"
+  test: tests/render/test_patches.py
+- name: 14. A restart deletes no waiting pod
+  file: operator/bulkhead/kube/probe/prober.py
+  code: if written else now
+  without: if False else now
+  test: e2e/test_probers.py::test_a_restart_deletes_no_waiting_pod_that_was_created_under_the_rules_in_force
+- name: 9. The replica prober outlives the Lease
+  file: operator/bulkhead/kube/probe/replica_prober.py
+  code: suppress(NotLeader)
+  without: suppress()
+  test: e2e/test_probers.py::test_the_replica_prober_outlives_the_loss_of_the_lease
+- name: 1. Only the operator lets a pod onto a pool's loan (unit tier)
+  file: operator/bulkhead/render/pod_rules.py
+  code: "({let_in}) && {_IS_THE_OPERATOR})"
+  without: "({let_in}))"
+  test: tests/render/test_pool_loans.py
+- name: 7. A pod on a pool's loan cannot be deleted slowly (unit tier)
+  file: operator/bulkhead/render/loan_deletions.py
+  code: "{_on_a_pools_loan(config)}"
+  without: "false"
+  test: tests/render/test_pool_loans.py
