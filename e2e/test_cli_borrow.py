@@ -105,7 +105,6 @@ def test_an_elastic_loan_to_a_burst_pool_is_asked_for_approved_and_extended(clus
     ).stdout
     assert "pods of the pool training use it, with no edit" in asked
     shown = cluster.bulkhead("approve", "finetune", "--as=bob", "--yes").stdout
-    print(asked, shown)
     assert "0 to 16 GPUs of chat" in shown
     assert cluster.phase(borrow(), "Active")["status"]["gpus"] == 8
 
@@ -113,4 +112,5 @@ def test_an_elastic_loan_to_a_burst_pool_is_asked_for_approved_and_extended(clus
     assert (more["spec"]["minGpus"], more["spec"]["burstPool"], more["status"]["phase"]) == (0, "training", "Pending")
     cluster.bulkhead("approve", "finetune-2", "--as=bob", "--yes")
     assert cluster.phase(more, "Active")["status"]["gpus"] == 8
-    print(cluster.kubectl("get", "ir,bgb", "-A").stdout)
+    table = cluster.kubectl("get", "bgb", "finetune-2", "-n", "research", "-owide").stdout
+    assert re.search(r"LENT +USED +MIN +POOL .*\n.* 8 +0 +0 +training ", table)

@@ -201,7 +201,7 @@ def test_unedited_trough_jobs_use_a_loan_to_their_pool_and_give_a_node_back_to_s
     eventually(lambda: holding(cluster, "research") == [3], "the use of the loan")
     cluster.until(loan, lambda live: live["status"]["usedGpus"] == 16)
     assert len(cluster.client.items(CLUSTER_QUEUE)) == 2
-    print(cluster.bulkhead("status", "-n", "research").stdout)
+    assert "16 lent with 16 in use" in cluster.bulkhead("status").stdout
 
     replica = cluster.run(pod("model", "serving", 8))
     cluster.until(loan, lambda live: live["status"]["gpus"] == 8, "the recall of one node")

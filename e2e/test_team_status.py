@@ -24,7 +24,6 @@ def test_a_researcher_sees_what_the_team_holds_what_waits_and_what_it_could_borr
         eventually(lambda reason=reason: cluster.client.items(kinds.EVENT, "research", fields=f"reason={reason}"))
 
     shown = cluster.bulkhead("status", "-n", "research", "--as=alice")
-    print(shown.stdout)
     assert shown.stderr == ""
     assert "Holds 4 of 16 GPUs: 4 must-finish\n  The pool training allows 16, 4 as must-finish" in shown.stdout
     assert "job/sweep (1 pod, 8 GPUs): The pool training has no room" in shown.stdout

@@ -69,7 +69,8 @@ def test_the_approver_of_an_elastic_loan_learns_how_far_it_can_grow_and_for_whom
         "for the trough work of every team of the pool training"
     )
     assert found.nodes.startswith("It would get 8 GPUs on")
-    assert found.nodes.endswith("With no further approval, it grows to 16 GPUs as nodes fall idle.")
+    assert found.nodes.endswith("gpu-1. It would grow to 16 GPUs as nodes fall idle.")
+    assert found.back.endswith("it shrinks and grows with serving's load, with no further approval.")
     assert world.decide().delete("model-0").wait("3m").status().gpus == 16
 
 

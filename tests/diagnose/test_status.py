@@ -64,7 +64,7 @@ def test_a_small_fleet_has_a_mark_for_each_gpu_and_needs_no_colour(busy, draw):
         "  gpu-7  XXXXXXXX  8 unavailable (NotReady)",
         "",
         "Borrows",
-        "  research/finetune  Active  8 GPUs of chat, asked by alice, approved by bob, 2h left",
+        "  research/finetune  Active  8 GPUs of chat, 0 in use, asked by alice, approved by bob, 2h left",
         "    Has 8 GPUs on gpu-2 until 2027-01-04T14:00:00Z.",
         "",
         "Each mark is a GPU:  S serving  T training  L lent  + spare  . idle  X unavailable",
@@ -132,7 +132,6 @@ def test_an_elastic_loan_shows_what_is_lent_what_is_used_and_what_is_coming_back
     assert (chat["gpus"]["lent"], chat["borrowedGpus"]) == (24, world.status("chat").borrowed_gpus)
 
     text = draw(world.add(serving("chat-1")))
-    print(text)
     assert re.findall(r"(gpu-\d)  .*coming back from", text) == ["gpu-2"]
     assert "giving back gpu-2" in text
 

@@ -55,11 +55,8 @@ def preview(
     whom = f", for the trough work of every team of the pool {spec.burst_pool}" if spec.burst_pool else ""
     offer = _offer(borrow, outcome)
     back = _back(borrow, reservation, now, at_once=offer.gpus > 0 or not spec.least_gpus) if reservation else unknown
-    most, grows = min(spec.gpus, lending.max_gpus) if lending else 0, ""
-    if lending and spec.least_gpus < spec.gpus:
-        back += " Serving takes back only the nodes that it needs, and the loan goes on."
-        if offer.gpus < most:
-            grows = f" With no further approval, it grows to {count(most, 'GPU')} as nodes fall idle."
+    if spec.least_gpus < spec.gpus:
+        back += " Until then it shrinks and grows with serving's load, with no further approval."
     if spec.extendable_to:
         longest = format_duration(spec.extendable_to)
         back += (
@@ -69,7 +66,7 @@ def preview(
         who=who,
         why=spec.reason,
         asks=f"{asked_gpus(spec)} of {spec.reservation} for {format_duration(spec.duration)}{standing}{whom}",
-        nodes=offer.message.removesuffix(warning) + grows,
+        nodes=offer.message.removesuffix(warning),
         keeps=_keeps(reservation, offer.gpus) if reservation else unknown,
         back=back + warning,
     )
@@ -109,8 +106,9 @@ def span(start: datetime, end: datetime) -> str:
 
 def _offer(borrow: BreakGlassBorrow, outcome: BorrowStatus | None) -> Offer:
     if outcome and outcome.nodes:
-        gpus = outcome.gpus or 0
-        return Offer(gpus=gpus, message=f"It would get {count(gpus, 'GPU')} on {some(outcome.nodes, 16)}.")
+        gpus, most = outcome.gpus or 0, borrow.spec.gpus
+        grows = f" It would grow to {count(most, 'GPU')} as nodes fall idle." if gpus < most else ""
+        return Offer(gpus=gpus, message=f"It would get {count(gpus, 'GPU')} on {some(outcome.nodes, 16)}.{grows}")
     ready = outcome.condition(Type.READY) if outcome else None
     if outcome and ready and ready.reason != Reason.OUTSIDE_WINDOW:
         return Offer(gpus=0, message=f"None{'' if outcome.phase is Phase.FINISHED else ' yet'}. {ready.message}")
