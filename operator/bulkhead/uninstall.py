@@ -93,12 +93,12 @@ class _Needs:
         for pod in pods:
             for term in workloads.needs(pod["spec"]):
                 self._on_node[pod["spec"].get("nodeName", "")][term].add(f"Pod {'/'.join(snapshot.key_of(pod))}")
-        controllers = (each for kind in workloads.CONTROLLERS for each in client.items(kind))
-        for each in workloads.workloads_of([*pods, *controllers]):
-            if each.kind != kinds.POD.name:  # a bare pod has no successor
-                self._class_users[each.pod.priority_class].add(str(each))
-                for term in each.needs:
-                    self._anywhere[term].add(str(each))
+        controllers = (obj for kind in workloads.CONTROLLERS for obj in client.items(kind))
+        for workload in workloads.workloads_of([*pods, *controllers]):
+            if workload.kind != kinds.POD.name:  # a bare pod has no successor
+                self._class_users[workload.pod.priority_class].add(str(workload))
+                for term in workload.needs:
+                    self._anywhere[term].add(str(workload))
 
     def leaves(self, node: Node) -> ManagedNodeFields:
         """The marks that a node is left with."""
@@ -113,10 +113,10 @@ class _Needs:
         )
 
     def unwanted_classes(self) -> list[Json]:
-        return [each for each in self._classes if not self._class_users[each["metadata"]["name"]]]
+        return [obj for obj in self._classes if not self._class_users[obj["metadata"]["name"]]]
 
     def kept(self) -> tuple[Kept, ...]:
-        classes = ((each["metadata"]["name"], self._class_users[each["metadata"]["name"]]) for each in self._classes)
+        classes = ((obj["metadata"]["name"], self._class_users[obj["metadata"]["name"]]) for obj in self._classes)
         labels = sorted(self._kept.items())
         return (
             *(Kept(label, tuple(sorted(nodes)), tuple(sorted(users))) for label, (nodes, users) in labels),

@@ -85,7 +85,7 @@ class BorrowSpec(Model):
         Rule(
             "set at most one of repeatUntil, extendableTo and extends",
             "[has(self.repeatUntil), has(self.extendableTo), has(self.extends)].filter(set, set).size() <= 1",
-            lambda self: sum(each is not None for each in (self.repeat_until, self.extendable_to, self.extends)) <= 1,
+            lambda self: sum(field is not None for field in (self.repeat_until, self.extendable_to, self.extends)) <= 1,
         ),
     )
 

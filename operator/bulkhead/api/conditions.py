@@ -117,7 +117,7 @@ class Status(Model):
     """The resource's state, aspect by aspect. Ready sums it up."""
 
     def condition(self, kind: Type) -> Condition | None:
-        return next((each for each in self.conditions if each.type == kind), None)
+        return next((condition for condition in self.conditions if condition.type == kind), None)
 
     def holds(self, kind: Type) -> bool:
         condition = self.condition(kind)
@@ -158,7 +158,7 @@ def conditions(
 
 def unknown(old: Status, why: ConditionResult, now: datetime) -> tuple[Condition, ...]:
     """Ready and every other stored condition as Unknown, for a status that is no longer being refreshed."""
-    stored = {each.type: each for each in old.conditions}
+    stored = {earlier.type: earlier for earlier in old.conditions}
     result = []
     for kind in stored or (Type.READY.value,):
         before = stored.get(kind)

@@ -67,7 +67,7 @@ class _Schema(GenerateJsonSchema):
 
     def model_schema(self, schema: ModelSchema) -> Json:
         made, model = super().model_schema(schema), schema["cls"]
-        for owner in reversed([each for each in model.__mro__ if issubclass(each, Model)]):
+        for owner in reversed([base for base in model.__mro__ if issubclass(base, Model)]):
             for name, text in _field_docstrings(owner).items():
                 if name in model.model_fields:
                     made["properties"][model.model_fields[name].alias]["description"] = text
@@ -102,7 +102,7 @@ def _structural(schema: Json, definitions: Json) -> Json:
         if key in schema:
             schema[key] = _structural(schema[key], definitions)
     if "properties" in schema:
-        schema["properties"] = {name: _structural(each, definitions) for name, each in schema["properties"].items()}
+        schema["properties"] = {name: _structural(child, definitions) for name, child in schema["properties"].items()}
     return schema
 
 

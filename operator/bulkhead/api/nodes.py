@@ -73,11 +73,11 @@ class Selector(Model):
 
     @property
     def labels(self) -> set[str]:
-        return {*self.match_labels, *(each.key for each in self.match_expressions)}
+        return {*self.match_labels, *(requirement.key for requirement in self.match_expressions)}
 
     def matches(self, labels: Mapping[str, str]) -> bool:
         return all(labels.get(key) == value for key, value in self.match_labels.items()) and all(
-            each.matches(labels) for each in self.match_expressions
+            requirement.matches(labels) for requirement in self.match_expressions
         )
 
 

@@ -75,6 +75,6 @@ class _Illustrated(Printer):
         """The map is drawn from the pods of this moment, and the operator's status follows them a moment later."""
         step = plan(snapshot.read(self.client), datetime.now(UTC))
         stale = (
-            each.status.holds(Type.FAILOVER_READY) != each.obj.status.holds(Type.FAILOVER_READY) for each in step.pools
+            pool.status.holds(Type.FAILOVER_READY) != pool.obj.status.holds(Type.FAILOVER_READY) for pool in step.pools
         )
         return not step.nodes and not any(stale)

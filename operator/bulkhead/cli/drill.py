@@ -75,7 +75,7 @@ def drill(
     reading.require_bulkhead(client)
     if (snapshot := reading.whole(client)) is None:
         raise BulkheadError("the drill must see every node and pod to keep out of their way. Ask an admin to run it.")
-    chosen = list(dict.fromkeys(reservation or sorted(each.name for each in snapshot.reservations)))
+    chosen = list(dict.fromkeys(reservation or sorted(reservation.name for reservation in snapshot.reservations)))
     planned = Drill(client, chosen, test or tuple(Test), image, namespace, _sandbox(client, kubeconfig))
     planned.check(snapshot)
     if (traffic or kill_replica) and len(chosen) > 1:
@@ -126,7 +126,7 @@ class Printer:
     def conclude(
         self, report: Report, output: Format, traffic: TrafficTest | None = None, html_path: Path | None = None
     ) -> None:
-        counts = ", ".join(f"{report.count(each)} {each.value}" for each in Outcome if report.count(each))
+        counts = ", ".join(f"{report.count(outcome)} {outcome.value}" for outcome in Outcome if report.count(outcome))
         tested = report.passed or report.count(Outcome.FAILED)
         verdict = "passed" if report.passed else "FAILED" if tested else "could test nothing"
         style = "bold green" if report.passed else "bold red"

@@ -37,8 +37,8 @@ def _hold(text: str) -> Fraction:
 
 
 def _lengths(text: str) -> tuple[int, int]:
-    tokens_in, tokens_out = (int(each or 0) for each in parse_mix(text))
-    if not all(1 <= each <= _MOST_TOKENS for each in (tokens_in, tokens_out)):
+    tokens_in, tokens_out = (int(part or 0) for part in parse_mix(text))
+    if not all(1 <= tokens <= _MOST_TOKENS for tokens in (tokens_in, tokens_out)):
         raise values.BadValue(f"each length is from 1 to {_MOST_TOKENS:,}")
     return tokens_in, tokens_out
 
@@ -89,7 +89,7 @@ def traffic_test(
         )
     tokens_in, tokens_out = tokens or (200, 50)
     # Time for the slowest first token that is allowed, and for the rest at ten tokens a second.
-    timeout = min(30 + float(max(each.seconds for each in ttft)) + tokens_out / 10, 600)
+    timeout = min(30 + float(max(limit.seconds for limit in ttft)) + tokens_out / 10, 600)
     load = Load(endpoint(url), model, float(qps), tokens_in, tokens_out, round(timeout))
     slo = Slo(ttft, Fraction(1, 100) if max_errors is None else max_errors)
     return TrafficTest(Traffic(load), slo, float(hold or 30))

@@ -26,7 +26,7 @@ Output = Annotated[Format, typer.Option("--output", "-o", case_sensitive=False, 
 
 def printable(text: str) -> str:
     """Users' text with its control characters, terminal escapes among them, spelled out. Line breaks stay."""
-    return "".join(each if each.isprintable() or each == "\n" else repr(each)[1:-1] for each in text)
+    return "".join(char if char.isprintable() or char == "\n" else repr(char)[1:-1] for char in text)
 
 
 def yaml_stream(documents: Iterable[object]) -> str:

@@ -65,7 +65,7 @@ def overlap(
     """Run a copy of a workload on each of several pools, displacing nobody, and compare them."""
     documents = read_documents(file, limit=8 * MIB)
     workload = TrialWorkload.among(documents, display_name(file), kept_labels or ())
-    if len({each.partition("=")[0] for each in pools}) < 2:
+    if len({pool.partition("=")[0] for pool in pools}) < 2:
         raise BulkheadError("give two different pools to compare, like --pool old --pool new.")
     client = options.connect(kubeconfig, context, user)
     places = _places(client, pools, namespace or workload.namespace or client.namespace)
@@ -90,11 +90,11 @@ def overlap(
     except KeyboardInterrupt:
         err.print("Interrupted. The copies are removed.")
         raise
-    passed = not any(each.problem for each in found)
+    passed = not any(pool.problem for pool in found)
     if output is Format.TEXT:
         _print(workload, found)
     else:
-        emit({"workload": str(workload), "passed": passed, "pools": [each.to_json() for each in found]}, output)
+        emit({"workload": str(workload), "passed": passed, "pools": [pool.to_json() for pool in found]}, output)
     if not passed:
         raise typer.Exit(1)
 
@@ -105,7 +105,7 @@ def _places(client: Client, asked: Sequence[str], default: str) -> list[tuple[Po
     if (snapshot := reading.whole(client)) is None:
         raise BulkheadError("the overlap test must see every node and pod to explain a wait. Ask an admin to run it.")
     known = ClusterState.of(snapshot, datetime.now(UTC)).pools.by_name
-    named = [(name, namespace or default) for name, _, namespace in (each.partition("=") for each in asked)]
+    named = [(name, namespace or default) for name, _, namespace in (text.partition("=") for text in asked)]
     if unknown := {name for name, _ in named}.difference(known):
         raise BulkheadError(f"there is no pool called {some(unknown)}. There is {some(known, 20) or 'none'}.")
     return [(known[name], namespace) for name, namespace in dict.fromkeys(named)]
@@ -149,16 +149,16 @@ def _rows(workload: TrialWorkload, found: Evidence) -> Iterator[tuple[str, str]]
 
 
 def _print(workload: TrialWorkload, found: Sequence[Evidence]) -> None:
-    table = Table(printable(str(workload)), *(each.pool for each in found), box=None, pad_edge=False)
-    for cells in zip(*(_rows(workload, each) for each in found), strict=True):
+    table = Table(printable(str(workload)), *(pool.pool for pool in found), box=None, pad_edge=False)
+    for cells in zip(*(_rows(workload, pool) for pool in found), strict=True):
         table.add_row(cells[0][0], *(printable(value) for _, value in cells))
     out.print(table)
-    for each in found:
-        if each.problem:
-            out.print(Text.assemble("\n", (each.pool, "bold"), ": ", printable(each.problem.cause)), soft_wrap=True)
-            for fix in each.problem.fixes:
+    for pool in found:
+        if pool.problem:
+            out.print(Text.assemble("\n", (pool.pool, "bold"), ": ", printable(pool.problem.cause)), soft_wrap=True)
+            for fix in pool.problem.fixes:
                 hanging(out, "  - ", printable(fix))
-    if failed := [each.pool for each in found if each.problem]:
+    if failed := [pool.pool for pool in found if pool.problem]:
         out.print(f"\nIt is not shown to run on {some(failed)}.", style="bold red", soft_wrap=True)
     else:
         out.print("\nIt runs on each pool.", style="bold green")

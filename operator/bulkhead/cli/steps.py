@@ -66,7 +66,7 @@ def print_page(page: Page) -> None:
                 lead = (f"{printable(block.lead)}: " if block.lead else "", "bold")
                 out.print(Text.assemble(lead, printable(block.text)), soft_wrap=not out.is_terminal)
             case Steps():
-                _print_table(_grid([(each.name, each.working, each.result) for each in block.steps]))
+                _print_table(_grid([(step.name, step.working, step.result) for step in block.steps]))
             case Table():
                 _print_table(_table(block))
             case _:  # A drawing, or the headline figures, for which the summary stands in.

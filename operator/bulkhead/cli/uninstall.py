@@ -35,7 +35,7 @@ def uninstall(
     if output is Format.TEXT:
         out.print(printable("\n".join(_lines(done, "Removed:", "Kept"))), soft_wrap=True)
     else:
-        kept = [{"name": each.what, "nodes": each.nodes, "neededBy": each.needed_by} for each in done.kept]
+        kept = [{"name": kept.what, "nodes": kept.nodes, "neededBy": kept.needed_by} for kept in done.kept]
         removed = [{"kind": kind, "name": name} for kind, name in done.objects]
         emit({"removed": removed, "nodes": done.nodes, "kept": kept}, output)
 
@@ -50,7 +50,7 @@ def _lines(removal: Removal, removes: str, keeps: str) -> Iterator[str]:
         yield f"  Bulkhead's taints, labels and annotations on {count(len(removal.nodes), 'node')}"
     if removal.kept:
         yield f"{keeps} what pods still ask for:"
-        for each in removal.kept:
-            what = f"The label {each.what} on {some(each.nodes)}" if each.nodes else f"The priority class {each.what}"
-            yield f"  {what}, for {some(each.needed_by, 3)}"
+        for kept in removal.kept:
+            what = f"The label {kept.what} on {some(kept.nodes)}" if kept.nodes else f"The priority class {kept.what}"
+            yield f"  {what}, for {some(kept.needed_by, 3)}"
         yield "Run `bulkhead uninstall` again once those pods are replaced and no manifest names these."

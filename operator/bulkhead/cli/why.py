@@ -107,8 +107,8 @@ def _refusal(client: Client, namespace: str, target: Target, raw: Json | None, p
     template = raw["spec"].get("template") if raw and answer else None
     if tried := missing or ([controllers.next_pod(raw, template)] if raw and template else []):
         try:
-            for each in tried:
-                client.create(each, dry_run=True)
+            for attempt in tried:
+                client.create(attempt, dry_run=True)
         except ApiError as error:
             if not (error.transient or error.by_authorization):
                 answer = refused(str(error))

@@ -40,30 +40,30 @@ def _pool(before: PoolStatus, after: PoolStatus) -> Iterator[Event]:
         yield Event("NodesRemoved", f"Gave up {count(len(removed), 'node')}: {some(removed)}.")
     if isinstance(before, BurstPoolStatus) and isinstance(after, BurstPoolStatus):
         yield from _episodes(before, after)
-    told = {each.reason for each in before.conditions if each.status == "False"}
+    told = {condition.reason for condition in before.conditions if condition.status == "False"}
     starting = not before.holds(Type.READY) and _reason(after) in _TRANSIENT
-    for each in after.conditions:
-        kind = Type(each.type)
-        if each.status == "True":
+    for condition in after.conditions:
+        kind = Type(condition.type)
+        if condition.status == "True":
             if not before.holds(kind) and (kind is Type.READY or (kind in _RECOVERIES and before.condition(kind))):
-                yield Event(each.type, each.message)
-        elif each.reason not in (*told, *_TRANSIENT, *_TOLD_BY_EPISODES) and not (
+                yield Event(condition.type, condition.message)
+        elif condition.reason not in (*told, *_TRANSIENT, *_TOLD_BY_EPISODES) and not (
             starting and kind is Type.FAILOVER_READY
         ):
-            told.add(each.reason)
-            yield Event(each.reason, each.message, warning=each.reason not in _INTENDED)
+            told.add(condition.reason)
+            yield Event(condition.reason, condition.message, warning=condition.reason not in _INTENDED)
 
 
 def _episodes(before: BurstPoolStatus, after: BurstPoolStatus) -> Iterator[Event]:
-    ends = {each.started_at: each.ended_at for each in before.episodes}
-    for each in after.episodes:
-        if each.started_at not in ends:
-            yield Event("BurstOpened", f"{each.cause} The owner is {each.owner}.")
-        if each.ended_at and not ends.get(each.started_at):
-            took = f"{format_duration(each.ended_at - each.started_at)} and {each.gpu_hours:,.2f} GPU-hours"
-            left = f" Pods with {count(each.gpus, 'GPU')} run on." if each.gpus else ""
-            message = f"Shut ({each.reason}) after {took}.{left} The owner is {each.owner}."
-            yield Event("BurstClosed", message, warning=each.reason == "MaxDuration")
+    ends = {episode.started_at: episode.ended_at for episode in before.episodes}
+    for episode in after.episodes:
+        if episode.started_at not in ends:
+            yield Event("BurstOpened", f"{episode.cause} The owner is {episode.owner}.")
+        if episode.ended_at and not ends.get(episode.started_at):
+            took = f"{format_duration(episode.ended_at - episode.started_at)} and {episode.gpu_hours:,.2f} GPU-hours"
+            left = f" Pods with {count(episode.gpus, 'GPU')} run on." if episode.gpus else ""
+            message = f"Shut ({episode.reason}) after {took}.{left} The owner is {episode.owner}."
+            yield Event("BurstClosed", message, warning=episode.reason == "MaxDuration")
 
 
 def _borrow(borrow: BreakGlassBorrow, before: BorrowStatus, after: BorrowStatus) -> Iterator[Event]:

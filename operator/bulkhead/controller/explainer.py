@@ -54,8 +54,8 @@ class Explainer:
             return
         cluster = ClusterState.of(snapshot, now)
         groups = _oldest_of_each_group(cluster, pods)
-        self._posted = {key: each for key, each in self._posted.items() if key in groups}
-        self._checked = {key: each for key, each in self._checked.items() if key in groups}
+        self._posted = {key: posted for key, posted in self._posted.items() if key in groups}
+        self._checked = {key: checked for key, checked in self._checked.items() if key in groups}
         deadline = time.thread_time() + _LONGEST_ROUND
         for key in islice(self._in_turn(groups, now), _MOST_IN_A_ROUND):
             pod, last = groups[key], self._posted.get(key)
@@ -78,7 +78,7 @@ class Explainer:
             if checked <= now - _RECHECK:
                 due[namespace].append(key)
         turns = [(turn, served[namespace], key) for namespace, keys in due.items() for turn, key in enumerate(keys)]
-        return [key for *_, key in sorted(turns, key=lambda each: each[:2])]
+        return [key for *_, key in sorted(turns, key=lambda entry: entry[:2])]
 
 
 def _turned_down(snapshot: Snapshot, now: datetime) -> list[Pod]:

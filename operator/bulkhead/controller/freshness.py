@@ -66,6 +66,6 @@ class Freshness:
         if doubt := self.doubt():
             return doubt.message
         overdue = self._clock() - self._patience
-        if late := [each.name for each in self._unwritten.values() if each.since <= overdue]:
+        if late := [status.name for status in self._unwritten.values() if status.since <= overdue]:
             return f"The operator cannot write the status of {some(late)}. Its log has the API server's answer."
         return None

@@ -91,11 +91,11 @@ class Meter:
         for series, gpus in self._rates.items():
             self._totals[series] += gpus * span
             self._grew_at[series] = now
-        for series in [each for each, when in self._grew_at.items() if when < now - _KEPT and isinstance(each, Use)]:
+        for series in [use for use, when in self._grew_at.items() if when < now - _KEPT and isinstance(use, Use)]:
             del self._totals[series], self._grew_at[series]
 
     def _bounded(self, gpus: Counter[Series]) -> Counter[Series]:
-        room = MOST_WORKLOADS - sum(isinstance(each, Use) for each in self._totals)
+        room = MOST_WORKLOADS - sum(isinstance(series, Use) for series in self._totals)
         rates: Counter[Series] = Counter()
         for series, number in gpus.items():
             new = isinstance(series, Use) and series not in self._totals

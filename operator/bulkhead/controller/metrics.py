@@ -62,12 +62,12 @@ class Metrics:
         self._leading, self._watch_ages = leading, watch_ages
         self._freshness, self._store = freshness, store
         self.evictions, self.repairs, self.writes, self._passes = (
-            Counter(each.name, each.help, each.labels, registry=self.registry)
-            for each in (the.EVICTIONS, the.REPAIRS, the.WRITES, the.PASSES)
+            Counter(counter.name, counter.help, counter.labels, registry=self.registry)
+            for counter in (the.EVICTIONS, the.REPAIRS, the.WRITES, the.PASSES)
         )
         self._reclaims, self._pass_seconds = (
-            Histogram(each.name, each.help, each.labels, registry=self.registry, buckets=buckets)
-            for each, buckets in ((the.RECLAIM, _RECLAIM_BUCKETS), (the.PASS_SECONDS, _PASS_BUCKETS))
+            Histogram(histogram.name, histogram.help, histogram.labels, registry=self.registry, buckets=buckets)
+            for histogram, buckets in ((the.RECLAIM, _RECLAIM_BUCKETS), (the.PASS_SECONDS, _PASS_BUCKETS))
         )
         self._meter = meter.Meter()
         self._plan: Plan | None = None
@@ -162,7 +162,7 @@ def _pools(plan: Plan, capacity: Tally[meter.Capacity], *, trusted: bool) -> Ite
         pool = cluster.pools.by_name.get(name)
         if pool is None or pool.obj is not update.obj:
             continue
-        for state in (*(each.value for each in State), "waiting"):
+        for state in (*(state.value for state in State), "waiting"):
             yield the.GPUS, (name, meter.class_of(pool), state), gpus[name, state]
         yield the.READY, (name, meter.class_of(pool)), trusted and status.holds(Type.READY)
         if isinstance(pool, Burst) and pool.on_demand:
@@ -184,19 +184,19 @@ def _pools(plan: Plan, capacity: Tally[meter.Capacity], *, trusted: bool) -> Ite
 
 
 def _episodes(pool: str, status: BurstPoolStatus) -> Iterator[Sample]:
-    for each in status.episodes:
-        key = pool, str(round(each.started_at.timestamp() * 1000))
-        yield the.EPISODE, (*key, each.team, each.owner, each.reason or ""), each.gpu_hours
-        if each.ended_at:
-            yield the.EPISODE_END, key, each.ended_at.timestamp()
+    for episode in status.episodes:
+        key = pool, str(round(episode.started_at.timestamp() * 1000))
+        yield the.EPISODE, (*key, episode.team, episode.owner, episode.reason or ""), episode.gpu_hours
+        if episode.ended_at:
+            yield the.EPISODE_END, key, episode.ended_at.timestamp()
 
 
 def _replicas(pool: str, status: ReservationStatus) -> Iterator[Sample]:
     """Pods that stand in for a controller have an entry for each size, and share one series."""
     replicas: Tally[tuple[str, ...]] = Tally()
-    for each in status.workloads:
+    for workload in status.workloads:
         for state in ("wanted", "ready", "waiting", "refused", "peak"):
-            replicas[pool, each.namespace, each.source, state] += getattr(each, state)
+            replicas[pool, workload.namespace, workload.source, state] += getattr(workload, state)
     return ((the.REPLICAS, labels, number) for labels, number in replicas.items())
 
 
@@ -207,10 +207,12 @@ def _borrows(plan: Plan) -> Iterator[Sample]:
     for borrow in plan.snapshot.borrows:
         groups[borrow.lender if borrow.lender in known else ""].append(borrow)
     for name, borrows in groups.items():
-        phases = Tally(each.status.phase for each in borrows)
+        phases = Tally(borrow.status.phase for borrow in borrows)
         yield from ((the.BORROWS, (name, phase.value), phases[phase]) for phase in Phase)
-        yield the.OVERDUE, (name,), sum(each.status.holds(Type.OVERDUE) for each in borrows)
-        asked = (each.created for each in borrows if each.status.phase is Phase.PENDING and not each.status.approval)
+        yield the.OVERDUE, (name,), sum(borrow.status.holds(Type.OVERDUE) for borrow in borrows)
+        asked = (
+            borrow.created for borrow in borrows if borrow.status.phase is Phase.PENDING and not borrow.status.approval
+        )
         yield the.APPROVAL_WAIT, (name,), max(0, (now - min(asked, default=now)).total_seconds())
 
 
@@ -219,14 +221,14 @@ def _loans(plan: Plan, ended: Mapping[str, _Ended]) -> Iterator[Sample]:
     since = now - _LOAN_KEPT
     past = {_loan_name(b, loan.started_at): _Ended(b, loan) for b in borrows for loan in b.status.loans} | dict(ended)
     loans: dict[str, tuple[datetime, BreakGlassBorrow, PastLoan | None]] = {
-        _loan_name(each, each.status.started_at): (each.status.started_at, each, None)
-        for each in borrows
-        if each.status.has_loan and each.status.started_at
+        _loan_name(borrow, borrow.status.started_at): (borrow.status.started_at, borrow, None)
+        for borrow in borrows
+        if borrow.status.has_loan and borrow.status.started_at
     }
     loans |= {
         name: (loan.started_at, borrow, loan) for name, (borrow, loan) in past.items() if loan.returned_at > since
     }
-    for name, (start, borrow, loan) in sorted(loans.items(), key=lambda each: each[1][0])[-_MOST_LOANS:]:
+    for name, (start, borrow, loan) in sorted(loans.items(), key=lambda entry: entry[1][0])[-_MOST_LOANS:]:
         key, approval = (borrow.namespace, borrow.name, name), borrow.status.approval
         people = borrow.spec.requested_by, approval.by if approval else ""
         if loan:

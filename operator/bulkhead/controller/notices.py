@@ -28,8 +28,10 @@ def samples(
             stop = status.expires_at - (status.reclaim_within or timedelta())
             yield the.STOP, (*_labels(borrow), "true" if borrow.spec.repeat_until else ""), stop.timestamp()
     past = chain(ended, ((borrow, borrow.status.loans[-1]) for borrow in borrows if borrow.status.loans))
-    endings = [(each, loan.reason, loan.returned_at - timedelta(seconds=loan.reclaim_seconds)) for each, loan in past]
-    endings += [(each, it.reason, it.started_at) for each in borrows if (it := each.status.reclaim)]
+    endings = [
+        (borrow, loan.reason, loan.returned_at - timedelta(seconds=loan.reclaim_seconds)) for borrow, loan in past
+    ]
+    endings += [(borrow, it.reason, it.started_at) for borrow in borrows if (it := borrow.status.reclaim)]
     # Trough work expects to lose its nodes, so a part of a burst pool's loan goes back without an alert.
     partly = (borrow for borrow in borrows if not borrow.spec.burst_pool)
     endings += [(borrow, Ending.RECALLED, began) for borrow in partly if (began := borrow.status.recalled_at)]
@@ -51,7 +53,7 @@ def _undecided(borrows: Sequence[BreakGlassBorrow]) -> Iterator[BreakGlassBorrow
         if status.phase is Phase.PENDING and status.conditions and not status.approval:
             by_namespace[borrow.namespace].append(borrow)
     newest = (
-        sorted(waiting, key=lambda each: each.created, reverse=True)[:_MOST_OF_A_NAMESPACE]
+        sorted(waiting, key=lambda borrow: borrow.created, reverse=True)[:_MOST_OF_A_NAMESPACE]
         for waiting in by_namespace.values()
     )
     return islice(filter(None, chain.from_iterable(zip_longest(*newest))), _MOST_REQUESTS)
@@ -60,8 +62,8 @@ def _undecided(borrows: Sequence[BreakGlassBorrow]) -> Iterator[BreakGlassBorrow
 def _surprises(borrow: BreakGlassBorrow, reason: Ending, chains: Chains) -> bool:
     if reason is not Ending.REVOKED:
         return reason is Ending.RECALLED
-    revocations = (each.status.revocation for each in (borrow, *chains.ending_together(borrow)))
-    return any(each and each.by != borrow.spec.requested_by for each in revocations)
+    revocations = (link.status.revocation for link in (borrow, *chains.ending_together(borrow)))
+    return any(revocation and revocation.by != borrow.spec.requested_by for revocation in revocations)
 
 
 def _labels(borrow: BreakGlassBorrow) -> tuple[str, ...]:
@@ -79,5 +81,5 @@ def _terms(borrow: BreakGlassBorrow) -> str:
 
 def _one_line(text: str) -> str:
     """A line break or a control character could make a user's text pass for another part of a message."""
-    line = " ".join("".join(each if each.isprintable() else " " for each in text).split())
+    line = " ".join("".join(char if char.isprintable() else " " for char in text).split())
     return line if len(line) <= _LONGEST_PURPOSE else line[: _LONGEST_PURPOSE - 1] + "…"

@@ -38,9 +38,9 @@ def annotations(answer: Answer) -> Mapping[str, str]:
 def read(pod: Pod, neighbours: Iterable[Pod], events: Iterable[Json]) -> Answer | None:
     """The newest answer that the operator gave for this pod, or for one like it that still waits."""
     wanted = group(pod)
-    alike = {each.uid for each in (pod, *neighbours) if not each.node and group(each) == wanted}
-    about = (each for each in events if each["involvedObject"].get("uid") in alike)
-    for event in sorted(about, key=lambda each: each["metadata"]["creationTimestamp"], reverse=True):
+    alike = {member.uid for member in (pod, *neighbours) if not member.node and group(member) == wanted}
+    about = (event for event in events if event["involvedObject"].get("uid") in alike)
+    for event in sorted(about, key=lambda event: event["metadata"]["creationTimestamp"], reverse=True):
         with suppress(ValidationError):
             answer = _ANSWER.validate_json(event["metadata"].get("annotations", {}).get(_ANNOTATION, ""))
             when = event["metadata"]["creationTimestamp"]

@@ -25,12 +25,12 @@ def rivals(cluster: ClusterState, workloads: Iterable[Workload]) -> Iterator[str
     """One sentence for each namespace that has such workloads."""
     pools, found = cluster.pools, defaultdict(list)
     accounted_for = {*pools.serving, *pools.training, *cluster.snapshot.exempt}
-    for each in workloads:
-        pod = each.pod
-        ranks_with_serving = each.priority >= names.PRIORITIES[names.SERVING_CLASS]
+    for workload in workloads:
+        pod = workload.pod
+        ranks_with_serving = workload.priority >= names.PRIORITIES[names.SERVING_CLASS]
         outside = ranks_with_serving and pod.namespace not in accounted_for and not cluster.is_gpu_pod(pod)
-        if outside and any(_reaches(cluster, each, pool.name) for pool in pools.reservations):
-            found[pod.namespace].append(f"{each.kind} {each.name}")
+        if outside and any(_reaches(cluster, workload, pool.name) for pool in pools.reservations):
+            found[pod.namespace].append(f"{workload.kind} {workload.name}")
     for namespace, described in sorted(found.items()):
         yield (
             f"The namespace {namespace} is in no pool, and can take the CPU and memory of a reserved node from "

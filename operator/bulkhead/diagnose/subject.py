@@ -60,7 +60,7 @@ class Target:
 
     def refusal(self, events: Sequence[Json], pods: Sequence[Json]) -> Answer | None:
         """From its last FailedCreate event, unless one of its pods has been created since."""
-        last = max((each for each in events if self.is_(each["involvedObject"])), key=_when, default=None)
+        last = max((event for event in events if self.is_(event["involvedObject"])), key=_when, default=None)
         if last is None or any(pod["metadata"]["creationTimestamp"] > _when(last) for pod in pods):
             return None
         answer = refused(last["message"])
@@ -69,12 +69,14 @@ class Target:
 
 def missing_pods(workload: Json, pods: Sequence[Json]) -> list[Json]:
     """For each template that has fewer live pods than the workload wants, the next pod."""
-    spec, live = workload["spec"], [each for each in pods if each["status"]["phase"] in ("Pending", "Running")]
+    spec, live = workload["spec"], [pod for pod in pods if pod["status"]["phase"] in ("Pending", "Running")]
     if workload["kind"] in (kind.name for kind in controllers.OPTIONAL):
         have = Counter(pod.controller for pod in map(records.pod, live) if pod and pod.requests)
         groups = controllers.controllers(workload)
         return [
-            orjson.loads(each.manifest) for each in groups if have[each.source] < each.replicas * each.pods_per_replica
+            orjson.loads(group.manifest)
+            for group in groups
+            if have[group.source] < group.replicas * group.pods_per_replica
         ]
     wanted = 0 if spec.get("suspend") or _has_ended(workload) else spec.get("replicas", spec.get("parallelism", 0))
     return [controllers.next_pod(workload, spec["template"])] if len(live) < wanted else []
@@ -145,7 +147,7 @@ def _owners(pod: Json) -> list[Json]:
 def _blocks_successor(pod: Json) -> bool:
     """Whether it is a StatefulSet's pod that a taint, as a rule a dead node's, has evicted."""
     evicted = _condition(pod, "DisruptionTarget").get("reason") == "DeletionByTaintManager"
-    return evicted and any(each["kind"] == kinds.STATEFUL_SET.name for each in _owners(pod))
+    return evicted and any(owner["kind"] == kinds.STATEFUL_SET.name for owner in _owners(pod))
 
 
 def _has_ended(job: Json) -> bool:
@@ -154,12 +156,14 @@ def _has_ended(job: Json) -> bool:
 
 def _held_up(status: Json) -> str:
     containers = (*status.get("initContainerStatuses", ()), *status.get("containerStatuses", ()))
-    waiting: Json = next((each["state"]["waiting"] for each in containers if "waiting" in each["state"]), {})
+    waiting: Json = next(
+        (container["state"]["waiting"] for container in containers if "waiting" in container["state"]), {}
+    )
     return ": ".join(waiting[key] for key in ("reason", "message") if waiting.get(key))
 
 
 def _condition(pod: Json, kind: str) -> Json:
-    return next((each for each in pod["status"].get("conditions") or () if each["type"] == kind), {})
+    return next((condition for condition in pod["status"].get("conditions") or () if condition["type"] == kind), {})
 
 
 def _when(event: Json) -> str:

@@ -77,7 +77,9 @@ def _over_quota(name: str, limit: object, used: object, asked: object) -> Answer
 
 def waiting(pod: Pod, snapshot: Snapshot, now: datetime) -> Answer | None:
     """Why a pod has no node. None if some node that it may use could take it."""
-    pod = next((each for each in snapshot.pods.get(UNBOUND, ()) if each.uncounted and each.key == pod.key), pod)
+    pod = next(
+        (waiting for waiting in snapshot.pods.get(UNBOUND, ()) if waiting.uncounted and waiting.key == pod.key), pod
+    )
     return waiting_in(ClusterState.of(snapshot, now), pod)
 
 
@@ -123,9 +125,9 @@ class _WaitingPod:
         if not self.pod.nominated:
             return None
         ends = [
-            each.deletion_timestamp
-            for each in self.cluster.snapshot.pods.get(self.pod.nominated, ())
-            if each.deletion_timestamp and each.priority < self.pod.priority
+            neighbour.deletion_timestamp
+            for neighbour in self.cluster.snapshot.pods.get(self.pod.nominated, ())
+            if neighbour.deletion_timestamp and neighbour.priority < self.pod.priority
         ]
         if not ends:
             return Answer(f"The scheduler has chosen {self.pod.nominated} for it, and is about to bind it there.")
@@ -136,8 +138,8 @@ class _WaitingPod:
         pod = self.pod
         if pod.loan is None:
             return None
-        chain = (each for each in self.cluster.snapshot.borrows if each.loan == pod.loan)
-        borrow = max(chain, key=lambda each: len(each.chain), default=None)
+        chain = (borrow for borrow in self.cluster.snapshot.borrows if borrow.loan == pod.loan)
+        borrow = max(chain, key=lambda borrow: len(borrow.chain), default=None)
         again = (f"Ask again with `bulkhead borrow`, or go back to the burst pool. {_NEW_POD}",)
         if borrow is None:
             return Answer("It selects the nodes of a borrow that no longer exists.", again)
@@ -166,7 +168,7 @@ class _WaitingPod:
     def held(self) -> Answer | None:
         emptying = (node for node in self._nodes() if any(pod.deletion_timestamp for pod in node.pods))
         taints = ((node.name, taint) for node in emptying for taint in node.obj.managed.taints)
-        mine = [each for each in self.pod.tolerations if each.key == names.PREEMPTING]
+        mine = [toleration for toleration in self.pod.tolerations if toleration.key == names.PREEMPTING]
         if nodes := [name for name, taint in taints if tolerated(taint, mine)]:
             return Answer(f"Bulkhead is emptying {some(nodes)} for it, and it starts when those pods have stopped.")
         return None
@@ -275,7 +277,9 @@ class _WaitingPod:
         misfits = {node.name: self.misfits[node.name] for node in nodes} or self.misfits
         if not misfits or not all(misfits.values()):
             return None
-        roomy = {name: each for name, each in misfits.items() if each and each.resource not in self.pod.requests}
+        roomy = {
+            name: misfit for name, misfit in misfits.items() if misfit and misfit.resource not in self.pod.requests
+        }
         cause = f"It does not fit {in_words(by_reason(roomy or misfits))}."
         return Answer(cause, (f"Change those nodes, or what the pod asks of them. {_NEW_POD}",))
 
@@ -349,7 +353,7 @@ class _WaitingPod:
     def _borrow_name(self) -> str:
         """The name that the pod's may-borrow label gives, if it is free. The pod moves onto no other borrow."""
         wanted, borrows = self.pod.may_borrow, self.cluster.snapshot.borrows
-        taken = any((each.namespace, each.name) == (self.pod.namespace, wanted) for each in borrows)
+        taken = any((borrow.namespace, borrow.name) == (self.pod.namespace, wanted) for borrow in borrows)
         return f"{shlex.quote(wanted)} " if wanted and not taken else ""
 
     def _with_active_borrow(self, answer: Answer) -> Answer:

@@ -136,7 +136,7 @@ def _plan(snapshot: Snapshot, now: datetime, failures: Mapping[str, Exception]) 
         deadlines=tuple(borrow_plan.deadlines),
         pods=(
             *borrow_plan.moves,
-            *(change for each in bursts.values() for change in each.changes),
+            *(change for burst in bursts.values() for change in burst.changes),
             *preemption.nominations,
             *tolerations,
             *repairs(cluster, allocations, admission, limits),
@@ -151,10 +151,10 @@ def _plan(snapshot: Snapshot, now: datetime, failures: Mapping[str, Exception]) 
         pools=tuple(status.reports(borrow_plan.lenders, bursts, back_offs(cluster, verdict, preemption.given_up))),
         borrows=tuple(borrow_plan.reports),
         serving_controllers=tuple(
-            (each.controller, each.missing_pods > 0)
+            (workload.controller, workload.missing_pods > 0)
             for pool in reservations
-            for each in pool.all_workloads
-            if each.controller and each.wanted
+            for workload in pool.all_workloads
+            if workload.controller and workload.wanted
         ),
         withheld=frozenset(pool.name for pool in labelling.withheld),
         failures=dict(failures),

@@ -30,5 +30,5 @@ def patch(node: Node, managed: ManagedNodeFields) -> Json:
         metadata["resourceVersion"] = node.resource_version
     if managed.taints == before.taints:
         return {"metadata": metadata}
-    ours = ({key: value for key, value in each._asdict().items() if value} for each in sorted(managed.taints))
+    ours = ({key: value for key, value in taint._asdict().items() if value} for taint in sorted(managed.taints))
     return {"metadata": metadata, "spec": {"taints": [*node.other_taints, *ours]}}

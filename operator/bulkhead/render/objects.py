@@ -13,11 +13,11 @@ def objects(plan: Plan) -> list[Json]:
 def admission_objects(plan: Plan) -> list[Json]:
     """In the order in which to write them: the classes that the policies name come first."""
     groups = admission.policies(plan.admission, plan.reserved_nodes).values()
-    return [*limits.priority_classes(plan.admission.exempt), *(each for group in groups for each in group.objects)]
+    return [*limits.priority_classes(plan.admission.exempt), *(obj for group in groups for obj in group.objects)]
 
 
 def quotas(plan: Plan) -> list[Json]:
-    return [limits.quota(each) for each in plan.quotas]
+    return [limits.quota(quota) for quota in plan.quotas]
 
 
 def queues(plan: Plan) -> list[Json]:

@@ -41,10 +41,10 @@ def template(
 
 
 def objects(manifest: str) -> list[Json]:
-    return [each for each in yaml.load_all(manifest, yaml.CSafeLoader) if each]
+    return [obj for obj in yaml.load_all(manifest, yaml.CSafeLoader) if obj]
 
 
 def operator_pod(rendered: Iterable[Json]) -> Json:
     """The spec of the operator's pod."""
-    spec: Json = next(each for each in rendered if each["kind"] == "Deployment")["spec"]["template"]["spec"]
+    spec: Json = next(obj for obj in rendered if obj["kind"] == "Deployment")["spec"]["template"]["spec"]
     return spec

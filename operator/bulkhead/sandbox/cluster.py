@@ -167,7 +167,7 @@ class Sandbox:
     def add_nodes(self, nodes: int | Sequence[Json]) -> None:
         """Register nodes, or that many from gpu-0 on, and wait until the scheduler may use them."""
         objects = fleet(nodes) if isinstance(nodes, int) else nodes
-        if any(DEVICES in each["metadata"].get("annotations", ()) for each in objects):
+        if any(DEVICES in obj["metadata"].get("annotations", ()) for obj in objects):
             self.client.apply(devices.GPU_CLASS, manager="driver")
         writers = ThreadPoolExecutor(4)
         try:
@@ -177,7 +177,7 @@ class Sandbox:
 
         def done() -> bool:
             if len(waiting) > 50 and settled(self.client.get(kinds.NODE, waiting[-1])):
-                ready = {each["metadata"]["name"] for each in self.client.items(kinds.NODE) if settled(each)}
+                ready = {node["metadata"]["name"] for node in self.client.items(kinds.NODE) if settled(node)}
                 waiting[:] = [name for name in waiting if name not in ready]
             while 0 < len(waiting) <= 50 and settled(self.client.get(kinds.NODE, waiting[-1])):
                 waiting.pop()
@@ -196,12 +196,12 @@ class Sandbox:
     def chart_objects(self) -> list[Json]:
         """What `install` applies. The operator is a local process, so its Deployment and budget are left out."""
         workload = ("Deployment", "PodDisruptionBudget")
-        return [chart.NAMESPACE, *(each for each in self._settings["chart"] if each["kind"] not in workload)]
+        return [chart.NAMESPACE, *(obj for obj in self._settings["chart"] if obj["kind"] not in workload)]
 
     def install(self) -> None:
         for obj in self.chart_objects:
             self.client.apply(obj, manager="helm")
-        wanted = [each for each in self.chart_objects if each["kind"] == kinds.CRD.name]
+        wanted = [obj for obj in self.chart_objects if obj["kind"] == kinds.CRD.name]
         resources = (kinds.RESERVATION, kinds.BURST_POOL, kinds.BORROW) if wanted else ()
         self._await("the CRDs", lambda: all(map(self.client.serves, resources)))
 
@@ -210,7 +210,7 @@ class Sandbox:
 
     def operators(self) -> list[Operator]:
         """Every replica that was ever started, running or not."""
-        numbers = (each.name.partition("operator-")[2] for each in self.home.processes())
+        numbers = (process.name.partition("operator-")[2] for process in self.home.processes())
         return [self.operator(int(number)) for number in numbers if number]
 
     def start_operator(
@@ -224,7 +224,7 @@ class Sandbox:
 
     def await_operator(self, replica: Operator) -> None:
         def ready() -> bool:
-            classes = {each["metadata"]["name"] for each in self.client.items(kinds.PRIORITY_CLASS)}
+            classes = {obj["metadata"]["name"] for obj in self.client.items(kinds.PRIORITY_CLASS)}
             return PRIORITIES.keys() <= classes and replica.healthy
 
         self._await("the operator", ready, replica)
@@ -278,7 +278,7 @@ class Sandbox:
         self._await("the API server", ready)
 
     def _await(self, what: str, condition: Callable[[], object], *also: Process) -> None:
-        watched = [*(each for each in map(self.process, _CORE) if each.record.exists()), *also]
+        watched = [*(process for process in map(self.process, _CORE) if process.record.exists()), *also]
 
         def check() -> object:
             for process in watched:
@@ -288,7 +288,7 @@ class Sandbox:
 
         if not wait(check, _PATIENCE):
             # A temporary sandbox takes its logs with it.
-            ends = "".join(f"\nThe end of {each.name}'s log:\n{each.tail(3)}" for each in watched)
+            ends = "".join(f"\nThe end of {process.name}'s log:\n{process.tail(3)}" for process in watched)
             raise BulkheadError(f"gave up on {what} after {_PATIENCE} s.{ends}")
 
     def _dismiss_janitor(self) -> None:

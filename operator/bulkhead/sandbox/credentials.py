@@ -21,7 +21,7 @@ def write_certificates(directory: Path, address: str) -> None:
     """ca.crt; tls.crt and tls.key, which etcd and the API server share; and accounts.key, which signs tokens."""
     authority, server, accounts = (ec.generate_private_key(ec.SECP256R1()) for _ in range(3))
     signing = x509.KeyUsage(True, False, False, False, False, True, False, False, False)
-    names = x509.SubjectAlternativeName([x509.IPAddress(ip_address(each)) for each in {LOOPBACK, address}])
+    names = x509.SubjectAlternativeName([x509.IPAddress(ip_address(host)) for host in {LOOPBACK, address}])
     for name, key, extension in (("ca", authority, signing), ("tls", server, names)):
         now = datetime.now(UTC)
         certificate = (

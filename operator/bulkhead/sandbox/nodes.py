@@ -76,12 +76,12 @@ def ready_condition(alive: bool) -> Json:
 def readiness(obj: Json) -> str | None:
     """The status of a node's or a pod's Ready condition."""
     conditions = obj.get("status", {}).get("conditions") or ()
-    return next((each["status"] for each in conditions if each["type"] == "Ready"), None)
+    return next((condition["status"] for condition in conditions if condition["type"] == "Ready"), None)
 
 
 def settled(obj: Json) -> bool:
     """Whether the node controller has brought a node's taints into line with its Ready condition."""
-    taints = {each["key"] for each in obj["spec"].get("taints", ())}
+    taints = {taint["key"] for taint in obj["spec"].get("taints", ())}
     wanted = {"False": {"node.kubernetes.io/not-ready"}, "Unknown": {"node.kubernetes.io/unreachable"}, "True": set()}
     return taints & (wanted["False"] | wanted["Unknown"]) == wanted.get(readiness(obj) or "")
 

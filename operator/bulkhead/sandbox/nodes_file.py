@@ -124,8 +124,8 @@ def _parse(document: Document, path: tuple[str | int, ...], item: Json) -> _Node
 
 
 def _simulated(real: _Node) -> Json:
-    alive = all(each.status.lower() == "true" for each in real.status.conditions if each.type == "Ready")
-    taints = [each.model_dump() for each in real.spec.taints if not each.key.startswith(_FROM_CONDITIONS)]
+    alive = all(condition.status.lower() == "true" for condition in real.status.conditions if condition.type == "Ready")
+    taints = [taint.model_dump() for taint in real.spec.taints if not taint.key.startswith(_FROM_CONDITIONS)]
     simulated = node(real.metadata.name, 0, labels=real.metadata.labels, taints=taints)
     simulated["metadata"]["annotations"] = real.metadata.annotations | ({} if alive else {KILLED: "true"})
     simulated["spec"]["unschedulable"] = real.spec.unschedulable

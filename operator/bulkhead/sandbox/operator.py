@@ -28,7 +28,9 @@ class Operator(Process):
         return cls(process.name, process.record, process.log)
 
     def launch(self, pod: Json, kubeconfig: Path, args: Sequence[str], env: Mapping[str, str]) -> None:
-        charted = [each for each in pod["containers"][0]["args"] if not each.startswith((_METRICS, _HEALTH))]
+        charted = [
+            argument for argument in pod["containers"][0]["args"] if not argument.startswith((_METRICS, _HEALTH))
+        ]
         addresses = [f"{flag}{LOOPBACK}:{free_port()}" for flag in (_METRICS, _HEALTH)]
         self.start([sys.executable, "-m", "bulkhead", *charted, f"--kubeconfig={kubeconfig}", *addresses, *args], env)
 
@@ -48,7 +50,7 @@ class Operator(Process):
             return False
 
     def _flag(self, prefix: str) -> str:
-        return [each for each in self.command if each.startswith(prefix)][-1].removeprefix(prefix)
+        return [argument for argument in self.command if argument.startswith(prefix)][-1].removeprefix(prefix)
 
 
 @dataclass(frozen=True, slots=True)

@@ -35,7 +35,7 @@ class Process:
             raise BulkheadError(f"{self.name} is already running. Stop it first.")
         # Ctrl-C reaches only the main thread, so it cannot fall between starting a process and recording it.
         with ThreadPoolExecutor(1) as pool:
-            pool.submit(self._spawn, [str(each) for each in command], dict(env or {})).result()
+            pool.submit(self._spawn, [str(argument) for argument in command], dict(env or {})).result()
 
     def start_again(self) -> None:
         record = json.loads(self.record.read_text())

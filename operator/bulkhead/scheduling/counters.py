@@ -57,7 +57,7 @@ class SpreadPods:
 
     @classmethod
     def of(cls, pod: PodInfo, constraint: SpreadConstraint) -> "SpreadPods":
-        keys = tuple(each.topology_key for each in pod.constraints.spread)
+        keys = tuple(spread.topology_key for spread in pod.constraints.spread)
         affinity = pod.constraints.node_affinity if constraint.honors_affinity else ()
         tolerations = pod.tolerations if constraint.honors_taints else (Toleration(exists=True),)
         return cls(constraint.topology_key, constraint, pod.namespace, keys, affinity, tolerations)

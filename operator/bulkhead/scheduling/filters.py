@@ -100,10 +100,10 @@ class Filters:
         self._namespaces = surroundings.namespaces
         repelling = {*surroundings.anti_affinity, *(term for pod in given for term in pod.constraints.anti_affinity)}
         keys = _selected_label_keys(given, repelling)
-        reduced = {pod: pod._replace(labels=tuple(each for each in pod.labels if each[0] in keys)) for pod in given}
+        reduced = {pod: pod._replace(labels=tuple(label for label in pod.labels if label[0] in keys)) for pod in given}
         self.pods: Sequence[PodInfo] = sorted(set(reduced.values()))
         position = {pod: index for index, pod in enumerate(self.pods)}
-        self.index: Mapping[PodInfo, int] = position | {pod: position[each] for pod, each in reduced.items()}
+        self.index: Mapping[PodInfo, int] = position | {pod: position[reduction] for pod, reduction in reduced.items()}
         """The index of each pod that was given. Pods that differ only in labels which nothing selects share one."""
 
         requested = {name for pod in self.pods for name, _ in pod.requests}
@@ -115,7 +115,9 @@ class Filters:
             _Rules(tuple(map(pod.request, self.resources)), self._counting(pod), *own)
             for pod, own in zip(self.pods, constraints, strict=True)
         ]
-        self.topology_keys = sorted({*topology_keys, *(each.topology_key for each in self.counters)} - {HOSTNAME, ""})
+        self.topology_keys = sorted(
+            {*topology_keys, *(counter.topology_key for counter in self.counters)} - {HOSTNAME, ""}
+        )
         self._label_keys = sorted({*self.topology_keys, *_node_label_keys(self.pods)})
         self._by_name = NODE_NAME in self._label_keys
         self.tells_nodes_by_name = self._by_name or HOSTNAME in self._label_keys
@@ -166,7 +168,7 @@ class Filters:
         for pod, counters in counted:
             if preempts and pod.priority < self._outranks:
                 # The scheduler preempts on the chosen node alone, so a victim still repels pods from its zone.
-                counts.update(each for each in counters if self.counters[each].topology_key != HOSTNAME)
+                counts.update(counter for counter in counters if self.counters[counter].topology_key != HOSTNAME)
             else:
                 used.update(dict(pod.requests))
                 counts.update(counters)
@@ -190,14 +192,16 @@ class Filters:
 
     def with_terminating(self, node: NodeClass, pod: int) -> NodeClass:
         """The node once one such pod on it is being deleted: it keeps its room, and no longer counts for a spread."""
-        spread = [each for each in self.rules[pod].adds_to if isinstance(self.counters[each], SpreadPods)]
+        spread = [index for index in self.rules[pod].adds_to if isinstance(self.counters[index], SpreadPods)]
         return node._replace(counts=_sorted(Counter(dict(node.counts)) - Counter(spread))) if spread else node
 
     def unreachable(self, node: NodeClass) -> NodeClass:
         """The node once it has died. Its pods stay on it, terminating, for as long as it is down."""
-        spread = {index: each for index, each in enumerate(self.counters) if isinstance(each, SpreadPods)}
-        dropped = sum(1 << index for index, each in spread.items() if not tolerated(_UNREACHABLE, each.tolerations))
-        counts = tuple(each for each in node.counts if each[0] not in spread)
+        spread = {index: counter for index, counter in enumerate(self.counters) if isinstance(counter, SpreadPods)}
+        dropped = sum(
+            1 << index for index, counter in spread.items() if not tolerated(_UNREACHABLE, counter.tolerations)
+        )
+        counts = tuple(count for count in node.counts if count[0] not in spread)
         return node.closed()._replace(spread=node.spread & ~dropped, counts=counts)
 
     # Questions about a class.
@@ -276,7 +280,7 @@ class Filters:
         yield from (_conflict(self.counters[index]) for index in rules.avoids_in_domain if count(index))
         for index in rules.needs:
             # The first pod of a group that is affine to itself may start anywhere.
-            first = index in rules.adds_to and not any(any(totals[each].values()) for each in rules.needs)
+            first = index in rules.adds_to and not any(any(totals[need].values()) for need in rules.needs)
             if count(index) is None or not (count(index) or first):
                 key = self.counters[index].topology_key
                 yield Misfit(Filter.POD_AFFINITY, f"no pod that its affinity asks for shares the {key}")
@@ -294,7 +298,7 @@ class Filters:
         self, pod: PodInfo, repelling: Sequence[AffinityTerm]
     ) -> tuple[tuple[int, ...], tuple[int, ...], tuple[int, ...], tuple[int, ...]]:
         def indexes(counters: Iterable[PodCounter]) -> tuple[int, ...]:
-            return tuple(self._counters.setdefault(each, len(self._counters)) for each in counters)
+            return tuple(self._counters.setdefault(counter, len(self._counters)) for counter in counters)
 
         own = pod.constraints
         avoided: list[PodCounter] = [
@@ -303,8 +307,8 @@ class Filters:
             *(RepellingPods(term.topology_key, term) for term in repelling if term.selects(pod, self._namespaces)),
         ]
         return (
-            indexes(each for each in avoided if each.topology_key == HOSTNAME),
-            indexes(each for each in avoided if each.topology_key != HOSTNAME),
+            indexes(term for term in avoided if term.topology_key == HOSTNAME),
+            indexes(term for term in avoided if term.topology_key != HOSTNAME),
             indexes(SelectedPods(term.topology_key, own.affinity) for term in own.affinity),
             indexes(SpreadPods.of(pod, constraint) for constraint in own.spread),
         )
@@ -337,11 +341,13 @@ def _node_misfit(pod: PodInfo, node: NodeInfo, labels: Mapping[str, str]) -> Mis
         return Misfit(Filter.VOLUME, constraints.blocker)
     if not node.schedulable:
         return Misfit(Filter.UNSCHEDULABLE, "the node takes no new pods")
-    if taint := next((each for each in node.taints if not tolerated(each, pod.tolerations)), None):
+    if taint := next((taint for taint in node.taints if not tolerated(taint, pod.tolerations)), None):
         return Misfit(Filter.TAINT, f"it does not tolerate the taint {taint}")
     if not matches_all(constraints.node_affinity, labels):
-        failed = (each for terms in constraints.node_affinity if not matches_all([terms], labels) for each in terms)
-        keys = sorted({each.key.lstrip(":") for term in failed for each in term if not each.matches(labels)})
+        failed = (term for terms in constraints.node_affinity if not matches_all([terms], labels) for term in terms)
+        keys = sorted(
+            {requirement.key.lstrip(":") for term in failed for requirement in term if not requirement.matches(labels)}
+        )
         return Misfit(Filter.NODE_AFFINITY, f"its nodeSelector or node affinity rules out the {', '.join(keys)}")
     if not matches_all(constraints.volume_affinity, labels):
         return Misfit(Filter.VOLUME, "its volume cannot be reached from there")
@@ -361,9 +367,9 @@ def _min_domains(counter: PodCounter) -> int:
 
 def _selected_label_keys(pods: Iterable[PodInfo], repelling: Iterable[AffinityTerm]) -> set[str]:
     own = (
-        each.selector for pod in pods for part in (pod.constraints.affinity, pod.constraints.spread) for each in part
+        rule.selector for pod in pods for part in (pod.constraints.affinity, pod.constraints.spread) for rule in part
     )
-    return {each.key for selector in (*own, *(term.selector for term in repelling)) for each in selector}
+    return {requirement.key for selector in (*own, *(term.selector for term in repelling)) for requirement in selector}
 
 
 def _node_label_keys(pods: Iterable[PodInfo]) -> Iterator[str]:

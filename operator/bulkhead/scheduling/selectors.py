@@ -72,4 +72,4 @@ class Toleration(NamedTuple):
 
 
 def tolerated(taint: Taint, tolerations: Collection[Toleration]) -> bool:
-    return any(each.tolerates(taint) for each in tolerations)
+    return any(toleration.tolerates(taint) for toleration in tolerations)

@@ -20,8 +20,8 @@ _SEARCHED_PODS, _SEARCHED_CLASSES = 16, 12
 
 def simulate(filters: Filters, nodes: Nodes, pod_sets: Sequence[PodSet]) -> list[int]:
     """For each pod set, how many of its pods find no node."""
-    left, unplaced = dict(nodes), [each.count * each.size for each in pod_sets]
-    pods = [filters.index[each.pod] for each in pod_sets]
+    left, unplaced = dict(nodes), [pod_set.count * pod_set.size for pod_set in pod_sets]
+    pods = [filters.index[pod_set.pod] for pod_set in pod_sets]
 
     def hardest_first(position: int) -> tuple[bool, int, int]:
         pod_set = pod_sets[position]
@@ -40,22 +40,30 @@ def simulate(filters: Filters, nodes: Nodes, pod_sets: Sequence[PodSet]) -> list
 
 def at_risk(filters: Filters, nodes: Nodes, pod_sets: Sequence[PodSet]) -> PodSet | None:
     """A pod set that some order of scheduling leaves without a node, or None if every order places every pod."""
-    pod_sets = [each for each in pod_sets if each.count]
+    pod_sets = [pod_set for pod_set in pod_sets if pod_set.count]
     if any(unplaced := simulate(filters, nodes, pod_sets)):
         return next(pod_set for pod_set, pods in zip(pod_sets, unplaced, strict=True) if pods)
-    pods = [filters.index[each.pod] for each in pod_sets]
+    pods = [filters.index[pod_set.pod] for pod_set in pod_sets]
     independent = not any(map(filters.is_order_dependent, pods))
     if independent and (len(pod_sets) <= 1 or _one_node_holds_all(filters, nodes, pod_sets)):
         return None
-    crowded = next((each for each in pod_sets if not _has_slots_to_spare(filters, nodes, each, pod_sets)), None)
+    crowded = next(
+        (pod_set for pod_set in pod_sets if not _has_slots_to_spare(filters, nodes, pod_set, pod_sets)), None
+    )
     if independent and crowded is None:
         return None
     roomy = sum(1 for node, number in nodes.items() if number and any(filters.slots(node, pod) for pod in pods))
-    whole_groups = any(each.topology_key and each.domain is None for each in pod_sets)
-    if whole_groups or roomy > _SEARCHED_CLASSES or sum(each.count * each.size for each in pod_sets) > _SEARCHED_PODS:
+    whole_groups = any(pod_set.topology_key and pod_set.domain is None for pod_set in pod_sets)
+    if (
+        whole_groups
+        or roomy > _SEARCHED_CLASSES
+        or sum(pod_set.count * pod_set.size for pod_set in pod_sets) > _SEARCHED_PODS
+    ):
         return crowded
     try:
-        return _Search(filters, pod_sets).starved(dict(nodes), tuple(each.count * each.size for each in pod_sets))
+        return _Search(filters, pod_sets).starved(
+            dict(nodes), tuple(pod_set.count * pod_set.size for pod_set in pod_sets)
+        )
     except _TooManyStates:
         return crowded
 
@@ -131,7 +139,7 @@ def _one_node_holds_all(filters: Filters, nodes: Nodes, pod_sets: Sequence[PodSe
     first = pod_sets[0]
     candidates = _feasible(filters, nodes, filters.index[first.pod], first)
     return any(not any(simulate(filters, {node: 1}, pod_sets)) for node in candidates) and not any(
-        filters.rules[filters.index[each.pod]].beyond_node for each in pod_sets[1:]
+        filters.rules[filters.index[pod_set.pod]].beyond_node for pod_set in pod_sets[1:]
     )
 
 
@@ -161,11 +169,11 @@ class _Search:
 
     def __init__(self, filters: Filters, pod_sets: Sequence[PodSet]) -> None:
         self._filters, self._pod_sets = filters, pod_sets
-        self._pods = [filters.index[each.pod] for each in pod_sets]
+        self._pods = [filters.index[pod_set.pod] for pod_set in pod_sets]
         self._seen: set[tuple[object, ...]] = set()
 
     def starved(self, nodes: dict[NodeClass, int], waiting: tuple[int, ...]) -> PodSet | None:
-        state = (frozenset(each for each in nodes.items() if each[1]), waiting)
+        state = (frozenset(item for item in nodes.items() if item[1]), waiting)
         if not any(waiting) or state in self._seen:
             return None
         if len(self._seen) >= _SEARCHED_STATES:

@@ -249,13 +249,13 @@ class _Doctor:
         """As for the operator, one namespace that lets the probe through is enough."""
         if not self.all_pools:
             return
-        members = (each for pool in self.all_pools for each in pool.spec.namespaces)
+        members = (namespace for pool in self.all_pools for namespace in pool.spec.namespaces)
         wanted = dict.fromkeys(("default", *members, *sorted(self.cluster.namespaces)))
         current = plan(self.cluster, datetime.now(UTC))
         groups = admission.policies(current.admission, current.reserved_nodes)
         refusals, unpatched = [], []
         for namespace in [
-            each for each in wanted if each in self.cluster.namespaces and each not in self.cluster.exempt
+            name for name in wanted if name in self.cluster.namespaces and name not in self.cluster.exempt
         ][:20]:
             try:
                 answer = probes.answer_of(self.client, policy.PODS, namespace)

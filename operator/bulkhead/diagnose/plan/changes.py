@@ -90,7 +90,7 @@ def _resources(before: Snapshot, submitted: Snapshot) -> Iterator[ResourceChange
         elif wanted.deleting and not live[key].deleting:
             yield change.but(action="delete")
         elif (old := live[key].spec.to_json()) != (new := wanted.spec.to_json()):
-            yield change.but(action="update", fields=[each for each in old | new if old.get(each) != new.get(each)])
+            yield change.but(action="update", fields=[key for key in old | new if old.get(key) != new.get(key)])
 
 
 def _nodes(before: Snapshot, after: Snapshot) -> Iterator[NodeChange]:
@@ -103,16 +103,16 @@ def _nodes(before: Snapshot, after: Snapshot) -> Iterator[NodeChange]:
 
 
 def _evictions(outcome: Outcome) -> Iterator[EvictedPod]:
-    for each in sorted(outcome.evictions, key=lambda each: each.pod.key):
-        pod = each.pod
+    for eviction in sorted(outcome.evictions, key=lambda eviction: eviction.pod.key):
+        pod = eviction.pod
         gpus = sum(map(pod.gpus, outcome.plan.cluster.resources | {names.GPU}))
         yield EvictedPod(
             namespace=pod.namespace,
             name=pod.name,
             node=pod.node,
             gpus=gpus,
-            cause=each.cause.value,
-            message=each.message,
+            cause=eviction.cause.value,
+            message=eviction.message,
         )
 
 
@@ -146,7 +146,7 @@ def _quotas(before: Snapshot, outcome: Outcome) -> Iterator[QuotaChange]:
 
 
 def _borrows(before: Snapshot, after: Snapshot) -> Iterator[BorrowChange]:
-    phases = {each.metadata.uid: each.status.phase for each in before.borrows}
+    phases = {borrow.metadata.uid: borrow.status.phase for borrow in before.borrows}
     for borrow in after.borrows:
         status, ready = borrow.status, borrow.status.condition(Type.READY)
         if phases.get(borrow.metadata.uid) is not status.phase:
@@ -163,11 +163,13 @@ def _borrows(before: Snapshot, after: Snapshot) -> Iterator[BorrowChange]:
 def _refusals(reading: Reading, outcome: Outcome) -> Iterator[Refusal]:
     config, pool_of = outcome.plan.admission, {name: node.managed.pool for name, node in outcome.snapshot.nodes.items()}
     strict = replace(config, pools=tuple(replace(pool, enforced=True) for pool in config.pools))
-    now, later = (Admission(each, pool_of, reading.taken_at) for each in (config, strict))
-    for each in reading.workloads:
-        if message := (refused := now.refusal(each)) or later.refusal(each):
-            namespace = each.pod.namespace
-            yield Refusal(kind=each.kind, namespace=namespace, name=each.name, enforced=bool(refused), message=message)
+    now, later = (Admission(rules, pool_of, reading.taken_at) for rules in (config, strict))
+    for workload in reading.workloads:
+        if message := (refused := now.refusal(workload)) or later.refusal(workload):
+            namespace = workload.pod.namespace
+            yield Refusal(
+                kind=workload.kind, namespace=namespace, name=workload.name, enforced=bool(refused), message=message
+            )
 
 
 def _all_pools(outcome: Outcome) -> list[AnyPool]:
@@ -193,8 +195,8 @@ def _conditions(outcome: Outcome) -> Iterator[Problem]:
     for pool in _all_pools(outcome):
         # Ready repeats another condition, which then has the last word.
         # ServingReady speaks of the pods that wait now, and no scheduler runs here to place them.
-        foreseen = (each for each in pool.status.conditions if each.type != Type.SERVING_READY)
-        found = {each.reason: each.message for each in foreseen if each.reason not in _NO_PROBLEM}
+        foreseen = (condition for condition in pool.status.conditions if condition.type != Type.SERVING_READY)
+        found = {condition.reason: condition.message for condition in foreseen if condition.reason not in _NO_PROBLEM}
         if (tainted := pool.status.condition(Type.TAINTED)) and pool.name in outcome.plan.withheld:
             found[Reason.TAINT_WITHHELD.value] = tainted.message  # which Warn mode foretells
         if Reason.SHORTFALL in found:
@@ -204,7 +206,7 @@ def _conditions(outcome: Outcome) -> Iterator[Problem]:
 
 def _absent(outcome: Outcome) -> Iterator[Problem]:
     for pool in outcome.plan.admission.pools:
-        if absent := [each for each in pool.namespaces if each not in outcome.snapshot.namespaces]:
+        if absent := [namespace for namespace in pool.namespaces if namespace not in outcome.snapshot.namespaces]:
             message = f"No such namespace: {some(absent)}. It gets its quotas once it exists."
             yield Problem(pool=pool.name, reason="NamespaceMissing", message=message)
 
@@ -227,7 +229,7 @@ def _undeclared(outcome: Outcome) -> Iterator[Problem]:
 def _outside(outcome: Outcome) -> Iterator[Problem]:
     pools = outcome.plan.cluster.pools
     for pool in pools.reservations:
-        if outside := {str(each) for each in pool.all_workloads if each.outside and each.peak}:
+        if outside := {str(workload) for workload in pool.all_workloads if workload.outside and workload.peak}:
             risk = ", and a burst pool that matches its nodes takes them once they are idle" if pools.bursts else ""
             message = (
                 f"The reservation can hold no node of the kind that {some(outside)} needs. That has no spare and no "

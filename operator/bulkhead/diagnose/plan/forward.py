@@ -38,13 +38,13 @@ class Outcome:
 
 def resources_of(snapshot: Snapshot) -> dict[Key, AnyResource]:
     everything: tuple[AnyResource, ...] = (*snapshot.reservations, *snapshot.burst_pools, *snapshot.borrows)
-    return {key_of(each): each for each in everything}
+    return {key_of(resource): resource for resource in everything}
 
 
 def applied(snapshot: Snapshot, manifests: Manifests, now: datetime, *, prune: bool = False) -> Snapshot:
     """The cluster just after `kubectl apply`. To prune is also to delete the pools that the files lack."""
     resources, invalid = resources_of(snapshot), dict(snapshot.invalid)
-    for key in resources.keys() - {key_of(each.resource) for each in manifests.resources} if prune else ():
+    for key in resources.keys() - {key_of(manifest.resource) for manifest in manifests.resources} if prune else ():
         if not isinstance(resources[key], BreakGlassBorrow) and not resources[key].deleting:
             resources[key] = _with_metadata(resources[key], deletion_timestamp=now)
     for manifest in manifests.resources:
@@ -59,7 +59,10 @@ def applied(snapshot: Snapshot, manifests: Manifests, now: datetime, *, prune: b
             invalid.pop(live.metadata.uid, None)
     # A snapshot of nodes alone does not know the namespaces, so it is taken to have them all.
     named = (
-        name for each in resources.values() if not isinstance(each, BreakGlassBorrow) for name in each.spec.namespaces
+        name
+        for resource in resources.values()
+        if not isinstance(resource, BreakGlassBorrow)
+        for name in resource.spec.namespaces
     )
     namespaces = frozenset(manifests.namespaces).union(snapshot.namespaces or named)
     labels = dict(snapshot.namespace_labels)
@@ -85,7 +88,7 @@ def play(snapshot: Snapshot, now: datetime) -> Outcome:
     evictions: dict[str, Eviction] = {}
     for _ in range(_MOST_PASSES):
         step = plan(snapshot, now)
-        evictions |= {each.pod.uid: each for each in step.evictions}
+        evictions |= {eviction.pod.uid: eviction for eviction in step.evictions}
         if (after := _carried_out(snapshot, step)) != snapshot:
             snapshot = after
         elif step.wake_at and step.wake_at <= horizon and _under_way(snapshot):
@@ -97,21 +100,24 @@ def play(snapshot: Snapshot, now: datetime) -> Outcome:
 
 def _carried_out(snapshot: Snapshot, step: Plan) -> Snapshot:
     resources = [
-        _with_metadata(each.obj, finalizers=(names.FINALIZER,)).model_copy(update={"status": each.status})
-        for each in (*step.pools, *step.borrows)
-        if each.keep or not each.obj.deleting
+        _with_metadata(update.obj, finalizers=(names.FINALIZER,)).model_copy(update={"status": update.status})
+        for update in (*step.pools, *step.borrows)
+        if update.keep or not update.obj.deleting
     ]
-    reported = {each.obj.metadata.uid for each in step.borrows}
-    resources += [each for each in snapshot.borrows if each.metadata.uid not in reported and not each.deleting]
+    reported = {update.obj.metadata.uid for update in step.borrows}
+    resources += [borrow for borrow in snapshot.borrows if borrow.metadata.uid not in reported and not borrow.deleting]
     written = replace(
         snapshot,
-        nodes={**snapshot.nodes, **{each.node.name: replace(each.node, managed=each.managed) for each in step.nodes}},
-        pods=_without(snapshot.pods, {each.pod.uid for each in step.evictions}),
+        nodes={
+            **snapshot.nodes,
+            **{change.node.name: replace(change.node, managed=change.managed) for change in step.nodes},
+        },
+        pods=_without(snapshot.pods, {eviction.pod.uid for eviction in step.evictions}),
         counted={quota.key: quota.hard for quota in step.quotas},
         observed=ObservedPolicies(
             admission=step.admission,
             approval_since=_LONG_AGO,
-            admitted=frozenset(each.id for each in step.admission.loans),
+            admitted=frozenset(loan.id for loan in step.admission.loans),
         ),
     )
     return _holding(written, sorted(resources, key=key_of))
@@ -120,12 +126,12 @@ def _carried_out(snapshot: Snapshot, step: Plan) -> Snapshot:
 def _under_way(snapshot: Snapshot) -> bool:
     states = (node.managed.state for node in snapshot.nodes.values())
     return any(state and state.moving_since for state in states) or any(
-        each.status.has_loan and each.status.reclaim for each in snapshot.borrows
+        borrow.status.has_loan and borrow.status.reclaim for borrow in snapshot.borrows
     )
 
 
 def _holding(snapshot: Snapshot, resources: Iterable[AnyResource]) -> Snapshot:
-    return with_resources(snapshot, [(each, snapshot.invalid.get(each.metadata.uid)) for each in resources])
+    return with_resources(snapshot, [(resource, snapshot.invalid.get(resource.metadata.uid)) for resource in resources])
 
 
 def _with_metadata(resource: AnyResource, **changes: object) -> AnyResource:

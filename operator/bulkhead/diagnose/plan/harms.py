@@ -34,17 +34,17 @@ def _pools(before: Outcome, after: Outcome) -> Iterator[Harm]:
     for old in before.plan.cluster.pools.by_name.values():
         if old.obj.deleting or not old.enforced:
             continue
-        alike = [each for each in pools.by_name.values() if type(each) is type(old) and not each.obj.deleting]
+        alike = [pool for pool in pools.by_name.values() if type(pool) is type(old) and not pool.obj.deleting]
         new = pools.by_label.get(old.name)
         if new not in alike:
-            successors = (each for each in alike if each.name not in before.plan.cluster.pools.by_name)
+            successors = (pool for pool in alike if pool.name not in before.plan.cluster.pools.by_name)
             if isinstance(old, Reservation) or not any(
-                set(old.namespaces) <= set(each.namespaces) for each in successors
+                set(old.namespaces) <= set(pool.namespaces) for pool in successors
             ):
                 yield Harm(reason="PoolDeleted", subject=old.name, message=f"The {old.obj.kind} would be deleted.")
         elif new and not new.enforced:
             yield Harm(reason="NotEnforced", subject=old.name, message="It would go from Enforce to Warn.")
-        elif dropped := _with_gpu_work(before, old, {n for each in alike for n in each.namespaces}):
+        elif dropped := _with_gpu_work(before, old, {n for pool in alike for n in pool.namespaces}):
             message = f"{some(dropped)} would be in no {old.obj.kind}, and has GPU workloads."
             yield Harm(reason="NamespaceDropped", subject=old.name, message=message)
 
@@ -53,7 +53,10 @@ def _with_gpu_work(before: Outcome, pool: Pool, kept: set[str]) -> set[str]:
     if not (dropped := set(pool.namespaces) - kept):
         return set()
     snapshot = before.snapshot
-    pods = (*(pod for there in snapshot.pods.values() for pod in there), *(each.pod for each in snapshot.controllers))
+    pods = (
+        *(pod for there in snapshot.pods.values() for pod in there),
+        *(controller.pod for controller in snapshot.controllers),
+    )
     return dropped.intersection(pod.namespace for pod in pods if pod.gpus(pool.node_spec.resource))
 
 
@@ -77,25 +80,25 @@ def _shortfall(pool: Reservation) -> int:
 
 
 def _uncovered(pool: Reservation) -> int:
-    return sum(each.peak * each.gpus_per_replica for each in pool.workloads) - pool.demand.gpus
+    return sum(workload.peak * workload.gpus_per_replica for workload in pool.workloads) - pool.demand.gpus
 
 
 def _problems(base: Preview, result: Preview, outcome: Outcome) -> Iterator[Harm]:
     """Problems that are new. One that Warn mode only foretells, or that names no pool, harms nobody yet."""
     pools = outcome.plan.cluster.pools
-    known = {(each.pool, each.reason) for each in base.problems if each.reason != "NamespaceMissing"}
-    for each in result.problems:
-        pool = pools.by_name.get(each.pool or "")
-        names = (each.pool, *(pool.former_names if isinstance(pool, Reservation) else ()))
-        foretold = each.reason == Reason.TAINT_WITHHELD and pool and not pool.enforced
-        if each.pool is None or foretold or each.reason in _MEASURED | _HARMLESS or each in base.problems:
+    known = {(problem.pool, problem.reason) for problem in base.problems if problem.reason != "NamespaceMissing"}
+    for problem in result.problems:
+        pool = pools.by_name.get(problem.pool or "")
+        names = (problem.pool, *(pool.former_names if isinstance(pool, Reservation) else ()))
+        foretold = problem.reason == Reason.TAINT_WITHHELD and pool and not pool.enforced
+        if problem.pool is None or foretold or problem.reason in _MEASURED | _HARMLESS or problem in base.problems:
             continue
-        if not any((name, each.reason) in known for name in names):
-            yield Harm(reason=each.reason, subject=each.pool, message=each.message)
+        if not any((name, problem.reason) in known for name in names):
+            yield Harm(reason=problem.reason, subject=problem.pool, message=problem.message)
 
 
 def _workloads(base: Preview, result: Preview) -> Iterator[Harm]:
-    evicted = {(each.namespace, each.name) for each in base.evictions}
+    evicted = {(eviction.namespace, eviction.name) for eviction in base.evictions}
     for pod in result.evictions:
         if (pod.namespace, pod.name) not in evicted:
             yield Harm(reason="Evicted", subject=f"Pod {pod.namespace}/{pod.name}", message=pod.message)
@@ -103,23 +106,25 @@ def _workloads(base: Preview, result: Preview) -> Iterator[Harm]:
     for work in (work for work in result.finishing if work.node not in taken):
         message = f"{work.work} would have until {format_time(work.until)} to finish, unless serving needs the room."
         yield Harm(reason="NodeTaken", subject=f"Node {work.node}", message=message)
-    refused = {(each.kind, each.namespace, each.name) for each in base.refusals if each.enforced}
-    for each in result.refusals:
-        if each.enforced and (each.kind, each.namespace, each.name) not in refused:
-            yield Harm(reason="Refused", subject=f"{each.kind} {each.namespace}/{each.name}", message=each.message)
+    refused = {(refusal.kind, refusal.namespace, refusal.name) for refusal in base.refusals if refusal.enforced}
+    for refusal in result.refusals:
+        if refusal.enforced and (refusal.kind, refusal.namespace, refusal.name) not in refused:
+            yield Harm(
+                reason="Refused", subject=f"{refusal.kind} {refusal.namespace}/{refusal.name}", message=refusal.message
+            )
 
 
 def _quotas(base: Preview, result: Preview) -> Iterator[Harm]:
-    for each in result.quotas:
-        lowered = each.after is not None and (each.before is None or each.after < each.before)
-        if lowered and (each.after or 0) < each.used and each not in base.quotas:
-            message = f"{each.name} would allow {each.after} of {each.resource}, and {each.used} are in use."
-            yield Harm(reason="QuotaBelowUse", subject=each.namespace, message=message)
+    for quota in result.quotas:
+        lowered = quota.after is not None and (quota.before is None or quota.after < quota.before)
+        if lowered and (quota.after or 0) < quota.used and quota not in base.quotas:
+            message = f"{quota.name} would allow {quota.after} of {quota.resource}, and {quota.used} are in use."
+            yield Harm(reason="QuotaBelowUse", subject=quota.namespace, message=message)
 
 
 def _loans(before: Outcome, after: Outcome) -> Iterator[Harm]:
-    active = {each.metadata.uid for each in after.snapshot.borrows if each.status.phase is Phase.ACTIVE}
-    for each in before.snapshot.borrows:
-        if each.status.phase is Phase.ACTIVE and each.metadata.uid not in active:
-            message = f"Its loan of {count(each.status.gpus or 0, 'GPU')} would end early."
-            yield Harm(reason="LoanEnded", subject=f"{each.namespace}/{each.name}", message=message)
+    active = {borrow.metadata.uid for borrow in after.snapshot.borrows if borrow.status.phase is Phase.ACTIVE}
+    for borrow in before.snapshot.borrows:
+        if borrow.status.phase is Phase.ACTIVE and borrow.metadata.uid not in active:
+            message = f"Its loan of {count(borrow.status.gpus or 0, 'GPU')} would end early."
+            yield Harm(reason="LoanEnded", subject=f"{borrow.namespace}/{borrow.name}", message=message)

@@ -65,7 +65,7 @@ def read_manifests(paths: Sequence[Path], namespace: str = "default") -> Manifes
     found: dict[Key, Manifest] = {}
     namespaces: dict[str, dict[str, str]] = {}
     others = []
-    files = dict.fromkeys(file for each in paths for file in _files(each))
+    files = dict.fromkeys(file for path in paths for file in _files(path))
     documents = [document for file in files for document in read_documents(file)]
     if not documents:  # as when the command before a pipe failed
         raise BulkheadError(f"there is nothing to plan: {some(map(display_name, files))} is empty.")
@@ -110,8 +110,8 @@ def _files(path: Path) -> Iterator[Path]:
     if str(path) == "-" or not path.is_dir():
         yield path
         return
-    within = (each for each in path.rglob("*") if each.suffix.lower() in _SUFFIXES and not each.is_dir())
-    files = sorted(each for each in within if not any(part.startswith(".") for part in each.relative_to(path).parts))
+    within = (file for file in path.rglob("*") if file.suffix.lower() in _SUFFIXES and not file.is_dir())
+    files = sorted(file for file in within if not any(part.startswith(".") for part in file.relative_to(path).parts))
     if not files:
         raise BulkheadError(f"the folder {path} holds no .yaml, .yml or .json file.")
     yield from files
@@ -167,7 +167,7 @@ def _parse(source: Found, model: type[AnyResource], namespace: str) -> AnyResour
 def _as_stored(value: object) -> object:
     """The API server drops a field that is null, and takes 3.0 for 3."""
     if isinstance(value, dict):
-        return {str(key): _as_stored(each) for key, each in value.items() if each is not None}
+        return {str(key): _as_stored(child) for key, child in value.items() if child is not None}
     if isinstance(value, list):
-        return [_as_stored(each) for each in value]
+        return [_as_stored(child) for child in value]
     return int(value) if isinstance(value, float) and value.is_integer() else value

@@ -24,11 +24,11 @@ def page(preview: Preview) -> Page:
             blocks += [Heading(title), table]
     if preview.patches:
         blocks += [Heading("Patches that manifests need, since this cluster has no mutating policies")]
-        blocks += [Paragraph(_command(each)) for each in preview.patches]
+        blocks += [Paragraph(_command(patch)) for patch in preview.patches]
     if preview.problems:
         blocks.append(Heading("Problems"))
-        about = ((f"{each.pool}: " if each.pool else "", each) for each in preview.problems)
-        blocks += [Paragraph(f"{pool}{each.reason}. {each.message}") for pool, each in about]
+        about = ((f"{problem.pool}: " if problem.pool else "", problem) for problem in preview.problems)
+        blocks += [Paragraph(f"{pool}{problem.reason}. {problem.message}") for pool, problem in about]
     later = f", played on to {format_time(preview.at)}" if preview.at else ""
     return Page(
         f"Bulkhead plan, for the cluster as of {format_time(preview.taken_at.replace(microsecond=0))}{later}",
@@ -70,7 +70,7 @@ def _escaped(text: str) -> str:
 
 
 def _summary(preview: Preview) -> str:
-    refused = sum(each.enforced for each in preview.refusals)
+    refused = sum(refusal.enforced for refusal in preview.refusals)
     changes = (
         (len(preview.resources), "resource", "applied"),
         (len(preview.nodes), "node", "changed"),
@@ -82,7 +82,7 @@ def _summary(preview: Preview) -> str:
         (sum(work.gpus for work in preview.finishing), "reserved GPU", "left to training for now"),
         (refused, "workload", "refused"),
         (len(preview.refusals) - refused, "workload", "refused once enforced"),
-        (sum(each.shortfall_gpus for each in preview.pools), "GPU", "short"),
+        (sum(pool.shortfall_gpus for pool in preview.pools), "GPU", "short"),
         (len(preview.patches), "workload", "to patch"),
         (len(preview.problems), "problem", "to look at"),
         (len(preview.harms), "harm", "done"),
@@ -105,8 +105,13 @@ def _tables(preview: Preview) -> Iterator[tuple[str, Table]]:
     )
 
     resources = (
-        (each.action, each.kind, "/".join(filter(None, (each.namespace, each.name))), ", ".join(each.fields))
-        for each in preview.resources
+        (
+            resource.action,
+            resource.kind,
+            "/".join(filter(None, (resource.namespace, resource.name))),
+            ", ".join(resource.fields),
+        )
+        for resource in preview.resources
     )
     yield "Resources", table("Action|Kind|Name|Fields", "llll", resources)
 
@@ -117,7 +122,8 @@ def _tables(preview: Preview) -> Iterator[tuple[str, Table]]:
     yield "Nodes that change", table("From|To|Count|Nodes", "llrl", nodes)
 
     evictions = (
-        (f"{each.namespace}/{each.name}", each.node, each.gpus, each.cause, each.message) for each in preview.evictions
+        (f"{eviction.namespace}/{eviction.name}", eviction.node, eviction.gpus, eviction.cause, eviction.message)
+        for eviction in preview.evictions
     )
     yield "Pods that would be evicted", table("Pod|Node|GPUs|Cause|Why", "llrll", evictions)
 
@@ -126,25 +132,30 @@ def _tables(preview: Preview) -> Iterator[tuple[str, Table]]:
     yield title, table("Node|Pool|GPUs|Work|Until", "llrll", finishing)
 
     for enforced, when in ((True, ""), (False, " once Warn becomes Enforce")):
-        chosen = (each for each in preview.refusals if each.enforced is enforced)
-        refusals = ((f"{each.kind} {each.namespace}/{each.name}", each.message) for each in chosen)
+        chosen = (refusal for refusal in preview.refusals if refusal.enforced is enforced)
+        refusals = ((f"{refusal.kind} {refusal.namespace}/{refusal.name}", refusal.message) for refusal in chosen)
         yield f"Workloads whose next pod would be refused{when}", table("Workload|Why", "ll", refusals)
 
     quotas = (
-        (each.namespace, each.name, each.resource, _limit(each.before), _limit(each.after), _used(each))
-        for each in preview.quotas
+        (quota.namespace, quota.name, quota.resource, _limit(quota.before), _limit(quota.after), _used(quota))
+        for quota in preview.quotas
     )
     yield "Quotas", table("Namespace|Quota|Resource|From|To|In use", "lllrrl", quotas)
 
     borrows = (
-        (f"{each.namespace}/{each.name}", each.before or "-", f"{each.after} {each.reason or ''}".strip(), each.message)
-        for each in preview.borrows
+        (
+            f"{borrow.namespace}/{borrow.name}",
+            borrow.before or "-",
+            f"{borrow.after} {borrow.reason or ''}".strip(),
+            borrow.message,
+        )
+        for borrow in preview.borrows
     )
     yield "Borrows", table("Borrow|From|To|Why", "llll", borrows)
 
     pools = (
-        (each.name, each.kind, each.mode, len(each.nodes), each.gpus, each.shortfall_gpus, some(each.spare_nodes))
-        for each in preview.pools
+        (pool.name, pool.kind, pool.mode, len(pool.nodes), pool.gpus, pool.shortfall_gpus, some(pool.spare_nodes))
+        for pool in preview.pools
     )
     yield "Pools afterwards", table("Pool|Kind|Mode|Nodes|GPUs|Short|Spare", "lllrrrl", pools)
 

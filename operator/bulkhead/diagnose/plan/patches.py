@@ -44,7 +44,7 @@ def patches(config: AdmissionConfig, workloads: Sequence[Workload], now: datetim
         if workload.queued or workload.borrow or workload.pod.loan or workload.pod.namespace in config.exempt:
             continue
         placed = admission.mutated(workload)
-        targets = [pools[each.value] for each in placed.pod.tolerations[len(workload.pod.tolerations) :]]
+        targets = [pools[toleration.value] for toleration in placed.pod.tolerations[len(workload.pod.tolerations) :]]
         if patch := _pod_patch(workload, placed, targets, pin=admission.may_be_pinned(workload)):
             template = any(kind.name == workload.kind for kind in CONTROLLERS)
             patch = {"spec": {"template": patch}} if template else patch

@@ -82,7 +82,7 @@ class Applier:
 
     def report(self, updates: Sequence[StatusUpdate]) -> None:
         """Write statuses without a plan."""
-        self.each([each for each in updates if is_outdated(each)], self.write_status)
+        self.each([update for update in updates if is_outdated(update)], self.write_status)
 
     def each(self, items: Sequence[T], write: Callable[[T], object], stop: Callable[[], bool] = bool) -> bool:
         return self.writer.each(items, write, stop)
@@ -104,8 +104,8 @@ class Applier:
         for change in changes:
             doubtful.pop(change.key, None)
         self._quotas_in_sync = unchanged | {key: pair for key, pair in doubtful.items() if pair[1]}
-        loans = [each for each in changes if each.key[1] == names.BORROWED_CLASS]
-        return loans, [each for each in changes if each.key[1] != names.BORROWED_CLASS]
+        loans = [change for change in changes if change.key[1] == names.BORROWED_CLASS]
+        return loans, [change for change in changes if change.key[1] != names.BORROWED_CLASS]
 
     def queue_changes(self, plan: Plan) -> list[Difference]:
         return self._syncer.differences(objects.queues(plan), _QUEUES)
@@ -115,7 +115,7 @@ class Applier:
 
     def sync_admission(self, plan: Plan) -> bool:
         differences = self._admission.keep(objects.admission_objects(plan), _ADMISSION)
-        self._prober.expect(plan, [each.wanted for each in differences if each.wanted])
+        self._prober.expect(plan, [difference.wanted for difference in differences if difference.wanted])
         if differences:
             self.look_again("the admission policies")
         return bool(differences)
@@ -136,8 +136,8 @@ class Applier:
             self._store.resources[kind].relist(self._client.pages(kind))
         before, now = plan.snapshot, self._store.snapshot()
         specs = [
-            {(each.metadata.uid, each.metadata.generation) for each in (*snapshot.reservations, *snapshot.burst_pools)}
-            | {(each.loan, each.status.nodes) for each in snapshot.borrows if each.status.has_loan}
+            {(pool.metadata.uid, pool.metadata.generation) for pool in (*snapshot.reservations, *snapshot.burst_pools)}
+            | {(borrow.loan, borrow.status.nodes) for borrow in snapshot.borrows if borrow.status.has_loan}
             for snapshot in (before, now)
         ]
         return specs[0] == specs[1]
@@ -183,7 +183,7 @@ class Applier:
             self._listener.status_updated(update)
 
     def set_finalizer(self, update: StatusUpdate, *, held: bool) -> None:
-        others = [each for each in update.obj.metadata.finalizers if each != names.FINALIZER]
+        others = [finalizer for finalizer in update.obj.metadata.finalizers if finalizer != names.FINALIZER]
         self._patch(update.obj, {}, {"finalizers": [*others, names.FINALIZER] if held else others})
 
     def _patch(self, resource: AnyResource, body: Json, metadata: Json, subresource: str | None = None) -> bool:

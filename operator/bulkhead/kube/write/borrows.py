@@ -71,12 +71,12 @@ def extend(client: Client, borrow: BreakGlassBorrow, by: timedelta, reason: str)
             "For a new loan, use `bulkhead borrow`."
         )
     others = _in_namespace(client, borrow.namespace)
-    for each in others:
-        if each.spec.extends == borrow.name and each.status.phase in (Phase.PENDING, Phase.APPROVED):
-            raise BulkheadError(f"the extension {each.name} is waiting already. Have it approved, or revoke it first.")
-    taken = {each.name for each in others}
+    for other in others:
+        if other.spec.extends == borrow.name and other.status.phase in (Phase.PENDING, Phase.APPROVED):
+            raise BulkheadError(f"the extension {other.name} is waiting already. Have it approved, or revoke it first.")
+    taken = {other.name for other in others}
     numbered = (f"{borrow.chain[0][:56].rstrip('.-')}-{number}" for number in itertools.count(2))
-    name = next(each for each in numbered if each not in taken)
+    name = next(name for name in numbered if name not in taken)
     terms = borrow.spec.model_dump(include={"gpus", "min_gpus", "burst_pool"}) | {
         "duration": by,
         "extends": borrow.name,
@@ -88,21 +88,23 @@ def holder(client: Client, borrow: BreakGlassBorrow) -> BreakGlassBorrow:
     """The borrow itself or, if it has been extended, the last borrow of its chain."""
     if borrow.status.reason is not Ending.EXTENDED:
         return borrow
-    chain = (each for each in _in_namespace(client, borrow.namespace) if each.loan == borrow.loan)
-    return max(chain, key=lambda each: len(each.chain), default=borrow)
+    chain = (other for other in _in_namespace(client, borrow.namespace) if other.loan == borrow.loan)
+    return max(chain, key=lambda other: len(other.chain), default=borrow)
 
 
 def find(client: Client, name: str, namespace: str | None) -> BreakGlassBorrow:
     """Without a namespace: the only borrow of that name, or for someone who may not look around, the context's."""
     if namespace is None:
         try:
-            found = [_read(each) for each in client.items(kinds.BORROW) if each["metadata"]["name"] == name]
+            found = [_read(raw) for raw in client.items(kinds.BORROW) if raw["metadata"]["name"] == name]
         except ApiError as error:
             if error.status != 403:
                 raise
             return find(client, name, client.namespace)
         if len(found) > 1:
-            raise BulkheadError(f"{some(each.namespace for each in found)} each have a borrow {name}. Choose with -n.")
+            raise BulkheadError(
+                f"{some(borrow.namespace for borrow in found)} each have a borrow {name}. Choose with -n."
+            )
     else:
         try:
             raw = client.find(kinds.BORROW, name, namespace) if name else None
@@ -118,14 +120,14 @@ def find(client: Client, name: str, namespace: str | None) -> BreakGlassBorrow:
 def waiting(client: Client, name: str, namespace: str | None) -> list[BreakGlassBorrow]:
     """The undecided borrows of that name. A cluster without Bulkhead has none."""
     try:
-        named = [_read(each) for each in client.items(kinds.BORROW, namespace) if each["metadata"]["name"] == name]
+        named = [_read(raw) for raw in client.items(kinds.BORROW, namespace) if raw["metadata"]["name"] == name]
     except ApiError as error:
         if error.status == 403 and namespace is None:
             return waiting(client, name, client.namespace)
         if error.status != 404:
             raise
         return []
-    return [each for each in named if each.status.phase is Phase.PENDING and not each.status.approval]
+    return [borrow for borrow in named if borrow.status.phase is Phase.PENDING and not borrow.status.approval]
 
 
 def decide(
@@ -169,7 +171,7 @@ def _write(client: Client, borrow: BreakGlassBorrow, status: Json, dry_run: bool
 
 
 def _in_namespace(client: Client, namespace: str) -> list[BreakGlassBorrow]:
-    return [_read(each) for each in client.items(kinds.BORROW, namespace)]
+    return [_read(raw) for raw in client.items(kinds.BORROW, namespace)]
 
 
 def _read(raw: Json) -> BreakGlassBorrow:

@@ -28,8 +28,8 @@ class Evictor:
         """The evictions that were neither just made nor just refused, with at most one for each pod."""
         now = time.monotonic()
         self._quiet_until = {key: until for key, until in self._quiet_until.items() if until > now}
-        first = {each.pod.uid: each for each in reversed(evictions)}
-        return [each for each in reversed(first.values()) if _key(each) not in self._quiet_until]
+        first = {eviction.pod.uid: eviction for eviction in reversed(evictions)}
+        return [eviction for eviction in reversed(first.values()) if _key(eviction) not in self._quiet_until]
 
     def evict(self, eviction: Eviction) -> bool:
         """True if this call started the pod's termination."""

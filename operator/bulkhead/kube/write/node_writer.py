@@ -83,7 +83,11 @@ class NodeWriter:
                 self._remember(name, None)
 
         now = time.monotonic()
-        due = [name for name, each in self._refusals.items() if each.retry_at <= now or self._uid(name) != each.uid]
+        due = [
+            name
+            for name, refusal in self._refusals.items()
+            if refusal.retry_at <= now or self._uid(name) != refusal.uid
+        ]
         self._writer.each(due, retry)
 
     def _uid(self, name: str) -> str | None:
@@ -106,5 +110,5 @@ class NodeWriter:
                 self._refusals[name] = refusal
             else:
                 del self._refusals[name]
-            self._store.refused_nodes = {node: each.message for node, each in self._refusals.items()}
+            self._store.refused_nodes = {node: refusal.message for node, refusal in self._refusals.items()}
         self._writer.look_again("the refused nodes")

@@ -44,7 +44,7 @@ class PodWriter:
             added.append({"key": hold.key, "effect": hold.effect} | how)
         steps: list[Json] = [{"op": "replace", "path": "/metadata/resourceVersion", "value": version}]
         steps += [] if change.pod.tolerations else [{"op": "add", "path": "/spec/tolerations", "value": []}]
-        steps += [{"op": "add", "path": "/spec/tolerations/0", "value": each} for each in added]
+        steps += [{"op": "add", "path": "/spec/tolerations/0", "value": toleration} for toleration in added]
         if change.deadline is not None:
             steps.append({"op": "add", "path": "/spec/activeDeadlineSeconds", "value": change.deadline})
         self._store.pods.put(self._client.patch(kinds.POD, change.pod.name, steps, change.pod.namespace, how="json"))

@@ -44,7 +44,7 @@ class ObjectSyncer:
         kinds = {kind.name: kind for kind in made if kind.name in owned}
         with self._store.lock:
             unwanted = {
-                name: {key: each for key, each in made[kind].entries.items() if key not in unchanged}
+                name: {key: entry for key, entry in made[kind].entries.items() if key not in unchanged}
                 for name, kind in kinds.items()
             }
         for obj in wanted:
@@ -61,8 +61,11 @@ class ObjectSyncer:
                 if not entry.record.deleting
             ]
         with self._store.lock:
-            refused, differing = self._store.refused_objects, {(each.kind.name, each.key) for each in found}
-            for settled in [each for each in refused if each[0] in owned and each not in differing]:
+            refused, differing = (
+                self._store.refused_objects,
+                {(difference.kind.name, difference.key) for difference in found},
+            )
+            for settled in [key for key in refused if key[0] in owned and key not in differing]:
                 del refused[settled]
         return found
 

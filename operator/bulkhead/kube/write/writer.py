@@ -109,7 +109,7 @@ class Writer:
 
     def end_reconcile(self) -> float | None:
         """When a failed write is next due, by the monotonic clock. Those that are no longer planned are forgotten."""
-        self._failures = {key: each for key, each in self._failures.items() if key in self._asked}
+        self._failures = {key: failure for key, failure in self._failures.items() if key in self._asked}
         self._asked.clear()
-        soonest = min((each.until for each in self._failures.values()), default=None)
+        soonest = min((failure.until for failure in self._failures.values()), default=None)
         return soonest and max(soonest, time.monotonic() + _FIRST_PAUSE)

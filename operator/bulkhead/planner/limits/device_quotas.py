@@ -35,8 +35,8 @@ def resource_of(key: str) -> str:
 def enforceable(cluster: ClusterState, quotas: Sequence[Quota], loans: Sequence[Loan]) -> Sequence[Quota]:
     if not any(pool.node_spec.device_class for pool in cluster.pools.by_name.values()):
         return quotas
-    scoped = (replace(each, hard=hard) for each in quotas if (hard := _scoped(cluster, each)))
-    return sorted((*scoped, *_unscoped(cluster, quotas, loans)), key=lambda each: each.key)
+    scoped = (replace(quota, hard=hard) for quota in quotas if (hard := _scoped(cluster, quota)))
+    return sorted((*scoped, *_unscoped(cluster, quotas, loans)), key=lambda quota: quota.key)
 
 
 def _scoped(cluster: ClusterState, quota: Quota) -> dict[str, int]:

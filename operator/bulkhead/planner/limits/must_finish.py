@@ -45,7 +45,7 @@ class MustFinish:
         found = set()
         for namespace, resource in left:
             live = (pod for pod in self._pods.get(namespace, ()) if not pod.deletion_timestamp)
-            for pod in sorted(live, key=lambda each: (not each.node, each.created, each.name)):
+            for pod in sorted(live, key=lambda pod: (not pod.node, pod.created, pod.name)):
                 if pod.gpus(resource) > left[namespace, resource]:
                     found.add(pod.uid)
                 else:
@@ -74,19 +74,17 @@ class MustFinish:
     def _displace(self, pods: Sequence[Pod], resource: str, max_gpus: int) -> Iterator[Eviction]:
         namespace = pods[0].namespace
         if resource.startswith(names.DEVICE_RESOURCES):  # A pod that is refused its claim takes nothing of the limit.
-            pods = [each for each in pods if each.has_its_claims]
-        placed = gpus_of(
-            (each for each in self._pods[namespace] if each.node and not each.deletion_timestamp), resource
-        )
+            pods = [pod for pod in pods if pod.has_its_claims]
+        placed = gpus_of((pod for pod in self._pods[namespace] if pod.node and not pod.deletion_timestamp), resource)
         excess = min(placed, placed + gpus_of(pods, resource) - max_gpus)
         if excess <= 0:
             return
-        trough = (each for each in pods if each.priority_class == names.TROUGH_CLASS and each.gpus(resource))
+        trough = (pod for pod in pods if pod.priority_class == names.TROUGH_CLASS and pod.gpus(resource))
         victims: list[Pod] = []
-        for pod in sorted(trough, key=lambda each: (not each.node, each.created, each.name), reverse=True):
+        for pod in sorted(trough, key=lambda pod: (not pod.node, pod.created, pod.name), reverse=True):
             if gpus_of(victims, resource) < excess:
                 victims.append(pod)
-        pool = next(each.name for each in self._cluster.pools.bursts if namespace in each.namespaces)
+        pool = next(pool.name for pool in self._cluster.pools.bursts if namespace in pool.namespaces)
         why = f"The team's must-finish work needs these GPUs within its maxGpus of {max_gpus}."
         spare = gpus_of(victims, resource) - excess
         for pod in reversed(victims):  # A large victim can make a smaller one needless.

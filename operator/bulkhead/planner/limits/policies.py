@@ -81,7 +81,7 @@ def _admitted_namespaces(cluster: ClusterState, pool: Pool, miscounted: Containe
     if not (isinstance(pool, Burst) and pool.enforced and pool.members.selected):
         return pool.namespaces
     seen, counted = cluster.snapshot.observed.admission, cluster.snapshot.counted
-    admitted = (each.namespaces for each in (seen.pools if seen else ()) if each.name == pool.name)
+    admitted = (rules.namespaces for rules in (seen.pools if seen else ()) if rules.name == pool.name)
 
     def is_limited(namespace: str) -> bool:
         if seen and namespace in miscounted:  # A new operator cannot yet tell which teams are in already.
@@ -92,7 +92,7 @@ def _admitted_namespaces(cluster: ClusterState, pool: Pool, miscounted: Containe
         return bool(total and counted.get((namespace, names.MUST_FINISH_CLASS)))
 
     waiting = {namespace for namespace in set(pool.members.selected).difference(*admitted) if not is_limited(namespace)}
-    return tuple(each for each in pool.namespaces if each not in waiting) if waiting else pool.namespaces
+    return tuple(namespace for namespace in pool.namespaces if namespace not in waiting) if waiting else pool.namespaces
 
 
 def _node_labels(cluster: ClusterState) -> Iterator[tuple[str, str, tuple[str, ...]]]:
@@ -106,7 +106,7 @@ def _node_labels(cluster: ClusterState) -> Iterator[tuple[str, str, tuple[str, .
         for node, _ in cluster.alike(cluster.nodes.values() if choosy else ())
         if node.obj.capacity
     }
-    for pool in sorted(choosy, key=lambda each: each.name):
+    for pool in sorted(choosy, key=lambda pool: pool.name):
         inside, outside = defaultdict[str, set[str]](set), defaultdict[str, set[str]](set)
         for matches, values in kinds:
             for key, value in zip(_HARDWARE_LABELS, values, strict=True):
@@ -114,7 +114,11 @@ def _node_labels(cluster: ClusterState) -> Iterator[tuple[str, str, tuple[str, .
                     (inside if pool in matches else outside)[key].add(value)
         allowed = {key: values for key, values in inside.items() if outside[key] - values}
         spec = pool.node_spec
-        allowed |= {each.key: set(each.values) for each in spec.selector.match_expressions if each.operator == "In"}
+        allowed |= {
+            requirement.key: set(requirement.values)
+            for requirement in spec.selector.match_expressions
+            if requirement.operator == "In"
+        }
         allowed |= {key: {value} for key, value in spec.selector.match_labels.items()}
         allowed |= {spec.product_label: set(spec.products)} if spec.products else {}
         for label in (pool.name, *pool.former_names):

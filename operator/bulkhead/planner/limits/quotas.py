@@ -74,7 +74,7 @@ def quotas(
             left = {key: must_finish.left(namespace, _resource(key), gpus) for key, gpus in quota.hard.items()}
             teams[quota.key] = replace(quota, hard=left)
     others = (*_serving_quotas(cluster, allocations, admission), *_loan_quotas(cluster, borrow_plan))
-    return [*sorted((each for each in others if each.namespace in existing), key=lambda q: q.key), *teams.values()]
+    return [*sorted((quota for quota in others if quota.namespace in existing), key=lambda q: q.key), *teams.values()]
 
 
 def _serving_quotas(
@@ -107,12 +107,12 @@ def _loan_quotas(cluster: ClusterState, borrow_plan: BorrowPlan) -> Iterator[Quo
 def _limited(pool: Pool, allocation: PoolAllocation) -> tuple[tuple[str, Fraction], ...]:
     unit = pool.node_spec.resource
     return tuple(
-        (each, worth(each, unit)) for each in (unit, *allocation.offered(pool.other_resources)) if worth(each, unit)
+        (offer, worth(offer, unit)) for offer in (unit, *allocation.offered(pool.other_resources)) if worth(offer, unit)
     )
 
 
 def _grant(cluster: ClusterState, pool: Burst, allocation: PoolAllocation) -> _Grant:
-    teams = tuple([(namespace, each.max_gpus, each.must_finish_gpus) for namespace, each in pool.teams.items()])
+    teams = tuple([(namespace, team.max_gpus, team.must_finish_gpus) for namespace, team in pool.teams.items()])
     is_open = pool.obj.spec.is_open(cluster.clock.now)
     return _Grant(_limited(pool, allocation), teams, pool.enforced, is_open, is_queued(cluster, pool))
 
@@ -128,9 +128,9 @@ def _team_quotas(grants: tuple[_Grant, ...], existing: frozenset[str]) -> Mappin
     for grant in grants:
         for namespace, max_gpus, must_finish_gpus in grant.teams:
             if namespace in limited and (grant.is_open or namespace not in in_term):
-                for resource, each in grant.resources:
-                    totals[namespace][_key(resource)] += max_gpus // each
-                    shares[namespace][_key(resource)] += must_finish_gpus // each
+                for resource, unit_gpus in grant.resources:
+                    totals[namespace][_key(resource)] += max_gpus // unit_gpus
+                    shares[namespace][_key(resource)] += must_finish_gpus // unit_gpus
     found = []
     for namespace in sorted(totals):
         total, share = dict(totals[namespace]), dict(shares[namespace])
@@ -144,7 +144,7 @@ def _team_quotas(grants: tuple[_Grant, ...], existing: frozenset[str]) -> Mappin
             ]
         else:
             found.append(Quota(namespace, names.BURST_CLASS, total, excludes=(names.BORROWED_CLASS,)))
-    return {each.key: each for each in found}
+    return {quota.key: quota for quota in found}
 
 
 def over_quota(cluster: ClusterState, limits: Sequence[Quota], written: Sequence[Quota]) -> Iterator[Eviction]:
@@ -152,11 +152,11 @@ def over_quota(cluster: ClusterState, limits: Sequence[Quota], written: Sequence
     must_finish = MustFinish(cluster)
     if not (busy := must_finish.namespaces):
         return iter(())
-    shared = (each for each in limits if each.namespace in busy and names.TROUGH_CLASS in each.excludes)
-    totals = {(each.namespace, _resource(key)): gpus for each in shared for key, gpus in each.hard.items()}
+    shared = (quota for quota in limits if quota.namespace in busy and names.TROUGH_CLASS in quota.excludes)
+    totals = {(quota.namespace, _resource(key)): gpus for quota in shared for key, gpus in quota.hard.items()}
     lowered = [q for q in written if q.namespace in busy and q.name in (names.PREEMPTIBLE_QUOTA, names.DEVICE_QUOTA)]
-    lagging = {each.namespace for each in lowered if cluster.snapshot.counted.get(each.key) != each.hard}
-    return must_finish.displaced(totals, {each.namespace for each in lowered} - lagging)
+    lagging = {quota.namespace for quota in lowered if cluster.snapshot.counted.get(quota.key) != quota.hard}
+    return must_finish.displaced(totals, {quota.namespace for quota in lowered} - lagging)
 
 
 def is_queued(cluster: ClusterState, pool: Burst) -> bool:

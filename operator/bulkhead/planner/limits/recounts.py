@@ -45,7 +45,7 @@ class Recounts:
         """The same quotas, each with the GPUs that it should have counted by now."""
         if not self._lagging:
             return quotas
-        return [self._with_missed(each) if each.key in self._lagging else each for each in quotas]
+        return [self._with_missed(quota) if quota.key in self._lagging else quota for quota in quotas]
 
     def _with_missed(self, quota: Quota) -> Quota:
         due = (pod for pod in self._pods[quota.namespace] if self._cluster.clock.reached(pod.created + _WATCH_LAG))
@@ -58,7 +58,7 @@ class Recounts:
         for pod in pods:
             if usage.covers(pod.priority_class):
                 held.update({f"requests.{name}": gpus for name, gpus in (pod.uncounted or pod).requests.items()})
-                claims |= {(pod.namespace, each.claim) for each in pod.claim_references}
+                claims |= {(pod.namespace, reference.claim) for reference in pod.claim_references}
         for claim in filter(None, map(snapshot.devices.claims.get, claims)):
             for request in claim.requests:
                 held[quota_key(names.device_resource(request.device_class))] += request.number or 1

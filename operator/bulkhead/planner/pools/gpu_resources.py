@@ -29,7 +29,7 @@ def other_resources(snapshot: Snapshot, pools: Sequence[AnyPool]) -> OtherResour
     found: dict[str, frozenset[str]] = {pool.name: frozenset() for pool in pools}
     # Nodes with equal capacities usually share one instance, so identity works as a cache key.
     capacities = {id(node.capacity): node.capacity for node in snapshot.nodes.values()}
-    offers = {key: _gpus_among(each) for key, each in capacities.items()}
+    offers = {key: _gpus_among(capacity) for key, capacity in capacities.items()}
     counted = {pool.spec.nodes.resource for pool in pools}
     if all(len(gpus.union(filter(capacities[key].get, counted))) < 2 for key, gpus in offers.items()):
         return OtherResources(found)
@@ -38,7 +38,7 @@ def other_resources(snapshot: Snapshot, pools: Sequence[AnyPool]) -> OtherResour
         gpus = offers[id(node.capacity)]
         if len(gpus) == 1 and gpus <= counted and sum(map(node.size, counted - gpus)) == 0:
             continue
-        able = [each for each in pools if node.size(each.spec.nodes.resource) and each.spec.nodes.matches(node.labels)]
+        able = [pool for pool in pools if node.size(pool.spec.nodes.resource) and pool.spec.nodes.matches(node.labels)]
         for pool in able:
             found[pool.name] |= gpus - {pool.spec.nodes.resource}
         outside.update(() if able else gpus)

@@ -94,7 +94,7 @@ class Reservation(Pool):
     @cached_property
     def workloads(self) -> Sequence[Workload]:
         """The GPU workloads that are seen in its namespaces, and are its demand."""
-        return [each for each in self.all_workloads if each.resource is None]
+        return [workload for workload in self.all_workloads if workload.resource is None]
 
     @cached_property
     def all_workloads(self) -> Sequence[Workload]:
@@ -155,7 +155,10 @@ class Burst(Pool):
         """The limits of each of its namespaces."""
         spec, selected = self.obj.spec, self.members.selected
         listed = {team.namespace: team for team in spec.teams}
-        return {each: listed.get(each) or spec.team_selectors[selected[each]] for each in self.namespaces}
+        return {
+            namespace: listed.get(namespace) or spec.team_selectors[selected[namespace]]
+            for namespace in self.namespaces
+        }
 
     @property
     def on_demand(self) -> OnDemand | None:

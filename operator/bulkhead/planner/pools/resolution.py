@@ -21,56 +21,56 @@ from bulkhead.planner.records.snapshot import AnyPool, Snapshot
 def resolve(snapshot: Snapshot, clock: Clock, failures: Mapping[str, Exception]) -> Pools:
     """`failures` has the error of each pool that could not be planned, by name."""
     everyone: list[AnyPool] = [*snapshot.reservations, *snapshot.burst_pools]
-    everyone.sort(key=lambda each: (each.created, each.name, each.kind))
+    everyone.sort(key=lambda pool: (pool.created, pool.name, pool.kind))
     named: dict[str, AnyPool] = {}
-    for each in sorted(everyone, key=lambda each: not _has_its_name(each)):
-        named.setdefault(each.name, each)
+    for pool in sorted(everyone, key=lambda pool: not _has_its_name(pool)):
+        named.setdefault(pool.name, pool)
 
-    readable = (each for each in named.values() if each.metadata.uid not in snapshot.invalid)
-    holders = [each for each in readable if isinstance(each, InferenceReservation) and each.name not in failures]
-    successors = succession.successors(sorted(holders, key=lambda each: (each.created, each.name)))
+    readable = (pool for pool in named.values() if pool.metadata.uid not in snapshot.invalid)
+    holders = [pool for pool in readable if isinstance(pool, InferenceReservation) and pool.name not in failures]
+    successors = succession.successors(sorted(holders, key=lambda pool: (pool.created, pool.name)))
 
     live: list[AnyPool] = []
     inert = []
-    for each in everyone:
-        if named[each.name] is not each:
-            message = f"The {named[each.name].kind} {each.name} has this name already. Rename one of the two."
-            inert.append((each, ConditionResult(False, Reason.NAME_CONFLICT, message)))
-        elif each.deleting and isinstance(each, BurstPool):
-            inert.append((each, ConditionResult(False, Reason.DELETING, "Giving the nodes back.")))
-        elif successor := successors.get(each.name):
-            inert.append((each, _succeeded(each.name, successor.name)))
+    for pool in everyone:
+        if named[pool.name] is not pool:
+            message = f"The {named[pool.name].kind} {pool.name} has this name already. Rename one of the two."
+            inert.append((pool, ConditionResult(False, Reason.NAME_CONFLICT, message)))
+        elif pool.deleting and isinstance(pool, BurstPool):
+            inert.append((pool, ConditionResult(False, Reason.DELETING, "Giving the nodes back.")))
+        elif successor := successors.get(pool.name):
+            inert.append((pool, _succeeded(pool.name, successor.name)))
         else:
-            live.append(each)
+            live.append(pool)
 
     members = membership.members(snapshot, live)
-    teams = {namespace for each in live if isinstance(each, BurstPool) for namespace in members[each.name].namespaces}
+    teams = {namespace for pool in live if isinstance(pool, BurstPool) for namespace in members[pool.name].namespaces}
     serving: dict[str, list[InferenceReservation]] = defaultdict(list)
-    for each in sorted((p for p in live if isinstance(p, InferenceReservation)), key=lambda p: -p.spec.precedence):
-        for namespace in members[each.name].namespaces:
-            serving[namespace].append(each)
+    for pool in sorted((p for p in live if isinstance(p, InferenceReservation)), key=lambda p: -p.spec.precedence):
+        for namespace in members[pool.name].namespaces:
+            serving[namespace].append(pool)
     others = other_resources(snapshot, live)
     discovery = Discovery(snapshot, dict(serving), others.by_pool)
     reservations, bursts = [], []
-    for each in live:
-        granted = members[each.name]
-        problem = snapshot.invalid.get(each.metadata.uid)
+    for pool in live:
+        granted = members[pool.name]
+        problem = snapshot.invalid.get(pool.metadata.uid)
         objection = _invalid(problem) if problem else granted.lost
-        if (device_class := each.spec.nodes.device_class) and (unknown := snapshot.devices.problem(device_class)):
+        if (device_class := pool.spec.nodes.device_class) and (unknown := snapshot.devices.problem(device_class)):
             problem, objection = unknown, ConditionResult(False, Reason.DEVICE_CLASS_UNKNOWN, unknown)
-        failure = failures.get(each.name)
+        failure = failures.get(pool.name)
         objection = _failed(failure) if failure else objection
-        common, also = (granted, objection, bool(problem), bool(failure)), others.by_pool[each.name]
-        if isinstance(each, InferenceReservation):
-            former = tuple(name for name, successor in successors.items() if successor is each)
-            inherited = frozenset() if each.status.conditions else _inherited(snapshot, each, teams)
+        common, also = (granted, objection, bool(problem), bool(failure)), others.by_pool[pool.name]
+        if isinstance(pool, InferenceReservation):
+            former = tuple(name for name, successor in successors.items() if successor is pool)
+            inherited = frozenset() if pool.status.conditions else _inherited(snapshot, pool, teams)
             inherited = inherited.union(*(old.status.leaving_namespaces for old in holders if old.name in former))
-            copy_of = succession.suspected_rename(each, holders, clock)
+            copy_of = succession.suspected_rename(pool, holders, clock)
             reservations.append(
-                Reservation(each, *common, discovery, clock, inherited, former, copy_of, other_resources=also)
+                Reservation(pool, *common, discovery, clock, inherited, former, copy_of, other_resources=also)
             )
         else:
-            bursts.append(Burst(each, *common, other_resources=also))
+            bursts.append(Burst(pool, *common, other_resources=also))
     reservations.sort(key=lambda pool: -pool.obj.spec.precedence)
     return Pools(tuple(reservations), tuple(bursts), tuple(inert), others.outside)
 

@@ -60,8 +60,10 @@ def _is_strategic(reservation: InferenceReservation) -> bool:
 
 def selected_pools(pod: PodInfo) -> frozenset[str]:
     """The pools that a pod's node selector or required affinity names."""
-    requirements = (each for terms in pod.constraints.node_affinity for term in terms for each in term)
-    return frozenset(name for each in requirements if each[:2] == (names.POOL, "In") for name in each.values)
+    requirements = (requirement for terms in pod.constraints.node_affinity for term in terms for requirement in term)
+    return frozenset(
+        name for requirement in requirements if requirement[:2] == (names.POOL, "In") for name in requirement.values
+    )
 
 
 def in_any_of(pod: PodInfo, pools: Sequence[str]) -> PodInfo:

@@ -111,7 +111,9 @@ class Pod:
     @property
     def needs_devices(self) -> bool:
         """Whether it is scheduled by DRA, for which kube-scheduler does not preempt."""
-        return bool(self.claim_references) or any(each.startswith(names.DEVICE_RESOURCES) for each in self.requests)
+        return bool(self.claim_references) or any(
+            resource.startswith(names.DEVICE_RESOURCES) for resource in self.requests
+        )
 
     @property
     def has_its_claims(self) -> bool:

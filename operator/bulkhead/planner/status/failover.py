@@ -26,9 +26,9 @@ def failover_ready(coverage: Coverage, lent: Collection[str]) -> ConditionResult
     if unlabelled := coverage.unlabelled:
         return ConditionResult(False, Reason.NO_SPARE, f"The reservation is still taking {some(unlabelled)}.")
     refusals = coverage.cluster.snapshot.refused_workloads
-    for each in coverage.pool.workloads if refusals else ():
-        if refusal := refusals.get(each.key):
-            message = f"A replacement for {each} would be refused: {refusal[:LONGEST_CAUSE]}"
+    for workload in coverage.pool.workloads if refusals else ():
+        if refusal := refusals.get(workload.key):
+            message = f"A replacement for {workload} would be refused: {refusal[:LONGEST_CAUSE]}"
             return ConditionResult(False, Reason.REPLICAS_REFUSED, message)
     unjudged = f" Not checked: {some(coverage.failover.unjudged)}." if coverage.failover.unjudged else ""
     if risk := next(coverage.failover.risks(lent), None):

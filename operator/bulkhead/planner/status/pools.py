@@ -52,9 +52,9 @@ class StatusBuilder:
         )
         self.allocation, snapshot = allocation, cluster.snapshot
         seen = snapshot.observed.admission
-        in_force = {each.name: each for each in seen.pools} if seen else {}
+        in_force = {rules.name: rules for rules in seen.pools} if seen else {}
         self.unseen = {
-            each.name: each.differs_in(in_force[each.name]) for each in admission.pools if each.name in in_force
+            rules.name: rules.differs_in(in_force[rules.name]) for rules in admission.pools if rules.name in in_force
         }
         """By pool, the namespaces of which the policies in force do not yet know. None if they lack more than that."""
         lagging = [q for q in quotas if q.name != names.BORROWED_CLASS and snapshot.counted.get(q.key) != q.hard]
@@ -181,7 +181,7 @@ class StatusBuilder:
         ready = _first_failure(blocking)
         if ready is None:
             note = _first_failure([own.get(Type.OPEN), tainted, accepted]) or filled
-            absent = [each for each in pool.namespaces if each not in self.cluster.snapshot.namespaces]
+            absent = [namespace for namespace in pool.namespaces if namespace not in self.cluster.snapshot.namespaces]
             ready = ConditionResult(
                 True,
                 note.reason,
@@ -240,9 +240,9 @@ class StatusBuilder:
         if stranded := self.withheld.get(pool):
             fixes = {
                 f"{{key: {names.POOL}, operator: Exists, effect: NoSchedule}} to a DaemonSet"
-                if each.startswith("DaemonSet")
+                if owner.startswith("DaemonSet")
                 else f"{{key: {names.POOL}, value: {pool.name}, effect: NoSchedule}} to a serving workload"
-                for each in stranded
+                for owner in stranded
             }
             withheld = (
                 f"withheld from {some(set().union(*stranded.values()))}, because {some(stranded)} could not come back "
@@ -322,4 +322,4 @@ def _was_ready(pool: Pool) -> bool:
 
 
 def _first_failure(results: Iterable[ConditionResult | None]) -> ConditionResult | None:
-    return next((each for each in results if each and not each.ok), None)
+    return next((result for result in results if result and not result.ok), None)

@@ -16,7 +16,7 @@ class Refusal:
 def refusal(pod: Pod, node: Node, neighbours: Iterable[Pod]) -> Refusal | None:
     others = list(neighbours)
     for resource, amount in pod.requests.items():
-        used, capacity = sum(each.requests.get(resource, 0) for each in others), node.allocatable.get(resource, 0)
+        used, capacity = sum(other.requests.get(resource, 0) for other in others), node.allocatable.get(resource, 0)
         if used + amount > capacity:
             unit = 1 if resource == "cpu" else 1000
             return Refusal(
@@ -29,14 +29,14 @@ def refusal(pod: Pod, node: Node, neighbours: Iterable[Pod]) -> Refusal | None:
         if not selected or (needs.affinity and not any(_matches(term, node) for term in needs.affinity)):
             return Refusal("NodeAffinity", "Predicate NodeAffinity failed")
         # A kubelet ignores NoSchedule taints.
-        if not all(any(_tolerates(each, taint) for each in needs.tolerations) for taint in node.no_execute):
+        if not all(any(_tolerates(toleration, taint) for toleration in needs.tolerations) for taint in node.no_execute):
             return Refusal("TaintToleration", "Predicate TaintToleration failed")
     return None
 
 
 def _matches(term: Json, node: Node) -> bool:
-    results = [_holds(each, node.labels) for each in term.get("matchExpressions", ())]
-    results += [_holds(each, {"metadata.name": node.name}) for each in term.get("matchFields", ())]
+    results = [_holds(requirement, node.labels) for requirement in term.get("matchExpressions", ())]
+    results += [_holds(requirement, {"metadata.name": node.name}) for requirement in term.get("matchFields", ())]
     return bool(results) and all(results)
 
 

@@ -50,7 +50,7 @@ def step(pod: Pod, now: float, signalled: float | None = None) -> Transition:
     if not pod.ready and now >= warm:
         return Transition(_running(pod, now, ready=True), signalled=signalled)
     return Transition(
-        wake=min(each for each in (overdue, completes, stops, warm, math.inf) if each > now), signalled=signalled
+        wake=min(moment for moment in (overdue, completes, stops, warm, math.inf) if moment > now), signalled=signalled
     )
 
 

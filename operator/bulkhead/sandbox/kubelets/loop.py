@@ -179,7 +179,11 @@ class Kubelets:
         pod = worker.pod
         if worker.admitted or pod.finished or pod.deleting:
             return None
-        neighbours = [each.pod for each in self._on_node[node.name].values() if each.admitted and not each.pod.finished]
+        neighbours = [
+            neighbour.pod
+            for neighbour in self._on_node[node.name].values()
+            if neighbour.admitted and not neighbour.pod.finished
+        ]
         if refusal(pod, node, neighbours):
             # The watch on nodes may be behind the one on pods, and a refusal is final.
             try:

@@ -41,7 +41,7 @@ class Node:
             meta["uid"],
             KILLED in meta.get("annotations", ()),
             meta.get("labels", {}),
-            tuple(each for each in obj["spec"].get("taints", ()) if each["effect"] == "NoExecute"),
+            tuple(taint for taint in obj["spec"].get("taints", ()) if taint["effect"] == "NoExecute"),
             _amounts(obj["status"].get("allocatable", {})),
         )
 
@@ -94,7 +94,8 @@ class Pod:
             spec.get("affinity", {}).get("nodeAffinity", {}).get("requiredDuringSchedulingIgnoredDuringExecution")
         )
         by_claim = {
-            each["resourceName"] for each in status.get("extendedResourceClaimStatus", {}).get("requestMappings", ())
+            mapping["resourceName"]
+            for mapping in status.get("extendedResourceClaimStatus", {}).get("requestMappings", ())
         }
         needs = Needs(
             spec.get("nodeSelector", {}),
@@ -114,7 +115,7 @@ class Pod:
             released=meta.get("deletionGracePeriodSeconds") == 0,
             grace=meta.get("deletionGracePeriodSeconds", spec["terminationGracePeriodSeconds"]),
             deadline=spec.get("activeDeadlineSeconds", math.inf),
-            containers=tuple((each["name"], each["image"]) for each in spec["containers"]),
+            containers=tuple((container["name"], container["image"]) for container in spec["containers"]),
             requests={name: amount for name, amount in requests(spec).items() if name not in by_claim},
             needs=needs if status["phase"] == "Pending" else None,
             ready_after=_number(asked.get(READY_AFTER), 0),
