@@ -20,10 +20,10 @@ from bulkhead.kube.client import installation, kinds
 from bulkhead.kube.client.kinds import Kind, kind_of
 from bulkhead.kube.client.rest import ApiError, Client
 from bulkhead.kube.parse import records, workloads
-from bulkhead.kube.parse.workloads import Term
 from bulkhead.planner.records.node_fields import ManagedNodeFields
 from bulkhead.planner.records.snapshot import Node
 from bulkhead.render import node_patch
+from bulkhead.scheduling.selectors import Requirement
 
 _POLICY_TICK = 2
 """Seconds. The API server reloads its policies once a second, and gives no sign that it has."""
@@ -86,7 +86,7 @@ class _Needs:
     def __init__(self, client: Client) -> None:
         self._classes = client.items(kinds.PRIORITY_CLASS, labels=snapshot.OURS)
         pods = client.items(kinds.POD, fields=snapshot.NOT_ENDED)
-        self._on_node: dict[str, dict[Term, set[str]]] = defaultdict(lambda: defaultdict(set))
+        self._on_node: dict[str, dict[Requirement, set[str]]] = defaultdict(lambda: defaultdict(set))
         self._anywhere = self._on_node[""]
         self._class_users: dict[str, set[str]] = defaultdict(set)
         self._kept: dict[str, tuple[set[str], set[str]]] = defaultdict(lambda: (set(), set()))

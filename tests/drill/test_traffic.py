@@ -13,7 +13,7 @@ from bulkhead.capacity.sizing.inference.slo import Metric, parse_objective
 from bulkhead.cli.drill import app
 from bulkhead.drill import traffic
 from bulkhead.drill.slo import Slo, TrafficPhase
-from bulkhead.drill.traffic import Load, TimedRequest, Traffic, endpoint, probe
+from bulkhead.drill.traffic import Load, LoadGenerator, TimedRequest, endpoint, probe
 from bulkhead.errors import BulkheadError
 
 ROLE, WORD = ({"choices": [{"delta": delta}]} for delta in ({"role": "assistant", "content": ""}, {"content": "1"}))
@@ -58,7 +58,7 @@ def until(condition):
 
 def test_the_first_token_is_the_first_text_and_each_prompt_is_new(serve, monkeypatch):
     monkeypatch.setenv(traffic.TOKEN_VARIABLE, "secret\n")
-    sender = Traffic(serve(ROLE, lambda: time.sleep(0.2), WORD, DONE), most_seconds=0.2)
+    sender = LoadGenerator(serve(ROLE, lambda: time.sleep(0.2), WORD, DONE), most_seconds=0.2)
     with sender.running():
         until(lambda: sum(each.ended for each in sender.requests) == 4)
     assert [(each.due, each.error) for each in sender.requests] == [(n / 20, None) for n in range(4)]
@@ -70,7 +70,7 @@ def test_the_first_token_is_the_first_text_and_each_prompt_is_new(serve, monkeyp
 def test_a_server_that_hangs_gets_no_less_load_up_to_the_bound(serve, monkeypatch):
     monkeypatch.setattr(traffic, "MOST_IN_FLIGHT", 3)
     released = threading.Event()
-    sender = Traffic(serve(lambda: released.wait(30)))
+    sender = LoadGenerator(serve(lambda: released.wait(30)))
     with sender.running():
         until(lambda: len(sender.requests) >= 6 and len(serve.seen) == 3)
     released.set()
@@ -78,7 +78,7 @@ def test_a_server_that_hangs_gets_no_less_load_up_to_the_bound(serve, monkeypatc
 
 
 def test_a_request_that_times_out_counts_as_that_slow(serve):
-    sender = Traffic(serve(lambda: time.sleep(1), timeout=0.2), most_seconds=0.01)
+    sender = LoadGenerator(serve(lambda: time.sleep(1), timeout=0.2), most_seconds=0.01)
     with sender.running():
         until(lambda: any(each.ended for each in sender.requests))
     assert sender.requests[0].first_token > 0.1

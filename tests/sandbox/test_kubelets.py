@@ -6,7 +6,7 @@ import pytest
 from bulkhead.api.names import GPU
 from bulkhead.sandbox.kubelets.admission import refusal
 from bulkhead.sandbox.kubelets.lifecycle import step
-from bulkhead.sandbox.kubelets.records import Node, Pod, requests
+from bulkhead.sandbox.kubelets.records import KubeletNode, KubeletPod, requests
 from bulkhead.sandbox.nodes import node, timestamp
 from e2e.harness.builders import pod as manifest
 
@@ -18,7 +18,7 @@ def pod(phase="Running", **options):
     for container in obj["spec"]["containers"]:
         container["resources"]["requests"] = container["resources"]["limits"]
     running = {"startTime": timestamp(1000), "conditions": [{"type": "Ready", "status": "True"}]}
-    return Pod.of(obj | {"status": {"phase": phase} | (running if phase == "Running" else {})})
+    return KubeletPod.of(obj | {"status": {"phase": phase} | (running if phase == "Running" else {})})
 
 
 def end(pod, now=1000):
@@ -95,5 +95,5 @@ def requiring(operator, *values):
 def test_admission(options, reason):
     obj = node("n", labels={"rack": "3"}, taints=[{"key": "drain", "effect": "NoExecute"}])
     obj["metadata"]["uid"] = "2"
-    found = refusal(pod("Pending", **{"tolerations": [{"operator": "Exists"}]} | options), Node.of(obj), [pod()])
+    found = refusal(pod("Pending", **{"tolerations": [{"operator": "Exists"}]} | options), KubeletNode.of(obj), [pod()])
     assert (found and found.reason) == reason

@@ -31,7 +31,7 @@ class Mode(StrEnum):
     WARN = "Warn"
 
 
-class Requirement(Model):
+class LabelRequirement(Model):
     """A requirement on one label."""
 
     key: LabelKey
@@ -59,7 +59,7 @@ class Selector(Model):
 
     match_labels: Annotated[dict[str, LabelValue], Field(max_length=32)] = Field(default_factory=dict)
     """Labels that must be there."""
-    match_expressions: Annotated[tuple[Requirement, ...], Field(max_length=32)] = ()
+    match_expressions: Annotated[tuple[LabelRequirement, ...], Field(max_length=32)] = ()
     """Requirements that the labels must meet."""
 
     rules = (

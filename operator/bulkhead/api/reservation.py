@@ -56,7 +56,7 @@ class Placement(StrEnum):
     PACK = "Pack"
 
 
-class Workload(Model):
+class DeclaredWorkload(Model):
     """One thing that sits on the reservation, at its peak."""
 
     name: PoolName
@@ -133,7 +133,7 @@ class Overflow(Model):
     """The most GPUs that serving takes there."""
 
 
-class Discovery(Model):
+class DiscoverySpec(Model):
     """Makes the reservation follow the GPU workloads of its namespaces."""
 
     max_gpus: Gpus
@@ -158,7 +158,9 @@ class ScheduleEntry(Model):
     """When its workloads stop being floors, and lending may resume."""
     prepare: Duration = timedelta(hours=1)
     """How long before startsAt the nodes are reserved."""
-    workloads: Annotated[tuple[Workload, ...], Field(min_length=1, max_length=64), keyed("name"), unique("name")]
+    workloads: Annotated[
+        tuple[DeclaredWorkload, ...], Field(min_length=1, max_length=64), keyed("name"), unique("name")
+    ]
     """The floors for that time, like those of spec.workloads. Where a name is in both, the larger counts."""
 
     rules = (
@@ -189,9 +191,9 @@ class ReservationSpec(Model):
     """When GPUs run short, the higher is filled first, with idle nodes of a lower one if need be."""
     nodes: NodeChoice = NodeChoice()
     """Which nodes the reservation may hold."""
-    discovery: Discovery | None = None
+    discovery: DiscoverySpec | None = None
     """Makes the reservation follow the GPU workloads of its namespaces."""
-    workloads: Annotated[tuple[Workload, ...], Field(max_length=64), keyed("name"), unique("name")] = ()
+    workloads: Annotated[tuple[DeclaredWorkload, ...], Field(max_length=64), keyed("name"), unique("name")] = ()
     """Everything that sits on the reservation, at its peak. With discovery these are optional, and an entry with a
     workload's name is that workload's floor."""
     schedule: Annotated[tuple[ScheduleEntry, ...], Field(max_length=32), keyed("name"), unique("name")] = ()

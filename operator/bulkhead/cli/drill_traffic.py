@@ -10,7 +10,7 @@ from bulkhead.capacity.sizing.inference.slo import Metric, Objective, parse_obje
 from bulkhead.capacity.sizing.inference.tokens import parse_mix
 from bulkhead.cli.parsers import option
 from bulkhead.drill.slo import Slo, TrafficTest
-from bulkhead.drill.traffic import MOST_QPS, TOKEN_VARIABLE, Load, Traffic, endpoint
+from bulkhead.drill.traffic import MOST_QPS, TOKEN_VARIABLE, Load, LoadGenerator, endpoint
 from bulkhead.errors import BulkheadError
 from bulkhead.files import values
 
@@ -92,4 +92,4 @@ def traffic_test(
     timeout = min(30 + float(max(limit.seconds for limit in ttft)) + tokens_out / 10, 600)
     load = Load(endpoint(url), model, float(qps), tokens_in, tokens_out, round(timeout))
     slo = Slo(ttft, Fraction(1, 100) if max_errors is None else max_errors)
-    return TrafficTest(Traffic(load), slo, float(hold or 30))
+    return TrafficTest(LoadGenerator(load), slo, float(hold or 30))

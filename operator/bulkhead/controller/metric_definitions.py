@@ -3,7 +3,7 @@
 from typing import Literal, NamedTuple
 
 
-class Metric(NamedTuple):
+class MetricFamily(NamedTuple):
     """One metric family, as it is exported and documented."""
 
     name: str
@@ -12,14 +12,14 @@ class Metric(NamedTuple):
     help: str
 
 
-Sample = tuple[Metric, tuple[str, ...], float]
+Sample = tuple[MetricFamily, tuple[str, ...], float]
 """A metric, the values of its labels, and its value."""
 
-ALL: list[Metric] = []
+ALL: list[MetricFamily] = []
 
 
-def _metric(name: str, type: Literal["gauge", "counter", "histogram"], labels: str, help: str) -> Metric:
-    ALL.append(Metric(f"bulkhead_{name}", type, tuple(labels.split()), help))
+def _metric(name: str, type: Literal["gauge", "counter", "histogram"], labels: str, help: str) -> MetricFamily:
+    ALL.append(MetricFamily(f"bulkhead_{name}", type, tuple(labels.split()), help))
     return ALL[-1]
 
 

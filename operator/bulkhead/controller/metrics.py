@@ -20,7 +20,7 @@ from bulkhead.api.reservation import ReservationStatus
 from bulkhead.controller import meter, notices
 from bulkhead.controller import metric_definitions as the
 from bulkhead.controller.freshness import Freshness
-from bulkhead.controller.metric_definitions import Metric, Sample
+from bulkhead.controller.metric_definitions import MetricFamily, Sample
 from bulkhead.kube.cache.store import Store
 from bulkhead.planner.plan import Plan
 from bulkhead.planner.pools.model import Burst, Reservation
@@ -122,7 +122,7 @@ class Metrics:
             self._ended = newest | {_loan_name(borrow, loan.started_at): _Ended(borrow, loan)}
 
     def collect(self) -> Iterable[Family]:
-        families: dict[Metric, Family] = {}
+        families: dict[MetricFamily, Family] = {}
         for metric, labels, value in self._samples():
             if metric not in families:
                 families[metric] = Family(metric.name.removesuffix("_total"), metric.help, metric.type)

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from bulkhead.api import names
 from bulkhead.api.conditions import some
-from bulkhead.kube.parse.workloads import Term, Workload
+from bulkhead.kube.parse.workloads import WorkloadTemplate
 from bulkhead.planner.records.node_fields import pool_taint
 from bulkhead.planner.state.cluster import ClusterState
 from bulkhead.scheduling.selectors import Requirement, tolerated
@@ -21,7 +21,7 @@ FIX = (
 )
 
 
-def rivals(cluster: ClusterState, workloads: Iterable[Workload]) -> Iterator[str]:
+def rivals(cluster: ClusterState, workloads: Iterable[WorkloadTemplate]) -> Iterator[str]:
     """One sentence for each namespace that has such workloads."""
     pools, found = cluster.pools, defaultdict(list)
     accounted_for = {*pools.serving, *pools.training, *cluster.snapshot.exempt}
@@ -38,12 +38,12 @@ def rivals(cluster: ClusterState, workloads: Iterable[Workload]) -> Iterator[str
         )
 
 
-def _reaches(cluster: ClusterState, workload: Workload, reservation: str) -> bool:
+def _reaches(cluster: ClusterState, workload: WorkloadTemplate, reservation: str) -> bool:
     if node := cluster.nodes.get(workload.pod.node):
         return node.obj.managed.pool == reservation
     labels = {names.POOL: reservation, names.CLASS: names.INFERENCE}
 
-    def allow(terms: Sequence[Term]) -> bool:
+    def allow(terms: Sequence[Requirement]) -> bool:
         return all(Requirement(*term).matches(labels) for term in terms if term.key in labels)
 
     return (

@@ -17,7 +17,7 @@ from bulkhead.capacity.sizing.inference.slo import Objective, Percentile, label
 from bulkhead.capacity.sizing.steps import percent, show_seconds
 from bulkhead.drill.resources import DrillResources
 from bulkhead.drill.results import Check, Failed, Skipped, judged
-from bulkhead.drill.traffic import MOST_IN_FLIGHT, TimedRequest, Traffic
+from bulkhead.drill.traffic import MOST_IN_FLIGHT, LoadGenerator, TimedRequest
 
 BEFORE = "before"
 _HELD = ("burst", "replica", "spike")
@@ -126,7 +126,7 @@ class TrafficPhase:
 class TrafficTest:
     """Adds the checks of the SLO to each test of a drill."""
 
-    traffic: Traffic
+    traffic: LoadGenerator
     slo: Slo
     hold: float
     """The seconds of traffic before the first test, and after each one that strains the cluster."""

@@ -156,7 +156,7 @@ def probe(load: Load) -> None:
         raise BulkheadError(f"a first request to {load.url} failed: {request.error}. {fix}.")
 
 
-class Traffic:
+class LoadGenerator:
     """A load generator. `requests` grows, in order of time, while it runs."""
 
     def __init__(self, load: Load, most_seconds: float = MOST_SECONDS) -> None:

@@ -10,7 +10,7 @@ from collections.abc import Collection
 from bulkhead.api import names
 from bulkhead.api.names import Json
 from bulkhead.render import patch, policy
-from bulkhead.render.policy import Check
+from bulkhead.render.policy import Validation
 
 PATCH = patch.when(
     "variables.adjustment != ''",
@@ -27,4 +27,4 @@ def warning(exempt: Collection[str]) -> tuple[Json, Json]:
     matching = policy.matching(["pods"], ["CREATE"], exempt)
     matching["matchConstraints"]["objectSelector"] = {"matchLabels": {names.ADJUSTED: "true"}}
     text = policy.annotation(names.ADJUSTED)
-    return policy.validating(policy.ADJUSTMENTS, matching, {}, [Check(f"{text} == ''", text)], "Warn")
+    return policy.validating(policy.ADJUSTMENTS, matching, {}, [Validation(f"{text} == ''", text)], "Warn")

@@ -24,7 +24,7 @@ from bulkhead.render import (
     policy,
     samples,
 )
-from bulkhead.render.policy import Check
+from bulkhead.render.policy import Validation
 from bulkhead.render.samples import Sample
 
 IN_FORCE = "In force: "
@@ -112,25 +112,28 @@ def _advice(config: AdmissionConfig, matching: Json) -> Policies:
     unplaced = [*pod_rules.training(warned), *pod_rules.serving(config, warned)]
     then = "With mode: Enforce, Bulkhead sees to this itself. " if config.mutation else "Due before mode: Enforce. "
     checks = [
-        *(Check(check.holds, f"'With mode: Enforce, this is refused. ' + ({check.otherwise})") for check in refusals),
-        *(Check(check.holds, f"{cel.literal(then)} + ({check.otherwise})") for check in unplaced),
+        *(
+            Validation(check.holds, f"'With mode: Enforce, this is refused. ' + ({check.otherwise})")
+            for check in refusals
+        ),
+        *(Validation(check.holds, f"{cel.literal(then)} + ({check.otherwise})") for check in unplaced),
         *pod_rules.serving(config, [] if config.mutation else [pool for pool in config.pools if pool.enforced]),
     ]
     if not checks:
         return Policies()
     variables = pod_rules.variables(config, warned)
     revision = policy.revision(matching, variables, checks)
-    probe = Check(f"!{policy.probed(policy.PODS)}", f"'{IN_FORCE}{revision}'")
+    probe = Validation(f"!{policy.probed(policy.PODS)}", f"'{IN_FORCE}{revision}'")
     return Policies(policy.validating(policy.ADVICE, matching, variables, [probe, *checks], "Warn"), revision)
 
 
 def _group(
-    name: str, matching: Json, variables: Mapping[str, str], checks: Sequence[Check], *companions: Policies
+    name: str, matching: Json, variables: Mapping[str, str], checks: Sequence[Validation], *companions: Policies
 ) -> Policies:
     """The policy that refuses, after its companions. Give those in the order of their answers: stamp, then warning."""
     objects = [obj for companion in companions for obj in companion.objects]
     revision = policy.revision(matching, variables, checks, objects)
-    probe = Check(f"!{policy.probed(name)}", f"'{IN_FORCE}{revision}' + {_OUTCOME}")
+    probe = Validation(f"!{policy.probed(name)}", f"'{IN_FORCE}{revision}' + {_OUTCOME}")
     refusing = policy.validating(name, matching, variables, [probe, *checks], "Deny")
     answer = revision + "".join(companion.answer or "" for companion in companions)
     return Policies((*objects, *refusing), answer, tuple(pod for companion in companions for pod in companion.samples))

@@ -10,7 +10,7 @@ from bulkhead.api.names import Json
 from bulkhead.planner.records.admission import AdmissionConfig
 from bulkhead.render import cel, policy
 from bulkhead.render.pod_rules import REQUIRED
-from bulkhead.render.policy import Check
+from bulkhead.render.policy import Validation
 
 _EVICTING = "request.operation == 'CREATE'"
 _LOAN = f"dyn(oldObject).spec.?nodeSelector[?'{names.LOAN}'].orValue('')"
@@ -43,7 +43,7 @@ def objects(config: AdmissionConfig) -> tuple[Json, Json]:
             "int(dyn(oldObject).spec.?terminationGracePeriodSeconds.orValue(30))"
         ),
     }
-    check = Check(
+    check = Validation(
         f"{_ASKED} <= variables.longest || ({_EVICTING} && {_DRAINS_NODES})",
         cel.text(
             "A borrowing pod must be able to yield, so the grace period may be <seconds> seconds at most. Ask for a "

@@ -8,7 +8,7 @@ from bulkhead.api.base import format_time
 from bulkhead.planner.records.admission import AdmissionConfig, Loan
 from bulkhead.render import adjustments, cel, joining, may_borrow, patch, policy
 from bulkhead.render.cel import literal
-from bulkhead.render.policy import BORROW_LABEL, SELECTED_LOAN, Check
+from bulkhead.render.policy import BORROW_LABEL, SELECTED_LOAN, Validation
 
 _GRACE = "object.spec.?terminationGracePeriodSeconds.orValue(30)"
 _GATED = f"(has(object.spec.schedulingGates) && {SELECTED_LOAN} == '')"
@@ -46,21 +46,21 @@ def variables(config: AdmissionConfig) -> dict[str, str]:
 
 
 CHECKS = (
-    Check(
+    Validation(
         "variables.live && variables.times.all(time, timestamp(time) < timestamp(variables.endsAt))",
         literal(
             f"This pod asks to borrow, by the label {names.BORROW}, the nodeSelector {names.LOAN} or the class "
             f"{names.BORROWED_CLASS}, but names no borrow of its namespace that is Active. See `kubectl get bgb`."
         ),
     ),
-    Check(
+    Validation(
         "variables.timed == true",
         literal(
             "Only an update that sets a field shows whether the loan is still running. Lift the last gate of a "
             "borrowing pod together with a new or changed label, annotation or nodeSelector."
         ),
     ),
-    Check(
+    Validation(
         f"!variables.live || ({SELECTED_LOAN} != '' && {policy.CLASS} == '{names.BORROWED_CLASS}' && "
         f"{_GRACE} <= variables.longestGrace && "
         "has(object.spec.activeDeadlineSeconds) && object.spec.activeDeadlineSeconds <= variables.longestRun)",

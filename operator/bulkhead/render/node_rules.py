@@ -7,7 +7,7 @@ was removed. A Binding shows nothing of its pod, so there it covers the burst na
 from bulkhead.planner.records.admission import AdmissionConfig, ReservedNodes
 from bulkhead.render import cel
 from bulkhead.render.cel import literal
-from bulkhead.render.policy import CONTAINERS, SELECTED_LOAN, Check, asks_for_any_gpu, pools_by_namespace
+from bulkhead.render.policy import CONTAINERS, SELECTED_LOAN, Validation, asks_for_any_gpu, pools_by_namespace
 
 RESOURCES = ("pods", "pods/binding", "bindings")
 NAMES_A_NODE = "request.kind.kind == 'Binding' || has(dyn(object).spec.nodeName)"
@@ -36,7 +36,7 @@ def variables(config: AdmissionConfig, nodes: ReservedNodes) -> dict[str, str]:
     }
 
 
-CHECK = Check(
+CHECK = Validation(
     "variables.reservation == '' || variables.reservation in variables.pools || "
     "!(variables.training || variables.gpu) || variables.borrowed",
     cel.text(

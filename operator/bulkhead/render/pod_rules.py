@@ -10,7 +10,7 @@ from bulkhead.api.base import format_time
 from bulkhead.planner.records.admission import AdmissionConfig, PoolRules
 from bulkhead.render import cel, joining, policy
 from bulkhead.render.cel import literal
-from bulkhead.render.policy import CONTAINERS, Check, asks_for, asks_for_any_gpu, pools_by_namespace
+from bulkhead.render.policy import CONTAINERS, Validation, asks_for, asks_for_any_gpu, pools_by_namespace
 
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 TERMS = (
@@ -146,13 +146,13 @@ def _asks_for_outside(config: AdmissionConfig) -> str:
     return f"{literal(sorted(config.outside_resources))}.exists(other, {asks_for('other', CONTAINERS)})"
 
 
-def isolation(config: AdmissionConfig, guarded: Sequence[PoolRules]) -> Iterator[Check]:
+def isolation(config: AdmissionConfig, guarded: Sequence[PoolRules]) -> Iterator[Validation]:
     # The operator lets a bound pod tolerate the taint that its node is about to get. It lets a waiting pod onto a loan,
     # if that pod has a deadline and can reach no other node of the reservation.
     let_in = "has(variables.spec.nodeName)"
     if config.borrowing:
         let_in += f" || (has(variables.spec.activeDeadlineSeconds) && {has_loan_terms(config)})"
-    yield Check(
+    yield Validation(
         "size(variables.foreign) == 0 || !variables.restricted || variables.onLoan || "
         f"(!variables.whole && ({let_in}) && {_IS_THE_OPERATOR})",
         cel.text(
@@ -163,7 +163,7 @@ def isolation(config: AdmissionConfig, guarded: Sequence[PoolRules]) -> Iterator
         ),
     )
     away = {"key": names.CLASS, "operator": "DoesNotExist"}
-    yield Check(
+    yield Validation(
         "!variables.blanket || !variables.restricted || variables.mayRoam || "
         "(variables.whole && (variables.joined || variables.keptOut || variables.onLoan))",
         literal(
@@ -173,7 +173,7 @@ def isolation(config: AdmissionConfig, guarded: Sequence[PoolRules]) -> Iterator
         ),
     )
     restricted_classes = literal([*names.SERVING_CLASSES, names.MUST_FINISH_CLASS])
-    yield Check(
+    yield Validation(
         f"!variables.creating || !(variables.class in {restricted_classes}) || "
         f"(size(variables.pools) > 0 && variables.training == (variables.class == '{names.MUST_FINISH_CLASS}'))",
         literal(
@@ -185,10 +185,10 @@ def isolation(config: AdmissionConfig, guarded: Sequence[PoolRules]) -> Iterator
         yield from _terms(guarded)
 
 
-def overflow(config: AdmissionConfig) -> Iterator[Check]:
+def overflow(config: AdmissionConfig) -> Iterator[Validation]:
     """While an overflow is at its limit the mutation keeps pods off it, but for those that select it themselves."""
     if full := {pool.name: pool.overflow for pool in config.pools if pool.enforced and pool.name in config.full}:
-        yield Check(
+        yield Validation(
             "!variables.whole || !variables.gpu || variables.selected == '' || "
             f"!variables.pools.exists(p, {literal(full)}[?p].orValue('') == variables.selected)",
             cel.text(
@@ -199,13 +199,13 @@ def overflow(config: AdmissionConfig) -> Iterator[Check]:
         )
 
 
-def on_demand(config: AdmissionConfig) -> Iterator[Check]:
+def on_demand(config: AdmissionConfig) -> Iterator[Validation]:
     """A team's pod reaches such a pool only by a toleration added later, by someone who may write the pool's status."""
     if not config.on_demand:
         return
     pools = literal(config.on_demand)
     named = f"variables.tolerations.map(t, t.?value.orValue('')).filter(p, p in {pools})"
-    yield Check(
+    yield Validation(
         f"!variables.training || size({named}) == 0 || (!variables.whole && {_IS_THE_OPERATOR})",
         cel.text(
             "The pool <pool> opens on demand. Remove its toleration, which Bulkhead adds once the pod has waited.",
@@ -213,7 +213,7 @@ def on_demand(config: AdmissionConfig) -> Iterator[Check]:
         ),
     )
     elsewhere = f"t.exists(e, e.key == '{names.POOL}' && e.operator == 'In' && !e.values.exists(p, p in {pools}))"
-    yield Check(
+    yield Validation(
         f"!variables.whole || !variables.pools.exists(p, p in {pools}) || variables.onLoan || variables.keptOut || "
         f"!(variables.blanket || (variables.gpu && has(variables.spec.nodeName))) || (variables.selected != '' ? "
         f"!(variables.selected in {pools}) : size(variables.terms) > 0 && variables.terms.all(t, {elsewhere}))",
@@ -225,7 +225,7 @@ def on_demand(config: AdmissionConfig) -> Iterator[Check]:
     )
 
 
-def training(guarded: Sequence[PoolRules]) -> Iterator[Check]:
+def training(guarded: Sequence[PoolRules]) -> Iterator[Validation]:
     """The rules that mutation, where there is any, meets on the pod's behalf."""
     if all(pool.reserved for pool in guarded):
         return
@@ -238,8 +238,8 @@ def training(guarded: Sequence[PoolRules]) -> Iterator[Check]:
             f"{only_those} ? {cel.text(select, pool='variables.fitting[0]')} : "
             f"{_how_to_join(reserved=False, pools=first)}"
         )
-    yield Check("!variables.training || !variables.mustJoin || variables.placed", how)
-    yield Check(
+    yield Validation("!variables.training || !variables.mustJoin || variables.placed", how)
+    yield Validation(
         # A pod that cannot reach a pool's nodes may rank as it likes, below serving. A bound pod preempts no more.
         f"!({policy.RIVALS_MUST_FINISH}) || !variables.guardedTeam || "
         f"variables.class == '{names.MUST_FINISH_CLASS}' || "
@@ -253,13 +253,13 @@ def training(guarded: Sequence[PoolRules]) -> Iterator[Check]:
     )
 
 
-def serving(config: AdmissionConfig, pools: Sequence[PoolRules]) -> Iterator[Check]:
+def serving(config: AdmissionConfig, pools: Sequence[PoolRules]) -> Iterator[Validation]:
     """Advice alone: Bulkhead refuses no serving pod for what it lacks."""
     if reserved := [pool.name for pool in pools if pool.reserved]:
         placed = "variables.placed"
         if config.outside_resources:
             placed = f"({placed} || (size(variables.tolerations) > 0 && {_asks_for_outside(config)}))"
-        yield Check(
+        yield Validation(
             f"!variables.creating || !variables.fitting.exists(p, p in {literal(reserved)}) || ({placed} && "
             f"(variables.yields || {policy.PRIORITY} >= {_SERVING}))",
             f"variables.yields ? {_how_to_join(reserved=False)} : {_how_to_join(reserved=True)}",
@@ -287,9 +287,9 @@ def _term_variables(guarded: Sequence[PoolRules]) -> dict[str, str]:
     return {"shut": f"variables.fitting.filter(p, {{{', '.join(shut)}}}[?p].orValue(false))"} if shut else {}
 
 
-def _terms(guarded: Sequence[PoolRules]) -> Iterator[Check]:
+def _terms(guarded: Sequence[PoolRules]) -> Iterator[Validation]:
     if terms := {pool.name: _term(pool) for pool in guarded if pool.starts_at or pool.ends_at}:
-        yield Check(
+        yield Validation(
             "!variables.creating || size(variables.shut) == 0 || variables.onLoan || "
             "(size(variables.shut) < size(variables.fitting) && !variables.named.exists(p, p in variables.shut) && "
             "(!variables.blanket || variables.selected != ''))",

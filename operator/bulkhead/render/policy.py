@@ -49,7 +49,7 @@ ALSO_FOR_ITS_GROUP: Final = f"({IN_A_POD_GROUP} ? ' Give its PodGroup the same p
 UNGATING: Final = "has(oldObject.spec.schedulingGates) && !has(object.spec.schedulingGates)"
 
 
-class Check(NamedTuple):
+class Validation(NamedTuple):
     """One validation of a policy, as two CEL expressions."""
 
     holds: str
@@ -114,7 +114,7 @@ def pools_by_namespace(config: AdmissionConfig) -> dict[str, list[str]]:
 
 
 def validating(
-    name: str, matching: Json, variables: Mapping[str, str], checks: Iterable[Check], action: str
+    name: str, matching: Json, variables: Mapping[str, str], checks: Iterable[Validation], action: str
 ) -> tuple[Json, Json]:
     validations = [
         {"expression": cel.untyped(holds), "messageExpression": cel.untyped(otherwise), "reason": "Forbidden"}

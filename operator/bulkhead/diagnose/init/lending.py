@@ -9,7 +9,7 @@ from bulkhead.api.lending import Lending
 from bulkhead.api.pool import BurstPool
 from bulkhead.api.reservation import InferenceReservation
 from bulkhead.diagnose.init.proposal import Proposal
-from bulkhead.diagnose.plan.saved import Reading
+from bulkhead.diagnose.plan.saved import ClusterDump
 
 LOAN = timedelta(days=7)
 """One loan. Its end stops every borrower, and it is the longest that a dead operator leaves one running."""
@@ -17,7 +17,7 @@ REPEAT = timedelta(days=90)
 _TO_APPROVE = timedelta(days=30)
 
 
-def with_lending(proposal: Proposal, reading: Reading, requester: str) -> Proposal:
+def with_lending(proposal: Proposal, reading: ClusterDump, requester: str) -> Proposal:
     """`requester` must be the user who will apply the borrows."""
     snapshot, reservations, borrows, not_lent = reading.snapshot, [], [], []
     taken = {borrow.name for borrow in snapshot.borrows}
@@ -58,7 +58,7 @@ def _borrower(reservation: InferenceReservation, pools: Sequence[BurstPool]) -> 
     return next((pool for pool in pools if pool.spec.nodes.resource == resource and pool.spec.namespaces), None)
 
 
-def _obstacle(reservation: InferenceReservation, burst: BurstPool | None, reading: Reading) -> str:
+def _obstacle(reservation: InferenceReservation, burst: BurstPool | None, reading: ClusterDump) -> str:
     if not reading.snapshot.mutation:
         return "lending to a pool needs mutating admission policies, which this cluster does not serve."
     if burst is None:

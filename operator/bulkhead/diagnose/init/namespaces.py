@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from difflib import get_close_matches
 
 from bulkhead.api.conditions import count, some
-from bulkhead.diagnose.plan.saved import Reading
+from bulkhead.diagnose.plan.saved import ClusterDump
 from bulkhead.errors import BulkheadError
 from bulkhead.kube.cache.snapshot import key_of
 from bulkhead.planner.demand.discovery import BARE_PODS
@@ -32,7 +32,7 @@ class NamespaceRole:
 
 
 def roles(
-    reading: Reading, cluster: ClusterState, serving: Collection[str], training: Collection[str]
+    reading: ClusterDump, cluster: ClusterState, serving: Collection[str], training: Collection[str]
 ) -> dict[str, NamespaceRole]:
     """The role of each namespace that was named or has GPU work. If only serving is named, the rest trains."""
     use = _gpus_by_kind(reading, cluster)
@@ -72,7 +72,7 @@ def gpus(cluster: ClusterState, pod: Pod) -> int:
     return sum(number for name, number in pod.requests.items() if cluster.is_gpu_resource(name))
 
 
-def _gpus_by_kind(reading: Reading, cluster: ClusterState) -> Mapping[str, Counter[str]]:
+def _gpus_by_kind(reading: ClusterDump, cluster: ClusterState) -> Mapping[str, Counter[str]]:
     owners: dict[tuple[str, str], str] = {
         (key_of(obj)[0], f"{obj['kind']}/{key_of(obj)[1]}"): owner["kind"]
         for obj in reading.objects

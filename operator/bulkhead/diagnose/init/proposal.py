@@ -15,7 +15,7 @@ from bulkhead.api.pool import BurstPool
 from bulkhead.api.reservation import InferenceReservation
 from bulkhead.diagnose.init.namespaces import NamespaceRole, gpu_pods, roles
 from bulkhead.diagnose.plan.forward import play
-from bulkhead.diagnose.plan.saved import Reading
+from bulkhead.diagnose.plan.saved import ClusterDump
 from bulkhead.errors import BulkheadError
 from bulkhead.kube.parse.device_counter import count_devices
 from bulkhead.planner.pools.gpu_resources import worth
@@ -71,7 +71,7 @@ class Proposal:
     """Why some lending that was asked for is left out."""
 
 
-def propose(reading: Reading, serving: Collection[str], training: Collection[str]) -> Proposal:
+def propose(reading: ClusterDump, serving: Collection[str], training: Collection[str]) -> Proposal:
     snapshot = reading.snapshot
     cluster = ClusterState.of(snapshot, reading.taken_at)
     if not (fleet := _fleet(cluster)):

@@ -10,10 +10,10 @@ from dataclasses import replace
 from datetime import datetime
 
 from bulkhead.api import names
-from bulkhead.kube.parse.workloads import Term, Workload
+from bulkhead.kube.parse.workloads import WorkloadTemplate
 from bulkhead.planner.records.admission import KNOWN_GPUS, AdmissionConfig, Loan, PoolRules
 from bulkhead.render import joining
-from bulkhead.scheduling.selectors import Toleration
+from bulkhead.scheduling.selectors import Requirement, Toleration
 
 _SERVING = names.PRIORITIES[names.SERVING_CLASS]
 _MUST_FINISH = names.PRIORITIES[names.MUST_FINISH_CLASS]
@@ -32,7 +32,7 @@ class Admission:
             for namespace in pool.namespaces:
                 self.pools[namespace].append(pool)
 
-    def refusal(self, workload: Workload) -> str | None:
+    def refusal(self, workload: WorkloadTemplate) -> str | None:
         if not self.enforced or workload.pod.namespace in self.config.exempt:
             return None
         if workload.live:  # Its successor comes without the toleration that let it into a pool on demand.
@@ -42,13 +42,13 @@ class Admission:
         rules = (self._loan_rules, self._isolation, self._term, self._on_demand, self._training, self._node_rule)
         return next((reason for rule in rules for reason in rule(workload)), None)
 
-    def mutated(self, workload: Workload) -> Workload:
+    def mutated(self, workload: WorkloadTemplate) -> WorkloadTemplate:
         return self._placed(workload) if self.config.mutation else workload
 
-    def ruled_out_by(self, workload: Workload, pool: PoolRules) -> str | None:
+    def ruled_out_by(self, workload: WorkloadTemplate, pool: PoolRules) -> str | None:
         """The node label by which a workload insists on nodes that the pool cannot hold."""
 
-        def conflicts(terms: Sequence[Term], key: str, values: Sequence[str]) -> bool:
+        def conflicts(terms: Sequence[Requirement], key: str, values: Sequence[str]) -> bool:
             return any(
                 set(term.values).isdisjoint(values)
                 if term.operator == "In"
@@ -65,10 +65,10 @@ class Admission:
                 return key
         return None
 
-    def may_be_pinned(self, workload: Workload) -> bool:
+    def may_be_pinned(self, workload: WorkloadTemplate) -> bool:
         return not any(map(workload.pod.gpus, self.config.outside_resources))
 
-    def _placed(self, workload: Workload) -> Workload:
+    def _placed(self, workload: WorkloadTemplate) -> WorkloadTemplate:
         pod = workload.pod
         if self._may_belong_in_a_pool(workload) and (loan := self._loan(workload)):
             pod = replace(
@@ -100,23 +100,23 @@ class Admission:
         placed = replace(workload, pod=replace(workload.pod, tolerations=(*pod.tolerations, *added)))
         return self._pinned(placed, targets) if self.may_be_pinned(workload) and not has_loan_terms else placed
 
-    def _pinned(self, workload: Workload, targets: tuple[str, ...]) -> Workload:
+    def _pinned(self, workload: WorkloadTemplate, targets: tuple[str, ...]) -> WorkloadTemplate:
         """With a node selector for one target, or else a node affinity for the targets and the nodes lent to them."""
         pod, own = workload.pod, workload.affinity or ((),)
         may_borrow = pod.priority_class == names.TROUGH_CLASS and not (pod.node or _is_blanket(workload))
         borrowers = [name for name in targets if may_borrow and name in self.config.borrowing]
         on_loan = [
-            (*(term for term in terms if term.key != names.POOL), Term(names.LOAN, "In", allowed))
+            (*(term for term in terms if term.key != names.POOL), Requirement(names.LOAN, "In", allowed))
             for terms in own
             if (allowed := tuple(name for name in borrowers if _allows(terms, name)))
         ]
-        in_targets = Term(names.POOL, "In", targets)
+        in_targets = Requirement(names.POOL, "In", targets)
         if on_loan or (len(targets) > 1 and not all(in_targets in terms for terms in own)):
             affinity = (*((*terms, in_targets) for terms in own), *on_loan)
             return replace(workload, pod=replace(pod, pool=None), affinity=affinity)
         return replace(workload, pod=replace(pod, pool=targets[0])) if len(targets) == 1 else workload
 
-    def _has_loan_terms(self, workload: Workload) -> bool:
+    def _has_loan_terms(self, workload: WorkloadTemplate) -> bool:
         """Whether it is a trough pod whose node affinity allows only its team's pools and the nodes lent to them."""
         pools = self.pools[workload.pod.namespace]
         own = {names.POOL: {pool.name for pool in pools}, names.LOAN: {pool.name for pool in pools if pool.borrows}}
@@ -130,7 +130,7 @@ class Admission:
             )
         )
 
-    def _new_class(self, workload: Workload, fitting: Sequence[PoolRules]) -> str | None:
+    def _new_class(self, workload: WorkloadTemplate, fitting: Sequence[PoolRules]) -> str | None:
         """The class that mutation gives. A nonpreempting class is judged like its plain one, which stands for it."""
         enforced = any(pool.enforced for pool in fitting)
         if enforced and any(pool.reserved for pool in fitting):
@@ -139,7 +139,7 @@ class Admission:
             return names.HIGH_BURST_CLASS
         return None
 
-    def _ranks_too_high(self, workload: Workload, fitting: Sequence[PoolRules]) -> bool:
+    def _ranks_too_high(self, workload: WorkloadTemplate, fitting: Sequence[PoolRules]) -> bool:
         pod = workload.pod
         return (
             workload.priority >= _MUST_FINISH
@@ -148,7 +148,7 @@ class Admission:
             and bool(fitting or workload.queued or _tolerations(workload) or workload.priority >= _SERVING)
         )
 
-    def _loan_rules(self, workload: Workload) -> Iterator[str]:
+    def _loan_rules(self, workload: WorkloadTemplate) -> Iterator[str]:
         pod, loan = workload.pod, self._loan(workload)
         asks = pod.priority_class == names.BORROWED_CLASS or (workload.borrow and self._is_gpu_pod(workload))
         if not pod.loan and (workload.queued or not asks):
@@ -166,7 +166,7 @@ class Admission:
             fields = joining.to_loan(loan.reservation, loan.id, grace=loan.longest_grace, deadline=loan.longest_run)
             yield f"A borrowing pod must be able to yield. Add to its spec: {joining.one_line(fields)}"
 
-    def _isolation(self, workload: Workload) -> Iterator[str]:
+    def _isolation(self, workload: WorkloadTemplate) -> Iterator[str]:
         pod, training, gpu = workload.pod, self._trains(workload), self._is_gpu_pod(workload)
         if (training or gpu) and not pod.loan:
             for name in _named(workload):
@@ -183,14 +183,14 @@ class Admission:
         ):
             yield f"The priority class {pod.priority_class} is not for {pod.namespace}. Remove priorityClassName."
 
-    def _term(self, workload: Workload) -> Iterator[str]:
+    def _term(self, workload: WorkloadTemplate) -> Iterator[str]:
         fitting, pod = self._fitting(workload), workload.pod
         shut = [pool.name for pool in fitting if pool.enforced and not _is_open(pool, self.now)]
         could_go_there = any(name in shut for name in _named(workload)) or (_is_blanket(workload) and not pod.pool)
         if shut and not pod.loan and (len(shut) == len(fitting) or could_go_there):
             yield f"The pool {shut[0]} admits no GPU pod now. See its startsAt and endsAt."
 
-    def _on_demand(self, workload: Workload) -> Iterator[str]:
+    def _on_demand(self, workload: WorkloadTemplate) -> Iterator[str]:
         pod, later, gpu = workload.pod, set(self.config.on_demand), self._is_gpu_pod(workload)
         if self._trains(workload) and (named := [name for name in _tolerated(workload) if name in later]):
             yield f"It tolerates the pool {named[0]}, which opens on demand. Remove that: Bulkhead adds it."
@@ -203,7 +203,7 @@ class Admission:
         if own and (_is_blanket(workload) or (gpu and pod.node)) and not confined:
             yield f"It could enter the pool {own[0]}, which opens on demand, without waiting. Select another pool."
 
-    def _training(self, workload: Workload) -> Iterator[str]:
+    def _training(self, workload: WorkloadTemplate) -> Iterator[str]:
         fitting, pod = self._fitting(workload), workload.pod
         must_join = self._trains(workload) and any(pool.enforced for pool in fitting) and self.may_be_pinned(workload)
         waits = pod.pool in self.config.on_demand or all(pool.on_demand for pool in fitting)
@@ -215,7 +215,7 @@ class Admission:
         if self._ranks_too_high(workload, fitting):
             yield f"Its priority would preempt must-finish work. Set priorityClassName to {names.HIGH_BURST_CLASS}."
 
-    def _node_rule(self, workload: Workload) -> Iterator[str]:
+    def _node_rule(self, workload: WorkloadTemplate) -> Iterator[str]:
         pod = workload.pod
         current_pool = self.enforced.get(self.pool_of.get(pod.node) or "")
         loan = self._loan(workload) if pod.loan else None
@@ -223,46 +223,46 @@ class Admission:
         if outside and (self._trains(workload) or self._is_gpu_pod(workload)) and not (loan and pod.node in loan.nodes):
             yield f"It names the node {pod.node}, which is reserved. Remove nodeName."
 
-    def _loan(self, workload: Workload) -> Loan | None:
+    def _loan(self, workload: WorkloadTemplate) -> Loan | None:
         pod, loans = workload.pod, self.config.namespace_loans
         if pod.loan:
             return next((loan for loan in loans if loan.id == pod.loan), None)
         return next((loan for loan in loans if loan.namespace == pod.namespace and workload.borrow in loan.names), None)
 
-    def _asks_for_gpus(self, workload: Workload) -> bool:
+    def _asks_for_gpus(self, workload: WorkloadTemplate) -> bool:
         return any(n and (r in self.resources or r.startswith(KNOWN_GPUS)) for r, n in workload.pod.requests.items())
 
-    def _is_gpu_pod(self, workload: Workload) -> bool:
+    def _is_gpu_pod(self, workload: WorkloadTemplate) -> bool:
         return workload.pod.claims or self._asks_for_gpus(workload)
 
-    def _trains(self, workload: Workload) -> bool:
+    def _trains(self, workload: WorkloadTemplate) -> bool:
         return any(not pool.reserved for pool in self.pools[workload.pod.namespace])
 
-    def _fitting(self, workload: Workload) -> list[PoolRules]:
+    def _fitting(self, workload: WorkloadTemplate) -> list[PoolRules]:
         pools = self.pools[workload.pod.namespace]
         return [pool for pool in pools if self._asks_for(workload, pool) and not self.ruled_out_by(workload, pool)]
 
-    def _asks_for(self, workload: Workload, pool: PoolRules) -> bool:
+    def _asks_for(self, workload: WorkloadTemplate, pool: PoolRules) -> bool:
         pod = workload.pod
         only_claims = pool.takes_claims and pod.claims and not self._asks_for_gpus(workload)
         return only_claims or any(map(pod.gpus, (pool.resource, *pool.other_resources)))
 
-    def _may_belong_in_a_pool(self, workload: Workload) -> bool:
+    def _may_belong_in_a_pool(self, workload: WorkloadTemplate) -> bool:
         claims = workload.pod.claims and any(pool.takes_claims for pool in self.config.pools)
         return claims or self._asks_for_gpus(workload)
 
-    def _may_roam(self, workload: Workload) -> bool:
+    def _may_roam(self, workload: WorkloadTemplate) -> bool:
         """Whether it is serving, and no reservation but its own is enforced."""
         pools = self.pools[workload.pod.namespace]
         serving = bool(pools) and not self._trains(workload) and not yields(workload)
         return serving and all(pool in pools for pool in self.enforced.values() if pool.reserved)
 
-    def _usable(self, workload: Workload) -> set[str]:
+    def _usable(self, workload: WorkloadTemplate) -> set[str]:
         pools = self.pools[workload.pod.namespace]
         overflows = () if yields(workload) else (pool.overflow for pool in pools if pool.overflow)
         return {*(pool.name for pool in pools), *overflows}
 
-    def _joined(self, workload: Workload) -> bool:
+    def _joined(self, workload: WorkloadTemplate) -> bool:
         usable = self._usable(workload)
         return workload.pod.pool in usable or (
             bool(workload.affinity)
@@ -273,34 +273,34 @@ class Admission:
         )
 
 
-def yields(workload: Workload) -> bool:
+def yields(workload: WorkloadTemplate) -> bool:
     return workload.pod.priority_class in names.YIELDING_CLASSES or workload.priority < 0
 
 
-def _with_class(workload: Workload, name: str) -> Workload:
+def _with_class(workload: WorkloadTemplate, name: str) -> WorkloadTemplate:
     """A member of a PodGroup keeps its own class."""
     if workload.pod.in_pod_group:
         return workload
     return replace(workload, pod=replace(workload.pod, priority_class=name), priority=names.PRIORITIES[name])
 
 
-def _tolerations(workload: Workload) -> Sequence[Toleration]:
+def _tolerations(workload: WorkloadTemplate) -> Sequence[Toleration]:
     return [own for own in workload.pod.tolerations if own.key in ("", names.POOL) and own.effect in ("", "NoSchedule")]
 
 
-def _is_blanket(workload: Workload) -> bool:
+def _is_blanket(workload: WorkloadTemplate) -> bool:
     return any(toleration.exists for toleration in _tolerations(workload))
 
 
-def _tolerated(workload: Workload) -> Sequence[str]:
+def _tolerated(workload: WorkloadTemplate) -> Sequence[str]:
     return [toleration.value for toleration in _tolerations(workload)]
 
 
-def _named(workload: Workload) -> Sequence[str]:
+def _named(workload: WorkloadTemplate) -> Sequence[str]:
     return [*_tolerated(workload), workload.pod.pool or ""]
 
 
-def _allows(terms: Sequence[Term], pool: str) -> bool:
+def _allows(terms: Sequence[Requirement], pool: str) -> bool:
     """Whether one alternative of a node affinity allows a pool."""
     return all(
         {"In": pool in term.values, "NotIn": pool not in term.values, "Exists": True}.get(term.operator, False)
@@ -309,14 +309,14 @@ def _allows(terms: Sequence[Term], pool: str) -> bool:
     )
 
 
-def _names(terms: Sequence[Term], pool: str) -> bool:
+def _names(terms: Sequence[Requirement], pool: str) -> bool:
     """Whether one alternative asks for a pool, or for the nodes that are lent to it."""
     named = (term.values for term in terms if term.key in (names.POOL, names.LOAN) and term.operator == "In")
     return _allows(terms, pool) and any(pool in values for values in named)
 
 
-def _kept_out(workload: Workload, *, gpu: bool) -> bool:
-    def keeps_out(term: Term) -> bool:
+def _kept_out(workload: WorkloadTemplate, *, gpu: bool) -> bool:
+    def keeps_out(term: Requirement) -> bool:
         off_reserved = not gpu and term.operator == "NotIn" and names.INFERENCE in term.values
         return term.key == names.CLASS and (term.operator == "DoesNotExist" or off_reserved)
 

@@ -10,7 +10,7 @@ from bulkhead.api.conditions import Reason, Type, count, some
 from bulkhead.api.reservation import InferenceReservation
 from bulkhead.diagnose import rivals
 from bulkhead.diagnose.plan.admission import Admission
-from bulkhead.diagnose.plan.forward import Outcome, applied, play_until, resources_of
+from bulkhead.diagnose.plan.forward import Forecast, applied, play_until, resources_of
 from bulkhead.diagnose.plan.harms import harms
 from bulkhead.diagnose.plan.manifests import Manifests
 from bulkhead.diagnose.plan.patches import patches
@@ -18,7 +18,7 @@ from bulkhead.diagnose.plan.result import (
     BorrowChange,
     EvictedPod,
     FinishingWork,
-    NodeChange,
+    NodeDiff,
     Place,
     PoolState,
     Preview,
@@ -27,7 +27,7 @@ from bulkhead.diagnose.plan.result import (
     Refusal,
     ResourceChange,
 )
-from bulkhead.diagnose.plan.saved import Reading
+from bulkhead.diagnose.plan.saved import ClusterDump
 from bulkhead.planner.limits.device_quotas import resource_of
 from bulkhead.planner.records.node_fields import ManagedNodeFields
 from bulkhead.planner.records.snapshot import AnyPool, Snapshot
@@ -44,14 +44,16 @@ _NO_PROBLEM = frozenset(
 )
 
 
-def preview(reading: Reading, manifests: Manifests, *, prune: bool = False, at: datetime | None = None) -> Preview:
+def preview(reading: ClusterDump, manifests: Manifests, *, prune: bool = False, at: datetime | None = None) -> Preview:
     """Harm is judged against a plan with no files, so that trouble which the cluster has already is none."""
     baseline = _preview(reading, Manifests(), at, prune=False)
     result, outcome = _preview(reading.with_objects(manifests.workloads), manifests, at, prune=prune)
     return result.but(at=at, harms=tuple(harms(*baseline, result, outcome)))
 
 
-def _preview(reading: Reading, manifests: Manifests, at: datetime | None, *, prune: bool) -> tuple[Preview, Outcome]:
+def _preview(
+    reading: ClusterDump, manifests: Manifests, at: datetime | None, *, prune: bool
+) -> tuple[Preview, Forecast]:
     before = reading.snapshot
     submitted = applied(before, manifests, reading.taken_at, prune=prune)
     outcome = play_until(submitted, reading.taken_at, at or reading.taken_at.replace(microsecond=0))
@@ -93,16 +95,16 @@ def _resources(before: Snapshot, submitted: Snapshot) -> Iterator[ResourceChange
             yield change.but(action="update", fields=[key for key in old | new if old.get(key) != new.get(key)])
 
 
-def _nodes(before: Snapshot, after: Snapshot) -> Iterator[NodeChange]:
+def _nodes(before: Snapshot, after: Snapshot) -> Iterator[NodeDiff]:
     def place(managed: ManagedNodeFields) -> Place:
         return Place(pool=managed.pool, tainted=managed.tainted, lent=managed.loan is not None)
 
     for name, node in sorted(before.nodes.items()):
         if (old := place(node.managed)) != (new := place(after.nodes[name].managed)):
-            yield NodeChange(name=name, before=old, after=new)
+            yield NodeDiff(name=name, before=old, after=new)
 
 
-def _evictions(outcome: Outcome) -> Iterator[EvictedPod]:
+def _evictions(outcome: Forecast) -> Iterator[EvictedPod]:
     for eviction in sorted(outcome.evictions, key=lambda eviction: eviction.pod.key):
         pod = eviction.pod
         gpus = sum(map(pod.gpus, outcome.plan.cluster.resources | {names.GPU}))
@@ -116,13 +118,13 @@ def _evictions(outcome: Outcome) -> Iterator[EvictedPod]:
         )
 
 
-def _finishing(outcome: Outcome) -> Iterator[FinishingWork]:
+def _finishing(outcome: Forecast) -> Iterator[FinishingWork]:
     for pool in outcome.snapshot.reservations:
         for node in pool.status.finishing:
             yield FinishingWork(pool=pool.name, node=node.name, gpus=node.gpus, work=node.work, until=node.until)
 
 
-def _quotas(before: Snapshot, outcome: Outcome) -> Iterator[QuotaChange]:
+def _quotas(before: Snapshot, outcome: Forecast) -> Iterator[QuotaChange]:
     after, holdings = outcome.snapshot, outcome.plan.cluster.holdings
     quotas = {quota.key: quota for quota in outcome.plan.quotas}
     backed = {after.devices.backed_by(name): names.device_resource(name) for name in after.devices.classes}
@@ -160,7 +162,7 @@ def _borrows(before: Snapshot, after: Snapshot) -> Iterator[BorrowChange]:
             )
 
 
-def _refusals(reading: Reading, outcome: Outcome) -> Iterator[Refusal]:
+def _refusals(reading: ClusterDump, outcome: Forecast) -> Iterator[Refusal]:
     config, pool_of = outcome.plan.admission, {name: node.managed.pool for name, node in outcome.snapshot.nodes.items()}
     strict = replace(config, pools=tuple(replace(pool, enforced=True) for pool in config.pools))
     now, later = (Admission(rules, pool_of, reading.taken_at) for rules in (config, strict))
@@ -172,11 +174,11 @@ def _refusals(reading: Reading, outcome: Outcome) -> Iterator[Refusal]:
             )
 
 
-def _all_pools(outcome: Outcome) -> list[AnyPool]:
+def _all_pools(outcome: Forecast) -> list[AnyPool]:
     return [*outcome.snapshot.reservations, *outcome.snapshot.burst_pools]
 
 
-def _pools(outcome: Outcome) -> Iterator[PoolState]:
+def _pools(outcome: Forecast) -> Iterator[PoolState]:
     for pool in _all_pools(outcome):
         reserved = pool.status if isinstance(pool, InferenceReservation) else None
         yield PoolState(
@@ -191,7 +193,7 @@ def _pools(outcome: Outcome) -> Iterator[PoolState]:
         )
 
 
-def _conditions(outcome: Outcome) -> Iterator[Problem]:
+def _conditions(outcome: Forecast) -> Iterator[Problem]:
     for pool in _all_pools(outcome):
         # Ready repeats another condition, which then has the last word.
         # ServingReady speaks of the pods that wait now, and no scheduler runs here to place them.
@@ -204,14 +206,14 @@ def _conditions(outcome: Outcome) -> Iterator[Problem]:
         yield from (Problem(pool=pool.name, reason=reason, message=message) for reason, message in found.items())
 
 
-def _absent(outcome: Outcome) -> Iterator[Problem]:
+def _absent(outcome: Forecast) -> Iterator[Problem]:
     for pool in outcome.plan.admission.pools:
         if absent := [namespace for namespace in pool.namespaces if namespace not in outcome.snapshot.namespaces]:
             message = f"No such namespace: {some(absent)}. It gets its quotas once it exists."
             yield Problem(pool=pool.name, reason="NamespaceMissing", message=message)
 
 
-def _undeclared(outcome: Outcome) -> Iterator[Problem]:
+def _undeclared(outcome: Forecast) -> Iterator[Problem]:
     cluster = outcome.plan.cluster
     nodes = defaultdict(set)
     for node in cluster.nodes.values():
@@ -226,7 +228,7 @@ def _undeclared(outcome: Outcome) -> Iterator[Problem]:
         yield Problem(pool=None, reason="NamespaceUndeclared", message=message)
 
 
-def _outside(outcome: Outcome) -> Iterator[Problem]:
+def _outside(outcome: Forecast) -> Iterator[Problem]:
     pools = outcome.plan.cluster.pools
     for pool in pools.reservations:
         if outside := {str(workload) for workload in pool.all_workloads if workload.outside and workload.peak}:
@@ -238,6 +240,6 @@ def _outside(outcome: Outcome) -> Iterator[Problem]:
             yield Problem(pool=pool.name, reason="ServingOutsidePool", message=message)
 
 
-def _rivals(reading: Reading, outcome: Outcome) -> Iterator[Problem]:
+def _rivals(reading: ClusterDump, outcome: Forecast) -> Iterator[Problem]:
     for message in rivals.rivals(outcome.plan.cluster, reading.workloads):
         yield Problem(pool=None, reason="RivalsServing", message=f"{message} {rivals.FIX}")

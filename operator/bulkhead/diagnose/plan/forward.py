@@ -29,7 +29,7 @@ _LONG_AGO = datetime(1970, 1, 1, tzinfo=UTC)
 
 
 @dataclass(frozen=True, slots=True)
-class Outcome:
+class Forecast:
     snapshot: Snapshot
     plan: Plan
     """The last one, which asks for nothing."""
@@ -71,7 +71,7 @@ def applied(snapshot: Snapshot, manifests: Manifests, now: datetime, *, prune: b
     return count_devices(_holding(snapshot, resources.values()))
 
 
-def play_until(snapshot: Snapshot, now: datetime, until: datetime) -> Outcome:
+def play_until(snapshot: Snapshot, now: datetime, until: datetime) -> Forecast:
     """The cluster at a later time, having stopped on the way wherever the planner asked to run again."""
     outcome, stride = play(snapshot, now), (until - now) / _MOST_STOPS
     evictions = outcome.evictions
@@ -81,7 +81,7 @@ def play_until(snapshot: Snapshot, now: datetime, until: datetime) -> Outcome:
     return replace(outcome, evictions=evictions)
 
 
-def play(snapshot: Snapshot, now: datetime) -> Outcome:
+def play(snapshot: Snapshot, now: datetime) -> Forecast:
     leaving = {pod.uid for there in snapshot.pods.values() for pod in there if pod.deletion_timestamp}
     snapshot = replace(snapshot, pods=_without(snapshot.pods, leaving))
     horizon = now + _HORIZON
@@ -94,7 +94,7 @@ def play(snapshot: Snapshot, now: datetime) -> Outcome:
         elif step.wake_at and step.wake_at <= horizon and _under_way(snapshot):
             now = step.wake_at
         else:
-            return Outcome(snapshot, step, tuple(evictions.values()))
+            return Forecast(snapshot, step, tuple(evictions.values()))
     raise BulkheadError(f"the planner did not settle in {_MOST_PASSES} passes. Report this, with `bulkhead snapshot`.")
 
 

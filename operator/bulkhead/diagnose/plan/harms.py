@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from bulkhead.api.base import format_time
 from bulkhead.api.borrow import Phase
 from bulkhead.api.conditions import Reason, Type, count, some
-from bulkhead.diagnose.plan.forward import Outcome
+from bulkhead.diagnose.plan.forward import Forecast
 from bulkhead.diagnose.plan.result import Harm, Preview
 from bulkhead.planner.pools.model import Pool, Reservation
 
@@ -19,7 +19,7 @@ _HARMLESS = frozenset(
 )
 
 
-def harms(base: Preview, base_outcome: Outcome, result: Preview, outcome: Outcome) -> Iterator[Harm]:
+def harms(base: Preview, base_outcome: Forecast, result: Preview, outcome: Forecast) -> Iterator[Harm]:
     yield from _pools(base_outcome, outcome)
     yield from _capacity(base_outcome, outcome)
     yield from _problems(base, result, outcome)
@@ -28,7 +28,7 @@ def harms(base: Preview, base_outcome: Outcome, result: Preview, outcome: Outcom
     yield from _loans(base_outcome, outcome)
 
 
-def _pools(before: Outcome, after: Outcome) -> Iterator[Harm]:
+def _pools(before: Forecast, after: Forecast) -> Iterator[Harm]:
     """Namespaces that lose the protection, or the use, of an enforced pool."""
     pools = after.plan.cluster.pools
     for old in before.plan.cluster.pools.by_name.values():
@@ -49,7 +49,7 @@ def _pools(before: Outcome, after: Outcome) -> Iterator[Harm]:
             yield Harm(reason="NamespaceDropped", subject=old.name, message=message)
 
 
-def _with_gpu_work(before: Outcome, pool: Pool, kept: set[str]) -> set[str]:
+def _with_gpu_work(before: Forecast, pool: Pool, kept: set[str]) -> set[str]:
     if not (dropped := set(pool.namespaces) - kept):
         return set()
     snapshot = before.snapshot
@@ -60,7 +60,7 @@ def _with_gpu_work(before: Outcome, pool: Pool, kept: set[str]) -> set[str]:
     return dropped.intersection(pod.namespace for pod in pods if pod.gpus(pool.node_spec.resource))
 
 
-def _capacity(before: Outcome, after: Outcome) -> Iterator[Harm]:
+def _capacity(before: Forecast, after: Forecast) -> Iterator[Harm]:
     """Reservations that would be shorter of nodes, or would cover less of their workloads' peak."""
     earlier = {name: pool for name, pool in before.plan.cluster.pools.by_name.items() if isinstance(pool, Reservation)}
     for pool in after.plan.cluster.pools.reservations:
@@ -83,7 +83,7 @@ def _uncovered(pool: Reservation) -> int:
     return sum(workload.peak * workload.gpus_per_replica for workload in pool.workloads) - pool.demand.gpus
 
 
-def _problems(base: Preview, result: Preview, outcome: Outcome) -> Iterator[Harm]:
+def _problems(base: Preview, result: Preview, outcome: Forecast) -> Iterator[Harm]:
     """Problems that are new. One that Warn mode only foretells, or that names no pool, harms nobody yet."""
     pools = outcome.plan.cluster.pools
     known = {(problem.pool, problem.reason) for problem in base.problems if problem.reason != "NamespaceMissing"}
@@ -122,7 +122,7 @@ def _quotas(base: Preview, result: Preview) -> Iterator[Harm]:
             yield Harm(reason="QuotaBelowUse", subject=quota.namespace, message=message)
 
 
-def _loans(before: Outcome, after: Outcome) -> Iterator[Harm]:
+def _loans(before: Forecast, after: Forecast) -> Iterator[Harm]:
     active = {borrow.metadata.uid for borrow in after.snapshot.borrows if borrow.status.phase is Phase.ACTIVE}
     for borrow in before.snapshot.borrows:
         if borrow.status.phase is Phase.ACTIVE and borrow.metadata.uid not in active:

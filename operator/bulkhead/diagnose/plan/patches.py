@@ -12,7 +12,7 @@ from bulkhead.api.base import Model
 from bulkhead.api.names import Json
 from bulkhead.diagnose.plan.admission import Admission, yields
 from bulkhead.kube.client import kinds
-from bulkhead.kube.parse.workloads import CONTROLLERS, Workload
+from bulkhead.kube.parse.workloads import CONTROLLERS, WorkloadTemplate
 from bulkhead.planner.records.admission import AdmissionConfig, PoolRules
 from bulkhead.planner.records.node_fields import pool_taint
 from bulkhead.render import joining
@@ -34,7 +34,7 @@ class Patch(Model):
         return self.template and self.kind != kinds.JOB.name
 
 
-def patches(config: AdmissionConfig, workloads: Sequence[Workload], now: datetime) -> Iterator[Patch]:
+def patches(config: AdmissionConfig, workloads: Sequence[WorkloadTemplate], now: datetime) -> Iterator[Patch]:
     """Pools in Warn mode count as enforced, since that is when manifests are changed."""
     if config.mutation:
         return
@@ -53,7 +53,9 @@ def patches(config: AdmissionConfig, workloads: Sequence[Workload], now: datetim
             yield Patch.model_validate(where | {"template": template, "patch": patch})
 
 
-def _pod_patch(workload: Workload, placed: Workload, targets: Sequence[PoolRules], *, pin: bool) -> Json:
+def _pod_patch(
+    workload: WorkloadTemplate, placed: WorkloadTemplate, targets: Sequence[PoolRules], *, pin: bool
+) -> Json:
     pod, own = workload.pod, workload.spec
     spec: Json = {}
     if placed.pod.priority_class != pod.priority_class:

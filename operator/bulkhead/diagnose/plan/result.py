@@ -21,7 +21,7 @@ class Place(Model):
     lent: bool
 
 
-class NodeChange(Model):
+class NodeDiff(Model):
     name: str
     before: Place
     after: Place
@@ -106,7 +106,7 @@ class Preview(Model):
     at: Time | None = None
     """The later time that the end state is for."""
     resources: tuple[ResourceChange, ...]
-    nodes: tuple[NodeChange, ...]
+    nodes: tuple[NodeDiff, ...]
     evictions: tuple[EvictedPod, ...]
     finishing: tuple[FinishingWork, ...]
     quotas: tuple[QuotaChange, ...]

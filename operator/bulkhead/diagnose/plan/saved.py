@@ -26,7 +26,7 @@ from bulkhead.kube.client import kinds
 from bulkhead.kube.client.rest import ApiError, Client
 from bulkhead.kube.parse import autoscalers, controllers, records, workloads
 from bulkhead.kube.parse.constraints import VOLUME_TOPOLOGY
-from bulkhead.kube.parse.workloads import Workload
+from bulkhead.kube.parse.workloads import WorkloadTemplate
 from bulkhead.planner.records.controllers import AIBRIX_ROLE, KNATIVE_SERVICE, TEMPLATE_HASH
 from bulkhead.planner.records.node_fields import AUTOSCALER_ANNOTATIONS
 from bulkhead.planner.records.snapshot import Snapshot
@@ -144,9 +144,9 @@ _KEPT: dict[str, Json] = {
 
 
 @dataclass(frozen=True, slots=True)
-class Reading:
+class ClusterDump:
     snapshot: Snapshot
-    workloads: Sequence[Workload]
+    workloads: Sequence[WorkloadTemplate]
     taken_at: datetime
     objects: Sequence[Json] = field(default=(), repr=False)
 
@@ -156,7 +156,7 @@ class Reading:
             return []
         return [f"this may be too hopeful, since the reader may not list {unlisted}. See examples/plan-reader.yaml."]
 
-    def with_objects(self, applied: Sequence[Json]) -> "Reading":
+    def with_objects(self, applied: Sequence[Json]) -> "ClusterDump":
         """The cluster after `kubectl apply` of some workloads. One that gives no replicas keeps those that it has."""
         if not applied:
             return self
@@ -220,13 +220,15 @@ def as_json(objects: Sequence[Json]) -> str:
     return f'{{"apiVersion":"v1","kind":"List","items":[\n{lines}\n]}}'
 
 
-def reading_of(objects: Sequence[Json]) -> Reading:
+def reading_of(objects: Sequence[Json]) -> ClusterDump:
     notes = (obj for obj in objects if obj["kind"] == "ConfigMap" and obj["metadata"]["name"] == _NOTE)
     taken_at = next((datetime.fromisoformat(note["data"]["takenAt"]) for note in notes), datetime.now(UTC))
-    return Reading(snapshot.snapshot_of(objects), workloads.workloads_of(objects), taken_at.astimezone(UTC), objects)
+    return ClusterDump(
+        snapshot.snapshot_of(objects), workloads.workloads_of(objects), taken_at.astimezone(UTC), objects
+    )
 
 
-def read_saved(path: Path) -> Reading:
+def read_saved(path: Path) -> ClusterDump:
     found = [item for document in read_documents(path, limit=_LIMIT) for item in objects_in(document)]
     if not any(item.kind in (kinds.NODE.name, apis.KIND) for item in found):
         raise BulkheadError(f"{display_name(path)} holds no Node. Write it with `bulkhead snapshot`.")
@@ -251,7 +253,7 @@ def fault(error: Exception) -> str:
     return f"it has no {error}" if isinstance(error, KeyError) else str(error).splitlines()[0]
 
 
-def _checked(found: Sequence[Found]) -> Reading:
+def _checked(found: Sequence[Found]) -> ClusterDump:
     objects = []
     for number, item in enumerate(found):
         objects.append(item.data | {"metadata": {"uid": f"saved-{number}"} | item.data.get("metadata", {})})

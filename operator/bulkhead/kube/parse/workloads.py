@@ -6,7 +6,6 @@ other controller, and for a bare pod, the pod that is there has to stand in.
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
 
 from bulkhead.api import names
 from bulkhead.api.names import Json
@@ -15,6 +14,7 @@ from bulkhead.kube.client.kinds import Kind
 from bulkhead.kube.client.rest import Client
 from bulkhead.kube.parse import records
 from bulkhead.planner.records.pods import Pod
+from bulkhead.scheduling.selectors import Requirement
 
 CONTROLLERS = (
     kinds.DEPLOYMENT,
@@ -28,16 +28,8 @@ _BUILT_IN_PRIORITIES = {"system-cluster-critical": 2_000_000_000, "system-node-c
 QUEUED = "kueue.x-k8s.io/queue-name"
 
 
-class Term(NamedTuple):
-    """What a pod requires of one node label."""
-
-    key: str
-    operator: str
-    values: tuple[str, ...] = ()
-
-
 @dataclass(frozen=True, slots=True)
-class Workload:
+class WorkloadTemplate:
     kind: str
     name: str
     pod: Pod
@@ -47,10 +39,10 @@ class Workload:
     """The borrow that its label names."""
     queued: bool = False
     """A queue holds it back, and says where it goes."""
-    affinity: tuple[tuple[Term, ...], ...] = ()
+    affinity: tuple[tuple[Requirement, ...], ...] = ()
     """Its required node affinity: alternatives, of which one must hold whole."""
-    needs: frozenset[Term] = frozenset()
-    selector: tuple[Term, ...] = ()
+    needs: frozenset[Requirement] = frozenset()
+    selector: tuple[Requirement, ...] = ()
     """Its nodeSelector."""
     spec: Json = field(default_factory=dict, compare=False, repr=False)
     """The pod's spec as it was read."""
@@ -66,14 +58,14 @@ def fetch(client: Client) -> list[Json]:
     return [obj for kind in CONTROLLERS if kind.group == kinds.JOB.group for obj in client.items(kind)]
 
 
-def workloads_of(objects: Sequence[Json]) -> list[Workload]:
+def workloads_of(objects: Sequence[Json]) -> list[WorkloadTemplate]:
     priorities = _BUILT_IN_PRIORITIES | names.PRIORITIES
     for obj in objects:
         if obj["kind"] == kinds.PRIORITY_CLASS.name:
             priorities[obj["metadata"]["name"]] = int(obj["value"])
             if obj.get("globalDefault"):
                 priorities[""] = int(obj["value"])
-    found: dict[tuple[str, str, str], Workload] = {}
+    found: dict[tuple[str, str, str], WorkloadTemplate] = {}
     for obj in objects:
         if obj["kind"] in _TEMPLATED and (templated := _from_template(obj, priorities)):
             found[templated.pod.namespace, templated.name, templated.kind] = templated
@@ -87,29 +79,29 @@ def workloads_of(objects: Sequence[Json]) -> list[Workload]:
     return [found[key] for key in sorted(found)]
 
 
-def needs(spec: Json) -> frozenset[Term]:
+def needs(spec: Json) -> frozenset[Requirement]:
     """Those of Bulkhead's labels that a pod may not do without, by its selector or its required affinity."""
     required = (term for terms in _affinity(spec) for term in terms if term.operator in ("In", "Exists"))
     return frozenset(term for term in (*_selector(spec), *required) if _is_ours(term.key))
 
 
-def _selector(spec: Json) -> tuple[Term, ...]:
-    return tuple(Term(key, "In", (value,)) for key, value in (spec.get("nodeSelector") or {}).items())
+def _selector(spec: Json) -> tuple[Requirement, ...]:
+    return tuple(Requirement(key, "In", (value,)) for key, value in (spec.get("nodeSelector") or {}).items())
 
 
-def _affinity(spec: Json) -> tuple[tuple[Term, ...], ...]:
+def _affinity(spec: Json) -> tuple[tuple[Requirement, ...], ...]:
     affinity = (spec.get("affinity") or {}).get("nodeAffinity") or {}
     required = affinity.get("requiredDuringSchedulingIgnoredDuringExecution") or {}
     return tuple(
         tuple(
-            Term(expression["key"], expression["operator"], tuple(expression.get("values") or ()))
+            Requirement(expression["key"], expression["operator"], tuple(expression.get("values") or ()))
             for expression in alternative.get("matchExpressions") or ()
         )
         for alternative in required.get("nodeSelectorTerms") or ()
     )
 
 
-def _from_template(obj: Json, priorities: Mapping[str, int]) -> Workload | None:
+def _from_template(obj: Json, priorities: Mapping[str, int]) -> WorkloadTemplate | None:
     meta, spec = obj["metadata"], obj["spec"]
     conditions = (obj.get("status") or {}).get("conditions") or ()
     ended = any(
@@ -127,9 +119,9 @@ def _from_template(obj: Json, priorities: Mapping[str, int]) -> Workload | None:
     return replace(found, queued=True) if QUEUED in _labels(maker) else found
 
 
-def _workload(kind: str, name: str, pod: Pod, raw: Json, priorities: Mapping[str, int]) -> Workload:
+def _workload(kind: str, name: str, pod: Pod, raw: Json, priorities: Mapping[str, int]) -> WorkloadTemplate:
     spec = raw["spec"]
-    return Workload(
+    return WorkloadTemplate(
         kind=kind,
         name=name,
         pod=pod,

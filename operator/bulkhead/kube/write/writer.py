@@ -20,7 +20,7 @@ _LONGEST_PAUSE = {True: 2.0, False: 30.0}
 T = TypeVar("T")
 
 
-class _Failure(NamedTuple):
+class _Backoff(NamedTuple):
     """The back-off of one object: its length, and its end by the monotonic clock."""
 
     pause: float
@@ -33,7 +33,7 @@ class Writer:
     def __init__(self, count: Callable[[str, str], None]) -> None:
         """`count` is told the kind and the outcome of each write."""
         self._count = count
-        self._failures: dict[tuple[str, str], _Failure] = {}
+        self._failures: dict[tuple[str, str], _Backoff] = {}
         self._asked: set[tuple[str, str]] = set()
         self._threads = ThreadPoolExecutor(CONCURRENCY, "write")
 
@@ -58,7 +58,7 @@ class Writer:
                 name,
                 error,
             )
-            self._failures[key] = _Failure(pause, time.monotonic() + (pause if failure or not conflict else 0))
+            self._failures[key] = _Backoff(pause, time.monotonic() + (pause if failure or not conflict else 0))
             return False
         self._failures.pop(key, None)
         self._count(kind, "ok")
@@ -77,7 +77,7 @@ class Writer:
     def look_again(self, what: str) -> None:
         """Ask for another reconcile soon, though no write has failed."""
         self._asked.add(("", what))
-        self._failures["", what] = _Failure(0, time.monotonic() + _RECHECK)
+        self._failures["", what] = _Backoff(0, time.monotonic() + _RECHECK)
 
     def each(self, items: Sequence[T], write: Callable[[T], object], stop: Callable[[], bool] = bool) -> bool:
         """Write several at once, in order. After the first few, give up as soon as `stop` says so, and return False."""

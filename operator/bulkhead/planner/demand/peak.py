@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from bulkhead.api import names
 from bulkhead.api.conditions import count
-from bulkhead.api.reservation import ReservationSpec, Role, Unit, Workload
+from bulkhead.api.reservation import DeclaredWorkload, ReservationSpec, Role, Unit
 from bulkhead.errors import BulkheadError
 from bulkhead.scheduling.filters import Filters, NodeClass
 from bulkhead.scheduling.model import NodeInfo, PodInfo, PodSet, Surroundings
@@ -49,7 +49,7 @@ class Reserved(NamedTuple):
     """The namespace and source of a workload that was discovered."""
 
     @classmethod
-    def declared(cls, workload: Workload) -> "Reserved":
+    def declared(cls, workload: DeclaredWorkload) -> "Reserved":
         replica = Replica(workload.gpus_per_replica // workload.pods_per_replica, workload.pods_per_replica)
         return cls(workload.name, replica, workload.replicas + workload.max_surge, workload.role is not Role.SERVING)
 

@@ -9,8 +9,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from bulkhead.api.reservation import Discovery, InferenceReservation, ScheduleEntry, Shrink, Workload, WorkloadStatus
-from bulkhead.planner.demand.discovery import Workload as Observed
+from bulkhead.api.reservation import (
+    DeclaredWorkload,
+    DiscoverySpec,
+    InferenceReservation,
+    ScheduleEntry,
+    Shrink,
+    WorkloadStatus,
+)
+from bulkhead.planner.demand.discovery import Workload
 from bulkhead.planner.demand.peak import Replica, Reserved
 from bulkhead.planner.records.clock import Clock
 
@@ -39,7 +46,7 @@ class _Claim:
     before: int = 0
 
 
-def size(reservation: InferenceReservation, observed: Sequence[Observed], clock: Clock) -> Size:
+def size(reservation: InferenceReservation, observed: Sequence[Workload], clock: Clock) -> Size:
     """Only the size without the schedule waits for `shrinkAfter`, so a floor that ends frees its nodes at once."""
     usual = _usual(reservation, observed, clock)
     if not (entries := in_force(reservation.spec.schedule, clock)):
@@ -53,7 +60,7 @@ def in_force(schedule: Sequence[ScheduleEntry], clock: Clock) -> list[ScheduleEn
     return [e for e in schedule if clock.reached(e.starts_at - e.prepare) and not clock.reached(e.ends_at)]
 
 
-def floors(declared: Sequence[Workload], entries: Sequence[ScheduleEntry] = ()) -> list[Reserved]:
+def floors(declared: Sequence[DeclaredWorkload], entries: Sequence[ScheduleEntry] = ()) -> list[Reserved]:
     """The floors of the spec and of some entries of its schedule. Of those with one name, the largest counts."""
     largest: dict[str, Reserved] = {}
     for floor in map(Reserved.declared, (*declared, *(workload for entry in entries for workload in entry.workloads))):
@@ -62,7 +69,7 @@ def floors(declared: Sequence[Workload], entries: Sequence[ScheduleEntry] = ()) 
 
 
 def with_schedule(
-    reservation: InferenceReservation, entries: Sequence[ScheduleEntry], observed: Sequence[Observed], held: int = 0
+    reservation: InferenceReservation, entries: Sequence[ScheduleEntry], observed: Sequence[Workload], held: int = 0
 ) -> Size:
     """The size while these entries are in force. Room that workloads have given up stays, up to `held` GPUs in all."""
     spec = reservation.spec
@@ -77,7 +84,7 @@ def with_schedule(
     return Size(tuple(entry for entry in reserved if entry.replicas))
 
 
-def _usual(reservation: InferenceReservation, observed: Sequence[Observed], clock: Clock) -> Size:
+def _usual(reservation: InferenceReservation, observed: Sequence[Workload], clock: Clock) -> Size:
     """The size without the schedule."""
     discovery, status, needed = reservation.spec.discovery, reservation.status, with_schedule(reservation, (), observed)
     if discovery is None:
@@ -88,7 +95,7 @@ def _usual(reservation: InferenceReservation, observed: Sequence[Observed], cloc
     return held._replace(shrink=shrink) if held.gpus > needed.gpus else needed
 
 
-def _claims(least: Sequence[Reserved], observed: Sequence[Observed], stored: Sequence[WorkloadStatus]) -> list[_Claim]:
+def _claims(least: Sequence[Reserved], observed: Sequence[Workload], stored: Sequence[WorkloadStatus]) -> list[_Claim]:
     claims = []
     for workload in observed:
         entry = Reserved(workload.name, Replica(workload.gpus_per_pod, workload.pods_per_replica), 0, key=workload.key)
@@ -124,7 +131,9 @@ def _grant(claims: Sequence[_Claim], replicas: list[int], asked: Sequence[int], 
         total += more * claim.entry.replica.gpus
 
 
-def _held(needed: int, before: int, shrink: Shrink | None, spec: Discovery, clock: Clock) -> tuple[int, Shrink | None]:
+def _held(
+    needed: int, before: int, shrink: Shrink | None, spec: DiscoverySpec, clock: Clock
+) -> tuple[int, Shrink | None]:
     """The GPUs to hold now, and the shrink to come. It shrinks to the most that was needed during the wait."""
     if shrink and clock.reached(shrink.since + spec.shrink_after):
         before, shrink = min(before, shrink.gpus), None

@@ -4,22 +4,22 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from bulkhead.api.names import Json
-from bulkhead.sandbox.kubelets.records import Node, Pod
+from bulkhead.sandbox.kubelets.records import KubeletNode, KubeletPod
 
 
 @dataclass(frozen=True, slots=True)
-class Refusal:
+class Rejection:
     reason: str
     message: str
 
 
-def refusal(pod: Pod, node: Node, neighbours: Iterable[Pod]) -> Refusal | None:
+def refusal(pod: KubeletPod, node: KubeletNode, neighbours: Iterable[KubeletPod]) -> Rejection | None:
     others = list(neighbours)
     for resource, amount in pod.requests.items():
         used, capacity = sum(other.requests.get(resource, 0) for other in others), node.allocatable.get(resource, 0)
         if used + amount > capacity:
             unit = 1 if resource == "cpu" else 1000
-            return Refusal(
+            return Rejection(
                 f"OutOf{resource}",
                 f"Node didn't have enough resource: {resource}, "
                 f"requested: {amount // unit}, used: {used // unit}, capacity: {capacity // unit}",
@@ -27,14 +27,14 @@ def refusal(pod: Pod, node: Node, neighbours: Iterable[Pod]) -> Refusal | None:
     if needs := pod.needs:
         selected = needs.selector.items() <= node.labels.items()
         if not selected or (needs.affinity and not any(_matches(term, node) for term in needs.affinity)):
-            return Refusal("NodeAffinity", "Predicate NodeAffinity failed")
+            return Rejection("NodeAffinity", "Predicate NodeAffinity failed")
         # A kubelet ignores NoSchedule taints.
         if not all(any(_tolerates(toleration, taint) for toleration in needs.tolerations) for taint in node.no_execute):
-            return Refusal("TaintToleration", "Predicate TaintToleration failed")
+            return Rejection("TaintToleration", "Predicate TaintToleration failed")
     return None
 
 
-def _matches(term: Json, node: Node) -> bool:
+def _matches(term: Json, node: KubeletNode) -> bool:
     results = [_holds(requirement, node.labels) for requirement in term.get("matchExpressions", ())]
     results += [_holds(requirement, {"metadata.name": node.name}) for requirement in term.get("matchFields", ())]
     return bool(results) and all(results)

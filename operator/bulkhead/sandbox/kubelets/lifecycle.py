@@ -8,8 +8,8 @@ import math
 from dataclasses import dataclass
 
 from bulkhead.api.names import Json
-from bulkhead.sandbox.kubelets.admission import Refusal
-from bulkhead.sandbox.kubelets.records import Pod
+from bulkhead.sandbox.kubelets.admission import Rejection
+from bulkhead.sandbox.kubelets.records import KubeletPod
 from bulkhead.sandbox.nodes import timestamp
 
 _SIGTERM, _SIGKILL = 143, 137
@@ -26,7 +26,7 @@ class Transition:
     """When the containers got SIGTERM. No object records it, so the caller hands it back."""
 
 
-def step(pod: Pod, now: float, signalled: float | None = None) -> Transition:
+def step(pod: KubeletPod, now: float, signalled: float | None = None) -> Transition:
     if pod.finished:
         return Transition(remove=pod.deleting and not pod.released)
     if pod.started is None or pod.phase == "Pending":
@@ -54,17 +54,17 @@ def step(pod: Pod, now: float, signalled: float | None = None) -> Transition:
     )
 
 
-def refused(refusal: Refusal, now: float) -> Transition:
+def refused(refusal: Rejection, now: float) -> Transition:
     message = f"Pod was rejected: {refusal.message}"
     return Transition({"phase": "Failed", "reason": refusal.reason, "message": message, "startTime": timestamp(now)})
 
 
-def stranded(pod: Pod, now: float) -> Transition:
+def stranded(pod: KubeletPod, now: float) -> Transition:
     """On a dead node a pod stops being Ready, and nothing else ever happens to it."""
     return Transition({"conditions": _conditions(now, Ready=False)} if pod.ready else None)
 
 
-def _running(pod: Pod, now: float, *, ready: bool) -> Json:
+def _running(pod: KubeletPod, now: float, *, ready: bool) -> Json:
     started = timestamp(pod.started or now)
     first = {"Initialized": True, "PodReadyToStartContainers": True, "PodScheduled": True}
     return {
@@ -75,7 +75,7 @@ def _running(pod: Pod, now: float, *, ready: bool) -> Json:
     }
 
 
-def _ended(pod: Pod, now: float, code: int) -> Json:
+def _ended(pod: KubeletPod, now: float, code: int) -> Json:
     terminated = {
         "exitCode": code,
         "reason": "Error" if code else "Completed",
@@ -94,6 +94,6 @@ def _conditions(now: float, **states: bool) -> list[Json]:
     return [{"type": name, "status": str(state), "lastTransitionTime": at} for name, state in states.items()]
 
 
-def _containers(pod: Pod, state: Json, ready: bool) -> list[Json]:
+def _containers(pod: KubeletPod, state: Json, ready: bool) -> list[Json]:
     common = {"imageID": "", "restartCount": 0, "ready": ready, "started": "running" in state, "state": state}
     return [{"name": name, "image": image, **common} for name, image in pod.containers]

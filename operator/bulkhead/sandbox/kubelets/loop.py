@@ -24,7 +24,7 @@ from bulkhead.kube.client import kinds
 from bulkhead.kube.client.rest import ApiError, Client
 from bulkhead.sandbox.kubelets import lifecycle
 from bulkhead.sandbox.kubelets.admission import refusal
-from bulkhead.sandbox.kubelets.records import Node, Pod
+from bulkhead.sandbox.kubelets.records import KubeletNode, KubeletPod
 from bulkhead.sandbox.nodes import MACHINE, readiness, ready_condition
 
 log = logging.getLogger(__name__)
@@ -41,7 +41,7 @@ _RETRY = 0.5
 class _Worker:
     """What a kubelet remembers of a pod."""
 
-    pod: Pod
+    pod: KubeletPod
     admitted: bool = False
     writing: bool = False
     signalled: float | None = None
@@ -57,7 +57,7 @@ class Kubelets:
         self._version = version
         self._inbox: SimpleQueue[Callable[[], None]] = SimpleQueue()
         self._writers = ThreadPoolExecutor(6)
-        self._nodes: dict[str, Node] = {}
+        self._nodes: dict[str, KubeletNode] = {}
         self._workers: dict[str, _Worker] = {}
         self._on_node: defaultdict[str, dict[str, _Worker]] = defaultdict(dict)
         self._timers: list[tuple[float, str]] = []
@@ -105,7 +105,7 @@ class Kubelets:
                 time.sleep(_RETRY)
 
     def _node_changed(self, obj: Json, gone: bool) -> None:
-        node = Node.of(obj)
+        node = KubeletNode.of(obj)
         before = self._nodes.pop(node.name, None)
         if gone:
             return
@@ -141,7 +141,7 @@ class Kubelets:
         if gone:
             self._forget(obj["metadata"]["uid"])
             return
-        pod = Pod.of(obj)
+        pod = KubeletPod.of(obj)
         worker = self._workers.setdefault(pod.uid, _Worker(pod, admitted=pod.phase != "Pending"))
         self._on_node[pod.node][pod.uid] = worker
         if pod.version >= worker.pod.version:
@@ -174,7 +174,7 @@ class Kubelets:
             self._writers.submit(self._write, worker, pod, step)
         self._wake(worker, step.wake)
 
-    def _admit(self, worker: _Worker, node: Node, now: float) -> lifecycle.Transition | None:
+    def _admit(self, worker: _Worker, node: KubeletNode, now: float) -> lifecycle.Transition | None:
         """None if the pod may run."""
         pod = worker.pod
         if worker.admitted or pod.finished or pod.deleting:
@@ -187,7 +187,7 @@ class Kubelets:
         if refusal(pod, node, neighbours):
             # The watch on nodes may be behind the one on pods, and a refusal is final.
             try:
-                node = Node.of(self._client.get(kinds.NODE, node.name))
+                node = KubeletNode.of(self._client.get(kinds.NODE, node.name))
             except ApiError:
                 return lifecycle.Transition(wake=now + _RETRY)
             if reason := refusal(pod, node, neighbours):
@@ -200,7 +200,7 @@ class Kubelets:
             worker.wake = at
             heapq.heappush(self._timers, (at, worker.pod.uid))
 
-    def _write(self, worker: _Worker, pod: Pod, step: lifecycle.Transition) -> None:
+    def _write(self, worker: _Worker, pod: KubeletPod, step: lifecycle.Transition) -> None:
         answer = None
         try:
             if step.remove:
@@ -221,7 +221,7 @@ class Kubelets:
         if answer is None:
             self._wake(worker, time.time() + _RETRY)
             return
-        worker.pod = max(worker.pod, Pod.of(answer), key=lambda pod: pod.version)
+        worker.pod = max(worker.pod, KubeletPod.of(answer), key=lambda pod: pod.version)
         self._sync(worker)
 
     def _beat(self) -> None:
@@ -239,7 +239,7 @@ class Kubelets:
                     self._client.apply(_lease(node), manager="kubelet")
 
 
-def _lease(node: Node) -> Json:
+def _lease(node: KubeletNode) -> Json:
     owner = {"apiVersion": "v1", "kind": "Node", "name": node.name, "uid": node.uid}
     return {
         "apiVersion": kinds.LEASE.api_version,

@@ -23,7 +23,7 @@ WHOLE_GRACE = "grace"
 
 
 @dataclass(frozen=True, slots=True)
-class Node:
+class KubeletNode:
     """What a kubelet checks a pod against before it admits the pod."""
 
     name: str
@@ -56,7 +56,7 @@ class Needs:
 
 
 @dataclass(frozen=True, slots=True)
-class Pod:
+class KubeletPod:
     """A bound pod's state, and the behaviour that its annotations ask the simulated kubelet for."""
 
     uid: str

@@ -7,7 +7,7 @@ from math import ceil
 
 from pydantic import ValidationError
 
-from bulkhead.api.reservation import MAX_REPLICAS, Failover, InferenceReservation, Role, Unit, Workload
+from bulkhead.api.reservation import MAX_REPLICAS, DeclaredWorkload, Failover, InferenceReservation, Role, Unit
 from bulkhead.capacity.products import fits
 from bulkhead.capacity.sizing.inference.brief import App, Brief
 from bulkhead.capacity.sizing.inference.capacity import Sweep, capacity_at, token_factor
@@ -28,7 +28,7 @@ class SizedApp:
     """An app, and what is found out about it step by step. One with a fixed number of replicas has no demand."""
 
     app: App
-    workload: Workload = field(init=False)
+    workload: DeclaredWorkload = field(init=False)
     working: Working = field(default_factory=Working)
     peak_qps: Fraction | None = None
     replica_qps: Fraction | None = None
@@ -45,7 +45,7 @@ class SizedApp:
     def gpus(self) -> int:
         return Reserved.declared(self.workload).replicas * self.workload.gpus_per_replica
 
-    def at(self, scale: Fraction, brief: Brief, working: Working) -> tuple[Workload, int]:
+    def at(self, scale: Fraction, brief: Brief, working: Working) -> tuple[DeclaredWorkload, int]:
         """The workload for `scale` times the requests, and how many of its replicas are warm ones."""
         if not (self.peak_qps and self.replica_qps):
             return _workload(self.app, self.app.replicas or 0, brief.gpus_per_node, working), 0
@@ -70,7 +70,7 @@ class SizedBrief:
         return self.nodes * self.brief.gpus_per_node
 
 
-def _workload(app: App, replicas: int, gpus_per_node: int, working: Working) -> Workload:
+def _workload(app: App, replicas: int, gpus_per_node: int, working: Working) -> DeclaredWorkload:
     surge = Strategy(app.surge, app.max_unavailable).room(replicas, full=app.full_surge)
     if surge < (whole := app.surge.of(replicas)):
         working.step("Rollout room", f"what it needs to move, of a surge of {whole:,}", count(surge, "replica"))
@@ -87,8 +87,8 @@ def _workload(app: App, replicas: int, gpus_per_node: int, working: Working) -> 
     working.step("GPUs", f"{at_peak} × {app.gpus_per_replica}{split}", show((replicas + surge) * app.gpus_per_replica))
     # Fields left unset stay out of the manifest.
     optional = {"pods_per_replica": pods, "max_surge": surge, "role": app.role}
-    stated = {name: value for name, value in optional.items() if value != Workload.model_fields[name].default}
-    return Workload.model_validate(
+    stated = {name: value for name, value in optional.items() if value != DeclaredWorkload.model_fields[name].default}
+    return DeclaredWorkload.model_validate(
         {"name": app.name, "replicas": replicas, "gpus_per_replica": app.gpus_per_replica, **stated}
     )
 
