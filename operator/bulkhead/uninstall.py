@@ -165,7 +165,7 @@ def _mark(client: Client, node: Node, wanted: Callable[[Node], ManagedNodeFields
 
 
 def _policies(client: Client) -> list[Json]:
-    """Those that refuse go before the one that mutates, so that no pod is refused for what it is no longer given."""
+    """The policies to delete, validating ones first, so that no pod is refused for a patch that it no longer gets."""
     versions = set(apis.optional_apis(client)).intersection(kinds.MUTATION_VERSIONS)
     mutating = (kind for version in versions for kind in kinds.mutation_kinds(version))
     return _items(client, (kinds.POLICY_BINDING, kinds.POLICY, *mutating), snapshot.OURS)

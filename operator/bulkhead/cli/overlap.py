@@ -112,7 +112,7 @@ def _places(client: Client, asked: Sequence[str], default: str) -> list[tuple[Po
 
 
 def _check_rights(client: Client, workload: TrialWorkload) -> None:
-    """Nothing is made that could not be watched and removed."""
+    """Refuses to start unless the user may also watch and delete everything that the test creates."""
     for kind in (kinds.POD, kinds.JOB) if workload.is_job else (kinds.POD,):
         verbs = ("create", "list", "watch", "delete")
         if lacking := [verb for verb in verbs if not allows(client, verb, kind.plural, kind.group)]:

@@ -48,7 +48,7 @@ class Explainer:
         self._checked: dict[Hashable, datetime] = {}
 
     def answers(self, snapshot: Snapshot, now: datetime) -> Iterator[tuple[Pod, Answer]]:
-        """One round: the answers that are new, have changed or are about to expire."""
+        """The explanations to post now, because they are new, have changed or are about to expire."""
         has_pools = snapshot.reservations or snapshot.burst_pools
         if not has_pools or not (pods := _turned_down(snapshot, now)):
             return

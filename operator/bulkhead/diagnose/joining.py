@@ -18,7 +18,7 @@ def loan_fields(borrow: BreakGlassBorrow) -> Json | None:
 
 
 def loan_lines(borrow: BreakGlassBorrow, *, mutation: bool) -> str | None:
-    """As YAML, from the top of the pod or of a Job's pod template."""
+    """The YAML that puts a pod under a borrow, from the top of the pod or of a Job's pod template."""
     if mutation:
         return joining.lines({"metadata": {"labels": {names.BORROW: borrow.name}}})
     fields = loan_fields(borrow)

@@ -22,7 +22,7 @@ FIX = (
 
 
 def rivals(cluster: ClusterState, workloads: Iterable[WorkloadTemplate]) -> Iterator[str]:
-    """One sentence for each namespace that has such workloads."""
+    """A sentence for each namespace whose workloads rival serving on its reserved nodes."""
     pools, found = cluster.pools, defaultdict(list)
     accounted_for = {*pools.serving, *pools.training, *cluster.snapshot.exempt}
     for workload in workloads:

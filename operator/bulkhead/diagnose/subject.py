@@ -1,4 +1,4 @@
-"""What a pod, or the events about a workload, say for themselves. This takes no rights beyond their namespace."""
+"""Explains a pod from its own status, or a workload from its events, with no rights beyond their namespace."""
 
 from collections import Counter
 from collections.abc import Sequence

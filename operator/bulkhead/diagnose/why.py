@@ -84,7 +84,7 @@ def waiting(pod: Pod, snapshot: Snapshot, now: datetime) -> Answer | None:
 
 
 def waiting_in(cluster: ClusterState, pod: Pod) -> Answer | None:
-    """The same, for a caller that asks about many of the cluster's own pods."""
+    """Why a pod waits, for a caller that has one ClusterState and asks about many of its pods."""
     checked = _WaitingPod(cluster, pod)
     checks: Sequence[Callable[[], Answer | None]] = (
         checked.placeholder,

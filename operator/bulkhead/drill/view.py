@@ -1,4 +1,4 @@
-"""One look at a reservation: where the drill's pods can go without being in anybody's way. Pure.
+"""Works out from one snapshot where in a reservation the drill's pods can go without displacing other pods.
 
 Serving pods preempt. So the drill pins each of its own to a node where it fits, and no one else's pod ranks lower.
 """

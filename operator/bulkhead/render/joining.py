@@ -59,10 +59,10 @@ def packing(topology_key: str) -> Json:
 
 
 def lines(fields: Json) -> str:
-    """As YAML, to paste under a pod's `spec`."""
+    """The fields as YAML, to paste under a pod's `spec`."""
     return str(yaml.safe_dump(fields, sort_keys=False)).rstrip()
 
 
 def one_line(fields: Json) -> str:
-    """The same for an admission message, which may not hold a line break."""
+    """The fields on one line, for an admission message, which may not hold a line break."""
     return str(yaml.safe_dump(fields, sort_keys=False, default_flow_style=True, width=1 << 16)).rstrip()

@@ -40,7 +40,7 @@ def borrowers(config: AdmissionConfig) -> str:
 
 
 def patches() -> Iterator[str]:
-    """These come after the patch that gives the pod its affinity for the pools themselves."""
+    """The patches that add the terms for lent nodes. They must follow the patch that adds the pools' own affinity."""
     yield patch.remove_key("/spec/nodeSelector", names.POOL)
     only = f"{{'matchExpressions': [{patch.requirement(names.LOAN, 'variables.borrowers')}]}}"
     yield patch.when("size(variables.terms) == 0", patch.add(f"{_TERMS}/-", only))

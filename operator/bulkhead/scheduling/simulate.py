@@ -135,7 +135,7 @@ def _slots(filters: Filters, nodes: Nodes, pod: int, only: Iterable[NodeClass] |
 
 
 def _one_node_holds_all(filters: Filters, nodes: Nodes, pod_sets: Sequence[PodSet]) -> bool:
-    """Such a node has room for every pod that is still waiting, wherever the others went."""
+    """Whether one node has room for all the pods, so that none can starve wherever the others go."""
     first = pod_sets[0]
     candidates = _feasible(filters, nodes, filters.index[first.pod], first)
     return any(not any(simulate(filters, {node: 1}, pod_sets)) for node in candidates) and not any(

@@ -246,7 +246,7 @@ class _Doctor:
             yield Result.FAIL, message, self.reinstall
 
     def enforcement(self) -> _Found:
-        """As for the operator, one namespace that lets the probe through is enough."""
+        """Sends the operator's dry-run pods. It is enough that one namespace lets them reach the policies."""
         if not self.all_pools:
             return
         members = (namespace for pool in self.all_pools for namespace in pool.spec.namespaces)

@@ -12,7 +12,7 @@ from bulkhead.diagnose.init.proposal import Proposal
 from bulkhead.diagnose.plan.saved import ClusterDump
 
 LOAN = timedelta(days=7)
-"""One loan. Its end stops every borrower, and it is the longest that a dead operator leaves one running."""
+"""The length of one loan, which is also the longest that a borrower can run on while the operator is down."""
 REPEAT = timedelta(days=90)
 _TO_APPROVE = timedelta(days=30)
 

@@ -144,7 +144,7 @@ def _inline(value: object) -> str:
 
 
 def _comment(text: str, indent: str = "", more: str = "") -> list[str]:
-    """Whatever the text holds, every line stays a comment."""
+    """The text as YAML comment lines, which a line break in the text cannot escape."""
     printable = "".join(line if line.isprintable() else " " for line in text)
     start = f"{indent}# "
     return textwrap.wrap(

@@ -152,7 +152,7 @@ def _labels(source: Found) -> dict[str, str]:
 
 
 def _parse(source: Found, model: type[AnyResource], namespace: str) -> AnyResource:
-    """What the cluster wrote, as in the output of `kubectl get`, is left out: an apply would not write it either."""
+    """Reads one resource, without the status and metadata that the cluster writes and an apply would ignore."""
     metadata = {"name": _name(source)}
     if model is BreakGlassBorrow:
         metadata["namespace"] = source.data["metadata"].get("namespace") or namespace

@@ -215,7 +215,7 @@ def _with_labels(value: Any, keys: Collection[str]) -> Any:
 
 
 def as_json(objects: Sequence[Json]) -> str:
-    """One object a line, so that two snapshots can be compared."""
+    """The snapshot as JSON with one object on each line, so that two snapshots can be compared with diff."""
     lines = ",\n".join(json.dumps(obj, separators=(",", ":")) for obj in objects)
     return f'{{"apiVersion":"v1","kind":"List","items":[\n{lines}\n]}}'
 

@@ -148,7 +148,7 @@ class TrialWorkload:
         return {"apiVersion": kinds.POD.api_version, "kind": kinds.POD.name, "metadata": metadata, "spec": spec}
 
     def copy(self, name: str, namespace: str, pool: Pool, labels: Json, lifetime: int) -> Json:
-        """It stops by itself after `lifetime` seconds, in case nobody is left to remove it."""
+        """A copy of the workload that stops after `lifetime` seconds, in case nobody is left to remove it."""
         made = self.pod(name, namespace, pool, labels)
         if self.is_job:
             template = {"metadata": {key: made["metadata"][key] for key in ("labels", "annotations")}}

@@ -150,7 +150,7 @@ def fetch(client: Client) -> list[Json]:
     refused: list[Kind] = []
 
     def listed(*wanted: Kind, unless: Sequence[int] = ()) -> list[Json]:
-        """Nothing at all if one of the kinds is answered with a status in `unless`."""
+        """Lists the kinds. The result is empty if any of the lists fails with an HTTP status in `unless`."""
         try:
             return [obj for kind in wanted for obj in client.items(kind, None, **SELECTORS.get(kind, {}))]
         except ApiError as error:

@@ -37,7 +37,7 @@ class ApiError(BulkheadError):
 
     @property
     def by_disruption_budget(self) -> bool:
-        """One budget refuses an eviction with 429 and a cause. Several refuse it with 500 and only a message."""
+        """Whether a disruption budget refused an eviction: one does so with 429, and several with 500."""
         return "DisruptionBudget" in self.causes or "more than one PodDisruptionBudget" in str(self)
 
     @property

@@ -129,7 +129,7 @@ class DeviceCounter:
         return pods, keys, inputs, pods if same else PodList(counted[id(pod)] for pod in pods)
 
     def _controller(self, controller: Controller, devices: Devices) -> Controller:
-        """Its replicas all share a claim that it names, so only its templates grow with their number."""
+        """Counts a controller's devices by its claim templates alone, since all replicas share a named claim."""
         pod = controller.pod.uncounted or controller.pod
         shared: set[Hashable] = {(pod.namespace, reference.claim) for reference in pod.claim_references}
         counted = self._pod(pod, None, devices, shared)

@@ -54,7 +54,7 @@ class WorkloadTemplate:
 
 
 def fetch(client: Client) -> list[Json]:
-    """What `workloads_of` reads and `snapshot.fetch` leaves out."""
+    """Lists Jobs and CronJobs, which `workloads_of` reads and `snapshot.fetch` leaves out."""
     return [obj for kind in CONTROLLERS if kind.group == kinds.JOB.group for obj in client.items(kind)]
 
 

@@ -19,7 +19,7 @@ from bulkhead.kube.client.rest import ApiError, Client
 from bulkhead.planner.records.controllers import Controller
 
 _PERIOD = 2.0
-"""Also how long a controller has to create a pod before it is asked about."""
+"""The time between dry runs, and the time that a controller has to create a pod before the first."""
 _PERIOD_AT_REST = 30.0
 """For a workload that has all its pods, and was admitted the last time."""
 _MOST_AT_ONCE = 20

@@ -38,7 +38,7 @@ class ClusterWriter(Protocol[T]):
         """Ask for another reconcile soon."""
 
     def quota_changes(self, plan: Plan) -> tuple[Sequence[T], Sequence[T]]:
-        """Those of the quotas that limit loans, and the others."""
+        """The changes to quotas in two lists: for the quotas that limit loans, and for the rest."""
 
     def queue_changes(self, plan: Plan) -> Sequence[T]: ...
 

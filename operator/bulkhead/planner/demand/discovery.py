@@ -197,7 +197,7 @@ class Discovery:
         return frozenset(pod.uid for pod in early)
 
     def request_of(self, pod: PodInfo, reservation: InferenceReservation) -> _Request | None:
-        """What a pod asks for, if this reservation reports on it. A namespace's first reports on the pods of none."""
+        """A pod's GPUs, if it is this reservation's. A pod that suits none counts for its namespace's first."""
         if not (pools := self._reservations.get(pod.namespace)):
             return None
         own, holder = reservation.spec.nodes.resource, self.reservation_of(pod)

@@ -47,7 +47,7 @@ class _Claim:
 
 
 def size(reservation: InferenceReservation, observed: Sequence[Workload], clock: Clock) -> Size:
-    """Only the size without the schedule waits for `shrinkAfter`, so a floor that ends frees its nodes at once."""
+    """The reservation's size now. A scheduled floor that ends frees its nodes without waiting for `shrinkAfter`."""
     usual = _usual(reservation, observed, clock)
     if not (entries := in_force(reservation.spec.schedule, clock)):
         return usual

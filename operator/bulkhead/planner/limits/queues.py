@@ -80,7 +80,7 @@ class LoanQueue:
 
 
 def loan_queues(cluster: ClusterState, admission: AdmissionConfig) -> Iterator[LoanQueue]:
-    """One for each loan to a namespace, from its approval until it is finished. An extension keeps the queue."""
+    """A queue for each loan to a namespace, from its approval until it is finished. An extension keeps the queue."""
     found = {}
     for borrow in cluster.snapshot.borrows:
         pool, status = cluster.pools.by_name.get(borrow.lender), borrow.status

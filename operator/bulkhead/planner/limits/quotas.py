@@ -119,7 +119,7 @@ def _grant(cluster: ClusterState, pool: Burst, allocation: PoolAllocation) -> _G
 
 @lru_cache(2)
 def _team_quotas(grants: tuple[_Grant, ...], existing: frozenset[str]) -> Mapping[tuple[str, str], Quota]:
-    """As they are while no must-finish work runs. Selectors can make thousands of teams, which seldom change."""
+    """The teams' quotas while no must-finish work runs. Cached, since selectors can make thousands of teams."""
     limited = existing.intersection(team[0] for grant in grants if grant.enforced for team in grant.teams)
     in_term = {team[0] for grant in grants if grant.is_open for team in grant.teams}
     # Kueue's waiting pods would use a quota up and starve the jobs behind them, so there its queues set the limit.

@@ -22,7 +22,7 @@ class OtherResources(NamedTuple):
     by_pool: Mapping[str, frozenset[str]]
     """The GPU resources, besides its own, of the nodes that each pool could hold."""
     outside: frozenset[str] = frozenset()
-    """Those of them that nodes which no pool could hold offer too. A pod that asks for one is not pinned to a pool."""
+    """The resources that nodes outside every pool offer too. A pod that asks for one is not pinned to a pool."""
 
 
 def other_resources(snapshot: Snapshot, pools: Sequence[AnyPool]) -> OtherResources:

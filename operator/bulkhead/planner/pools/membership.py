@@ -21,7 +21,7 @@ class Members:
     namespaces: tuple[str, ...]
     """The listed ones, and then the selected ones by name."""
     selected: Mapping[str, int]
-    """Those that the spec does not list, each with the index of the first selector that matches it."""
+    """The namespaces that only a selector names, each with the index of the first selector that matches it."""
     lost: ConditionResult | None
     """Names the listed namespaces that are exempt, or that another list has."""
     contested: ConditionResult | None

@@ -98,7 +98,7 @@ class Reservation(Pool):
 
     @cached_property
     def all_workloads(self) -> Sequence[Workload]:
-        """Also those that ask for another GPU resource, or for nodes that it cannot hold."""
+        """The workloads, including those that ask for another GPU resource or for nodes that it cannot hold."""
         return () if self.failed else self.discovery.workloads(self.obj)
 
     @cached_property
@@ -175,7 +175,7 @@ class Pools:
     bursts: tuple[Burst, ...]
     """In the order in which they choose nodes."""
     inert: tuple[tuple[AnyPool, ConditionResult], ...]
-    """Those that hold nothing: losers of a name, and deleted pools, but for reservations that have no successor."""
+    """Pools that hold no node: a second pool of one name, a deleted burst pool, or a reservation with a successor."""
     outside_resources: frozenset[str] = frozenset()
     """The pools' other resources that nodes outside every pool offer too."""
 

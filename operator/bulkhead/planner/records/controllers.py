@@ -29,7 +29,7 @@ class Surge(NamedTuple):
     is_percent: bool = False
 
     def of(self, replicas: int) -> int:
-        """As a maxSurge, which rounds up."""
+        """How many of these replicas it comes to. A percentage rounds up, as maxSurge does."""
         return -(-replicas * self.amount // 100) if self.is_percent else min(replicas, self.amount)
 
 

@@ -127,7 +127,7 @@ class Pod:
 
     @property
     def kind(self) -> "PodKind":
-        """Only a pod with extended resources is told apart by its owner."""
+        """The pod's PodKind, which names its controller only if the pod asks for an extended resource."""
         workload, controller = (self.workload, self.controller) if self.requests else ("", "")
         return PodKind(self.info, workload, self.yields, bool(self.loan), controller, self.priority_class)
 

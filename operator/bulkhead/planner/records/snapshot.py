@@ -39,7 +39,7 @@ class Node:
     cordoned: bool = False
     managed: ManagedNodeFields = field(default_factory=ManagedNodeFields)
     other_taints: tuple[Mapping[str, str], ...] = ()
-    """As they were read, because a write replaces the whole list."""
+    """Other controllers' taints as they were read, because a write replaces the whole list."""
     uid: str = ""
     machine: Mapping[str, int] = field(default_factory=lambda: UNMEASURED)
     """The allocatable CPU (in thousandths), memory and other resources that are not extended."""
@@ -125,7 +125,7 @@ class Snapshot:
     invalid: Mapping[str, str] = field(default_factory=dict)
     """By UID, why a resource could be read only in part."""
     namespaces: Collection[str] = frozenset()
-    """Those that exist and are not being deleted."""
+    """The namespaces that exist and are not being deleted."""
     namespace_labels: NamespaceLabels = field(default_factory=dict)
     storage: Storage | None = field(default_factory=Storage)
     """None if the reader may not list claims, volumes and storage classes."""
@@ -140,7 +140,7 @@ class Snapshot:
     unlisted: Collection[str] = ()
     """The kinds of controller, autoscaler or device rule that are served, and that the reader cannot list."""
     unlisted_owners: Mapping[str, str] = field(default_factory=dict)
-    """The same for the kinds of owner, each with its name in RBAC, such as rollouts.argoproj.io."""
+    """The owners' kinds that the reader may not list, each with its name in RBAC, such as rollouts.argoproj.io."""
     refused_workloads: Mapping[tuple[str, str], str] = field(default_factory=dict)
     """By a controller's key, why a dry run of its next pod was refused. Only the operator asks."""
     refused_nodes: Mapping[str, str] = field(default_factory=dict)
