@@ -17,7 +17,7 @@ from bulkhead.api.nodes import Mode
 from bulkhead.cli.output import out, printable
 from bulkhead.cli.prose import hanging
 from bulkhead.diagnose.approval import asked_gpus, span, verdict
-from bulkhead.diagnose.status import NodeView, Overview, PoolView
+from bulkhead.diagnose.status import NodeSummary, Overview, PoolView
 from bulkhead.planner.state.usage import State
 
 LISTED_NODES = 24
@@ -169,7 +169,7 @@ def _condition(condition: Condition) -> Text:
     return Text.assemble(title, "" if plain or not condition.message else f": {printable(condition.message)}")
 
 
-def _rows(nodes: Sequence[NodeView], width: int) -> Iterator[Text]:
+def _rows(nodes: Sequence[NodeSummary], width: int) -> Iterator[Text]:
     bars = [_bar(node) for node in nodes]
     for node, bar in zip(nodes, bars, strict=True):
         bar.pad_right(max(8, *map(len, bars)) - len(bar))
@@ -178,7 +178,7 @@ def _rows(nodes: Sequence[NodeView], width: int) -> Iterator[Text]:
         )
 
 
-def _bar(node: NodeView) -> Text:
+def _bar(node: NodeSummary) -> Text:
     """A node with many slices of GPUs is drawn to scale."""
     scale, runs = max(1, sum(node.gpus.values()) / _WIDEST_BAR), []
     for state in _ORDER:
@@ -187,7 +187,7 @@ def _bar(node: NodeView) -> Text:
     return Text.assemble(*((mark * max(1, round(gpus / scale)), style) for (mark, style), gpus in runs if gpus))
 
 
-def _grid(nodes: Sequence[NodeView]) -> Iterator[Text]:
+def _grid(nodes: Sequence[NodeSummary]) -> Iterator[Text]:
     ranked = sorted(nodes, key=_rank)
     per_line = 100 if out.width >= 112 else 50
     for start in range(0, len(ranked), per_line):
@@ -198,19 +198,19 @@ def _grid(nodes: Sequence[NodeView]) -> Iterator[Text]:
         yield Text(f"{title}: {some(node.name for node in group)}")
 
 
-def _rank(node: NodeView) -> tuple[int, bool]:
+def _rank(node: NodeSummary) -> tuple[int, bool]:
     """The state that stands for a node, and whether it is only partly in use. A fault comes first, idleness last."""
     present = [state for state in (State.UNAVAILABLE, *_ORDER) if node.gpus.get(state)] or [State.UNAVAILABLE]
     return _ORDER.index(present[0]), len(set(present)) > 1 or node.borrowed < node.gpus.get(State.LENT, 0)
 
 
-def _mark(node: NodeView) -> tuple[str, str]:
+def _mark(node: NodeSummary) -> tuple[str, str]:
     index, partly = _rank(node)
     mark, style = _LOOK[_ORDER[index]]
     return (mark.lower(), style.removeprefix("bold ")) if partly else (mark, style)
 
 
-def _remark(node: NodeView) -> str:
+def _remark(node: NodeSummary) -> str:
     state = _ORDER[_rank(node)[0]]
     named = state in (State.SPARE, State.LENT, State.UNAVAILABLE)
     return f"{state.value} ({node.note})" if node.note else state.value if named else ""

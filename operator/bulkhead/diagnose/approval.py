@@ -18,7 +18,7 @@ from bulkhead.planner.records.snapshot import ObservedPolicies, Snapshot
 
 
 @dataclass(frozen=True, slots=True)
-class Preview:
+class ApprovalPrompt:
     """The lines that `bulkhead approve` shows before it asks."""
 
     who: str
@@ -31,7 +31,7 @@ class Preview:
 
 def preview(
     borrow: BreakGlassBorrow, reservation: InferenceReservation | None, snapshot: Snapshot | None, now: datetime
-) -> Preview:
+) -> ApprovalPrompt:
     spec = borrow.spec
     who = f"{spec.requested_by}, in the namespace {borrow.namespace}, {span(borrow.created, now)} ago"
     unknown = f"Not known: the reservation {spec.reservation} cannot be read."
@@ -40,7 +40,7 @@ def preview(
     warning = f" {terms.WITHOUT_PREEMPTION}" if by_dra else ""
     if spec.extends:  # Its nodes are known, so the operator's offer says all.
         more, offer = format_duration(spec.duration), _offer(borrow, None)
-        return Preview(
+        return ApprovalPrompt(
             who=who,
             why=spec.reason,
             asks=f"{more} more of {spec.reservation} for the borrow {spec.extends}",
@@ -62,7 +62,7 @@ def preview(
         back += (
             f" It is extendable to {longest}: if the operator is dead, its pods stop only {longest} after it starts."
         )
-    return Preview(
+    return ApprovalPrompt(
         who=who,
         why=spec.reason,
         asks=f"{asked_gpus(spec)} of {spec.reservation} for {format_duration(spec.duration)}{standing}{whom}",

@@ -22,7 +22,7 @@ from bulkhead.planner.state.usage import State
 
 
 @dataclass(frozen=True, slots=True)
-class NodeView:
+class NodeSummary:
     name: str
     gpus: Mapping[State, int]
     note: str = ""
@@ -38,7 +38,7 @@ class NodeView:
 @dataclass(frozen=True, slots=True)
 class PoolView:
     obj: AnyPool
-    nodes: tuple[NodeView, ...]
+    nodes: tuple[NodeSummary, ...]
     waiting_pods: int = 0
     waiting_gpus: int = 0
 
@@ -114,7 +114,7 @@ class Overview:
 
 def overview(snapshot: Snapshot, now: datetime, *, counted: bool = True) -> Overview:
     cluster = ClusterState.of(snapshot, now)
-    held: dict[str, list[NodeView]] = defaultdict(list)
+    held: dict[str, list[NodeSummary]] = defaultdict(list)
     outside = []
     finishing = {node.name for reservation in snapshot.reservations for node in reservation.status.finishing}
     for node in sorted(cluster.nodes.values(), key=lambda node: (len(node.name), node.name)):
@@ -124,7 +124,7 @@ def overview(snapshot: Snapshot, now: datetime, *, counted: bool = True) -> Over
                 gpus[State.LENT], gpus_of(cluster.pods_on(node).borrowers, node.current_pool.node_spec.resource)
             )
             note = _note(cluster, node, is_finishing=node.name in finishing)
-            held[node.current_pool.obj.metadata.uid].append(NodeView(node.name, gpus, note, borrowed))
+            held[node.current_pool.obj.metadata.uid].append(NodeSummary(node.name, gpus, note, borrowed))
         elif usage.on_node(cluster, node):
             outside.append(node.name)
     waiting = {pool.obj.metadata.uid: gpus for pool, gpus in usage.waiting(cluster).items()}
@@ -137,7 +137,7 @@ def overview(snapshot: Snapshot, now: datetime, *, counted: bool = True) -> Over
     return Overview(tuple(pools), tuple(outside), tuple(sorted(live, key=lambda borrow: borrow.created)), counted)
 
 
-def total(nodes: Iterable[NodeView]) -> Counter[State]:
+def total(nodes: Iterable[NodeSummary]) -> Counter[State]:
     gpus: Counter[State] = Counter()
     for node in nodes:
         gpus.update(node.gpus)

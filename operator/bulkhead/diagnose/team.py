@@ -33,7 +33,7 @@ _QUEUED = [kinds.Kind(version, "Workload", "workloads", namespaced=True) for ver
 
 
 @dataclass(frozen=True, slots=True)
-class WaitingWork:
+class WaitingWorkload:
     """A workload, or its pods that wait for one cause."""
 
     name: str
@@ -43,7 +43,7 @@ class WaitingWork:
 
 
 @dataclass(frozen=True, slots=True)
-class FinishingWork:
+class FinishingPods:
     """A workload's pods on nodes that a reservation has taken. `until` is when the first of them is evicted."""
 
     name: str
@@ -58,8 +58,8 @@ class TeamView:
     summary: teams.TeamSummary
     holds: Mapping[str, Mapping[str, int]]
     """By resource and kind of work, the GPUs of the pods that have a node."""
-    waiting: Sequence[WaitingWork]
-    finishing: Sequence[FinishingWork]
+    waiting: Sequence[WaitingWorkload]
+    finishing: Sequence[FinishingPods]
 
     def to_json(self) -> Json:
         return {
@@ -109,7 +109,7 @@ def _holds(resource: str, bound: Sequence[Pod], quotas: Sequence[Json]) -> Mappi
 
 def _waiting_pods(
     unbound: Sequence[tuple[Pod, Json]], events: Sequence[Json], resources: Mapping[str, None]
-) -> Iterator[WaitingWork]:
+) -> Iterator[WaitingWorkload]:
     groups: dict[tuple[str, Hashable], list[tuple[Pod, Json]]] = defaultdict(list)
     for pod, raw in unbound:
         groups[_name(pod), published.group(pod)].append((pod, raw))
@@ -117,10 +117,10 @@ def _waiting_pods(
     for (name, _), [(pod, raw), *others] in groups.items():
         answer = evident(raw) or published.read(pod, (neighbour for neighbour, _ in unbound), answers)
         cause = answer.cause if answer else scheduler_says(raw) or "The scheduler has not tried it yet."
-        yield WaitingWork(name, cause, 1 + len(others), (1 + len(others)) * sum(map(pod.gpus, resources)))
+        yield WaitingWorkload(name, cause, 1 + len(others), (1 + len(others)) * sum(map(pod.gpus, resources)))
 
 
-def _queued(read: Reader) -> Iterator[WaitingWork]:
+def _queued(read: Reader) -> Iterator[WaitingWorkload]:
     """The jobs that Kueue holds back, which have no pod or only gated ones."""
     for workload in next((found for kind in _QUEUED if (found := read(kind)) is not None), ()):
         meta, conditions = workload["metadata"], workload.get("status", {}).get("conditions", ())
@@ -128,12 +128,12 @@ def _queued(read: Reader) -> Iterator[WaitingWork]:
         if not holding & {"Admitted", "Finished"}:
             owner = next(iter(meta.get("ownerReferences", ())), {"kind": "Workload", "name": meta["name"]})
             said = (condition["message"] for condition in conditions if condition["type"] == "QuotaReserved")
-            yield WaitingWork(
+            yield WaitingWorkload(
                 f"{owner['kind'].lower()}/{owner['name']}", f"Kueue has not admitted it: {next(said, 'it is queued')}"
             )
 
 
-def _refused(read: Reader, pods: Sequence[Json], events: Sequence[Json]) -> Iterator[WaitingWork]:
+def _refused(read: Reader, pods: Sequence[Json], events: Sequence[Json]) -> Iterator[WaitingWorkload]:
     """The workloads that lack a pod which admission has refused."""
     refusals = [event for event in events if event.get("reason") == "FailedCreate"]
     for kind in (kinds.JOB, kinds.DEPLOYMENT, kinds.STATEFUL_SET) if refusals else ():
@@ -142,12 +142,12 @@ def _refused(read: Reader, pods: Sequence[Json], events: Sequence[Json]) -> Iter
             if any(target.is_(event["involvedObject"]) for event in refusals):
                 own = target.pods(pods)
                 if missing_pods(workload, own) and (answer := target.refusal(refusals, own)):
-                    yield WaitingWork(f"{target.kind}/{target.name}", f"Its next pod is refused. {answer.cause}")
+                    yield WaitingWorkload(f"{target.kind}/{target.name}", f"Its next pod is refused. {answer.cause}")
 
 
 def _finishing(
     bound: Sequence[Pod], until: Mapping[str, datetime], resources: Mapping[str, None]
-) -> Iterator[FinishingWork]:
+) -> Iterator[FinishingPods]:
     by_workload = defaultdict(list)
     for pod in bound:
         if pod.node in until and pod.priority_class != names.BORROWED_CLASS:
@@ -155,7 +155,7 @@ def _finishing(
     for name, pods in by_workload.items():
         nodes = tuple(sorted({pod.node for pod in pods}))
         gpus = sum(pod.gpus(resource) for pod in pods for resource in resources)
-        yield FinishingWork(name, nodes, gpus, min(until[node] for node in nodes))
+        yield FinishingPods(name, nodes, gpus, min(until[node] for node in nodes))
 
 
 def _name(pod: Pod) -> str:
@@ -164,5 +164,5 @@ def _name(pod: Pod) -> str:
     return f"{kind.lower()}/{name}"
 
 
-def _fields(record: teams.TeamLimits | teams.LendingOffer | WaitingWork | FinishingWork) -> Json:
+def _fields(record: teams.TeamLimits | teams.LendingOffer | WaitingWorkload | FinishingPods) -> Json:
     return {to_camel(name): value for name, value in asdict(record).items() if value is not None}
