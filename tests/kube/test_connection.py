@@ -1,6 +1,7 @@
 """Kubeconfigs, credentials, proxies, TLS and Retry-After, against small servers on loopback."""
 
 import json
+import os
 import ssl
 import sys
 import tempfile
@@ -156,6 +157,25 @@ def test_a_context_can_be_chosen_in_a_file_that_has_no_current_one(tmp_path, enc
         Client.connect(path)
 
 
+SAVED_AS = {
+    "JSON with tabs": lambda text: json.dumps(yaml.safe_load(text), indent="\t"),
+    "a tab at the end of a line": lambda text: text.replace("./plugin", "./plugin\t"),
+    "a separator at the end": lambda text: text + "---\n",
+    "a second document": lambda text: text + "---\ncurrent-context: other\n",
+    "a date for a name": lambda text: text.replace(": config", ": 2026-01-01"),
+    "a date for an argument": lambda text: text.replace("command:", "args: [2026-01-01]\n      command:"),
+    "a variable with no value": lambda text: text.replace("command:", "env: [{name: AWS_PROFILE}]\n      command:"),
+    "empty fields": lambda text: text.replace("command:", "interactiveMode: ''\n      installHint:\n      command:"),
+}
+
+
+@pytest.mark.parametrize("change", SAVED_AS.values(), ids=SAVED_AS)
+def test_a_file_that_kubectl_reads_is_read(tmp_path, change):
+    path = write(tmp_path / "config", user=plugin(tmp_path))
+    path.write_text(change(path.read_text()))
+    assert ("Authorization", "Bearer 1") in Client.connect(path).headers()
+
+
 @pytest.mark.parametrize(
     ("user", "message"),
     [
@@ -164,6 +184,7 @@ def test_a_context_can_be_chosen_in_a_file_that_has_no_current_one(tmp_path, enc
         ({"exec": {"apiVersion": "v1", "command": "true"}}, "did not print an ExecCredential"),
         ({"exec": {"command": "true"}}, "apiVersion: Field required"),
         ({"auth-provider": {"name": "azure"}}, "auth-provider"),
+        ({"tokenFile": os.devnull}, "tokenFile .* is empty"),
         ({"tokenFile": "absent"}, "cannot read .*absent: No such file"),
         ({"client-certificate": "absent"}, "does not exist: .*absent"),
         ({"as-groups": ["admins"]}, "without `as`"),
@@ -290,6 +311,7 @@ def test_an_older_authority_is_trusted_and_a_wrong_certificate_is_not_blamed_on_
     [
         ({"token": "static"}, "Bearer static"),
         ({"token": "static", "tokenFile": "token"}, "Bearer newer"),
+        ({"token": "static", "tokenFile": os.devnull}, "Bearer static"),
         ({"username": "a", "password": "b"}, "Basic YTpi"),
         ({"auth-provider": {"name": "oidc", "config": {"id-token": "e30.e30.e30"}}}, "Bearer e30.e30.e30"),
     ],

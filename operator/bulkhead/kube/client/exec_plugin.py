@@ -25,7 +25,7 @@ class _Variable(BaseModel):
     """An environment variable for a credential plugin."""
 
     name: str
-    value: str
+    value: str | None = None
 
 
 class _ExecStatus(BaseModel, alias_generator=to_camel):
@@ -79,7 +79,7 @@ class ExecPlugin(BaseModel, alias_generator=to_camel):
             spec["cluster"] = {key: value for key, value in cluster.items() if key != "extensions"}
             spec["cluster"]["config"] = extensions.get(_EXEC_EXTENSION)
         info = json.dumps({"apiVersion": self.api_version, "kind": "ExecCredential", "spec": spec})
-        variables = {variable.name: variable.value for variable in self.env or ()}
+        variables = {variable.name: variable.value or "" for variable in self.env or ()}
         try:
             return subprocess.run(
                 [self.command, *(self.args or ())],

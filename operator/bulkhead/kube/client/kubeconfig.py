@@ -34,6 +34,14 @@ _TEMPORARY_FILES = threading.Lock()
 """The library shares one temporary file among all threads that load the same certificate."""
 
 
+class _Loader(yaml.CSafeLoader):
+    """Reads YAML as kubectl does: a tab may stand between tokens, and a date or a lone `=` is text."""
+
+
+for _tag in ("timestamp", "value"):
+    _Loader.add_constructor(f"tag:yaml.org,2002:{_tag}", lambda _, node: node.value)
+
+
 class _Entry(BaseModel, coerce_numbers_to_str=True):
     """One item of a kubeconfig's `clusters`, `contexts` or `users`."""
 
@@ -59,7 +67,7 @@ class Kubeconfig:
         self.current_context = ""
         self.entries: dict[str, dict[str, Json]] = {"cluster": {}, "context": {}, "user": {}}
         for path in paths:
-            file = _File.model_validate(yaml.safe_load(path.read_bytes()) or {})
+            file = _File.model_validate(next(yaml.load_all(path.read_bytes(), _Loader), None) or {})
             self.current_context = self.current_context or file.current_context or ""
             for section, known in self.entries.items():
                 for entry in getattr(file, f"{section}s") or ():
@@ -155,9 +163,12 @@ def _configuration(cluster: Json, user: Json, plugin_timeout: float | None) -> C
         user = {"token": _oidc_token(dict(user["auth-provider"]))}
     elif "exec" in user and not any(key in user for key in _STATIC_FIELDS):
         user, expires_at = ExecPlugin.model_validate(user["exec"]).user(cluster, plugin_timeout)
-    # kubectl prefers a static credential to a plugin, and tokenFile to token. The library does neither.
-    unused = ("exec", "token") if "tokenFile" in user else ("exec",)
-    user = {"password": ""} | {key: value for key, value in user.items() if key not in unused}
+    # kubectl prefers tokenFile to token, and a static credential to a plugin. The library does neither.
+    if "tokenFile" in user:
+        user = user | {"token": Path(user["tokenFile"]).read_text("utf-8").strip() or user.get("token")}
+        if not user["token"]:
+            raise ValueError(f"its tokenFile {user['tokenFile']} is empty.")
+    user = {"password": ""} | {key: value for key, value in user.items() if key != "exec"}
     cluster = cluster | {"insecure-skip-tls-verify": cluster.get("insecure-skip-tls-verify") is True}
     # Left to itself, the library keeps private keys on disk until a clean exit.
     with _TEMPORARY_FILES, tempfile.TemporaryDirectory() as directory:
@@ -201,8 +212,10 @@ def _acting_as(user: Json) -> Iterator[tuple[str, str]]:
 def _anchored(entry: Json, directory: Path) -> Json:
     """An entry without its empty fields, and with relative paths resolved against the directory of its file."""
     entry = {key: str(directory / value) if key in _PATH_FIELDS else value for key, value in entry.items() if value}
-    if isinstance(plugin := entry.get("exec"), dict) and os.sep in plugin.get("command", ""):
-        plugin["command"] = str(directory / plugin["command"])
+    if isinstance(entry.get("exec"), dict):
+        plugin = entry["exec"] = _anchored(entry["exec"], directory)
+        if os.sep in plugin.get("command", ""):
+            plugin["command"] = str(directory / plugin["command"])
     return entry
 
 
