@@ -110,6 +110,7 @@ RAY_SERVICE = custom(stacks.RAY_SERVICE, "chat")
 STORM = storm()[0]
 WHOLE_STORM = {"autoscaling.aibrix.ai/storm-service-mode": "replica"}
 RETIRED = "Unreachable"
+KRUISE = custom(kinds.Kind("apps.kruise.io/v1beta1", "StatefulSet", "statefulsets", True), "chat")
 COVERED = {
     "an Argo Rollout": (rollout((2,)), 40),
     "its history": (rollout((0,), (0,), (2,)), 40),
@@ -151,6 +152,9 @@ COVERED = {
         60,
     ),
     "an unknown kind that owns pods": ([MODEL, *pods_of(MODEL, 2), hpa(MODEL, 5)], 40),
+    "its status is text": ([MODEL | {"status": "Running"}, *pods_of(MODEL, 2), hpa(MODEL, 5)], 40),
+    "another project's StatefulSet": ([*pods_of(KRUISE, 2), hpa(KRUISE, 5)], 40),
+    "that has no GPU": ([*pods_of(KRUISE, 2, 0), hpa(KRUISE, 5)], 0),
     "two to a replica": ([MODEL, *pods_of(MODEL, 4), hpa(MODEL, 5)], 80),
     "an unknown kind that owns a Deployment": ([MODEL, owned(CHAT, MODEL), hpa(MODEL, 5)], 40),
     "unread, with as many pods as its HPA counts": ([*pods_of(MODEL, 2), hpa(MODEL, 5, 2), refused(stacks.MODEL)], 40),
@@ -186,6 +190,15 @@ SHARD = owned(custom(stacks.SHARD, "chat-0"), MODEL)
 AT_LEAST_TWO = with_metadata(revision(1, 0)[1], annotations={"autoscaling.knative.dev/activation-scale": "2"})
 REPORTED = {
     "no pod to follow": ([MODEL, hpa(MODEL, 5)], 0, "scales Model/chat, of which no pod was found."),
+    "another project's StatefulSet at zero": ([hpa(KRUISE, 5)], 0, "StatefulSet/chat, of which no pod was found."),
+    "two parts at zero": (
+        [
+            *scaled([custom(stacks.MODEL, "chat", replicas=0)], 5),
+            *(owned(deployment(pod(role, "serving", 8), 0), MODEL) for role in ("prefill", "decode")),
+        ],
+        40,
+        "how many pods one of its replicas has is not known. Declare its peak",
+    ),
     "an owner that may not be listed": (
         [*pods_of(SHARD, 2), hpa(MODEL, 5, 1), refused(stacks.MODEL, stacks.SHARD)],
         16,

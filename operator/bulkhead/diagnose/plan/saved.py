@@ -275,5 +275,7 @@ def _pick(value: Any, kept: Json | None) -> Any:
         return value
     if isinstance(value, list):
         return [_pick(item, kept) for item in value]
+    if not isinstance(value, dict):  # A custom resource may define its status as text.
+        return {}
     picked = ((key, _pick(value[key], within)) for key, within in kept.items() if value.get(key) is not None)
     return {key: part for key, part in picked if part != {} or key in _TELLING_WHEN_EMPTY}

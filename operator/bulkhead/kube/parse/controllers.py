@@ -63,13 +63,18 @@ def controllers(raw: Json) -> tuple[Controller, ...]:
 
 def scale_selector(raw: Json) -> Labels:
     """The labels that an object's status.selector requires. Empty unless it is text, and says nothing else."""
-    text = (raw.get("status") or {}).get("selector")
+    text = _field_of(raw, "status", "selector")
     terms = [_EQUALITY.fullmatch(term) for term in text.split(",")] if isinstance(text, str) else []
     return tuple(sorted((term[1], term[2]) for term in terms if term)) if all(terms) else ()
 
 
+def _field_of(raw: Json, part: str, name: str) -> Any:
+    """A field of an object's spec or status, either of which a custom resource may define as text or a list."""
+    return raw[part].get(name) if isinstance(raw.get(part), dict) else None
+
+
 def _replicas(raw: Json) -> int | None:
-    wanted, made = ((raw.get(part) or {}).get("replicas") for part in ("spec", "status"))
+    wanted, made = (_field_of(raw, part, "replicas") for part in ("spec", "status"))
     return max(wanted, made if isinstance(made, int) else 0) if isinstance(wanted, int) else None
 
 

@@ -371,7 +371,8 @@ class Discovery:
             key=lambda member: (member.peak * member.gpus_per_replica, self.scaling.created(member.key), member.source),
             reverse=True,
         )
-        if autoscaler and not group.exact and (several or not replicas):
+        # At zero replicas, nothing tells the parts of one replica, such as prefill and decode, from revisions.
+        if autoscaler and ((replicas == 0 and others) if group.exact else (several or not replicas)):
             fix = self.scaling.rights_to_grant(autoscaler) or "Declare its peak in spec.workloads."
             host = replace(host, doubt=f"{autoscaler}, and how many pods one of its replicas has is not known. {fix}")
         if group.rollout:

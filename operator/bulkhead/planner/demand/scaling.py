@@ -132,8 +132,11 @@ class Scaling:
         namespace, target = autoscaler.target
         owner, labels = self._owners.get(autoscaler.target), self._labels[namespace]
         sources = self._below.get(autoscaler.target, [])
+        # One pod is one replica in a target's own ReplicaSets, and in another project's StatefulSet.
         are_revisions = all(
-            kind_of_source(source) == "ReplicaSet" and self._chain(namespace, source)[1] == target for source in sources
+            kind_of_source(source) in (CONTROLLER_KINDS if source == target else ("ReplicaSet",))
+            and target in self._chain(namespace, source)[:2]
+            for source in sources
         )
         wanted = {(AIBRIX_ROLE, autoscaler.role)} if autoscaler.role else set()
         if not sources and owner and owner.selector:

@@ -9,6 +9,7 @@ from bulkhead.scheduling.selectors import Labels
 
 CONTROLLER_KINDS: Final = frozenset({"Deployment", "ReplicaSet", "StatefulSet", "LeaderWorkerSet", "RayCluster"})
 """The kinds whose pod templates are read."""
+_CONTROLLER_GROUPS: Final = frozenset({"", "apps", "extensions", "leaderworkerset.x-k8s.io", "ray.io"})
 KNATIVE_SERVICE: Final = "serving.knative.dev/configuration"
 """The label that the pods and autoscalers of all the revisions of one Knative service share."""
 TEMPLATE_HASH: Final = "pod-template-hash"
@@ -122,8 +123,8 @@ class Autoscaler(NamedTuple):
 
     @property
     def has_foreign_target(self) -> bool:
-        """Whether its target is of a kind whose pod template is not read."""
-        return kind_of_source(self.target[1]) not in CONTROLLER_KINDS
+        """Whether its target is of a kind whose pod template is not read, such as OpenKruise's StatefulSet."""
+        return kind_of_source(self.target[1]) not in CONTROLLER_KINDS or self.target_group not in _CONTROLLER_GROUPS
 
     def __str__(self) -> str:
         return f"The autoscaler {self.target[0]}/{self.name} scales {self.target[1]}"
