@@ -4,9 +4,10 @@ from dataclasses import replace
 import pytest
 
 from bulkhead.api.names import GPU
+from bulkhead.kube.parse.constraints import requests
 from bulkhead.sandbox.kubelets.admission import refusal
 from bulkhead.sandbox.kubelets.lifecycle import step
-from bulkhead.sandbox.kubelets.records import KubeletNode, KubeletPod, requests
+from bulkhead.sandbox.kubelets.records import KubeletNode, KubeletPod
 from bulkhead.sandbox.nodes import node, timestamp
 from e2e.harness.builders import pod as manifest
 
@@ -70,8 +71,8 @@ def test_init_containers_count_at_their_peak_and_sidecars_throughout():
         return {"resources": {"requests": {GPU: str(gpus)}}} | fields
 
     sidecar = asks(1, restartPolicy="Always")
-    assert requests({"initContainers": [sidecar, asks(4)], "containers": [asks(1), asks(1)]})[GPU] == 5000
-    assert requests({"initContainers": [asks(4), sidecar], "containers": [asks(2), asks(2)]})[GPU] == 5000
+    assert requests({"initContainers": [sidecar, asks(4)], "containers": [asks(1), asks(1)]})[GPU] == 5
+    assert requests({"initContainers": [asks(4), sidecar], "containers": [asks(2), asks(2)]})[GPU] == 5
 
 
 def requiring(operator, *values):

@@ -44,7 +44,7 @@ def _reaches(cluster: ClusterState, workload: WorkloadTemplate, reservation: str
     labels = {names.POOL: reservation, names.CLASS: names.INFERENCE}
 
     def allow(terms: Sequence[Requirement]) -> bool:
-        return all(Requirement(*term).matches(labels) for term in terms if term.key in labels)
+        return all(term.matches(labels) for term in terms if term.key in labels)
 
     return (
         tolerated(pool_taint(reservation), workload.pod.tolerations)

@@ -100,7 +100,7 @@ def without_pods(workload: Json) -> Answer:
 def evident(pod: Json) -> Answer | None:
     """The answer for any pod but one that the scheduler has yet to place."""
     spec, status = pod["spec"], pod["status"]
-    node, disruption = spec.get("nodeName"), _condition(pod, "DisruptionTarget")
+    node, disruption = spec.get("nodeName"), records.condition_of(pod, "DisruptionTarget")
     if _blocks_successor(pod):
         fix = f"If the machine is off, delete the Node {node} or taint it node.kubernetes.io/out-of-service:NoExecute."
         return Answer(
@@ -131,7 +131,7 @@ def evident(pod: Json) -> Answer | None:
 
 
 def scheduler_says(pod: Json) -> str:
-    return str(_condition(pod, "PodScheduled").get("message", ""))
+    return str(records.condition_of(pod, "PodScheduled").get("message", ""))
 
 
 def _owners(pod: Json) -> list[Json]:
@@ -146,12 +146,12 @@ def _owners(pod: Json) -> list[Json]:
 
 def _blocks_successor(pod: Json) -> bool:
     """Whether it is a StatefulSet's pod that a taint, as a rule a dead node's, has evicted."""
-    evicted = _condition(pod, "DisruptionTarget").get("reason") == "DeletionByTaintManager"
+    evicted = records.condition_of(pod, "DisruptionTarget").get("reason") == "DeletionByTaintManager"
     return evicted and any(owner["kind"] == kinds.STATEFUL_SET.name for owner in _owners(pod))
 
 
 def _has_ended(job: Json) -> bool:
-    return any(_condition(job, kind).get("status") == "True" for kind in ("Complete", "Failed"))
+    return any(records.condition_of(job, kind).get("status") == "True" for kind in ("Complete", "Failed"))
 
 
 def _held_up(status: Json) -> str:
@@ -160,10 +160,6 @@ def _held_up(status: Json) -> str:
         (container["state"]["waiting"] for container in containers if "waiting" in container["state"]), {}
     )
     return ": ".join(waiting[key] for key in ("reason", "message") if waiting.get(key))
-
-
-def _condition(pod: Json, kind: str) -> Json:
-    return next((condition for condition in pod["status"].get("conditions") or () if condition["type"] == kind), {})
 
 
 def _when(event: Json) -> str:

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 from bulkhead.api.names import Json
 from bulkhead.kube.client import kinds
+from bulkhead.kube.parse.records import condition_of
 from bulkhead.render.placeholder import LOCKED_DOWN
 
 LIFETIME = 900
@@ -54,7 +55,7 @@ def node_of(pod: Json) -> str:
 
 
 def is_ready(pod: Json) -> bool:
-    return _condition(pod, "Ready").get("status") == "True" and not pod["metadata"].get("deletionTimestamp")
+    return condition_of(pod, "Ready").get("status") == "True" and not pod["metadata"].get("deletionTimestamp")
 
 
 def has_ended(pod: Json) -> bool:
@@ -63,12 +64,12 @@ def has_ended(pod: Json) -> bool:
 
 def is_disrupted(pod: Json) -> bool:
     """Whether it was preempted or evicted."""
-    return _condition(pod, "DisruptionTarget").get("status") == "True"
+    return condition_of(pod, "DisruptionTarget").get("status") == "True"
 
 
 def turned_down(pod: Json) -> str | None:
     """What the scheduler said, if it has tried the pod and not placed it."""
-    found = _condition(pod, "PodScheduled")
+    found = condition_of(pod, "PodScheduled")
     return found.get("message", "it waits") if found.get("status") == "False" else None
 
 
@@ -80,7 +81,3 @@ def _affinity(operator: str, nodes: list[str]) -> Json:
     terms = [{"matchFields": [{"key": "metadata.name", "operator": operator, "values": [name]} for name in nodes]}]
     required = {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": terms}}
     return {"affinity": {"nodeAffinity": required}} if nodes else {}
-
-
-def _condition(pod: Json, kind: str) -> Json:
-    return next((found for found in pod["status"].get("conditions") or () if found["type"] == kind), {})

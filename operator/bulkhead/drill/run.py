@@ -8,7 +8,6 @@ from enum import StrEnum
 from typing import Protocol
 
 from bulkhead.api.conditions import some
-from bulkhead.api.names import Json
 from bulkhead.drill import loans, real_replica, routes, serving
 from bulkhead.drill.resources import DrillResources
 from bulkhead.drill.results import Check, DrillResult, Failed, Outcome, Report, Skipped, is_ours
@@ -17,6 +16,7 @@ from bulkhead.drill.slo import TrafficTest
 from bulkhead.errors import BulkheadError
 from bulkhead.kube.client import kinds
 from bulkhead.kube.client.rest import ApiError, Client
+from bulkhead.kube.parse.records import condition_of
 from bulkhead.planner.records.pods import Pod
 from bulkhead.planner.records.snapshot import Snapshot
 from bulkhead.render.placeholder import IMAGE
@@ -148,8 +148,7 @@ def _await_nodes(scenario: Scenario) -> None:
 
     def status() -> tuple[bool, bool, str]:
         live = scenario.client.get(kinds.RESERVATION, scenario.name)
-        found = live.get("status", {})
-        ready: Json = next((entry for entry in found.get("conditions", ()) if entry["type"] == "Ready"), {})
+        found, ready = live.get("status", {}), condition_of(live, "Ready")
         current = found.get("observedGeneration") == live["metadata"]["generation"]
         passing = not current or ready.get("reason", "").endswith("Pending")
         return passing, bool(found.get("nodes")), ready.get("message", "The operator has not seen it.")

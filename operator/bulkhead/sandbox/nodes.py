@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 
 from bulkhead.api.names import GPU, GPU_PRODUCT, Json
+from bulkhead.kube.parse.records import condition_of
 
 PREFIX = "sandbox.bulkhead.dev"
 KILLED = f"{PREFIX}/killed"
@@ -75,8 +76,7 @@ def ready_condition(alive: bool) -> Json:
 
 def readiness(obj: Json) -> str | None:
     """The status of a node's or a pod's Ready condition."""
-    conditions = obj.get("status", {}).get("conditions") or ()
-    return next((condition["status"] for condition in conditions if condition["type"] == "Ready"), None)
+    return condition_of(obj, "Ready").get("status")
 
 
 def settled(obj: Json) -> bool:

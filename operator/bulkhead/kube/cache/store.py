@@ -15,6 +15,7 @@ from bulkhead.kube.client import kinds
 from bulkhead.kube.client.kinds import Kind
 from bulkhead.kube.parse import controllers, records
 from bulkhead.kube.parse.device_counter import DeviceCounter
+from bulkhead.kube.parse.records import condition_of
 from bulkhead.kube.parse.resources import AnyResource
 from bulkhead.planner.records.pods import Pod, PodList
 from bulkhead.planner.records.snapshot import Node, QueueState, QuotaUsage, Snapshot
@@ -56,9 +57,7 @@ def _queue_state(raw: Json) -> QueueState | None:
         return None
     if "deletionTimestamp" in raw["metadata"]:
         return QueueState(False, "It is being deleted, and is made again once its workloads have ended.")
-    conditions = raw.get("status", {}).get("conditions", ())
-    active = next((condition for condition in conditions if condition["type"] == "Active"), None)
-    if active is None:
+    if not (active := condition_of(raw, "Active")):
         return QueueState(None)
     stopped = active.get("reason") in ("Stopped", "ClusterQueueIsInactive")
     return QueueState(active["status"] == "True", active.get("message", ""), stopped)

@@ -17,7 +17,7 @@ _EARLIEST, LATEST = datetime(1970, 1, 1, tzinfo=UTC), datetime(8999, 1, 1, tzinf
 @lru_cache(4096)
 def amount(resource: str, quantity: str | int) -> int:
     """A quantity as the scheduler counts it: CPU in thousandths, and all else in whole units, rounded up."""
-    # The `kubernetes` library has a parser, but importing it takes a third of a command's time.
+    # The `kubernetes` library has a parser, but it takes NaN and Infinity for quantities.
     if not (parts := _QUANTITY.fullmatch(str(quantity).strip())):
         raise ValueError(f"{quantity!r} is not a quantity")
     try:

@@ -51,15 +51,15 @@ def node(raw: Json) -> Node:
         state=NodeState.parse(annotations[names.STATE]) if names.STATE in annotations else None,
         autoscaler_annotations=frozenset(key for key in AUTOSCALER_ANNOTATIONS if annotations.get(key) == "true"),
     )
-    extended, machine = _split(_amounts(status.get("allocatable")))
+    extended, machine = _split(amounts(status.get("allocatable")))
     return Node(
         name=intern(meta["name"]),
         labels={intern(key): intern(value) for key, value in labels.items() if key not in _OUR_LABELS},
-        capacity=_shared_dict(_split(_amounts(status.get("capacity")))[0]),
+        capacity=_shared_dict(_split(amounts(status.get("capacity")))[0]),
         allocatable=_shared_dict(extended),
         machine=_shared_dict(tuple({**UNMEASURED, **dict(machine)}.items())),
         leaving=bool(meta.get("deletionTimestamp")) or any(taint["key"] in _REMOVAL_TAINTS for taint in taints),
-        ready=_condition(status, "Ready").get("status") == "True",
+        ready=condition_of(raw, "Ready").get("status") == "True",
         cordoned=spec.get("unschedulable", False),
         managed=_once(managed),
         other_taints=tuple(taint for taint in taints if taint["key"] not in TAINT_KEYS),
@@ -81,7 +81,7 @@ def pod(raw: Json) -> Pod | None:
     extended, machine = _split(+constraints.requests(spec))
     priority_class = intern(spec.get("priorityClassName", ""))
     grace = meta.get("deletionGracePeriodSeconds", spec.get("terminationGracePeriodSeconds", 30))
-    unschedulable = not bound and _condition(status, "PodScheduled").get("reason") == "Unschedulable"
+    unschedulable = not bound and condition_of(raw, "PodScheduled").get("reason") == "Unschedulable"
     may_borrow = loan or (priority_class == names.TROUGH_CLASS and "activeDeadlineSeconds" in spec)
     return Pod(
         namespace=namespace,
@@ -217,8 +217,10 @@ def _controller(meta: Json, owner: Json) -> str:
     return f"{kind}/{_workload(meta, owner)}" if kind else ""
 
 
-def _condition(status: Json, kind: str) -> Json:
-    return next((condition for condition in status.get("conditions") or () if condition["type"] == kind), {})
+def condition_of(raw: Json, kind: str) -> Json:
+    """An object's condition of this type. Empty if it has none."""
+    conditions = (raw.get("status") or {}).get("conditions") or ()
+    return next((condition for condition in conditions if condition["type"] == kind), {})
 
 
 def _gang(meta: Json, owner: Json) -> str:
@@ -228,7 +230,7 @@ def _gang(meta: Json, owner: Json) -> str:
     return "" if not owner or owner["kind"] in _INDEPENDENT_OWNERS else f"{owner['kind']}/{owner['name']}"
 
 
-def _amounts(quantities: Json | None) -> dict[str, int]:
+def amounts(quantities: Json | None) -> dict[str, int]:
     return {name: amount(name, quantity) for name, quantity in (quantities or {}).items()}
 
 

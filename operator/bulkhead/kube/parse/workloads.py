@@ -103,10 +103,7 @@ def _affinity(spec: Json) -> tuple[tuple[Requirement, ...], ...]:
 
 def _from_template(obj: Json, priorities: Mapping[str, int]) -> WorkloadTemplate | None:
     meta, spec = obj["metadata"], obj["spec"]
-    conditions = (obj.get("status") or {}).get("conditions") or ()
-    ended = any(
-        condition["type"] in ("Complete", "Failed") and condition["status"] == "True" for condition in conditions
-    )
+    ended = any(records.condition_of(obj, kind).get("status") == "True" for kind in ("Complete", "Failed"))
     if ended or records.controller_reference(meta).get("kind") == "CronJob":
         return None
     maker = spec.get("jobTemplate", obj)

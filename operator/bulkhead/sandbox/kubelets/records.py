@@ -1,17 +1,16 @@
 """The little that a kubelet needs to know of a node and a pod, so that 50,000 pods fit in one small process."""
 
 import math
-from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import datetime
-from functools import lru_cache
 from typing import Self
 
-from kubernetes.utils import parse_quantity
-
 from bulkhead.api.names import Json
+from bulkhead.kube.parse import records
+from bulkhead.kube.parse.constraints import constraints, requests
 from bulkhead.sandbox.nodes import KILLED, PREFIX, readiness
+from bulkhead.scheduling.selectors import NodeSelector, Taint, Toleration
 
 # What a pod can ask of its kubelet, by annotation. Times are in seconds.
 READY_AFTER = f"{PREFIX}/ready-after"
@@ -30,19 +29,20 @@ class KubeletNode:
     uid: str
     killed: bool
     labels: Mapping[str, str]
-    no_execute: tuple[Json, ...]
+    no_execute: tuple[Taint, ...]
     allocatable: Mapping[str, int]
 
     @classmethod
     def of(cls, obj: Json) -> Self:
         meta = obj["metadata"]
+        evicting = (taint for taint in obj["spec"].get("taints", ()) if taint["effect"] == "NoExecute")
         return cls(
             meta["name"],
             meta["uid"],
             KILLED in meta.get("annotations", ()),
             meta.get("labels", {}),
-            tuple(taint for taint in obj["spec"].get("taints", ()) if taint["effect"] == "NoExecute"),
-            _amounts(obj["status"].get("allocatable", {})),
+            tuple(Taint(taint["key"], taint.get("value", ""), taint["effect"]) for taint in evicting),
+            records.amounts(obj["status"].get("allocatable")),
         )
 
 
@@ -50,9 +50,9 @@ class KubeletNode:
 class Needs:
     """What a pod needs of a node. It is kept only until the pod starts."""
 
-    selector: Mapping[str, str]
-    affinity: tuple[Json, ...]
-    tolerations: tuple[Json, ...]
+    node_affinity: tuple[NodeSelector, ...]
+    """Its nodeSelector too."""
+    tolerations: tuple[Toleration, ...]
 
 
 @dataclass(frozen=True, slots=True)
@@ -90,18 +90,11 @@ class KubeletPod:
         asked = meta.get("annotations", {})
         exit_code = int(min(_number(asked.get(EXIT_CODE), 0), 255))
         restarts = spec["restartPolicy"] == "Always" or (spec["restartPolicy"] == "OnFailure" and exit_code)
-        required = (
-            spec.get("affinity", {}).get("nodeAffinity", {}).get("requiredDuringSchedulingIgnoredDuringExecution")
-        )
         by_claim = {
             mapping["resourceName"]
             for mapping in status.get("extendedResourceClaimStatus", {}).get("requestMappings", ())
         }
-        needs = Needs(
-            spec.get("nodeSelector", {}),
-            tuple((required or {}).get("nodeSelectorTerms", ())),
-            tuple(spec.get("tolerations", ())),
-        )
+        needs = Needs(constraints(spec, meta["namespace"], {}, ()).node_affinity, records.tolerations(spec))
         return cls(
             uid=meta["uid"],
             namespace=meta["namespace"],
@@ -123,32 +116,6 @@ class KubeletPod:
             stop_after=math.inf if asked.get(STOP_AFTER) == WHOLE_GRACE else _number(asked.get(STOP_AFTER), 0),
             exit_code=exit_code,
         )
-
-
-def requests(spec: Json) -> dict[str, int]:
-    """In thousandths. Init containers run one at a time, each beside the sidecars that were started before it."""
-    sidecars: Counter[str] = Counter()
-    peak: Counter[str] = Counter()
-    for container in spec.get("initContainers", ()):
-        if container.get("restartPolicy") == "Always":
-            sidecars += _requested(container)
-        else:
-            peak |= sidecars + _requested(container)
-    running = sum(map(_requested, spec["containers"]), sidecars)
-    return dict((peak | running) + Counter(_amounts(spec.get("overhead", {}))), pods=1000)
-
-
-def _requested(container: Json) -> Counter[str]:
-    return Counter(_amounts(container.get("resources", {}).get("requests", {})))
-
-
-def _amounts(quantities: Mapping[str, str]) -> dict[str, int]:
-    return {name: _thousandths(quantity) for name, quantity in quantities.items()}
-
-
-@lru_cache(4096)
-def _thousandths(quantity: str) -> int:
-    return int(parse_quantity(quantity) * 1000)
 
 
 def _number(text: str | None, default: float) -> float:
