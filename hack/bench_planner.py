@@ -18,9 +18,10 @@ from bulkhead.api.pool import BurstPool
 from bulkhead.api.reservation import InferenceReservation
 from bulkhead.planner.plan import Plan, plan
 from bulkhead.planner.records.node_fields import ManagedNodeFields
-from bulkhead.planner.records.pods import Pod, PodList
+from bulkhead.planner.records.pods import UNBOUND, Pod, PodList
 from bulkhead.planner.records.snapshot import Node, ObservedPolicies, QuotaUsage, Snapshot
-from bulkhead.scheduling.selectors import Toleration
+from bulkhead.scheduling.model import Constraints
+from bulkhead.scheduling.selectors import Requirement, Toleration
 
 NOW = datetime(2027, 1, 4, 12, tzinfo=UTC)
 SIZES = (500, 5_000, 50_000)
@@ -43,6 +44,8 @@ class Figures:
     """The pass that picks a burst node to replace a dead one."""
     with_teams_ms: float
     """A pass that finds nothing to write, when a selector makes teams of 5,000 more namespaces."""
+    with_pool_loan_ms: float
+    """The same, when a third of the reserved nodes are lent to the burst pools, full, and more trough pods wait."""
 
 
 def measure(sizes: Sequence[int] = SIZES) -> list[Figures]:
@@ -53,7 +56,8 @@ def _measure(nodes: int) -> Figures:
     fresh = busy_cluster(nodes)
     settled = converged(fresh)
     pods = sum(map(len, fresh.pods.values()))
-    cases = (fresh, settled, with_a_node_gone(settled), converged(with_teams_by_label(fresh)))
+    teams = converged(with_teams_by_label(fresh))
+    cases = (fresh, settled, with_a_node_gone(settled), teams, with_pool_loans(nodes))
     return Figures(nodes, pods, *map(_best_ms, cases))
 
 
@@ -69,8 +73,8 @@ def _best_ms(snapshot: Snapshot) -> float:
     return min(times) * 1000
 
 
-def busy_cluster(number: int) -> Snapshot:
-    """A cluster at work, to which the pools have just been applied."""
+def busy_cluster(number: int, full: float = 0.8) -> Snapshot:
+    """A cluster at work, to which the pools have just been applied. Serving uses `full` of each reservation."""
     each = number // 2 // _RESERVATIONS
     nodes, pods = {}, {}
     for index in range(number):
@@ -78,7 +82,7 @@ def busy_cluster(number: int) -> Snapshot:
         pool, place = index % _RESERVATIONS, index // _RESERVATIONS
         labels = {names.GPU_PRODUCT: _SKUS[pool % 2], names.ZONE: "abc"[index % 3], "kubernetes.io/hostname": name}
         nodes[name] = Node(name, labels, _EIGHT, _EIGHT)
-        namespace = f"serving-{pool}" if place < each * 0.8 else f"team-{index % 20}" if place >= each * 1.1 else None
+        namespace = f"serving-{pool}" if place < each * full else f"team-{index % 20}" if place >= each * 1.1 else None
         pods[name] = PodList(_pods(name, namespace))
     teams = [{"namespace": f"team-{index}", "maxGpus": number} for index in range(20)]
     bursts = tuple(
@@ -127,16 +131,21 @@ def _resource(name: str, **spec: object) -> dict[str, object]:
 
 def converged(snapshot: Snapshot) -> Snapshot:
     """The cluster once it is partitioned and a borrow is active."""
-    asked = _resource(
-        "loan", reservation="serving-0", gpus=16, duration="2h", reason="bench", checkpointable=True, requestedBy="a"
-    )
+    return _at_rest(replace(snapshot, borrows=(_approved("loan", reservation="serving-0", gpus=16),)))
+
+
+def _approved(name: str, **spec: object) -> BreakGlassBorrow:
+    asked = _resource(name, duration="2h", reason="bench", checkpointable=True, requestedBy="a", **spec)
     asked["metadata"] |= {"namespace": "team-0"}
-    approval = {"decision": "Approved", "by": "b", "uid": "loan"}
-    snapshot = replace(snapshot, borrows=(BreakGlassBorrow.model_validate(asked | {"status": {"approval": approval}}),))
+    approval = {"decision": "Approved", "by": "b", "uid": name}
+    return BreakGlassBorrow.model_validate(asked | {"status": {"approval": approval}})
+
+
+def _at_rest(snapshot: Snapshot) -> Snapshot:
     while (after := _carried_out(snapshot, plan(snapshot, NOW))) != snapshot:
         snapshot = after
-    if snapshot.borrows[0].status.phase != "Active":
-        raise RuntimeError(f"the borrow did not start: {snapshot.borrows[0].status}")
+    if idle := [borrow.status for borrow in snapshot.borrows if borrow.status.phase != "Active"]:
+        raise RuntimeError(f"a borrow did not start: {idle[0]}")
     return snapshot
 
 
@@ -174,14 +183,46 @@ def with_teams_by_label(snapshot: Snapshot) -> Snapshot:
     return replace(snapshot, burst_pools=(pool, *others), namespaces=namespaces, namespace_labels=labels)
 
 
+def with_pool_loans(number: int) -> Snapshot:
+    """Each reservation lends a third of its nodes. Their trough pods differ in team, and one waits for each node."""
+    snapshot, gpus = busy_cluster(number, full=0.6), number // 2 // _RESERVATIONS // 3 * 8
+    reservations, borrows = [], []
+    for index, pool in enumerate(snapshot.reservations):
+        burst = _SKUS[index % 2].lower()
+        reservations.append(pool.but(spec=pool.spec.but(lending={"toPools": [burst], "maxGpus": gpus})))
+        borrows.append(_approved(f"loan-{index}", reservation=pool.name, burstPool=burst, gpus=gpus))
+    mutation = "admissionregistration.k8s.io/v1"
+    snapshot = _at_rest(replace(snapshot, reservations=tuple(reservations), borrows=tuple(borrows), mutation=mutation))
+    pods, waiting = dict(snapshot.pods), []
+    for borrow in snapshot.borrows:
+        for index, node in enumerate(borrow.status.nodes):
+            *running, waits = (_trough(f"{node}-t{n}", f"team-{index % 20}", borrow.node_label) for n in range(5))
+            let_in = (*waits.tolerations, Toleration(names.POOL, False, borrow.lender, "NoSchedule"))
+            at_work = (replace(pod, node=node, tolerations=let_in, started=NOW, deadline=3600) for pod in running)
+            pods[node] = PodList((*pods[node][:6], *at_work))
+            waiting.append(replace(waits, unschedulable=True))
+    snapshot = _at_rest(replace(snapshot, pods=pods | {UNBOUND: PodList(waiting)}))
+    if (last := plan(snapshot, NOW)).evictions or last.pods or last.deadlines:
+        raise RuntimeError("the cluster with pool loans has not converged")
+    return snapshot
+
+
+def _trough(name: str, namespace: str, pool: str) -> Pod:
+    """As admission leaves it: for its pool's nodes, or those lent to that pool."""
+    terms = tuple((Requirement(key, "In", (pool,)),) for key in (names.POOL, names.LOAN))
+    pod = Pod(namespace, name, name, NOW, requests=_TWO, constraints=Constraints(node_affinity=(terms,)))
+    priority, own = names.PRIORITIES[names.TROUGH_CLASS], Toleration(names.POOL, False, pool, "NoSchedule")
+    return replace(pod, priority_class=names.TROUGH_CLASS, priority=priority, preempts=False, tolerations=(own,))
+
+
 def with_a_node_gone(snapshot: Snapshot) -> Snapshot:
     gone = snapshot.reservations[0].status.spare_nodes[0]
     return replace(snapshot, nodes={name: node for name, node in snapshot.nodes.items() if name != gone})
 
 
 if __name__ == "__main__":
-    print(f"{'nodes':>7} {'pods':>8} {'first partition':>16} {'converged':>11} {'healing':>11} {'5,000 teams':>12}")
+    print("  nodes     pods  first partition   converged     healing  5,000 teams   pool loans")
     for size in map(int, sys.argv[1:] or SIZES):
         [row] = measure([size])
         times = f"{row.first_partition_ms:13,.0f} ms {row.converged_ms:8,.1f} ms {row.healing_ms:8,.1f} ms"
-        print(f"{row.nodes:7,} {row.pods:8,} {times} {row.with_teams_ms:9,.1f} ms")
+        print(f"{row.nodes:7,} {row.pods:8,} {times} {row.with_teams_ms:9,.1f} ms {row.with_pool_loan_ms:9,.1f} ms")
