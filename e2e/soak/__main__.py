@@ -29,6 +29,7 @@ def report(outcome):
     print(
         f"Intruders while the guards were removed: {len(verdict.intruder_seconds)}; {spread(verdict.intruder_seconds)}"
     )
+    print(*(f"{case.capitalize()}: {count}." for case, count in sorted(verdict.seen.items())))
     print(f"Violations: {len(verdict.violations)}", *verdict.violations, sep="\n  ")
 
 
@@ -50,7 +51,7 @@ def main():
         finally:
             if not passed:
                 kept = shutil.copytree(sandbox.home.logs, tempfile.mkdtemp(prefix="bulkhead-soak-"), dirs_exist_ok=True)
-                print(f"The logs are in {kept}.")
+                print(f"The logs and the recording are in {kept}.")
     return 0 if passed else 1
 
 

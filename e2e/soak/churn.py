@@ -31,7 +31,9 @@ MIX = {
 From Weng et al., "Beware of Fragmentation", ATC 2023.
 """
 _CLASSES = {"BE": names.TROUGH_CLASS, "Burstable": names.BURST_CLASS, "Guaranteed": names.MUST_FINISH_CLASS}
-_PAUSE = 0.15
+_PAUSE = 0.12
+_LONG_RUNS = {names.BURST_CLASS: (4, 2), names.TROUGH_CLASS: (10, 5)}
+"""By class, how many long training pods there are and their GPUs. A node has room for one trough pod, so some wait."""
 
 
 class Churn(threading.Thread):
@@ -42,6 +44,7 @@ class Churn(threading.Thread):
         self._bob = cluster.user("bob", "bulkhead-approver")
         self._names = (f"n{number}" for number in itertools.count())
         self._stopped = threading.Event()
+        self._lends_to_pools = cluster.has_mutation
         self.loans = set()
 
     def __enter__(self):
@@ -53,7 +56,8 @@ class Churn(threading.Thread):
         self.join()
 
     def run(self):
-        for step in itertools.cycle((self._work, self._sneak, self._borrow, self._work, self._sneak, self._tidy)):
+        steps = (self._work, self._sneak, self._borrow, self._train, self._work, self._sneak, self._surge, self._tidy)
+        for step in itertools.cycle(steps):
             if self._stopped.wait(_PAUSE):
                 return
             with suppress(ApiError):  # a quota, a policy or a fault
@@ -70,6 +74,23 @@ class Churn(threading.Thread):
             namespace = choose(["research", "prep"])
             fields = {"pool": "training", "priority": _CLASSES[qos], "stop_after": choose([None, "grace"])}
         self._client.create(pod(next(self._names), namespace, gpus, **fields, **lives))
+
+    def _train(self):
+        """Keep work on every burst node, so that a node which is taken has some, and trough work waiting for a loan."""
+        for priority, (number, gpus) in _LONG_RUNS.items():
+            there = self._client.items(kinds.POD, "research", labels=f"long={priority}")
+            for _ in range(number - len(there)):
+                lives = {"complete_after": self._random.randint(15, 40), "terminationGracePeriodSeconds": 2}
+                fields = {"pool": "training", "priority": priority, "labels": {"long": priority}}
+                stop = self._random.choice([None, "grace"])
+                self._client.create(pod(next(self._names), "research", gpus, stop_after=stop, **fields, **lives))
+
+    def _surge(self):
+        """Now and then serving wants whole nodes, which it must take from loans and from finishing work."""
+        if self._random.random() < 0.08:
+            fields = {"pool": "chat", "priority": names.SERVING_CLASS, "terminationGracePeriodSeconds": 1}
+            for _ in range(self._random.randint(1, 3)):
+                self._client.create(pod(next(self._names), "serving", 8, complete_after=4, **fields))
 
     def _sneak(self):
         route = self._random.choice(
@@ -93,15 +114,21 @@ class Churn(threading.Thread):
             elif "approval" not in status:
                 approval = {"decision": "Approved", "by": "bob", "uid": each["metadata"]["uid"]}
                 write_status(self._bob, each, approval=approval)
-            elif status["phase"] == "Active" and chance() < 0.1:
+            elif status["phase"] == "Active" and chance() < 0.06:
                 write_status(self._alice, each, revocation={"by": "alice"})
             elif "loan" in status:
                 self.loans.add(status["loan"])
+                if "burstPool" in each["spec"]:
+                    continue
                 with suppress(ApiError):
                     slow = {"stop_after": "grace", "terminationGracePeriodSeconds": 2}
                     self._client.create(borrower(each, next(self._names), 4, **slow))
         if len(borrows) < 2:
-            self._alice.create(borrow(next(self._names), duration=f"{self._random.randint(6, 14)}s", startWithin="20s"))
+            elastic = {"gpus": 16, "minGpus": self._random.choice([0, 8])}
+            for_the_pool = [elastic | {"burstPool": "training"}] * 2 if self._lends_to_pools else []
+            terms = self._random.choice([{}, elastic, *for_the_pool])
+            lasts = f"{self._random.randint(6, 16)}s"
+            self._alice.create(borrow(next(self._names), duration=lasts, startWithin="20s", **terms))
 
     def _tidy(self):
         """Remove what has ended, and the oldest of what waits or idles, so that the load stays bounded."""

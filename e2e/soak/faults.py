@@ -4,6 +4,7 @@ import random
 import threading
 import time
 from contextlib import contextmanager
+from datetime import UTC, datetime, timedelta
 
 from bulkhead.api import names
 from bulkhead.kube.client import kinds
@@ -135,10 +136,26 @@ class Faults:
         yield
         self._client.patch(kinds.NODE, name, {"status": {"allocatable": {names.GPU: "8"}}}, subresource="status")
 
-    @fault(6)
+    @fault(8)
     def resize_a_reservation(self):
         workloads = [workload(replicas=self._random.randint(3, 5))]
         self._client.patch(kinds.RESERVATION, "chat", {"spec": {"workloads": workloads}})
+        yield
+
+    @fault(4)
+    def change_the_time_to_finish(self):
+        healing = {"finishWithin": self._random.choice(["0s", "3s", "8s", "24h", "24h"])}
+        self._client.patch(
+            kinds.RESERVATION, self._random.choice(["chat", "chat", "embed"]), {"spec": {"healing": healing}}
+        )
+        yield
+
+    @fault(2)
+    def schedule_a_launch(self):
+        start = datetime.now(UTC).replace(microsecond=0) + timedelta(seconds=6)
+        times = {"startsAt": start.isoformat(), "endsAt": (start + timedelta(seconds=4)).isoformat(), "prepare": "5s"}
+        launch = {"name": "launch", "workloads": [workload(replicas=6)]} | times
+        self._client.patch(kinds.RESERVATION, "chat", {"spec": {"schedule": [launch]}})
         yield
 
     @fault(4)

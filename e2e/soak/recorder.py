@@ -1,4 +1,4 @@
-"""Records every change to nodes, pods, reservations and borrows.
+"""Records every change to nodes, pods, pools and borrows.
 
 They share one etcd, so their versions put all of them in the one order in which they happened.
 """
@@ -21,7 +21,7 @@ class Change(NamedTuple):
 class Recorder:
     def __init__(self, client):
         self._client, self._changes, self._stopped = client, [], threading.Event()
-        self._watched = (kinds.NODE, kinds.POD, kinds.RESERVATION, kinds.BORROW)
+        self._watched = (kinds.NODE, kinds.POD, kinds.RESERVATION, kinds.BURST_POOL, kinds.BORROW)
         self._threads = []
 
     def __enter__(self):
@@ -36,8 +36,12 @@ class Recorder:
         self._stopped.set()
 
     def changes(self):
-        assert all(each.is_alive() for each in self._threads), "the recording broke off"
-        return sorted(self._changes, key=lambda change: change.version)
+        return sorted(self.arrivals(), key=lambda change: change.version)
+
+    def arrivals(self, start=0):
+        """The changes in the order in which they were seen, without the first `start`."""
+        assert all(thread.is_alive() for thread in self._threads), "the recording broke off"
+        return self._changes[start:]
 
     def _follow(self, kind, known, since):
         resumable = True
@@ -76,8 +80,9 @@ class Recorder:
 
     def _record(self, known, obj, gone, version):
         obj["metadata"].pop("managedFields", None)
-        for bulky in ("containers", "volumes"):
-            obj["spec"].pop(bulky, None)
+        obj["spec"].pop("volumes", None)
+        if "containers" in obj["spec"]:
+            obj["spec"]["containers"] = [{"resources": part["resources"]} for part in obj["spec"]["containers"]]
         self._changes.append(Change(int(version), time.time(), gone, obj))
         if gone:
             known.pop(obj["metadata"]["uid"], None)

@@ -1,9 +1,10 @@
 """One run: a partition, churn, and fault after fault, with a wait for convergence after each."""
 
+import pickle
 import random
 import time
 from collections import Counter
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 
 from bulkhead.api import names
@@ -12,13 +13,14 @@ from e2e.harness import burst_pool, condition, eventually, pod, reservation, tea
 from e2e.harness.looks import admitted
 from e2e.harness.proxy import Proxy
 from e2e.soak import checker, faults
-from e2e.soak.checker import CLASS, LOAN, POOL, TRAINING
 from e2e.soak.churn import Churn
+from e2e.soak.moments import CLASS, LOAN, POOL, TRAINING, TROUGH, state_of
 from e2e.soak.recorder import Recorder
 
 NODES = 14
 RECLAIM_WITHIN = 3
 PATIENCE = 90
+_RESEARCH_GPUS = 80
 _CONTROLLERS_PATIENCE = 180
 """After restarts in a row, Kubernetes's own controllers back off for up to a minute, twice, before they see a quota."""
 _TICK = 1.5
@@ -44,13 +46,14 @@ class Outcome:
     verdict: checker.Verdict = None
 
 
-def pools():
+def pools(lends_to_pools=False):
     healing = {"after": "1s", "afterCordon": "2s", "drainWithin": "2s"}
-    lending = {"to": ["research"], "maxGpus": 16, "reclaimWithin": f"{RECLAIM_WITHIN}s"}
+    lending = {"to": ["research"], "maxGpus": 16, "reclaimWithin": f"{RECLAIM_WITHIN}s", "idleFor": "1s"}
+    lending |= {"toPools": ["training"]} if lends_to_pools else {}
     return (
         reservation("chat", workload(replicas=4), healing=healing, lending=lending),
         reservation("embed", workload(replicas=4, gpus=2), namespaces=["search"], healing=healing),
-        burst_pool("training", team("research", 48, mustFinishGpus=8), team("prep", 16, mustFinishGpus=8)),
+        burst_pool("training", team("research", _RESEARCH_GPUS, mustFinishGpus=8), team("prep", 16, mustFinishGpus=8)),
     )
 
 
@@ -60,9 +63,9 @@ def soak(cluster, count, seed, say=lambda line: None):
     chance = random.Random(seed)
     with Proxy(sandbox) as proxy:
         replicas = [sandbox.start_operator(n, args=[proxy.flag, f"--lease-duration={faults.LEASE}s"]) for n in (0, 1)]
-        cluster.partition(*pools())
+        cluster.partition(*pools(cluster.has_mutation))
         inject = faults.Faults(cluster, proxy, seed, nodes, excuses)
-        with Recorder(cluster.client) as recorder:
+        with Recorder(cluster.client) as recorder, _saved(recorder, excuses, sandbox.home.logs):
             with Churn(cluster, seed, nodes) as churn:
                 while (done := outcome.faults.total()) < count:
                     chosen = chance.choices(list(faults.WEIGHTS), faults.WEIGHTS.values())
@@ -84,6 +87,15 @@ def soak(cluster, count, seed, say=lambda line: None):
                 outcome.verdict.violations.append(f"{replica.name} is unhealthy or logged an error: see {replica.log}")
             replica.stop()
     return outcome
+
+
+@contextmanager
+def _saved(recorder, excuses, folder):
+    """Leave the recording with the logs, however the run ends."""
+    try:
+        yield
+    finally:
+        (folder / "recording.pickle").write_bytes(pickle.dumps((recorder.changes(), excuses, time.time())))
 
 
 def _inject(cluster, inject, chosen, hold, excuses, number):
@@ -118,7 +130,7 @@ def _hard(gpus):
 
 
 def _converged(cluster, limit):
-    for namespace, gpus in (("prep", limit), ("research", 48)):
+    for namespace, gpus in (("prep", limit), ("research", _RESEARCH_GPUS)):
         quota = _burst_quota(cluster, namespace)
         assert quota["status"]["hard"] == _hard(gpus), quota["status"]
     listed = []
@@ -137,8 +149,18 @@ def _converged(cluster, limit):
     reserved = [name for name, pool in listed if pool != "training"]
     assert not admitted(cluster, pod("sneak", "research", 0, pool="chat"))
     assert not admitted(cluster, pod("sneak", "research", 0, nodeName=reserved[0]))
-    for each in (each for namespace in TRAINING for each in cluster.pods(namespace, phase="Running")):
-        assert each["spec"]["nodeName"] not in reserved or LOAN in each["spec"].get("nodeSelector", {}), each[
-            "metadata"
-        ]["name"]
+    for running in (member for namespace in TRAINING for member in cluster.pods(namespace, phase="Running")):
+        name = running["spec"]["nodeName"]
+        assert name not in reserved or _may_stay(running, nodes[name]), running["metadata"]["name"]
     return True
+
+
+def _may_stay(running, node):
+    """Whether a training pod on a reserved node borrows it, or is finishing there. The checker judges for how long."""
+    spec, state = running["spec"], state_of(node)
+    is_let_in = spec.get("priorityClassName") == TROUGH and "activeDeadlineSeconds" in spec
+    return (
+        LOAN in spec.get("nodeSelector", {})
+        or (is_let_in and node["metadata"]["labels"].get(LOAN) == "training")
+        or (state.get("finishing") and running["metadata"]["creationTimestamp"] <= state["enforcedAt"])
+    )
