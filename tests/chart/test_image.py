@@ -50,7 +50,7 @@ def test_the_operator_has_all_that_it_imports(in_the_image):
 def test_the_help_lists_what_can_run_and_another_command_says_what_to_install(in_the_image):
     assert in_the_image("--version").stdout == f"{__version__}\n"
     listed = set(re.findall(r"^\W+(\w+)  ", in_the_image("--help").stdout, re.MULTILINE))
-    assert listed & {"run", "status", "sandbox"} == {"run", "status"}
+    assert listed & {"run", "status", "plan", "doctor", "sandbox"} == {"run", "status", "plan", "doctor"}
     result = in_the_image("size", "burst", "-f", str(ROOT / "examples/sizing/jobs.csv"))
     assert result.returncode == 1
     assert re.fullmatch(r"error: this command needs the Python module \w+, .*`pip install \.`.*\n", result.stderr)

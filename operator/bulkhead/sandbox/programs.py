@@ -13,8 +13,6 @@ import sys
 from pathlib import Path
 from typing import NamedTuple, Self
 
-import platformdirs
-
 from bulkhead.errors import BulkheadError
 
 KUBERNETES = {"1.30": "1.30.3", "1.31": "1.31.4", "1.32": "1.32.3", "1.33": "1.33.4", "1.34": "1.34.3"}
@@ -72,6 +70,8 @@ def install(*packages: str) -> Path:
             f"{platform.system()} on {platform.machine()}. Use kind instead: run `make e2e-kind` in a checkout."
         )
     import fcntl  # Windows has none, and must get as far as the message above.
+
+    import platformdirs  # The operator's image has none, and `doctor` reads the chart there.
 
     cache = platformdirs.user_cache_path("bulkhead")
     prefix = cache / "programs" / re.sub(r"[^\w.+-]", "-", "+".join(sorted(packages)))
