@@ -102,9 +102,10 @@ def history():
         add("loan_info", info | {"reason": "Expired"}, end + SCRAPE, 8)
         add("loan_end_timestamp_seconds", loan, end + SCRAPE, T0 + end)
         add("loan_reclaim_seconds", loan, end + SCRAPE, 20 + night)
-        if night == 2:  # A loan whose size changed.
-            add("loan_gpu_seconds", loan, start + SCRAPE, 4 * SCRAPE)
-            add("loan_gpu_seconds", loan, end + SCRAPE, 30 * HOUR)
+        if night == 2:  # A loan whose size changed, and which three operator pods led in turn.
+            add("loan_gpu_seconds", loan | {"pod": "a"}, start + SCRAPE, 4 * SCRAPE)
+            add("loan_gpu_seconds", loan | {"pod": "c"}, start + 2 * SCRAPE, 8 * SCRAPE)
+            add("loan_gpu_seconds", loan | {"pod": "b"}, end + SCRAPE, 30 * HOUR)
         episode = {"cluster": "prod", "pool": "rented", "episode": str((T0 + start) * 1000), "owner": "finance"}
         add("burst_episode_gpu_hours", episode | {"team": "research"}, start + SCRAPE, 1)
         add("burst_episode_gpu_hours", episode | {"team": "research", "reason": "Idle"}, end + SCRAPE, 10)

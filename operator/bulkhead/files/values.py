@@ -149,7 +149,7 @@ def duration(value: object, unit: str | None = None, mark: str | None = None) ->
         return sum((number(amount, mark) * SECONDS[name] for amount, name in parts), Fraction())
     if unit and (_WITH_POINT.fullmatch(text) or _WITH_COMMA.fullmatch(text)) and not text.startswith("-"):
         return number(text, mark) * SECONDS[unit]
-    raise BadValue(f"{quoted(value)} is not a duration. Write it with a unit, like 200ms, 90s, 15m or 1h30m")
+    raise BadValue(f"{quoted(value)} is not a duration. Write it with a unit, like 200ms, 90s, 1h30m or 30d")
 
 
 def period(text: str, unit: str | None = None) -> Fraction:

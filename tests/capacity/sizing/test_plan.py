@@ -385,3 +385,82 @@ def test_a_rollout_gets_the_room_that_the_operator_reserves_for_it(plan, fields,
     world = World(fleet(16), discovering(discovery=discovery), replace(deployment("chat", 7, 8), strategy=strategy))
     assert 8 * (workload.replicas + workload.max_surge) == world.status("chat").required_gpus == 8 * (7 + room)
     assert made.chosen.orders[0][1].gpus == 8 * (7 + room + 1)
+
+
+@pytest.mark.parametrize("growth", [1, -0.5])
+def test_the_floor_is_covered_on_every_day_of_a_month(plan, growth):
+    app = {"name": "chat", "qps": 700, "replicaQps": 10, "gpusPerReplica": 8}
+    made = plan(
+        serving=[{"apps": [app]}], growth=f"{growth:.0%}", maxBridge="0d", gpuModels=[H100 | {"reservedTerm": 3}]
+    )
+    for bill in made.chosen.bills:
+        for month in (bill.stretch.start, bill.stretch.end):
+            assert bill.stretch.floor >= 8 * (70 * (1 + growth) ** (month / 12) + 1)
+
+
+def test_serving_that_is_given_as_replicas_grows_and_a_canary_does_not(plan):
+    canary = {"name": "canary", "role": "Canary", "replicas": 1}
+    fixed, rated = (
+        plan(serving=[{"apps": [app, canary]}], growth="100%", whatIf="100%")
+        for app in ({"name": "chat", "replicas": 7, "gpusPerReplica": 8}, WIDE["apps"][0])
+    )
+    assert purchases(fixed) == purchases(rated)
+    assert fixed.chosen.bills[-1].committed_gpus == 8 * (14 + 1 + 1)
+
+
+@pytest.mark.parametrize("start", ["2027-01-16", "2027-01-31", "2028-02-29", "2027-01-01T00:00:00+01:00"])
+def test_a_level_contract_costs_the_same_in_each_whole_calendar_month(plan, start):
+    costs = [row["cost"] for row in pages.data(plan(serving=[WIDE], start=start))["months"]]
+    assert costs[1:-1] == [98_112] * 11
+    assert costs[0] + costs[-1] == pytest.approx(98_112)
+
+
+@pytest.mark.parametrize(
+    ("ends", "gpus", "starts", "bought", "hole"),
+    [
+        ("2027-12-01", 64, "2027-12-28", [], (64, "2027-12-01", "2027-12-28")),
+        ("2027-11-25", 48, "2027-12-28", [("2027-11-25", "reserved", 16)], (48, "2027-11-25", "2027-12-28")),
+        ("2027-12-20", 64, "2028-01-10", [], (64, "2027-12-20", "2028-01-01")),
+    ],
+)
+def test_no_second_year_is_signed_near_the_plans_end(plan, ends, gpus, starts, bought, hole):
+    made = signed(plan, f"a,H100,2,64,,,{ends}\nb,H100,2,{gpus},,{starts},2030-01-01\n")
+    assert (purchases(made), bridges(made)) == (bought, [hole])
+    assert ("or later" in pages.page(made).summary) == (starts > "2028")
+
+
+def test_an_alternative_that_is_cheaper_only_until_the_plans_end_is_explained(plan):
+    made = signed(
+        plan,
+        "a,H100,2,64,,,2027-12-01\nb,H100,2,64,,2028-01-05,2030-01-01\n",
+        gpuModels=[H100 | {"onDemandPrice": 4.2}],
+    )
+    said = next(each for each in made.working.warnings if "Reserve to peak" in each)
+    assert said.endswith("would stand idle beside existing commitments after the plan's end.")
+
+
+@pytest.mark.parametrize(
+    ("table", "message"),
+    [
+        ("sku,price,quantity,end\nH100,16.80,8,2029-01-01\n", 'Write "16.80 per node-hour" or'),
+        ("instance type,sku,price,gpus,end\np5.48xlarge,H100,31.46,64,2029-01-01\n", "the instance's or one GPU's"),
+    ],
+)
+def test_a_price_that_may_be_a_nodes_is_not_taken_for_a_gpus(plan, table, message):
+    with pytest.raises(BulkheadError, match=message):
+        plan({"c.csv": table}, serving=[WIDE], commitments="c.csv")
+
+
+@pytest.mark.parametrize(("unit", "price"), [("node", 2.1), ("GPU", 16.8)])
+def test_a_high_price_that_names_its_unit_counts(plan, unit, price):
+    made = signed(plan, f"a,H100,16.80 per {unit}-hour,64,,,2029-01-01\n")
+    assert made.chosen.cost == pytest.approx(64 * 8760 * price)
+
+
+def test_what_is_assumed_is_said(plan):
+    serving = [{"apps": [WIDE["apps"][0] | {"surge": "25%"}]}]
+    made = signed(plan, "a,,2,64,,,2029-01-01\n", serving=serving, gpuModels=[H100 | {"onDemandPrice": 27.2}])
+    said = " ".join([*made.working.warnings, *(step.working for step in made.working.steps)])
+    assert "a has no sku, so its GPUs are taken to be NVIDIA-H100-80GB-HBM3" in said
+    assert "taking maxUnavailable as 0" in said
+    assert "over five times the reserved price" in said

@@ -157,10 +157,10 @@ def _comparison(plan: CapacityPlan) -> Iterator[Block]:
 def _uses(plan: CapacityPlan) -> Iterator[tuple[str, str, str, Fraction, Fraction | None]]:
     """What the money is for, its pool and product, the cost, and that of a million tokens."""
     for needs in plan.needs:
-        product, bills = needs.model.product, plan.chosen.bought[needs.model].bills
+        product, bills, growth = needs.model.product, plan.chosen.bought[needs.model].bills, plan.spec.growth
         for floor in needs.floors:
-            price = plan.cost_per_million_tokens(plan.chosen, [floor])
-            yield floor.purpose.value, floor.reservation.name, product, plan.chosen.cost_of(floor), price
+            cost, price = plan.chosen.cost_of(floor, growth), plan.cost_per_million_tokens(plan.chosen, [floor])
+            yield floor.purpose.value, floor.reservation.name, product, cost, price
         rest = total(bill.cost - bill.floor_cost - bill.idle_cost for bill in bills)
         for purpose in Purpose:  # Training and data preparation share a cost by their GPU-hours.
             if mean := total(burst.curve.mean for burst in needs.bursts if burst.purpose is purpose):
@@ -260,6 +260,7 @@ def page(plan: CapacityPlan) -> Page:
     unnamed = "" if plan.currency else " Amounts are in the currency of the prices, which named none."
     pools = [(*pool[:3], *map(show, pool[3:])) for pool in _pools(plan)]
     rented = f" A pool named -rented opens on demand, on nodes that you label {'='.join(spec.rented_label)}."
+    rented *= any(name.endswith("-rented") for name, *_ in pools)
     blocks: list[Block] = [
         _figures(plan),
         *_purchases(plan),
@@ -271,14 +272,11 @@ def page(plan: CapacityPlan) -> Page:
         *_months(plan),
         Heading("The pools to apply"),
         Table(("Name", "Kind", "GPU model", "Nodes", "GPUs"), pools, "lll"),
-        Paragraph(
-            "These are for today's demand, a burst pool at its peak. With -o yaml, the command prints them."
-            + rented * any(name.endswith("-rented") for name, *_ in pools)
-        ),
+        Paragraph(f"These are for today's demand, a burst pool at its peak. -o yaml prints them.{rented}"),
         Heading("Assumptions and arithmetic"),
         Paragraph(
-            f"Demand {growth}, and prices stay as they are. Each month from the start is sized for its middle, costs "
-            f"{HOURS_A_MONTH} hours, and is shared between calendar months by its days.{unnamed}"
+            f"Demand {growth}. Prices, the strategic reserve and silent loads given as replicas stay as they are. Each "
+            f"month costs {HOURS_A_MONTH} hours, with the floor at its highest and other work as at mid-month.{unnamed}"
         ),
         Steps(plan.working.steps),
     ]

@@ -98,6 +98,7 @@ def as_json(review: Review) -> dict[str, Any]:
     ledger, metered = review.ledger, review.metered
     in_pool = group(ledger.pools, lambda key: (key.pool, key.pool_class, Category.of(key)))
     by_team = group(ledger.held, lambda key: (key.team, key.use))
+    by_workload = group(ledger.held, lambda key: (key.team, key.workload, key.pool, key.use))
     return {
         "from": _time(review.period.start),
         "to": _time(review.period.end),
@@ -132,9 +133,7 @@ def as_json(review: Review) -> dict[str, Any]:
         ],
         "workloads": [
             {"team": team, "workload": workload, "pool": pool, "use": use, **_amount(amount, review)}
-            for (team, workload, pool, use), amount in group(
-                ledger.held, lambda key: (key.team, key.workload, key.pool, key.use)
-            ).items()
+            for (team, workload, pool, use), amount in by_workload.items()
         ],
         "charges": _charges(review),
         "groups": [

@@ -40,7 +40,8 @@ def read_loans(prometheus: Prometheus, period: Period, cluster: Cluster) -> list
         return prometheus.query(f"max_over_time({cluster.own(f'bulkhead_loan_{name}')}[{window}ms])", until)
 
     def by_loan(name: str) -> dict[str, float]:
-        return {series.label("loan"): series.value for series in read(name)}
+        # Each operator pod that led during a loan has a series for it, and the last saw the most.
+        return {series.label("loan"): series.value for series in sorted(read(name), key=lambda series: series.value)}
 
     starts, ends = by_loan("start_timestamp_seconds"), by_loan("end_timestamp_seconds")
     reclaims, lent, loans = by_loan("reclaim_seconds"), by_loan("gpu_seconds"), {}

@@ -60,10 +60,8 @@ def _over_time(review: Review, present: Sequence[str]) -> Plot:
             if isinstance(key, InPool):
                 gpus[_kind(key)] += gpu_hours / interval.hours
         means.append(gpus)
-    period = review.period
-    steady_first = sorted(
-        present, key=lambda c: (c not in (Category.STRATEGIC, Category.INSURANCE), c != Category.TRAINING)
-    )
+    period, steady = review.period, (Category.STRATEGIC, Category.INSURANCE)
+    steady_first = sorted(present, key=lambda kind: (kind not in steady, kind != Category.TRAINING))
     return Plot(
         "GPUs over time",
         "UTC",
@@ -83,10 +81,7 @@ def _pools(review: Review) -> Iterator[Block]:
     rows = [((_CATEGORIES[c][0], _CATEGORIES[c][2], share(amount, ledger.bill)), amount) for c, amount in spent.items()]
     yield table(review, ("Category", "Meaning", "Share of hours"), rows, "ll")
 
-    pools, parts = (
-        group(ledger.pools, lambda key: key.pool),
-        group(ledger.pools, lambda key: (key.pool, _kind(key))),
-    )
+    pools, parts = group(ledger.pools, lambda key: key.pool), group(ledger.pools, lambda key: (key.pool, _kind(key)))
     split = {c: [parts.get((pool, c), Amount()) for pool in pools] for c in spent}
     bands = [Band(_CATEGORIES[c][0], [amount.gpu_hours for amount in split[c]], _CATEGORIES[c][1]) for c in spent]
     yield Heading("By pool")
@@ -120,11 +115,8 @@ def _prices(review: Review) -> Iterator[Block]:
             )
             for row in review.commitments
         ]
-        yield Table(
-            ("Commitment", "SKU", "Pool", "Region", "Ends", "Term", "GPUs", in_currency("Price", review)),
-            listed,
-            "lllll",
-        )
+        columns = ("Commitment", "SKU", "Pool", "Region", "Ends", "Term", "GPUs", in_currency("Price", review))
+        yield Table(columns, listed, "lllll")
 
 
 def _lending(review: Review) -> Iterator[Block]:
@@ -137,7 +129,7 @@ def _lending(review: Review) -> Iterator[Block]:
     reclaims = [loan.reclaim_seconds for loan in review.loans if loan.reclaim_seconds is not None]
     slowest = f" The slowest reclaim took {show(max(reclaims), 1)} s." if reclaims else ""
     yield Paragraph(
-        f"{count(len(review.loans), 'loan')} lent {hours(lent)} GPU-hours that would have stood idle. "
+        f"{count(len(review.loans), 'loan')} lent {hours(lent)} GPU-hours in the period that would have stood idle. "
         f"Borrowers used {hours(recovered)} of them ({share(recovered, lent)}){value}.{slowest}"
     )
     pools = group({key: a for key, a in review.ledger.pools.items() if key.state == "lent"}, lambda key: key.pool)
@@ -160,7 +152,7 @@ def _lending(review: Review) -> Iterator[Block]:
         for loan in review.loans
     ]
     columns = ("Start (UTC)", "Borrow", "From", "Asked by", "Approved by", "Ended")
-    yield Table((*columns, "Most GPUs", "Hours", "GPU-hours lent", "Reclaim (s)"), rows, "llllll")
+    yield Table((*columns, "Most GPUs", "Hours", "GPU-hours, whole loan", "Reclaim (s)"), rows, "llllll")
 
 
 def page(review: Review) -> Page:

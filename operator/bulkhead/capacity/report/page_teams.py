@@ -114,9 +114,8 @@ def workloads(review: Review) -> Iterator[Block]:
     held = review.ledger.held
     rows = list(group(held, lambda key: (key.workload or "(bare pods)", key.team, key.pool, key.use)).items())
     if len(rest := rows[_MOST_ROWS:]) > 1:
-        rows[_MOST_ROWS:] = [
-            ((f"{len(rest):,} more, listed in the CSV", "", "", ""), total(amount for _, amount in rest))
-        ]
+        names = (f"{len(rest):,} more, listed in the CSV", "", "", "")
+        rows[_MOST_ROWS:] = [(names, total(amount for _, amount in rest))]
     if rows:
         yield Heading("By workload")
         yield table(review, ("Workload", "Team", "Pool", "Use"), rows, "llll")

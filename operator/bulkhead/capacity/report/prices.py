@@ -18,6 +18,7 @@ from bulkhead.files import values
 from bulkhead.files.source import MIB
 
 MAX_ROWS = 10_000
+_UNITS = '"price (per node-hour)" or "price (per GPU-hour)"'
 COLUMNS = (
     Column("price", ("price per gpu hour", "price per hour", "hourly price", "rate"), units=".*"),
     Column("sku", (GPU_MODEL.name, *GPU_MODEL.aliases), required=False, role=GPU_MODEL.name),
@@ -74,6 +75,8 @@ class Commitment(ListPrice):
     start: int | None
     end: int
     months: int | None
+    is_bare: bool = False
+    """Nothing in its row says whether the price is for a GPU or a node."""
 
     def runs(self, start: int, end: int) -> bool:
         return (self.start or 0) < end and self.end > start
@@ -105,13 +108,13 @@ def read_prices(path: Path | str, reading: Reading, warn: Warn, gpus_per_node: i
             continue
         if not is_commitment and (row.text("start") or (row.text("gpus") and counted != "gpus")):
             raise row.error("a row with gpus or a start is a commitment, and needs a term or an end.")
-        price, currency, assumed = _price(row, currency, size, gpus_per_node, bool(is_catalogue))
-        if assumed:
+        price, currency, is_bare = _price(row, currency, size, gpus_per_node, bool(is_catalogue))
+        if is_bare and size:
             notes.setdefault("the whole instance" if is_catalogue else "one GPU", row.where)
         name = row.text("name") or row.text("instance type") or f"line {row.line}"
         found = ListPrice(name, Scope(_named(row, "pool").lower(), sku), _named(row, "region"), price)
         if is_commitment:
-            commitments.append(_commitment(row, found, warn))
+            commitments.append(replace(_commitment(row, found, warn), is_bare=is_bare))
         else:
             listed.setdefault((found.scope, found.region, price), found)
         if len(listed) + len(commitments) > MAX_ROWS:
@@ -122,27 +125,25 @@ def read_prices(path: Path | str, reading: Reading, warn: Warn, gpus_per_node: i
     for commitment in (commitment for commitment, times in Counter(commitments).items() if times > 1):
         warn(f"{table.name}: {commitment.name} is listed more than once, and each of its rows counts.")
     for what, where in notes.items():
-        units = '"price (per node-hour)" or "price (per GPU-hour)"'
-        warn(f"{where}: a price with no unit is taken to be for {what}. To say which, name the column {units}.")
+        warn(f"{where}: a price with no unit is taken to be for {what}. To say which, name the column {_UNITS}.")
     commitments = [_with_last_day(commitment, commitments) for commitment in commitments]
-    return Prices(
-        sorted(listed.values(), key=lambda row: (row.scope.breadth, not row.region)),
-        sorted(commitments, key=lambda row: (row.scope.breadth, row.price)),
-        currency,
-    )
+    offers = sorted(listed.values(), key=lambda row: (row.scope.breadth, not row.region))
+    return Prices(offers, sorted(commitments, key=lambda row: (row.scope.breadth, row.price)), currency)
 
 
 def _price(row: Row, currency: str, size: Exact | None, usual: int | None, per_node: bool) -> tuple[float, str, bool]:
-    """The price of a GPU-hour, the currency shared with earlier rows, and whether `per_node` had to decide its unit."""
+    """The price of a GPU-hour, the currency shared with earlier rows, and whether it names neither GPU nor node."""
 
     def parse(text: str) -> tuple[float, str, bool]:
         whole = f"{text} ({row.text('currency').upper()}) (per {row.text('unit')})".removesuffix(" () (per )")
         quote = money.quote(whole, row.mark(money.figure(text)), row.heading("price") or "")
-        if assumed := bool(size) and quote.per_node is None:
+        if (is_bare := quote.per_node is None) and row.text("instance type") and not size:
+            raise row.error(f"the price could be the instance's or one GPU's. To say which, name the column {_UNITS}.")
+        if is_bare and size:
             quote = replace(quote, per_node=per_node)
         if quote.per_node and row.text("gpus") and "gpu" not in values.key(row.heading("gpus")):
             raise row.error(f"{row.heading('gpus')} could count nodes or GPUs. Name the column gpus, and count GPUs.")
-        return float(quote.per_gpu_hour(size or usual)), money.common_currency([currency, quote.currency]), assumed
+        return float(quote.per_gpu_hour(size or usual)), money.common_currency([currency, quote.currency]), is_bare
 
     return row.parse("price", parse)
 

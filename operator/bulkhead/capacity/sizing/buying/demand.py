@@ -93,7 +93,11 @@ def other_growths(planned: Fraction, asked: Iterable[Fraction]) -> list[Fraction
     return sorted(set(asked)) or [growth for step in (-3, 3) if (growth := planned + Fraction(step, 10)) > -1]
 
 
-def monthly_scales(growth: Fraction, months: int) -> list[Fraction]:
-    """Each month's demand as a multiple of today's. It is irrational, and is taken at mid-month to six decimals."""
-    scales = (float(1 + growth) ** ((month + 0.5) / 12) for month in range(months))
-    return [Fraction(max(round(scale * 10**6), 1), 10**6) for scale in scales]
+def scale_at(growth: Fraction, month: float) -> Fraction:
+    """Demand as a multiple of today's. It is irrational, and is taken to six decimals."""
+    return Fraction(max(round(float(1 + growth) ** (month / 12) * 10**6), 1), 10**6)
+
+
+def monthly_slices(burst: Curve, growth: Fraction, months: int) -> list[Slice]:
+    """A slice for each month, with the demand of its middle."""
+    return [Slice(Fraction(n), Fraction(n + 1), burst, scale_at(growth, n + 0.5)) for n in range(months)]

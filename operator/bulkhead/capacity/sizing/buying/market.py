@@ -51,3 +51,5 @@ class Market:
             working.step(f"Crossover, {name}", f"{prices}: a GPU busier than this is cheaper {name}", busy)
             if contract.price >= self.on_demand:
                 working.warn(f"the {name} price is not below the on-demand price, so it never pays. Check the two.")
+        if self.on_demand > 5 * self.reserved.price:
+            working.warn("on demand costs over five times the reserved price. If it is a node's, add per node-hour.")

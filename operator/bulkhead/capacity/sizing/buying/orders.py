@@ -65,6 +65,8 @@ class Buyer:
     on_offer: Sequence[Order]
     signed: Sequence[Order] = ()
     """Orders that stand, whatever else is bought."""
+    beyond: Sequence[Slice] = ()
+    """The time after the timeline in which existing commitments still run, with a slice for each term's end."""
 
     def _stretches(self) -> list[Sequence[Slice]]:
         """The slices from each date of purchase to the next."""
@@ -95,9 +97,10 @@ class Buyer:
         An order is an arc from its start to its end, and each stretch between two dates is an arc back. In a
         circulation, the flow on a stretch's arc is then the number of nodes that the orders over it add up to.
         """
-        market, stretches, end = self.market, self._stretches(), self.timeline[-1].end
-        vertex = {at: number for number, at in enumerate([*(slices[0].start for slices in stretches), end])}
-        signed = {part.start: sum(order.gpus for order in running(self.signed, part)) for part in self.timeline}
+        market, stretches, end = self.market, [*self._stretches(), *zip(self.beyond)], self.timeline[-1].end
+        parts, last = [*self.timeline, *self.beyond], (self.beyond or self.timeline)[-1].end
+        vertex = {at: number for number, at in enumerate([*(slices[0].start for slices in stretches), last])}
+        signed = {part.start: sum(order.gpus for order in running(self.signed, part)) for part in parts}
 
         def price(offer: Order, nodes: int) -> Fraction:
             hours, gpus = (min(offer.end, end) - offer.start) * HOURS_A_MONTH, nodes * market.multiple_of
@@ -106,14 +109,16 @@ class Buyer:
 
         def rent(slices: Sequence[Slice], nodes: int) -> Fraction:
             bought = [(part, signed[part.start] + nodes * market.multiple_of) for part in slices]
+            if slices[0].start >= end:  # Past the plan's end, only GPUs that nothing would ever use are a cost.
+                [(part, gpus)] = bought
+                idle = gpus - max(part.peak - part.existing_gpus, Fraction())
+                return part.hours * market.renewed.price * max(idle, Fraction())
             gpu_hours = total(part.hours * part.rented(part.existing_gpus + gpus) for part, gpus in bought)
             # A node that is lacking costs more than any whole term would, so none is left lacking.
-            lacking = self._nodes(max(part.must_buy - gpus for part, gpus in bought))
-            return (
-                market.on_demand * gpu_hours + 2 * Order(market.renewed, end, lacking * market.multiple_of).obligation
-            )
+            lacking = self._nodes(max(part.must_buy - gpus for part, gpus in bought)) * market.multiple_of
+            return market.on_demand * gpu_hours + 2 * Order(market.renewed, end, lacking).obligation
 
-        arcs = [Arc(vertex[o.start], vertex[min(o.end, end)], partial(price, o)) for o in self.on_offer]
+        arcs = [Arc(vertex[o.start], vertex[min(o.end, last)], partial(price, o)) for o in self.on_offer]
         arcs += [Arc(number + 1, number, partial(rent, slices)) for number, slices in enumerate(stretches)]
         flows = cheapest_circulation(arcs, len(vertex), self._nodes(max(part.peak for part in self.timeline)))
         orders = (replace(o, gpus=nodes * market.multiple_of) for o, nodes in zip(self.on_offer, flows, strict=False))

@@ -48,7 +48,8 @@ class SizedApp:
     def at(self, scale: Fraction, brief: Brief, working: Working) -> tuple[DeclaredWorkload, int]:
         """The workload for `scale` times the requests, and how many of its replicas are warm ones."""
         if not (self.peak_qps and self.replica_qps):
-            return _workload(self.app, self.app.replicas or 0, brief.gpus_per_node, working), 0
+            replicas = ceil((self.app.replicas or 0) * (scale if self.app.role is Role.SERVING else 1))
+            return _workload(self.app, replicas, brief.gpus_per_node, working), 0
         wanted = self.peak_qps * (1 + self.app.headroom) * scale
         replicas = ceil(wanted / self.replica_qps)
         working.step("Replicas", f"ceil({show(wanted, 4)} / {show(self.replica_qps, 4)})", show(replicas))
@@ -72,8 +73,9 @@ class SizedBrief:
 
 def _workload(app: App, replicas: int, gpus_per_node: int, working: Working) -> DeclaredWorkload:
     surge = Strategy(app.surge, app.max_unavailable).room(replicas, full=app.full_surge)
-    if surge < (whole := app.surge.of(replicas)):
-        working.step("Rollout room", f"what it needs to move, of a surge of {whole:,}", count(surge, "replica"))
+    if (whole := app.surge.of(replicas)) and not app.full_surge:
+        assumed = ", taking maxUnavailable as 0, not Kubernetes' 25%" * ("max_unavailable" not in app.model_fields_set)
+        working.step("Rollout room", f"what it needs of a surge of {whole:,}{assumed}", count(surge, "replica"))
     if (most := max(replicas, surge)) > MAX_REPLICAS:
         raise BulkheadError(f"{most:,} replicas is past the limit of {MAX_REPLICAS:,}. Check the rates and any growth.")
     pods = -(-app.gpus_per_replica // gpus_per_node)
@@ -215,11 +217,8 @@ def size(brief: Brief, histories: Mapping[str, Traffic] = {}) -> SizedBrief:
     working.step("Nodes at the peak", f"{count(total, 'GPU')}, in whole pods on nodes of {per_node}", show(at_peak))
     if brief.failover.count:
         spread = f" of {brief.zones}" if brief.failover.unit is Unit.ZONE else ""
-        working.step(
-            "With failover",
-            f"{show(at_peak)} + {show(nodes - at_peak)} for {describe(brief.failover)}{spread}",
-            show(nodes),
-        )
+        sums = f"{show(at_peak)} + {show(nodes - at_peak)} for {describe(brief.failover)}{spread}"
+        working.step("With failover", sums, show(nodes))
     working.step("Reserved GPUs", f"{count(nodes, 'node')} × {per_node}", show(nodes * per_node))
     if any(app.workload.pods_per_replica > 1 for app in apps) and not brief.fabric_label:
         working.warn(

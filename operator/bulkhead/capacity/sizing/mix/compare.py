@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from fractions import Fraction
 
 from bulkhead.capacity.sizing.buying.costs import Bill, Purchases
-from bulkhead.capacity.sizing.buying.demand import Slice, monthly_scales, other_growths
+from bulkhead.capacity.sizing.buying.demand import monthly_slices, other_growths
 from bulkhead.capacity.sizing.buying.market import HOURS_A_MONTH, Market
 from bulkhead.capacity.sizing.buying.orders import EXTREMES, Buyer, Ratio, offers
 from bulkhead.capacity.sizing.mix.history import Usage
@@ -72,9 +72,7 @@ def compare(
         raise BulkheadError(f"the ratio {owning.name} owns GPUs. Give --owned-price, or a ratio like 70/30.")
 
     def buyer(growth: Fraction) -> Buyer:
-        months = enumerate(monthly_scales(growth, market.months))
-        timeline = [Slice(Fraction(month), Fraction(month + 1), history.curve, scale) for month, scale in months]
-        return Buyer(market, timeline, offers(market, market.months, [0]))
+        return Buyer(market, monthly_slices(history.curve, growth, market.months), offers(market, market.months, [0]))
 
     def split(ratio: Ratio | None) -> Split:
         bought = planned.by_ratio(ratio) if ratio else planned.cheapest()

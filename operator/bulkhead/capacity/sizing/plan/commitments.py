@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from bulkhead.capacity.report.prices import Commitment, Prices
 from bulkhead.capacity.report.prometheus import millis
+from bulkhead.capacity.sizing.money import cents
 from bulkhead.capacity.sizing.plan.spec import GpuModel, PlanSpec
 from bulkhead.capacity.sizing.plan.timeline import Calendar
 from bulkhead.capacity.sizing.steps import Working, count
@@ -26,14 +27,18 @@ class Existing:
 def _judged(commitment: Commitment, spec: PlanSpec, calendar: Calendar) -> Existing:
     if commitment.end <= millis(spec.start):
         return Existing(commitment, reason="it has ended")
-    if (commitment.start or 0) >= millis(calendar.date(calendar.months)):
-        return Existing(commitment, reason="it starts after the plan ends")
+    if (commitment.start or 0) >= millis(calendar.date(2 * calendar.months)):
+        return Existing(commitment, reason="it starts after every term of the plan has ended")
     if spec.region and values.key(commitment.region) not in ("", values.key(spec.region)):
         return Existing(commitment, reason=f"it is in {commitment.region}, not {spec.region}")
     if not (commitment.scope.sku or len(spec.gpu_models) == 1):
         raise BulkheadError(f"{commitment.name} names no GPU model, and the plan has several. Give it a sku.")
     fix = f"{commitment.name} could be bought twice. Correct its sku, add its model, or leave it out with --where."
-    return Existing(commitment, spec.model_named(commitment.scope.sku, f" So {fix}"))
+    model, price = spec.model_named(commitment.scope.sku, f" So {fix}"), cents(commitment.price)
+    if commitment.is_bare and commitment.price > 2 * model.market.on_demand:
+        fix = f'Write "{price} per node-hour" or "{price} per GPU-hour"'
+        raise BulkheadError(f"{commitment.name} costs over twice the on-demand price, so it may be for a node. {fix}.")
+    return Existing(commitment, model)
 
 
 def existing_commitments(
@@ -53,6 +58,8 @@ def existing_commitments(
         name, pool = existing.commitment.name, existing.commitment.scope.pool
         if existing.reason:
             working.warn(f"{name} is in no cost of this plan, because {existing.reason}.")
-        elif pool and pool not in pools:
+        elif not existing.commitment.scope.sku:
+            working.warn(f"{name} has no sku, so its GPUs are taken to be {spec.gpu_models[0].product}.")
+        if pool and not existing.reason and pool not in pools:
             working.warn(f"{name} is for the pool {pool}, which the plan does not have. Its GPUs count for any pool.")
     return found

@@ -23,7 +23,7 @@ from bulkhead.capacity.products import fits
 from bulkhead.capacity.sizing.burst.jobs import read_jobs
 from bulkhead.capacity.sizing.burst.manifest import pool_name
 from bulkhead.capacity.sizing.burst.pool import JobPool, Site, TeamPeak, size_pool
-from bulkhead.capacity.sizing.buying.demand import Curve
+from bulkhead.capacity.sizing.buying.demand import Curve, scale_at
 from bulkhead.capacity.sizing.buying.market import HOURS_A_MONTH
 from bulkhead.capacity.sizing.inference import reservation
 from bulkhead.capacity.sizing.inference.brief import App
@@ -55,9 +55,9 @@ class Floor:
     """The nodes that it needs for a multiple of today's requests."""
     tokens_per_month: Fraction | None = None
 
-    def gpus(self, month: int, scale: Fraction) -> int:
-        """Today's reservation is applied in the first month, even where demand is falling."""
-        return max(self.nodes_at(scale), 0 if month else self.nodes) * self.model.gpus_per_node
+    def gpus(self, month: int, growth: Fraction) -> int:
+        """The most that it needs at any time in the month."""
+        return max(self.nodes_at(scale_at(growth, at)) for at in (month, month + 1)) * self.model.gpus_per_node
 
 
 @dataclass(frozen=True)

@@ -7,11 +7,10 @@ from itertools import groupby
 from pathlib import Path
 
 from bulkhead.capacity.report.prices import Prices, read_prices
-from bulkhead.capacity.report.prometheus import moment
 from bulkhead.capacity.sizing import money
 from bulkhead.capacity.sizing.burst.manifest import warn_of_short_label
 from bulkhead.capacity.sizing.buying.costs import Bill, Order, Purchases
-from bulkhead.capacity.sizing.buying.demand import monthly_scales, other_growths
+from bulkhead.capacity.sizing.buying.demand import monthly_slices, other_growths, scale_at
 from bulkhead.capacity.sizing.buying.orders import EXTREMES, Buyer, offers
 from bulkhead.capacity.sizing.plan.commitments import Existing, existing_commitments
 from bulkhead.capacity.sizing.plan.demand import Floor, ModelDemand, Purpose, needs_of, part
@@ -57,16 +56,12 @@ class Approach:
         for model, purchases in self.bought.items():
             for is_hole, group in groupby(purchases.bills, key=lambda bill: bill.floor_on_demand_gpus > 0):
                 if is_hole and (bills := list(group)):
-                    yield (
-                        model,
-                        max(b.floor_on_demand_gpus for b in bills),
-                        bills[0].stretch.start,
-                        bills[-1].stretch.end,
-                    )
+                    most = max(bill.floor_on_demand_gpus for bill in bills)
+                    yield model, most, bills[0].stretch.start, bills[-1].stretch.end
 
-    def cost_of(self, floor: Floor) -> Fraction:
+    def cost_of(self, floor: Floor, growth: Fraction) -> Fraction:
         bills = self.bought[floor.model].bills
-        return total(b.floor_cost * floor.gpus(b.stretch.month, b.stretch.scale) / b.stretch.floor for b in bills)
+        return total(b.floor_cost * floor.gpus(b.stretch.month, growth) / b.stretch.floor for b in bills)
 
 
 @dataclass(frozen=True)
@@ -91,16 +86,16 @@ class CapacityPlan:
         serving = [floor for floor in floors if floor.purpose is Purpose.SERVING]
         if not serving or not all(floor.tokens_per_month for floor in serving):
             return None
-        months = total(monthly_scales(self.spec.growth, self.calendar.months))
+        months = total(scale_at(self.spec.growth, month + 0.5) for month in range(self.calendar.months))
         tokens = months * total(floor.tokens_per_month or 0 for floor in serving)
-        return total(map(approach.cost_of, serving)) * 10**6 / tokens
+        return total(approach.cost_of(floor, self.spec.growth) for floor in serving) * 10**6 / tokens
 
     def holes(self, approach: Approach) -> str:
-        day = self.calendar.day
-        spans = approach.holes()
-        return listed(
-            (f"{gpus:,} {model.product} from {day(start)} to {day(end)}" for model, gpus, start, end in spans), 4
-        )
+        day, spans = self.calendar.day, []
+        for model, gpus, start, end in approach.holes():
+            until = day(end) + " or later" * (end == self.calendar.months)
+            spans.append(f"{gpus:,} {model.product} from {day(start)} to {until}")
+        return listed(spans, 4)
 
 
 def _explain(plan: CapacityPlan) -> None:
@@ -113,8 +108,8 @@ def _explain(plan: CapacityPlan) -> None:
             warn_of_short_label(model.product, working)
             model.market.explain(working)
             floor, committed, existing = bills[0].stretch.floor, bills[0].committed_gpus, bills[0].stretch.existing_gpus
-            sums = f"{existing:,} existing + {committed - existing:,} new, for a floor of {floor:,} in mid-month"
-            working.step("Committed today", sums, count(committed, "GPU"))
+            sums = f"{existing:,} existing + {committed - existing:,} new, for a floor of up to {floor:,} by "
+            working.step("Committed today", sums + plan.calendar.day(1), count(committed, "GPU"))
             if (urgent := sum(burst.must_finish_gpus for burst in needs.bursts)) > (spare := max(committed - floor, 0)):
                 working.warn(
                     f"work that must finish needs {urgent:,} GPUs at its peak, and {spare:,} are committed beyond the "
@@ -126,7 +121,7 @@ def _explain(plan: CapacityPlan) -> None:
 
 
 def _warn_of_risks(plan: CapacityPlan) -> None:
-    """The plan is the cheapest that keeps to maxBridge, so breaking that is the only way for another to cost less."""
+    """Another way costs less only by renting more of the floor, or by terms that stand idle after the plan's end."""
     if holes := plan.holes(plan.chosen):
         plan.working.warn(
             f"the floor is bridged on demand: up to {holes}. If those GPUs cannot be had then, serving is short of "
@@ -135,11 +130,14 @@ def _warn_of_risks(plan: CapacityPlan) -> None:
     for other in plan.alternatives:
         if (saving := plan.chosen.cost - other.cost) > _MUCH_CHEAPER * plan.chosen.cost:
             less = f"{money.rounded(saving, plan.currency)} ({percent(saving / plan.chosen.cost)}) less"
-            plan.working.warn(
-                f'"{other.name}" costs {less}. It was not chosen because it leaves the floor on demand, where GPUs may '
-                f"not be there: up to {plan.holes(other)}. The plan rents the floor only for a hole that closes within "
-                f"maxBridge, which is {count(plan.spec.max_bridge.days, 'day')}. Raise that to accept a longer one."
-            )
+            why = "some of its terms would stand idle beside existing commitments after the plan's end."
+            pairs = zip(other.bills, plan.chosen.bills, strict=True)
+            if any(bill.floor_on_demand_gpus > own.floor_on_demand_gpus for bill, own in pairs):
+                why = (
+                    f"it leaves the floor on demand, where GPUs may not be there: up to {plan.holes(other)}. maxBridge "
+                    f"allows a hole of {count(plan.spec.max_bridge.days, 'day')}. Raise that to accept a longer one."
+                )
+            plan.working.warn(f'"{other.name}" costs {less}. It was not chosen because {why}')
 
 
 def make_plan(spec: PlanSpec, folder: Path) -> CapacityPlan:
@@ -156,12 +154,14 @@ def make_plan(spec: PlanSpec, folder: Path) -> CapacityPlan:
 
     def buyer(needs: ModelDemand, growth: Fraction) -> Buyer:
         signed = [row.commitment for row in existing if row.model is needs.model]
-        dates = [*range(calendar.months), *(calendar.position(moment(row.end)) for row in signed)]
+        dates = [*range(calendar.months), *(calendar.position(row.end) for row in signed)]
         on_offer = offers(needs.model.market, calendar.months, dates, is_lasting=growth >= 0)
-        scales = monthly_scales(growth, calendar.months)
-        floors = [sum(floor.gpus(month, scale) for floor in needs.floors) for month, scale in enumerate(scales)]
-        slices = calendar.slices(floors, needs.curve, scales, signed, (offer.start for offer in on_offer))
-        return Buyer(needs.model.market, calendar.holding_floor(slices, spec.max_bridge), on_offer)
+        months = monthly_slices(needs.curve, growth, calendar.months)
+        months = [replace(s, floor=sum(floor.gpus(s.month, growth) for floor in needs.floors)) for s in months]
+        cuts = (at for offer in on_offer for at in (offer.start, offer.end))
+        slices = calendar.holding_floor(list(calendar.slices(months, signed, cuts)), spec.max_bridge)
+        within = sum(stretch.start < calendar.months for stretch in slices)
+        return Buyer(needs.model.market, slices[:within], on_offer, beyond=slices[within:])
 
     def approach(name: str, buyers: Mapping[GpuModel, Buyer], choose: Callable[[Buyer], Purchases]) -> Approach:
         return Approach(name, {model: choose(buyer) for model, buyer in buyers.items()})
