@@ -72,7 +72,8 @@ class PolicyProber:
         self._groups = groups
         self._unseen |= changed
         # Some changes of the config change no policy, such as `replaceAfter` on a server with no mutation.
-        self._seen |= dict.fromkeys(groups.keys() - self._unseen, plan.admission)
+        seen_before = self._seen
+        self._seen = seen_before | dict.fromkeys(groups.keys() - self._unseen, plan.admission)
         older = [(key, config) for key, config in self._configs.items() if key not in expected]
         self._configs = dict(older[-_CONFIGS_KEPT:]) | dict.fromkeys(expected, plan.admission)
         counted = (quota for quota in plan.quotas if quota.name == names.BORROWED_CLASS)
@@ -87,7 +88,7 @@ class PolicyProber:
             members = [namespace for pool in plan.admission.pools for namespace in pool.namespaces]
             order = dict.fromkeys((*self._namespaces[:1], "default", *members, *sorted(snapshot.namespaces)))
             self._namespaces = [name for name in order if name in snapshot.namespaces and name not in snapshot.exempt]
-        if changed or (self.waiting and not waiting):
+        if changed or self._seen != seen_before or (self.waiting and not waiting):
             self.next_probe = time.monotonic()
 
     def probe(self) -> bool:
