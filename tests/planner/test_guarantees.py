@@ -14,7 +14,7 @@ from bulkhead.planner.allocation.assignment import allocate
 from bulkhead.planner.limits.queues import queues
 from bulkhead.planner.records.admission import Loan
 from bulkhead.render import objects
-from tests.planner.builders import burst_pool, fleet, node, team, training
+from tests.planner.builders import burst_pool, fleet, node, reservation, team, training, workload
 from tests.planner.world import World
 
 QUEUED = {"queue": {"kueue": {}}}
@@ -137,3 +137,15 @@ def test_a_loan_to_the_pool_adds_to_its_cohort_except_while_work_that_cannot_use
     assert sizes_with_a_loan() == {"x": 16}
     assert sizes_with_a_loan(replace(training("next", 8), priority_class=names.TROUGH_CLASS)) == {"x": 16}
     assert sizes_with_a_loan(training("next", 8)) == {"x": 8}
+
+
+def test_work_that_finishes_on_a_reserved_node_keeps_its_quota_and_stays_owned():
+    pool = burst_pool(team(must_finish=24), guaranteed("vision", 8), **QUEUED)
+    world = World(fleet(4), reservation(workload(1, 8)), pool, kueue=KUEUE_VERSIONS[0])
+    world.add([training(f"job-{n}", 4, f"gpu-{n}", priority_class=names.MUST_FINISH_CLASS) for n in (2, 3)])
+    [taken] = world.wait("1m").edit("chat", workloads=[workload(2, 8)]).wait("1s").status("chat").finishing
+
+    [queue] = world.plan.queues
+    assert (queue.flavors[0].gpus, queue.guarantees.owned["research"]) == (12, {"": 8})
+    [queue] = world.delete(taken.name.replace("gpu", "job")).plan.queues
+    assert (queue.flavors[0].gpus, queue.guarantees.owned["research"]) == (8, {"": 4})

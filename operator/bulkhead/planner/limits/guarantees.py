@@ -5,12 +5,11 @@ job that asks. So a team also owns the GPUs of its running must-finish pods, and
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
-from bulkhead.planner.allocation.assignment import PoolAllocation
 from bulkhead.planner.pools.model import Burst
-from bulkhead.planner.records.pods import NO_PODS
+from bulkhead.planner.records.pods import Pod
 from bulkhead.planner.state.cluster import ClusterState
 
 
@@ -22,8 +21,8 @@ class Guarantees:
     """The guaranteed GPUs for which the pool has no room. Every team's guarantee shrinks by the same share."""
 
 
-def place(cluster: ClusterState, pool: Burst, allocation: PoolAllocation, sizes: Mapping[str, int]) -> Guarantees:
-    """`sizes` has the usable GPUs of each fabric that has a flavor."""
+def place(cluster: ClusterState, pool: Burst, must_finish: Iterable[Pod], sizes: Mapping[str, int]) -> Guarantees:
+    """`must_finish` are the pool's running pods of that class. `sizes` has the GPUs of each fabric with a flavor."""
     teams = {name: team for name, team in pool.teams.items() if name in cluster.snapshot.namespaces}
     free, owned = dict(sizes), defaultdict[str, Counter[str]](Counter)
 
@@ -33,10 +32,10 @@ def place(cluster: ClusterState, pool: Burst, allocation: PoolAllocation, sizes:
             free[fabric] -= gpus
         return gpus
 
-    for node in allocation.nodes:
-        for pod in cluster.snapshot.pods.get(node.name, NO_PODS).must_finish:
-            if pod.namespace in teams and (fabric := fabric_of(pool, node.obj.labels, sizes)) is not None:
-                give(pod.namespace, fabric, pool.gpus_for(pod))
+    for pod in must_finish:
+        fabric = fabric_of(pool, cluster.snapshot.nodes[pod.node].labels, sizes)
+        if pod.namespace in teams and fabric is not None:
+            give(pod.namespace, fabric, pool.gpus_for(pod))
 
     due = {name: team.guaranteed_gpus - owned[name].total() for name, team in teams.items() if team.guaranteed_gpus}
     wanted, room = sum(max(0, gpus) for gpus in due.values()), sum(free.values())

@@ -16,9 +16,10 @@ from bulkhead.planner.limits.guarantees import Guarantees, fabric_of, place
 from bulkhead.planner.limits.quotas import is_queued
 from bulkhead.planner.pools.model import Burst, Pool
 from bulkhead.planner.records.admission import AdmissionConfig, Loan
-from bulkhead.planner.records.pods import UNBOUND
+from bulkhead.planner.records.pods import NO_PODS, UNBOUND, Pod
 from bulkhead.planner.records.snapshot import Node
 from bulkhead.planner.state.cluster import ClusterState
+from bulkhead.planner.state.preexisting import finishing_pods
 
 MAX_FLAVORS = 64
 """The most that Kueue takes in one resource group."""
@@ -136,11 +137,18 @@ def _pool_queue(cluster: ClusterState, pool: Burst, allocation: PoolAllocation, 
     gpus: Counter[str] = Counter()
     for node in allocation.nodes:
         gpus[node.obj.labels.get(choice.fabric_label or "", "")] += node.obj.usable(choice.resource)
+    must_finish = [
+        pod for node in allocation.nodes for pod in cluster.snapshot.pods.get(node.name, NO_PODS).must_finish
+    ]
+    for pod in _finishing(cluster, pool):
+        gpus[cluster.snapshot.nodes[pod.node].labels.get(choice.fabric_label or "", "")] += pool.gpus_for(pod)
+        if pod.priority_class == names.MUST_FINISH_CLASS:
+            must_finish.append(pod)
     # A flavor for the nodes that lack the label would match every fabric's nodes too.
     fabrics = sorted(filter(None, gpus), key=lambda fabric: (-gpus[fabric], fabric)) or [""]
     most = len(fabrics) if flavors_only else MAX_FLAVORS
     sizes = {fabric: gpus[fabric] for fabric in sorted(fabrics[:most])}
-    guarantees = place(cluster, pool, allocation, sizes) if spec.has_guarantees else None
+    guarantees = place(cluster, pool, must_finish, sizes) if spec.has_guarantees else None
     if room := node_supply.room(cluster, pool):  # Kueue must admit more than fits, or no pod would wait for a node.
         size = node_supply.node_size(cluster, pool)
         sizes[fabrics[0]] += room * size if size else max((team.max_gpus for team in pool.teams.values()), default=0)
@@ -158,6 +166,15 @@ def _pool_queue(cluster: ClusterState, pool: Burst, allocation: PoolAllocation, 
         is_open=spec.is_open(cluster.clock.now),
         guarantees=guarantees,
     )
+
+
+def _finishing(cluster: ClusterState, pool: Burst) -> Iterator[Pod]:
+    """The pool's GPU pods on nodes that a reservation has taken. Kueue counts them as usage until they end."""
+    for node in cluster.nodes.values():
+        for pod in finishing_pods(cluster, node):
+            is_own = pod.pool == pool.name if pod.pool else pool in node.matches
+            if is_own and pod.namespace in pool.teams and pool.resource_of(pod):
+                yield pod
 
 
 def _lent_nodes(cluster: ClusterState, pool: Burst, loans: Sequence[Loan]) -> list[Node]:
