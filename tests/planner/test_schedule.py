@@ -5,7 +5,17 @@ from datetime import timedelta
 import pytest
 
 from bulkhead.api.base import format_time
-from tests.planner.builders import MONDAY_NOON, autoscaler, deployment, discovering, fleet, reservation, workload
+from tests.planner.builders import (
+    MONDAY_NOON,
+    autoscaler,
+    deployment,
+    discovering,
+    fleet,
+    reservation,
+    training,
+    workload,
+)
+from tests.planner.test_finishing import busy, finishing, grown
 from tests.planner.world import World
 
 CHAT = deployment("chat", 2)
@@ -64,3 +74,22 @@ def test_an_entry_that_the_nodes_cannot_meet_is_named_in_advance():
         "Add nodes, or lower its replicas."
     )
     assert world.add(fleet(1, prefix="new")).says("chat", "DemandCovered").startswith("True")
+
+
+@pytest.mark.parametrize("prepare", ["0s", "30s"])
+def test_the_nodes_are_empty_at_the_start_however_short_prepare_is(prepare):
+    jobs = [training(f"job-{n}", on=f"gpu-{n}", grace=600) for n in (2, 3, 4)]
+    world = busy(*jobs, schedule=[entry(1, 2, workload(2, 8, "llm"), prepare=prepare)])
+    world.until(MONDAY_NOON + timedelta(hours=1))
+    assert (len(world.held()), [pod.name for pod in world.pods.values() if pod.node in world.held()]) == (4, ["chat-0"])
+
+
+def test_an_entry_that_no_node_can_run_reserves_and_evicts_nothing():
+    world = grown(busy(schedule=[entry(2, 3, workload(2, 16, "llm"))]), 2).wait("150m")
+    assert (required(world), len(finishing(world)), world.evicted) == (16, 1, [])
+    assert world.status("chat").finishing[0].until > world.now + timedelta(hours=20)
+    assert "No matching node has the GPUs for one pod of llm" in world.says("chat", "DemandCovered")
+
+
+def test_the_rest_of_an_entry_is_reserved_beside_a_workload_that_no_node_can_run():
+    assert required(busy(schedule=[entry(0, 1, workload(2, 16, "llm"), workload(1, 8, "small"))])) == 16

@@ -157,7 +157,7 @@ class ScheduleEntry(Model):
     ends_at: Time
     """When its workloads stop being floors, and lending may resume."""
     prepare: Duration = timedelta(hours=1)
-    """How long before startsAt the nodes are reserved."""
+    """How long before startsAt the nodes are reserved. They are reserved sooner if healing.drainWithin needs it."""
     workloads: Annotated[
         tuple[DeclaredWorkload, ...], Field(min_length=1, max_length=64), keyed("name"), unique("name")
     ]

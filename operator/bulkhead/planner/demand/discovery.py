@@ -229,7 +229,7 @@ class Discovery:
         """`runs` says that one of the workload's pods has a node, which outweighs a label that is missing just now."""
         if asked.resource:
             return None
-        if not self._could_hold(reservation, asked.amount):
+        if not self.could_hold(reservation, asked.amount):
             return Unrunnable(Reason.POD_TOO_WIDE, "the GPUs", "Use smaller pods.")
         if runs:
             return None
@@ -257,7 +257,7 @@ class Discovery:
                 return None
         return misfit
 
-    def _could_hold(self, reservation: InferenceReservation, gpus: int) -> bool:
+    def could_hold(self, reservation: InferenceReservation, gpus: int) -> bool:
         """Whether some node that suits the reservation has this many GPUs, or had. With no such node, one may come."""
         if (known := self._holds.get((reservation.name, gpus))) is None:
             resource, nodes = reservation.spec.nodes.resource, self._snapshot.nodes

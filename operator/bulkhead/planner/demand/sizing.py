@@ -7,12 +7,14 @@ While an entry of its schedule is in force, that entry's workloads are floors li
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from datetime import datetime
 from typing import NamedTuple
 
 from bulkhead.api.reservation import (
     DeclaredWorkload,
     DiscoverySpec,
     InferenceReservation,
+    ReservationSpec,
     ScheduleEntry,
     Shrink,
     WorkloadStatus,
@@ -20,6 +22,7 @@ from bulkhead.api.reservation import (
 from bulkhead.planner.demand.discovery import Workload
 from bulkhead.planner.demand.peak import Replica, Reserved
 from bulkhead.planner.records.clock import Clock
+from bulkhead.planner.records.node_fields import DWELL
 
 
 class Size(NamedTuple):
@@ -46,18 +49,25 @@ class _Claim:
     before: int = 0
 
 
-def size(reservation: InferenceReservation, observed: Sequence[Workload], clock: Clock) -> Size:
+def size(
+    reservation: InferenceReservation, schedule: Sequence[ScheduleEntry], observed: Sequence[Workload], clock: Clock
+) -> Size:
     """The reservation's size now. A scheduled floor that ends frees its nodes without waiting for `shrinkAfter`."""
     usual = _usual(reservation, observed, clock)
-    if not (entries := in_force(reservation.spec.schedule, clock)):
+    if not (entries := in_force(reservation.spec, schedule, clock)):
         return usual
     raised = with_schedule(reservation, entries, observed, usual.gpus)
     return Size(raised.reserved, usual.shrink, max(0, raised.gpus - usual.gpus))
 
 
-def in_force(schedule: Sequence[ScheduleEntry], clock: Clock) -> list[ScheduleEntry]:
+def reserved_from(spec: ReservationSpec, entry: ScheduleEntry) -> datetime:
+    """When an entry's nodes are reserved: never too late to close and drain them by its start."""
+    return entry.starts_at - max(entry.prepare, spec.healing.drain_within + DWELL)
+
+
+def in_force(spec: ReservationSpec, schedule: Sequence[ScheduleEntry], clock: Clock) -> list[ScheduleEntry]:
     """The entries whose workloads are floors now. The clock is told of the next beginning or end."""
-    return [e for e in schedule if clock.reached(e.starts_at - e.prepare) and not clock.reached(e.ends_at)]
+    return [e for e in schedule if clock.reached(reserved_from(spec, e)) and not clock.reached(e.ends_at)]
 
 
 def floors(declared: Sequence[DeclaredWorkload], entries: Sequence[ScheduleEntry] = ()) -> list[Reserved]:

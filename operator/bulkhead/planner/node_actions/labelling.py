@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import replace
-from datetime import timedelta
 from functools import lru_cache
 
 from bulkhead.api import names
@@ -14,6 +13,7 @@ from bulkhead.planner.pools.model import Pool, Reservation
 from bulkhead.planner.records.actions import NodeAction, NodeChange, Tolerate
 from bulkhead.planner.records.node_fields import (
     AUTOSCALER_ANNOTATIONS,
+    DWELL,
     LAST_RESORT,
     ManagedNodeFields,
     NodeState,
@@ -24,9 +24,6 @@ from bulkhead.planner.records.pods import Pod
 from bulkhead.planner.state.cluster import ClusterState, ManagedNode
 from bulkhead.planner.state.preexisting import preexisting_pods
 from bulkhead.scheduling.selectors import Taint, tolerated
-
-DWELL = timedelta(seconds=1)
-"""How long a closed node waits for the scheduler to see its taint and for the API server to load its policy."""
 
 _NEW = NodeState("")
 _state = lru_cache(maxsize=1024)(NodeState)

@@ -52,7 +52,7 @@ def taken_at(node: ManagedNode, pool: Reservation) -> datetime | None:
 
 def finishes_by(pool: Reservation, taken: datetime) -> datetime:
     """When the work on a node that was taken then is evicted, unless serving needs its room sooner."""
-    healing, schedule = pool.obj.spec.healing, pool.obj.spec.schedule
+    healing, schedule = pool.obj.spec.healing, pool.schedule
     coming = (entry.starts_at - healing.drain_within for entry in schedule if not pool.clock.reached(entry.ends_at))
     return max(taken, min((taken + healing.finish_within, *coming)))
 

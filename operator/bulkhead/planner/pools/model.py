@@ -13,9 +13,9 @@ from bulkhead.api.nodes import Mode, NodeChoice
 from bulkhead.api.on_demand import OnDemand
 from bulkhead.api.pool import BurstPool, Team, TeamSelector
 from bulkhead.api.provisioning import Provisioning
-from bulkhead.api.reservation import InferenceReservation, Placement, ScheduleEntry, Unit
+from bulkhead.api.reservation import DeclaredWorkload, InferenceReservation, Placement, ScheduleEntry, Unit
 from bulkhead.planner.demand.discovery import Discovery, Workload
-from bulkhead.planner.demand.peak import Demand
+from bulkhead.planner.demand.peak import Demand, Reserved
 from bulkhead.planner.demand.sizing import Size, size
 from bulkhead.planner.pools import membership
 from bulkhead.planner.pools.gpu_resources import worth
@@ -112,8 +112,18 @@ class Reservation(Pool):
         return [workload for workload in self.workloads if not workload.misfit]
 
     @cached_property
+    def schedule(self) -> Sequence[ScheduleEntry]:
+        """Its schedule, less the workloads that no node could run and the entries that have no others."""
+        runnable = ((entry, tuple(filter(self.could_run, entry.workloads))) for entry in self.obj.spec.schedule)
+        return [entry.but(workloads=workloads) for entry, workloads in runnable if workloads]
+
+    def could_run(self, workload: DeclaredWorkload) -> bool:
+        """Whether some matching node has the GPUs for one pod of a workload."""
+        return self.discovery.could_hold(self.obj, Reserved.declared(workload).replica.gpus_per_pod)
+
+    @cached_property
     def size(self) -> Size:
-        return size(self.obj, self.runnable, self.clock)
+        return size(self.obj, self.schedule, self.runnable, self.clock)
 
     def waits_its_turn(self, pod: Pod) -> bool:
         """Whether a pod without a node is the surge of a rollout that can move without it."""
@@ -125,7 +135,7 @@ class Reservation(Pool):
 
     def clearing_for(self, notice: timedelta) -> ScheduleEntry | None:
         """The first entry of its schedule that has begun, or begins within `notice`, and has not ended."""
-        entries = (entry for entry in self.obj.spec.schedule if not self.clock.reached(entry.ends_at))
+        entries = (entry for entry in self.schedule if not self.clock.reached(entry.ends_at))
         due = (entry for entry in entries if self.clock.reached(entry.starts_at - notice))
         return min(due, key=lambda entry: entry.starts_at, default=None)
 

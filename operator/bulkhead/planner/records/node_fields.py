@@ -1,6 +1,7 @@
 """What Bulkhead writes on a node. With the resources' status, this is all the state that the planner has."""
 
 from dataclasses import dataclass
+from datetime import timedelta
 from functools import lru_cache
 from typing import Annotated, Final, NamedTuple
 
@@ -17,6 +18,8 @@ AUTOSCALER_ANNOTATIONS: Final = frozenset(
 """The annotations, each "true", that keep an autoscaler from removing an idle node."""
 
 
+DWELL: Final = timedelta(seconds=1)
+"""How long a closed node waits for the scheduler to see its taint and for the API server to load its policy."""
 LAST_RESORT: Final = Taint(names.LAST_RESORT, "", "PreferNoSchedule")
 TAINT_KEYS: Final = frozenset({names.POOL, names.MOVING, names.PREEMPTING, names.LAST_RESORT})
 

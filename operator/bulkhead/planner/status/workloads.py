@@ -117,12 +117,18 @@ class WorkloadReport:
         return ConditionResult(True, Reason.AS_DECLARED, said)
 
     def _unmet_entry(self) -> str:
-        """Names the first entry of the schedule for which the matching nodes are too few. Empty if there is none.
+        """Names the first entry of the schedule for which the matching nodes are too small or too few, if any.
 
         The nodes of a reservation that is filled no later do not count. A pool that may ask for nodes is not judged.
         """
         pool, spec, clock = self._pool, self._pool.obj.spec, self._cluster.clock
-        coming = [entry for entry in spec.schedule if not clock.reached(entry.starts_at - entry.prepare)]
+        for entry in (entry for entry in spec.schedule if not clock.reached(entry.ends_at)):
+            if too_wide := [workload.name for workload in entry.workloads if not pool.could_run(workload)]:
+                return (
+                    f"No matching node has the GPUs for one pod of {some(too_wide)} in the schedule's entry "
+                    f"{entry.name}, so nothing is reserved for it. Lower gpusPerReplica, or set podsPerReplica."
+                )
+        coming = [entry for entry in pool.schedule if not clock.reached(sizing.reserved_from(spec, entry))]
         if not coming or spec.provisioning:
             return ""
         rivals = {other for other in self._cluster.pools.reservations if other.obj.spec.precedence >= spec.precedence}
@@ -133,7 +139,7 @@ class WorkloadReport:
             or (pool in node.matches and not node.is_pinned and node.current_pool not in rivals)
         ]
         for entry in sorted(coming, key=lambda entry: entry.starts_at):
-            together = sizing.in_force(spec.schedule, Clock(entry.starts_at))
+            together = sizing.in_force(spec, pool.schedule, Clock(entry.starts_at))
             demand = Demand.of(spec, sizing.with_schedule(pool.obj, together, pool.runnable).reserved)
             fleet: Fleet = Counter()
             for node, number in nodes:
