@@ -35,8 +35,15 @@ def resource_of(key: str) -> str:
 def enforceable(cluster: ClusterState, quotas: Sequence[Quota], loans: Sequence[Loan]) -> Sequence[Quota]:
     if not any(pool.node_spec.device_class for pool in cluster.pools.by_name.values()):
         return quotas
-    scoped = (replace(quota, hard=hard) for quota in quotas if (hard := _scoped(cluster, quota)))
-    return sorted((*scoped, *_unscoped(cluster, quotas, loans)), key=lambda quota: quota.key)
+    # The quota with a team's summary may be left with nothing to limit, so the quota of devices takes the summary over.
+    summaries = {quota.namespace: quota.summary for quota in quotas if quota.summary}
+    found = [
+        replace(quota, summary=summaries.pop(quota.namespace, None)) for quota in _unscoped(cluster, quotas, loans)
+    ]
+    for quota in quotas:
+        if hard := _scoped(cluster, quota):
+            found.append(replace(quota, hard=hard, summary=quota.summary and summaries.get(quota.namespace)))
+    return sorted(found, key=lambda quota: quota.key)
 
 
 def _scoped(cluster: ClusterState, quota: Quota) -> dict[str, int]:

@@ -16,7 +16,7 @@ from bulkhead.planner.pools.gpu_resources import worth
 from bulkhead.planner.pools.model import Burst, Pool
 from bulkhead.planner.records.admission import AdmissionConfig
 from bulkhead.planner.records.evictions import Eviction
-from bulkhead.planner.records.teams import TeamSummary
+from bulkhead.planner.records.teams import TeamLimits, TeamSummary
 from bulkhead.planner.state.cluster import ClusterState
 
 
@@ -48,10 +48,12 @@ class Quota:
 class _Grant(NamedTuple):
     """What one burst pool gives its teams."""
 
+    pool: str
+    resource: str
     resources: tuple[tuple[str, Fraction], ...]
     """Each resource that is limited, and what one of it counts for."""
-    teams: tuple[tuple[str, int, int], ...]
-    """Each namespace, with its maxGpus and its mustFinishGpus."""
+    teams: tuple[tuple[str, int, int, int], ...]
+    """Each namespace, with its maxGpus, mustFinishGpus and guaranteedGpus."""
     enforced: bool
     is_open: bool
     queued: bool
@@ -112,9 +114,19 @@ def _limited(pool: Pool, allocation: PoolAllocation) -> tuple[tuple[str, Fractio
 
 
 def _grant(cluster: ClusterState, pool: Burst, allocation: PoolAllocation) -> _Grant:
-    teams = tuple([(namespace, team.max_gpus, team.must_finish_gpus) for namespace, team in pool.teams.items()])
+    teams = tuple(
+        [(name, team.max_gpus, team.must_finish_gpus, team.guaranteed_gpus) for name, team in pool.teams.items()]
+    )
     is_open = pool.obj.spec.is_open(cluster.clock.now)
-    return _Grant(_limited(pool, allocation), teams, pool.enforced, is_open, is_queued(cluster, pool))
+    return _Grant(
+        pool.name,
+        pool.node_spec.resource,
+        _limited(pool, allocation),
+        teams,
+        pool.enforced,
+        is_open,
+        is_queued(cluster, pool),
+    )
 
 
 @lru_cache(2)
@@ -125,8 +137,10 @@ def _team_quotas(grants: tuple[_Grant, ...], existing: frozenset[str]) -> Mappin
     # Kueue's waiting pods would use a quota up and starve the jobs behind them, so there its queues set the limit.
     queued = {team[0] for grant in grants if grant.queued for team in grant.teams}
     totals, shares = defaultdict[str, Counter[str]](Counter), defaultdict[str, Counter[str]](Counter)
+    told = defaultdict(list)
     for grant in grants:
-        for namespace, max_gpus, must_finish_gpus in grant.teams:
+        for namespace, max_gpus, must_finish_gpus, guaranteed_gpus in grant.teams:
+            told[namespace].append(TeamLimits(grant.pool, grant.resource, max_gpus, must_finish_gpus, guaranteed_gpus))
             if namespace in limited and (grant.is_open or namespace not in in_term):
                 for resource, unit_gpus in grant.resources:
                     totals[namespace][_key(resource)] += max_gpus // unit_gpus
@@ -134,7 +148,10 @@ def _team_quotas(grants: tuple[_Grant, ...], existing: frozenset[str]) -> Mappin
     found = []
     for namespace in sorted(totals):
         total, share = dict(totals[namespace]), dict(shares[namespace])
-        found.append(Quota(namespace, names.MUST_FINISH_CLASS, share))
+        # Few pods count against this quota, so a write of the summary seldom meets an admission.
+        found.append(
+            Quota(namespace, names.MUST_FINISH_CLASS, share, summary=TeamSummary(tuple(told[namespace]), (), ()))
+        )
         if namespace in queued:
             continue
         if any(share.values()):

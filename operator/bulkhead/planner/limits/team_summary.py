@@ -1,41 +1,27 @@
-"""Puts each team's summary on one of its quotas. What changes often is taken from the reservations' stored status."""
+"""Adds to each team's summary what changes often, which is taken from the stored status of pools and borrows."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from datetime import datetime
 
-from bulkhead.api import names
 from bulkhead.api.base import format_duration
 from bulkhead.planner.limits.quotas import Quota
 from bulkhead.planner.pools.model import Burst
-from bulkhead.planner.records.teams import LendingOffer, TeamLimits, TeamSummary
+from bulkhead.planner.records.teams import LendingOffer, TeamSummary
 from bulkhead.planner.state.cluster import ClusterState
 
-_CARRIERS = (names.MUST_FINISH_CLASS, names.DEVICE_QUOTA)
-"""Every team has one of these. Few pods count against the first, so that a write to it seldom meets an admission."""
 MOST_TOLD = 100
 """The most namespaces that are told of each change in what one reservation can lend."""
 
 
 def with_summaries(cluster: ClusterState, quotas: Sequence[Quota]) -> Iterator[Quota]:
-    limits, offers, finishing = _limits(cluster), _offers(cluster), _finishing(cluster)
+    offers, finishing = _offers(cluster), _finishing(cluster)
     for quota in quotas:
-        if quota.name in _CARRIERS and (own := limits.pop(namespace := quota.namespace, None)):
-            summary = TeamSummary(tuple(own), tuple(offers.get(namespace, ())), tuple(finishing.get(namespace, ())))
+        if quota.summary and ((namespace := quota.namespace) in offers or namespace in finishing):
+            summary = TeamSummary(quota.summary.limits, tuple(offers[namespace]), tuple(finishing[namespace]))
             quota = replace(quota, summary=summary)
         yield quota
-
-
-def _limits(cluster: ClusterState) -> dict[str, list[TeamLimits]]:
-    found = defaultdict(list)
-    for pool in cluster.pools.bursts:
-        resource = pool.node_spec.resource
-        for namespace, team in pool.teams.items():
-            found[namespace].append(
-                TeamLimits(pool.name, resource, team.max_gpus, team.must_finish_gpus, team.guaranteed_gpus)
-            )
-    return found
 
 
 def _offers(cluster: ClusterState) -> dict[str, list[LendingOffer]]:
