@@ -5,6 +5,8 @@ from datetime import timedelta
 import pytest
 
 from bulkhead.api import names
+from bulkhead.cli import team as team_status
+from bulkhead.diagnose.team import TeamView
 from bulkhead.planner.records.actions import Recreate
 from bulkhead.planner.records.evictions import Cause
 from tests.planner.builders import (
@@ -202,3 +204,15 @@ def test_a_converged_loan_gets_no_writes():
     world = for_the_pool().add([trough(f"t-{n}") for n in range(5)]).wait("1m")
     world.writes = 0
     assert world.wait("1h").writes == 0
+
+
+@pytest.mark.parametrize("to", [["research"], []])
+def test_a_team_is_offered_what_its_pool_has_on_loan_and_no_second_loan_for_the_pool(to, capsys):
+    world = for_the_pool(lender(TERMS | {"to": to})).wait("1m")
+    [summary] = [quota.summary for quota in world.plan.quotas if quota.summary]
+    team_status.show(TeamView("research", summary, {}, (), ()), world.now)
+
+    shown = " ".join(capsys.readouterr().out.split())
+    assert f"the borrow {names.DEFAULT_NAMESPACE}/fill is Active" in shown
+    assert "--burst-pool" not in shown
+    assert ("From chat: 24 GPUs now" in shown, "--gpus 24 --duration" in shown) == (bool(to), bool(to))

@@ -71,11 +71,15 @@ def _offers(team: TeamView) -> Iterator[str]:
     for offer in team.summary.offers:
         whom = f", for the trough work of the pool {offer.burst_pool}" if offer.burst_pool else ""
         idle = f"{count(offer.lendable_gpus, 'GPU')} now, and " if offer.lendable_gpus is not None else ""
-        yield f"From {offer.reservation}{whom}: {idle}at most {offer.max_gpus:,} for {offer.max_duration}"
+        terms = f"{idle}at most {offer.max_gpus:,} for {offer.max_duration}"
+        if offer.active_borrow:
+            terms = f"the borrow {offer.active_borrow} is Active. Use priorityClassName: {names.TROUGH_CLASS}"
+        yield f"From {offer.reservation}{whom}: {terms}"
 
 
 def _borrow_command(team: TeamView) -> str:
-    if not (offer := max(team.summary.offers, key=lambda offer: offer.lendable_gpus or 0, default=None)):
+    open_offers = (offer for offer in team.summary.offers if not offer.active_borrow)
+    if not (offer := max(open_offers, key=lambda offer: offer.lendable_gpus or 0, default=None)):
         return ""
     pool = f" --burst-pool {offer.burst_pool}" if offer.burst_pool else ""
     size = f"--gpus {offer.lendable_gpus}" if offer.lendable_gpus else f"--gpus {max(1, offer.max_gpus)} --min-gpus 1"

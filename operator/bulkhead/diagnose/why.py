@@ -329,7 +329,8 @@ class _WaitingPod:
                 for p in self.cluster.snapshot.pods.get(UNBOUND, ())
                 if p.pool == pool.name and p.created < pod.created
             ]
-            yield "Wait for other pods to end." + (f" {count(len(ahead), 'older pod')} wait too." if ahead else "")
+            too = f" {count(len(ahead), 'older pod')} {'wait' if ahead[1:] else 'waits'} too." if ahead else ""
+            yield f"Wait for other pods to end.{too}"
         if any(other.uid == pod.uid for other in given_up(self.cluster)):
             yield "Preempting for it has not helped, or would not, so Bulkhead has stopped."
             yield "Check its claims, and look for other teams' pods that tolerate every taint. Then create it again."

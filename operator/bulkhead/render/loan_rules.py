@@ -50,7 +50,8 @@ CHECKS = (
         "variables.live && variables.times.all(time, timestamp(time) < timestamp(variables.endsAt))",
         literal(
             f"This pod asks to borrow, by the label {names.BORROW}, the nodeSelector {names.LOAN} or the class "
-            f"{names.BORROWED_CLASS}, but names no borrow of its namespace that is Active. See `kubectl get bgb`."
+            f"{names.BORROWED_CLASS}, but names no borrow of its namespace that is Active. See `kubectl get bgb`. "
+            f"To use a loan to a burst pool, drop these and set the class {names.TROUGH_CLASS}."
         ),
     ),
     Validation(

@@ -6,6 +6,7 @@ from dataclasses import replace
 from datetime import datetime
 
 from bulkhead.api.base import format_duration
+from bulkhead.api.borrow import Phase
 from bulkhead.planner.limits.quotas import Quota
 from bulkhead.planner.pools.model import Burst
 from bulkhead.planner.records.teams import LendingOffer, TeamSummary
@@ -30,10 +31,21 @@ def _offers(cluster: ClusterState) -> dict[str, list[LendingOffer]]:
         if terms := pool.obj.spec.lending:
             bursts = (burst for name in terms.to_pools if isinstance(burst := cluster.pools.by_name.get(name), Burst))
             audiences = {None: terms.to} | {burst.name: burst.namespaces for burst in bursts}
-            lendable = pool.obj.status.lendable_gpus if sum(map(len, audiences.values())) <= MOST_TOLD else None
+            is_told = sum(map(len, audiences.values())) <= MOST_TOLD
+            active = (borrow for borrow in cluster.snapshot.borrows if borrow.status.phase is Phase.ACTIVE)
+            to_pools = [borrow for borrow in active if borrow.spec.burst_pool and cluster.lender_of(borrow) is pool]
+            holders = {borrow.spec.burst_pool: f"{borrow.namespace}/{borrow.name}" for borrow in to_pools}
+            # A team's loan outranks a burst pool's. Two borrows hold one loan while it is being extended.
+            yielding = sum({borrow.loan: borrow.status.gpus or 0 for borrow in to_pools}.values())
             for burst_pool, namespaces in audiences.items():
+                gpus = min(terms.max_gpus, pool.obj.status.lendable_gpus + (0 if burst_pool else yielding))
                 offer = LendingOffer(
-                    pool.name, burst_pool, terms.max_gpus, format_duration(terms.max_duration), lendable
+                    reservation=pool.name,
+                    burst_pool=burst_pool,
+                    max_gpus=terms.max_gpus,
+                    max_duration=format_duration(terms.max_duration),
+                    lendable_gpus=gpus if is_told else None,
+                    active_borrow=holders.get(burst_pool),
                 )
                 for namespace in namespaces:
                     found[namespace].append(offer)

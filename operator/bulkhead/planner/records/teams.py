@@ -33,6 +33,8 @@ class LendingOffer:
     max_duration: str
     lendable_gpus: int | None
     """None where so many teams may borrow that telling each of every change would flood the API server."""
+    active_borrow: str | None = None
+    """The borrow by which the burst pool already has such a loan, as namespace/name."""
 
 
 @dataclass(frozen=True, slots=True)
