@@ -228,3 +228,10 @@ def test_a_pool_keeps_its_nodes_while_its_class_is_gone():
     assert (world.held(), world.held("training")) == before
     assert world.quota("research", names.DEVICE_QUOTA) == {KEY: 64}
     assert world.says("chat").startswith("False DeviceClassUnknown: The DeviceClass gpu.nvidia.com")
+
+
+@pytest.mark.parametrize("backs", [None, names.GPU])
+def test_a_teams_summary_is_on_its_quota_of_devices_alone(backs):
+    quotas = dra(1, pool(16, 0), backs=backs).plan.quotas
+    told = [(q.name, q.summary.limits[0].max_gpus) for q in quotas if q.summary and q.namespace == "research"]
+    assert told == [(names.DEVICE_QUOTA, 16)]
