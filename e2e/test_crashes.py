@@ -90,21 +90,27 @@ def test_an_activation_and_a_reclaim(cluster, sandbox):
 
 
 @pytest.mark.fleet(2)
-def test_a_node_move(cluster, sandbox):
-    small, large = (reservation("chat", workload(replicas=n), failover={"count": 0}) for n in (1, 2))
+@pytest.mark.parametrize("finishes", [False, True], ids=["drained", "finishing"])
+def test_a_node_move(cluster, sandbox, finishes):
+    options = {"failover": {"count": 0}, "healing": {"finishWithin": "24h" if finishes else "0s"}}
+    small, large = (reservation("chat", workload(replicas=n), **options) for n in (1, 2))
 
     def begin():
         cluster.partition(small, burst_pool())
         eventually(lambda: cluster.nodes("training"))
-        cluster.run(pod("job", "research", 8, pool="training"))
+        job = cluster.run(pod("job", "research", 8, pool="training"))
         settled(cluster)
+        return job
 
     sandbox.start_operator()
-    begin()
+    job = begin()
     cluster.partition(large)
     settled(cluster)
     moved = state(cluster)
-    begin()
+    if finishes:
+        cluster.delete(job)
+    cluster.gone(job)
+    job = begin()
     [moving] = cluster.nodes("training")
     sandbox.operator().stop()
     cluster.apply(large)
@@ -112,7 +118,10 @@ def test_a_node_move(cluster, sandbox):
     def never_open_to_both():
         labels, _, taints = marks(cluster)[moving]
         assert {"key": names.POOL, "value": labels[names.POOL], "effect": "NoSchedule"} in taints
-        assert labels[names.POOL] == "training" or not cluster.pods("research")
+        if finishes:
+            assert "deletionTimestamp" not in cluster.get(job)["metadata"]
+        else:
+            assert labels[names.POOL] == "training" or not cluster.pods("research")
 
     def arrived():
         return condition(cluster.get(large))["status"] == "True" and state(cluster) == moved

@@ -148,7 +148,15 @@ def test_install_warn_enforce_upgrade_leader_loss_and_uninstall(cluster, sandbox
     assert [cluster.client.items(kind) for kind in snapshot.RESOURCES] == [[], [], []]
     assert (running(cluster, "serving", 2), running(cluster, "research", 2)) == (scaled, training)
     assert running(cluster, "gpu-operator", 5)
-    assert not [each for each in sandbox.operator_writes() if each.resource.startswith("pods") and not each.dry_run]
+    # The only writes to pods gave those from before Enforce a toleration for their node's taint, one patch each.
+    writes = [each for each in sandbox.operator_writes() if each.resource.startswith("pods") and not each.dry_run]
+    adopted = [each for each in cluster.pods() if each["metadata"]["uid"] in serving | training]
+    assert sorted((each.verb, each.resource, each.name) for each in writes) == sorted(
+        ("patch", "pods", each["metadata"]["name"]) for each in adopted
+    )
+    for each in adopted:
+        pool = "chat" if each["metadata"]["uid"] in serving else "training"
+        assert joining.toleration(pool) in each["spec"]["tolerations"]
 
 
 @pytest.mark.slow

@@ -73,7 +73,7 @@ def test_what_happened_is_what_is_shown(cluster, sandbox, tmp_path):
         eventually(lambda: any("serving/Deployment/picky (1 waiting)" in each for each in prometheus.summaries()))
         last = shows(f"timestamp(bulkhead_leader) > {time.time() + 1}")
 
-        (tmp_path / "prices.csv").write_text(f"price\n{PRICE}\n")
+        (tmp_path / "prices.csv").write_text(f"price\n{PRICE} per hour\n")
         period = (f"--from={start:.3f}", f"--to={end:.3f}", f"--prices={tmp_path / 'prices.csv'}")
         report = json.loads(cluster.bulkhead("report", f"--prometheus={prometheus.url}", *period, "-o", "json").stdout)
         check_dashboard(prometheus, start, steady, last)
