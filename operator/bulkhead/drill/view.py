@@ -72,27 +72,29 @@ class View:
             wanted[replica.gpus_per_pod] += replica.pods * number
         running = [pod.gpus(self.resource) for pod in self.serving()]
         budget, closed = self.pool.demand.gpus - sum(running), self.spares | self.fragile()
+        suitable = self._suitable() - closed
         room = {
             node.name: node.obj.usable(self.resource) if node.name in first else self.free(node)
             for node in self.nodes
-            if node.name not in closed and not (node.state and node.state.moving_since)
+            if node.name in suitable and not (node.state and node.state.moving_since)
         }
         for size, number in sorted((wanted - Counter(running)).items(), reverse=True):
-            for name in sorted(
-                room.keys() & self._suitable(size), key=lambda name: (name not in first, room[name], name)
-            ):
+            for name in sorted(room, key=lambda name: (name not in first, room[name], name)):
                 while number and size <= min(room[name], budget):
                     number, budget, room[name] = number - 1, budget - size, room[name] - size
                     yield name, size
 
-    def _suitable(self, size: int) -> set[str]:
-        """The reservation's nodes to which the scheduler would bind one of the drill's serving pods."""
+    def _suitable(self) -> set[str]:
+        """The reservation's nodes to which the scheduler would bind one of the drill's serving pods, GPUs aside.
+
+        The caller counts the GPUs: a lent node's come back by a recall, even under DRA, where nothing is preempted.
+        """
         pod = Pod(
             namespace=next(iter(self.pool.namespaces), ""),
             name="drill",
             uid="",
             created=self.cluster.clock.now,
-            requests={self.resource: size},
+            requests={},
             pool=self.pool.name,
             priority=names.PRIORITIES[names.SERVING_CLASS],
             tolerations=tuple(
