@@ -55,6 +55,7 @@ def test_one_more_replica_recalls_the_cheapest_node_and_the_loan_grows_back():
     expiry = world.status().expires_at
     assert (world.evictions(), world.lent()) == ({"tune-2": Cause.RECLAIM}, ["gpu-1", "gpu-3"])
     assert "Giving back gpu-2" in world.says("finetune")
+    assert world.says("chat", "FailoverReady").endswith("on their way back: gpu-2.")
 
     status = world.wait("30s").status()
     assert (status.phase, status.nodes, status.gpus, status.used_gpus) == ("Active", ("gpu-1", "gpu-3"), 16, 12)

@@ -1,4 +1,4 @@
-"""Which nodes one reservation keeps, and which it takes.
+"""Chooses the nodes that one reservation keeps, and those that it takes.
 
 It goes in two steps. The first counts GPUs, and acts at once on a change of spec or a replaced node. The second asks
 the scheduling model about the real pods, and takes a node only once they have been without room for the healing delay.
@@ -87,7 +87,7 @@ class ReservationAllocator:
         cluster, pool, stored = self._cluster, self.pool, self.pool.obj.status.provisioning
         if not pool.provisioning or not node_supply.room(cluster, pool) or cluster.waiting.get(pool):
             return candidates
-        harmless = [each for each in candidates if each.tier <= (Tier.FREE if each.cost.pods else Tier.BURST)]
+        harmless = [option for option in candidates if option.tier <= (Tier.FREE if option.cost.pods else Tier.BURST)]
         until = ((stored and stored.since) or cluster.clock.now.replace(microsecond=0)) + pool.provisioning.wait_for
         if harmless == candidates or self._demand.missing(members + fleet_of(harmless)) or cluster.clock.reached(until):
             return candidates
@@ -160,7 +160,9 @@ class ReservationAllocator:
         idle = self._member_options(node for node in self.chosen if node.current_pool is pool)[1]
         idle = [option for option in idle if option.tier is Tier.MEMBER]
         offered = [*self._member_options(surplus)[1], *(self._candidates() if may_take else ())]
-        offered = [each for each in offered if each.node not in self._desired and not self._serving_gpus(each.node)]
+        offered = [
+            option for option in offered if option.node not in self._desired and not self._serving_gpus(option.node)
+        ]
         kept -= {option.node for option in idle}
         busy = {node: self.chosen.get(node) for node in sorted(kept, key=lambda node: node.name)}
         needs = PodNeeds(self._cluster, pool, self.serving, busy, idle, offered)
@@ -238,8 +240,8 @@ class ReservationAllocator:
     def _candidates(self, below_floor: int = 0, *, only_idle: bool = False) -> Iterator[Option]:
         """`below_floor` is how many GPUs of overflow the reservation has room to take in with their nodes."""
         cluster, own, precedence = self._cluster, set(self._members), self.pool.obj.spec.precedence
-        others = (each for each in cluster.pools.reservations if each is not self.pool)
-        secure = {each for each in others if each.obj.spec.precedence >= precedence}
+        others = (other for other in cluster.pools.reservations if other is not self.pool)
+        secure = {other for other in others if other.obj.spec.precedence >= precedence}
         rivals: dict[frozenset[Pool], int] = {}
         for node in cluster.nodes.values():
             if self.pool not in node.matches or self._desired.get(node) in secure or node in own:
@@ -255,7 +257,7 @@ class ReservationAllocator:
                 below_floor -= self._serving_gpus(node)
                 tier = tier if below_floor >= 0 else max(tier, Tier.OVERFLOW)
             if node.matches not in rivals:
-                rivals[node.matches] = sum(isinstance(each, Reservation) for each in node.matches)
+                rivals[node.matches] = sum(isinstance(match, Reservation) for match in node.matches)
             shape = self._demand.shape(gpus, node.obj.labels)
             evicts = not node.moves_at_once(self.pool) and not all(map(self.serving.lets_finish, self._work_on(node)))
             yield Option(node, shape, tier, self._costs.of(node), rivals[node.matches], misfits, evicts)

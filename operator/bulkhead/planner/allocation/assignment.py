@@ -37,7 +37,7 @@ class PoolAllocation:
     def offered(self, resources: Collection[str]) -> tuple[str, ...]:
         """Those of some resources that its nodes have."""
         nodes = (*self.nodes, *self.incoming) if resources else ()
-        return tuple(each for each in sorted(resources) if any(node.obj.size(each) for node in nodes))
+        return tuple(resource for resource in sorted(resources) if any(node.obj.size(resource) for node in nodes))
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,7 +55,7 @@ class Allocation:
 
 def allocate(cluster: ClusterState) -> Allocation:
     desired: dict[ManagedNode, Pool] = {}
-    allocators = {each.pool: each for each in _fill_reservations(cluster, desired)}
+    allocators = {filled.pool: filled for filled in _fill_reservations(cluster, desired)}
     nodes: dict[Pool, list[ManagedNode]] = defaultdict(list)
     incoming: dict[Pool, list[ManagedNode]] = defaultdict(list)
     rivals, busy = defaultdict(set), defaultdict(list)
@@ -63,10 +63,10 @@ def allocate(cluster: ClusterState) -> Allocation:
     for node in cluster.nodes.values():
         if (pool := desired.get(node)) is None:
             if (bursts := matching.get(node.matches)) is None:
-                bursts = matching[node.matches] = [each for each in cluster.pools.bursts if each in node.matches]
+                bursts = matching[node.matches] = [burst for burst in cluster.pools.bursts if burst in node.matches]
             pool, passed_over = _burst_pool_for(cluster, node, bursts)
-            for each in passed_over:
-                rivals[each].add(pool.name) if pool else busy[each].append(node.name)
+            for loser in passed_over:
+                rivals[loser].add(pool.name) if pool else busy[loser].append(node.name)
         if pool:
             desired[node] = pool
             (nodes if pool is node.current_pool or node.moves_at_once(pool) else incoming)[pool].append(node)
@@ -74,7 +74,7 @@ def allocate(cluster: ClusterState) -> Allocation:
         pool: PoolAllocation(nodes[pool], incoming[pool], rivals=frozenset(rivals[pool]), busy=busy[pool])
         for pool in cluster.pools.by_name.values()
     }
-    for short in (each for each in allocators.values() if each.shortfall):
+    for short in (allocator for allocator in allocators.values() if allocator.shortfall):
         pools[short.pool] = replace(
             pools[short.pool], shortfall=short.shortfall, fleet=short.within_reach, waits_until=short.waits_until
         )
@@ -82,8 +82,8 @@ def allocate(cluster: ClusterState) -> Allocation:
         desired_pools=desired,
         pools=pools,
         needed=frozenset().union(*(nodes[pool] if pool.keeps_nodes else a.chosen for pool, a in allocators.items())),
-        spares=frozenset().union(*(_spares(cluster, each, nodes[pool]) for pool, each in allocators.items())),
-        serving={pool: each.serving for pool, each in allocators.items()},
+        spares=frozenset().union(*(_spares(cluster, allocator, nodes[pool]) for pool, allocator in allocators.items())),
+        serving={pool: allocator.serving for pool, allocator in allocators.items()},
     )
 
 
@@ -151,10 +151,10 @@ def _burst_pool_for(cluster: ClusterState, node: ManagedNode, matching: list[Bur
 def _is_awaited(cluster: ClusterState, node: ManagedNode) -> bool:
     """Whether serving that no reservation can hold is short of pods, as in a rollout, and could start on this node."""
     for pool in cluster.pools.reservations:
-        for each in pool.starting_outside:
-            if each.controller and node.obj.size(each.resource or ""):
+        for workload in pool.starting_outside:
+            if workload.controller and node.obj.size(workload.resource or ""):
                 labels = {**node.obj.labels, NODE_NAME: node.name}
-                if matches_all(each.controller.pod.info.constraints.node_affinity, labels):
+                if matches_all(workload.controller.pod.info.constraints.node_affinity, labels):
                     return True
     return False
 
@@ -192,10 +192,10 @@ def _spares(cluster: ClusterState, allocator: ReservationAllocator, held: Sequen
         return bool(option.node.state and option.node.state.spare)
 
     busy = Counter(in_use)
-    empty = [each for each in empty if each.misfits < 1]
-    empty.sort(key=lambda each: (-each.misfits, each.shape.gpus, is_spare(each), each.node.name))
+    empty = [option for option in empty if option.misfits < 1]
+    empty.sort(key=lambda option: (-option.misfits, option.shape.gpus, is_spare(option), option.node.name))
     if demand.zone_label:  # pods keep off spares, so each zone should have some of the other nodes
         turn = zone_turns(busy, empty)
-        empty.sort(key=lambda each: (is_spare(each), turn[each.node]))
+        empty.sort(key=lambda option: (is_spare(option), turn[option.node]))
     working = minimal_options(busy, empty, lambda fleet: not demand.missing(fleet))
     return {option.node for option in empty} - {option.node for option in working}

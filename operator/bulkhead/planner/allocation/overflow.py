@@ -20,5 +20,5 @@ def overflow_left(
     there = (pod for node in allocations[target].nodes for pod in cluster.snapshot.pods.get(node.name, ()))
     mine = [pod for pod in there if cluster.serves(pod, pool) and not pod.deletion_timestamp]
     unit = pool.node_spec.resource
-    used = sum(gpus_of(mine, each) * worth(each, unit) for each in {unit, *pool.other_resources})
+    used = sum(gpus_of(mine, resource) * worth(resource, unit) for resource in {unit, *pool.other_resources})
     return Fraction(overflow.max_gpus - used)

@@ -45,18 +45,18 @@ def changes(
     cluster: ClusterState, pool: Pool, wanted: Sequence[WantedNode], pods: Sequence[Pod], *, may_create: bool
 ) -> Iterator[PlaceholderChange]:
     """Keep one pending placeholder for each wanted node."""
-    prefixes = {each: _prefix(cluster, pool, each) for each in wanted}
-    missing = Counter(prefixes[each] for each in wanted)
-    for pod in sorted(pods, key=lambda each: (each.created, each.name)):
+    prefixes = {wanted_node: _prefix(cluster, pool, wanted_node) for wanted_node in wanted}
+    missing = Counter(prefixes[wanted_node] for wanted_node in wanted)
+    for pod in sorted(pods, key=lambda pod: (pod.created, pod.name)):
         prefix, node = pod.name.rpartition("-")[0], cluster.nodes.get(pod.node)
         if not pod.node and missing[prefix]:
             missing[prefix] -= 1
         elif not (wanted and node and not node.obj.managed.state):  # On a node that no pool takes, the next would land.
             yield RemovePlaceholder(pod)
     taken = {pod.name for pod in pods}
-    for each, prefix in prefixes.items() if may_create else ():
+    for wanted_node, prefix in prefixes.items() if may_create else ():
         free = (name for number in count() if (name := f"{prefix}-{number}") not in taken)
-        yield from (placeholder(cluster, pool, each, name) for name in islice(free, missing[prefix]))
+        yield from (placeholder(cluster, pool, wanted_node, name) for name in islice(free, missing[prefix]))
 
 
 def placeholder(cluster: ClusterState, pool: Pool, wanted: WantedNode, name: str) -> Placeholder:
@@ -82,7 +82,7 @@ def pool_requirements(pool: Pool) -> Iterator[Requirement]:
     """A pool's `spec.nodes` as node affinity."""
     spec = pool.node_spec
     yield from (Requirement(key, "In", (value,)) for key, value in sorted(spec.selector.match_labels.items()))
-    yield from (Requirement(each.key, each.operator, each.values) for each in spec.selector.match_expressions)
+    yield from (Requirement(term.key, term.operator, term.values) for term in spec.selector.match_expressions)
     if spec.products:
         yield Requirement(spec.product_label, "In", spec.products)
 

@@ -54,7 +54,7 @@ class PodNeeds:
             return []
         # The declared peak may cost must-finish work. Scattered pods may not.
         worst = Tier.MUST_FINISH if lacking[0] else Tier.BURST
-        offered = [each for each in self._offered if each.tier <= worst and each.tier is not Tier.RECOVERING]
+        offered = [option for option in self._offered if option.tier <= worst and option.tier is not Tier.RECOVERING]
         return self._meeting(self._lacking(held + fleet_of(offered)), held, offered)
 
     def members_to_drop(self, added: Sequence[Option]) -> Collection[ManagedNode]:

@@ -101,8 +101,8 @@ def _for_shortfall(cluster: ClusterState, pool: Reservation, allocation: PoolAll
         return demand.missing_after_failure(larger := fleet + Counter(more)), demand.missing(larger)
 
     def rank(shape: Shape) -> tuple[object, ...]:
-        in_zone = sum(each.gpus * nodes for each, nodes in fleet.items() if each.zone == shape.zone)
-        in_fabric = sum(each.gpus * nodes for each, nodes in fleet.items() if each.fabric == shape.fabric)
+        in_zone = sum(held.gpus * nodes for held, nodes in fleet.items() if held.zone == shape.zone)
+        in_fabric = sum(held.gpus * nodes for held, nodes in fleet.items() if held.fabric == shape.fabric)
         return missing(shape), in_zone, -in_fabric, shape[:3]
 
     added: list[Shape] = []
@@ -114,8 +114,8 @@ def _for_shortfall(cluster: ClusterState, pool: Reservation, allocation: PoolAll
             best, useful = now, len(added)
     keys = demand.zone_label, demand.fabric_label
     return [
-        WantedNode(gpus, tuple((k, v) for k, v in zip(keys, (each.zone, each.fabric), strict=True) if k and v))
-        for each in added[:useful]
+        WantedNode(gpus, tuple((k, v) for k, v in zip(keys, (shape.zone, shape.fabric), strict=True) if k and v))
+        for shape in added[:useful]
     ]
 
 
@@ -165,7 +165,7 @@ def _condition(
     asked = f"{count(len(wanted), 'node')} with {count(wanted[0].gpus, 'GPU')}"
     if refusal := cluster.snapshot.refused_placeholders.get(pool.name):
         return ConditionResult(False, Reason.PLACEHOLDER_REFUSED, f"Cannot ask for {asked}: {refusal}")
-    where = f" in {some(places)}" if (places := {value for each in wanted for _, value in each.labels}) else ""
+    where = f" in {some(places)}" if (places := {value for node in wanted for _, value in node.labels}) else ""
     waits = (
         f" Training keeps its nodes until {format_time(waits_until)}, since the peak is covered." if waits_until else ""
     )

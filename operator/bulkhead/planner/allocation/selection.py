@@ -100,7 +100,7 @@ def _by_layer(fleet: Fleet, worst_first: list[Option]) -> list[Option]:
     for option in worst_first:
         layer[option.node] = seen[option.shape]
         seen[option.shape] += 1
-    return sorted(worst_first, key=lambda each: (-each.tier, layer[each.node], -kinds[each.shape]))
+    return sorted(worst_first, key=lambda option: (-option.tier, layer[option.node], -kinds[option.shape]))
 
 
 def choose(demand: Demand, fixed: Fleet, options: Sequence[Option]) -> list[Option]:
@@ -114,9 +114,11 @@ def choose(demand: Demand, fixed: Fleet, options: Sequence[Option]) -> list[Opti
 
     # The spare must be as large as the largest node, so small nodes can be cheaper in all. Try both ends.
     directions = (-1, 1) if len({shape.gpus for shape in everything}) > 1 else (1,)
-    choices = [minimal_options(fixed, _ranked(demand, fixed, options, each), enough) for each in directions]
+    choices = [minimal_options(fixed, _ranked(demand, fixed, options, direction), enough) for direction in directions]
     # Several nodes of one large job may cost less than one node each of several small jobs.
-    if (drained := sum(each.cost != FREE for each in choices[0])) > 1 and any(each.cost.gangs for each in options):
+    if (drained := sum(option.cost != FREE for option in choices[0])) > 1 and any(
+        option.cost.gangs for option in options
+    ):
         choices += [minimal_options(fixed, _ranked(demand, fixed, options, d, drained), enough) for d in directions]
     return min(choices, key=_harm) if len(choices) > 1 else choices[0]
 
@@ -163,13 +165,13 @@ def _ranked(demand: Demand, fixed: Fleet, options: Sequence[Option], by_size: in
     ranked = by_harm(options, by_size, drained)
     if demand.zone_label:  # level the zones, since the fullest is the one that is lost
         turn = zone_turns(fixed, ranked)
-        ranked.sort(key=lambda each: (each.tier, turn[each.node]))
+        ranked.sort(key=lambda option: (option.tier, turn[option.node]))
     elif demand.fabric_label:  # fill one fabric before the next, since a replica cannot straddle two
         held: Counter[str] = Counter()
         offered: Counter[str] = Counter()
-        for shape, nodes in (fixed + fleet_of(each for each in ranked if each.tier <= Tier.INCOMING)).items():
+        for shape, nodes in (fixed + fleet_of(option for option in ranked if option.tier <= Tier.INCOMING)).items():
             held[shape.fabric] += shape.gpus * nodes
         for option in ranked:
             offered[option.shape.fabric] += option.shape.gpus
-        ranked.sort(key=lambda each: (each.tier, -held[fabric := each.shape.fabric], -offered[fabric], fabric))
+        ranked.sort(key=lambda option: (option.tier, -held[fabric := option.shape.fabric], -offered[fabric], fabric))
     return ranked

@@ -23,14 +23,14 @@ class Chains:
         self._borrows = borrows
         self._extensions: dict[tuple[str, str], list[BreakGlassBorrow]] = defaultdict(list)
         self._latest: dict[str, BreakGlassBorrow] = {}
-        for borrow in sorted((each for each in borrows if each.spec.extends), key=_position):
+        for borrow in sorted((borrow for borrow in borrows if borrow.spec.extends), key=_position):
             self._extensions[borrow.namespace, borrow.spec.extends or ""].append(borrow)
             if borrow.status.extension:
                 self._latest[borrow.loan] = borrow
 
     @cached_property
     def _by_name(self) -> Mapping[tuple[str, str], BreakGlassBorrow]:
-        return {(each.namespace, each.name): each for each in self._borrows}
+        return {(borrow.namespace, borrow.name): borrow for borrow in self._borrows}
 
     def extended_by(self, extension: BreakGlassBorrow) -> BreakGlassBorrow | None:
         """The borrow that `spec.extends` names. One that was created later under that name does not count."""
@@ -41,7 +41,7 @@ class Chains:
         """The borrows that held this borrow's loan before it, oldest first."""
         names = borrow.status.extension.borrows if borrow.status.extension else ()
         found = (self._by_name.get((borrow.namespace, name)) for name in names)
-        return [each for each in found if each and each.loan == borrow.loan]
+        return [link for link in found if link and link.loan == borrow.loan]
 
     def successor(self, borrow: BreakGlassBorrow) -> BreakGlassBorrow | None:
         """The last borrow of the chain, if that is another one."""
@@ -51,12 +51,12 @@ class Chains:
     def ending_together(self, borrow: BreakGlassBorrow) -> list[BreakGlassBorrow]:
         """The other borrows whose revocation ends this one. An extension joins these when it is approved."""
         approved = (
-            each
-            for each in self._extensions.get((borrow.namespace, borrow.name), ())
-            if each.status.approval
-            and each.status.approval.decision == "Approved"
-            and each.status.reason in (None, Ending.REVOKED)
-            and self.extended_by(each) is borrow
+            extension
+            for extension in self._extensions.get((borrow.namespace, borrow.name), ())
+            if extension.status.approval
+            and extension.status.approval.decision == "Approved"
+            and extension.status.reason in (None, Ending.REVOKED)
+            and self.extended_by(extension) is borrow
         )
         before = self.extended_by(borrow) if borrow.spec.extends and not borrow.status.extension else None
         return [*self.earlier(borrow), *approved, *([before] if before else ())]

@@ -84,7 +84,7 @@ def _waiting(cluster: ClusterState, loan: Loan, selecting: str | None) -> list[P
 def _as_borrower(pod: PodInfo, reservation: str) -> PodInfo:
     """The pod as admission would place it on a loan: free of its burst pools, and preempting nothing."""
     affinity = tuple(
-        tuple(tuple(each for each in term if each.key != names.POOL) for term in terms)
+        tuple(tuple(requirement for requirement in term if requirement.key != names.POOL) for term in terms)
         for terms in pod.constraints.node_affinity
     )
     return pod._replace(

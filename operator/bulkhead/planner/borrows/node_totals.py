@@ -1,11 +1,11 @@
-"""Which totals of GPUs whole nodes can add up to, for a loan."""
+"""Finds the sets of whole nodes whose GPUs add up to the size of a loan."""
 
 from collections import Counter
 from collections.abc import Mapping
 
 
 class Sums:
-    """The totals, up to a limit, that whole nodes can add up to. Bit t of a number says that t is one."""
+    """The totals, up to a limit, that whole nodes can add up to. Bit t of a bit set says that t GPUs are such a total."""
 
     def __init__(self, nodes: Mapping[int, int], limit: int) -> None:
         self._lots: list[tuple[int, int, int]] = []

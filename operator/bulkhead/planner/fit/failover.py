@@ -98,8 +98,8 @@ class FailoverModel:
         for node, gpus, number in view.distinct(nodes, self._filters):
             self._alike[self.host(node, gpus)] += number
             if not gpus and (node.obj.leaving or not node.obj.ready):
-                for each in self._serving_among(node.pods.kinds):
-                    self._displaced[each.pod] += number
+                for running in self._serving_among(node.pods.kinds):
+                    self._displaced[running.pod] += number
 
     def host(self, node: ManagedNode, gpus: int) -> Host:
         kinds, zone_label = node.pods.kinds, self.demand.zone_label
@@ -111,7 +111,9 @@ class FailoverModel:
     @cached_property
     def serving_gpus(self) -> int:
         rules = self._filters.rules
-        placed = sum(rules[each.pod].requests[0] * alike for host, alike in self._alike.items() for each in host.pods)
+        placed = sum(
+            rules[running.pod].requests[0] * alike for host, alike in self._alike.items() for running in host.pods
+        )
         return placed + sum(rules[pod].requests[0] * number for pod, number in self._displaced.items())
 
     @property
@@ -123,15 +125,17 @@ class FailoverModel:
         """What the running and waiting serving pods ask for of other GPU resources, in the reservation's own."""
         pods, unit = Counter(self._waiting), self.demand.resource
         for host, alike in self._alike.items():
-            for each in host.pods:
-                pods[self._filters.pods[each.pod]] += alike
+            for running in host.pods:
+                pods[self._filters.pods[running.pod]] += alike
         asked = ((name, amount * number) for pod, number in pods.items() for name, amount in pod.requests)
         return sum((amount * worth(name, unit) for name, amount in asked if name != unit), Fraction())
 
     @property
     def unjudged(self) -> list[str]:
         """The serving pods' hard constraints that the model cannot evaluate."""
-        return sorted({each for pod in self._serving.replacements.values() for each in pod.constraints.unjudged})
+        return sorted(
+            {constraint for pod in self._serving.replacements.values() for constraint in pod.constraints.unjudged}
+        )
 
     def unplaced_waiting(
         self, without: Collection[str] = (), extra: Mapping[Host, int] | None = None, *, with_displaced: bool = False
@@ -172,7 +176,9 @@ class FailoverModel:
         for kind, pod in self._serving.replacements.items():
             if self._filters.index[pod] == position:
                 return f"{pod.namespace}/{kind.workload}" if kind.workload else f"a pod in {pod.namespace}"
-        return next(each.name for each, pod in self._serving.absent.items() if self._filters.index[pod] == position)
+        return next(
+            workload.name for workload, pod in self._serving.absent.items() if self._filters.index[pod] == position
+        )
 
     def obstacles(self, risk: Risk, without: Collection[str] = ()) -> Mapping[str, list[str]]:
         """The nodes that have the GPUs for a replacement and would still not take it, by the reason."""
@@ -180,7 +186,7 @@ class FailoverModel:
         pod, reasons = filters.index[pod_set.pod], dict[NodeClass, str | None]()
         for node, gpus in self._nodes.items():
             node_class = self.host(node, gpus).node_class
-            used = sum(each.gpus(self.demand.resource) for each in node.pods)
+            used = sum(other.gpus(self.demand.resource) for other in node.pods)
             if node.name in without or gpus - used < filters.rules[pod].requests[0]:
                 continue
             if filters.slots(node_class, pod) and not risk.nodes.get(node_class):
@@ -225,7 +231,9 @@ class FailoverModel:
 
     def _gpus(self, pod_sets: Sequence[PodSet], pods: Sequence[int]) -> int:
         """A pod of another GPU resource counts as one."""
-        return sum((each.pod.request(self.demand.resource) or 1) * n for each, n in zip(pod_sets, pods, strict=True))
+        return sum(
+            (pod_set.pod.request(self.demand.resource) or 1) * n for pod_set, n in zip(pod_sets, pods, strict=True)
+        )
 
     # The failures.
 
@@ -252,19 +260,19 @@ class FailoverModel:
         filters, demand, seen = self._filters, self.demand, set()
         holders: dict[_Running, Counter[Host]] = defaultdict(Counter)
         for host, alike in hosts.items():
-            for each in host.pods:
-                holders[each][host] += alike
-        for each, where in holders.items():
-            pod, size = filters.pods[each.pod], each.replica_size
+            for running in host.pods:
+                holders[running][host] += alike
+        for running, where in holders.items():
+            pod, size = filters.pods[running.pod], running.replica_size
             spans = demand.fabric_label if size > 1 else None
             pod_set = PodSet(pod, demand.failures, size, spans) if spans else PodSet(pod, demand.failures * size)
             # Which pods make up a replica is known only if there is just one. Otherwise one pod stands for it.
             for lost in [where] if where.total() == size else (Counter([host]) for host in where):
                 after = Counter(nodes)
                 for host, pods in lost.items():
-                    if (terminating := filters.with_terminating(host.node_class, each.pod)) != host.node_class:
+                    if (terminating := filters.with_terminating(host.node_class, running.pod)) != host.node_class:
                         after.update({host.node_class: -min(pods, hosts[host]), terminating: min(pods, hosts[host])})
-                if (key := (each, frozenset(after.items()))) not in seen:
+                if (key := (running, frozenset(after.items()))) not in seen:
                     seen.add(key)
                     yield _Failure(after, [[pod_set]])
 
@@ -295,8 +303,12 @@ class FailoverModel:
         rules = self._filters.rules
 
         def weight(host: Host) -> float:
-            running = sum(rules[each.pod].requests[0] for each in host.pods) / max(1, rules[pod].requests[0])
-            return running + self._filters.slots(host.node_class, pod) + any(each.pod == pod for each in host.pods) / 2
+            running = sum(rules[serving.pod].requests[0] for serving in host.pods) / max(1, rules[pod].requests[0])
+            return (
+                running
+                + self._filters.slots(host.node_class, pod)
+                + any(serving.pod == pod for serving in host.pods) / 2
+            )
 
         weights = [sum(weight(host) * alike for host, alike in hosts.items()) for hosts, _ in domains]
         ranked = sorted(range(len(domains)), key=lambda position: -weights[position])
@@ -310,17 +322,18 @@ class FailoverModel:
                 dead = filters.unreachable(host.node_class)
                 after[host.node_class] -= alike
                 after[dead] = after.get(dead, 0) + alike
-            for each in host.pods:
-                if fabric_label and each.replica_size > 1:
-                    spanning[each, filters.domain(host.node_class, fabric_label)] += alike
+            for running in host.pods:
+                if fabric_label and running.replica_size > 1:
+                    spanning[running, filters.domain(host.node_class, fabric_label)] += alike
                 else:
-                    single[each.pod] += alike
+                    single[running.pod] += alike
         singles = [PodSet(filters.pods[pod], number) for pod, number in single.items()]
         if not fabric_label or not spanning:
             return _Failure(after, [singles])
         # A lost pod rejoins its replica in the same fabric, or else its whole replica starts again in another.
         pods: list[tuple[PodInfo, int, int, str | None]] = [
-            (filters.pods[each.pod], number, each.replica_size, fabric) for (each, fabric), number in spanning.items()
+            (filters.pods[running.pod], number, running.replica_size, fabric)
+            for (running, fabric), number in spanning.items()
         ]
         rejoin = [PodSet(pod, number, 1, fabric_label if fabric else "", fabric) for pod, number, _, fabric in pods]
         restart = [PodSet(pod, number, size, fabric_label) for pod, number, size, _ in pods]

@@ -1,4 +1,4 @@
-"""Why a pod that waits does not fit some nodes, as they are now. Status and `why` both say it in these words."""
+"""Explains why a waiting pod does not fit some nodes, in the words that status and `why` share."""
 
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
@@ -26,7 +26,7 @@ def by_reason(answers: Mapping[str, Misfit | None]) -> Mapping[str, list[str]]:
     for name, misfit in answers.items():
         if misfit:
             nodes[misfit.message].append(name)
-    return dict(sorted(nodes.items(), key=lambda each: -len(each[1])))
+    return dict(sorted(nodes.items(), key=lambda entry: -len(entry[1])))
 
 
 def in_words(obstacles: Mapping[str, Sequence[str]]) -> str:

@@ -59,7 +59,7 @@ class NodeView:
             if pool_taint(label) in obj.managed.taints:
                 taints += (pool_taint(label),)
         elif taints and gpus:  # the caller has looked past a short outage
-            taints = tuple(each for each in taints if each.key not in _CONDITION_TAINTS)
+            taints = tuple(taint for taint in taints if taint.key not in _CONDITION_TAINTS)
         labels = {**obj.labels, names.POOL: label, names.CLASS: names.INFERENCE}
         return NodeInfo(node.name, allocatable, labels, taints, pods, gpus > 0)
 
@@ -80,7 +80,7 @@ class NodeView:
                 if node not in excluded:
                     if id(kinds := node.pods.kinds) not in pods:
                         emptied = self._occupancy is Occupancy.EMPTY
-                        pods[id(kinds)] = tuple(each.info for each in kinds if not (emptied and self.is_serving(each)))
+                        pods[id(kinds)] = tuple(kind.info for kind in kinds if not (emptied and self.is_serving(kind)))
                     yield as_it_is(node, pods[id(kinds)])
 
         return Surroundings(nodes, self._cluster.anti_affinity, self._cluster.snapshot.namespace_labels)
@@ -108,12 +108,15 @@ class NodeView:
         labels = (pool.name, *pool.former_names)
         if pool.former_names and not self._cluster.selected_by_manifests(pool):
             pod = succession.in_any_of(pod, labels)
-        tolerations = (Toleration(names.POOL, False, each, pool_taint(each).effect) for each in labels)
+        tolerations = (Toleration(names.POOL, False, label, pool_taint(label).effect) for label in labels)
         affinity = pod.constraints.node_affinity
-        if not any(each.key == names.POOL for terms in affinity for term in terms for each in term):
+        if not any(requirement.key == names.POOL for terms in affinity for term in terms for requirement in term):
             affinity = (*affinity, ((Requirement(names.POOL, "In", labels),),))
         return pod._replace(
-            tolerations=(*pod.tolerations, *(each for each in tolerations if each not in pod.tolerations)),
+            tolerations=(
+                *pod.tolerations,
+                *(toleration for toleration in tolerations if toleration not in pod.tolerations),
+            ),
             priority=max(pod.priority, names.PRIORITIES[names.SERVING_CLASS]),
             constraints=pod.constraints._replace(node_affinity=affinity),
         )
@@ -135,7 +138,10 @@ class NodeView:
 def _unpinned(pod: PodInfo) -> PodInfo:
     """Whoever chose a node by name for a pod that has no controller would choose again for the next."""
     own = pod.constraints.node_affinity
-    free = tuple(tuple(tuple(each for each in term if each.key != NODE_NAME) for term in terms) for terms in own)
+    free = tuple(
+        tuple(tuple(requirement for requirement in term if requirement.key != NODE_NAME) for term in terms)
+        for terms in own
+    )
     if free == own:
         return pod
     return pod._replace(constraints=pod.constraints._replace(node_affinity=tuple(filter(all, free))))
@@ -144,13 +150,13 @@ def _unpinned(pod: PodInfo) -> PodInfo:
 def as_it_is(node: ManagedNode, pods: tuple[PodInfo, ...] | None = None) -> NodeInfo:
     """The node exactly as the scheduler sees it now, with its own pods unless others are given."""
     obj, managed = node.obj, node.obj.managed
-    ours = tuple(sorted(each for each in managed.taints if each.effect != "PreferNoSchedule"))
+    ours = tuple(sorted(taint for taint in managed.taints if taint.effect != "PreferNoSchedule"))
     return NodeInfo(
         node.name,
         {**obj.machine, **obj.allocatable},
         {**obj.labels, **managed.labels},
         obj.foreign_taints + ours,
-        tuple(each.info for each in node.pods.kinds) if pods is None else pods,
+        tuple(kind.info for kind in node.pods.kinds) if pods is None else pods,
         obj.ready and not obj.cordoned,
     )
 

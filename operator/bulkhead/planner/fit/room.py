@@ -39,9 +39,9 @@ class Room:
             )
 
         for node, movable in choices:
-            if fits(node, victims := [each for each in movable if each.uid in self._staying[node]]):
+            if fits(node, victims := [other for other in movable if other.uid in self._staying[node]]):
                 for reprieved in list(victims):
-                    if fits(node, rest := [each for each in victims if each is not reprieved]):
+                    if fits(node, rest := [victim for victim in victims if victim is not reprieved]):
                         victims = rest
                 yield node, victims
 

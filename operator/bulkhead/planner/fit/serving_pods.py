@@ -39,10 +39,12 @@ class ServingPods:
         """For each kind of running pod, the pod that would replace it."""
 
         known = set(map(_owner, running))
-        templates = [_template(each.controller) for each in pool.workloads if each.controller and each.peak]
-        waiting = {each for each in PodList(cluster.waiting.get(pool, ())).kinds if _owner(each) not in known}
+        templates = [
+            _template(workload.controller) for workload in pool.workloads if workload.controller and workload.peak
+        ]
+        waiting = {kind for kind in PodList(cluster.waiting.get(pool, ())).kinds if _owner(kind) not in known}
         known.update(map(_owner, waiting))
-        self._kinds = (*running, *sorted(waiting), *(each for each in templates if _owner(each) not in known))
+        self._kinds = (*running, *sorted(waiting), *(kind for kind in templates if _owner(kind) not in known))
         self._by_workload: dict[Peak, list[PodKind]] = defaultdict(list)
         self._ambiguous: set[Peak] = set()
         self._match()
@@ -60,7 +62,9 @@ class ServingPods:
         """The declared workloads of whose size no pod runs, each with the pod that it is assumed to have."""
         running = {pod.request(self._resource) for pod in self.replacements.values()}
         workloads = self._pool.demand.workloads
-        return {each: self._assumed(each) for each in workloads if each.replica.gpus_per_pod not in running}
+        return {
+            workload: self._assumed(workload) for workload in workloads if workload.replica.gpus_per_pod not in running
+        }
 
     @property
     def is_known(self) -> bool:
@@ -92,7 +96,10 @@ class ServingPods:
     def demand(self) -> Demand:
         """The declared peak, judged by the real pods."""
         workloads = self._pool.demand.workloads
-        pods = {each: self._learnt(each) if each in self._by_workload else self._assumed(each) for each in workloads}
+        pods = {
+            workload: self._learnt(workload) if workload in self._by_workload else self._assumed(workload)
+            for workload in workloads
+        }
         return self._pool.demand.with_pods(pods, self._view.surroundings())
 
     def shape(self, node: ManagedNode, gpus: int) -> Shape:
@@ -126,12 +133,14 @@ class ServingPods:
         """Why some workload's pod could not use the node, even were it empty."""
         filters, info = self.demand.filters, self._view.node_info(node, gpus)
         narrow = (pod for pod, rules in enumerate(filters.rules) if rules.requests[0] <= gpus)
-        return next((each.message for each in (filters.misfit(info, pod, {}) for pod in narrow) if each), None)
+        return next((misfit.message for misfit in (filters.misfit(info, pod, {}) for pod in narrow) if misfit), None)
 
     def _match(self) -> None:
         everything = self._pool.demand.workloads
-        discovered = {(each.key, each.replica.gpus_per_pod): each for each in everything if each.key}
-        workloads = [each for each in everything if not each.key]
+        discovered = {
+            (workload.key, workload.replica.gpus_per_pod): workload for workload in everything if workload.key
+        }
+        workloads = [workload for workload in everything if not workload.key]
         unnamed: dict[int, list[PodKind]] = defaultdict(list)
         for kind in self._kinds:
             size = kind.info.request(self._resource)
@@ -142,10 +151,14 @@ class ServingPods:
             named = (
                 w for w in workloads if w.replica.gpus_per_pod == size and f"{kind.workload}-".startswith(f"{w.name}-")
             )
-            workload = max(named, key=lambda each: len(each.name), default=None)
+            workload = max(named, key=lambda declared: len(declared.name), default=None)
             (self._by_workload[workload] if workload else unnamed[size]).append(kind)
         for size, kinds in unnamed.items():
-            others = [each for each in workloads if each.replica.gpus_per_pod == size and each not in self._by_workload]
+            others = [
+                declared
+                for declared in workloads
+                if declared.replica.gpus_per_pod == size and declared not in self._by_workload
+            ]
             self._by_workload.update(dict.fromkeys(others, kinds))
             self._ambiguous.update(others if len(others) > 1 else ())
 
@@ -153,24 +166,24 @@ class ServingPods:
         """What every pod of the workload needs. How serving pods must lie together is left to the failover model."""
         pods = sorted({self._view.replacement(kind) for kind in self._by_workload[workload]})
         own, certain = [pod.constraints for pod in pods], workload not in self._ambiguous
-        affinity = _common([each.affinity for each in own])
-        anti_affinity = _common([each.anti_affinity for each in own])
+        affinity = _common([needs.affinity for needs in own])
+        anti_affinity = _common([needs.anti_affinity for needs in own])
         constraints = Constraints(
-            node_affinity=_common([each.node_affinity for each in own]),
-            host_ports=_common([each.host_ports for each in own]) if certain else (),
+            node_affinity=_common([needs.node_affinity for needs in own]),
+            host_ports=_common([needs.host_ports for needs in own]) if certain else (),
             affinity=() if any(map(self._selects_serving, affinity)) else affinity,
             anti_affinity=tuple(
                 term
                 for term in anti_affinity
                 if (certain and term.topology_key == HOSTNAME) or not self._selects_serving(term)
             ),
-            volume_affinity=_common([each.volume_affinity for each in own]),
+            volume_affinity=_common([needs.volume_affinity for needs in own]),
         )
         return PodInfo(
             namespace=pods[0].namespace,
             requests=tuple((name, min(pod.request(name) for pod in pods)) for name, _ in pods[0].requests),
             labels=_common([pod.labels for pod in pods]),
-            tolerations=tuple(sorted({each for pod in pods for each in pod.tolerations})),
+            tolerations=tuple(sorted({toleration for pod in pods for toleration in pod.tolerations})),
             priority=min(pod.priority for pod in pods),
             preempts=all(pod.preempts for pod in pods),
             constraints=constraints,
@@ -182,7 +195,10 @@ class ServingPods:
     def _assumed(self, workload: Peak) -> PodInfo:
         if not (pods := self.replacements.values()):
             return workload.pod._replace(tolerations=(Toleration(exists=True),))
-        tolerations = {Toleration(names.POOL, exists=True), *(each for pod in pods for each in pod.tolerations)}
+        tolerations = {
+            Toleration(names.POOL, exists=True),
+            *(toleration for pod in pods for toleration in pod.tolerations),
+        }
         return workload.pod._replace(
             tolerations=tuple(sorted(tolerations)),
             priority=min(pod.priority for pod in pods),
@@ -204,4 +220,4 @@ def _template(controller: Controller) -> PodKind:
 
 
 def _common(groups: Sequence[tuple[T, ...]]) -> tuple[T, ...]:
-    return tuple(each for each in groups[0] if all(each in group for group in groups))
+    return tuple(item for item in groups[0] if all(item in group for group in groups))

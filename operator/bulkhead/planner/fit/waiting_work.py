@@ -41,15 +41,18 @@ class WaitingWork:
         if pods and self._nodes:  # With no node to judge by, the pod may suit one that an autoscaler brings.
             infos = list(map(self._info, pods))
             filters = Filters(list(dict.fromkeys(infos)), packed_resource=self._resource)
-            classes = {filters.classify(each) for each in self._empty_nodes}
-            runs = {info: any(filters.slots(each, index) for each in classes) for info, index in filters.index.items()}
+            classes = {filters.classify(node) for node in self._empty_nodes}
+            runs = {
+                info: any(filters.slots(node_class, index) for node_class in classes)
+                for info, index in filters.index.items()
+            }
             pods = [pod for pod, info in zip(pods, infos, strict=True) if runs[info]]
         return sorted(pods, key=lambda pod: (pod.created, pod.namespace, pod.name))
 
     def selects(self, pod: Pod) -> bool:
         """Whether the pod's selector and affinity allow the pool, other labels aside. One bound to a name does not."""
         affinity = tuple(
-            tuple(tuple(each for each in term if each.key in _OURS) for term in terms)
+            tuple(tuple(requirement for requirement in term if requirement.key in _OURS) for term in terms)
             for terms in pod.info.constraints.node_affinity
         )
         return matches_all(affinity, self._labels)

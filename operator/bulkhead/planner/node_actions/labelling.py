@@ -48,7 +48,7 @@ class Labelling:
         self._evicting = {eviction.pod.node for eviction in verdict.evictions}
         seen = cluster.snapshot.observed.admission
         rules = seen.pools if seen and seen.mutation else ()
-        self._mutated = {each.name: each for each in rules if each.reserved and each.enforced}
+        self._mutated = {pool.name: pool for pool in rules if pool.reserved and pool.enforced}
         """The reservations whose new pods are seen to get their tolerations."""
         self.withheld: dict[Pool, dict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
         """For each pool, what could not come back under its taint, and on which nodes. In Warn mode, a forecast."""
@@ -216,8 +216,8 @@ class Labelling:
         if not node.obj.size(pool.node_spec.resource):
             return False  # it has only just joined, and its device plugin may have yet to be scheduled
         stranded = set(self._stranded(node, pool))
-        for each in stranded:
-            self.withheld[pool][each].add(node.name)
+        for workload in stranded:
+            self.withheld[pool][workload].add(node.name)
         return not stranded
 
     def _stranded(self, node: ManagedNode, pool: Pool) -> Iterator[str]:
@@ -273,6 +273,6 @@ def _step(now: ManagedNodeFields, wanted: ManagedNodeFields) -> NodeAction:
         return NodeAction.LOAN
     if now.half != wanted.half:
         return NodeAction.UPDATE
-    if all(each.key == names.PREEMPTING for each in wanted.taints - now.taints) and wanted.taints != now.taints:
+    if all(taint.key == names.PREEMPTING for taint in wanted.taints - now.taints) and wanted.taints != now.taints:
         return NodeAction.UPDATE
     return NodeAction.REPAIR if before == after and wanted.taints >= now.taints else NodeAction.UPDATE

@@ -96,7 +96,7 @@ class _OnDemandPool:
         since = last.counted_at if last and not last.gpus else None
         if waiting and self._clock.reached(max(waiting[0].created, since or waiting[0].created) + rules.after_waiting):
             pod = waiting[0]
-            self._spoken_for.update(each.uid for each in waiting)
+            self._spoken_for.update(other.uid for other in waiting)
             waited = format_duration(timedelta(seconds=int((now - pod.created).total_seconds())))
             cause = f"The pod {pod.key} had waited {waited} for {count(self._gpus(pod), 'GPU')}."
             owner = self._pool.obj.spec.owner or ""
@@ -110,7 +110,7 @@ class _OnDemandPool:
         room = Counter({namespace: team.max_gpus for namespace, team in self._pool.teams.items()})
         for pod in (*self._running, *self._let_in):
             room[pod.namespace] -= self._gpus(pod)
-        others = [pool_taint(each.name) for each in self._cluster.pools.bursts if each.on_demand]
+        others = [pool_taint(pool.name) for pool in self._cluster.pools.bursts if pool.on_demand]
         pods = self._work.pods()
         unplaced = {pod.uid: pod for pod in self._cluster.snapshot.pods.get(UNBOUND, ()) if not self._is_placed(pod)}
         quota_left: dict[tuple[str, str], int] = {}

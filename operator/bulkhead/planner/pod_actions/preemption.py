@@ -147,7 +147,7 @@ class Preemption:
             """What the pod would take of each overflow's limit."""
             units = {pool: pool.node_spec.resource for pool in cluster.reservations_of(pod) if pool in left}
             return {
-                pool: sum((gpus * worth(each, unit) for each, gpus in pod.requests.items()), Fraction())
+                pool: sum((gpus * worth(resource, unit) for resource, gpus in pod.requests.items()), Fraction())
                 for pool, unit in units.items()
             }
 
@@ -155,7 +155,7 @@ class Preemption:
             taken, anywhere = overflow(pod), pod.uid not in given_up
             if not taken or any(gpus <= left[pool] for pool, gpus in taken.items()):
                 yield from (
-                    each for each in ranked(self._rank(pod), tuple(pod.requests)) if anywhere or each[0] in mine
+                    choice for choice in ranked(self._rank(pod), tuple(pod.requests)) if anywhere or choice[0] in mine
                 )
 
         for pod in waiting:
@@ -165,7 +165,9 @@ class Preemption:
             mine = {node for node, taint in held.items() if _toleration(taint) in pod.tolerations}
             victims: list[Pod] = []
             if free := room.free_for(info):
-                node = min(free, key=lambda each: (each in pools, each not in mine, each not in held))
+                node = min(
+                    free, key=lambda free_node: (free_node in pools, free_node not in mine, free_node not in held)
+                )
             elif found := next(room.clearings(info, choices(pod, mine)), None):
                 node, victims = found
             else:
@@ -181,7 +183,7 @@ class Preemption:
                 else:
                     self.nominations.append(Tolerate(pod, hold=_toleration(held[node])))
             elif victims:
-                self.holds[node.name] = _new_hold(cluster.clock, max(each.grace for each in victims))
+                self.holds[node.name] = _new_hold(cluster.clock, max(victim.grace for victim in victims))
 
     def _outranked(self, node: ManagedNode, rank: int) -> list[Pod]:
         """The teams' pods that rank lower, with those first that should be reprieved first."""
@@ -192,7 +194,7 @@ class Preemption:
 
     def _unhindered(self, pod: Pod) -> PodInfo:
         info = volumes.resolve(pod.info, self._cluster.snapshot.storage)
-        others = (each for each in info.tolerations if each.key != names.PREEMPTING)
+        others = (toleration for toleration in info.tolerations if toleration.key != names.PREEMPTING)
         return info._replace(preempts=False, tolerations=(*others, _ANY_HOLD))
 
     def _room(self, nodes: Sequence[ManagedNode], pods: Sequence[PodInfo]) -> Room:
@@ -215,14 +217,14 @@ class Preemption:
         """Held nodes first. Then those whose victims cannot pass a hold, rank lowest, and hold the fewest GPUs."""
         found = []
         for node in movable:
-            for ceiling in {each for each in map(self._rank, movable[node]) if each < rank}:
-                victims = [each for each in movable[node] if self._rank(each) <= ceiling]
+            for ceiling in {lower for lower in map(self._rank, movable[node]) if lower < rank}:
+                victims = [pod for pod in movable[node] if self._rank(pod) <= ceiling]
                 # Where no victim has a device, the scheduler would have preempted, had that helped.
-                if any(each.needs_devices for each in victims):
-                    gpus = sum(each.gpus(resource) for each in victims for resource in resources)
+                if any(victim.needs_devices for victim in victims):
+                    gpus = sum(victim.gpus(resource) for victim in victims for resource in resources)
                     may_return = any(passes_holds(victim.tolerations) for victim in victims)
                     found.append(((node not in held, may_return, ceiling, gpus, node.name), node, victims))
-        return [(node, victims) for _, node, victims in sorted(found, key=lambda each: each[0])]
+        return [(node, victims) for _, node, victims in sorted(found, key=lambda choice: choice[0])]
 
 
 def _new_hold(clock: Clock, grace: int) -> Taint:

@@ -37,7 +37,9 @@ def repairs(
     seen = cluster.snapshot.observed.admission
     if seen and UNBOUND in cluster.snapshot.pods and (unsettled := _unsettled(cluster, seen, admission)) is not None:
         changes = [
-            each for each in _WaitingPods(cluster, allocations, seen).changes() if each.pod.namespace not in unsettled
+            change
+            for change in _WaitingPods(cluster, allocations, seen).changes()
+            if change.pod.namespace not in unsettled
         ]
         yield from _within_team_quotas(cluster, changes, quotas) if changes else ()
     yield from _shorter_stays(cluster, allocations)
@@ -48,7 +50,7 @@ def _unsettled(cluster: ClusterState, seen: AdmissionConfig, planned: AdmissionC
     differences = [before.differs_in(after) for before, after in zip(seen.pools, planned.pools, strict=False)]
     if len(seen.pools) != len(planned.pools) or None in differences:
         return None
-    held_back = cluster.pools.training.difference(*(each.namespaces for each in planned.pools))
+    held_back = cluster.pools.training.difference(*(pool.namespaces for pool in planned.pools))
     return set(held_back).union(*filter(None, differences))
 
 
@@ -108,11 +110,11 @@ class _WaitingPods:
             return None
         if pod.pool and not suited:
             return f"It selects the pool {pod.pool}, which has no node of the kind that it needs."
-        for each in (each for each in rules.pools if each.name in {pool.name for pool in suited}):
-            if pod.priority_class == names.NONPREEMPTING_SERVING_CLASS and each.name not in rules.nonpreempting:
+        for pool_rules in (entry for entry in rules.pools if entry.name in {pool.name for pool in suited}):
+            if pod.priority_class == names.NONPREEMPTING_SERVING_CLASS and pool_rules.name not in rules.nonpreempting:
                 return "It may not preempt, and a new pod may."
-            if pod.pool == each.name and each.overflow and each.name not in rules.full:
-                return f"It may not overflow to {each.overflow}, and a new pod may."
+            if pod.pool == pool_rules.name and pool_rules.overflow and pool_rules.name not in rules.full:
+                return f"It may not overflow to {pool_rules.overflow}, and a new pod may."
         return None
 
     def _untolerated(self, pod: Pod) -> tuple[str, ...]:
@@ -136,7 +138,7 @@ class _WaitingPods:
         return WaitingWork(self._cluster, pool, allocation.nodes).selects(pod)
 
     def _asks_for(self, pod: Pod, pool: Pool) -> bool:
-        others = (name for each in self._rules.pools if each.name == pool.name for name in each.other_resources)
+        others = (name for rules in self._rules.pools if rules.name == pool.name for name in rules.other_resources)
         return any(map(pod.gpus, (pool.node_spec.resource, *others)))
 
     def _ranks_too_high(self, pod: Pod) -> bool:
@@ -158,7 +160,7 @@ class _WaitingPods:
             ours, label = {names.CLASS: pool.pool_class}, self._cluster.pool_label
             nodes = self._allocations[pool].nodes
             labels = ({**n.obj.labels, **ours, names.POOL: label(n, pool), NODE_NAME: n.name} for n in nodes)
-            self._suits[key] = any(matches_all(key[1], each) for each in labels)
+            self._suits[key] = any(matches_all(key[1], node_labels) for node_labels in labels)
         return self._suits[key]
 
 
@@ -172,7 +174,7 @@ def _within_team_quotas(
     outside = [change.pod for change in changes if isinstance(change, Tolerate)]
     held: dict[tuple[str, str], int] = {}
     limits = {quota.namespace: quota.hard for quota in quotas if quota.name == names.BURST_CLASS}
-    for change in sorted(changes, key=lambda each: (each.pod.created, each.pod.name)):
+    for change in sorted(changes, key=lambda change: (change.pod.created, change.pod.name)):
         namespace, hard = change.pod.namespace, limits.get(change.pod.namespace, {})
         asked = {name: gpus for name, gpus in change.pod.requests.items() if f"requests.{name}" in hard}
         if isinstance(change, Tolerate):

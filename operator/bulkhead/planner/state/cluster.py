@@ -144,7 +144,7 @@ class ClusterState:
     def may_overflow(self, pod: Pod) -> bool:
         """Whether a serving pod was admitted with leave to run on a burst pool."""
         overflows = (pool.obj.spec.overflow for pool in self.reservations_of(pod))
-        taints = (pool_taint(each.burst_pool) for each in overflows if each)
+        taints = (pool_taint(overflow.burst_pool) for overflow in overflows if overflow)
         return any(Toleration(t.key, False, t.value, t.effect) in pod.tolerations for t in taints)
 
     def pool_label(self, node: ManagedNode, pool: Pool) -> str:
@@ -156,9 +156,9 @@ class ClusterState:
                 return label  # All the nodes of a loan keep the one label that its pods select.
             seen = self.snapshot.observed.admission
             selections = (succession.selected_pools(kind.info) for kind in node.pods.kinds)
-            if not (seen and any(each.name == pool.name for each in seen.pools)):
+            if not (seen and any(rules.name == pool.name for rules in seen.pools)):
                 return label
-            if any(label in each and pool.name not in each for each in selections):
+            if any(label in selection and pool.name not in selection for selection in selections):
                 return label
         elif label == pool.name and self.pods_on(node).serving:
             return pool.name
@@ -168,7 +168,7 @@ class ClusterState:
     def selected_by_manifests(self, pool: Reservation) -> frozenset[str]:
         """The pools that serving's templates name. With no mutation, a pod shows what its manifest says."""
         if (known := self._selected.get(pool)) is None:
-            pods = [each.controller.pod.info for each in pool.workloads if each.controller]
+            pods = [workload.controller.pod.info for workload in pool.workloads if workload.controller]
             if not pods and not self.snapshot.mutation:
                 mine = (node for node in self.nodes.values() if node.current_pool is pool)
                 pods = [pod.info for node in mine for pod in self.pods_on(node).serving]
@@ -252,7 +252,9 @@ class ClusterState:
             state = NodeState(managed.pool or pool.name, adopted_at=self.clock.now, pinned=True)
         labels = tuple(map(node.labels.get, self._label_keys))
         if (matches := self._matches.get(labels)) is None:
-            matches = self._matches[labels] = frozenset(each for each in by_name.values() if _suits(node, each))
+            matches = self._matches[labels] = frozenset(
+                candidate for candidate in by_name.values() if _suits(node, candidate)
+            )
         if state and isinstance(pool, Reservation) and not pool.failed:
             suits = pool in matches
             state = health.assess(node, state, pool, self.clock, matches=suits or pool.spec_invalid)

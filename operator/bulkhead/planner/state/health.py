@@ -1,4 +1,4 @@
-"""Whether a reserved node still counts.
+"""Decides whether a reserved node is healthy enough to count, and keeps the timers of its outages.
 
 A node that is out keeps counting through the healing delay, so a blip or a drained upgrade moves nothing. Past the
 delay it is replaced. When it comes back it is on probation, for longer each time, so a node that flaps cannot send its

@@ -30,8 +30,8 @@ def offers_unwanted_slices(node_spec: NodeChoice, labels: Mapping[str, str]) -> 
         return False
     listed = bool(node_spec.products) and node_spec.product_label in products
     selector = node_spec.selector
-    named = {*selector.match_labels, *(each.key for each in selector.match_expressions if each.operator == "In")}
-    required = {each.key for each in selector.match_expressions if each.operator == "Exists"}
+    named = {*selector.match_labels, *(term.key for term in selector.match_expressions if term.operator == "In")}
+    required = {term.key for term in selector.match_expressions if term.operator == "Exists"}
     return not (listed or named & (telling | products) or required & telling)
 
 

@@ -1,4 +1,4 @@
-"""What each GPU is doing. The node map and the metrics count alike, because both count here."""
+"""Counts GPUs by what they are doing, and the GPUs that waiting pods ask for. The map and metrics read this."""
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping
@@ -27,7 +27,7 @@ def resource_of(node: ManagedNode) -> str | None:
     """The resource that is counted on a node: its pool's, or else the GPU that it has most of."""
     if node.current_pool:
         return node.current_pool.node_spec.resource
-    known = (each for each in node.obj.capacity if each.startswith(KNOWN_GPUS))
+    known = (resource for resource in node.obj.capacity if resource.startswith(KNOWN_GPUS))
     return max(known, key=node.obj.size, default=None)
 
 

@@ -54,7 +54,10 @@ def _explain(coverage: Coverage, lent: Collection[str], risk: Risk) -> str:
         field = "spec.discovery.maxGpus allows" if coverage.pool.obj.spec.discovery else "spec.workloads declares"
         cause = f"Serving uses {model.serving_gpus} GPUs and {field} {demand.gpus}: raise it."
     elif model.absorbs():
-        cause = f"Lent nodes are on their way back: {some(lent)}."
+        loans = {borrow.loan: borrow.status for name in lent if (borrow := cluster.lent.get(name))}.values()
+        kept = {name for status in loans if not status.reclaim for name in status.working_nodes}
+        back = set(lent) - kept
+        cause = f"Lent nodes are on their way back: {some(back)}." if back else "Lent nodes are being recalled."
     elif not risk.unplaced_gpus:
         return (
             f"After {demand.failure} there is room only if the scheduler packs well, and it does not: other "
