@@ -28,4 +28,9 @@ def test_the_readmes_walk_with_lend(cluster, tmp_path):
 
     file.write_text(file.read_text().replace("mode: Warn", "mode: Enforce"))
     cluster.kubectl("apply", "-f", file)
+    cluster.until(borrow, lambda live: "kubectl rollout restart" in str(live["status"]), "the advice to roll serving")
+    assert not cluster.get(borrow)["status"].get("gpus")
+    cluster.kubectl("wait", "--for=condition=Ready", "ir", "--all")
+    cluster.kubectl("patch", "ir", "serving", "--type=merge", "-p", '{"spec": {"lending": {"idleFor": "1s"}}}')
+    cluster.kubectl("-n", "chat", "rollout", "restart", "deploy")
     cluster.until(borrow, lambda live: live["status"].get("gpus") == 24, "a loan of the three idle nodes")

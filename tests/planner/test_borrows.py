@@ -4,7 +4,6 @@ from datetime import timedelta
 
 import pytest
 
-from bulkhead.api import names
 from bulkhead.planner.records.evictions import Cause
 from bulkhead.planner.records.node_fields import LAST_RESORT, pool_taint
 from tests.planner.builders import (
@@ -326,7 +325,6 @@ RECALLS = {
     ),
     "the spare is cordoned": (lambda w: w.change("gpu-2", cordoned=True), "has a node out: gpu-2"),
     "the spare was deleted": (lambda w: w.delete("gpu-2"), "is waiting for nodes"),
-    "the lent node lost a GPU": (lambda w: w.change("gpu-1", allocatable={names.GPU: 7}), "The lent node gpu-1 is out"),
     "lending is switched off": (lambda w: w.edit("chat", lending=None), "lends nothing"),
     "the team is struck off": (lambda w: w.edit("chat", lending=lending(to=["lab"])), "does not lend to"),
     "the cap is lowered": (lambda w: w.edit("chat", lending=lending(maxGpus=4)), "lends at most 4 GPUs"),

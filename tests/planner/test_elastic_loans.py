@@ -22,6 +22,7 @@ from tests.planner.builders import (
     team,
     training,
     trough,
+    window,
     workload,
 )
 from tests.planner.world import World
@@ -217,3 +218,43 @@ def test_a_team_is_offered_what_its_pool_has_on_loan_and_no_second_loan_for_the_
     assert f"the borrow {names.DEFAULT_NAMESPACE}/fill is Active" in shown
     assert "--burst-pool" not in shown
     assert ("From chat: 24 GPUs now" in shown, "--gpus 24 --duration" in shown) == (bool(to), bool(to))
+
+
+@pytest.mark.parametrize("fault", [{"ready": False}, {"cordoned": True}, {"allocatable": {names.GPU: 7}}], ids=str)
+def test_borrowers_outlast_a_blip_of_their_node_and_not_an_outage(fault):
+    world = at_work().change("gpu-2", **fault).wait("10s")
+    assert (world.evictions(), world.status().recalls) == ({}, ())
+    assert world.wait("1h").evictions() == {"tune-2": Cause.RECLAIM}
+    assert "The lent node gpu-2 is out" in world.evicted[0].message
+
+
+@pytest.mark.parametrize("least", [0, 8, 16])
+def test_a_team_takes_all_its_gpus_from_a_pool_and_grows_back_first(least):
+    world = for_the_pool(duration="4h").add([trough(f"sweep-{n}") for n in range(3)])
+    world.add(borrow(gpus=16, minGpus=least))
+    assert world.status().offer.gpus == 16
+    world.decide().wait("5m")
+    assert (world.status().gpus, world.status("fill").gpus, len(world.evicted)) == (16, 8, 2)
+
+    world.add(serving("chat-1")).wait("5m")
+    assert (world.status().gpus, world.status("fill").gpus) == (16, 0)
+    world.add(serving("chat-2")).wait("5m").delete("chat-2").wait("5m")
+    assert (world.status().gpus, world.status("fill").gpus) == (16, 0)
+
+
+def test_a_pool_leaves_a_team_the_nodes_on_which_it_is_to_resume():
+    world = for_the_pool(lender(TERMS | {"windows": [window("00:00", "23:00")], "maxDuration": "10h"}), duration="10h")
+    world.lend(borrow(duration="10h", repeatUntil=MONDAY_NOON + 100 * HOUR))
+    for _ in range(2):
+        world.add([serving(f"chat-{n}") for n in (1, 2, 3)]).wait("3m").delete("chat-1", "chat-2", "chat-3").wait("10m")
+    world.writes = 0
+    assert (world.wait("1h").writes, world.status().gpus, world.status("fill").gpus) == (0, 8, 16)
+
+
+def test_nothing_is_lent_to_a_pool_until_serving_can_preempt():
+    world = lender().add(serving("old", on="gpu-1", priority=0, priority_class="")).wait("1m")
+    world.add(borrow()).add(borrow("fill", names.DEFAULT_NAMESPACE, gpus=64, minGpus=0, burstPool="training"))
+    assert "Serving cannot preempt" in world.status().offer.message
+    assert world.decide(name="fill").wait("10m").status("fill").gpus == 0
+    assert "kubectl rollout restart" in world.says("fill")
+    assert world.delete("old").wait("5m").status("fill").gpus == 24

@@ -194,3 +194,38 @@ def test_evictions_that_do_not_get_a_serving_pod_its_node_back_off_and_say_so():
     assert len(world.evicted) <= 10
     assert world.says("chat", "PreemptionHelps").startswith("False BackOff: Evictions do not get serving/chat-0")
     assert world.delete("chat-0").condition("chat", "PreemptionHelps") is None
+
+
+def test_the_failover_takes_only_as_many_pods_of_a_node_as_it_needs():
+    world = World(fleet(3), reservation(workload(7, 1)), burst_pool()).add(serving("chat-0", 1))
+    world.add([training(f"job-{n}", 1) for n in range(8)]).wait("1m").delete("gpu-1").wait("5m")
+    assert list(world.evictions().values()) == [Cause.FAILOVER]
+    assert world.says("chat", "FailoverReady").startswith("True")
+
+
+def test_a_pod_that_two_reservations_could_hold_displaces_once():
+    def replica(name):
+        return serving(name, pool=None, tolerations=tolerating("a", "b"))
+
+    pools = [reservation(workload(1, 8), name=name, failover=NO_FAILOVER, nodes={"products": [name]}) for name in "ab"]
+    world = World(fleet(2, prefix="a", product="a") + fleet(2, prefix="b", product="b"), *pools, burst_pool())
+    world.add(replica("chat-0"), replica("chat-1"), training("job-0"), training("job-1")).wait("1m")
+    world.edit("a", workloads=[workload(2, 8)]).edit("b", workloads=[workload(2, 8)]).wait("1m")
+    assert list(world.add(replica("chat-2")).wait("1m").evictions().values()) == [Cause.DISPLACED]
+    assert world.pods["chat-2"].node
+
+
+def test_must_finish_work_hands_its_place_to_a_node_with_cheaper_work():
+    jobs = [training(f"job-{n}", on=f"gpu-{n}", priority_class=names.MUST_FINISH_CLASS) for n in (2, 3)]
+    world = grown(busy(*jobs, nodes=4), 2)
+    assert finishing(world) == ["gpu-2"]
+    world.put(training("cheap", 1, on="gpu-3", priority_class=names.TROUGH_CLASS))
+    assert finishing(world.delete("job-3").wait("1m")) == ["gpu-3"]
+    assert list(world.add(serving("chat-1")).wait("1m").evictions()) == ["cheap"]
+
+
+def test_work_that_may_not_finish_is_told_why():
+    world = World(fleet(3), reservation(workload(1, 8)), burst_pool(), mutation="v1")
+    grown(world.add(serving("chat-0", priority=0, priority_class=""), training("job")).wait("1m"), 2)
+    assert world.evictions() == {"job": Cause.DRAIN}
+    assert "kubectl rollout restart" in world.evicted[0].message

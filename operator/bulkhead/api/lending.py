@@ -66,8 +66,8 @@ class Lending(Model):
     max_repeat: Duration | None = None
     """Allows standing borrows, for this long."""
     without_preemption: Literal["Deny", "Allow"] = "Deny"
-    """Allow lends DRA devices, for which kube-scheduler cannot preempt: with the operator dead, they return only when
-    the loan expires."""
+    """Allow lends DRA devices, and lends to a burst pool, although kube-scheduler cannot preempt for serving: with the
+    operator dead, the nodes return only when the loan expires."""
 
     rules = (
         Rule(

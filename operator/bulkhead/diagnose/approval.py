@@ -36,8 +36,8 @@ def preview(
     who = f"{spec.requested_by}, in the namespace {borrow.namespace}, {span(borrow.created, now)} ago"
     unknown = f"Not known: the reservation {spec.reservation} cannot be read."
     stored = borrow.status.offer.message if borrow.status.offer else ""
-    by_dra = terms.WITHOUT_PREEMPTION in stored or (reservation and reservation.spec.nodes.device_class)
-    warning = f" {terms.WITHOUT_PREEMPTION}" if by_dra else ""
+    cannot_preempt = terms.WITHOUT_PREEMPTION in stored or (reservation and reservation.spec.nodes.device_class)
+    warning = f" {terms.WITHOUT_PREEMPTION}" if cannot_preempt else ""
     if spec.extends:  # Its nodes are known, so the operator's offer says all.
         more, offer = format_duration(spec.duration), _offer(borrow, None)
         return ApprovalPrompt(

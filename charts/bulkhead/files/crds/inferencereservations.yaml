@@ -677,8 +677,8 @@ spec:
                     description: Allows standing borrows, for this long.
                   withoutPreemption:
                     default: Deny
-                    description: 'Allow lends DRA devices, for which kube-scheduler cannot preempt: with the operator dead,
-                      they return only when the loan expires.'
+                    description: 'Allow lends DRA devices, and lends to a burst pool, although kube-scheduler cannot preempt
+                      for serving: with the operator dead, the nodes return only when the loan expires.'
                     enum:
                     - Deny
                     - Allow

@@ -31,7 +31,8 @@ def _heading(proposal: Proposal) -> Iterator[str]:
         "Pools proposed by `bulkhead init`. In Warn mode they only label nodes, so apply them as they are."
     )
     yield from _comment(
-        "Check with `bulkhead plan -f`, apply, and set mode: Enforce once the plan lists nothing to fix."
+        "Check with `bulkhead plan -f`, apply, and set mode: Enforce once the plan lists nothing to fix. "
+        "Then roll serving once, so that it can preempt."
     )
     yield "#"
     for namespace, role in proposal.roles.items():
@@ -108,8 +109,8 @@ def _borrow(borrow: BreakGlassBorrow) -> Iterator[str]:
     yield from _comment(
         f"Lends the idle nodes of {spec.reservation} to every team of {spec.burst_pool}. Pods with the priority class "
         f"{names.TROUGH_CLASS} use them as they are, and serving takes a node back whenever it needs one. "
-        f"{spec.requested_by} must apply this. It starts once the reservation is enforced, and a second person who has "
-        "the ClusterRole bulkhead-approver has run:"
+        f"{spec.requested_by} must apply this. It starts once the reservation is enforced, serving has been rolled, "
+        "and a second person who has the ClusterRole bulkhead-approver has run:"
     )
     yield f"#   bulkhead approve {borrow.name} -n {borrow.namespace}"
     yield from (f"apiVersion: {names.API_VERSION}", f"kind: {borrow.kind}")

@@ -112,6 +112,7 @@ class ReservationAllocator:
         """The chosen nodes, with an idle node of the same shape in place of each that runs another pool's work.
 
         That may be a free or new node, a burst node that has emptied, or a member that has come back from an outage.
+        For a node with must-finish work, a burst node with other work will do.
         """
         pool = self.pool
         finishing = (node for node in self.chosen if node.state and node.state.finishing)
@@ -125,16 +126,22 @@ class ReservationAllocator:
             for option in self._member_options(well)[1]
             if (state := option.node.state) and (state.replaced or state.adopted_at) and not state.out_since
         ]
-        offered += (option for option in self._candidates(only_idle=True) if option.tier <= Tier.BURST)
+        dear = set(filter(self._runs_must_finish, busy))
+        offered += (option for option in self._candidates(only_idle=not dear) if option.tier <= Tier.BURST)
         idle: dict[Shape, list[Option]] = defaultdict(list)
-        for option in reversed(by_harm(offered)):
+        best_first = sorted(by_harm(offered), key=lambda option: bool(self._work_on(option.node)))
+        for option in reversed(best_first):
             is_free = option.node not in self.chosen and self._desired.get(option.node, pool) is pool
-            if is_free and not self._work_on(option.node):
+            if is_free and not option.evicts and not self._runs_must_finish(option.node):
                 idle[option.shape].append(option)
         chosen = dict(self.chosen)
-        for node in sorted(busy, key=lambda n: (self._costs.of(n).share(1), n.name), reverse=True) if idle else ():
+        dearest_first = (
+            sorted(busy, key=lambda n: (n in dear, self._costs.of(n).share(1), n.name), reverse=True) if idle else ()
+        )
+        for node in dearest_first:
             alike = idle.get(shape := chosen[node])
-            if alike and alike[-1].misfits <= self.serving.misfits(node, shape.gpus):
+            is_cheaper = alike and (node in dear or not self._work_on(alike[-1].node))
+            if alike and is_cheaper and alike[-1].misfits <= self.serving.misfits(node, shape.gpus):
                 del chosen[node]
                 chosen[alike.pop().node] = shape
         return chosen
@@ -234,6 +241,10 @@ class ReservationAllocator:
         """The GPU pods of other pools that run on a node."""
         return [pod for pod in self._cluster.pods_on(node).foreign_pods if pod.requests and not pod.deletion_timestamp]
 
+    def _runs_must_finish(self, node: ManagedNode) -> bool:
+        pods = self._cluster.pods_on(node).foreign_pods
+        return any(pod.priority_class == names.MUST_FINISH_CLASS and not pod.deletion_timestamp for pod in pods)
+
     def _serving_gpus(self, node: ManagedNode) -> int:
         return gpus_of(self._cluster.pods_on(node).serving, self._resource)
 
@@ -284,9 +295,7 @@ class ReservationAllocator:
             return Tier.INCOMING
         if taken:
             return Tier.LOWER_RESERVATION
-        if any(
-            pod.priority_class == names.MUST_FINISH_CLASS and not pod.deletion_timestamp for pod in pods.foreign_pods
-        ):
+        if self._runs_must_finish(node):
             return Tier.MUST_FINISH
         promised = isinstance(cluster.pools.by_name.get(moving_to or ""), Reservation)
         return Tier.BURST if isinstance(current, Burst) or promised else Tier.FREE

@@ -3,7 +3,7 @@
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import chain
 from typing import NamedTuple
 
@@ -20,6 +20,8 @@ from bulkhead.planner.records.pods import DEFAULT_SCHEDULER, Pod
 from bulkhead.planner.state.cluster import ClusterState, ManagedNode
 from bulkhead.planner.state.node_pods import gpus_of
 from bulkhead.planner.state.preexisting import finishing_pods
+
+_BORROWERS = max(names.PRIORITIES[names.BORROWED_CLASS], names.PRIORITIES[names.TROUGH_CLASS])
 
 
 class Strain(NamedTuple):
@@ -73,8 +75,8 @@ class Coverage:
         best = self.strain(())
         return self._fewest(lent, lambda back: self.strain(out - back).is_within(best))
 
-    def finishing_to_evict(self, lent: Collection[str]) -> list[ManagedNode]:
-        """The fewest and cheapest nodes whose finishing work keeps the declared failure from being absorbed.
+    def finishing_to_evict(self, lent: Collection[str]) -> list[Pod]:
+        """The fewest and cheapest finishing pods that keep the declared failure from being absorbed.
 
         `lent` names the nodes that stay on loan. The surge of a rollout passes, so it costs training nothing. Nor does
         an outage that is still within the healing delay.
@@ -82,17 +84,24 @@ class Coverage:
         surging = any(w.pods.bound > w.wanted * w.pods_per_replica for w in self.pool.workloads)
         if not self.finishing or surging or self._out:
             return []
-        model = FailoverModel(
-            self.cluster,
-            self.pool,
-            self.serving,
-            self._gpus,
-            Occupancy.AT_REST,
-            finishing=self.finishing,
-            running_only=True,
+        at_rest = partial(
+            FailoverModel, self.cluster, self.pool, self.serving, self._gpus, Occupancy.AT_REST, running_only=True
         )
+        model = at_rest(finishing=self.finishing)
         occupied, best = self.occupied(lent), model.exposure(lent)
-        return self._fewest(list(self.finishing), lambda emptied: model.exposure(occupied - emptied) <= best)
+        nodes = self._fewest(list(self.finishing), lambda emptied: model.exposure(occupied - emptied) <= best)
+        if not nodes:
+            return []
+        *whole, dearest = nodes  # Only a part of the last node may be needed, so its dearest pods are reprieved.
+        victims, kept = [pod for node in whole for pod in finishing_pods(self.cluster, node)], 0
+        occupied -= {node.name for node in whole}
+        for pod in sorted(finishing_pods(self.cluster, dearest), key=lambda pod: self.harm_of([pod]), reverse=True):
+            gpus = kept + pod.gpus(self.resource)
+            if gpus == kept or at_rest(finishing={**self.finishing, dearest: gpus}).exposure(occupied) <= best:
+                kept = gpus
+            else:
+                victims.append(pod)
+        return victims
 
     def cheapest_first(self, nodes: Iterable[ManagedNode], needed: int = 1) -> list[ManagedNode]:
         """The nodes in the order of the work that stops if `needed` of them are emptied. Ties keep their order."""
@@ -132,13 +141,15 @@ class Coverage:
         return FailoverModel(self.cluster, self.pool, self.serving, self._gpus, Occupancy.AT_REST).absorbs()
 
     @cached_property
-    def cannot_preempt(self) -> bool:
-        """Whether only the operator can make room for serving: it needs DRA devices, or has another scheduler."""
+    def cannot_preempt(self) -> str | None:
+        """Why only the operator could take a lent node back for serving."""
         templates = (workload.controller.pod for workload in self.pool.workloads if workload.controller)
         running = (pod for node in self.allocation.nodes for pod in self.cluster.pods_on(node).serving)
-        return bool(self.pool.node_spec.device_class) or any(
+        if self.pool.node_spec.device_class or any(
             pod.needs_devices or pod.scheduler != DEFAULT_SCHEDULER for pod in chain(templates, running)
-        )
+        ):
+            return "Serving needs DRA devices or has another scheduler, so kube-scheduler does not preempt for it."
+        return self.serving.why_it_cannot_preempt(_BORROWERS)
 
     @cached_property
     def _gpus(self) -> dict[ManagedNode, int]:

@@ -57,39 +57,66 @@ class Lender:
     def offer(self, spec: BorrowSpec) -> list[ManagedNode] | str:
         """The nodes with which a borrow would start, or why it cannot. With `minGpus: 0` the list may be empty."""
         if (key := (spec.gpus, spec.least_gpus, spec.burst_pool is None)) not in self._offers:
-            nodes = self._closest(self.lendable, spec, spec.gpus, self._room)
+            lendable = () if self._unfit_for_a_pool(spec) else self.lendable
+            nodes = self._closest(lendable, spec, spec.gpus, self._room)
             if (gpus := sum(map(self.size, nodes))) >= spec.least_gpus:
                 self._offers[key] = nodes
             else:
                 have = f"It could lend {count(gpus, 'GPU')} now, against {spec.least_gpus} asked for."
-                self._offers[key] = f"{self._obstacle(spec.least_gpus)} {have}"
+                self._offers[key] = f"{self.why_nothing_for(spec) or self._obstacle(spec.least_gpus)} {have}"
         return self._offers[key]
 
-    def offer_after_recall(self, spec: BorrowSpec) -> list[ManagedNode]:
-        """The nodes that would make up a team's minGpus once the loans to burst pools had yielded theirs."""
+    def offer_after_recall(self, spec: BorrowSpec, held: Sequence[ManagedNode] = ()) -> list[ManagedNode]:
+        """The nodes that a team would get beside those it holds, once the loans to burst pools had yielded theirs.
+
+        The list is empty if no such loan would have to yield.
+        """
         yielding = [borrow.status for borrow in self._loans if borrow.spec.burst_pool and not spec.burst_pool]
-        if not yielding or self._reason_to_lend_nothing:
+        if not yielding or (lacking := spec.gpus - sum(map(self.size, held))) <= 0 or self._reason_to_lend_nothing:
             return []
-        held = [self.cluster.nodes[name] for status in yielding for name in status.nodes if name in self.cluster.nodes]
+
+        def beside(nodes: Iterable[ManagedNode]) -> list[ManagedNode]:
+            return [node for node in nodes if not held or self._group(node, spec) == self._group(held[0], spec)]
+
+        free = beside(self.lendable)
+        if sum(map(self.size, within_limit := self._closest(free, spec, lacking, self._room))) >= lacking:
+            return []
+        free = free if sum(map(self.size, free)) <= self._room else within_limit
+        lent = (self.cluster.nodes.get(name) for status in yielding for name in status.nodes)
         working = {name for status in yielding for name in status.working_nodes}
-        ranked = self.coverage.cheapest_first(node for node in held if node in self.allocation.needed)
-        nodes = [*self.lendable, *sorted(ranked, key=lambda node: node.name in working)]
-        chosen = self._closest(nodes, spec, spec.least_gpus, self._room + sum(map(self.size, ranked)))
+        ranked = self.coverage.cheapest_first(beside(node for node in lent if node and node in self.allocation.needed))
+        nodes = [*free, *sorted(ranked, key=lambda node: node.name in working)]
+        chosen = self._closest(nodes, spec, lacking, self._room + sum(map(self.size, ranked)))
         freed = sum(self.size(node) for node in chosen if node.name in self.lent)
-        return chosen if spec.least_gpus <= sum(map(self.size, chosen)) <= self._room + freed else []
+        enough = (0 if held else spec.least_gpus) <= sum(map(self.size, chosen)) <= self._room + freed
+        return chosen if freed and enough else []
+
+    def held_by(self, borrow: BreakGlassBorrow) -> list[ManagedNode]:
+        return [self.cluster.nodes[name] for name in borrow.status.working_nodes if name in self.cluster.nodes]
 
     def growth_of(self, borrow: BreakGlassBorrow) -> list[ManagedNode]:
         """The lendable nodes that would bring a loan up to its `gpus`, with those first that it already waits for."""
-        held = [self.cluster.nodes[name] for name in borrow.status.working_nodes if name in self.cluster.nodes]
+        held = self.held_by(borrow)
         lacking, room = borrow.spec.gpus - sum(map(self.size, held)), self._room
         awaited, found = {idle.name for idle in borrow.status.idle_nodes}, list[ManagedNode]()
-        for node in sorted(self.lendable, key=lambda node: node.name not in awaited) if lacking > 0 else ():
+        may_grow = lacking > 0 and not self._unfit_for_a_pool(borrow.spec)
+        for node in sorted(self.lendable, key=lambda node: node.name not in awaited) if may_grow else ():
             first = next(iter(held or found), node)
             beside_the_others = self._group(node, borrow.spec) == self._group(first, borrow.spec)
             if lacking > 0 and self.size(node) <= room and beside_the_others:
                 found.append(node)
                 lacking, room = lacking - self.size(node), room - self.size(node)
         return found
+
+    def why_nothing_for(self, spec: BorrowSpec) -> str | None:
+        """Why a borrow would get no node, however many were idle."""
+        return self._unfit_for_a_pool(spec) or self._reason_to_lend_nothing
+
+    def _unfit_for_a_pool(self, spec: BorrowSpec) -> str | None:
+        """A pool's loan fills every idle node for weeks, so serving must be able to take them back by itself."""
+        denied = spec.burst_pool and self.terms and self.terms.without_preemption == "Deny"
+        why = self.coverage.cannot_preempt if denied else None
+        return why and f"The reservation {self.pool.name} lends nothing to a pool. {why}"
 
     @cached_property
     def schedule_entry(self) -> ScheduleEntry | None:
@@ -165,8 +192,6 @@ class Lender:
 
     def _obstacle(self, gpus: int) -> str:
         name, idle = self.pool.name, sum(map(self.size, self.lendable))
-        if why := self._reason_to_lend_nothing:
-            return why
         if idle < gpus:
             return f"The reservation {name} has too few whole idle nodes, and its spare is never lent."
         if self.terms and (self._room < idle or not self.pool.node_spec.fabric_label):

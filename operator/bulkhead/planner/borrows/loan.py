@@ -145,7 +145,9 @@ class LoanStep(ReclaimStep):
             self._set(nodes=smaller.nodes, gpus=smaller.gpus, recalls=smaller.recalls, resized=smaller.resized)
         else:
             may_grow = self.status.phase is Phase.ACTIVE and loan.id in self.borrow_plan.extendable
-            growth = lender.growth_of(borrow) if may_grow and not self.clock.reached(loan.last_call) else ()
+            may_grow = may_grow and not self.clock.reached(loan.last_call)
+            growth = self._open_to_it(lender).growth_of(borrow) if may_grow else []
+            self.borrow_plan.awaited += () if loan.burst_pool else growth
             self.status, added = resizing.grown(lender, self.status, growth)
             if added:
                 self.borrow_plan.lenders[lender.pool.name] = lender.after_lending(added)

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 
 class Sums:
-    """The totals, up to a limit, that whole nodes can add up to. Bit t of a bit set says that t GPUs are such a total."""
+    """The totals, up to a limit, that whole nodes can add up to. Bit t of a bit set stands for t GPUs."""
 
     def __init__(self, nodes: Mapping[int, int], limit: int) -> None:
         self._lots: list[tuple[int, int, int]] = []

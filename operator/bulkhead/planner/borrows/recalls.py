@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 
 from bulkhead.api.base import format_time
-from bulkhead.api.borrow import BreakGlassBorrow
+from bulkhead.api.borrow import BreakGlassBorrow, Phase
 from bulkhead.planner.borrows.lender import Lender
 from bulkhead.planner.state.cluster import ManagedNode
 
@@ -24,10 +24,22 @@ def recalls(lender: Lender, running: Sequence[BreakGlassBorrow], waiting: Iterab
 
     for check in (_scheduled, _over_the_limit, _needed_by_serving):
         found |= {node.name: why for node, why in check(lender, nodes)} if (nodes := kept()) else {}
-    if not found and (borrow := next((b for b in waiting if lender.offer_after_recall(b.spec)), None)):
-        why = f"The borrow {borrow.namespace}/{borrow.name} needs the node."
-        found = {node.name: why for node in lender.offer_after_recall(borrow.spec) if node.name in lent}
+    for borrow in () if found else (*waiting, *(b for b in reversed(newest_first) if _may_grow(lender, b))):
+        if nodes := lender.offer_after_recall(borrow.spec, lender.held_by(borrow)):
+            why = f"The borrow {borrow.namespace}/{borrow.name} needs the node."
+            return {node.name: why for node in nodes if node.name in lent}
     return found
+
+
+def _may_grow(lender: Lender, borrow: BreakGlassBorrow) -> bool:
+    """Whether a team's loan has rested since its last recall, and would live to use another node."""
+    status, terms, clock = borrow.status, lender.terms, lender.cluster.clock
+    if borrow.spec.burst_pool or (status.gpus or 0) >= borrow.spec.gpus:
+        return False
+    if not (terms and status.expires_at and status.phase is Phase.ACTIVE) or status.recalls:
+        return False
+    rested = status.recalled_at is None or clock.reached(status.recalled_at + terms.idle_for)
+    return rested and clock.now < status.expires_at - terms.idle_for - 2 * terms.reclaim_within
 
 
 def _lost(lender: Lender, borrow: BreakGlassBorrow, name: str, nominated: bool) -> str | None:
@@ -36,7 +48,7 @@ def _lost(lender: Lender, borrow: BreakGlassBorrow, name: str, nominated: bool) 
     if node is None or lender.allocation.desired_pools.get(node) is not lender.pool:
         return f"The lent node {name} has left the reservation."
     pods = lender.cluster.pods_on(node)
-    if node.is_down:
+    if node.is_down and (not pods.borrowers or not node.state or node.state.replaced):  # Borrowers outlast a blip.
         return f"The lent node {name} is out."
     if nominated or pods.serving:
         return f"Serving needs the lent node {name}."

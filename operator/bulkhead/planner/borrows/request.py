@@ -65,12 +65,13 @@ class RequestStep(BorrowStep):
     def _describe(self, lender: Lender) -> tuple[int, str]:
         spec = self.borrow.spec
         nodes, note = terms.not_yet(self.borrow, lender.pool.obj, self.cluster) or lender.offer(spec), ""
-        if isinstance(nodes, str):
-            if not (after_recall := lender.offer_after_recall(spec)):
-                return 0, nodes
+        if after_recall := lender.offer_after_recall(spec):
             nodes, note = after_recall, " A burst pool's trough work would be evicted for it."
+        if isinstance(nodes, str):
+            return 0, nodes
         if (gpus := sum(map(lender.size, nodes))) < spec.gpus:
-            note += f" It would grow to {count(spec.gpus, 'GPU')} as nodes fall idle."
+            growth = f"It would grow to {count(spec.gpus, 'GPU')} as nodes fall idle."
+            note += f" {lender.why_nothing_for(spec) or growth}"
         where = f" on {some(node.name for node in nodes)}" if nodes else " now"
         return gpus, f"It would get {count(gpus, 'GPU')}{where}.{note}"
 
@@ -80,10 +81,11 @@ class RequestStep(BorrowStep):
             return ConditionResult(False, Reason.NOTHING_TO_LEND, self.checks.no_reservation())
         if why := self.checks.outside_window():
             return ConditionResult(borrow.spec.repeat_until is not None, Reason.OUTSIDE_WINDOW, why)
-        offer = terms.not_yet(borrow, lender.pool.obj, self.cluster) or lender.offer(borrow.spec)
+        offer = terms.not_yet(borrow, lender.pool.obj, self.cluster) or self._open_to_it(lender).offer(borrow.spec)
         offer = terms.being_deleted(lender.pool.obj, self.clock, lent=False) or offer
         if isinstance(offer, str):
             return ConditionResult(False, Reason.NOTHING_TO_LEND, offer)
+        self.borrow_plan.awaited += () if borrow.spec.burst_pool else offer
         if resumes_at := self.checks.resumes_at():
             self._set(resumes_at=resumes_at)
             if not self.clock.reached(resumes_at):

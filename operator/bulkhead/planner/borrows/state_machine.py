@@ -44,6 +44,8 @@ def settle(cluster: ClusterState, allocation: Allocation, coverage: Iterable[Cov
             for loan in running:
                 loan.give_back({name: nodes[name] for name in loan.status.working_nodes if name in nodes})
     borrow_plan.extendable = {loan.borrow.loan for loan in loans if loan.is_running}
-    borrow_plan.reports += [step.advance() for step in (*requests, *loans)]  # A loan starts before another grows.
+    # Teams come before burst pools, and a loan starts before another grows.
+    steps = sorted((*requests, *loans), key=lambda step: step.borrow.spec.burst_pool is not None)
+    borrow_plan.reports += [step.advance() for step in steps]
     borrow_plan.moves += onto_loans(cluster, borrow_plan.open, allocation.needed)
     return borrow_plan

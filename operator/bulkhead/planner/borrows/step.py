@@ -15,7 +15,7 @@ from bulkhead.planner.records.actions import Deadline, PodChange, StatusUpdate
 from bulkhead.planner.records.admission import Loan
 from bulkhead.planner.records.evictions import Eviction
 from bulkhead.planner.records.pods import Pod
-from bulkhead.planner.state.cluster import ClusterState
+from bulkhead.planner.state.cluster import ClusterState, ManagedNode
 
 
 @dataclass(slots=True)
@@ -38,6 +38,8 @@ class BorrowPlan:
     """The waiting pods that change between a loan and their burst pool."""
     extendable: set[str] = field(default_factory=set)
     """The loans that go on, and that no extension has taken over in this plan."""
+    awaited: list[ManagedNode] = field(default_factory=list)
+    """The idle nodes that a team's borrow is about to get, and that no burst pool's may take meanwhile."""
 
 
 class BorrowStep(ABC):
@@ -59,6 +61,12 @@ class BorrowStep(ABC):
     def lender(self) -> Lender | None:
         pool = self.cluster.lender_of(self.borrow)
         return self.borrow_plan.lenders[pool.name] if pool else None
+
+    def _open_to_it(self, lender: Lender) -> Lender:
+        """What this borrow may choose from."""
+        awaited = self.borrow_plan.awaited if self.borrow.spec.burst_pool else ()
+        taken = [node for node in dict.fromkeys(awaited) if node.current_pool is lender.pool]
+        return lender.after_lending([node for node in taken if node.name not in lender.lent]) if taken else lender
 
     def advance(self) -> StatusUpdate:
         borrow = self.borrow
@@ -106,5 +114,6 @@ class BorrowStep(ABC):
         if status.recalls:
             message += f" Giving back {some(recall.node for recall in status.recalls)}. {status.recalls[-1].message}"
         elif (status.gpus or 0) < self.borrow.spec.gpus:
-            message += f" It grows to {count(self.borrow.spec.gpus, 'GPU')} as nodes fall idle."
+            why = self.lender.why_nothing_for(self.borrow.spec) if self.lender else None
+            message += " " + (why or f"It grows to {count(self.borrow.spec.gpus, 'GPU')} as nodes fall idle.")
         return ConditionResult(True, Reason.ACTIVE, message)

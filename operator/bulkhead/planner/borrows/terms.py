@@ -15,10 +15,7 @@ from bulkhead.planner.state.cluster import ClusterState
 MARGIN = timedelta(seconds=2)
 """Time for admission to close and a kubelet to report. A reclaim starts this much early and is overdue this late."""
 
-WITHOUT_PREEMPTION = (
-    "Serving cannot preempt, since it uses DRA or another scheduler: if the operator is dead, the nodes return only "
-    "when the loan expires."
-)
+WITHOUT_PREEMPTION = "Serving cannot preempt: if the operator is dead, the nodes return only when the loan expires."
 
 
 def forbidden(borrow: BreakGlassBorrow, reservation: InferenceReservation) -> str | None:

@@ -73,20 +73,42 @@ class ServingPods:
 
     def lets_finish(self, pod: Pod) -> bool:
         """Whether a pod may go on running once its node is reserved: serving could preempt it within drainWithin."""
+        return self.why_it_cannot_finish(pod) is None
+
+    def why_it_cannot_finish(self, pod: Pod) -> str | None:
         healing = self._pool.obj.spec.healing
-        stops_in_time = pod.grace <= healing.drain_within.total_seconds()
-        held_by_dra = pod.claims or pod.needs_devices or self._pool.node_spec.device_class
-        can_be_preempted = not (held_by_dra or pod.daemon_set) and pod.priority < self._preempts_below
-        return bool(healing.finish_within) and stops_in_time and can_be_preempted
+        if not healing.finish_within:
+            return "Its healing.finishWithin is 0s."
+        if pod.grace > healing.drain_within.total_seconds():
+            return "The pod's grace period is longer than serving may wait, in healing.drainWithin."
+        if pod.claims or pod.needs_devices or pod.daemon_set or self._pool.node_spec.device_class:
+            return "kube-scheduler could not free this pod's room for serving."
+        return self.why_it_cannot_preempt(pod.priority)
+
+    def why_it_cannot_preempt(self, priority: int) -> str | None:
+        """Why kube-scheduler would not preempt a pod of this priority for the next pod of some serving workload."""
+        if self._has_replicas_from_before_adoption:
+            return (
+                "Serving cannot preempt while replicas from before adoption run: "
+                "roll them once, with `kubectl rollout restart`."
+            )
+        if priority >= self._preempts_below:
+            return "A serving workload cannot preempt, because of its PriorityClass, its scheduler or its claims."
+        return None
+
+    @cached_property
+    def _has_replicas_from_before_adoption(self) -> bool:
+        """Admission keeps new pods from preempting these replicas, and so from preempting at all."""
+        serving = names.PRIORITIES[names.SERVING_CLASS]
+        outranked = (kind.info.priority < serving and not kind.info.terminating for kind in self.replacements)
+        return bool(self._cluster.snapshot.mutation) and self._pool.enforced and any(outranked)
 
     @cached_property
     def _preempts_below(self) -> int:
         """The priority below which kube-scheduler would preempt for the next pod of every serving workload."""
         serving = names.PRIORITIES[names.SERVING_CLASS]
         mutated = self._cluster.snapshot.mutation and self._pool.enforced
-        if mutated and any(kind.info.priority < serving and not kind.info.terminating for kind in self.replacements):
-            return _NOBODY  # Admission keeps new pods from preempting these replicas.
-        # That is also why a pod whose template names no class has a class that does not preempt. Its successor will.
+        # A pod whose template names no class may have been kept from preempting older replicas. Its successor is not.
         controllers = (workload.controller for workload in self._pool.workloads if mutated)
         by_template = {c.key: _template(c) for c in controllers if c and not c.pod.priority_class}
         pods = [self._view.replacement(by_template.get(_owner(kind), kind)) for kind in self._kinds]

@@ -59,9 +59,10 @@ def finishes_by(pool: Reservation, taken: datetime) -> datetime:
 
 def _out_of_time(coverage: Coverage, node: ManagedNode, pods: Sequence[Pod]) -> Iterator[Eviction]:
     pool, healing, taken = coverage.pool, coverage.pool.obj.spec.healing, taken_at(node, coverage.pool)
-    if taken and (unpreemptible := [pod for pod in pods if not coverage.serving.lets_finish(pod)]):
-        why = f"The node {node.name} is moving to the reservation {pool.name}."
-        yield from _drain(unpreemptible, taken, pool, Cause.DRAIN, why)
+    for pod in pods:
+        if taken and (cause := coverage.serving.why_it_cannot_finish(pod)):
+            why = f"The node {node.name} is moving to the reservation {pool.name}. {cause}"
+            yield from _drain([pod], taken, pool, Cause.DRAIN, why)
     if pods and (entry := pool.clearing_for(healing.drain_within)):
         why = f"The schedule {entry.name} of the reservation {pool.name} begins at {format_time(entry.starts_at)}."
         begin = entry.starts_at - healing.drain_within

@@ -53,6 +53,8 @@ def gate(
     # A preemption in a burst pool has been through `Room` already, in order to hold its node.
     displacing = [eviction for eviction in proposals if eviction.waiting]
     awaited: set[str] = set()
+    placed: set[str] = set()  # A pod may wait for several reservations, and needs room in one.
+    displaces = any(eviction.cause is Cause.DISPLACED for eviction in proposals)
     by_pool: dict[tuple[str, Cause], list[Eviction]] = defaultdict(list)
     for eviction in proposals:
         by_pool[eviction.pool, eviction.cause].append(eviction)
@@ -60,12 +62,14 @@ def gate(
         name = covered.pool.name
         passed += _where_serving_could_run(covered, [*by_pool[name, Cause.DRAIN], *by_pool[name, Cause.SCHEDULE]])
         leaving = {eviction.pod.uid for eviction in passed}
-        for node, evictions in _room_for_waiting_pods(covered, by_pool[name, Cause.DISPLACED], leaving):
-            awaited.add(node.name)
+        waiting = [pod for pod in cluster.waiting.get(covered.pool, ()) if displaces and pod.uid not in placed]
+        for pod, node, evictions in _room_for(waiting, covered, by_pool[name, Cause.DISPLACED], leaving):
+            placed.add(pod.uid)
+            awaited.update([node.name] if by_pool[name, Cause.DISPLACED] else ())
             displacing += evictions
         if by_pool[name, Cause.FAILOVER] and not awaited.intersection(node.name for node in covered.finishing):
-            needed = {node.name for node in covered.finishing_to_evict(on_loan)}
-            passed += (eviction for eviction in by_pool[name, Cause.FAILOVER] if eviction.pod.node in needed)
+            needed = {pod.uid for pod in covered.finishing_to_evict(on_loan)}
+            passed += (eviction for eviction in by_pool[name, Cause.FAILOVER] if eviction.pod.uid in needed)
     in_vain = _in_vain(cluster, displacing)
     passed += (eviction for eviction in displacing if eviction.beneficiary not in in_vain)
     first = {eviction.pod.uid: eviction for eviction in reversed(passed)}
@@ -80,17 +84,19 @@ def _where_serving_could_run(coverage: Coverage, proposals: Sequence[Eviction]) 
             yield eviction
 
 
-def _room_for_waiting_pods(
-    coverage: Coverage, proposals: Sequence[Eviction], leaving: Collection[str]
-) -> Iterator[tuple[ManagedNode, list[Eviction]]]:
+def _room_for(
+    waiting: Sequence[Pod], coverage: Coverage, proposals: Sequence[Eviction], leaving: Collection[str]
+) -> Iterator[tuple[Pod, ManagedNode, list[Eviction]]]:
     """For each waiting serving pod that can have one, its node and the fewest of the proposals that make room there.
 
-    Pods that are terminating, borrowing or in `leaving` count as room.
+    Pods that are terminating, borrowing or in `leaving` count as room. A pod that kube-scheduler has nominated for a
+    node elsewhere needs none.
     """
-    if not proposals:
-        return
     cluster, pool, resource = coverage.cluster, coverage.pool, coverage.resource
-    nodes, waiting = [*coverage.allocation.nodes, *closed_nodes(coverage)], cluster.waiting[pool]
+    nodes = [*coverage.allocation.nodes, *closed_nodes(coverage)] if waiting else []
+    own = {node.name for node in nodes}
+    if not (waiting := [pod for pod in waiting if not pod.nominated or pod.nominated in own]):
+        return
     proposed = {eviction.pod.uid: eviction for eviction in proposals}
     movable: dict[ManagedNode, list[Pod]] = defaultdict(list)
     for eviction in sorted(proposals, key=lambda eviction: eviction.pod.gpus(resource)):
@@ -119,7 +125,7 @@ def _room_for_waiting_pods(
         room.place(pod.uid, info, target, victims)
         stopping = (other for other in movable.get(target, ()) if other.deletion_timestamp)
         why = f"The serving pod {pod.key} needs these GPUs."
-        yield target, [replace(proposed[victim.uid], message=why, waiting=pod) for victim in (*victims, *stopping)]
+        yield pod, target, [replace(proposed[victim.uid], message=why, waiting=pod) for victim in (*victims, *stopping)]
 
 
 def _in_vain(cluster: ClusterState, evictions: Sequence[Eviction]) -> set[str]:
