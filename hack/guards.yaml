@@ -132,12 +132,12 @@
   test: tests/planner/test_guarantees.py
 - name: 14. Work on a node that is taken may finish
   file: operator/bulkhead/planner/fit/serving_pods.py
-  code: return bool(healing.finish_within) and
-  without: return False and
+  code: return self.why_it_cannot_finish(pod) is None
+  without: return False
   test: e2e/test_finishing.py::test_a_higher_ceiling_evicts_nothing_until_a_replica_needs_the_room
 - name: 14. The gate lets through only the evictions that a failure needs
   file: operator/bulkhead/planner/pod_actions/gate.py
-  code: if eviction.pod.node in needed
+  code: if eviction.pod.uid in needed
   without: if needed is not None
   test: e2e/test_finishing.py::test_a_higher_ceiling_evicts_nothing_until_a_replica_needs_the_room
 - name: 14. An idle node takes the place of one that is finishing
