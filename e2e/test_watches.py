@@ -1,12 +1,17 @@
 """The operator's watch on its own resources, and its evictions, when the way to the API server is not smooth."""
 
+import asyncio
+import contextlib
+import threading
 import time
 
+import kopf
 import pytest
 import urllib3
 import yaml
 
 from bulkhead.api import names
+from bulkhead.controller.kopf_watch import KopfWatch
 from bulkhead.kube.client import kinds
 from e2e.harness import consistently, eventually, reservation
 from e2e.harness.loans import borrower, finished, lent_cluster, revoke
@@ -115,3 +120,23 @@ def test_an_idle_operator_does_not_search_for_apis(cluster, sandbox):
         assert before
         consistently(lambda: len(searches) == before, 4)
         operator.stop()
+
+
+def test_kopf_starts_again_although_one_of_its_tasks_will_not_end(cluster, monkeypatch):
+    starts, parked = [], threading.Event()
+
+    async def outlive_cancellation():
+        while True:
+            with contextlib.suppress(asyncio.CancelledError):
+                await asyncio.sleep(60)
+
+    async def fail_and_leave_a_task(**_):
+        starts.append(asyncio.create_task(outlive_cancellation()))
+        if len(starts) > 1:
+            parked.wait()  # The watch has no way to be stopped, so its thread rests here.
+        await asyncio.sleep(0)
+        raise UnicodeError
+
+    monkeypatch.setattr(kopf, "operator", fail_and_leave_a_task)
+    KopfWatch(cluster.client, {}, 5, lambda _: None).start()
+    eventually(lambda: len(starts) == 2, "a second start")

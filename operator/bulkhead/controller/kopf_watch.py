@@ -31,6 +31,7 @@ log = logging.getLogger(__name__)
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.5, 3.0
 _DISCOVERY_ENDS = 2.0
 """The seconds without a request after which kopf has found all that it will."""
+_WIND_DOWN, _CANCELLATIONS = 0.3, 5
 
 
 class KopfWatch(threading.Thread):
@@ -53,7 +54,9 @@ class KopfWatch(threading.Thread):
         while True:
             began, self._retry_after = time.monotonic(), 0
             try:
-                asyncio.run(self._operate())
+                # asyncio.run would wait without limit for what kopf leaves behind.
+                with contextlib.closing(asyncio.new_event_loop()) as loop:
+                    loop.run_until_complete(self._operate())
             except Exception as error:
                 log.warning("cannot watch Bulkhead's resources: %r", error)
             pause = _FIRST_PAUSE if time.monotonic() - began > self._seconds else min(2 * pause, _LONGEST_PAUSE)
@@ -61,6 +64,7 @@ class KopfWatch(threading.Thread):
 
     async def _operate(self) -> None:
         self._unasked, self._unanswered, self._answered_at = set(self._caches), 0, math.inf
+        self._failed: asyncio.Future[None] = asyncio.Future()
         connection = self._client.connection
         await asyncio.to_thread(connection.authorization)  # a new credential may bring a new client certificate
         connector = aiohttp.TCPConnector(limit=0, ssl=connection.configuration.tls)
@@ -68,18 +72,17 @@ class KopfWatch(threading.Thread):
             connector=connector, proxy=connection.proxy, middlewares=[self._observe]
         ) as session:
             login = kopf.AiohttpSession(server=self._client.configuration.host, aiohttp_session=session)
-            check = asyncio.create_task(self._check_discovery())
-            self._kopf = asyncio.create_task(
-                kopf.operator(registry=self._registry(login), settings=self._settings(), clusterwide=True)
-            )
-            with contextlib.suppress(asyncio.CancelledError):
-                await self._kopf
+            operator = kopf.operator(registry=self._registry(login), settings=self._settings(), clusterwide=True)
+            running, check = asyncio.create_task(operator), asyncio.create_task(self._check_discovery())
+            await asyncio.wait([running, self._failed], return_when=asyncio.FIRST_COMPLETED)
             check.cancel()
+            await _end(running)
+        if running.done() and not running.cancelled():
+            running.result()
 
     def _stop_kopf(self) -> None:
         """kopf's own stop flag would give its failed requests five seconds to end."""
-        if not self._kopf.cancelling():
-            self._kopf.cancel()
+        self._failed.cancel()
 
     async def _check_discovery(self) -> None:
         """kopf looks for the resources once, and an API server that has just started may not list them yet."""
@@ -158,3 +161,14 @@ class KopfWatch(threading.Thread):
         settings.networking.connect_timeout = settings.networking.request_timeout = self._client.timeout
         settings.networking.error_backoffs = [_FIRST_PAUSE]
         return settings
+
+
+async def _end(running: asyncio.Task[None]) -> None:
+    """Stop kopf within a bounded time. When two failures coincide, some of its tasks outlive one cancellation."""
+    running.cancel()
+    await asyncio.wait([running], timeout=_WIND_DOWN)
+    for _ in range(_CANCELLATIONS):
+        if left := asyncio.all_tasks() - {asyncio.current_task()}:
+            for task in left:
+                task.cancel()
+            await asyncio.wait(left, timeout=_WIND_DOWN)
