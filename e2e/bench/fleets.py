@@ -17,7 +17,7 @@ from e2e.bench import least
 from e2e.bench.measure import FLOOR, OPERATOR_ARGS, Row, Stopwatch, p99, ratio, show, timed
 from e2e.bench.pods import creates
 from e2e.harness import Cluster, borrow, burst_pool, condition, eventually, job, node, pod, reservation, team, workload
-from e2e.harness.loans import ask, borrower, finished, write_status
+from e2e.harness.loans import ask, borrower, finished, revoke, write_status
 from e2e.harness.state import settled
 
 ALIBABA = (
@@ -200,13 +200,11 @@ def _lend(cluster, stopwatch, name):
     time.sleep(random.random())  # or the trials would fall into step with the API server's tick
     approval = {"decision": "Approved", "by": "bob", "uid": request["metadata"]["uid"]}
     seconds = stopwatch.time(lambda: write_status(bob, request, approval=approval), _in_phase("Active"))
-    loan = cluster.get(request)
-    cluster.run(borrower(loan))
-    return loan, seconds
+    return cluster.get(request), seconds
 
 
 def _recall(cluster, stopwatch, loan):
-    """The lent node is cordoned."""
+    """The lent node is cordoned while it is empty. One with a borrower would be kept through the healing delay."""
     [name] = loan["status"]["nodes"]
 
     def cordon(value=True):
@@ -227,8 +225,10 @@ def _reclaim_during_a_repartition(cluster, label, size):
 
     def reclaim(name, meanwhile):
         loan, _ = _lend(cluster, stopwatch, name)
+        cluster.run(borrower(loan))
         meanwhile()
-        _recall(cluster, stopwatch, loan)
+        revoke(cluster, loan)
+        finished(cluster, loan)
         return cluster.get(loan)["status"]["loans"][0]["reclaimSeconds"]
 
     def release_the_burst_pool():
