@@ -66,6 +66,8 @@ class _Stay:
     """Since when it has had no more right to finish."""
     overstayed: tuple | None = None
     """The span in which it should have left a node that was taken."""
+    before_adoption: bool = False
+    """Whether the pod was placed on a node that had never been in a pool."""
 
     @property
     def node(self):
@@ -162,6 +164,9 @@ def _replay(changes, history, reclaim_within, now):
                 loan = _loan_for(obj, moment)
                 intrudes = not loan and _is_reserved(obj, moment, ever_labelled)
                 stay = stays[meta["uid"]] = _Stay(obj, moment.at, intrudes, lent, loan)
+                stay.before_adoption = (
+                    node in moment.nodes and moment.nodes[node]["metadata"]["uid"] not in ever_labelled
+                )
             if stay.evicted is None and any(c.get("reason") in _EVICTED for c in status.get("conditions", ())):
                 stay.evicted = index
             if meta["uid"] not in moment.pods:
@@ -200,7 +205,9 @@ def _recall_deadlines(stay, moment):
 
 
 def _follow_finishing(stay, moment, until):
-    """`moment` lasts until then."""
+    """`moment` lasts until then. Work from before a node's adoption has no deadline, unless a burst pool has had it."""
+    if moment.nodes.get(stay.node, {}).get("metadata", {}).get("labels", {}).get(CLASS) == "burst":
+        stay.before_adoption = False
     if (pool := moment.claimant(stay.node)) is None:
         stay.due, stay.claimant = math.inf, None
         return
@@ -209,7 +216,8 @@ def _follow_finishing(stay, moment, until):
     stay.claimant = name
     if moment.holder(stay.node) is pool:
         stay.reserved = min(stay.reserved, moment.at)
-    if not (needs.must_leave(pool, stay.pod, stay.reserved, moment.at) and needs.could_serve(moment, pool, stay.node)):
+    must_leave = not stay.before_adoption and needs.must_leave(pool, stay.pod, stay.reserved, moment.at)
+    if not (must_leave and needs.could_serve(moment, pool, stay.node)):
         stay.due = math.inf
         return
     stay.due = min(stay.due, moment.at)
