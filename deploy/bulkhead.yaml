@@ -1841,6 +1841,7 @@ spec:
                     prepare:
                       default: 1h
                       description: How long before startsAt the nodes are reserved.
+                        They are reserved sooner if healing.drainWithin needs it.
                       maxLength: 32
                       pattern: ^([0-9]{1,7}([.][0-9]{1,3})?(h|ms|m|s)){1,4}$
                       type: string
