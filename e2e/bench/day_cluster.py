@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from bulkhead.kube.client import kinds
 from e2e.harness import autoscaler, condition, deployment, eventually, job, pod
+from e2e.harness.loans import decide
 from e2e.soak.recorder import Recorder
 
 NODES, GPUS, CEILING = 16, 4, 16
@@ -49,6 +50,9 @@ class DayCluster:
         self._recorder.__enter__()
         cluster.apply(self._model(serving))
         eventually(self.is_serving, "the replicas")
+        for borrow in cluster.client.items(kinds.BORROW):
+            decide(cluster, borrow)
+            cluster.phase(borrow, "Active")
         return self
 
     def __exit__(self, *error):

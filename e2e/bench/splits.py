@@ -6,7 +6,6 @@ from bulkhead.api import names
 from bulkhead.kube.client import kinds
 from e2e.bench.day_cluster import CEILING, GPUS
 from e2e.harness import priority_class
-from e2e.harness.loans import decide
 
 _TROUGH = {"priority": names.TROUGH_CLASS}
 
@@ -29,12 +28,11 @@ def as_init_writes_it(cluster):
 
 
 def with_one_borrow(cluster):
-    """The day is compressed, so `idleFor` is too."""
+    """The day is compressed, so `idleFor` is too. The day approves the borrow once its replicas run."""
     reservation, burst_pool, borrow = _init(cluster, "--lend")
     reservation["spec"]["lending"]["idleFor"] = "1s"
     cluster.partition(*_enforced([reservation, burst_pool]))
-    decide(cluster, cluster.create(borrow))
-    cluster.phase(borrow, "Active")
+    cluster.create(borrow)
     return {}, _TROUGH
 
 
