@@ -64,9 +64,9 @@ class BorrowStep(ABC):
 
     def _open_to_it(self, lender: Lender) -> Lender:
         """What this borrow may choose from."""
-        awaited = self.borrow_plan.awaited if self.borrow.spec.burst_pool else ()
-        taken = [node for node in dict.fromkeys(awaited) if node.current_pool is lender.pool]
-        return lender.after_lending([node for node in taken if node.name not in lender.lent]) if taken else lender
+        awaited = dict.fromkeys(self.borrow_plan.awaited if self.borrow.spec.burst_pool else ())
+        taken = [node for node in awaited if node.current_pool is lender.pool and node.name not in lender.lent]
+        return lender.after_lending(taken) if taken else lender
 
     def advance(self) -> StatusUpdate:
         borrow = self.borrow

@@ -63,9 +63,11 @@ def gate(
         passed += _where_serving_could_run(covered, [*by_pool[name, Cause.DRAIN], *by_pool[name, Cause.SCHEDULE]])
         leaving = {eviction.pod.uid for eviction in passed}
         waiting = [pod for pod in cluster.waiting.get(covered.pool, ()) if displaces and pod.uid not in placed]
-        for pod, node, evictions in _room_for(waiting, covered, by_pool[name, Cause.DISPLACED], leaving):
+        movable = by_pool[name, Cause.DISPLACED]
+        for pod, node, evictions in _room_for(waiting, covered, movable, leaving):
             placed.add(pod.uid)
-            awaited.update([node.name] if by_pool[name, Cause.DISPLACED] else ())
+            if movable:
+                awaited.add(node.name)
             displacing += evictions
         if by_pool[name, Cause.FAILOVER] and not awaited.intersection(node.name for node in covered.finishing):
             needed = {pod.uid for pod in covered.finishing_to_evict(on_loan)}
@@ -92,8 +94,10 @@ def _room_for(
     Pods that are terminating, borrowing or in `leaving` count as room. A pod that kube-scheduler has nominated for a
     node elsewhere needs none.
     """
+    if not waiting:
+        return
     cluster, pool, resource = coverage.cluster, coverage.pool, coverage.resource
-    nodes = [*coverage.allocation.nodes, *closed_nodes(coverage)] if waiting else []
+    nodes = [*coverage.allocation.nodes, *closed_nodes(coverage)]
     own = {node.name for node in nodes}
     if not (waiting := [pod for pod in waiting if not pod.nominated or pod.nominated in own]):
         return
