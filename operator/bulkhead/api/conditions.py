@@ -24,6 +24,7 @@ class Type(StrEnum):
     OVERFLOW_READY = "OverflowReady"
     PROVISIONED = "Provisioned"
     PREEMPTION_HELPS = "PreemptionHelps"
+    WORKLOADS_FIT = "WorkloadsFit"
     OVERDUE = "Overdue"
 
 
@@ -73,6 +74,7 @@ class Reason(StrEnum):
     POOL_MISSING = "PoolMissing"
     LIMIT_REACHED = "LimitReached"
     BACK_OFF = "BackOff"
+    STRANDED = "Stranded"
     # Borrows.
     AWAITING_APPROVAL = "AwaitingApproval"
     APPROVAL_UNGUARDED = "ApprovalUnguarded"
