@@ -44,11 +44,12 @@ def short_stay(seconds: int | None) -> list[Json]:
 def packing(topology_key: str) -> Json:
     """The preferences of `placement: Pack`, which `planner.pod_actions.packing` explains. The pod also needs the label.
 
-    The weak anti-affinity only breaks the tie between the other two, for a workload's second replica.
+    The weak anti-affinity only breaks the tie between the other two, for a workload's second replica. No term names
+    other namespaces, because a quota with the scope CrossNamespacePodAffinity would then refuse the pod.
     """
     packed = {"labelSelector": {"matchLabels": {names.PACKED: "true"}}}
     own = packed | {"topologyKey": topology_key, "matchLabelKeys": ["pod-template-hash", "controller-revision-hash"]}
-    together = packed | {"topologyKey": "kubernetes.io/hostname", "namespaceSelector": {}}
+    together = packed | {"topologyKey": "kubernetes.io/hostname"}
     return {
         "topologySpreadConstraints": [own | {"maxSkew": 1, "whenUnsatisfiable": "ScheduleAnyway"}],
         "affinity": {
