@@ -34,7 +34,7 @@ def node(
 
     With `dra` it offers no resource, and the sandbox publishes a ResourceSlice of its GPUs.
     """
-    known = {"kubernetes.io/hostname": name[:63].rstrip(".-")}
+    known = {"kubernetes.io/hostname": hostname(name)}
     for prefix in ("kubernetes.io", "beta.kubernetes.io"):
         known |= {f"{prefix}/os": "linux", f"{prefix}/arch": "amd64"}
     if gpus and product:
@@ -48,6 +48,11 @@ def node(
         "spec": {"taints": list(taints)},
         "status": {"capacity": resources, "allocatable": dict(resources), "conditions": [ready_condition(True)]},
     }
+
+
+def hostname(name: str) -> str:
+    """A node's name as the value of a label."""
+    return name[:63].rstrip(".-")
 
 
 def fleet(count: int, *, dra: bool = False) -> list[Json]:

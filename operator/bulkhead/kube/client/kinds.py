@@ -84,6 +84,7 @@ ACCESS_REVIEW = Kind("authorization.k8s.io/v1", "SelfSubjectAccessReview", "self
 SELF_REVIEW = Kind("authentication.k8s.io/v1", "SelfSubjectReview", "selfsubjectreviews")
 
 NODE_POOL = Kind("karpenter.sh/v1", "NodePool", "nodepools")
+NODE_CLAIM = Kind("karpenter.sh/v1", "NodeClaim", "nodeclaims")
 
 MUTATION_VERSIONS = (f"{_ADMISSION}/v1", f"{_ADMISSION}/v1beta1")
 KUEUE_VERSIONS = ("kueue.x-k8s.io/v1beta2", "kueue.x-k8s.io/v1beta1")

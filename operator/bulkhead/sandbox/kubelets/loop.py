@@ -25,7 +25,8 @@ from bulkhead.kube.client.rest import ApiError, Client
 from bulkhead.sandbox.kubelets import lifecycle
 from bulkhead.sandbox.kubelets.admission import refusal
 from bulkhead.sandbox.kubelets.records import KubeletNode, KubeletPod
-from bulkhead.sandbox.nodes import MACHINE, readiness, ready_condition
+from bulkhead.sandbox.nodes import MACHINE, hostname, readiness, ready_condition
+from bulkhead.scheduling.selectors import HOSTNAME
 
 log = logging.getLogger(__name__)
 
@@ -122,9 +123,10 @@ class Kubelets:
 
     def _register(self, obj: Json) -> None:
         """Fill in what a bare Node lacks. A node with a Ready condition is never written: its status is the user's."""
-        status = obj["status"]
+        meta, status = obj["metadata"], obj["status"]
+        labels = {HOSTNAME: hostname(meta["name"])} | meta.get("labels", {})
         patch = {
-            "metadata": {"resourceVersion": obj["metadata"]["resourceVersion"]},
+            "metadata": {"resourceVersion": meta["resourceVersion"], "labels": labels},
             "status": {
                 "capacity": MACHINE | status.get("capacity", {}),
                 "allocatable": MACHINE | status.get("capacity", {}) | status.get("allocatable", {}),
