@@ -94,4 +94,4 @@ def test_queues_follow_the_pools_real_size_its_teams_and_its_loans(cluster, sand
     eventually(
         lambda: [each["nodeLabels"].get("fabric") for each in named(cluster, FLAVOR).values()] == ["a", "Rail_B"]
     )
-    assert not named(cluster, CLUSTER_QUEUE) | named(cluster, LOCAL_QUEUE)
+    eventually(lambda: not named(cluster, CLUSTER_QUEUE) | named(cluster, LOCAL_QUEUE), "no queue")
