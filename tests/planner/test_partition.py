@@ -119,7 +119,7 @@ SHORTFALLS = {
     "sliced": (
         [*fleet(2), node("x", product="T4-SHARED")],
         {},
-        "x (time-sliced or split by MIG, and spec.nodes asks for whole GPUs)",
+        "x (T4, shared: spec.nodes asks for whole GPUs)",
     ),
     "busy": ([*fleet(3), pod("nb", "lab", 1, "gpu-1")], {}, "gpu-1 (busy with GPU pods of lab, which no pool lists)"),
     "one zone": (fleet(6, zone="a"), {"failover": {"unit": "Zone"}}, "The nodes are in 1 zone: add nodes in another"),

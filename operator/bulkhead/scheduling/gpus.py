@@ -16,7 +16,7 @@ class Gpu(NamedTuple):
     memory: int = 0
     """In MiB."""
     shares: int = 1
-    """How many units are offered for each device, by time-slicing or MPS."""
+    """How many units are offered for each device, by time-slicing or MPS. Zero for an unknown number of them."""
     partition: str = ""
     """The MIG profile, such as 1g.10gb."""
 
@@ -26,11 +26,10 @@ class Gpu(NamedTuple):
 
     def is_smaller_than(self, other: "Gpu") -> bool:
         """Whether this GPU is known to give a pod less memory, or a part where the other gives all."""
-        if (other.is_whole and not self.is_whole) or self.shares > other.shares == 1:
+        if (other.is_whole and not self.is_whole) or self.shares != other.shares == 1:
             return True
-        if not (self.memory and other.memory):
-            return self.shares > other.shares
-        return self.memory * min(1, other.shares / self.shares) < other.memory * _SAME_MEMORY
+        crowding = max(1, self.shares / other.shares) if other.shares else 1
+        return self.memory / crowding < other.memory * _SAME_MEMORY if self.memory and other.memory else crowding > 1
 
     def is_at_least(self, other: "Gpu") -> bool:
         """Products are compared only where memory cannot be. What either node leaves unsaid counts for this GPU."""
@@ -40,4 +39,4 @@ class Gpu(NamedTuple):
     def __str__(self) -> str:
         name = " ".join(filter(None, (self.product or "GPU", self.partition and f"MIG {self.partition}")))
         memory = f" with {round(self.memory / 1024)} GiB" if self.memory and not self.partition else ""
-        return name + memory + (f" shared {self.shares} ways" if self.shares > 1 else "")
+        return name + memory + {0: ", shared", 1: ""}.get(self.shares, f", shared {self.shares} ways")

@@ -22,7 +22,7 @@ from bulkhead.planner.pools.gpu_resources import worth
 from bulkhead.planner.pools.resolution import resolve
 from bulkhead.planner.records.pods import Pod
 from bulkhead.planner.records.snapshot import AnyPool, Node, Snapshot
-from bulkhead.planner.state import slices
+from bulkhead.planner.state import gpu_labels
 from bulkhead.planner.state.cluster import ClusterState
 from bulkhead.scheduling.selectors import NODE_NAME, matches_all
 
@@ -109,14 +109,17 @@ def _fleet(cluster: ClusterState) -> Mapping[GpuKind, list[Node]]:
             kind = GpuKind(resource, label, node.labels.get(label, "") if mixed else "")
             if _is_unwanted(kind, node):
                 kind = kind._replace(product=node.labels.get(label, ""))
-                options = (kind, *(kind._replace(slice_label=key) for key in sorted(slices.LABELS)))
+                options = (
+                    kind,
+                    *(kind._replace(slice_label=key) for key in gpu_labels.SLICE_LABELS if key in node.labels),
+                )
                 kind = next((option for option in options if not _is_unwanted(option, node)), kind)
             fleet[kind].append(node)
     return dict(sorted(fleet.items(), key=lambda item: (-_total(item[0].resource, item[1]), item[0])))
 
 
 def _is_unwanted(kind: GpuKind, node: Node) -> bool:
-    return slices.offers_unwanted_slices(NodeChoice.model_validate(kind.node_spec), node.labels)
+    return bool(gpu_labels.unwanted_slices(node, NodeChoice.model_validate(kind.node_spec)))
 
 
 def _total(resource: str, nodes: Sequence[Node]) -> int:

@@ -97,7 +97,7 @@ _CONTROLLER_SPEC = {
     "headGroupSpec": _TEMPLATE,
     "workerGroupSpecs": _RAY_GROUP,
 }
-_DEVICE = _whole("name", "attributes", "taints") | {"consumesCounters": _whole("counterSet")}
+_DEVICE = _whole("name", "attributes", "capacity", "taints") | {"consumesCounters": _whole("counterSet")}
 _DEVICE_CLAIM = {"devices": _whole("requests", "constraints")}
 _ALLOCATED = _whole("request", "driver", "pool", "device", "adminAccess")
 _CONDITIONS = {"conditions": _whole("type", "status", "reason")}

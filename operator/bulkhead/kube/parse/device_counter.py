@@ -3,7 +3,7 @@
 Each GPU device class becomes the resource `deviceclass.resource.kubernetes.io/<class>`, which is Kubernetes' own name
 for it. A node's capacity of it comes from its ResourceSlices. A pod's request comes from its claims, from their
 templates until those exist, or from the extended resource that the class backs. Pools, failover and every report then
-need to know nothing of DRA.
+need to know nothing of DRA. The devices' product and memory become labels, named as GPU Feature Discovery would.
 """
 
 from collections import Counter, defaultdict
@@ -19,6 +19,7 @@ from bulkhead.planner.records.controllers import Controller
 from bulkhead.planner.records.devices import (
     CLAIM_NOT_MADE,
     DRIVER,
+    Device,
     DeviceClaim,
     DeviceClass,
     DeviceId,
@@ -40,6 +41,7 @@ class _Offer(NamedTuple):
     allocatable: Amounts = ()
     gpus: Mapping[DeviceId, tuple[DeviceId, tuple[str, ...]]] = {}
     """For each device that is a counted GPU, or a partition of one: that GPU, and the counted classes that it is in."""
+    labels: Mapping[str, str] = {}
 
 
 @dataclass(frozen=True, slots=True)
@@ -108,8 +110,9 @@ class DeviceCounter:
         zero = ((device_resource(own), 0),) if own else ()
         capacity = _with_devices(tuple(node.capacity.items()), zero + offer.capacity)
         allocatable = _with_devices(tuple(node.allocatable.items()), zero + offer.allocatable)
-        same = capacity == node.capacity and allocatable == node.allocatable
-        return node, offer, node if same else replace(node, capacity=capacity, allocatable=allocatable)
+        labels = {**_own_labels(node), **offer.labels}
+        same = capacity == node.capacity and allocatable == node.allocatable and labels == node.labels
+        return node, offer, node if same else replace(node, labels=labels, capacity=capacity, allocatable=allocatable)
 
     def _list(self, name: str, pods: PodList, node: Node | None, devices: Devices) -> tuple[PodList, Any, Any, PodList]:
         known = self._pods.get(name)
@@ -223,7 +226,11 @@ def count_devices(snapshot: Snapshot) -> Snapshot:
 def without_devices(node: Node) -> Node:
     """The node as it was read."""
     capacity, allocatable = (_with_devices(tuple(amounts.items()), ()) for amounts in (node.capacity, node.allocatable))
-    return replace(node, capacity=capacity, allocatable=allocatable)
+    return replace(node, labels=_own_labels(node), capacity=capacity, allocatable=allocatable)
+
+
+def _own_labels(node: Node) -> dict[str, str]:
+    return {key: value for key, value in node.labels.items() if not key.startswith(names.DEVICE_RESOURCES)}
 
 
 def _rules(snapshot: Snapshot) -> _Counting:
@@ -262,18 +269,30 @@ def _offers(slices: Iterable[ResourceSlice], rules: _Counting) -> dict[str, _Off
 def _offer(slices: Sequence[tuple[ResourceSlice, bool]], rules: _Counting) -> _Offer:
     gpu_of: dict[DeviceId, DeviceId] = {}
     classes: dict[DeviceId, dict[str, bool]] = defaultdict(dict)
+    described: dict[str, dict[DeviceId, tuple[int, str]]] = defaultdict(dict)
     for listed, complete in slices:
         for device in listed.devices:
             gpu = gpu_of[listed.driver, listed.pool, device.name] = listed.driver, listed.pool, device.whole
             for name, counted in rules.counted.items():
                 if counted.required.issubset(device.attributes):
                     classes[gpu][name] = classes[gpu].get(name) or (complete and not device.tainted)
+                    described[name][gpu] = max(described[name].get(gpu, (0, "")), (device.memory, _product(device)))
     capacity, usable = Counter[str](), Counter[str]()
     for name, is_usable in (entry for there in classes.values() for entry in there.items()):
         capacity[device_resource(name)] += 1
         usable[device_resource(name)] += is_usable
     gpus = {device: (gpu, tuple(classes[gpu])) for device, gpu in gpu_of.items() if gpu in classes}
-    return _Offer(tuple(sorted(capacity.items())), tuple(sorted(usable.items())), gpus)
+    labels: dict[str, str] = {}
+    for name, there in described.items():
+        memory, product = min(there.values())  # A claim may be given any of them.
+        labels |= {f"{device_resource(name)}.memory": str(memory), f"{device_resource(name)}.product": product}
+    return _Offer(tuple(sorted(capacity.items())), tuple(sorted(usable.items())), gpus, labels)
+
+
+def _product(device: Device) -> str:
+    attributes = {name.rpartition("/")[2]: str(value) for name, value in device.attributes}
+    profile = f" MIG {attributes['profile']}" if attributes.get("type") == "mig" and "profile" in attributes else ""
+    return "-".join((attributes.get("productName", "") + profile).split())
 
 
 def _named_by(pods: PodList) -> tuple[list[tuple[str, str]], Collection[tuple[str, str]]]:

@@ -10,6 +10,7 @@ from bulkhead.api.base import MAX_GPUS
 from bulkhead.api.names import Json
 from bulkhead.kube.client import kinds
 from bulkhead.kube.client.kinds import Kind
+from bulkhead.kube.parse.quantities import amount
 from bulkhead.planner.records.devices import (
     DRIVER,
     Attribute,
@@ -150,12 +151,14 @@ def _device(raw: Json, driver: str) -> Device:
         for kind, value in typed.items()
         if kind in ("string", "int", "bool")
     )
-    counters = raw.get("consumesCounters") or ()
+    counters, capacity = raw.get("consumesCounters") or (), raw.get("capacity") or {}
+    memory = capacity.get("memory") or capacity.get(f"{driver}/memory") or {}
     return Device(
         intern(raw["name"]),
         intern(counters[0]["counterSet"] if counters else raw["name"]),
         (_attribute(DRIVER, driver), *attributes),
         any(taint["effect"] in _FORBIDDING for taint in raw.get("taints") or ()),
+        amount("memory", memory.get("value", 0)) >> 20,
     )
 
 

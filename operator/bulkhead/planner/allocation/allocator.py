@@ -79,7 +79,8 @@ class ReservationAllocator:
         self.within_reach = Counter(fixed.values()) + fleet_of(options)
         for node in self._members if self.shortfall else ():  # with no replacement, a node that is out is the best hope
             unlabelled = pool.node_spec.products and pool.node_spec.product_label not in node.obj.labels
-            if node.state and node.state.out_since and (pool in node.matches or unlabelled):
+            chosen_by_spec = pool in node.matches or pool.node_spec.matches(node.obj.labels)  # be it only slices
+            if node.state and node.state.out_since and (chosen_by_spec or unlabelled):
                 self._desired[node] = pool
 
     def _while_new_nodes_may_come(self, members: Fleet, candidates: list[Option]) -> list[Option]:

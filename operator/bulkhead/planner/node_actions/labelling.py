@@ -180,6 +180,7 @@ class Labelling:
             pool=label,
             untainted=pool_taint(label) not in taints,
             gpus=state.gpus or node.obj.size(pool.node_spec.resource),
+            gpu=self.cluster.gpu_of(node, pool),
             enforced=pool.enforced,
             # The list is not rewritten as each preexisting pod ends, only dropped with the last.
             preexisting=() if not there else state.preexisting if state.enforced else tuple(sorted(there)),

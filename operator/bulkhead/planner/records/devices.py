@@ -38,6 +38,8 @@ class Device(NamedTuple):
     """The GPU that it is, or is a partition of. Dynamic MIG lists every partition, though they overlap."""
     attributes: tuple[Attribute, ...]
     tainted: bool = False
+    memory: int = 0
+    """In MiB. Zero if its driver does not say."""
 
 
 class ResourceSlice(NamedTuple):

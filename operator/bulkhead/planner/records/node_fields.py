@@ -10,6 +10,7 @@ from pydantic.alias_generators import to_camel
 
 from bulkhead.api import names
 from bulkhead.api.base import Time
+from bulkhead.scheduling.gpus import Gpu
 from bulkhead.scheduling.selectors import Taint
 
 AUTOSCALER_ANNOTATIONS: Final = frozenset(
@@ -43,6 +44,8 @@ class NodeState:
     """The operator left the pool's taint off on purpose, so adding it later is not a repair of drift."""
     gpus: int = 0
     """The GPUs that a reserved node has when it is well, so that a change is noticed."""
+    gpu: Gpu | None = None
+    """What a reserved node's GPUs were last seen to be, for the times when its labels are missing."""
     enforced: bool = False
     preexisting: Annotated[tuple[str, ...], Field(alias="tenants")] = ()
     """The UIDs of outside pods that were there when enforcement began, and may finish."""

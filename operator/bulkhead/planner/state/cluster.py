@@ -10,6 +10,7 @@ from datetime import datetime, timedelta
 from functools import cached_property, lru_cache
 from typing import Self, cast
 
+from bulkhead.api import names
 from bulkhead.api.borrow import BreakGlassBorrow
 from bulkhead.planner.pools import succession
 from bulkhead.planner.pools.model import Pool, Pools, Reservation
@@ -19,9 +20,10 @@ from bulkhead.planner.records.node_fields import AUTOSCALER_ANNOTATIONS, NodeSta
 from bulkhead.planner.records.pods import NO_PODS, UNBOUND, Pod, PodKind, PodList
 from bulkhead.planner.records.roles import PodRole, Roles
 from bulkhead.planner.records.snapshot import Node, Snapshot
-from bulkhead.planner.state import health, slices
+from bulkhead.planner.state import gpu_labels, health
 from bulkhead.planner.state.holdings import Holdings, Place, Stage
 from bulkhead.planner.state.node_pods import Borrowers, NodePods, SortingRules
+from bulkhead.scheduling.gpus import Gpu
 from bulkhead.scheduling.model import AffinityTerm
 from bulkhead.scheduling.selectors import HOSTNAME, Toleration
 
@@ -88,8 +90,9 @@ class ClusterState:
         self.lent: dict[str, BreakGlassBorrow] = {
             node: borrow for borrow in snapshot.borrows if borrow.status.has_loan for node in borrow.status.nodes
         }
-        self._label_keys = sorted(slices.LABELS.union(*map(_label_keys, pools.by_name.values())))
-        self._matches: dict[tuple[str | None, ...], frozenset[Pool]] = {}
+        self._label_keys = sorted(gpu_labels.LABELS.union(*map(_label_keys, pools.by_name.values())))
+        self._matches: dict[tuple[object, ...], frozenset[Pool]] = {}
+        self._gpus: dict[tuple[int, Pool], Gpu] = {}
         self._listed = {node: pool for pool in pools.by_name.values() for node in pool.obj.status.nodes}
         self._selected: dict[Reservation, frozenset[str]] = {}
         self._sorting_rules = {pool: self._rules_for_sorting(pool) for pool in (None, *pools.by_name.values())}
@@ -130,6 +133,13 @@ class ClusterState:
         if (known := pods.sorted_by) is None or known[0] is not rules:
             known = pods.sorted_by = rules, rules.sort(pods)
         return cast(NodePods, known[1])
+
+    def gpu_of(self, node: ManagedNode, pool: Pool) -> Gpu:
+        """What one unit of a pool's resource is on a node."""
+        if (gpu := self._gpus.get(key := (node.likeness, pool))) is None:
+            state = node.state if node.current_pool is pool else None
+            gpu = self._gpus[key] = gpu_labels.gpu_of(node.obj, pool.node_spec, state)
+        return gpu
 
     def alike(self, nodes: Iterable[ManagedNode]) -> list[tuple[ManagedNode, int]]:
         """A node of each likeness among these, not always one of them, and how many of them it stands for."""
@@ -250,9 +260,10 @@ class ClusterState:
             state = self._recovered_state(node, pool)
         elif pool := self.pools.by_label.get(managed.pool or ""):
             state = NodeState(managed.pool or pool.name, adopted_at=self.clock.now, pinned=True)
-        labels = tuple(map(node.labels.get, self._label_keys))
-        if (matches := self._matches.get(labels)) is None:
-            matches = self._matches[labels] = frozenset(
+        remembered = managed.state and (managed.state.gpu, managed.state.gpus)
+        traits = (*map(node.labels.get, self._label_keys), node.size(names.GPU), remembered)
+        if (matches := self._matches.get(traits)) is None:
+            matches = self._matches[traits] = frozenset(
                 candidate for candidate in by_name.values() if _suits(node, candidate)
             )
         if state and isinstance(pool, Reservation) and not pool.failed:
@@ -299,7 +310,7 @@ def _label_keys(pool: Pool) -> set[str]:
 
 
 def _suits(node: Node, pool: Pool) -> bool:
-    sliced = isinstance(pool, Reservation) and slices.offers_unwanted_slices(pool.node_spec, node.labels)
+    sliced = isinstance(pool, Reservation) and gpu_labels.unwanted_slices(node, pool.node_spec)
     return pool.node_spec.matches(node.labels) and not sliced
 
 

@@ -5,6 +5,7 @@ from collections import defaultdict
 from bulkhead.api.conditions import count, some
 from bulkhead.planner.allocation.assignment import Allocation
 from bulkhead.planner.pools.model import Reservation
+from bulkhead.planner.state import gpu_labels
 from bulkhead.planner.state.cluster import ClusterState, ManagedNode
 from bulkhead.planner.state.health import is_whole
 
@@ -36,7 +37,7 @@ def shortfall(cluster: ClusterState, pool: Reservation, allocation: Allocation) 
 def _unfit(cluster: ClusterState, pool: Reservation, node: ManagedNode, allocation: Allocation) -> str | None:
     demand, obj, desired_pool = pool.demand, node.obj, allocation.desired_pools.get(node)
     if pool not in node.matches:
-        return "time-sliced or split by MIG, and spec.nodes asks for whole GPUs"
+        return f"{gpu_labels.unwanted_slices(obj, pool.node_spec)}: spec.nodes asks for whole GPUs"
     if not is_whole(obj, pool.node_spec.resource, node.state.gpus if node.state and node.current_pool is pool else 0):
         if obj.leaving:
             return "being removed"
