@@ -106,7 +106,7 @@ def peaks(objects, surge):
 def test_a_dry_run_has_the_claims_that_a_stateful_set_would_make_and_the_model_does_not_wait_for_them():
     raw = obj("StatefulSet", template=template(4), volumeClaimTemplates=[{"metadata": {"name": "weights"}}])
     [found] = controllers.controllers(raw)
-    [volume] = json.loads(found.manifest)["spec"]["volumes"]
+    [volume] = json.loads(found.manifests[0])["spec"]["volumes"]
     assert volume == {"name": "weights", "persistentVolumeClaim": {"claimName": "weights-m-dry-run"}}
     assert not found.pod.constraints.claims
 

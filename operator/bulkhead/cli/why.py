@@ -19,7 +19,7 @@ from bulkhead.diagnose.why import HAS_ROOM, Answer, refused, waiting
 from bulkhead.errors import BulkheadError
 from bulkhead.kube.client import kinds
 from bulkhead.kube.client.rest import ApiError, Client
-from bulkhead.kube.parse import controllers, records, workloads
+from bulkhead.kube.parse import controllers, next_pods, records, workloads
 from bulkhead.planner.records.pods import Pod
 
 app = typer.Typer()
@@ -105,7 +105,7 @@ def _refusal(client: Client, namespace: str, target: Target, raw: Json | None, p
     missing = missing_pods(raw, pods) if raw else []
     # A rollout's surge may be refused while the workload has all its replicas.
     template = raw["spec"].get("template") if raw and answer else None
-    if tried := missing or ([controllers.next_pod(raw, template)] if raw and template else []):
+    if tried := missing or ([next_pods.of_workload(raw)] if raw and template else []):
         try:
             for attempt in tried:
                 client.create(attempt, dry_run=True)

@@ -10,7 +10,7 @@ from bulkhead.api import names
 from bulkhead.api.names import Json
 from bulkhead.diagnose.why import Answer, refused
 from bulkhead.kube.client import kinds
-from bulkhead.kube.parse import controllers, records
+from bulkhead.kube.parse import controllers, next_pods, records
 
 _KINDS = {
     "po": "pod",
@@ -74,12 +74,13 @@ def missing_pods(workload: Json, pods: Sequence[Json]) -> list[Json]:
         have = Counter(pod.controller for pod in map(records.pod, live) if pod and pod.requests)
         groups = controllers.controllers(workload)
         return [
-            orjson.loads(group.manifest)
+            orjson.loads(manifest)
             for group in groups
             if have[group.source] < group.replicas * group.pods_per_replica
+            for manifest in group.manifests
         ]
     wanted = 0 if spec.get("suspend") or _has_ended(workload) else spec.get("replicas", spec.get("parallelism", 0))
-    return [controllers.next_pod(workload, spec["template"])] if len(live) < wanted else []
+    return [next_pods.of_workload(workload)] if len(live) < wanted else []
 
 
 def without_pods(workload: Json) -> Answer:

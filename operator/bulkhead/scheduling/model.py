@@ -107,6 +107,10 @@ class PodSet(NamedTuple):
     """The node label whose value a replica's pods must share."""
     domain: str | None = None
     """That value, when the rest of the replica has already fixed it."""
+    exclusive: bool = False
+    """Each replica needs a domain with no other replica of its `peers`."""
+    peers: str = ""
+    """Pod sets with one value here keep out of the domains that the exclusive ones among them have taken."""
 
 
 @dataclass(frozen=True, slots=True)

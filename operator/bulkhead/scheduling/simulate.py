@@ -17,23 +17,32 @@ _SEARCHED_STATES = 2000
 _SEARCHED_PODS, _SEARCHED_CLASSES = 16, 12
 """Every order of placement is tried only when room is this scarce. With more of it, a bound answers."""
 
+_Domain = tuple[str, str | None]
+"""A topology key and its value."""
+
 
 def simulate(filters: Filters, nodes: Nodes, pod_sets: Sequence[PodSet]) -> list[int]:
     """For each pod set, how many of its pods find no node."""
     left, unplaced = dict(nodes), [pod_set.count * pod_set.size for pod_set in pod_sets]
     pods = [filters.index[pod_set.pod] for pod_set in pod_sets]
 
-    def hardest_first(position: int) -> tuple[bool, int, int]:
+    taken: dict[str, set[_Domain]] = defaultdict(set)
+
+    def hardest_first(position: int) -> tuple[bool, bool, int, int]:
         pod_set = pod_sets[position]
-        return not pod_set.topology_key, -filters.rules[pods[position]].requests[0], -pod_set.size
+        width = filters.rules[pods[position]].requests[0]
+        return not pod_set.exclusive, not pod_set.topology_key, -width, -pod_set.size
 
     order = sorted(range(len(pod_sets)), key=hardest_first)
     # A pod can be waiting for another one, by affinity or spread, so go round until nothing more is placed.
     while True:
         before = sum(unplaced)
         for position in order:
-            if unplaced[position]:
-                unplaced[position] = _place_set(filters, left, pods[position], pod_sets[position], unplaced[position])
+            if waiting := unplaced[position]:
+                pod_set = pod_sets[position]
+                barred = _take_out(filters, left, theirs := taken[pod_set.peers] if pod_set.peers else set())
+                unplaced[position] = _place_set(filters, left, pods[position], pod_set, waiting, theirs)
+                left |= barred
         if sum(unplaced) in (0, before) or not any(map(filters.is_order_dependent, pods)):
             return unplaced
 
@@ -68,8 +77,17 @@ def at_risk(filters: Filters, nodes: Nodes, pod_sets: Sequence[PodSet]) -> PodSe
         return crowded
 
 
-def _place_set(filters: Filters, nodes: dict[NodeClass, int], pod: int, pod_set: PodSet, pods: int) -> int:
-    """Take room for some pods of a set, and return how many found none."""
+def _take_out(filters: Filters, nodes: dict[NodeClass, int], domains: set[_Domain]) -> dict[NodeClass, int]:
+    """Remove the nodes of some domains, and return them."""
+    keys = {key for key, _ in domains}
+    inside = [node for key in keys for node in nodes if (key, filters.domain(node, key)) in domains]
+    return {node: nodes.pop(node) for node in dict.fromkeys(inside)}
+
+
+def _place_set(
+    filters: Filters, nodes: dict[NodeClass, int], pod: int, pod_set: PodSet, pods: int, taken: set[_Domain]
+) -> int:
+    """Take room for some pods of a set, and return how many found none. An exclusive set adds to `taken`."""
     if not pod_set.topology_key or pod_set.domain is not None:
         return _place(filters, nodes, pod, pods, pod_set)
     domains: dict[str, dict[NodeClass, int]] = defaultdict(dict)
@@ -79,6 +97,9 @@ def _place_set(filters: Filters, nodes: dict[NodeClass, int], pod: int, pod_set:
     slots = {domain: _slots(filters, there, pod) for domain, there in domains.items()}
     for domain in sorted(domains, key=lambda domain: (slots[domain], domain)):
         if whole := min(pods, slots[domain]) // pod_set.size * pod_set.size:
+            if pod_set.exclusive:
+                whole = pod_set.size
+                taken.add((pod_set.topology_key, domain))
             if filters.rules[pod].beyond_node:
                 pods -= whole - _place(filters, nodes, pod, whole, pod_set._replace(domain=domain))
                 continue

@@ -17,7 +17,7 @@ from bulkhead.api.names import Json
 from bulkhead.errors import BulkheadError
 from bulkhead.files.documents import Document
 from bulkhead.kube.client import kinds
-from bulkhead.kube.parse import controllers
+from bulkhead.kube.parse import next_pods
 from bulkhead.kube.parse.workloads import QUEUED
 from bulkhead.planner.pools.model import Burst, Pool
 from bulkhead.render import joining
@@ -125,7 +125,7 @@ class TrialWorkload:
     def pod(self, name: str, namespace: str, pool: Pool, labels: Json) -> Json:
         """One pod of a copy."""
         owner = self.manifest | {"metadata": {"name": name}}
-        spec = deepcopy(controllers.next_pod(owner, self._template, with_claims=False)["spec"])
+        spec = deepcopy(next_pods.from_template(owner, self._template, with_claims=False)["spec"])
         for field in _PLACEMENT:
             spec.pop(field, None)
         _drop_pool_affinity(spec)

@@ -13,10 +13,11 @@ import orjson
 from bulkhead.api.names import Json
 from bulkhead.kube.client import kinds
 from bulkhead.kube.client.kinds import Kind
-from bulkhead.kube.parse import autoscalers, records
+from bulkhead.kube.parse import autoscalers, next_pods, records
 from bulkhead.kube.parse.quantities import LATEST, moment
+from bulkhead.planner.records import groups
 from bulkhead.planner.records.controllers import TEMPLATE_HASH, Controller, Owner, Strategy, Surge
-from bulkhead.scheduling.selectors import Labels
+from bulkhead.scheduling.selectors import HOSTNAME, Labels
 
 _EQUALITY = re.compile(r"\s*([\w./-]+)\s*==?\s*([\w.-]*)\s*")
 
@@ -58,7 +59,7 @@ def controllers(raw: Json) -> tuple[Controller, ...]:
     """Empty if the object is being deleted, or makes no GPU pod."""
     if raw["metadata"].get("deletionTimestamp"):
         return ()
-    return tuple(controller for controller in _READERS[raw["kind"]](raw) if controller.manifest)
+    return tuple(controller for controller in _READERS[raw["kind"]](raw) if controller.manifests)
 
 
 def scale_selector(raw: Json) -> Labels:
@@ -84,20 +85,21 @@ def _deployment(raw: Json) -> Iterator[Controller]:
     rolling = (
         Strategy() if strategy.get("type") == "Recreate" else _rolling(strategy.get("rollingUpdate"), "25%", "25%")
     )
-    found = _controller(raw, spec["template"], spec.get("replicas", 1))
+    found = _controller(raw, spec["template"], spec.get("replicas", 1), next_pods.of_workload(raw))
     # Knative before 1.21 copies its ceiling here, which is all that an older snapshot has. An old revision is at 0.
     ceiling = autoscalers.knative_ceiling(annotations) if found.replicas else 0
     yield replace(found, strategy=rolling, ceiling=ceiling or None)
 
 
 def _replica_set(raw: Json) -> Iterator[Controller]:
-    yield _controller(raw, raw["spec"]["template"], raw["spec"].get("replicas", 1))
+    yield _controller(raw, raw["spec"]["template"], raw["spec"].get("replicas", 1), next_pods.of_workload(raw))
 
 
 def _stateful_set(raw: Json) -> Iterator[Controller]:
     spec, status = raw["spec"], raw.get("status") or {}
     if records.LEADER_WORKER_SET not in (raw["metadata"].get("labels") or {}):
-        found, pods = _controller(raw, spec["template"], spec.get("replicas", 1)), status.get("replicas", 0)
+        found = _controller(raw, spec["template"], spec.get("replicas", 1), next_pods.of_workload(raw))
+        pods = status.get("replicas", 0)
         in_turn = spec.get("podManagementPolicy") == "Parallel" or status.get("availableReplicas", 0) >= pods
         is_due, claims = pods < found.replicas and in_turn, bool(spec.get("volumeClaimTemplates"))
         yield replace(found, pod_is_due=is_due, counted_pods=pods, needs_claims=claims)
@@ -107,25 +109,32 @@ def _leader_worker_set(raw: Json) -> Iterator[Controller]:
     """A leader with GPUs counts as one more pod of the widest kind."""
     spec = raw["spec"]
     group, replicas = spec["leaderWorkerTemplate"], spec.get("replicas", 1)
-    worker = _controller(raw, group["workerTemplate"], replicas)
-    leader = _controller(raw, group.get("leaderTemplate") or group["workerTemplate"], replicas)
+    tried = next_pods.of_leader_worker_set(raw)
+    worker = _controller(raw, group["workerTemplate"], replicas, *tried)
+    leader = _controller(raw, group.get("leaderTemplate") or group["workerTemplate"], replicas, *tried)
+    key = (raw["metadata"].get("annotations") or {}).get(groups.EXCLUSIVE_TOPOLOGY, "")
     both = ((worker, group.get("size", 1) - 1), (leader, 1))
     parts = [(role, pods) for role, pods in both if role.pod.requests] or [part for part in both if part[0].pod.claims]
     if parts := [(role, pods) for role, pods in parts if pods > 0]:
         widest = max((role for role, _ in parts), key=lambda role: max(role.pod.requests.values(), default=0))
         rolling = _rolling((spec.get("rolloutStrategy") or {}).get("rollingUpdateConfiguration"), 0, 1)
-        yield replace(widest, pods_per_replica=sum(pods for _, pods in parts), strategy=rolling)
+        size, exclusive = sum(pods for _, pods in parts), "" if key == HOSTNAME else key
+        yield replace(widest, pods_per_replica=size, strategy=rolling, exclusive_topology=exclusive)
 
 
 def _ray_cluster(raw: Json) -> Iterator[Controller]:
+    """No worker runs without the head. So a head with no GPU, which has no record, is tried with each group."""
     spec, name = raw["spec"], raw["metadata"]["name"]
     head = spec["headGroupSpec"] | {"groupName": "headgroup", "replicas": 1, "maxReplicas": 1}
+    next_head = next_pods.of_ray_group(raw, head, "head")
+    beside = () if _controller(raw, head["template"], 1, next_head).manifests else (next_head,)
     for group in () if spec.get("suspend") else (head, *(spec.get("workerGroupSpecs") or ())):
         most, autoscales = group.get("maxReplicas", autoscalers.LARGEST), bool(spec.get("enableInTreeAutoscaling"))
         replicas = min(most, max(group.get("replicas", 0), group.get("minReplicas", 0)))
         if not group.get("suspend"):
+            tried = (next_head,) if group is head else (*beside, next_pods.of_ray_group(raw, group, "worker"))
             yield replace(
-                _controller(raw, group["template"], replicas),
+                _controller(raw, group["template"], replicas, *tried),
                 source=f"{raw['kind']}/{name}/{group['groupName']}",
                 name=f"{name}-{group['groupName']}",
                 pods_per_replica=max(1, group.get("numOfHosts", 1)),
@@ -133,27 +142,6 @@ def _ray_cluster(raw: Json) -> Iterator[Controller]:
                 unbounded=autoscales and most >= autoscalers.LARGEST,
                 ready=None,
             )
-
-
-def next_pod(raw: Json, template: Json, *, with_claims: bool = True) -> Json:
-    """The pod that a controller would create from one of its templates, for a dry run.
-
-    It names the claims that the controller would make, which do not exist. Without them, an emptyDir stands for each.
-    """
-    meta, given, maker = raw["metadata"], template.get("metadata") or {}, raw["spec"]
-    metadata = {
-        "name": f"{meta['name'][:48].rstrip('.-')}-dry-run",
-        "namespace": meta.get("namespace", "default"),
-        **{part: given[part] for part in ("labels", "annotations") if given.get(part)},
-    }
-    claims = maker.get("leaderWorkerTemplate", maker).get("volumeClaimTemplates") or ()
-    made = [claim_template["metadata"]["name"] for claim_template in claims]
-    own = [volume for volume in template["spec"].get("volumes") or () if volume.get("name") not in made]
-    for name in made:
-        claim = {"persistentVolumeClaim": {"claimName": f"{name}-{metadata['name']}"}}
-        own.append({"name": name, **(claim if with_claims else {"emptyDir": {}})})
-    spec = template["spec"] | {"volumes": own}
-    return {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}
 
 
 def failure(raw: Json) -> str:
@@ -165,18 +153,19 @@ def failure(raw: Json) -> str:
     return ""
 
 
-def _controller(raw: Json, template: Json, replicas: int) -> Controller:
-    meta, status, manifest = raw["metadata"], raw.get("status") or {}, next_pod(raw, template)
-    pod, source = records.pod(next_pod(raw, template, with_claims=False)), f"{raw['kind']}/{meta['name']}"
+def _controller(raw: Json, template: Json, replicas: int, *tried: Json) -> Controller:
+    """`tried` are the pods for a dry run."""
+    meta, status = raw["metadata"], raw.get("status") or {}
+    pod = records.pod(next_pods.from_template(raw, template, with_claims=False))
     assert pod
     return Controller(
-        source=source,
+        source=f"{raw['kind']}/{meta['name']}",
         name=meta["name"],
         pod=pod,
         replicas=max(0, replicas),
         ready=status.get("readyReplicas", 0),
         failure=failure(raw),
-        manifest=orjson.dumps(manifest) if pod.requests or pod.claims else b"",
+        manifests=tuple(map(orjson.dumps, tried)) if pod.requests or pod.claims else (),
     )
 
 

@@ -23,6 +23,12 @@ _PERIOD = 2.0
 _PERIOD_AT_REST = 30.0
 """For a workload that has all its pods, and was admitted the last time."""
 _MOST_AT_ONCE = 20
+_OWNERS = {
+    "Deployment": ("apps/v1", "ReplicaSet"),
+    "LeaderWorkerSet": ("apps/v1", "StatefulSet"),
+    "RayCluster": ("ray.io/v1", "RayCluster"),
+}
+"""By the kind of a workload, the API version and kind of its pods' owner."""
 _NO_CLAIM = "its PersistentVolumeClaims have not been created. `bulkhead why` has the refusal."
 _NOT_REMOVED = "its old pod has ended and is not removed yet. If that lasts, look at the pod's finalizers."
 _NO_POD = "a dry run is admitted, but its controller has created none. `bulkhead why` has any refusal."
@@ -77,13 +83,14 @@ class ReplicaProber(threading.Thread):
             self._on_change()
 
     def _refusal(self, controller: Controller) -> str:
-        pod = orjson.loads(controller.manifest)
         # Some clusters refuse every pod that has no owner.
-        kind = "ReplicaSet" if controller.source.startswith(("Deployment/", "ReplicaSet/")) else "StatefulSet"
-        owner = {"apiVersion": "apps/v1", "kind": kind, "name": controller.name, "uid": "dry-run", "controller": True}
-        pod["metadata"]["ownerReferences"] = [owner]
+        kind, name, *_ = controller.source.split("/")
+        api_version, owner_kind = _OWNERS.get(kind, ("apps/v1", kind))
+        owner = {"apiVersion": api_version, "kind": owner_kind, "name": name, "uid": "dry-run", "controller": True}
         try:
-            self._client.create(pod, dry_run=True)
+            for pod in map(orjson.loads, controller.manifests):
+                pod["metadata"]["ownerReferences"] = [owner]
+                self._client.create(pod, dry_run=True)
         except ApiError as error:
             if error.by_webhook or not (error.transient or error.status == 409):
                 return str(error)

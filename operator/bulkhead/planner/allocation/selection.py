@@ -55,12 +55,17 @@ def fleet_of(options: Iterable[Option]) -> Fleet:
     return Counter([option.shape for option in options])
 
 
-def minimal_options(fixed: Fleet, ranked: Sequence[Option], enough: Callable[[Fleet], bool]) -> list[Option]:
-    """The options to add to the fixed nodes; all of them if even that is not enough."""
+def minimal_options(
+    fixed: Fleet, ranked: Sequence[Option], enough: Callable[[Fleet], bool], *, by_layer: bool = True
+) -> list[Option]:
+    """The options to add to the fixed nodes; all of them if even that is not enough.
+
+    `by_layer` thins all the fabrics evenly. Without it, whole fabrics go first.
+    """
     fleet = fixed + fleet_of(ranked)
     undecided = list(reversed(ranked))
     del undecided[: _drop_needless(fleet, undecided, enough)]
-    if any(shape.fabric for shape in fleet):
+    if by_layer and any(shape.fabric for shape in fleet):
         undecided = _by_layer(fleet, undecided)
     kept: set[ManagedNode] = set()
     while undecided := undecided[_drop_needless(fleet, undecided, enough) :]:
@@ -88,10 +93,10 @@ def _kinds(fleet: Fleet) -> dict[Shape, int]:
     """Numbers the shapes so that those which differ only in the name of a like fabric share one."""
     fabrics = defaultdict(set)
     for shape, nodes in fleet.items():
-        fabrics[shape.fabric].add((shape.gpus, shape.zone, shape.classes, nodes))
+        fabrics[shape.fabric].add((shape._replace(fabric=""), nodes))
     profiles = {fabric: frozenset(profile) if fabric else None for fabric, profile in fabrics.items()}
     numbers: dict[object, int] = {}
-    return {s: numbers.setdefault((s.gpus, s.zone, s.classes, profiles[s.fabric]), len(numbers)) for s in fleet}
+    return {s: numbers.setdefault((s._replace(fabric=""), profiles[s.fabric]), len(numbers)) for s in fleet}
 
 
 def _by_layer(fleet: Fleet, worst_first: list[Option]) -> list[Option]:
@@ -120,6 +125,9 @@ def choose(demand: Demand, fixed: Fleet, options: Sequence[Option]) -> list[Opti
         option.cost.gangs for option in options
     ):
         choices += [minimal_options(fixed, _ranked(demand, fixed, options, d, drained), enough) for d in directions]
+    # Under exclusive topology, a spare node in each domain may come to fewer nodes than a spare domain, or to more.
+    if demand.failures and any(peak.exclusive for peak in demand.workloads):
+        choices.append(minimal_options(fixed, _ranked(demand, fixed, options, 1), enough, by_layer=False))
     return min(choices, key=_harm) if len(choices) > 1 else choices[0]
 
 

@@ -146,7 +146,7 @@ class Lender:
         return max(0, self.terms.max_gpus - self.lent_gpus) if self.terms else 0
 
     def _fabric(self, node: ManagedNode) -> str:
-        return node.obj.labels.get(self.pool.node_spec.fabric_label or "", "")
+        return node.obj.labels.get(self.pool.node_spec.fabric_label or self.pool.demand.fabric_label or "", "")
 
     def _is_idle(self, node: ManagedNode) -> bool:
         pods, state = self.cluster.pods_on(node), node.state

@@ -5,6 +5,8 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
+from itertools import combinations
+from math import comb
 from typing import NamedTuple
 
 from bulkhead.api import names
@@ -15,6 +17,8 @@ from bulkhead.scheduling.filters import Filters, NodeClass
 from bulkhead.scheduling.model import NodeInfo, PodInfo, PodSet, Surroundings
 from bulkhead.scheduling.simulate import simulate
 
+_MOST_ZONE_LOSSES = 20
+
 
 class Shape(NamedTuple):
     """What allocation knows of a node. Zone and fabric are empty where the spec does not care."""
@@ -24,6 +28,8 @@ class Shape(NamedTuple):
     fabric: str = ""
     classes: tuple[NodeClass, ...] = ()
     """Where more than GPUs is judged, the node's class for each question. `Demand` reads the first."""
+    domains: tuple[str, ...] = ()
+    """Its value for each of the demand's topology keys after the first, whose value is `fabric`."""
 
 
 class Replica(NamedTuple):
@@ -47,6 +53,10 @@ class Reserved(NamedTuple):
     """It is a canary, eval, embedding or guard load."""
     key: tuple[str, str] | None = None
     """The namespace and source of a workload that was discovered."""
+    exclusive_topology: str = ""
+    """The node label of which each replica has one value to itself."""
+    peers: str = ""
+    """For a LeaderWorkerSet, its namespace. An exclusive replica keeps that namespace's groups out of its domain."""
 
     @classmethod
     def declared(cls, workload: DeclaredWorkload) -> "Reserved":
@@ -63,6 +73,15 @@ class Peak(NamedTuple):
     pod: PodInfo
     """Its GPUs alone, until `Demand.with_pods` says more."""
     key: tuple[str, str] | None = None
+    topology_key: str = ""
+    """The node label whose value the pods of one replica share."""
+    exclusive: bool = False
+    peers: str = ""
+
+    def pod_set(self, replicas: int) -> PodSet:
+        if self.topology_key:
+            return PodSet(self.pod, replicas, self.replica.pods, self.topology_key, None, self.exclusive, self.peers)
+        return PodSet(self.pod, replicas * self.replica.pods, peers=self.peers)
 
 
 Fleet = Counter[Shape]
@@ -77,8 +96,6 @@ class Demand:
     unit: Unit
     failures: int
     zone_label: str | None
-    fabric_label: str | None
-    """Set only if some replica spans nodes."""
     silent_gpus: int
     surroundings: Surroundings | None = None
 
@@ -89,7 +106,9 @@ class Demand:
         for entry in map(Reserved.declared, spec.workloads) if reserved is None else reserved:
             if entry.replicas:
                 pod = PodInfo(requests=((spec.nodes.resource, entry.replica.gpus_per_pod),))
-                workloads.append(Peak(entry.name, entry.replica, entry.replicas, pod, entry.key))
+                fabric = spec.nodes.fabric_label if entry.replica.pods > 1 else None
+                topology = entry.exclusive_topology or fabric or "", bool(entry.exclusive_topology), entry.peers
+                workloads.append(Peak(entry.name, entry.replica, entry.replicas, pod, entry.key, *topology))
             silent += entry.replicas * entry.replica.gpus * entry.silent
         return cls(
             tuple(workloads),
@@ -97,7 +116,6 @@ class Demand:
             failover.unit,
             failover.count if workloads else 0,
             (failover.topology_key or names.ZONE) if failover.unit is Unit.ZONE else None,
-            spec.nodes.fabric_label if any(peak.replica.pods > 1 for peak in workloads) else None,
             silent,
         )
 
@@ -105,6 +123,16 @@ class Demand:
         """The same demand, judged by each workload's real pod. Shapes must then carry a class from `filters`."""
         workloads = tuple(peak._replace(pod=pods[peak]) for peak in self.workloads)
         return replace(self, workloads=workloads, surroundings=surroundings)
+
+    @cached_property
+    def topology_keys(self) -> Sequence[str]:
+        """The node labels within one value of which some replica must lie."""
+        return sorted({peak.topology_key for peak in self.workloads} - {""})
+
+    @cached_property
+    def fabric_label(self) -> str | None:
+        """The first of the topology keys. Nodes are taken, and asked for, by its values."""
+        return next(iter(self.topology_keys), None)
 
     @cached_property
     def replicas(self) -> Mapping[Replica, int]:
@@ -136,18 +164,14 @@ class Demand:
 
     @cached_property
     def filters(self) -> Filters:
-        pods, keys = [peak.pod for peak in self.workloads], [self.fabric_label or ""]
-        return Filters(pods, self.surroundings, packed_resource=self.resource, topology_keys=keys)
+        pods = [peak.pod for peak in self.workloads]
+        return Filters(pods, self.surroundings, packed_resource=self.resource, topology_keys=self.topology_keys)
 
     def shape(self, gpus: int, labels: Mapping[str, str]) -> Shape:
         if not self.zone_label and not self.fabric_label:
             return _shape(gpus)
-        return _shape(gpus, labels.get(self.zone_label or "", ""), labels.get(self.fabric_label or "", ""))
-
-    def pod_set(self, pod: PodInfo, replica: Replica, replicas: int) -> PodSet:
-        if replica.pods > 1 and self.fabric_label:
-            return PodSet(pod, replicas, replica.pods, self.fabric_label)
-        return PodSet(pod, replicas * replica.pods)
+        fabric, *others = (labels.get(key, "") for key in self.topology_keys or [""])
+        return _shape(gpus, labels.get(self.zone_label or "", ""), fabric, (), tuple(others))
 
     def missing(self, fleet: Fleet, extra: Sequence[PodSet] = ()) -> int:
         """The GPUs of the pods that have no place at the peak."""
@@ -166,7 +190,7 @@ class Demand:
             return self.missing(fleet)
         if self.unit is Unit.REPLICA:
             hardest = self.hardest_replicas
-            extras = {self.pod_set(w.pod, w.replica, self.failures) for w in self.workloads if w.replica in hardest}
+            extras = {w.pod_set(self.failures) for w in self.workloads if w.replica in hardest or w.exclusive}
             return max(self.missing(fleet, [extra]) for extra in extras)
         remains = self._without_nodes(fleet) if self.unit is Unit.NODE else self._without_zones(fleet)
         return max(map(self.missing, {frozenset(remaining.items()): remaining for remaining in remains}.values()))
@@ -175,7 +199,7 @@ class Demand:
     def _pod_sets(self) -> tuple[PodSet, ...]:
         merged: Counter[PodSet] = Counter()
         for peak in self.workloads:
-            pod_set = self.pod_set(peak.pod, peak.replica, peak.replicas)
+            pod_set = peak.pod_set(peak.replicas)
             merged[pod_set._replace(count=0)] += pod_set.count
         return tuple(pod_set._replace(count=number) for pod_set, number in merged.items())
 
@@ -187,7 +211,8 @@ class Demand:
         if shape.classes:
             return shape.classes[0]
         if shape not in self._classes:
-            labels = {self.fabric_label: shape.fabric} if self.fabric_label and shape.fabric else {}
+            domains = zip(self.topology_keys, (shape.fabric, *shape.domains), strict=False)
+            labels = {key: value for key, value in domains if value}
             self._classes[shape] = self.filters.classify(NodeInfo("", {self.resource: shape.gpus}, labels))
         return self._classes[shape]
 
@@ -206,27 +231,38 @@ class Demand:
             yield left
         for pod_set in self._pod_sets:
             if pod_set.topology_key:
-                yield self._without_weakest_links(+fleet, self.filters.index[pod_set.pod], pod_set.size)
+                yield self._without_weakest_links(+fleet, pod_set)
 
-    def _without_weakest_links(self, left: Fleet, pod: int, size: int) -> Fleet:
-        slots = {shape: self._slots(shape, pod) for shape in left}
+    def _without_weakest_links(self, left: Fleet, pod_set: PodSet) -> Fleet:
+        """The fleet less the nodes whose domains have the least room to spare beyond whole replicas."""
+        size, position = pod_set.size, self.topology_keys.index(pod_set.topology_key)
+        slots = {shape: self._slots(shape, self.filters.index[pod_set.pod]) for shape in left}
+        domain = {shape: (shape.fabric, *shape.domains)[position] for shape in left}
         held: Counter[str] = Counter()
         for shape, nodes in left.items():
-            held[shape.fabric] += slots[shape] * nodes
+            held[domain[shape]] += slots[shape] * nodes
+
+        def slack(shape: Shape) -> int:
+            there = held[domain[shape]]
+            return (there - size if pod_set.exclusive else there % size) - slots[shape]
+
         for _ in range(self.failures):
-            if links := [
-                shape for shape, nodes in left.items() if nodes and shape.fabric and held[shape.fabric] >= size
-            ]:
-                weakest = min(links, key=lambda shape: (held[shape.fabric] % size - slots[shape], shape[:3]))
+            if links := [shape for shape in +left if domain[shape] and held[domain[shape]] >= size]:
+                weakest = min(links, key=lambda shape: (slack(shape), shape[:3]))
                 left[weakest] -= 1
-                held[weakest.fabric] -= slots[weakest]
+                held[domain[weakest]] -= slots[weakest]
         return left
 
     def _without_zones(self, fleet: Fleet) -> Iterator[Fleet]:
         """For each pod, the fleet less the zones that hold the most of it.
 
-        A node with no zone label may be in any zone, so it is lost too.
+        A node with no zone label may be in any zone, so it is lost too. Where replicas must lie within one domain, a
+        small zone may hold more of them than a large one, so every zone is tried.
         """
+        zones = sorted({shape.zone for shape in +fleet} - {""})
+        if self.topology_keys and comb(len(zones), self.failures) <= _MOST_ZONE_LOSSES:
+            for gone in combinations(zones, self.failures):
+                yield Counter({shape: nodes for shape, nodes in fleet.items() if shape.zone not in ("", *gone)})
         for pod in range(len(self.filters.pods)):
             slots: Counter[str] = Counter()
             gpus: Counter[str] = Counter()

@@ -22,6 +22,7 @@ from bulkhead.api.reservation import (
 from bulkhead.planner.demand.discovery import Workload
 from bulkhead.planner.demand.peak import Replica, Reserved
 from bulkhead.planner.records.clock import Clock
+from bulkhead.planner.records.controllers import kind_of_source
 from bulkhead.planner.records.node_fields import DWELL
 
 
@@ -84,7 +85,7 @@ def with_schedule(
     """The size while these entries are in force. Room that workloads have given up stays, up to `held` GPUs in all."""
     spec = reservation.spec
     if spec.discovery is None:
-        return Size(tuple(floors(spec.workloads, entries)))
+        return Size(tuple(_placed_like(floor, _namesake(floor, observed)) for floor in floors(spec.workloads, entries)))
     claims = _claims(floors(spec.workloads, entries), observed, reservation.status.workloads)
     replicas = [claim.floor for claim in claims]
     _grant(claims, replicas, [claim.wanted for claim in claims], spec.discovery.max_gpus)
@@ -109,7 +110,7 @@ def _claims(least: Sequence[Reserved], observed: Sequence[Workload], stored: Seq
     claims = []
     for workload in observed:
         entry = Reserved(workload.name, Replica(workload.gpus_per_pod, workload.pods_per_replica), 0, key=workload.key)
-        claims.append(_Claim(entry, wanted=workload.needed, peak=workload.peak))
+        claims.append(_Claim(_placed_like(entry, workload), wanted=workload.needed, peak=workload.peak))
     by_key = {claim.entry.key: claim for claim in claims}
     for old in stored:
         if old.reserved:
@@ -126,6 +127,19 @@ def _claims(least: Sequence[Reserved], observed: Sequence[Workload], stored: Seq
         else:
             claims.append(_Claim(floor, floor=floor.replicas))
     return claims
+
+
+def _namesake(floor: Reserved, observed: Sequence[Workload]) -> Workload | None:
+    """The workload that a declared one stands for: the one with its name, or else the only one of its size."""
+    alike = [w for w in observed if Replica(w.gpus_per_pod, w.pods_per_replica) == floor.replica]
+    return next((w for w in observed if w.name == floor.name), alike[0] if len(alike) == 1 else None)
+
+
+def _placed_like(entry: Reserved, workload: Workload | None) -> Reserved:
+    """The entry with the rules by which a LeaderWorkerSet's groups share domains."""
+    if not (workload and workload.controller and kind_of_source(workload.source) == "LeaderWorkerSet"):
+        return entry
+    return entry._replace(exclusive_topology=workload.controller.exclusive_topology, peers=workload.namespace)
 
 
 def _replicas_for(gpus: int, claim: _Claim) -> int:

@@ -13,10 +13,11 @@ from bulkhead.planner.fit.node_view import NodeView, Occupancy
 from bulkhead.planner.fit.serving_pods import ServingPods
 from bulkhead.planner.pools.gpu_resources import worth
 from bulkhead.planner.pools.model import Reservation
+from bulkhead.planner.records import groups
 from bulkhead.planner.records.pods import PodKind
 from bulkhead.planner.state.cluster import ClusterState, ManagedNode
 from bulkhead.scheduling.filters import Filter, Filters, NodeClass
-from bulkhead.scheduling.model import PodInfo, PodSet
+from bulkhead.scheduling.model import PodSet
 from bulkhead.scheduling.simulate import at_risk, simulate
 
 _MOST_COMBINATIONS = 300
@@ -29,6 +30,11 @@ class _Running(NamedTuple):
     pod: int
     """Its replacement, as an index of the filters' pods."""
     replica_size: int
+    restart: int
+    """The pod that stands for its whole replica in a new place, as such an index."""
+    topology_key: str
+    """The node label whose value its replica's pods share."""
+    exclusive: bool
 
 
 class Host(NamedTuple):
@@ -80,15 +86,17 @@ class FailoverModel:
         """
         self._finishing, self._absent = finishing or {}, {} if running_only else serving.absent
         self.demand, self._serving, self._nodes = pool.demand, serving, nodes
+        spans = any(serving.replica_size(kind) > 1 for kind in serving.replacements)
+        self._fabric_label = (spans and pool.node_spec.fabric_label) or ""
         self._view = view = NodeView(cluster, pool, occupancy)
         self._waiting = Counter(map(view.waiting, cluster.waiting.get(pool, ())))
         self._filters = Filters(
-            (*serving.replacements.values(), *serving.absent.values(), *self._waiting),
+            (*serving.replacements.values(), *serving.restarts.values(), *serving.absent.values(), *self._waiting),
             view.surroundings(
                 without=[node for node in (*nodes, *candidates) if node in nodes or node.current_pool is pool]
             ),
             packed_resource=self.demand.resource,
-            topology_keys=[self.demand.fabric_label or ""],
+            topology_keys=[self._fabric_label, *self.demand.topology_keys],
         )
         self._running: dict[int, tuple[_Running, ...]] = {}
         self._cluster = cluster
@@ -173,7 +181,7 @@ class FailoverModel:
 
     def workload_of(self, risk: Risk) -> str:
         position = self._filters.index[risk.pod_set.pod]
-        for kind, pod in self._serving.replacements.items():
+        for kind, pod in (*self._serving.replacements.items(), *self._serving.restarts.items()):
             if self._filters.index[pod] == position:
                 return f"{pod.namespace}/{kind.workload}" if kind.workload else f"a pod in {pod.namespace}"
         return next(
@@ -203,7 +211,18 @@ class FailoverModel:
     def _serving_among(self, kinds: Iterable[PodKind]) -> Iterator[_Running]:
         for kind in kinds:
             if not kind.info.terminating and (pod := self._serving.replacements.get(kind)):
-                yield _Running(self._filters.index[pod], self._serving.replica_size(kind))
+                index, size = self._filters.index, self._serving.replica_size(kind)
+                exclusive = groups.exclusive_topology(pod)
+                key = exclusive or (self._fabric_label if size > 1 else "")
+                yield _Running(index[pod], size, index[self._serving.restarts[kind]], key, bool(exclusive))
+
+    def _restart(self, running: _Running, replicas: int) -> PodSet:
+        """So many whole replicas like a running pod's."""
+        pod, size = self._filters.pods[running.restart], running.replica_size
+        if running.topology_key:
+            peers = pod.namespace if running.exclusive else ""
+            return PodSet(pod, replicas, size, running.topology_key, None, running.exclusive, peers)
+        return PodSet(pod, replicas * size)
 
     def _with(self, without: Collection[str], extra: Mapping[Host, int] | None) -> Counter[Host]:
         named = (self._cluster.nodes.get(name) for name in without)
@@ -251,7 +270,7 @@ class FailoverModel:
         # A workload that is scaled to zero has nothing to lose yet, and must still find its spare when it starts.
         for workload, pod in self._absent.items():
             if demand.unit is Unit.REPLICA and workload.replica in demand.hardest_replicas:
-                yield _Failure(nodes, [[demand.pod_set(pod, workload.replica, demand.failures)]])
+                yield _Failure(nodes, [[workload._replace(pod=pod).pod_set(demand.failures)]])
             elif demand.unit is not Unit.REPLICA and workload.replica.gpus_per_pod == demand.widest_pod:
                 yield _Failure(nodes, [[PodSet(pod, demand.failures)]])
 
@@ -263,16 +282,14 @@ class FailoverModel:
             for running in host.pods:
                 holders[running][host] += alike
         for running, where in holders.items():
-            pod, size = filters.pods[running.pod], running.replica_size
-            spans = demand.fabric_label if size > 1 else None
-            pod_set = PodSet(pod, demand.failures, size, spans) if spans else PodSet(pod, demand.failures * size)
+            size, pod_set = running.replica_size, self._restart(running, demand.failures)
             # Which pods make up a replica is known only if there is just one. Otherwise one pod stands for it.
             for lost in [where] if where.total() == size else (Counter([host]) for host in where):
                 after = Counter(nodes)
                 for host, pods in lost.items():
                     if (terminating := filters.with_terminating(host.node_class, running.pod)) != host.node_class:
                         after.update({host.node_class: -min(pods, hosts[host]), terminating: min(pods, hosts[host])})
-                if (key := (running, frozenset(after.items()))) not in seen:
+                if (key := (pod_set, frozenset(after.items()))) not in seen:
                     seen.add(key)
                     yield _Failure(after, [[pod_set]])
 
@@ -315,7 +332,7 @@ class FailoverModel:
         return tuple(position for position in ranked for _ in range(min(domains[position][1], failures)))[:failures]
 
     def _after_losing(self, lost: Counter[Host], nodes: Mapping[NodeClass, int]) -> _Failure:
-        filters, fabric_label = self._filters, self.demand.fabric_label
+        filters = self._filters
         after, single, spanning = dict(nodes), Counter[int](), Counter[tuple[_Running, str | None]]()
         for host, alike in lost.items():
             if host.node_class in after:
@@ -323,21 +340,21 @@ class FailoverModel:
                 after[host.node_class] -= alike
                 after[dead] = after.get(dead, 0) + alike
             for running in host.pods:
-                if fabric_label and running.replica_size > 1:
-                    spanning[running, filters.domain(host.node_class, fabric_label)] += alike
+                if running.topology_key:
+                    spanning[running, filters.domain(host.node_class, running.topology_key)] += alike
                 else:
                     single[running.pod] += alike
         singles = [PodSet(filters.pods[pod], number) for pod, number in single.items()]
-        if not fabric_label or not spanning:
+        if not spanning:
             return _Failure(after, [singles])
         # A lost pod rejoins its replica in the same fabric, or else its whole replica starts again in another.
-        pods: list[tuple[PodInfo, int, int, str | None]] = [
-            (filters.pods[running.pod], number, running.replica_size, fabric)
-            for (running, fabric), number in spanning.items()
-        ]
-        rejoin = [PodSet(pod, number, 1, fabric_label if fabric else "", fabric) for pod, number, _, fabric in pods]
-        restart = [PodSet(pod, number, size, fabric_label) for pod, number, size, _ in pods]
-        return _Failure(after, [singles + rejoin, singles + restart])
+        rejoin, restart = [], {}
+        for (running, fabric), number in spanning.items():
+            rejoin.append(PodSet(filters.pods[running.pod], number, 1, running.topology_key if fabric else "", fabric))
+            # All that an exclusive domain loses belongs to one replica.
+            whose, replicas = (running.restart, 1) if running.exclusive else (running.pod, number)
+            restart[whose, running.replica_size, fabric] = self._restart(running, replicas)
+        return _Failure(after, [singles + rejoin, [*singles, *restart.values()]])
 
 
 def _classes(hosts: Mapping[Host, int]) -> dict[NodeClass, int]:

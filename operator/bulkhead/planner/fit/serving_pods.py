@@ -16,6 +16,7 @@ from bulkhead.planner.demand.discovery import BARE_PODS
 from bulkhead.planner.demand.peak import Demand, Fleet, Peak, Shape
 from bulkhead.planner.fit.node_view import NodeView, Occupancy
 from bulkhead.planner.pools.model import Reservation
+from bulkhead.planner.records import groups
 from bulkhead.planner.records.controllers import Controller
 from bulkhead.planner.records.pods import Pod, PodKind, PodList
 from bulkhead.planner.state.cluster import ClusterState, ManagedNode
@@ -48,7 +49,8 @@ class ServingPods:
         self._by_workload: dict[Peak, list[PodKind]] = defaultdict(list)
         self._ambiguous: set[Peak] = set()
         self._match()
-        self._replica_sizes: dict[PodKind, int] = {}
+        sizes = {workload.key: workload.pods_per_replica for workload in pool.workloads}
+        self._replica_sizes = {kind: sizes.get(_owner(kind), 1) for kind in running}
         for workload, own in self._by_workload.items():
             self._replica_sizes |= {kind: max(workload.replica.pods, self.replica_size(kind)) for kind in own}
         self._misfits: dict[NodeClass, float] = {}
@@ -56,6 +58,14 @@ class ServingPods:
     def replica_size(self, kind: PodKind) -> int:
         """How many pods a pod's replica has. Where that is ambiguous, the most that it could be."""
         return self._replica_sizes.get(kind, 1)
+
+    @cached_property
+    def restarts(self) -> Mapping[PodKind, PodInfo]:
+        """For each kind of running pod, the pod that stands for all of its replica when that starts again elsewhere."""
+        exclusive = {kind: pod for kind, pod in self.replacements.items() if groups.exclusive_topology(pod)}
+        by_width = sorted(exclusive, key=lambda kind: kind.info.request(self._resource))
+        widest = {_owner(kind): groups.in_a_new_group(exclusive[kind]) for kind in by_width}
+        return {**self.replacements, **{kind: widest[_owner(kind)] for kind in exclusive}}
 
     @cached_property
     def absent(self) -> Mapping[Peak, PodInfo]:
@@ -126,8 +136,8 @@ class ServingPods:
 
     def shape(self, node: ManagedNode, gpus: int) -> Shape:
         """The node, emptied, as `demand` needs it."""
-        _, zone, fabric, _ = self._pool.demand.shape(gpus, node.obj.labels)
-        return Shape(gpus, zone, fabric, (self.demand.filters.classify(self._view.node_info(node, gpus)),))
+        node_class = self.demand.filters.classify(self._view.node_info(node, gpus))
+        return self._pool.demand.shape(gpus, node.obj.labels)._replace(classes=(node_class,))
 
     def fleet(self, gpus: Mapping[ManagedNode, int]) -> Fleet:
         """The shapes of these nodes, each with its usable GPUs."""
@@ -186,7 +196,7 @@ class ServingPods:
 
     def _learnt(self, workload: Peak) -> PodInfo:
         """What every pod of the workload needs. How serving pods must lie together is left to the failover model."""
-        pods = sorted({self._view.replacement(kind) for kind in self._by_workload[workload]})
+        pods = sorted({groups.ungrouped(self._view.replacement(kind)) for kind in self._by_workload[workload]})
         own, certain = [pod.constraints for pod in pods], workload not in self._ambiguous
         affinity = _common([needs.affinity for needs in own])
         anti_affinity = _common([needs.anti_affinity for needs in own])

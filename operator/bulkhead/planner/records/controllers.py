@@ -77,8 +77,10 @@ class Controller:
     """Discovery sets this if a counted pod has ended. Its successor has its name, so must wait until it is gone."""
     needs_claims: bool = False
     """It must create volume claims before each pod."""
-    manifest: bytes = field(default=b"", repr=False)
-    """Its next pod as JSON, for a dry run."""
+    exclusive_topology: str = ""
+    """The node label of which each replica of a LeaderWorkerSet has one value to itself."""
+    manifests: tuple[bytes, ...] = field(default=(), repr=False)
+    """For a dry run, the next pod of each kind that a replica needs, with or without a GPU, as JSON."""
 
     @property
     def key(self) -> tuple[str, str]:
