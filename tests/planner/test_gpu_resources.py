@@ -129,9 +129,9 @@ def test_a_burst_pool_leaves_the_node_that_serving_outside_the_reservation_is_ab
 
 def test_serving_outside_the_reservation_is_not_green_while_it_waits_nor_held_to_the_backstop():
     world = World(fleet(1), node("l4", 4, "L4"), H100_ONLY, burst_pool())
-    world.add(pod("embedder", "serving", 1, constraints=L4))
-    assert "l4 (it does not tolerate the taint bulkhead.dev/pool=training" in world.says("chat", "ServingReady")
+    world.change("l4", cordoned=True).add(pod("embedder", "serving", 1, constraints=L4))
+    assert world.condition("chat", "ServingReady").status == "False"
 
-    world.delete("training")
+    world.change("l4", cordoned=False)
     assert (world.pods["embedder"].node, world.condition("chat", "ServingReady").status) == ("l4", "True")
     assert world.quota("serving", names.SERVING_CLASS) == {f"requests.{names.GPU}": 3 * (8 + 1)}

@@ -7,6 +7,7 @@ the scheduling model about the real pods, and takes a node only once they have b
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime, timedelta
+from functools import cached_property
 
 from bulkhead.api import names
 from bulkhead.api.conditions import Type
@@ -15,6 +16,7 @@ from bulkhead.planner.allocation.drain_cost import DrainCost, DrainCosts
 from bulkhead.planner.allocation.pod_needs import PodNeeds
 from bulkhead.planner.allocation.selection import Option, Tier, by_harm, choose, fleet_of
 from bulkhead.planner.demand.peak import Fleet, Shape
+from bulkhead.planner.fit import reach
 from bulkhead.planner.fit.serving_pods import ServingPods
 from bulkhead.planner.pools.model import Burst, Pool, Reservation
 from bulkhead.planner.records.pods import Pod
@@ -51,6 +53,11 @@ class ReservationAllocator:
     def lost_nodes(self) -> bool:
         """Whether a reservation of higher precedence has taken some of the chosen nodes since."""
         return any(self._desired.get(node) is not self.pool for node in self.chosen)
+
+    @cached_property
+    def _named_by_teams(self) -> set[ManagedNode]:
+        """Taking one of these would strand a team's workload, so they go last, with the nodes of must-finish work."""
+        return reach.named_by_teams(self._cluster)
 
     def trim(self) -> bool:
         """Keep only the members that are needed. False if they are not enough; then all that match are kept."""
@@ -296,7 +303,7 @@ class ReservationAllocator:
             return Tier.INCOMING
         if taken:
             return Tier.LOWER_RESERVATION
-        if self._runs_must_finish(node):
+        if self._runs_must_finish(node) or node in self._named_by_teams:
             return Tier.MUST_FINISH
         promised = isinstance(cluster.pools.by_name.get(moving_to or ""), Reservation)
         return Tier.BURST if isinstance(current, Burst) or promised else Tier.FREE

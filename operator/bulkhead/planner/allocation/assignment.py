@@ -9,12 +9,12 @@ from dataclasses import dataclass, field, replace
 from datetime import datetime
 
 from bulkhead.planner.allocation.allocator import ReservationAllocator
+from bulkhead.planner.allocation.outside import awaited_nodes
 from bulkhead.planner.allocation.selection import Option, minimal_options, zone_turns
 from bulkhead.planner.demand.peak import Shape
 from bulkhead.planner.fit.serving_pods import ServingPods
 from bulkhead.planner.pools.model import Burst, Pool, Reservation
 from bulkhead.planner.state.cluster import ClusterState, ManagedNode
-from bulkhead.scheduling.selectors import NODE_NAME, matches_all
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,11 +60,12 @@ def allocate(cluster: ClusterState) -> Allocation:
     incoming: dict[Pool, list[ManagedNode]] = defaultdict(list)
     rivals, busy = defaultdict(set), defaultdict(list)
     matching: dict[frozenset[Pool], list[Burst]] = {}
+    awaited = awaited_nodes(cluster, desired)
     for node in cluster.nodes.values():
         if (pool := desired.get(node)) is None:
             if (bursts := matching.get(node.matches)) is None:
                 bursts = matching[node.matches] = [burst for burst in cluster.pools.bursts if burst in node.matches]
-            pool, passed_over = _burst_pool_for(cluster, node, bursts)
+            pool, passed_over = (None, [*bursts]) if node in awaited else _burst_pool_for(cluster, node, bursts)
             for loser in passed_over:
                 rivals[loser].add(pool.name) if pool else busy[loser].append(node.name)
         if pool:
@@ -127,6 +128,8 @@ def _already_serving(cluster: ClusterState, node: ManagedNode) -> Reservation | 
 def _burst_pool_for(cluster: ClusterState, node: ManagedNode, matching: list[Burst]) -> tuple[Pool | None, list[Pool]]:
     """The burst pool that gets a node which no reservation wants, and the other burst pools that could have used it."""
     current, obj = node.current_pool, node.obj
+    if obj.managed.bare and not all(map(cluster.may_overflow, cluster.pods_on(node).serving)):
+        current = None  # It was given back for these pods, and the pool's status has yet to strike it off.
     if len(matching) == 1 and current is matching[0] and obj.capacity.get(current.node_spec.resource):
         return current, []  # most nodes, most of the time
     if node.name in cluster.snapshot.refused_nodes:
@@ -139,24 +142,9 @@ def _burst_pool_for(cluster: ClusterState, node: ManagedNode, matching: list[Bur
         chosen = current
     elif able:
         pods = cluster.pods_on(node)
-        if (
-            not pods.undeclared
-            and all(cluster.may_overflow(pod) for pod in pods.serving)
-            and not _is_awaited(cluster, node)
-        ):
+        if not pods.undeclared and all(cluster.may_overflow(pod) for pod in pods.serving):
             chosen = able[0]
     return chosen, [pool for pool in able if pool is not chosen]
-
-
-def _is_awaited(cluster: ClusterState, node: ManagedNode) -> bool:
-    """Whether serving that no reservation can hold is short of pods, as in a rollout, and could start on this node."""
-    for pool in cluster.pools.reservations:
-        for workload in pool.starting_outside:
-            if workload.controller and node.obj.size(workload.resource or ""):
-                labels = {**node.obj.labels, NODE_NAME: node.name}
-                if matches_all(workload.controller.pod.info.constraints.node_affinity, labels):
-                    return True
-    return False
 
 
 def _is_restarting(node: ManagedNode, pool: Burst, wanted_elsewhere: bool) -> bool:

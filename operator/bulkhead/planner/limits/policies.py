@@ -11,6 +11,7 @@ from bulkhead.planner.limits.quotas import has_a_queue
 from bulkhead.planner.pools.model import Burst, Pool, Reservation
 from bulkhead.planner.records.admission import AdmissionConfig, PoolRules
 from bulkhead.planner.state.cluster import ClusterState
+from bulkhead.scheduling.selectors import HOSTNAME, NODE_NAME
 
 _HARDWARE_LABELS = (
     names.GPU_PRODUCT,
@@ -96,24 +97,15 @@ def _admitted_namespaces(cluster: ClusterState, pool: Pool, miscounted: Containe
 
 
 def _node_labels(cluster: ClusterState) -> Iterator[tuple[str, str, tuple[str, ...]]]:
-    """For each reservation, the labels that tell its nodes from others, with the values that its nodes can have.
+    """For each pool, the labels that tell its nodes from others, with the values that its nodes can have.
 
-    The spec gives some. A hardware label is added while a GPU node that the spec rules out has a value of its own.
+    Admission does not pin a pod to a pool that these rule out. The spec gives some of them, and a reservation's nodes
+    give more. A burst pool's do not, since an autoscaler may bring it nodes of any kind that its spec allows.
     """
-    choosy = [pool for pool in cluster.pools.reservations if pool.node_spec.products or pool.node_spec.selector.labels]
-    kinds = {
-        (node.matches, tuple(map(node.obj.labels.get, _HARDWARE_LABELS)))
-        for node, _ in cluster.alike(cluster.nodes.values() if choosy else ())
-        if node.obj.capacity
-    }
-    for pool in sorted(choosy, key=lambda pool: pool.name):
-        inside, outside = defaultdict[str, set[str]](set), defaultdict[str, set[str]](set)
-        for matches, values in kinds:
-            for key, value in zip(_HARDWARE_LABELS, values, strict=True):
-                if value is not None:
-                    (inside if pool in matches else outside)[key].add(value)
-        allowed = {key: values for key, values in inside.items() if outside[key] - values}
+    for pool in sorted(cluster.pools.by_name.values(), key=lambda pool: pool.name):
         spec = pool.node_spec
+        is_choosy = spec.products or spec.selector.labels
+        allowed = _labels_of_its_nodes(cluster, pool) if isinstance(pool, Reservation) and is_choosy else {}
         allowed |= {
             requirement.key: set(requirement.values)
             for requirement in spec.selector.match_expressions
@@ -121,8 +113,25 @@ def _node_labels(cluster: ClusterState) -> Iterator[tuple[str, str, tuple[str, .
         }
         allowed |= {key: {value} for key, value in spec.selector.match_labels.items()}
         allowed |= {spec.product_label: set(spec.products)} if spec.products else {}
-        for label in (pool.name, *pool.former_names):
+        for label in (pool.name, *(pool.former_names if isinstance(pool, Reservation) else ())):
             yield from ((label, key, tuple(sorted(values))) for key, values in sorted(allowed.items()))
+
+
+def _labels_of_its_nodes(cluster: ClusterState, pool: Reservation) -> dict[str, set[str]]:
+    """The labels of which a GPU node that the spec rules out has a value of its own, with the matching nodes' values.
+
+    They are the usual hardware labels, and those by which a workload asks for such a node. An empty value stands for
+    a label that no matching node has.
+    """
+    outside = (workload.controller for workload in pool.all_workloads if workload.outside)
+    selectors = (terms for made in outside if made for terms in made.pod.constraints.node_affinity)
+    asked = {rule.key for terms in selectors for term in terms for rule in term} - {HOSTNAME, NODE_NAME}
+    matching, others = defaultdict[str, set[str]](set), defaultdict[str, set[str]](set)
+    for node, _ in cluster.alike(cluster.nodes.values()):
+        for key in node.obj.labels.keys() & {*_HARDWARE_LABELS, *asked} if node.obj.capacity else ():
+            (matching if pool in node.matches else others)[key].add(node.obj.labels[key])
+    telling = [key for key, values in others.items() if values - matching[key]]
+    return {key: matching[key] or {""} for key in telling if matching[key] or key in asked}
 
 
 def _has_outranked_replicas(

@@ -10,6 +10,7 @@ from datetime import timedelta
 
 from bulkhead.api import names
 from bulkhead.planner.allocation.assignment import PoolAllocation
+from bulkhead.planner.fit.reach import outranks_must_finish
 from bulkhead.planner.fit.waiting_work import WaitingWork
 from bulkhead.planner.limits.quotas import Quota
 from bulkhead.planner.pools.model import Burst, Pool, Reservation
@@ -22,7 +23,6 @@ from bulkhead.planner.state.cluster import ClusterState
 from bulkhead.scheduling.selectors import NODE_NAME, NodeSelector, matches_all, tolerated
 
 _SERVING = names.PRIORITIES[names.SERVING_CLASS]
-_MUST_FINISH = names.PRIORITIES[names.MUST_FINISH_CLASS]
 _REPLICA_OWNERS = ("ReplicaSet", "ReplicationController", "StatefulSet")
 _TICK = timedelta(seconds=1)
 """A creationTimestamp has whole seconds, so a pod that is recreated sooner would still seem older than the rules."""
@@ -72,7 +72,9 @@ class _WaitingPods:
             if since and pod.created <= since and (why := self._threat(pod) or self._outdated(pod)):
                 if self._cluster.clock.reached(since + _TICK):
                     yield Recreate(pod, why)
-            elif pod.unschedulable and (pools := self._untolerated(pod)) and not self._ranks_too_high(pod):
+            elif (
+                pod.unschedulable and (pools := self._untolerated(pod)) and not outranks_must_finish(self._cluster, pod)
+            ):
                 yield Tolerate(pod, pools=pools)
 
     def _threat(self, pod: Pod) -> str | None:
@@ -86,7 +88,7 @@ class _WaitingPods:
             for pool in pools.reservations:
                 if pool.enforced and pod.namespace not in pool.served and self._may_use(pod, pool):
                     return f"It could take the nodes of the reservation {pool.name}, which admission now forbids."
-        if self._ranks_too_high(pod) and (
+        if outranks_must_finish(self._cluster, pod) and (
             (recreated and self._untolerated(pod))
             or (pod.preempts and any(self._may_use(pod, pool) for pool in pools.of(pod.namespace)))
         ):
@@ -140,15 +142,6 @@ class _WaitingPods:
     def _asks_for(self, pod: Pod, pool: Pool) -> bool:
         others = (name for rules in self._rules.pools if rules.name == pool.name for name in rules.other_resources)
         return any(map(pod.gpus, (pool.node_spec.resource, *others)))
-
-    def _ranks_too_high(self, pod: Pod) -> bool:
-        return (
-            pod.priority >= _MUST_FINISH
-            and pod.priority_class != names.MUST_FINISH_CLASS
-            and any(
-                pool.enforced and not isinstance(pool, Reservation) for pool in self._cluster.pools.of(pod.namespace)
-            )
-        )
 
     def _may_use(self, pod: Pod, pool: Pool) -> bool:
         return tolerated(pool_taint(pool.name), pod.tolerations) and self._has_nodes_for(pod, pool)

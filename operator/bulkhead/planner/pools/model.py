@@ -102,11 +102,6 @@ class Reservation(Pool):
         return () if self.failed else self.discovery.workloads(self.obj)
 
     @cached_property
-    def starting_outside(self) -> Sequence[Workload]:
-        """The workloads that need nodes outside the reservation, and have fewer pods on nodes than they want."""
-        return [w for w in self.all_workloads if w.outside and w.pods.bound < w.wanted * w.pods_per_replica]
-
-    @cached_property
     def runnable(self) -> Sequence[Workload]:
         """The workloads whose pod some node that the reservation could hold would run."""
         return [workload for workload in self.workloads if not workload.misfit]

@@ -26,6 +26,7 @@ from bulkhead.planner.state.node_pods import gpus_of
 from bulkhead.planner.status.evictions import finishing
 from bulkhead.planner.status.failover import failover_ready
 from bulkhead.planner.status.shortfall import shortfall
+from bulkhead.planner.status.stranded import stranded
 from bulkhead.planner.status.workloads import WorkloadReport
 
 _FINE = ConditionResult(True, Reason.AS_DECLARED, "")
@@ -43,7 +44,7 @@ class StatusBuilder:
         quotas: Sequence[Quota],
         requests: Mapping[Pool, Request],
     ) -> None:
-        self.requests = requests
+        self.requests, self.stranded = requests, stranded(cluster)
         self.cluster, self.allocations, self.withheld, self.admission = (
             cluster,
             allocation.pools,
@@ -187,6 +188,8 @@ class StatusBuilder:
                 note.reason,
                 note.message + (f" No such namespace: {some(absent)}." if absent else "") + self._arrivals(pool),
             )
+        if pool in self.stranded:
+            own = own | {Type.WORKLOADS_FIT: self.stranded[pool]}
         if provisioned := self.requests[pool].condition:
             own = own | {Type.PROVISIONED: provisioned}
         return {Type.READY: ready, Type.ACCEPTED: accepted, Type.FILLED: filled, Type.TAINTED: tainted} | own
@@ -237,15 +240,15 @@ class StatusBuilder:
 
     def _tainted(self, pool: Pool) -> ConditionResult:
         withheld = ""
-        if stranded := self.withheld.get(pool):
+        if owners := self.withheld.get(pool):
             fixes = {
                 f"{{key: {names.POOL}, operator: Exists, effect: NoSchedule}} to a DaemonSet"
                 if owner.startswith("DaemonSet")
                 else f"{{key: {names.POOL}, value: {pool.name}, effect: NoSchedule}} to a serving workload"
-                for owner in stranded
+                for owner in owners
             }
             withheld = (
-                f"withheld from {some(set().union(*stranded.values()))}, because {some(stranded)} could not come back "
+                f"withheld from {some(set().union(*owners.values()))}, because {some(owners)} could not come back "
                 f"under it. Add the toleration {', and '.join(sorted(fixes))}."
             )
         if not pool.enforced:
