@@ -2350,6 +2350,8 @@ rules:
     resourceNames:
       - bulkhead-serving
       - bulkhead-serving-nonpreempting
+      - bulkhead-below-serving
+      - bulkhead-below-serving-nonpreempting
       - bulkhead-must-finish
       - bulkhead-burst-high
       - bulkhead-burst-high-nonpreempting

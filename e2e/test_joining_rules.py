@@ -130,6 +130,11 @@ def some_pod(rng, minor):
     manifest = pod(
         "p", namespace, rng.choice([0, 1, 1, 1]), resource=resource, automountServiceAccountToken=False, **fields
     )
+    if rng.random() < 0.1:  # A helper with no GPU that ranks with serving.
+        manifest["spec"] |= {"priorityClassName": "top"} | (
+            sometimes(0.6, {"tolerations": [{"operator": "Exists"}]}) or {}
+        )
+        manifest["spec"]["containers"][0]["resources"] = {"requests": {"cpu": rng.choice(["2", "2001m"])}}
     if rng.random() < 0.1:
         container = manifest["spec"]["containers"][0]
         manifest["spec"] |= {"initContainers": [container], "containers": [container | {"name": "b", "resources": {}}]}
@@ -154,7 +159,10 @@ def test_cel_and_python_refuse_the_same_pods_and_place_the_others_alike(cluster,
     rng, nodes = random.Random(seed), ReservedNodes((("chat", ("lent", "reserved", "shared")),))
     cluster.namespace(*NAMESPACES)
     cluster.apply(*CLASSES)
-    config = enforce(cluster, some_config(rng), nodes, mutation=seed % 3 != 2)
+    config = some_config(rng)
+    in_force = {pool.name for pool in config.pools if pool.enforced}
+    nodes = replace(nodes, unclaimed=tuple(name for name, pool in POOL_OF.items() if pool not in in_force))
+    config = enforce(cluster, config, nodes, mutation=seed % 3 != 2)
     python, stand_in = Admission(config, POOL_OF, NOW), ApiServer(config, nodes)
     outcomes, disagreements = Counter(), []
     for _ in range(PODS):

@@ -5,6 +5,16 @@
   code: "variables.reservation == '' || "
   without: "true || "
   test: e2e/test_isolation.py::test_no_manifest_gets_an_outsider_onto_a_reserved_node
+- name: 1. A namespace in no pool cannot name a burst node
+  file: operator/bulkhead/render/node_rules.py
+  code: " && !variables.takesABurstNode"
+  without: ""
+  test: e2e/test_neighbours.py::test_a_namespace_in_no_pool_cannot_name_a_burst_node
+- name: 10. A pod with no GPU ranks below serving on reserved nodes
+  file: operator/bulkhead/render/outranking.py
+  code: "orValue(0) >= {"
+  without: "orValue(0) < -{"
+  test: e2e/test_neighbours.py::test_no_critical_pod_of_another_namespace_takes_servings_cpu_and_add_ons_still_run
 - name: 1. Every validation (unit tier)
   file: operator/bulkhead/render/policy.py
   code: cel.untyped(holds)
@@ -77,8 +87,8 @@
   test: e2e/test_recounts.py::test_a_quota_that_missed_a_claim_holds_its_limit_again
 - name: 10. A team's priority is capped
   file: operator/bulkhead/render/placement.py
-  code: "!variables.capped ?"
-  without: "true ?"
+  code: "variables.capped ?"
+  without: "false ?"
   test: e2e/test_priorities.py::test_no_pod_of_a_team_outranks_serving_or_must_finish
 - name: 10. Quotas count the right classes (unit tier)
   file: operator/bulkhead/render/limits.py

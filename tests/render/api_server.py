@@ -15,11 +15,15 @@ from functools import cache
 from cel_expr_python import cel
 from cel_expr_python.ext import ext_lists, ext_optional
 
+from bulkhead.kube.parse.quantities import amount
 from bulkhead.render import admission
 
+_QUANTITY = cel.Overload("quantity", cel.Type.DOUBLE, [cel.Type.STRING], impl=lambda text: amount("cpu", text) / 1000)
+_TOTAL = cel.Overload("total", cel.Type.DOUBLE, [cel.Type.LIST], is_member=True, impl=lambda items: float(sum(items)))
 _ENV = cel.NewEnv(
     variables=dict.fromkeys(("object", "oldObject", "request", "variables", "drainsNodes", "isOperator"), cel.Type.DYN),
     extensions=[ext_optional.ExtOptional(), ext_lists.ExtLists()],
+    functions=[cel.FunctionDecl("quantity", [_QUANTITY]), cel.FunctionDecl("total", [_TOTAL])],
 )
 STEP = r"JSONPatch\{op: ('\w+'), path:"
 _MARK = "read from the pod"
@@ -29,6 +33,8 @@ _REWRITES = (
     (r"authorizer\.group\(''\)\.resource\('nodes'\)\.check\(verb\)\.allowed\(\)", "drainsNodes"),
     (r"authorizer\.group\('bulkhead\.dev'\)[\w.(')]+?\.allowed\(\)", "isOperator"),
     (r"([\w.()]+gpus)\.sum\(\)", r"(\1[0] + \1[?1].orValue(0))"),
+    (r"\.asApproximateFloat\(\)\)\.sum\(\)", ").total()"),
+    (r"\.asApproximateFloat\(\)", ""),
 )
 
 
@@ -50,7 +56,16 @@ class ApiServer:
         ]
 
     def admit(
-        self, obj, old=None, *, operation=None, resource="pods", options=None, drains_nodes=False, is_operator=False
+        self,
+        obj,
+        old=None,
+        *,
+        operation=None,
+        resource="pods",
+        options=None,
+        drains_nodes=False,
+        is_operator=False,
+        user="alice",
     ):
         known = obj or old
         request = {
@@ -58,6 +73,7 @@ class ApiServer:
             "namespace": known["metadata"]["namespace"],
             "kind": {"kind": known["kind"]},
             "options": options or {},
+            "userInfo": {"username": user},
         }
         answer = Answer(copy.deepcopy(obj))
         spec = (answer.pod or {}).get("spec", {})

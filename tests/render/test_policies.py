@@ -24,7 +24,7 @@ CONFIG = AdmissionConfig(
     node_labels=(("chat", names.GPU_PRODUCT, ("H100",)),),
     exempt=frozenset({"kube-system"}),
 )
-NODES = ReservedNodes((("chat", ("lent", "reserved")),))
+NODES = ReservedNodes((("chat", ("lent", "reserved")),), ("unclaimed",))
 
 BLANKET = {"operator": "Exists"}
 GATED = {"schedulingGates": [{"name": "example.com/queue"}]}
@@ -83,6 +83,11 @@ CREATES = {
     "serving that tolerates everything": (pod("serving", tolerations=[BLANKET]), None),
     "work that yields and tolerates everything": (pod("serving", rank=-1, tolerations=[BLANKET]), "of every"),
     "a reserved node by name": (pod("research", nodeName="reserved", **TRAINS), "reserved for serving"),
+    "a stranger on a burst node": (pod("stranger", nodeName="burst"), "Only a team's"),
+    "serving's yielding work on a burst node": (pod("serving", rank=-1, nodeName="burst"), "Only a team's"),
+    "a stranger on a node in no pool": (pod("stranger", nodeName="unclaimed"), None),
+    "a stranger with no GPU on a burst node": (pod("stranger", 0, nodeName="burst"), None),
+    "a team on a burst node": (pod("research", nodeName="burst", **TRAINS), None),
     "training in no pool": (pod("research"), "belongs in the pool training"),
     "training after its pool's term": (pod("late", **joining.to_pool("rented", reserved=False)), "only until"),
     **{
@@ -118,6 +123,65 @@ def test_serving_that_tolerates_everything_is_kept_out_of_another_reservation_al
     assert not verdict(server(pools=(replace(CHAT, enforced=False), TRAINING), mutation=True).admit(manifest))
     assert not verdict(server(pools=(CHAT, SEARCH), mutation=True).admit(manifest))
     assert "toleration of every" in verdict(server(pools=(CHAT, SEARCH)).admit(manifest))
+
+
+def helper(namespace="tools", cpu="100m", *, rank=CRITICAL, owner=None, **spec):
+    """A pod with no GPU that tolerates every taint."""
+    manifest = pod(namespace, 0, rank=rank, **{"tolerations": [BLANKET]} | spec)
+    manifest["spec"]["containers"][0]["resources"]["requests"] = {"cpu": cpu}
+    manifest["metadata"]["ownerReferences"] = [{"kind": owner}] if owner else []
+    return manifest
+
+
+def asking(**requests):
+    return {"name": "more", "resources": {"requests": requests}}
+
+
+SIDECAR = {"restartPolicy": "Always"}
+HELPERS = {  # Whether mutation lowers it, and whether it is refused where there is no mutation.
+    "large": (helper(cpu="32"), True, True),
+    "a class of the user's own": (helper(cpu="32", rank=1_000_000), True, True),
+    "one that never preempts": (helper(cpu="32", never=True), True, True),
+    "a reservation's toleration": (helper(cpu="32", tolerations=[joining.toleration("chat")]), True, True),
+    "a reserved node by name": (helper(cpu="32", tolerations=[], nodeName="reserved"), True, True),
+    "another node by name": (helper(cpu="32", nodeName="cpu"), True, False),
+    "another reservation's router": (helper("search", "32"), True, True),
+    "a large DaemonSet": (helper(cpu="32", owner="DaemonSet"), True, True),
+    "large by an init container": (helper(initContainers=[asking(memory="5Gi")]), True, True),
+    "large with its sidecar": (helper(cpu="2", initContainers=[asking(cpu="1") | SIDECAR]), True, True),
+    "large at the level of the pod": (helper(resources={"requests": {"cpu": "8"}}), True, True),
+    "a small add-on": (helper(owner="ReplicaSet"), True, False),
+    "gated, so its tolerations may follow": (helper(tolerations=[], **GATED), True, False),
+    "a node agent": (helper(cpu="2", owner="DaemonSet", initContainers=[asking(cpu="1")]), False, False),
+    "below serving": (helper(cpu="32", rank=999_999), False, False),
+    "no toleration": (helper(cpu="32", tolerations=[]), False, False),
+    "a burst pool's toleration": (helper(cpu="32", tolerations=[joining.toleration("training")]), False, False),
+    "selects a burst pool": (helper(cpu="32", nodeSelector={names.POOL: "training"}), False, False),
+    "a router in its own reservation": (helper("serving", "32", nodeSelector={names.POOL: "chat"}), False, False),
+    "exempt": (helper("kube-system", "32"), False, False),
+}
+
+
+@pytest.mark.parametrize(("manifest", "lowered", "refused"), HELPERS.values(), ids=HELPERS)
+def test_a_pod_with_no_gpu_that_ranks_with_serving(manifest, lowered, refused):
+    pools = (CHAT, SEARCH, TRAINING)
+    answer, asked = server(mutation=True, pools=pools).admit(manifest), manifest["spec"]
+    assert (answer.pod["spec"]["priority"], answer.refusals) == (999_999 if lowered else asked["priority"], [])
+    assert answer.pod["spec"]["preemptionPolicy"] == asked["preemptionPolicy"]
+    assert any("ranks below serving" in warning for warning in answer.warnings) is lowered
+    assert ("could take a reserved node" in verdict(server(pools=pools).admit(manifest))) is refused
+
+
+def test_a_critical_pod_cannot_get_its_toleration_later():
+    assert "could take a reserved node" in verdict(server(mutation=True).admit(helper(), helper(tolerations=[])))
+    assert not verdict(server().admit(helper(nodeName="reserved"), helper(tolerations=[], nodeName="reserved")))
+
+
+@pytest.mark.parametrize("mutation", [False, True])
+@pytest.mark.parametrize("manifest", [helper(cpu="32", nodeName="reserved"), pod("static", nodeName="burst")])
+def test_a_kubelets_mirror_pod_is_left_alone(manifest, mutation):
+    answer = server(mutation=mutation).admit(manifest, user="system:node:reserved")
+    assert (answer.pod, answer.refusals) == (manifest, [])
 
 
 def test_a_binding_to_a_reserved_node():

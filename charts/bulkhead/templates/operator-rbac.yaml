@@ -77,6 +77,8 @@ rules:
     resourceNames:
       - bulkhead-serving
       - bulkhead-serving-nonpreempting
+      - bulkhead-below-serving
+      - bulkhead-below-serving-nonpreempting
       - bulkhead-must-finish
       - bulkhead-burst-high
       - bulkhead-burst-high-nonpreempting

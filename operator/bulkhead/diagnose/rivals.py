@@ -1,53 +1,38 @@
-"""Finds the workloads outside every pool that can take a reserved node from serving.
-
-Admission lets a pod with no GPU onto any node, because monitoring agents must run everywhere. If that pod also ranks
-with serving, it can preempt a replica for its CPU or memory, or hold a node that serving cannot take back. Nothing
-tells it from an agent, so it is named and not refused.
-"""
+"""Names the workloads with no GPU that rank with serving on reserved nodes, and says what admission does to them."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 
 from bulkhead.api import names
 from bulkhead.api.conditions import some
+from bulkhead.diagnose.plan.admission import Admission
 from bulkhead.kube.parse.workloads import WorkloadTemplate
-from bulkhead.planner.records.node_fields import pool_taint
-from bulkhead.planner.state.cluster import ClusterState
-from bulkhead.scheduling.selectors import Requirement, tolerated
+from bulkhead.planner.plan import Plan
 
 FIX = (
-    f"Give each a priority below {names.PRIORITIES[names.SERVING_CLASS]:,}, or narrow its tolerations. If you trust "
-    "whoever creates pods in that namespace, add it to exemptNamespaces in Bulkhead's values."
+    f"Give each the priority class {names.BELOW_SERVING_CLASS}, or narrow its tolerations. If you trust whoever "
+    "creates pods in that namespace, add it to exemptNamespaces in Bulkhead's values."
 )
 
 
-def rivals(cluster: ClusterState, workloads: Iterable[WorkloadTemplate]) -> Iterator[str]:
-    """A sentence for each namespace whose workloads rival serving on its reserved nodes."""
-    pools, found = cluster.pools, defaultdict(list)
-    accounted_for = {*pools.serving, *pools.training, *cluster.snapshot.exempt}
+def rivals(plan: Plan, workloads: Iterable[WorkloadTemplate]) -> Iterator[str]:
+    """A sentence for each namespace and outcome, as it is once every pool is enforced."""
+    config = replace(plan.admission, pools=tuple(replace(pool, enforced=True) for pool in plan.admission.pools))
+    pool_of = {name: node.managed.pool for name, node in plan.snapshot.nodes.items()}
+    admission, found = Admission(config, pool_of, plan.cluster.clock.now), defaultdict(list)
     for workload in workloads:
-        pod = workload.pod
-        ranks_with_serving = workload.priority >= names.PRIORITIES[names.SERVING_CLASS]
-        outside = ranks_with_serving and pod.namespace not in accounted_for and not cluster.is_gpu_pod(pod)
-        if outside and any(_reaches(cluster, workload, pool.name) for pool in pools.reservations):
-            found[pod.namespace].append(f"{workload.kind} {workload.name}")
-    for namespace, described in sorted(found.items()):
-        yield (
-            f"The namespace {namespace} is in no pool, and can take the CPU and memory of a reserved node from "
-            f"serving, through {some(described)}."
-        )
-
-
-def _reaches(cluster: ClusterState, workload: WorkloadTemplate, reservation: str) -> bool:
-    if node := cluster.nodes.get(workload.pod.node):
-        return node.obj.managed.pool == reservation
-    labels = {names.POOL: reservation, names.CLASS: names.INFERENCE}
-
-    def allow(terms: Sequence[Requirement]) -> bool:
-        return all(term.matches(labels) for term in terms if term.key in labels)
-
-    return (
-        tolerated(pool_taint(reservation), workload.pod.tolerations)
-        and allow(workload.selector)
-        and any(map(allow, workload.affinity or [()]))
-    )
+        namespace = workload.pod.namespace
+        if namespace in config.exempt or namespace in plan.cluster.pools.training:
+            continue
+        if config.mutation and admission.is_lowered(workload):
+            outcome = f"With mode: Enforce, new pods get the class {names.BELOW_SERVING_CLASS}."
+        elif not admission.rivals_serving(workload):
+            continue
+        elif admission.refusal(workload):
+            outcome = "With mode: Enforce, new pods are refused."
+        else:
+            outcome = "Pods as small as an agent's keep that rank, so they can take CPU and memory from serving."
+        found[namespace, outcome].append(f"{workload.kind} {workload.name}")
+    for (namespace, outcome), described in sorted(found.items()):
+        yield f"The namespace {namespace} ranks with serving on reserved nodes, through {some(described)}. {outcome}"

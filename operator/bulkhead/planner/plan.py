@@ -167,7 +167,12 @@ def _reserved_nodes(cluster: ClusterState, allocation: Allocation) -> ReservedNo
     """Admission protects a node from when it sets out for a reservation until it has lost that reservation's labels."""
     enforced = [pool for pool in cluster.pools.reservations if pool.enforced]
     protected: dict[Pool | None, list[str]] = {pool: [] for pool in enforced}
+    unclaimed = []
     for node in cluster.nodes.values():
-        if (nodes := protected.get(allocation.desired_pools.get(node), protected.get(node.current_pool))) is not None:
+        desired = allocation.desired_pools.get(node)
+        if (nodes := protected.get(desired, protected.get(node.current_pool))) is not None:
             nodes.append(node.name)
-    return ReservedNodes(tuple(sorted((pool.name, tuple(protected[pool])) for pool in enforced)))
+        elif not (desired and desired.enforced) and any(map(cluster.is_gpu_resource, node.obj.capacity)):
+            unclaimed.append(node.name)
+    reserved = tuple(sorted((pool.name, tuple(protected[pool])) for pool in enforced))
+    return ReservedNodes(reserved, tuple(unclaimed) if any(pool.enforced for pool in cluster.pools.bursts) else ())

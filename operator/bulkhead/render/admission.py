@@ -75,9 +75,9 @@ def _for_loans(config: AdmissionConfig) -> Policies:
 
 @lru_cache(2)
 def _for_nodes(config: AdmissionConfig, nodes: ReservedNodes) -> Policies:
-    if not nodes.reserved:
+    if not (resources := node_rules.resources(config, nodes)):
         return Policies()
-    matching = policy.matching(node_rules.RESOURCES, ["CREATE"], config.exempt, namesANode=node_rules.NAMES_A_NODE)
+    matching = policy.matching(resources, ["CREATE"], config.exempt, namesANode=node_rules.NAMES_A_NODE)
     return _group(policy.NODES, matching, node_rules.variables(config, nodes), [node_rules.CHECK])
 
 

@@ -16,6 +16,8 @@ _MISSED = f"{names.GROUP}/uncounted-gpus"
 _PURPOSES = {
     names.SERVING_CLASS: "Serving pods of an InferenceReservation. They preempt borrowers.",
     names.NONPREEMPTING_SERVING_CLASS: "Serving pods that must not preempt. They rank with bulkhead-serving.",
+    names.BELOW_SERVING_CLASS: "The highest priority of a pod with no GPU that may run on another's reserved nodes.",
+    names.NONPREEMPTING_BELOW_SERVING_CLASS: "Pods that rank with bulkhead-below-serving and must not preempt.",
     names.MUST_FINISH_CLASS: "Training within a team's mustFinishGpus. It preempts other training.",
     names.HIGH_BURST_CLASS: "The highest priority of a team outside its mustFinishGpus.",
     names.NONPREEMPTING_HIGH_BURST_CLASS: "Training that ranks with bulkhead-burst-high and must not preempt.",

@@ -11,7 +11,7 @@ from collections.abc import Iterator, Mapping
 
 from bulkhead.api import names
 from bulkhead.planner.records.admission import AdmissionConfig
-from bulkhead.render import adjustments, cel, joining, patch, policy, pool_loans
+from bulkhead.render import adjustments, cel, joining, outranking, patch, policy, pool_loans
 from bulkhead.render.cel import literal
 from bulkhead.render.joining import PREFERRED
 from bulkhead.render.pod_rules import NEEDS_NO_TOLERATION, REQUIRED, TERMS, fits, has_loan_terms, may_be_pinned
@@ -147,7 +147,10 @@ def _priority(config: AdmissionConfig) -> dict[str, str]:
             "Serving ranks above all training. It preempts nothing if its own class did not, or while the reservation "
             "runs replicas with a lower priority, which one rollout ends."
         ),
-    }
+    } | dict.fromkeys(
+        (names.BELOW_SERVING_CLASS, names.NONPREEMPTING_BELOW_SERVING_CLASS),
+        "A pod that could run on nodes which are reserved for others ranks below serving.",
+    )
     capped = f"Outside its mustFinishGpus, a team ranks below {names.MUST_FINISH_CLASS}."
     changed = cel.text(
         "This pod's priority class is <new>, not <old>. <cause>",
@@ -171,11 +174,13 @@ def _priority(config: AdmissionConfig) -> dict[str, str]:
             f"{policy.RIVALS_MUST_FINISH} && !(variables.class in {ours}) && "
             f"variables.pools.exists(p, p in {bursts}) && ({reaches_a_pool})"
         ),
+        "lowered": f"!(variables.class in {ours}) && {outranking.is_lowered(config)}",
         "dueClass": (
             "variables.serving ? variables.servingClass : "
             f"variables.enforced && variables.class == '' ? '{names.BURST_CLASS}' : "
-            f"!variables.capped ? variables.class : {_NEVER_PREEMPTS} ? '{names.NONPREEMPTING_HIGH_BURST_CLASS}' : "
-            f"'{names.HIGH_BURST_CLASS}'"
+            f"variables.capped ? ({_NEVER_PREEMPTS} ? '{names.NONPREEMPTING_HIGH_BURST_CLASS}' : "
+            f"'{names.HIGH_BURST_CLASS}') : !variables.lowered ? variables.class : {_NEVER_PREEMPTS} ? "
+            f"'{names.NONPREEMPTING_BELOW_SERVING_CLASS}' : '{names.BELOW_SERVING_CLASS}'"
         ),
         "adjustment": (
             f"variables.dueClass == variables.class ? '' : {policy.IN_A_POD_GROUP} ? "

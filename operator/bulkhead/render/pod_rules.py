@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from bulkhead.api import names
 from bulkhead.api.base import format_time
 from bulkhead.planner.records.admission import AdmissionConfig, PoolRules
-from bulkhead.render import cel, joining, policy
+from bulkhead.render import cel, joining, outranking, policy
 from bulkhead.render.cel import literal
 from bulkhead.render.policy import CONTAINERS, Validation, asks_for, asks_for_any_gpu, pools_by_namespace
 
@@ -181,6 +181,8 @@ def isolation(config: AdmissionConfig, guarded: Sequence[PoolRules]) -> Iterator
             f"{names.MUST_FINISH_CLASS} for the teams of a burst pool. Remove priorityClassName."
         ),
     )
+    if any(pool.reserved for pool in guarded):
+        yield outranking.refusal(guarded)
     if any(not pool.reserved for pool in guarded):
         yield from _terms(guarded)
 

@@ -46,6 +46,8 @@ NAMES_OUR_TAINT: Final = f"t.?key.orValue('') in ['', '{names.POOL}']"
 IN_A_POD_GROUP: Final = "has(dyn(object).spec.schedulingGroup)"
 """The scheduler places no member of a PodGroup while one has another priority than the group."""
 ALSO_FOR_ITS_GROUP: Final = f"({IN_A_POD_GROUP} ? ' Give its PodGroup the same priorityClassName.' : '')"
+IS_A_MIRROR: Final = "request.userInfo.?username.orValue('').startsWith('system:node:')"
+"""A kubelet creates only the mirrors of its static pods, which run whatever admission says."""
 UNGATING: Final = "has(oldObject.spec.schedulingGates) && !has(object.spec.schedulingGates)"
 
 

@@ -183,7 +183,7 @@ OFF_POOLS = {"nodeSelectorTerms": [{"matchExpressions": [{"key": names.CLASS, "o
 RIVALS = {
     "critical, and tolerates everything": ("tools", {}, True),
     "names a reserved node": ("tools", {"tolerations": [], "nodeName": "gpu-0"}, True),
-    "names a burst node": ("tools", {"nodeName": "gpu-3"}, False),
+    "names a node, which a mutation cannot judge": ("tools", {"nodeName": "gpu-3"}, True),
     "ranks below serving": ("tools", {"priority": None}, False),
     "tolerates nothing": ("tools", {"tolerations": []}, False),
     "selects a burst pool": ("tools", {"nodeSelector": {names.POOL: "training"}}, False),
@@ -202,6 +202,19 @@ def test_a_workload_outside_the_pools_that_can_take_a_reserved_node_is_named(pla
     agent = deployment(pod("agent", namespace, 0, **CRITICAL | fields))
     found = problems(plan([CHAT], [*converged(CHAT, TRAINING), agent]))
     assert ("Deployment agent" in found.get("RivalsServing", "")) is named
+
+
+def test_the_plan_says_which_rivals_are_lowered_and_which_are_refused(plan):
+    large = pod("cache", "tools", 0, **CRITICAL)
+    large["spec"]["containers"][0]["resources"] = {"requests": {"memory": "64Gi"}}
+    named = pod("squatter", "tools", nodeName="gpu-3")
+    cluster = [*converged(CHAT, TRAINING)[1:], deployment(large), deployment(named)]
+
+    plain, mutating = plan([CHAT], cluster), plan([CHAT], [MUTATION, *cluster])
+    assert "Deployment cache. With mode: Enforce, new pods are refused" in problems(plain)["RivalsServing"]
+    assert f"new pods get the class {names.BELOW_SERVING_CLASS}" in problems(mutating)["RivalsServing"]
+    assert [refusal["name"] for refusal in plain.json["refusals"]] == ["cache", "squatter"]
+    assert [refusal["name"] for refusal in mutating.json["refusals"]] == ["squatter"]
 
 
 def test_without_mutation_each_workload_gets_a_whole_patch(plan):

@@ -291,7 +291,7 @@ class _Doctor:
         if not self.cluster.reservations:
             return
         known = workloads.workloads_of([*self.objects, *workloads.fetch(self.client)])
-        found = list(rivals.rivals(ClusterState.of(self.cluster, datetime.now(UTC)), known))
+        found = list(rivals.rivals(plan(self.cluster, datetime.now(UTC)), known))
         yield from ((Result.WARN, message, rivals.FIX) for message in found)
         defaults = (obj for obj in self.raw(kinds.PRIORITY_CLASS) if obj.get("globalDefault"))
         if low := [default["metadata"]["name"] for default in defaults if default["value"] < 0]:

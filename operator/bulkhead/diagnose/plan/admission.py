@@ -12,8 +12,9 @@ from datetime import datetime
 from bulkhead.api import names
 from bulkhead.kube.parse.workloads import WorkloadTemplate
 from bulkhead.planner.records.admission import KNOWN_GPUS, AdmissionConfig, Loan, PoolRules
-from bulkhead.render import joining
-from bulkhead.scheduling.selectors import Requirement, Toleration
+from bulkhead.planner.records.node_fields import pool_taint
+from bulkhead.render import joining, outranking
+from bulkhead.scheduling.selectors import Requirement, Toleration, tolerated
 
 _SERVING = names.PRIORITIES[names.SERVING_CLASS]
 _MUST_FINISH = names.PRIORITIES[names.MUST_FINISH_CLASS]
@@ -64,6 +65,33 @@ class Admission:
             ):
                 return key
         return None
+
+    def rivals_serving(self, workload: WorkloadTemplate, *, anywhere: bool = False) -> bool:
+        """Whether a pod with no GPU ranks with serving in another's reservation. `anywhere` sets the taints aside."""
+        pod = workload.pod
+        if workload.priority < _SERVING or self._is_gpu_pod(workload) or workload.kind == "Node":
+            return False
+
+        def allows(terms: Sequence[Requirement], pool: str) -> bool:
+            labels = {names.POOL: pool, names.CLASS: names.INFERENCE}
+            return all(term.matches(labels) for term in terms if term.key in labels)
+
+        return any(
+            (
+                anywhere
+                or (self.pool_of.get(pod.node) == name if pod.node else tolerated(pool_taint(name), pod.tolerations))
+            )
+            and pod.pool in (None, name)
+            and any(allows(terms, name) for terms in workload.affinity or [()])
+            for name, pool in self.enforced.items()
+            if pool.reserved and pod.namespace not in pool.namespaces
+        )
+
+    def is_lowered(self, workload: WorkloadTemplate) -> bool:
+        """Whether mutation ranks a pod with no GPU below serving."""
+        pod, is_agent = workload.pod, workload.kind == "DaemonSet" and not _is_large(workload)
+        keeps_its_class = is_agent or pod.in_pod_group or pod.priority_class in names.SERVING_CLASSES
+        return not keeps_its_class and self.rivals_serving(workload, anywhere=bool(pod.node or pod.gated))
 
     def may_be_pinned(self, workload: WorkloadTemplate) -> bool:
         return not any(map(workload.pod.gpus, self.config.outside_resources))
@@ -137,7 +165,7 @@ class Admission:
             return names.SERVING_CLASS if workload.priority < _SERVING and not yields(workload) else None
         if self._ranks_too_high(workload, fitting) and workload.pod.priority_class not in names.SERVING_CLASSES:
             return names.HIGH_BURST_CLASS
-        return None
+        return names.BELOW_SERVING_CLASS if self.is_lowered(workload) else None
 
     def _ranks_too_high(self, workload: WorkloadTemplate, fitting: Sequence[PoolRules]) -> bool:
         pod = workload.pod
@@ -182,6 +210,8 @@ class Admission:
             self.pools[pod.namespace] and training == (pod.priority_class == names.MUST_FINISH_CLASS)
         ):
             yield f"The priority class {pod.priority_class} is not for {pod.namespace}. Remove priorityClassName."
+        if self.rivals_serving(workload) and _is_large(workload):
+            yield f"It ranks with serving on reserved nodes, and asks for more than {outranking.SIZE}. {outranking.FIX}"
 
     def _term(self, workload: WorkloadTemplate) -> Iterator[str]:
         fitting, pod = self._fitting(workload), workload.pod
@@ -222,6 +252,9 @@ class Admission:
         outside = current_pool and current_pool.reserved and current_pool not in self.pools[pod.namespace]
         if outside and (self._trains(workload) or self._is_gpu_pod(workload)) and not (loan and pod.node in loan.nodes):
             yield f"It names the node {pod.node}, which is reserved. Remove nodeName."
+        limited = self._trains(workload) or (self.pools[pod.namespace] and not yields(workload))
+        if current_pool and not current_pool.reserved and self._asks_for_gpus(workload) and not limited:
+            yield f"It names the node {pod.node}, which is in the pool {current_pool.name}. Make its namespace a team."
 
     def _loan(self, workload: WorkloadTemplate) -> Loan | None:
         pod, loans = workload.pod, self.config.namespace_loans
@@ -275,6 +308,11 @@ class Admission:
 
 def yields(workload: WorkloadTemplate) -> bool:
     return workload.pod.priority_class in names.YIELDING_CLASSES or workload.priority < 0
+
+
+def _is_large(workload: WorkloadTemplate) -> bool:
+    most = outranking.AGENT_REQUESTS | {"cpu": 1000 * outranking.AGENT_REQUESTS["cpu"]}
+    return any(amount > most.get(resource, amount) for resource, amount in workload.pod.machine)
 
 
 def _with_class(workload: WorkloadTemplate, name: str) -> WorkloadTemplate:

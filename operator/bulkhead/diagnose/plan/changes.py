@@ -241,5 +241,5 @@ def _outside(outcome: Forecast) -> Iterator[Problem]:
 
 
 def _rivals(reading: ClusterDump, outcome: Forecast) -> Iterator[Problem]:
-    for message in rivals.rivals(outcome.plan.cluster, reading.workloads):
+    for message in rivals.rivals(outcome.plan, reading.workloads):
         yield Problem(pool=None, reason="RivalsServing", message=f"{message} {rivals.FIX}")

@@ -139,3 +139,5 @@ class ReservedNodes:
 
     reserved: tuple[tuple[str, tuple[str, ...]], ...] = ()
     """Each enforced reservation with its nodes."""
+    unclaimed: tuple[str, ...] = ()
+    """The GPU nodes that no enforced pool has. Burst nodes are known as the rest, since they come and go."""
