@@ -846,7 +846,7 @@ spec:
                       type: integer
                     ready:
                       default: 0
-                      description: The replicas that are ready. Where its controller does not say, those on a working node.
+                      description: The replicas that are ready. Where its controller does not say, its ready pods do.
                       type: integer
                     waiting:
                       default: 0
@@ -861,6 +861,39 @@ spec:
                   - name
                   - source
                   - gpusPerPod
+                  type: object
+                type: array
+              unready:
+                description: The workloads of its namespaces that are not ready; of more than 1,000, those with a reason first.
+                items:
+                  description: A workload, with GPUs or without, that has too few ready replicas or a pod in trouble.
+                  properties:
+                    namespace:
+                      description: Its namespace.
+                      type: string
+                    source:
+                      description: Its kind and name, such as Deployment/router.
+                      type: string
+                    wanted:
+                      default: 0
+                      description: The replicas that it wants now.
+                      type: integer
+                    ready:
+                      default: 0
+                      description: The replicas that are ready.
+                      type: integer
+                    since:
+                      description: When it fell short, or last gained a ready pod. Its progress deadline counts from then.
+                      format: date-time
+                      type: string
+                    reason:
+                      maxLength: 64
+                      type: string
+                      description: Why it makes ServingReady false. Not set while it is only starting.
+                  required:
+                  - namespace
+                  - source
+                  - since
                   type: object
                 type: array
               shrink:

@@ -2188,6 +2188,43 @@ spec:
                 items:
                   type: string
                 type: array
+              unready:
+                description: The workloads of its namespaces that are not ready; of
+                  more than 1,000, those with a reason first.
+                items:
+                  description: A workload, with GPUs or without, that has too few
+                    ready replicas or a pod in trouble.
+                  properties:
+                    namespace:
+                      description: Its namespace.
+                      type: string
+                    ready:
+                      default: 0
+                      description: The replicas that are ready.
+                      type: integer
+                    reason:
+                      description: Why it makes ServingReady false. Not set while
+                        it is only starting.
+                      maxLength: 64
+                      type: string
+                    since:
+                      description: When it fell short, or last gained a ready pod.
+                        Its progress deadline counts from then.
+                      format: date-time
+                      type: string
+                    source:
+                      description: Its kind and name, such as Deployment/router.
+                      type: string
+                    wanted:
+                      default: 0
+                      description: The replicas that it wants now.
+                      type: integer
+                  required:
+                  - namespace
+                  - source
+                  - since
+                  type: object
+                type: array
               workloads:
                 description: The GPU workloads of its namespaces; of more than 1,000,
                   those in trouble and the largest.
@@ -2225,7 +2262,7 @@ spec:
                     ready:
                       default: 0
                       description: The replicas that are ready. Where its controller
-                        does not say, those on a working node.
+                        does not say, its ready pods do.
                       type: integer
                     refused:
                       default: 0

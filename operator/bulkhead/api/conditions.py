@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from enum import StrEnum
-from typing import Annotated, Literal
+from typing import Annotated, Final, Literal
 
 from pydantic import Field
 
@@ -52,6 +52,12 @@ class Reason(StrEnum):
     REPLICAS_REFUSED = "ReplicasRefused"
     REPLICAS_UNSCHEDULABLE = "ReplicasUnschedulable"
     NODE_DOWN = "NodeDown"
+    PODS_REJECTED = "PodsRejected"
+    CRASH_LOOP = "CrashLoop"
+    IMAGE_PULL_FAILED = "ImagePullFailed"
+    PROGRESS_DEADLINE_EXCEEDED = "ProgressDeadlineExceeded"
+    NEEDS_OPERATOR = "NeedsOperator"
+    NODE_REJECTS_PODS = "NodeRejectsPods"
     DEMAND_EXCEEDS_SPEC = "DemandExceedsSpec"
     MAX_GPUS_REACHED = "MaxGpusReached"
     CEILING_UNKNOWN = "CeilingUnknown"
@@ -93,6 +99,12 @@ class Reason(StrEnum):
     LAPSED = "Lapsed"
     REFUSED = "Refused"
     EXTENDED = "Extended"
+
+
+WORKLOAD_FAULTS: Final = (Reason.CRASH_LOOP, Reason.IMAGE_PULL_FAILED, Reason.PROGRESS_DEADLINE_EXCEEDED)
+"""The reasons of ServingReady for which the pods have their nodes, so that it falls to the workload's owner."""
+LONGEST_CAUSE: Final = 500
+"""The most characters of another program's message that a condition quotes."""
 
 
 class Condition(Model):

@@ -260,11 +260,28 @@ class WorkloadStatus(Model):
     wanted: int = 0
     """The replicas that it wants now."""
     ready: int = 0
-    """The replicas that are ready. Where its controller does not say, those on a working node."""
+    """The replicas that are ready. Where its controller does not say, its ready pods do."""
     waiting: int = 0
     """The replicas that have no node, or are on one that is down."""
     refused: int = 0
     """The replicas whose pods the API server refuses."""
+
+
+class UnreadyWorkload(Model):
+    """A workload, with GPUs or without, that has too few ready replicas or a pod in trouble."""
+
+    namespace: str
+    """Its namespace."""
+    source: str
+    """Its kind and name, such as Deployment/router."""
+    wanted: int = 0
+    """The replicas that it wants now."""
+    ready: int = 0
+    """The replicas that are ready."""
+    since: Time
+    """When it fell short, or last gained a ready pod. Its progress deadline counts from then."""
+    reason: Annotated[str, Field(max_length=64)] | None = None
+    """Why it makes ServingReady false. Not set while it is only starting."""
 
 
 class Shrink(Model):
@@ -294,6 +311,8 @@ class FinishingNode(Model):
 class ReservationStatus(PoolStatus):
     workloads: tuple[WorkloadStatus, ...] = ()
     """The GPU workloads of its namespaces; of more than 1,000, those in trouble and the largest."""
+    unready: tuple[UnreadyWorkload, ...] = ()
+    """The workloads of its namespaces that are not ready; of more than 1,000, those with a reason first."""
     shrink: Shrink | None = None
     """Set while it holds more than its workloads need."""
     spare_nodes: tuple[str, ...] = ()

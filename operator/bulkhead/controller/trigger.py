@@ -19,7 +19,7 @@ from bulkhead.kube.parse.controllers import ControllerObject
 from bulkhead.planner.plan import Plan
 from bulkhead.planner.records.controllers import Autoscaler
 from bulkhead.planner.records.node_fields import ManagedNodeFields
-from bulkhead.planner.records.pods import UNBOUND, Pod
+from bulkhead.planner.records.pods import UNBOUND, Pod, Rejection
 from bulkhead.planner.records.snapshot import Node
 
 _NEVER_URGENT = frozenset({kinds.VOLUME, kinds.STORAGE_CLASS, kinds.RESOURCE_CLAIM, kinds.CLAIM_TEMPLATE})
@@ -53,6 +53,10 @@ class ReconcileTrigger:
 
     def on_change(self, kind: Kind, key: Key, old: Any, new: Any, own: bool = False) -> None:
         """`own` is true for a change that the operator learnt of from the answer to its own request."""
+        if isinstance(old or new, Rejection) or (kind is kinds.POD and _is_readiness_only(old, new)):
+            if key[0] in self._interests.serving:
+                self._schedule(self._debounce, urgent=False)
+            return
         if _affects_a_loan(kind, key, old, new):
             self._schedule(0, urgent=True)
             return
@@ -121,7 +125,7 @@ class ReconcileTrigger:
     def _is_relevant(self, pod: Pod) -> bool:
         """Any pod on a reserved node takes some of its room, and an anti-affinity reaches beyond its own node."""
         known = self._interests
-        if pod.requests or pod.claims or pod.daemon_set or pod.node in known.reserved:
+        if pod.requests or pod.claims or pod.daemon_set or pod.node in known.reserved or pod.namespace in known.serving:
             return True
         return pod.node != UNBOUND and (pod.namespace in known.training or bool(pod.constraints.anti_affinity))
 
@@ -143,6 +147,12 @@ def _affects_a_loan(kind: Kind, key: Key, old: Any, new: Any) -> bool:
     if kind is kinds.BORROW:
         return any(borrow.status.has_loan for borrow, _ in filter(None, (old, new)))
     return kind is kinds.QUOTA and key[1] == names.BORROWED_CLASS
+
+
+def _is_readiness_only(old: Pod | None, new: Pod | None) -> bool:
+    if old is None or new is None or old.readiness == new.readiness:
+        return False
+    return replace(old, readiness=new.readiness) == new
 
 
 def _is_status_only(old: object, new: object) -> bool:

@@ -74,6 +74,7 @@ _POD_SPEC = _whole(
     "affinity",
     "topologySpreadConstraints",
     "schedulerName",
+    "restartPolicy",
     "schedulingGroup",
     "hostNetwork",
     "overhead",
@@ -90,7 +91,9 @@ _LABELLED = {"metadata": {"labels": _METADATA["labels"]}}
 _TEMPLATE = {"template": _LABELLED | {"spec": _POD_SPEC}}
 _RAY_GROUP = _whole("groupName", "replicas", "minReplicas", "maxReplicas", "numOfHosts", "suspend") | _TEMPLATE
 _CONTROLLER_SPEC = {
-    **_whole("replicas", "strategy", "rolloutStrategy", "suspend", "enableInTreeAutoscaling"),
+    **_whole(
+        "replicas", "progressDeadlineSeconds", "strategy", "rolloutStrategy", "suspend", "enableInTreeAutoscaling"
+    ),
     **_TEMPLATE,
     "jobTemplate": _LABELLED | {"spec": _TEMPLATE},
     "leaderWorkerTemplate": _whole("size") | dict.fromkeys(("leaderTemplate", "workerTemplate"), _TEMPLATE["template"]),
@@ -117,7 +120,8 @@ _KEPT: dict[str, Json] = {
     },
     kinds.POD.name: {
         "spec": _POD_SPEC,
-        "status": _whole("phase", "startTime", "nominatedNodeName", "resourceClaimStatuses") | _CONDITIONS,
+        "status": _whole("phase", "startTime", "nominatedNodeName", "resourceClaimStatuses")
+        | {"conditions": _whole("type", "status", "reason", "lastTransitionTime")},
     },
     **{
         kind.name: {"spec": _CONTROLLER_SPEC, "status": _whole("readyReplicas") | _CONDITIONS}
@@ -136,7 +140,7 @@ _KEPT: dict[str, Json] = {
     },
     kinds.CLAIM_TEMPLATE.name: {"spec": {"spec": _DEVICE_CLAIM}},
     kinds.DEVICE_TAINT_RULES[0].name: {"spec": _whole("deviceSelector") | {"taint": _whole("effect")}},
-    kinds.ROLLOUT.name: {"spec": _whole("replicas") | {"strategy": _ROLLOUT_STRATEGY}},
+    kinds.ROLLOUT.name: {"spec": _whole("replicas", "progressDeadlineSeconds") | {"strategy": _ROLLOUT_STRATEGY}},
     kinds.NAMESPACE.name: {},
     kinds.PRIORITY_CLASS.name: _whole("value", "globalDefault"),
     apis.KIND: _whole("versions", "unlisted", "unlistedOwners"),

@@ -31,11 +31,14 @@ Records = Mapping[str, Sequence[tuple[_Key, Any]]]
 OURS = f"{names.MANAGED_BY}={names.MANAGER}"
 """The label selector for what the operator makes."""
 NOT_ENDED = "status.phase!=Succeeded,status.phase!=Failed"
+FAILED_POD = replace(kinds.POD, name="FailedPod")
+"""A second watch of pods, because the first sees only those that have not ended."""
 RESOURCES = (kinds.RESERVATION, kinds.BURST_POOL, kinds.BORROW)
 STORAGE = (kinds.CLAIM, kinds.VOLUME, kinds.STORAGE_CLASS)
 
 SELECTORS: Final[Mapping[Kind, Mapping[str, str]]] = {
     kinds.POD: {"fields": NOT_ENDED},
+    FAILED_POD: {"fields": "status.phase=Failed"},
     kinds.QUOTA: {"labels": OURS},
     kinds.REPLICA_SET: {"labels": f"!{TEMPLATE_HASH}"},
 }
@@ -43,6 +46,7 @@ SELECTORS: Final[Mapping[Kind, Mapping[str, str]]] = {
 READERS: Final[Mapping[str, Callable[[Json], Any]]] = {
     kinds.NODE.name: records.node,
     kinds.POD.name: records.pod,
+    FAILED_POD.name: records.rejection,
     kinds.NAMESPACE.name: records.namespace_labels,
     kinds.DAEMON_SET.name: records.daemon_tolerations,
     kinds.PRIORITY_CLASS.name: records.negative_priority,
@@ -84,8 +88,10 @@ def build(by_kind: Records, pods: Mapping[str, PodList], served: Apis) -> Snapsh
         storage=Storage(of(kinds.CLAIM), named(kinds.VOLUME), binding_late) if has_storage else None,
         devices=devices.inventory(of),
         controllers=_without_history(makers),
+        supporting_controllers=[controller for maker in makers for controller in maker.supporting],
         owners=[maker.owner for maker in makers if maker.owner],
         autoscalers=listed(*(kind.name for kind in kinds.AUTOSCALERS)),
+        rejections=listed(FAILED_POD.name),
         yielding_classes=set(named(kinds.PRIORITY_CLASS)),
         daemon_sets=of(kinds.DAEMON_SET),
         counted=of(kinds.QUOTA),
@@ -112,7 +118,7 @@ def _without_history(makers: Sequence[ControllerObject]) -> list[Controller]:
     """The controllers, less the empty ReplicaSets that a rollout keeps. If all its sets are empty, the newest stays."""
     found: list[Controller] = []
     histories = defaultdict(list)
-    for made, owner in makers:
+    for made, owner, _ in makers:
         if made and owner and kind_of_source(owner.key[1]) == kinds.REPLICA_SET.name:
             histories[owner.key[0], owner.owner].append((owner.created, owner.key, made[0]))
         else:

@@ -1,7 +1,7 @@
 """The operator's picture of the cluster: a cache for each kind, and a snapshot of them all for each reconcile."""
 
 import threading
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -10,14 +10,14 @@ from bulkhead.api import names
 from bulkhead.api.names import Json
 from bulkhead.kube.cache.apis import Apis
 from bulkhead.kube.cache.kind_cache import Cache, Key
-from bulkhead.kube.cache.snapshot import READERS, RESOURCES, STORAGE, build
+from bulkhead.kube.cache.snapshot import FAILED_POD, READERS, RESOURCES, STORAGE, build
 from bulkhead.kube.client import kinds
 from bulkhead.kube.client.kinds import Kind
 from bulkhead.kube.parse import controllers, records
 from bulkhead.kube.parse.device_counter import DeviceCounter
 from bulkhead.kube.parse.records import condition_of
 from bulkhead.kube.parse.resources import AnyResource
-from bulkhead.planner.records.pods import Pod, PodList
+from bulkhead.planner.records.pods import Pod, PodList, Rejection
 from bulkhead.planner.records.snapshot import Node, QueueState, QuotaUsage, Snapshot
 
 OnChange = Callable[[Kind, Key, Any, Any, bool], None]
@@ -75,8 +75,10 @@ class Store:
         self._pod_lists: dict[str, PodList] = {}
         self._outdated_lists: set[str] = set()
         self._device_counter = DeviceCounter()
+        self._deleted_rejections: deque[tuple[Key, Rejection]] = deque(maxlen=200)
+        """A StatefulSet deletes a rejected pod at once, before any reconcile could see it."""
 
-        always = (*_ALWAYS_READ, *STORAGE, *controllers.BUILT_IN, *RESOURCES)
+        always = (*_ALWAYS_READ, FAILED_POD, *STORAGE, *controllers.BUILT_IN, *RESOURCES)
         self._always_read = {kind: self.new_cache(kind) for kind in always}
         self._always_managed = {kind: self.new_cache(kind, managed=True) for kind in _ALWAYS_MANAGED}
         self._read, self._apis = self._always_read, Apis()
@@ -100,6 +102,8 @@ class Store:
         def changed(key: Key, old: Any, new: Any, own: bool) -> None:
             if kind is kinds.POD:
                 self._index_pod(key, old, new)
+            elif kind is FAILED_POD and old and not (new and new.pod.uid == old.pod.uid):
+                self._deleted_rejections.append((key, old))
             for listener in self.listeners:
                 listener(kind, key, old, new, own)
 
@@ -132,6 +136,7 @@ class Store:
             for kind, cache in self._read.items():
                 if kind is not kinds.POD:
                     by_kind[_name_of(kind)] += [(key, entry.record) for key, entry in cache.entries.items()]
+            by_kind[FAILED_POD.name] += self._deleted_rejections
             quotas = self.managed[kinds.QUOTA].entries
             by_kind[kinds.QUOTA.name] = [(key, entry.record.counted) for key, entry in quotas.items()]
             known_to_the_operator = replace(

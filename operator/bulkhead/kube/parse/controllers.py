@@ -1,7 +1,4 @@
-"""From the JSON of workload controllers, and of the objects that own them, to the planner's records.
-
-A controller whose pods ask for no extended resource and have no claim has no `Controller`.
-"""
+"""From the JSON of workload controllers, and of the objects that own them, to the planner's records."""
 
 import re
 from collections.abc import Callable, Iterator, Mapping
@@ -16,7 +13,7 @@ from bulkhead.kube.client.kinds import Kind
 from bulkhead.kube.parse import autoscalers, next_pods, records
 from bulkhead.kube.parse.quantities import LATEST, moment
 from bulkhead.planner.records import groups
-from bulkhead.planner.records.controllers import TEMPLATE_HASH, Controller, Owner, Strategy, Surge
+from bulkhead.planner.records.controllers import PROGRESS_DEADLINE, TEMPLATE_HASH, Controller, Owner, Strategy, Surge
 from bulkhead.scheduling.selectors import HOSTNAME, Labels
 
 _EQUALITY = re.compile(r"\s*([\w./-]+)\s*==?\s*([\w.-]*)\s*")
@@ -27,10 +24,12 @@ class ControllerObject(NamedTuple):
 
     controllers: tuple[Controller, ...]
     owner: Owner | None
+    supporting: tuple[Controller, ...] = ()
+    """Those whose pods ask for no extended resource and have no claim. `controllers` has the others."""
 
 
 def read(raw: Json) -> ControllerObject | None:
-    """Takes any kind. None for a Deployment's ReplicaSet, and for a controller with neither GPUs nor an owner."""
+    """Takes any kind. None for a Deployment's ReplicaSet, and for a controller with no owner that is being deleted."""
     meta, is_known = raw["metadata"], raw["kind"] in _READERS
     if raw["kind"] == kinds.REPLICA_SET.name and TEMPLATE_HASH in (meta.get("labels") or {}):
         return None
@@ -39,13 +38,16 @@ def read(raw: Json) -> ControllerObject | None:
         key=(meta.get("namespace", "default"), f"{raw['kind']}/{meta['name']}"),
         owner=f"{above['kind']}/{above['name']}" if above else "",
         created=moment(meta["creationTimestamp"]) if meta.get("creationTimestamp") else LATEST,
+        progress_deadline=_progress_deadline(raw),
     )
     if raw["kind"] == kinds.ROLLOUT.name and raw["apiVersion"].startswith(kinds.ROLLOUT.group):
         spec = raw.get("spec") or {}
         return ControllerObject((), owner._replace(replicas=spec.get("replicas", 1), strategy=_argo_strategy(spec)))
     if not is_known:
         return ControllerObject((), owner._replace(replicas=_replicas(raw), selector=scale_selector(raw)))
-    found = ControllerObject(controllers(raw), owner if above else None)
+    made = () if meta.get("deletionTimestamp") else tuple(_READERS[raw["kind"]](raw))
+    with_gpus = tuple(controller for controller in made if controller.manifests)
+    found = ControllerObject(with_gpus, owner if above else None, tuple(c for c in made if not c.manifests))
     return found if any(found) else None
 
 
@@ -57,9 +59,7 @@ def may_make_pods(raw: Json) -> bool:
 
 def controllers(raw: Json) -> tuple[Controller, ...]:
     """Empty if the object is being deleted, or makes no GPU pod."""
-    if raw["metadata"].get("deletionTimestamp"):
-        return ()
-    return tuple(controller for controller in _READERS[raw["kind"]](raw) if controller.manifests)
+    return found.controllers if (found := read(raw)) else ()
 
 
 def scale_selector(raw: Json) -> Labels:
@@ -72,6 +72,12 @@ def scale_selector(raw: Json) -> Labels:
 def _field_of(raw: Json, part: str, name: str) -> Any:
     """A field of an object's spec or status, either of which a custom resource may define as text or a list."""
     return raw[part].get(name) if isinstance(raw.get(part), dict) else None
+
+
+def _progress_deadline(raw: Json) -> int | None:
+    """A Deployment says that it has none by the largest 32-bit number."""
+    seconds = _field_of(raw, "spec", "progressDeadlineSeconds")
+    return seconds if isinstance(seconds, int) and 0 < seconds < autoscalers.LARGEST else None
 
 
 def _replicas(raw: Json) -> int | None:
@@ -123,7 +129,7 @@ def _leader_worker_set(raw: Json) -> Iterator[Controller]:
 
 
 def _ray_cluster(raw: Json) -> Iterator[Controller]:
-    """No worker runs without the head. So a head with no GPU, which has no record, is tried with each group."""
+    """No worker runs without the head. So a head with no GPU is tried with each group."""
     spec, name = raw["spec"], raw["metadata"]["name"]
     head = spec["headGroupSpec"] | {"groupName": "headgroup", "replicas": 1, "maxReplicas": 1}
     next_head = next_pods.of_ray_group(raw, head, "head")
@@ -164,6 +170,7 @@ def _controller(raw: Json, template: Json, replicas: int, *tried: Json) -> Contr
         pod=pod,
         replicas=max(0, replicas),
         ready=status.get("readyReplicas", 0),
+        progress_deadline=_progress_deadline(raw) or PROGRESS_DEADLINE,
         failure=failure(raw),
         manifests=tuple(map(orjson.dumps, tried)) if pod.requests or pod.claims else (),
     )

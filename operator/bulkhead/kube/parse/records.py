@@ -9,12 +9,14 @@ from sys import intern
 from typing import TypeVar
 
 from bulkhead.api import names
+from bulkhead.api.conditions import LONGEST_CAUSE
 from bulkhead.api.names import Json
 from bulkhead.kube.parse import constraints, devices
 from bulkhead.kube.parse.quantities import LATEST, amount, moment
+from bulkhead.kube.parse.readiness import readiness
 from bulkhead.planner.records.controllers import AIBRIX_ROLE, TEMPLATE_HASH
 from bulkhead.planner.records.node_fields import AUTOSCALER_ANNOTATIONS, TAINT_KEYS, ManagedNodeFields, NodeState
-from bulkhead.planner.records.pods import DEFAULT_SCHEDULER, LONGEST_GRACE, UNBOUND, Pod
+from bulkhead.planner.records.pods import DEFAULT_SCHEDULER, LONGEST_GRACE, UNBOUND, Pod, Rejection
 from bulkhead.planner.records.snapshot import UNMEASURED, Node, QuotaUsage
 from bulkhead.scheduling.model import Amounts
 from bulkhead.scheduling.selectors import Taint, Toleration
@@ -35,6 +37,7 @@ GANG_KEYS = (
 )
 """The labels and annotations that name a pod's gang, the widest grouping first."""
 _INDEPENDENT_OWNERS = ("ReplicaSet", "DaemonSet", "ReplicationController", "Node")
+_REJECTED = "Pod was rejected: "
 
 T = TypeVar("T")
 
@@ -83,11 +86,12 @@ def pod(raw: Json) -> Pod | None:
     grace = meta.get("deletionGracePeriodSeconds", spec.get("terminationGracePeriodSeconds", 30))
     unschedulable = not bound and condition_of(raw, "PodScheduled").get("reason") == "Unschedulable"
     may_borrow = loan or (priority_class == names.TROUGH_CLASS and "activeDeadlineSeconds" in spec)
+    created = moment(meta["creationTimestamp"]) if meta.get("creationTimestamp") else LATEST
     return Pod(
         namespace=namespace,
         name=meta["name"],
         uid=meta.get("uid", ""),
-        created=moment(meta["creationTimestamp"]) if meta.get("creationTimestamp") else LATEST,
+        created=created,
         node=intern(bound) if bound else UNBOUND,
         requests=_shared_dict(extended),
         claims=bool(spec.get("resourceClaims")),
@@ -120,7 +124,28 @@ def pod(raw: Json) -> Pod | None:
         stays_for=_once(max(_tolerated_for(spec, key) for key in names.OUTAGE_TAINTS)) if extended else LONGEST_GRACE,
         deletion_cost=_deletion_cost(meta),
         spreads=spreads(spec),
+        readiness=readiness(status, created),
+        runs_to_completion=spec.get("restartPolicy", "Always") != "Always",
         resource_version=meta.get("resourceVersion", ""),
+    )
+
+
+def rejection(raw: Json) -> Rejection | None:
+    """None for a pod that has not failed, or has failed after a kubelet admitted it."""
+    status = raw.get("status") or {}
+    reason, message = status.get("reason", ""), status.get("message", "")
+    if status.get("phase") != "Failed" or not (message.startswith(_REJECTED) or reason == "UnexpectedAdmissionError"):
+        return None
+    rejected = pod({"metadata": raw["metadata"], "spec": raw["spec"]})
+    assert rejected
+    # A Binding leaves managedFields as they are, so only a pod's author can own its nodeName.
+    owned = ((entry.get("fieldsV1") or {}).get("f:spec") or () for entry in raw["metadata"].get("managedFields") or ())
+    return Rejection(
+        pod=rejected,
+        at=moment(status["startTime"]) if status.get("startTime") else rejected.created,
+        reason=intern(reason[:LONGEST_CAUSE]),
+        message=intern(message.removeprefix(_REJECTED)[:LONGEST_CAUSE]),
+        named_its_node=any("f:nodeName" in fields for fields in owned),
     )
 
 

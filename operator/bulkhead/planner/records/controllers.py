@@ -16,6 +16,8 @@ TEMPLATE_HASH: Final = "pod-template-hash"
 """The label that tells the revisions of a Deployment apart."""
 AIBRIX_ROLE: Final = "role-name"
 """The pod label that tells the roles of an AIBrix StormService apart."""
+PROGRESS_DEADLINE: Final = 600
+"""A Deployment's default progressDeadlineSeconds, which stands for that of any kind that has none."""
 
 
 def kind_of_source(source: str) -> str:
@@ -67,6 +69,8 @@ class Controller:
     strategy: Strategy = field(default_factory=Strategy)
     ready: int | None = None
     """Its ready replicas, where it reports them."""
+    progress_deadline: int = PROGRESS_DEADLINE
+    """The seconds for which it may be short of ready replicas, and gain none."""
     failure: str = ""
     """What its conditions say of a pod or a ReplicaSet that it could not create."""
     pod_is_due: bool = False
@@ -101,6 +105,8 @@ class Owner(NamedTuple):
     """The labels by which its status.selector tells an autoscaler its pods."""
     strategy: Strategy | None = None
     """Set for an Argo Rollout, whose `replicas` are then those of its spec."""
+    progress_deadline: int | None = None
+    """Its spec.progressDeadlineSeconds, which an Argo Rollout has in place of its ReplicaSets."""
 
 
 class Autoscaler(NamedTuple):

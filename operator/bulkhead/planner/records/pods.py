@@ -1,4 +1,4 @@
-"""Pods as the planner sees them: compact, frozen records, with nothing that a probe or a restart changes."""
+"""Pods as the planner sees them: compact, frozen records. A probe or a restart changes only `readiness`."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -7,6 +7,7 @@ from functools import cached_property, lru_cache
 from typing import Final, NamedTuple
 
 from bulkhead.api import names
+from bulkhead.api.conditions import Reason
 from bulkhead.planner.records.devices import ClaimReference
 from bulkhead.scheduling.model import AffinityTerm, Amounts, Constraints, PodInfo
 from bulkhead.scheduling.selectors import Labels, Requirement, Toleration
@@ -26,6 +27,25 @@ OUR_COSTS: Final = range(-2_000_000_000, -1_000_000_000)
 """The pod deletion costs that Bulkhead writes. Any other is the user's."""
 
 _UNCONSTRAINED = Constraints()
+
+
+class Readiness(NamedTuple):
+    """Whether a pod is ready, and if not, what Kubernetes has recorded of the cause."""
+
+    ready: bool = True
+    since: datetime | None = None
+    """When it became ready, or ceased to be. For a pod that no kubelet has seen, when it was created."""
+    admitted: bool = True
+    """A kubelet has accepted it."""
+    recorded: str = ""
+    """The scheduler's message if it has no node, and otherwise what its containers or conditions say."""
+    fault: Reason | None = None
+    """Set for a crash loop and for a failed pull."""
+    fault_until: datetime | None = None
+    """When a container that kept exiting will have run for long enough to be trusted."""
+
+
+_READY = Readiness()
 
 
 @dataclass(frozen=True, slots=True)
@@ -85,6 +105,9 @@ class Pod:
     deletion_cost: int | None = None
     spreads: bool = False
     """It has a topology spread constraint or a pod anti-affinity of the user's."""
+    readiness: Readiness = _READY
+    runs_to_completion: bool = False
+    """Its restartPolicy is not Always."""
     resource_version: str = field(default="", compare=False)
 
     @property
@@ -153,6 +176,17 @@ class Pod:
         )
 
 
+class Rejection(NamedTuple):
+    """A pod that has failed because the kubelet of its node would not admit it."""
+
+    pod: Pod
+    at: datetime
+    reason: str
+    message: str
+    named_its_node: bool = False
+    """It was created with spec.nodeName, so no scheduler checked that it fits."""
+
+
 class PodKind(NamedTuple):
     """What a pod has in common with its fellow replicas: its scheduling needs, and the part that it plays."""
 
@@ -179,6 +213,11 @@ class PodList(tuple[Pod, ...]):
     def ranked(self) -> tuple[Pod, ...]:
         """The pods that have a deletion cost of Bulkhead's."""
         return tuple(pod for pod in self if pod.cost_of_ours is not None)
+
+    @cached_property
+    def unwell(self) -> tuple[Pod, ...]:
+        """The pods that have no node, are not ready, or have been crashing."""
+        return tuple(pod for pod in self if pod.node == UNBOUND or not pod.readiness.ready or pod.readiness.fault)
 
     @cached_property
     def placeholders(self) -> tuple[Pod, ...]:

@@ -13,9 +13,9 @@ from bulkhead.api.reservation import InferenceReservation
 from bulkhead.planner.records.admission import AdmissionConfig
 from bulkhead.planner.records.controllers import Autoscaler, Controller, Owner
 from bulkhead.planner.records.devices import Devices
-from bulkhead.planner.records.node_fields import ManagedNodeFields
-from bulkhead.planner.records.pods import PodList
-from bulkhead.scheduling.model import NamespaceLabels
+from bulkhead.planner.records.node_fields import REJECTS_PODS, ManagedNodeFields
+from bulkhead.planner.records.pods import PodList, Rejection
+from bulkhead.scheduling.model import Amounts, NamespaceLabels
 from bulkhead.scheduling.selectors import HOSTNAME, Taint, Toleration
 from bulkhead.scheduling.volumes import Storage
 
@@ -46,6 +46,10 @@ class Node:
     leaving: bool = False
     """It is being deleted, or an autoscaler has tainted it for removal."""
     created: datetime | None = None
+    unreleased: Amounts = ()
+    """The DRA devices that are still allocated to claims which no pod uses, as after a pod has ended."""
+    rejects_pods: bool = field(init=False, compare=False, repr=False)
+    """Bulkhead has closed it, because its kubelet keeps rejecting serving pods."""
     resource_version: str = field(default="", compare=False)
     fingerprint: int = field(init=False, compare=False, repr=False)
     """Equal for nodes that differ only in their name, hostname, age and managed fields."""
@@ -53,7 +57,9 @@ class Node:
     def __post_init__(self) -> None:
         labels = [label for label in self.labels.items() if label[0] != HOSTNAME]
         amounts = (frozenset(amounts.items()) for amounts in (self.capacity, self.allocatable, self.machine))
-        health = (self.ready, self.cordoned, self.leaving, self.foreign_taints)
+        closed = any(taint.key == REJECTS_PODS and taint.effect == "NoSchedule" for taint in self.managed.taints)
+        object.__setattr__(self, "rejects_pods", closed)
+        health = (self.ready, self.cordoned, self.leaving, closed, self.unreleased, self.foreign_taints)
         object.__setattr__(self, "fingerprint", hash((frozenset(labels), *amounts, health)))
 
     @property
@@ -70,7 +76,7 @@ class Node:
 
     def usable(self, resource: str) -> int:
         """The GPUs on which a pod could be placed now, were the node empty."""
-        if not self.ready or self.cordoned or self.leaving:
+        if not self.ready or self.cordoned or self.leaving or self.rejects_pods:
             return 0
         return min(MAX_GPUS, self.allocatable.get(resource, 0))
 
@@ -132,6 +138,8 @@ class Snapshot:
     devices: Devices = field(default_factory=Devices)
     """The operator reads them only while some pool names a device class."""
     controllers: Sequence[Controller] = ()
+    supporting_controllers: Sequence[Controller] = ()
+    """The controllers whose pods ask for no GPU, such as a router's. `controllers` has the others."""
     autoscalers: Sequence[Autoscaler] = ()
     owners: Sequence[Owner] = ()
     """The controllers that something owns, and the objects of other kinds that lead to an autoscaler's target."""
@@ -143,6 +151,8 @@ class Snapshot:
     """The owners' kinds that the reader may not list, each with its name in RBAC, such as rollouts.argoproj.io."""
     refused_workloads: Mapping[tuple[str, str], str] = field(default_factory=dict)
     """By a controller's key, why a dry run of its next pod was refused. Only the operator asks."""
+    rejections: Sequence[Rejection] = ()
+    """The pods that a kubelet has rejected, with the last few that have been deleted. Only the operator reads them."""
     refused_nodes: Mapping[str, str] = field(default_factory=dict)
     """By node, the API server's refusal to change its pool labels."""
     refused_placeholders: Mapping[str, str] = field(default_factory=dict)
