@@ -27,6 +27,7 @@ class Filter(StrEnum):
     VOLUME = "Volume"
     TAINT = "Taint"
     NODE_AFFINITY = "NodeAffinity"
+    GPU = "Gpu"
     RESOURCES = "Resources"
     HOST_PORT = "HostPort"
     POD_ANTI_AFFINITY = "PodAntiAffinity"
@@ -137,7 +138,7 @@ class Filters:
 
     def classify(self, node: NodeInfo) -> NodeClass:
         values = tuple(map(node.labels.get, self._label_keys))
-        placement_key = (values, node.taints, node.schedulable, self._by_name and node.name)
+        placement_key = (values, node.taints, node.schedulable, node.gpu, self._by_name and node.name)
         # Callers share equal pod lists and allocatables, so identity is a cheap key. The entry keeps both alive.
         key = (id(node.pods), id(node.allocatable), placement_key)
         if (known := self._classes.get(key)) is None:
@@ -351,6 +352,8 @@ def _node_misfit(pod: PodInfo, node: NodeInfo, labels: Mapping[str, str]) -> Mis
         return Misfit(Filter.NODE_AFFINITY, f"its nodeSelector or node affinity rules out the {', '.join(keys)}")
     if not matches_all(constraints.volume_affinity, labels):
         return Misfit(Filter.VOLUME, "its volume cannot be reached from there")
+    if not node.gpu.will_do(constraints.least_gpus):
+        return Misfit(Filter.GPU, f"it has {node.gpu}, and the replica runs on {constraints.least_gpus[0]}")
     return None
 
 

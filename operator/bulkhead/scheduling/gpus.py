@@ -36,6 +36,10 @@ class Gpu(NamedTuple):
         comparable = (self.memory and other.memory) or not (self.product and other.product)
         return not self.is_smaller_than(other) and bool(comparable or self.product == other.product)
 
+    def will_do(self, least: "tuple[Gpu, ...]") -> bool:
+        """Whether it is at least one of some GPUs, if any are given."""
+        return not least or any(map(self.is_at_least, least))
+
     def __str__(self) -> str:
         name = " ".join(filter(None, (self.product or "GPU", self.partition and f"MIG {self.partition}")))
         memory = f" with {round(self.memory / 1024)} GiB" if self.memory and not self.partition else ""

@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from bulkhead.scheduling.gpus import Gpu
 from bulkhead.scheduling.selectors import NOTHING, Labels, NodeSelector, Selector, Taint, Toleration, matches
 
 Amounts = tuple[tuple[str, int], ...]
@@ -65,6 +66,8 @@ class Constraints(NamedTuple):
     """Why no node can take the pod, such as a claim that does not exist."""
     unjudged: tuple[str, ...] = ()
     """Hard constraints that this model cannot evaluate, in words. Every answer assumes that they hold."""
+    least_gpus: tuple[Gpu, ...] = ()
+    """A node's GPUs must be at least one of these. kube-scheduler knows no such rule: the workload has the need."""
 
 
 class PodInfo(NamedTuple):
@@ -94,6 +97,7 @@ class NodeInfo(NamedTuple):
     """Only those that forbid scheduling: NoSchedule and NoExecute."""
     pods: tuple[PodInfo, ...] = ()
     schedulable: bool = True
+    gpu: Gpu = Gpu()
 
 
 class PodSet(NamedTuple):

@@ -80,7 +80,8 @@ class ReservationAllocator:
         fixed, options = self._member_options(self._members)
         if not pool.obj.deleting:
             candidates = list(self._candidates(below_floor=self._demand.gpus - sum(map(self._serving_gpus, fixed))))
-            options += self._while_new_nodes_may_come(Counter(fixed.values()) + fleet_of(options), candidates)
+            held = Counter(fixed.values()) + fleet_of(options)
+            options += self._while_new_nodes_may_come(held, self._good_enough(held, candidates))
         self._keep(fixed | _shapes(choose(self._demand, Counter(fixed.values()), options)))
         self.shortfall = self._demand.missing_after_failure(Counter(self.chosen.values()))
         self.within_reach = Counter(fixed.values()) + fleet_of(options)
@@ -89,6 +90,14 @@ class ReservationAllocator:
             chosen_by_spec = pool in node.matches or pool.node_spec.matches(node.obj.labels)  # be it only slices
             if node.state and node.state.out_since and (chosen_by_spec or unlabelled):
                 self._desired[node] = pool
+
+    def _good_enough(self, members: Fleet, candidates: list[Option]) -> list[Option]:
+        """A node with lesser GPUs than every replica's is no spare, so it is taken only if serving could not start."""
+        why_no_spare = self.serving.gpus.why_no_spare
+        good = [option for option in candidates if option.tier is Tier.INCOMING or not why_no_spare(option.node)]
+        if len(good) == len(candidates) or self._cluster.waiting.get(self.pool):
+            return candidates
+        return candidates if self._demand.missing(members + fleet_of(good)) else good
 
     def _while_new_nodes_may_come(self, members: Fleet, candidates: list[Option]) -> list[Option]:
         """Only the candidates that cost nobody anything, for as long as the peak is covered and `waitFor` allows."""

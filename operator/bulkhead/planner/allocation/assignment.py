@@ -180,7 +180,7 @@ def _spares(cluster: ClusterState, allocator: ReservationAllocator, held: Sequen
         return bool(option.node.state and option.node.state.spare)
 
     busy = Counter(in_use)
-    empty = [option for option in empty if option.misfits < 1]
+    empty = [option for option in empty if option.misfits < 1 and not allocator.serving.gpus.why_no_spare(option.node)]
     empty.sort(key=lambda option: (-option.misfits, option.shape.gpus, is_spare(option), option.node.name))
     if demand.zone_label:  # pods keep off spares, so each zone should have some of the other nodes
         turn = zone_turns(busy, empty)

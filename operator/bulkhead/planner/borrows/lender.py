@@ -45,6 +45,7 @@ class Lender:
             return []
         fabrics = Counter(map(self._fabric, idle))
         idle.sort(key=lambda node: (-fabrics[self._fabric(node)], self._fabric(node), self.size(node)))
+        idle.sort(key=self.coverage.serving.gpus.share_with_better, reverse=True)
 
         def too_many(number: int) -> bool:
             return not self._can_do_without(self.lent.union(node.name for node in idle[:number]))

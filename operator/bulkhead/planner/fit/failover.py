@@ -106,11 +106,11 @@ class FailoverModel:
         for node, gpus, number in view.distinct(nodes, self._filters):
             self._alike[self.host(node, gpus)] += number
             if not gpus and (node.obj.leaving or not node.obj.ready):
-                for running in self._serving_among(node.pods.kinds):
+                for running in self._serving_among(serving.gpus.kinds_on(node)):
                     self._displaced[running.pod] += number
 
     def host(self, node: ManagedNode, gpus: int) -> Host:
-        kinds, zone_label = node.pods.kinds, self.demand.zone_label
+        kinds, zone_label = self._serving.gpus.kinds_on(node), self.demand.zone_label
         if (pods := self._running.get(id(kinds))) is None:
             pods = self._running[id(kinds)] = tuple(sorted(self._serving_among(kinds)))
         zone = node.obj.labels.get(zone_label, "") if zone_label else ""

@@ -61,7 +61,7 @@ class NodeView:
         elif taints and gpus:  # the caller has looked past a short outage
             taints = tuple(taint for taint in taints if taint.key not in _CONDITION_TAINTS)
         labels = {**obj.labels, names.POOL: label, names.CLASS: names.INFERENCE}
-        return NodeInfo(node.name, allocatable, labels, taints, pods, gpus > 0)
+        return NodeInfo(node.name, allocatable, labels, taints, pods, gpus > 0, self._cluster.gpu_of(node, self._pool))
 
     def distinct(self, gpus: Mapping[ManagedNode, int], filters: Filters) -> list[tuple[ManagedNode, int, int]]:
         """Of the nodes that the filters cannot tell apart: one, its usable GPUs, and how many there are."""

@@ -15,6 +15,7 @@ from bulkhead.api import names
 from bulkhead.planner.demand.discovery import BARE_PODS
 from bulkhead.planner.demand.peak import Demand, Fleet, Peak, Shape
 from bulkhead.planner.fit.node_view import NodeView, Occupancy
+from bulkhead.planner.fit.replica_gpus import ReplicaGpus
 from bulkhead.planner.pools.model import Reservation
 from bulkhead.planner.records import groups
 from bulkhead.planner.records.controllers import Controller
@@ -34,8 +35,8 @@ class ServingPods:
     def __init__(self, cluster: ClusterState, pool: Reservation, nodes: Iterable[ManagedNode]) -> None:
         self._cluster, self._pool, self._resource = cluster, pool, pool.node_spec.resource
         self._view = view = NodeView(cluster, pool, Occupancy.EMPTY)
-        mixes = {id(kinds := node.pods.kinds): kinds for node in nodes}.values()
-        running = sorted({kind for mix in mixes for kind in mix if view.is_serving(kind)})
+        self.gpus = ReplicaGpus(cluster, pool, view, nodes)
+        running = self.gpus.running
         self.replacements: Mapping[PodKind, PodInfo] = {kind: view.replacement(kind) for kind in running}
         """For each kind of running pod, the pod that would replace it."""
 
@@ -148,7 +149,10 @@ class ServingPods:
         return fleet
 
     def misfits(self, node: ManagedNode, gpus: int) -> float:
-        """The share of the workloads that have room for a pod in the node's GPUs, and still could not use the node."""
+        """The share of the workloads that have room for a pod in the node's GPUs, and still could not use the node.
+
+        Replicas that have better GPUs count half, since their pods would at least be placed.
+        """
         if not self.is_known:
             return 0
         filters = self.demand.filters
@@ -159,7 +163,7 @@ class ServingPods:
             share = unfit / max(1, len(narrow))
             if node_class.free[0]:  # a class that nothing fits has forgotten the node's size
                 self._misfits[node_class] = share
-        return share
+        return max(share, self.gpus.share_with_better(node) / 2)
 
     def why_unusable(self, node: ManagedNode, gpus: int) -> str | None:
         """Why some workload's pod could not use the node, even were it empty."""

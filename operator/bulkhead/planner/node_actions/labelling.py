@@ -173,7 +173,8 @@ class Labelling:
         )
         there = self._preexisting(node, pool) if pool.enforced else []
         finishing = bool(there) and (state.finishing if state.enforced else not node.moves_at_once(pool))
-        if pool.enforced and (loan or spare or finishing):
+        lesser = self._allocation.serving[pool].gpus.why_no_spare(node)
+        if pool.enforced and (lesser or loan or spare or finishing):
             taints.add(LAST_RESORT)
         since = state.enforced_at if state.enforced else self.cluster.clock.now.replace(microsecond=0)
         state = _state(

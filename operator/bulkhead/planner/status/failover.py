@@ -36,7 +36,18 @@ def failover_ready(coverage: Coverage, lent: Collection[str]) -> ConditionResult
     # The running pods have been judged where they are. The declared peak stands in for those that do not run yet.
     if coverage.failover.serving_gpus < demand.gpus and not coverage.holds_the_peak:
         return ConditionResult(False, Reason.NO_SPARE, _explain_peak(coverage) + unjudged)
-    return ConditionResult(True, Reason.AS_DECLARED, f"Would absorb {demand.failure}.{unjudged}")
+    return ConditionResult(True, Reason.AS_DECLARED, f"Would absorb {demand.failure}.{unjudged}{_caveat(coverage)}")
+
+
+def _caveat(coverage: Coverage) -> str:
+    """kube-scheduler takes any node with room, so a good spare does not keep a replacement off a lesser node."""
+    if not (downgrades := coverage.serving.gpus.downgrades(coverage.allocation.nodes)):
+        return ""
+    nodes = {node for there in downgrades.values() for node in there}
+    return (
+        f" But {some(downgrades, 3)} could also be placed on the lesser GPUs of {some(nodes, 3)}: "
+        "give the pods a nodeSelector, or list spec.nodes.products."
+    )
 
 
 def _explain(coverage: Coverage, lent: Collection[str], risk: Risk) -> str:

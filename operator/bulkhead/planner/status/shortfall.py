@@ -56,6 +56,8 @@ def _unfit(cluster: ClusterState, pool: Reservation, node: ManagedNode, allocati
     serving, gpus = allocation.serving[pool], obj.size(pool.node_spec.resource)
     if serving.misfits(node, gpus) == 1:
         return f"no serving pod fits: {serving.why_unusable(node, gpus)}"
+    if lesser := serving.gpus.why_no_spare(node):
+        return lesser
     pods = cluster.pods_on(node)
     if isinstance(desired_pool, Reservation):
         return f"held by {desired_pool.name}"
