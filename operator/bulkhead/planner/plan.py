@@ -23,7 +23,7 @@ from bulkhead.planner.limits.team_summary import with_summaries
 from bulkhead.planner.node_actions import running_pods
 from bulkhead.planner.node_actions.halves import halves
 from bulkhead.planner.node_actions.labelling import Labelling
-from bulkhead.planner.pod_actions import packing
+from bulkhead.planner.pod_actions import packing, without_gpus
 from bulkhead.planner.pod_actions.evictions import proposals
 from bulkhead.planner.pod_actions.gate import gate
 from bulkhead.planner.pod_actions.on_demand import episodes
@@ -140,6 +140,7 @@ def _plan(snapshot: Snapshot, now: datetime, failures: Mapping[str, Exception]) 
             *preemption.nominations,
             *tolerations,
             *repairs(cluster, allocations, admission, limits),
+            *without_gpus.tolerations(cluster, allocation),
             *packing.ranks(cluster, allocation),
             *running_pods.on_tainted_nodes(cluster, {change.node.name for change in labelling.changes}),
         ),

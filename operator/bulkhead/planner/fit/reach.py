@@ -122,7 +122,7 @@ class Reach:
 
     @cached_property
     def _alike(self) -> Sequence[Sequence[ManagedNode]]:
-        by_likeness, groups = defaultdict(list), defaultdict(list)
+        by_likeness, groups = defaultdict(list), defaultdict[Hashable, list[ManagedNode]](list)
         for node in self._cluster.nodes.values():
             by_likeness[node.likeness].append(node)
         for nodes in by_likeness.values():
