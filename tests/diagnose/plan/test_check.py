@@ -32,7 +32,7 @@ def harms(answer):
 HARMFUL = {
     "a typo in a serving namespace": (
         [reservation(namespaces=["servign"]), TRAINING],
-        {"NamespaceMissing", "NamespaceDropped"},
+        {"NamespaceMissing", "NamespaceDropped", "Stranded"},
     ),
     "a typo in a team": (
         [CHAT, burst_pool("training", team("reserach"))],
@@ -48,7 +48,10 @@ HARMFUL = {
         {"Evicted"},
     ),
     "training given a deadline": ([reservation("chat", workload(replicas=3)), TRAINING], {"NodeTaken"}),
-    "more than there is": ([reservation("chat", workload(replicas=9)), TRAINING], {"NodeTaken", "Shortfall"}),
+    "more than there is": (
+        [reservation("chat", workload(replicas=9)), TRAINING],
+        {"NodeTaken", "Shortfall", "Stranded"},
+    ),
     "an autoscaler raised past the spec": ([CHAT, TRAINING, autoscaler("llama", 2)], {"DemandExceedsSpec"}),
     "a workload that would be refused": ([CHAT, TRAINING, job(pod("x", "research", 8, pool="chat"))], {"Refused"}),
 }

@@ -12,16 +12,20 @@ from bulkhead.errors import BulkheadError
 from bulkhead.kube.cache.snapshot import key_of
 from bulkhead.planner.demand.discovery import BARE_PODS
 from bulkhead.planner.demand.scaling import Scaling
+from bulkhead.planner.records.controllers import kind_of_source
 from bulkhead.planner.records.pods import Pod
 from bulkhead.planner.state.cluster import ClusterState
 
 _AUTOSCALED = "autoscaled workload"
 """Stands for any other kind, if an autoscaler scales it."""
-_SERVING_KINDS = frozenset(
-    {"Deployment", "ReplicaSet", "StatefulSet", "LeaderWorkerSet", "RayService", "PodClique", "RoleSet", "PodSet"}
-) | {_AUTOSCALED}
+_PLAIN_KINDS = frozenset({"Deployment", "ReplicaSet", "StatefulSet"})
+_SERVING_KINDS = _PLAIN_KINDS | {"LeaderWorkerSet", "RayService", "PodClique", "RoleSet", "PodSet", _AUTOSCALED}
 _TELLING_OWNERS = frozenset({"RayService", "RayJob", "Notebook"})
 """Owners that say more of a controller than its own kind does. A Kubeflow Notebook, for one, is a StatefulSet."""
+_NOTEBOOK = re.compile("notebook|jupyter|code-server|vscode")
+"""In the name of a single replica that a person works in."""
+_MOSTLY = 3
+"""A namespace trains if its other work has this many times the GPUs of its single replicas."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,11 +56,28 @@ def roles(
         elif serving:
             found[namespace] = NamespaceRole(False, f"--serving does not name it; {seen}")
         else:
-            # A namespace that does both serves, since a wrong guess that way evicts no replica.
-            serves = not _SERVING_KINDS.isdisjoint(kinds)
-            mixed = "; its other work will count as serving, so move that" if serves and lasting < kinds.total() else ""
+            # In doubt a namespace that does both serves, since a wrong guess that way evicts no replica.
+            lone = _lone_replica_gpus(cluster, namespace, kinds)
+            mostly_trains = lone is not None and kinds.total() - lasting >= _MOSTLY * lone
+            serves, mixed = not _SERVING_KINDS.isdisjoint(kinds), ""
+            if serves and mostly_trains:
+                serves, mixed = False, "; its single replicas will count as training, so move any that serve"
+            elif serves and lasting < kinds.total():
+                mixed = "; its other work will count as serving, so move that"
             found[namespace] = NamespaceRole(serves, f"a guess from {seen}{mixed}")
     return found
+
+
+def _lone_replica_gpus(cluster: ClusterState, namespace: str, kinds: Counter[str]) -> int | None:
+    """The GPUs of a namespace's Deployments and StatefulSets. None if it shows a surer sign of serving than those."""
+    snapshot = cluster.snapshot
+    own = [made for made in snapshot.controllers if made.pod.namespace == namespace and gpus(cluster, made.pod)]
+    scaled = {autoscaler.target for autoscaler in snapshot.autoscalers}
+    plain = [made for made in own if kind_of_source(made.source) in _PLAIN_KINDS]
+    if any(made.replicas > 1 or made.key in scaled for made in plain) or (_SERVING_KINDS - _PLAIN_KINDS) & kinds.keys():
+        return None
+    lone = [gpus(cluster, made.pod) for made in plain if not _NOTEBOOK.search(made.name)]
+    return max([1, sum(kinds[kind] for kind in _PLAIN_KINDS), *lone])
 
 
 def gpu_pods(cluster: ClusterState) -> Iterator[Pod]:
@@ -79,6 +100,11 @@ def _gpus_by_kind(reading: ClusterDump, cluster: ClusterState) -> Mapping[str, C
         for owner in obj.get("metadata", {}).get("ownerReferences", ())
         if owner["kind"] in _TELLING_OWNERS
     }
+
+    scaled_directly = {autoscaler.target for autoscaler in cluster.snapshot.autoscalers}
+    for made in cluster.snapshot.controllers:
+        if made.replicas <= 1 and made.key not in scaled_directly and _NOTEBOOK.search(made.name):
+            owners.setdefault(made.key, "Notebook")
 
     scaling = Scaling(cluster.snapshot, {autoscaler.target[0] for autoscaler in cluster.snapshot.autoscalers})
     scaled = {(group.namespace, source) for group in scaling.groups for source in group.autoscalers}

@@ -3,7 +3,7 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from bulkhead.api import names
@@ -15,7 +15,9 @@ from bulkhead.api.pool import BurstPool
 from bulkhead.api.reservation import InferenceReservation
 from bulkhead.diagnose.init.namespaces import NamespaceRole, gpu_pods, roles
 from bulkhead.diagnose.plan.forward import play
+from bulkhead.diagnose.plan.result import Refusal
 from bulkhead.diagnose.plan.saved import ClusterDump
+from bulkhead.diagnose.plan.stranded import stranded
 from bulkhead.errors import BulkheadError
 from bulkhead.kube.parse.device_counter import count_devices
 from bulkhead.planner.pools.gpu_resources import worth
@@ -28,6 +30,7 @@ from bulkhead.scheduling.selectors import NODE_NAME, matches_all
 
 HEADROOM = 2
 """`discovery.maxGpus` is this many times today's peak, so that a mistyped ceiling cannot take the whole cluster."""
+_SMALLER_SPARES: tuple[Json, ...] = ({"unit": "Replica"}, {"count": 0})
 _PRODUCT_LABELS = (
     names.GPU_PRODUCT,
     "amd.com/gpu.product-name",
@@ -66,6 +69,10 @@ class Proposal:
     roles: Mapping[str, NamespaceRole]
     reservations: Sequence[InferenceReservation]
     burst_pools: Sequence[BurstPool]
+    stranded: Sequence[Refusal] = ()
+    """The workloads that these pools would leave without a node."""
+    spared: Mapping[str, Sequence[Refusal]] = field(default_factory=dict)
+    """By reservation, the workloads whose node it would have taken for a spare, and so does without one."""
     borrows: Sequence[BreakGlassBorrow] = ()
     not_lent: Sequence[str] = ()
     """Why some lending that was asked for is left out."""
@@ -87,11 +94,37 @@ def propose(reading: ClusterDump, serving: Collection[str], training: Collection
     taken = {pool.name for pool in (*snapshot.reservations, *snapshot.burst_pools)}
     reservations = _capped(cluster, list(_reservations(cluster, fleet, servers, taken)), fleet)
     bursts = list(_burst_pools(cluster, fleet, teams, taken))
-    after = play(_with_pools(snapshot, reservations, bursts), reading.taken_at).snapshot
+    after, left_out, spared = _stranding_least(reading, reservations, bursts)
     ours = {pool.name for pool in (*reservations, *bursts)}
     planned = [pool for pool in after.reservations if pool.name in ours]
     planned.sort(key=lambda pool: -pool.spec.precedence)
-    return Proposal(found, planned, [pool for pool in after.burst_pools if pool.name in ours])
+    return Proposal(found, planned, [pool for pool in after.burst_pools if pool.name in ours], left_out, spared)
+
+
+def _stranding_least(
+    reading: ClusterDump, reservations: Sequence[InferenceReservation], bursts: Sequence[BurstPool]
+) -> tuple[Snapshot, Sequence[Refusal], Mapping[str, Sequence[Refusal]]]:
+    """The cluster with these pools, and the fields `stranded` and `spared` of their proposal.
+
+    A reservation keeps a smaller spare, or none, if that leaves a node to some workload which would have none.
+    """
+
+    def tried(pools: Sequence[InferenceReservation]) -> tuple[Snapshot, list[Refusal]]:
+        outcome = play(_with_pools(reading.snapshot, pools, bursts), reading.taken_at)
+        return outcome.snapshot, list(stranded(reading, outcome))
+
+    pools, spared = list(reservations), dict[str, Sequence[Refusal]]()
+    after, left_out = tried(pools)
+    for index, pool in reversed(list(enumerate(reservations))):
+        for smaller in _SMALLER_SPARES if left_out else ():
+            failover = pool.spec.failover.model_validate(pool.spec.failover.to_json() | smaller)
+            changed = [*pools[:index], pool.but(spec=pool.spec.but(failover=failover)), *pools[index + 1 :]]
+            if len((outcome := tried(changed))[1]) < len(left_out):
+                still = {(workload.namespace, workload.kind, workload.name) for workload in outcome[1]}
+                helped = [w for w in left_out if (w.namespace, w.kind, w.name) not in still]
+                spared[pool.name] = [*spared.get(pool.name, ()), *helped]
+                pools, (after, left_out) = changed, outcome
+    return after, left_out, spared
 
 
 def _fleet(cluster: ClusterState) -> Mapping[GpuKind, list[Node]]:

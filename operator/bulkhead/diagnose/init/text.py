@@ -1,7 +1,7 @@
 """A proposal as YAML, with comments that say where each value came from."""
 
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import yaml
 
@@ -11,6 +11,7 @@ from bulkhead.api.conditions import Reason, Type, count, some
 from bulkhead.api.pool import BurstPool
 from bulkhead.api.reservation import InferenceReservation
 from bulkhead.diagnose.init.proposal import HEADROOM, Proposal
+from bulkhead.diagnose.plan.result import Refusal
 
 _WIDTH = 110
 _MOST_WORKLOADS = 20
@@ -19,7 +20,7 @@ _ROLES = {True: "serving", False: "training", None: "left out"}
 
 def as_yaml(proposal: Proposal) -> str:
     documents = (
-        *map(_reservation, proposal.reservations),
+        *(_reservation(pool, proposal.spared.get(pool.name, ())) for pool in proposal.reservations),
         *map(_burst_pool, proposal.burst_pools),
         *map(_borrow, proposal.borrows),
     )
@@ -37,17 +38,21 @@ def _heading(proposal: Proposal) -> Iterator[str]:
     yield "#"
     for namespace, role in proposal.roles.items():
         yield from _comment(f"{namespace}: {_ROLES[role.serves]} ({role.why})", more="  ")
+    for workload in proposal.stranded:
+        name = f"{workload.kind} {workload.namespace}/{workload.name}"
+        yield from _comment(f"Stranded under Enforce: {name}. {workload.message}", more="  ")
     for why in proposal.not_lent:
         yield from _comment(f"--lend: {why}", more="  ")
     if any(role.why.startswith("a guess") for role in proposal.roles.values()):
         yield "#"
         yield from _comment(
-            "A namespace is guessed to serve if it has a GPU workload that keeps replicas, such as a Deployment. "
+            "A namespace is guessed to serve if it has a GPU workload that keeps replicas, such as a Deployment, "
+            "but for single replicas beside far more batch work. "
             "Correct a guess with --serving NAME or --training NAME."
         )
 
 
-def _reservation(pool: InferenceReservation) -> Iterator[str]:
+def _reservation(pool: InferenceReservation, spared: Sequence[Refusal]) -> Iterator[str]:
     spec, status = pool.spec.to_json(), pool.status
     yield from _opening(pool)
     yield _field("namespaces", spec["namespaces"])
@@ -69,9 +74,11 @@ def _reservation(pool: InferenceReservation) -> Iterator[str]:
         "discovery", {"maxGpus": spec["discovery"]["maxGpus"]}, f"room to grow {HEADROOM} times, within the fleet"
     )
     yield _field("placement", spec["placement"], "fill the fewest nodes, so that whole ones come free")
-    yield _field(
-        "failover", {"replaceAfter": spec["failover"]["replaceAfter"]}, "keeps a spare node, and uses it this soon"
-    )
+    if spared:
+        needy = some(f"{workload.kind} {workload.namespace}/{workload.name}" for workload in spared)
+        yield from _comment(f"A spare node would leave no node to {needy}. Add one, then keep only replaceAfter.", "  ")
+    failover = pool.spec.failover.model_dump(mode="json", by_alias=True, exclude_defaults=True)
+    yield _field("failover", failover, "" if spared else "keeps a spare node, and uses it this soon")
     if terms := spec.get("lending"):
         yield "  lending:    # only under an approved borrow. The spare is never lent"
         notes = {

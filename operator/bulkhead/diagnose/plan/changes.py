@@ -28,10 +28,12 @@ from bulkhead.diagnose.plan.result import (
     ResourceChange,
 )
 from bulkhead.diagnose.plan.saved import ClusterDump
+from bulkhead.diagnose.plan.stranded import stranded
 from bulkhead.planner.limits.device_quotas import resource_of
 from bulkhead.planner.records.node_fields import ManagedNodeFields
 from bulkhead.planner.records.snapshot import AnyPool, Snapshot
 
+_OF_WAITING_PODS = (Type.SERVING_READY, Type.WORKLOADS_FIT)
 _NO_PROBLEM = frozenset(
     {
         Reason.AS_DECLARED,
@@ -66,6 +68,7 @@ def _preview(
     }
     described = {
         "refusals": tuple(_refusals(reading, outcome)),
+        "stranded": tuple(stranded(reading, outcome)),
         "patches": tuple(patches(outcome.plan.admission, reading.workloads, reading.taken_at)),
         "finishing": tuple(_finishing(outcome)),
         "pools": tuple(_pools(outcome)),
@@ -196,8 +199,8 @@ def _pools(outcome: Forecast) -> Iterator[PoolState]:
 def _conditions(outcome: Forecast) -> Iterator[Problem]:
     for pool in _all_pools(outcome):
         # Ready repeats another condition, which then has the last word.
-        # ServingReady speaks of the pods that wait now, and no scheduler runs here to place them.
-        foreseen = (condition for condition in pool.status.conditions if condition.type != Type.SERVING_READY)
+        # Two speak of the pods that wait now, and no scheduler runs here to place them.
+        foreseen = (condition for condition in pool.status.conditions if condition.type not in _OF_WAITING_PODS)
         found = {condition.reason: condition.message for condition in foreseen if condition.reason not in _NO_PROBLEM}
         if (tainted := pool.status.condition(Type.TAINTED)) and pool.name in outcome.plan.withheld:
             found[Reason.TAINT_WITHHELD.value] = tainted.message  # which Warn mode foretells
@@ -232,10 +235,10 @@ def _outside(outcome: Forecast) -> Iterator[Problem]:
     pools = outcome.plan.cluster.pools
     for pool in pools.reservations:
         if outside := {str(workload) for workload in pool.all_workloads if workload.outside and workload.peak}:
-            risk = ", and a burst pool that matches its nodes takes them once they are idle" if pools.bursts else ""
             message = (
                 f"The reservation can hold no node of the kind that {some(outside)} needs. That has no spare and no "
-                f"priority{risk}. Give the namespace a second reservation, for those nodes."
+                "priority, and waits for training that has taken its nodes. "
+                "Give the namespace a second reservation, for those nodes."
             )
             yield Problem(pool=pool.name, reason="ServingOutsidePool", message=message)
 

@@ -3,13 +3,13 @@
 Each check compares the end state with the files to the end state without them.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from bulkhead.api.base import format_time
 from bulkhead.api.borrow import Phase
 from bulkhead.api.conditions import Reason, Type, count, some
 from bulkhead.diagnose.plan.forward import Forecast
-from bulkhead.diagnose.plan.result import Harm, Preview
+from bulkhead.diagnose.plan.result import Harm, Preview, Refusal
 from bulkhead.planner.pools.model import Pool, Reservation
 
 _MEASURED = frozenset({Reason.SHORTFALL, Reason.DEMAND_EXCEEDS_SPEC, Reason.MAX_GPUS_REACHED})
@@ -106,12 +106,16 @@ def _workloads(base: Preview, result: Preview) -> Iterator[Harm]:
     for work in (work for work in result.finishing if work.node not in taken):
         message = f"{work.work} would have until {format_time(work.until)} to finish, unless serving needs the room."
         yield Harm(reason="NodeTaken", subject=f"Node {work.node}", message=message)
-    refused = {(refusal.kind, refusal.namespace, refusal.name) for refusal in base.refusals if refusal.enforced}
-    for refusal in result.refusals:
-        if refusal.enforced and (refusal.kind, refusal.namespace, refusal.name) not in refused:
-            yield Harm(
-                reason="Refused", subject=f"{refusal.kind} {refusal.namespace}/{refusal.name}", message=refusal.message
-            )
+    yield from _newly("Refused", base.refusals, result.refusals)
+    yield from _newly(Reason.STRANDED, base.stranded, result.stranded)
+
+
+def _newly(reason: str, before: Sequence[Refusal], after: Sequence[Refusal]) -> Iterator[Harm]:
+    known = {(refusal.kind, refusal.namespace, refusal.name) for refusal in before if refusal.enforced}
+    for refusal in after:
+        if refusal.enforced and (refusal.kind, refusal.namespace, refusal.name) not in known:
+            subject = f"{refusal.kind} {refusal.namespace}/{refusal.name}"
+            yield Harm(reason=reason, subject=subject, message=refusal.message)
 
 
 def _quotas(base: Preview, result: Preview) -> Iterator[Harm]:

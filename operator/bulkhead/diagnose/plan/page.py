@@ -71,6 +71,7 @@ def _escaped(text: str) -> str:
 
 def _summary(preview: Preview) -> str:
     refused = sum(refusal.enforced for refusal in preview.refusals)
+    stranded = sum(workload.enforced for workload in preview.stranded)
     changes = (
         (len(preview.resources), "resource", "applied"),
         (len(preview.nodes), "node", "changed"),
@@ -82,6 +83,8 @@ def _summary(preview: Preview) -> str:
         (sum(work.gpus for work in preview.finishing), "reserved GPU", "left to training for now"),
         (refused, "workload", "refused"),
         (len(preview.refusals) - refused, "workload", "refused once enforced"),
+        (stranded, "workload", "stranded"),
+        (len(preview.stranded) - stranded, "workload", "stranded once enforced"),
         (sum(pool.shortfall_gpus for pool in preview.pools), "GPU", "short"),
         (len(preview.patches), "workload", "to patch"),
         (len(preview.problems), "problem", "to look at"),
@@ -131,10 +134,14 @@ def _tables(preview: Preview) -> Iterator[tuple[str, Table]]:
     title = "Work that may finish on reserved nodes, unless serving needs its room"
     yield title, table("Node|Pool|GPUs|Work|Until", "llrll", finishing)
 
-    for enforced, when in ((True, ""), (False, " once Warn becomes Enforce")):
-        chosen = (refusal for refusal in preview.refusals if refusal.enforced is enforced)
-        refusals = ((f"{refusal.kind} {refusal.namespace}/{refusal.name}", refusal.message) for refusal in chosen)
-        yield f"Workloads whose next pod would be refused{when}", table("Workload|Why", "ll", refusals)
+    for title, workloads in (
+        ("Workloads whose next pod would be refused", preview.refusals),
+        ("Workloads that would be left without a node", preview.stranded),
+    ):
+        for enforced, when in ((True, ""), (False, " once Warn becomes Enforce")):
+            chosen = (workload for workload in workloads if workload.enforced is enforced)
+            rows = ((f"{workload.kind} {workload.namespace}/{workload.name}", workload.message) for workload in chosen)
+            yield f"{title}{when}", table("Workload|Why", "ll", rows)
 
     quotas = (
         (quota.namespace, quota.name, quota.resource, _limit(quota.before), _limit(quota.after), _used(quota))

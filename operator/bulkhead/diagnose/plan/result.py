@@ -47,11 +47,13 @@ class FinishingWork(Model):
 
 
 class Refusal(Model):
+    """A workload whose next pod would be refused, or would find no node."""
+
     kind: str
     namespace: str
     name: str
     enforced: bool
-    """False where it would be refused only once Warn becomes Enforce."""
+    """False where that would happen only once Warn becomes Enforce."""
     message: str
 
 
@@ -112,6 +114,7 @@ class Preview(Model):
     quotas: tuple[QuotaChange, ...]
     borrows: tuple[BorrowChange, ...]
     refusals: tuple[Refusal, ...]
+    stranded: tuple[Refusal, ...] = ()
     patches: tuple[Patch, ...]
     pools: tuple[PoolState, ...]
     problems: tuple[Problem, ...]
