@@ -2149,6 +2149,41 @@ spec:
                     format: date-time
                     type: string
                 type: object
+              renewal:
+                description: The Karpenter nodes that have drifted or will expire,
+                  in the order of their renewal; at most the first 100.
+                items:
+                  description: A reserved node that has drifted or will expire.
+                  properties:
+                    cause:
+                      description: Why it is to be replaced.
+                      enum:
+                      - Drift
+                      - Expiry
+                      type: string
+                    dueAt:
+                      description: When it drifted, or when its renewal must begin
+                        for all the nodes to be renewed before they expire.
+                      format: date-time
+                      type: string
+                    expiresAt:
+                      description: When Karpenter removes it, renewed or not.
+                      format: date-time
+                      type: string
+                    name:
+                      description: The node.
+                      type: string
+                    startedAt:
+                      description: When its renewal began. Only one node's is under
+                        way at a time.
+                      format: date-time
+                      type: string
+                  required:
+                  - name
+                  - cause
+                  - dueAt
+                  type: object
+                type: array
               requiredGpus:
                 default: 0
                 description: The GPUs of all workloads at their peak, surge included,
@@ -2372,6 +2407,10 @@ rules:
   - apiGroups: [orchestration.aibrix.ai]
     resources: [stormservices, rolesets, podsets, rayclusterfleets, rayclusterreplicasets]
     verbs: [list, watch]
+  # A reserved node's NodeClaim is deleted shortly before it would expire, once another node has taken its place.
+  - apiGroups: [karpenter.sh]
+    resources: [nodeclaims]
+    verbs: [list, watch, delete]
   # To learn at once that an API has been installed.
   - apiGroups: [apiregistration.k8s.io]
     resources: [apiservices]

@@ -1,8 +1,8 @@
 """Runs a real Karpenter or Cluster Autoscaler against a sandbox, each with its kwok provider.
 
 That provider only creates Node objects, which the sandbox's kubelets then register. BULKHEAD_KARPENTER and
-BULKHEAD_CLUSTER_AUTOSCALER name the programs, and BULKHEAD_KARPENTER_SOURCE a checkout that has Karpenter's CRDs. A test
-that starts one needs the marker `own_sandbox`, whose end stops the program.
+BULKHEAD_CLUSTER_AUTOSCALER name the programs, and BULKHEAD_KARPENTER_SOURCE a checkout that has Karpenter's CRDs.
+A test that starts one needs the marker `own_sandbox`, whose end stops the program.
 """
 
 import json

@@ -20,6 +20,7 @@ from bulkhead.kube.write.write_order import apply_in_order
 from bulkhead.planner.plan import plan
 from bulkhead.planner.records.actions import Placeholder, Recreate, Tolerate
 from bulkhead.planner.records.controllers import Autoscaler, Controller
+from bulkhead.planner.records.node_claims import NodeClaim
 from bulkhead.planner.records.node_fields import LAST_RESORT, NodeState
 from bulkhead.planner.records.pods import UNBOUND, Pod, PodList
 from bulkhead.planner.records.snapshot import Node, ObservedPolicies, Snapshot
@@ -37,7 +38,7 @@ class World:
         """Keywords are fields of the snapshot, such as `mutation` or `kueue`."""
         self.now, self.given = now, snapshot
         self.nodes, self.pods, self.resources, self.counted = {}, {}, {}, {}
-        self.controllers, self.autoscalers = {}, {}
+        self.controllers, self.autoscalers, self.node_claims = {}, {}, {}
         self.admission, self.approval_since = None, now - timedelta(days=30)
         self.policies_load = self.pods_are_put_right = True
         self.claims_wait = False
@@ -71,6 +72,8 @@ class World:
                 self.nodes[thing.name] = thing
             elif isinstance(thing, Controller):
                 self.controllers[thing.key] = thing
+            elif isinstance(thing, NodeClaim):
+                self.node_claims[thing.node] = thing
             elif isinstance(thing, Autoscaler):
                 self.autoscalers[thing.name] = thing
             elif isinstance(thing, Pod):
@@ -218,6 +221,7 @@ class World:
             controllers=list(self.controllers.values()),
             autoscalers=list(self.autoscalers.values()),
             counted=dict(self.counted),
+            node_claims={name: claim for name, claim in self.node_claims.items() if name in self.nodes},
             observed=ObservedPolicies(self.admission, "", self.approval_since, admitted, self.rules_since),
             **{"namespaces": named | {each.namespace for each in kinds[BreakGlassBorrow]}} | self.given,
         )

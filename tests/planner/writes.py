@@ -1,5 +1,6 @@
 """The world's `ClusterWriter`. It lists the writes of a reconcile, so that a test can lose any of them."""
 
+from dataclasses import replace
 from functools import partial
 
 from bulkhead.api import names
@@ -70,6 +71,9 @@ class Writes:
 
     def write_placeholder(self, change):
         self.add(self.world.write_placeholder, change)
+
+    def delete_node_claim(self, claim):
+        self.add(self.world.put, replace(claim, deleting=True))
 
     def write_status(self, update):
         self.add(self.world.report, update)

@@ -62,6 +62,10 @@ rules:
   - apiGroups: [orchestration.aibrix.ai]
     resources: [stormservices, rolesets, podsets, rayclusterfleets, rayclusterreplicasets]
     verbs: [list, watch]
+  # A reserved node's NodeClaim is deleted shortly before it would expire, once another node has taken its place.
+  - apiGroups: [karpenter.sh]
+    resources: [nodeclaims]
+    verbs: [list, watch, delete]
   # To learn at once that an API has been installed.
   - apiGroups: [apiregistration.k8s.io]
     resources: [apiservices]

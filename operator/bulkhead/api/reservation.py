@@ -32,6 +32,7 @@ from bulkhead.api.nodes import (
     PoolStatus,
 )
 from bulkhead.api.provisioning import Provisioning
+from bulkhead.api.renewal import NodeRenewal
 
 MAX_REPLICAS = 50_000
 MAX_LISTED_WORKLOADS = 1000
@@ -335,6 +336,8 @@ class ReservationStatus(PoolStatus):
     """The GPUs that are reserved, and still run the training that was there."""
     finishing: tuple[FinishingNode, ...] = ()
     """The nodes of those GPUs."""
+    renewal: tuple[NodeRenewal, ...] = ()
+    """The Karpenter nodes that have drifted or will expire, in the order of their renewal; at most the first 100."""
     leaving_namespaces: tuple[str, ...] = ()
     """Namespaces that left the spec while their pods still serve here. Those pods are not evicted."""
 

@@ -10,9 +10,16 @@ from bulkhead.api.nodes import PoolStatus
 from bulkhead.api.pool import BurstPoolStatus
 from bulkhead.planner.records.actions import StatusUpdate
 
-_RECOVERIES = (Type.PROVISIONED, Type.FAILOVER_READY, Type.SERVING_READY, Type.DEMAND_COVERED)
+_RECOVERIES = (Type.PROVISIONED, Type.RENEWED, Type.FAILOVER_READY, Type.SERVING_READY, Type.DEMAND_COVERED)
 _TRANSIENT = (Reason.NODES_PENDING, Reason.QUOTAS_PENDING, Reason.POLICIES_PENDING)
-_INTENDED = (Reason.NODES_REQUESTED, Reason.WARN_MODE, Reason.DELETING, Reason.NOT_STARTED, Reason.ENDED)
+_INTENDED = (
+    Reason.NODES_REQUESTED,
+    Reason.RENEWING,
+    Reason.WARN_MODE,
+    Reason.DELETING,
+    Reason.NOT_STARTED,
+    Reason.ENDED,
+)
 _TOLD_BY_EPISODES = (Reason.NO_DEMAND, Reason.MAX_DURATION_REACHED)
 
 

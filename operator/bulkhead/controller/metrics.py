@@ -13,7 +13,7 @@ from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessColl
 from prometheus_client.core import Metric as Family
 
 from bulkhead.api.borrow import BorrowStatus, BreakGlassBorrow, Ending, PastLoan, Phase
-from bulkhead.api.conditions import Type
+from bulkhead.api.conditions import Reason, Type
 from bulkhead.api.nodes import PoolStatus
 from bulkhead.api.pool import BurstPoolStatus
 from bulkhead.api.reservation import ReservationStatus
@@ -177,6 +177,8 @@ def _pools(plan: Plan, capacity: Tally[meter.Capacity], *, trusted: bool) -> Ite
             yield the.DEMAND_COVERED, (name,), trusted and status.holds(Type.DEMAND_COVERED)
             yield from _replicas(name, status)
             yield the.SHORTFALL, (name,), status.shortfall_gpus
+            if renewed := status.condition(Type.RENEWED):
+                yield the.RENEWAL_BLOCKED, (name,), renewed.reason == Reason.RENEWAL_BLOCKED
             yield the.LENDABLE, (name,), status.lendable_gpus
             yield the.BORROWED, (name,), status.borrowed_gpus
             yield the.FINISHING, (name,), status.finishing_gpus

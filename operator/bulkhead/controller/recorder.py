@@ -27,6 +27,7 @@ from bulkhead.planner.pod_actions.evictions import finishes_by
 from bulkhead.planner.pools.model import Reservation
 from bulkhead.planner.records.actions import NodeAction, NodeChange, PodChange, Recreate, StatusUpdate, Tolerate
 from bulkhead.planner.records.evictions import Cause, Eviction
+from bulkhead.planner.records.node_claims import NodeClaim
 from bulkhead.planner.records.pods import Pod
 
 log, audit = logging.getLogger(__name__), logging.getLogger(AUDIT)
@@ -113,6 +114,10 @@ class EventRecorder:
     def explained(self, pod: Pod, answer: Answer) -> None:
         event = events.Event(published.REASON, published.message(answer))
         self._enqueue(_pod_reference(pod), event, published.annotations(answer))
+
+    def node_claim_deleted(self, claim: NodeClaim) -> None:
+        fields = {"event": "NodeClaimDeleted", "nodeClaim": claim.name, "node": claim.node}
+        audit.info("Another node has taken its place, and it would soon expire.", extra={"fields": fields})
 
     def status_updated(self, update: StatusUpdate) -> None:
         resource, status = update.obj, update.status

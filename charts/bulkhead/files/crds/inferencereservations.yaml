@@ -977,6 +977,40 @@ spec:
                   - until
                   type: object
                 type: array
+              renewal:
+                description: The Karpenter nodes that have drifted or will expire, in the order of their renewal; at most
+                  the first 100.
+                items:
+                  description: A reserved node that has drifted or will expire.
+                  properties:
+                    name:
+                      description: The node.
+                      type: string
+                    cause:
+                      description: Why it is to be replaced.
+                      enum:
+                      - Drift
+                      - Expiry
+                      type: string
+                    dueAt:
+                      description: When it drifted, or when its renewal must begin for all the nodes to be renewed before
+                        they expire.
+                      format: date-time
+                      type: string
+                    expiresAt:
+                      format: date-time
+                      type: string
+                      description: When Karpenter removes it, renewed or not.
+                    startedAt:
+                      format: date-time
+                      type: string
+                      description: When its renewal began. Only one node's is under way at a time.
+                  required:
+                  - name
+                  - cause
+                  - dueAt
+                  type: object
+                type: array
               leavingNamespaces:
                 description: Namespaces that left the spec while their pods still serve here. Those pods are not evicted.
                 items:

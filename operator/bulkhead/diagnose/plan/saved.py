@@ -141,6 +141,10 @@ _KEPT: dict[str, Json] = {
     kinds.CLAIM_TEMPLATE.name: {"spec": {"spec": _DEVICE_CLAIM}},
     kinds.DEVICE_TAINT_RULES[0].name: {"spec": _whole("deviceSelector") | {"taint": _whole("effect")}},
     kinds.ROLLOUT.name: {"spec": _whole("replicas", "progressDeadlineSeconds") | {"strategy": _ROLLOUT_STRATEGY}},
+    kinds.NODE_CLAIM.name: {
+        "spec": _whole("expireAfter"),
+        "status": _whole("nodeName") | {"conditions": _whole("type", "status", "lastTransitionTime")},
+    },
     kinds.NAMESPACE.name: {},
     kinds.PRIORITY_CLASS.name: _whole("value", "globalDefault"),
     apis.KIND: _whole("versions", "unlisted", "unlistedOwners"),

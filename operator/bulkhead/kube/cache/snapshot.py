@@ -15,7 +15,7 @@ from bulkhead.kube.cache.apis import Apis
 from bulkhead.kube.client import kinds
 from bulkhead.kube.client.kinds import Kind
 from bulkhead.kube.client.rest import ApiError, Client
-from bulkhead.kube.parse import autoscalers, constraints, controllers, devices, records
+from bulkhead.kube.parse import autoscalers, constraints, controllers, devices, node_claims, records
 from bulkhead.kube.parse.controllers import ControllerObject
 from bulkhead.kube.parse.device_counter import count_devices
 from bulkhead.kube.parse.resources import AnyResource, read_resource
@@ -46,6 +46,7 @@ SELECTORS: Final[Mapping[Kind, Mapping[str, str]]] = {
 READERS: Final[Mapping[str, Callable[[Json], Any]]] = {
     kinds.NODE.name: records.node,
     kinds.POD.name: records.pod,
+    kinds.NODE_CLAIM.name: node_claims.node_claim,
     FAILED_POD.name: records.rejection,
     kinds.NAMESPACE.name: records.namespace_labels,
     kinds.DAEMON_SET.name: records.daemon_tolerations,
@@ -95,6 +96,7 @@ def build(by_kind: Records, pods: Mapping[str, PodList], served: Apis) -> Snapsh
         yielding_classes=set(named(kinds.PRIORITY_CLASS)),
         daemon_sets=of(kinds.DAEMON_SET),
         counted=of(kinds.QUOTA),
+        node_claims={claim.node: claim for claim in listed(kinds.NODE_CLAIM.name)},
         unlisted=served.unlisted,
         unlisted_owners=served.unlisted_owners,
         mutation=next((version for version in kinds.MUTATION_VERSIONS if version in served.versions), None),
@@ -178,6 +180,7 @@ def fetch(client: Client) -> list[Json]:
         found += if_allowed(apis.taint_rules(client))
     found += listed(kinds.NODE, kinds.NAMESPACE, kinds.DAEMON_SET, kinds.PRIORITY_CLASS, kinds.QUOTA)
     found += if_allowed((*controllers.BUILT_IN, kinds.AUTOSCALER, *apis.workload_kinds(client)))
+    found += listed(kinds.NODE_CLAIM, unless=(403, 404))
     found += listed(*STORAGE, unless=(403,))  # Volumes are then named as not checked.
     found += listed(kinds.POD)
     scalers = [autoscalers.autoscaler(obj) for obj in found if READERS.get(obj["kind"]) is autoscalers.autoscaler]

@@ -22,6 +22,7 @@ from bulkhead.planner.limits.quotas import Quota
 from bulkhead.planner.plan import Plan
 from bulkhead.planner.records.actions import Deadline, NodeChange, PlaceholderChange, PodChange, StatusUpdate
 from bulkhead.planner.records.evictions import Eviction
+from bulkhead.planner.records.node_claims import NodeClaim
 from bulkhead.render import limits, objects
 
 _ADMISSION = (
@@ -46,6 +47,7 @@ class Listener(Protocol):
     def node_changed(self, change: NodeChange, plan: Plan) -> None: ...
     def evicted(self, eviction: Eviction, plan: Plan) -> None: ...
     def pod_changed(self, change: PodChange) -> None: ...
+    def node_claim_deleted(self, claim: NodeClaim) -> None: ...
     def status_updated(self, update: StatusUpdate) -> None: ...
 
 
@@ -165,6 +167,13 @@ class Applier:
 
     def write_placeholder(self, change: PlaceholderChange) -> None:
         self._placeholders.write(change)
+
+    def delete_node_claim(self, claim: NodeClaim) -> None:
+        def delete() -> None:
+            self._client.delete(kinds.NODE_CLAIM, claim.name, uid=claim.uid)
+            self._listener.node_claim_deleted(claim)
+
+        self.writer.attempt(kinds.NODE_CLAIM.name, claim.name, delete)
 
     def shorten(self, deadline: Deadline) -> None:
         self.writer.attempt("Pod", deadline.pod.key, lambda: self._evictor.shorten(deadline))

@@ -19,6 +19,7 @@ from bulkhead.planner.records.actions import (
     StatusUpdate,
 )
 from bulkhead.planner.records.evictions import Cause, Eviction
+from bulkhead.planner.records.node_claims import NodeClaim
 
 T = TypeVar("T")
 Item = TypeVar("Item")
@@ -70,6 +71,8 @@ class ClusterWriter(Protocol[T]):
     def write_pod(self, change: PodChange) -> None: ...
 
     def write_placeholder(self, change: PlaceholderChange) -> None: ...
+
+    def delete_node_claim(self, claim: NodeClaim) -> None: ...
 
     def write_status(self, update: StatusUpdate) -> None: ...
 

@@ -125,6 +125,13 @@ class ReservationAllocator:
             self._keep(by_count)
         self._make_room_for_pods(expecting=expecting)
 
+    def further_options(self, *, only_idle: bool) -> list[Option]:
+        """The members that are not chosen, and the nodes that could be taken and that no reservation wants."""
+        pool, desired = self.pool, self._desired
+        surplus = (node for node in self._members if node not in self.chosen and desired.get(node, pool) is pool)
+        others = (option for option in self._candidates(only_idle=only_idle) if option.node not in desired)
+        return [*self._member_options(surplus)[1], *others]
+
     def _with_idle_nodes(self) -> dict[ManagedNode, Shape]:
         """The chosen nodes, with an idle node of the same shape in place of each that runs another pool's work.
 

@@ -10,6 +10,7 @@ from datetime import datetime
 
 from bulkhead.planner.allocation.allocator import ReservationAllocator
 from bulkhead.planner.allocation.outside import awaited_nodes
+from bulkhead.planner.allocation.renewal import Renewal, renew
 from bulkhead.planner.allocation.selection import Option, minimal_options, zone_turns
 from bulkhead.planner.demand.peak import Shape
 from bulkhead.planner.fit.serving_pods import ServingPods
@@ -33,6 +34,13 @@ class PoolAllocation:
     """For a reservation that is short, the nodes that it has or could take."""
     waits_until: datetime | None = None
     """Until when this reservation leaves training its nodes, in the hope of new ones."""
+    renewal: Renewal = field(default_factory=Renewal)
+
+    @property
+    def renewing(self) -> Sequence[ManagedNode]:
+        """The member for which a successor is wanted now, if any."""
+        old = self.renewal.current
+        return (old.node,) if old and self.renewal.lacks_node and not self.shortfall else ()
 
     def offered(self, resources: Collection[str]) -> tuple[str, ...]:
         """Those of some resources that its nodes have."""
@@ -56,6 +64,7 @@ class Allocation:
 def allocate(cluster: ClusterState) -> Allocation:
     desired: dict[ManagedNode, Pool] = {}
     allocators = {filled.pool: filled for filled in _fill_reservations(cluster, desired)}
+    renewals = {pool: renew(cluster, allocator, desired) for pool, allocator in allocators.items()}
     nodes: dict[Pool, list[ManagedNode]] = defaultdict(list)
     incoming: dict[Pool, list[ManagedNode]] = defaultdict(list)
     rivals, busy = defaultdict(set), defaultdict(list)
@@ -79,6 +88,7 @@ def allocate(cluster: ClusterState) -> Allocation:
         pools[short.pool] = replace(
             pools[short.pool], shortfall=short.shortfall, fleet=short.within_reach, waits_until=short.waits_until
         )
+    pools |= {pool: replace(pools[pool], renewal=renewal) for pool, renewal in renewals.items()}
     return Allocation(
         desired_pools=desired,
         pools=pools,

@@ -183,6 +183,8 @@ class Lender:
         if entry := self.schedule_entry:
             end = format_time(entry.ends_at)
             return f"The reservation {name} lends nothing until its schedule {entry.name} ends at {end}."
+        if (renewal := coverage.allocation.renewal).replaced and renewal.current:
+            return f"The reservation {name} lends nothing more while it renews {renewal.current.node.name}."
         if coverage.trouble:
             return coverage.trouble
         if self._waiting_pods_need(self.lent):

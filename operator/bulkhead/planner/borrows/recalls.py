@@ -52,6 +52,8 @@ def _lost(lender: Lender, borrow: BreakGlassBorrow, name: str, nominated: bool) 
         return f"The lent node {name} is out."
     if nominated or pods.serving:
         return f"Serving needs the lent node {name}."
+    if lender.coverage.allocation.renewal.has_replaced(node):
+        return f"The lent node {name} is being renewed."
     if borrow.spec.burst_pool and node not in lender.allocation.needed and not pods.borrowers:
         return f"The reservation no longer needs {name}, so a burst pool can have it for all its work."
     return None

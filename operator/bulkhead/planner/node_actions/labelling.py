@@ -80,7 +80,7 @@ class Labelling:
             or pool is not self._desired(node)
         ):
             return None
-        if state.preexisting or state.adopted_at:
+        if state.preexisting or state.adopted_at or self._allocation.pools[pool].renewal.has_replaced(node):
             return None
         return (
             id(managed),
@@ -91,6 +91,7 @@ class Labelling:
             self._holds.get(node.name),
             node in self._allocation.needed,
             node in self._allocation.spares,
+            _runs_must_finish(node),
             state.untainted and self._may_taint(node, pool),
         )
 
@@ -157,24 +158,33 @@ class Labelling:
         label = self.cluster.pool_label(node, pool)
         taints = {pool_taint(label)} if self._may_taint(node, pool) and pool.enforced else set()
         others_annotations = now.autoscaler_annotations and _released(node).autoscaler_annotations
+        annotations = AUTOSCALER_ANNOTATIONS - others_annotations if self._is_protected(node, pool) else frozenset()
         if not isinstance(pool, Reservation):
-            state = _state(pool.name, untainted=not taints, adopted_at=adopted_at, pinned=state.pinned)
+            state = _state(
+                pool.name,
+                untainted=not taints,
+                own_annotations=tuple(sorted(annotations)),
+                adopted_at=adopted_at,
+                pinned=state.pinned,
+            )
             taints.update(filter(None, [self._holds.get(node.name)]))
             return ManagedNodeFields(
-                pool.name, names.BURST, self.loans.get(node.name), frozenset(taints), state, others_annotations
+                pool.name,
+                names.BURST,
+                self.loans.get(node.name),
+                frozenset(taints),
+                state,
+                others_annotations | annotations,
             )
         staying = self._desired(node) is pool
         loan, spare = self.loans.get(node.name), node in self._allocation.spares and staying
         taints.update(filter(None, [self._holds.get(node.name)]))
-        annotations = (
-            AUTOSCALER_ANNOTATIONS - others_annotations
-            if pool.enforced and node in self._allocation.needed and staying
-            else frozenset()
-        )
         there = self._preexisting(node, pool) if pool.enforced else []
         finishing = bool(there) and (state.finishing if state.enforced else not node.moves_at_once(pool))
         lesser = self._allocation.serving[pool].gpus.why_no_spare(node)
-        if pool.enforced and (lesser or loan or spare or finishing):
+        if pool.enforced and (
+            lesser or loan or spare or finishing or self._allocation.pools[pool].renewal.has_replaced(node)
+        ):
             taints.add(LAST_RESORT)
         since = state.enforced_at if state.enforced else self.cluster.clock.now.replace(microsecond=0)
         state = _state(
@@ -206,6 +216,14 @@ class Labelling:
             others_annotations | annotations,
             self._halves.get(node) if staying else None,
         )
+
+    def _is_protected(self, node: ManagedNode, pool: Pool) -> bool:
+        """Whether an autoscaler must leave a node alone: its reservation needs it, or must-finish work runs on it."""
+        renewal = self._allocation.pools[pool].renewal
+        if renewal.has_replaced(node):
+            return not renewal.released
+        needed = isinstance(pool, Reservation) and node in self._allocation.needed and self._desired(node) is pool
+        return pool.enforced and (needed or _runs_must_finish(node))
 
     def _preexisting(self, node: ManagedNode, pool: Reservation) -> list[str]:
         """Another reservation's serving pod is listed too, so that it may finish if that reservation goes."""
@@ -248,6 +266,12 @@ class Labelling:
             ):
                 return pool.discovery.reservation_of(pod.info) is not None
         return False
+
+
+def _runs_must_finish(node: ManagedNode) -> bool:
+    """Only a pod with GPUs counts, since mustFinishGpus bounds no other."""
+    pods = node.pods.must_finish
+    return bool(pods) and any(pod.requests and not pod.deletion_timestamp for pod in pods)
 
 
 def _released(node: ManagedNode) -> ManagedNodeFields:

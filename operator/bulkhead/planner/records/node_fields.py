@@ -13,9 +13,8 @@ from bulkhead.api.base import Time
 from bulkhead.scheduling.gpus import Gpu
 from bulkhead.scheduling.selectors import Taint
 
-AUTOSCALER_ANNOTATIONS: Final = frozenset(
-    {"cluster-autoscaler.kubernetes.io/scale-down-disabled", "karpenter.sh/do-not-disrupt"}
-)
+DO_NOT_DISRUPT: Final = "karpenter.sh/do-not-disrupt"
+AUTOSCALER_ANNOTATIONS: Final = frozenset({"cluster-autoscaler.kubernetes.io/scale-down-disabled", DO_NOT_DISRUPT})
 """The annotations, each "true", that keep an autoscaler from removing an idle node."""
 
 

@@ -13,6 +13,7 @@ from bulkhead.api.reservation import InferenceReservation
 from bulkhead.planner.records.admission import AdmissionConfig
 from bulkhead.planner.records.controllers import Autoscaler, Controller, Owner
 from bulkhead.planner.records.devices import Devices
+from bulkhead.planner.records.node_claims import NodeClaim
 from bulkhead.planner.records.node_fields import REJECTS_PODS, ManagedNodeFields
 from bulkhead.planner.records.pods import PodList, Rejection
 from bulkhead.scheduling.model import Amounts, NamespaceLabels
@@ -170,6 +171,8 @@ class Snapshot:
     """The API version of Kueue, where it is installed."""
     karpenter: bool = False
     """Whether Karpenter's API is served."""
+    node_claims: Mapping[str, NodeClaim] = field(default_factory=dict)
+    """Karpenter's, by the name of the node."""
     queue_states: Mapping[tuple[str, str, str], QueueState] | None = None
     """By kind, namespace and name, our objects in Kueue. Only the operator reads them."""
     observed: ObservedPolicies = field(default_factory=ObservedPolicies)

@@ -23,6 +23,7 @@ from bulkhead.planner.records.snapshot import AnyPool
 from bulkhead.planner.state.cluster import ClusterState, ManagedNode
 from bulkhead.planner.state.health import is_whole
 from bulkhead.planner.state.node_pods import gpus_of
+from bulkhead.planner.status import renewal
 from bulkhead.planner.status.evictions import finishing
 from bulkhead.planner.status.failover import failover_ready
 from bulkhead.planner.status.shortfall import shortfall
@@ -124,6 +125,7 @@ class StatusBuilder:
             Type.SERVING_READY: workloads.serving_ready(),
             Type.DEMAND_COVERED: workloads.demand_covered(),
         }
+        own |= renewal.renewed(pool, allocation.renewal, self.requests[pool].condition)
         results = self._common(pool, own | self._overflow(pool) | more)
         if pool.obj.deleting:
             waits = (
@@ -149,6 +151,7 @@ class StatusBuilder:
             borrowed_gpus=sum(gpus_of(cluster.pods_on(node).borrowers, resource) for node in lent),
             finishing_gpus=sum(node.gpus for node in unfinished),
             finishing=unfinished,
+            renewal=renewal.entries(pool, allocation.renewal),
             leaving_namespaces=sorted(({pod.namespace for pod in serving} & pool.served).difference(pool.namespaces)),
             **self._counts(pool),
         )
