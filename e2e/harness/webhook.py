@@ -1,4 +1,4 @@
-"""A mutating webhook on loopback, such as a platform team's that sets every pod's tolerations."""
+"""Mutating webhooks on loopback, such as a platform team's that sets every pod's tolerations."""
 
 import base64
 import json
@@ -10,18 +10,31 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from bulkhead.sandbox.credentials import write_certificates
 
 
-@contextmanager
 def replacing_tolerations(cluster, directory, tolerations, **options):
-    patch = json.dumps([{"op": "add", "path": "/spec/tolerations", "value": tolerations}]).encode()
+    patch = [{"op": "add", "path": "/spec/tolerations", "value": tolerations}]
+    return mutating_pods(cluster, directory, "tolerations.example.com", lambda _: patch, **options)
+
+
+@contextmanager
+def mutating_pods(cluster, directory, name, patch_for, **options):
+    """`patch_for` takes a new pod and returns a JSON Patch. It refuses the pod by raising ValueError.
+
+    Yields a function that takes the webhook down, and leaves its configuration.
+    """
 
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self):
             review = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-            answer = {"uid": review.pop("request")["uid"], "allowed": True, "patchType": "JSONPatch"}
+            request = review.pop("request")
+            try:
+                patch = _encoded(json.dumps(patch_for(request["object"])).encode())
+                answer = {"allowed": True, "patchType": "JSONPatch", "patch": patch}
+            except ValueError as error:
+                answer = {"allowed": False, "status": {"code": 403, "message": str(error)}}
             self.send_response(200)
             self.send_header("Content-Type", "application/json")
             self.end_headers()
-            self.wfile.write(json.dumps(review | {"response": answer | {"patch": _encoded(patch)}}).encode())
+            self.wfile.write(json.dumps(review | {"response": answer | {"uid": request["uid"]}}).encode())
 
     write_certificates(directory, "127.0.0.1")
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
@@ -30,7 +43,7 @@ def replacing_tolerations(cluster, directory, tolerations, **options):
         server.socket = context.wrap_socket(server.socket, server_side=True)
         threading.Thread(target=server.serve_forever, daemon=True).start()
         webhook = {
-            "name": "tolerations.example.com",
+            "name": name,
             "clientConfig": {
                 "url": f"https://127.0.0.1:{server.server_port}",
                 "caBundle": _encoded((directory / "ca.crt").read_bytes()),
@@ -39,12 +52,17 @@ def replacing_tolerations(cluster, directory, tolerations, **options):
             "admissionReviewVersions": ["v1"],
             "sideEffects": "None",
         }
+
+        def take_down():
+            server.shutdown()
+            server.server_close()
+
         path = "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations"
-        cluster.client.request("POST", path, {"metadata": {"name": "tolerations"}, "webhooks": [webhook | options]})
+        cluster.client.request("POST", path, {"metadata": {"name": name}, "webhooks": [webhook | options]})
         try:
-            yield
+            yield take_down
         finally:
-            cluster.client.request("DELETE", f"{path}/tolerations")
+            cluster.client.request("DELETE", f"{path}/{name}")
             server.shutdown()
 
 

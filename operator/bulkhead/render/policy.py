@@ -129,7 +129,13 @@ def validating(
 
 
 def mutating(
-    api_version: str, name: str, matching: Json, variables: Mapping[str, str], patches: Iterable[str], prober: str
+    api_version: str,
+    name: str,
+    matching: Json,
+    variables: Mapping[str, str],
+    patches: Iterable[str],
+    prober: str,
+    stamp_in: str = names.REVISION,
 ) -> tuple[tuple[Json, Json], str]:
     """A policy and its binding, and the revision that they stamp on the probe of the policy `prober`.
 
@@ -140,7 +146,7 @@ def mutating(
     """
     changes = " +\n".join(patches)
     stamp = revision(matching, variables, changes)
-    stamping = patch.when(probed(prober), patch.set_key("/metadata/annotations", names.REVISION, cel.literal(stamp)))
+    stamping = patch.when(probed(prober), patch.set_key("/metadata/annotations", stamp_in, cel.literal(stamp)))
     expression = f"{changes} +\n{stamping}"
     spec = matching | {
         "failurePolicy": "Ignore",

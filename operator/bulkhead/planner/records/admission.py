@@ -35,6 +35,8 @@ class PoolRules:
     stays_for: int | None = None
     """`failover.replaceAfter`, in seconds."""
     packs_by: str | None = None
+    fabric_label: str | None = None
+    """Set for a reservation whose replicas stay within one value of this node label."""
     on_demand: bool = False
     """Only the operator gives its toleration to a team's pod."""
     borrows: bool = False
@@ -87,6 +89,16 @@ class Loan:
         return self.ends_at - timedelta(seconds=self.longest_grace + 5)
 
 
+@dataclass(frozen=True, slots=True, order=True)
+class ExclusiveRoom:
+    """The replicas that a reservation holds domains for, of one LeaderWorkerSet with exclusive topology."""
+
+    namespace: str
+    name: str
+    reservation: str
+    replicas: int
+
+
 @dataclass(frozen=True, slots=True)
 class AdmissionConfig:
     """Everything that the admission policies for pods are rendered from."""
@@ -103,6 +115,7 @@ class AdmissionConfig:
     """A reservation, a node label, and the only values that the label can have on the reservation's nodes."""
     outside_resources: frozenset[str] = frozenset()
     """The pools' other resources that nodes outside the pools offer too. A pod that asks for one is not pinned."""
+    exclusive_rooms: tuple[ExclusiveRoom, ...] = ()
     exempt: frozenset[str] = frozenset()
     mutation: str | None = None
 

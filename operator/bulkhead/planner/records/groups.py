@@ -42,6 +42,12 @@ def exclusive_topology(pod: PodInfo) -> str:
     return next((key for key in keys if key != HOSTNAME), "")
 
 
+def pinned_domain(pod: PodInfo, key: str) -> str:
+    """The one value of a node label that a pod selects, as a worker does for its leader's domain. Empty if none."""
+    rules = (rule for terms in pod.constraints.node_affinity if len(terms) == 1 for rule in terms[0])
+    return next((rule.values[0] for rule in rules if _pins(rule, key)), "")
+
+
 def ungrouped(pod: PodInfo) -> PodInfo:
     """The pod without what ties it to its own group and that group's domain."""
     own, key = pod.constraints, exclusive_topology(pod)
