@@ -36,6 +36,7 @@ from bulkhead.planner.records.admission import AdmissionConfig, ReservedNodes
 from bulkhead.planner.records.clock import Clock
 from bulkhead.planner.records.controllers import Controller
 from bulkhead.planner.records.evictions import Eviction
+from bulkhead.planner.records.node_claims import NodeClaim
 from bulkhead.planner.records.snapshot import Snapshot
 from bulkhead.planner.state.cluster import ClusterState
 from bulkhead.planner.status.evictions import back_offs
@@ -51,6 +52,8 @@ class Plan:
     deadlines: tuple[Deadline, ...]
     pods: tuple[PodChange, ...]
     placeholders: tuple[PlaceholderChange, ...]
+    expiring: tuple[NodeClaim, ...]
+    """The NodeClaims to delete, so that Karpenter drains their nodes now."""
     admission: AdmissionConfig
     reserved_nodes: ReservedNodes
     quotas: tuple[Quota, ...]
@@ -145,6 +148,7 @@ def _plan(snapshot: Snapshot, now: datetime, failures: Mapping[str, Exception]) 
             *running_pods.on_tainted_nodes(cluster, {change.node.name for change in labelling.changes}),
         ),
         placeholders=tuple(placeholders),
+        expiring=tuple(filter(None, (allocations[pool].renewal.claim_to_delete for pool in reservations))),
         admission=admission,
         reserved_nodes=_reserved_nodes(cluster, allocation),
         quotas=tuple(with_summaries(cluster, recounts.ask(written))),

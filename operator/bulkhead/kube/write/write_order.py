@@ -137,6 +137,8 @@ def apply_in_order(
     settled = finished and not changes  # or the next reconcile, which follows at once, has a truer status
     if settled or status_is_due:
         each([u for u in plan.pools if is_outdated(u)], cluster.write_status)
+    if settled and plan.expiring and cluster.specs_are_current(plan):
+        each(plan.expiring, cluster.delete_node_claim)
     if not admission_pending and not each(plan.pods, cluster.write_pod, has_events):
         cluster.look_again("the pods")
     if not each(plan.placeholders, cluster.write_placeholder, has_events):
