@@ -47,13 +47,11 @@ def test_each_fix_for_a_pod_outside_its_pool_runs(cluster):
         (pod("evaluation", "serving", 1, **typo, priority=names.TROUGH_CLASS), {"a", "b"}),
         (pod("trainer", "research", 1, **typo), {"own"}),
         (pod("only-rented", "lab", 1, **typo), {"rented"}),
-        (pod("loader", "research", 0), {"own"}),
     ]
     cluster.partition(*(declared | {"spec": declared["spec"] | {"mode": "Warn"}} for declared in pools()))
-    waiting = [cluster.create(manifest) for manifest, _ in cases if "nodeSelector" in manifest["spec"]]
+    for manifest, _ in cases:
+        cluster.create(manifest)
     cluster.partition(*pools())
-    assert len(waiting) == 4
-    cluster.create(cases[-1][0])
 
     for manifest, nodes in cases:
         running = mended(cluster, manifest)

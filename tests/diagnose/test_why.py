@@ -57,7 +57,8 @@ CASES = {
     "a misspelt pool": ([training("it", pool="trainig")], ["trainig, which does not exist", "pool: training"]),
     "another's pool": ([training("it", pool="chat", tolerations=())], ["which the namespace research is not in"]),
     "no pool": ([pod("it", "default")], ["default is in no pool", "spec.teams of a BurstPool (training)"]),
-    "no GPU": ([pod("it", "research", 0)], ["asks for no GPU", "pool: training"]),
+    "no GPU": ([pod("it", "default", 0)], ["asks for no GPU", "Add a node that is in no pool"]),
+    "stranded": ([pod("it", "research", 0, priority=5000)], ["have left it no node", "bulkhead-burst-high"]),
     "above the peak": (
         [serving("a"), serving("b"), serving("c"), serving("it")],
         ["Serving asks for 32 GPUs, and the reservation declares 16"],

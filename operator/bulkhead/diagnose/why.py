@@ -17,7 +17,7 @@ from bulkhead.api.borrow import BreakGlassBorrow, Phase
 from bulkhead.api.conditions import Type, count, some
 from bulkhead.diagnose.approval import verdict
 from bulkhead.diagnose.joining import loan_lines
-from bulkhead.planner.fit import misfits
+from bulkhead.planner.fit import misfits, reach
 from bulkhead.planner.fit.misfits import by_reason, in_words
 from bulkhead.planner.limits.device_quotas import quota_key
 from bulkhead.planner.pod_actions.preemption import given_up
@@ -96,6 +96,7 @@ def waiting_in(cluster: ClusterState, pod: Pod) -> Answer | None:
         checked.no_pool,
         checked.wrong_pool,
         checked.on_demand,
+        checked.stranded,
         checked.no_toleration,
         checked.no_room,
         checked.no_fit,
@@ -180,16 +181,14 @@ class _WaitingPod:
         barred = [node for node in nodes if self._is_barred(node)]
         if not nodes or len(barred) < len(nodes):
             return None
-        fixes = ["Add a node that is in no pool, for pods without GPUs."]
-        # Bulkhead lets only GPU pods into an on-demand pool.
-        if (pool := next((pool for pool in self.own if not _is_on_demand(pool)), None)) is None:
-            return Answer("It asks for no GPU, and every node that it selects is in a pool.", tuple(fixes))
-        fields = joining.to_pool(pool.name, reserved=False)
-        return Answer(
-            "It asks for no GPU, so nothing was added to it, and every node that it selects is in a pool.",
-            (*fixes, f"Or run it in the pool {pool.name}, with the lines below. {_NEW_POD}"),
-            joining.lines({"spec": fields}),
-        )
+        cause = "It asks for no GPU, and every node that it selects is in a pool."
+        if pools := reach.open_without_gpus(self.cluster, self.pod):
+            cause += f" The operator lets it into {some(pool.name for pool in pools)} once it fits a node there."
+        return self.stranded() or Answer(cause, ("Add a node that is in no pool, for pods without GPUs.",))
+
+    def stranded(self) -> Answer | None:
+        why = None if self.pod.loan or not self.own else reach.Reach(self.cluster).why_stranded(self.pod)
+        return Answer(f"The pools have left it no node. {why}") if why else None
 
     def no_pool(self) -> Answer | None:
         if self.own or self.pod.loan or not self.cluster.is_gpu_pod(self.pod):

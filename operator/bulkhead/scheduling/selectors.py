@@ -1,6 +1,6 @@
 """Label selectors, node selector terms, taints and tolerations, as hashable values."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Final, NamedTuple
 
 Labels = tuple[tuple[str, str], ...]
@@ -46,6 +46,12 @@ def matches(selector: Selector, labels: Mapping[str, str]) -> bool:
 
 def matches_all(node_selectors: Collection[NodeSelector], labels: Mapping[str, str]) -> bool:
     return all(any(matches(term, labels) for term in terms) for terms in node_selectors)
+
+
+def sole_values(node_selectors: Iterable[NodeSelector]) -> list[str]:
+    """The values that the selectors leave no choice of. One that is a node's name ties a pod to that node."""
+    required = (requirement for terms in node_selectors if len(terms) == 1 for requirement in terms[0])
+    return [values[0] for _, operator, values in required if operator == "In" and len(values) == 1]
 
 
 class Taint(NamedTuple):

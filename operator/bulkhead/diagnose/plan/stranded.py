@@ -65,17 +65,14 @@ def _judge(reading: ClusterDump, outcome: Forecast) -> dict[_Key, str]:
         if is_placed or takes_what_is_idle or admission.refusal(workload):
             continue
         key, pod = (own.namespace, f"{workload.kind}/{workload.name}"), _next_pod(admission, workload)
-        replicas = (
-            replace(pod, constraints=pod.constraints._replace(claims=(*pod.constraints.claims, *mounted)))
-            for mounted in claims.get(key, ())
-        )
+        replicas = (_next_pod(admission, _mounting(workload, mounted)) for mounted in claims.get(key, ()))
         too_large = (
             f"One pod asks for {gpus} of {resource}, and the quota {quota.name} allows {most}. Raise that limit."
             for quota in quotas[pod.namespace]
             for resource, gpus in pod.requests.items()
             if quota.covers(pod.priority_class) and gpus > (most := quota.hard.get(f"requests.{resource}", gpus))
         )
-        if why := next(filter(None, (*map(reach.why_stranded, (pod, *replicas)), *too_large)), None):
+        if why := next(filter(None, (*map(reach.why_stranded, [*replicas] or [pod]), *too_large)), None):
             found[key] = why
         elif workload.kind in _LASTING:
             lasting[key] = pod
@@ -109,6 +106,11 @@ def _next_pod(admission: Admission, workload: WorkloadTemplate) -> Pod:
         required += (((Requirement(NODE_NAME, "In", (pod.node,)),),),)
         pod = replace(pod, tolerations=(Toleration(exists=True),))
     return replace(pod, constraints=pod.constraints._replace(node_affinity=required))
+
+
+def _mounting(workload: WorkloadTemplate, claims: Sequence[str]) -> WorkloadTemplate:
+    constraints = workload.pod.constraints._replace(claims=(*workload.pod.constraints.claims, *claims))
+    return replace(workload, pod=replace(workload.pod, constraints=constraints))
 
 
 def _stateful_claims(reading: ClusterDump) -> Mapping[_Key, Sequence[Sequence[str]]]:

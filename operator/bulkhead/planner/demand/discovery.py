@@ -21,8 +21,9 @@ from bulkhead.planner.records.controllers import TEMPLATE_HASH, Autoscaler, Cont
 from bulkhead.planner.records.pods import UNBOUND, Pod, PodKind
 from bulkhead.planner.records.roles import PodRole, Roles
 from bulkhead.planner.records.snapshot import Node, Snapshot
+from bulkhead.scheduling import volumes
 from bulkhead.scheduling.model import Amounts, PodInfo
-from bulkhead.scheduling.selectors import NODE_NAME, NodeSelector, matches_all
+from bulkhead.scheduling.selectors import NODE_NAME, NodeSelector, matches_all, sole_values
 
 BARE_PODS = "Pods"
 """The source of the pods that have no controller."""
@@ -219,9 +220,11 @@ class Discovery:
             pool for pool in mine if any(map(pod.request, self._other_resources[pool.name]))
         ]
         affinity = pod.constraints.node_affinity
+        if pod.constraints.claims:
+            affinity += volumes.resolve(pod, self._snapshot.storage).constraints.volume_affinity
         if named := [pool for pool in pools if _selects(affinity, pool.name)]:
             return named[0]
-        return next((pool for pool in pools if self._could_use(pool, affinity)), None)
+        return next((pool for pool in pools if self.could_use(pool, affinity)), None)
 
     def _misfit(
         self, reservation: InferenceReservation, pod: PodInfo, asked: _Request, runs: bool
@@ -275,8 +278,8 @@ class Discovery:
             node for node in self._snapshot.nodes.values() if node.size(spec.resource) and spec.matches(node.labels)
         )
 
-    def _could_use(self, reservation: InferenceReservation, affinity: tuple[NodeSelector, ...]) -> bool:
-        """A pod that no node at all would suit stays with the reservation, which then reports it."""
+    def could_use(self, reservation: InferenceReservation, affinity: tuple[NodeSelector, ...]) -> bool:
+        """Whether a node that it could hold has these labels. If no GPU node has, it keeps the pod and reports it."""
         if not affinity:
             return True
         if (known := self._suits.get((reservation.name, affinity))) is None:
@@ -285,7 +288,11 @@ class Discovery:
             def suits(nodes: Iterable[Node], labels: Mapping[str, str]) -> bool:
                 return any(matches_all(affinity, {**node.labels, **labels, NODE_NAME: node.name}) for node in nodes)
 
-            known = suits(self._matching(reservation), ours) or not suits(self._snapshot.nodes.values(), {})
+            spec, nodes = reservation.spec.nodes, self._snapshot.nodes
+            named = [nodes[name] for name in sole_values(affinity) if name in nodes and suits([nodes[name]], ours)]
+            with_gpus = named or [node for node in nodes.values() if node.capacity]
+            matching = (node for node in with_gpus if node.size(spec.resource) and spec.matches(node.labels))
+            known = suits(matching, ours) or not suits((node for node in with_gpus if node.capacity), {})
             self._suits[reservation.name, affinity] = known
         return known
 

@@ -26,7 +26,7 @@ from bulkhead.planner.state.cluster import ClusterState, ManagedNode
 from bulkhead.scheduling import volumes
 from bulkhead.scheduling.filters import Filters
 from bulkhead.scheduling.model import NodeInfo, PodInfo
-from bulkhead.scheduling.selectors import HOSTNAME, NODE_NAME, NodeSelector, Toleration, tolerated
+from bulkhead.scheduling.selectors import HOSTNAME, NODE_NAME, Toleration, sole_values, tolerated
 
 UNLIMITED: Final = 1 << 30
 _OUR_LABELS = (names.POOL, names.CLASS, names.LOAN, names.HALF)
@@ -161,9 +161,7 @@ def is_outside(cluster: ClusterState, pod: Pod) -> bool:
     """Whether a serving namespace's GPU pod needs nodes that none of its reservations can hold."""
     if pod.pool or pod.loan or not (own := cluster.pools.serving.get(pod.namespace)) or not cluster.is_gpu_pod(pod):
         return False
-    info = volumes.resolve(pod.info, cluster.snapshot.storage)
-    required = info.constraints._replace(node_affinity=_node_selectors(info))
-    return own[0].discovery.reservation_of(info._replace(constraints=required)) is None
+    return own[0].discovery.reservation_of(pod.info) is None
 
 
 def may_give_back(cluster: ClusterState, node: ManagedNode) -> bool:
@@ -181,8 +179,7 @@ def named_by_teams(cluster: ClusterState) -> set[ManagedNode]:
     for (namespace, _), claim in snapshot.storage.claims.items() if snapshot.storage else ():
         if namespace in teams and snapshot.storage:
             selectors.update(snapshot.storage.volumes.get(claim.volume, ()))
-    rules = (rule for terms in selectors if len(terms) == 1 for rule in terms[0])
-    named = {rule.values[0] for rule in rules if rule.operator == "In" and len(rule.values) == 1}
+    named = set(sole_values(selectors))
     nodes = cluster.nodes.values() if named else ()
     return {node for node in nodes if node.name in named or node.obj.labels.get(HOSTNAME) in named}
 
@@ -196,7 +193,8 @@ def with_usual_tolerations(template: Pod) -> Pod:
 
 def names_nodes(info: PodInfo) -> bool:
     """Whether the pod tells apart nodes that differ only in their names."""
-    return any(rule.key in (HOSTNAME, NODE_NAME) for terms in _node_selectors(info) for term in terms for rule in term)
+    selectors = *info.constraints.node_affinity, *info.constraints.volume_affinity
+    return any(rule.key in (HOSTNAME, NODE_NAME) for terms in selectors for term in terms for rule in term)
 
 
 def needs(pod: Pod) -> Hashable:
@@ -210,7 +208,3 @@ def empty(node: ManagedNode, ours: Mapping[str, str] | None = None) -> NodeInfo:
     obj = node.obj
     labels, is_open = {**obj.labels, **(ours or {})}, obj.ready and not obj.cordoned
     return NodeInfo(node.name, {**obj.machine, **obj.allocatable}, labels, obj.foreign_taints, (), is_open)
-
-
-def _node_selectors(info: PodInfo) -> tuple[NodeSelector, ...]:
-    return *info.constraints.node_affinity, *info.constraints.volume_affinity

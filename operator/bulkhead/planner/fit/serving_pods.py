@@ -15,6 +15,7 @@ from bulkhead.api import names
 from bulkhead.planner.demand.discovery import BARE_PODS
 from bulkhead.planner.demand.peak import Demand, Fleet, Peak, Shape
 from bulkhead.planner.fit.node_view import NodeView, Occupancy
+from bulkhead.planner.fit.reach import with_usual_tolerations
 from bulkhead.planner.fit.replica_gpus import ReplicaGpus
 from bulkhead.planner.pools.model import Reservation
 from bulkhead.planner.records import groups
@@ -247,12 +248,7 @@ def _owner(kind: PodKind) -> tuple[str, str]:
 
 
 def _template(controller: Controller) -> PodKind:
-    """Most GPU clusters have admission add a toleration for each extended resource that a pod asks for."""
-    pod = controller.pod
-    added = tuple(Toleration(name, exists=True, effect="NoSchedule") for name in (pod.uncounted or pod).requests)
-    return replace(
-        pod, tolerations=pod.tolerations + added, workload=controller.name, controller=controller.source
-    ).kind
+    return replace(with_usual_tolerations(controller.pod), workload=controller.name, controller=controller.source).kind
 
 
 def _common(groups: Sequence[tuple[T, ...]]) -> tuple[T, ...]:
