@@ -5,83 +5,38 @@ that shows here is whether it runs, with which flags, and whether a node came.
 """
 
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import timedelta
-from typing import Self
 
 from bulkhead.api import names
 from bulkhead.api.base import format_time
 from bulkhead.api.conditions import Reason, Type, some
 from bulkhead.api.names import Json
 from bulkhead.diagnose.doctor.findings import CheckResult, Result
+from bulkhead.diagnose.doctor.node_pools import INSTANCE_TYPE, NodePool
 from bulkhead.planner.allocation import placeholders
 from bulkhead.planner.allocation.placeholders import KARPENTER_LABEL, WantedNode
 from bulkhead.planner.pools.model import Burst, Pool, Reservation
+from bulkhead.planner.records.pods import UNBOUND
 from bulkhead.planner.state.cluster import ClusterState
-from bulkhead.scheduling.selectors import Requirement, Taint, tolerated
 
-_PROVIDERS_LABELS = ("kubernetes.io", "k8s.io", "k8s.aws", "karpenter.sh", "azure.com", "amazonaws.com", "k8s.gcp")
-"""Karpenter learns the labels of these domains from the instance types. A NodePool must define any other."""
 _TOO_LONG = timedelta(minutes=15)
+_LONGEST_QUOTE = 400
 _NODE_LABELS = (names.POOL, names.CLASS, names.LOAN, names.HALF)
 
 
-@dataclass(frozen=True)
-class NodePool:
-    """What Karpenter knows of the nodes that it would launch."""
-
-    name: str
-    labels: Mapping[str, str]
-    requirements: Sequence[Requirement]
-    taints: Sequence[Taint]
-    expires: bool
-
-    @classmethod
-    def of(cls, raw: Json) -> Self:
-        name, template = raw["metadata"]["name"], (raw.get("spec") or {}).get("template") or {}
-        spec, labels = template.get("spec") or {}, (template.get("metadata") or {}).get("labels") or {}
-        return cls(
-            name,
-            labels | {KARPENTER_LABEL: name},
-            [
-                Requirement(r["key"], r["operator"], tuple(r.get("values") or ()))
-                for r in spec.get("requirements") or ()
-            ],
-            [Taint(taint["key"], taint.get("value", ""), taint["effect"]) for taint in spec.get("taints") or ()],
-            spec.get("expireAfter") != "Never",
-        )
-
-    def lacks(self, wanted: Requirement) -> str | None:
-        """Why no node of this NodePool would meet a requirement. None if one could."""
-        key, own = wanted.key, [rule for rule in self.requirements if rule.key == wanted.key]
-        if key in self.labels:
-            return None if wanted.matches(self.labels) else f"has {key}={self.labels[key]}"
-        if not own:
-            known = key.partition("/")[0].endswith(_PROVIDERS_LABELS)
-            return None if known or wanted.matches({}) else f"does not define the label {key}"
-        values = [value for rule in (wanted, *own) if rule.operator == "In" for value in rule.values]
-        possible = not values or any(all(rule.matches({key: value}) for rule in (wanted, *own)) for value in values)
-        return None if possible else f"rules out the pool's values of {key}"
-
-
 def problems(
-    cluster: ClusterState, node_pools: Sequence[NodePool], *, cluster_autoscaler: bool
+    cluster: ClusterState, node_pools: Sequence[NodePool], events: Sequence[Json] = (), *, cluster_autoscaler: bool
 ) -> Iterator[CheckResult]:
+    """`events` are Karpenter's, about pods."""
     for pool in cluster.pools.by_name.values():
         if pool.provisioning:
             yield from _cannot_ask(cluster, pool, node_pools, cluster_autoscaler=cluster_autoscaler)
+            yield from _refused_by_karpenter(cluster, pool, events)
         elif pool.enforced and not pool.obj.spec.provisioning:
             yield from _never_asks(pool, node_pools)
         if isinstance(pool, Reservation):
-            held = (
-                node.obj.labels.get(KARPENTER_LABEL) for node in cluster.nodes.values() if node.current_pool is pool
-            )
-            if expiring := {node_pool.name for node_pool in node_pools if node_pool.expires}.intersection(held):
-                message = f"Karpenter replaces the nodes of {pool.name} when they expire, whatever protects them."
-                yield CheckResult(
-                    Result.WARN, message, f"Set spec.template.spec.expireAfter: Never in the NodePool {some(expiring)}."
-                )
+            yield from _cannot_renew(cluster, pool, node_pools)
     for node_pool in node_pools:
         if (name := node_pool.labels.get(names.POOL)) and name not in cluster.pools.by_name:
             message = f"The NodePool {node_pool.name} labels its nodes for the pool {name}, which does not exist."
@@ -127,19 +82,46 @@ def _cannot_ask(
             message = f"{pool.name} has provisioning, and neither Karpenter nor Cluster Autoscaler was found."
             yield CheckResult(Result.WARN, message, "Install one, unless your provider runs it out of sight.")
         return
-    pod = placeholders.placeholder(cluster, pool, WantedNode(1), "")
-    causes = {
-        node_pool.name: next(filter(None, map(node_pool.lacks, pod.requirements)), None)
-        or next((f"has the taint {t.key}" for t in node_pool.taints if not tolerated(t, pod.tolerations)), None)
-        for node_pool in node_pools
-    }
-    if all(causes.values()):
+    widest = pool.demand.widest_pod if isinstance(pool, Reservation) else 1
+    gpus = (pool.provisioning and pool.provisioning.gpus_per_node) or max(1, widest)
+    pod = placeholders.placeholder(cluster, pool, WantedNode(gpus), "")
+    nodes = (node.obj for node in cluster.nodes.values())
+    sizes = dict(sorted((node.labels.get(INSTANCE_TYPE, ""), node.size(pod.resource)) for node in nodes))
+    sizes = {name: size for name, size in sizes.items() if size}  # A new node shows no GPU until its driver runs.
+    causes = {node_pool.name: next(node_pool.obstacles(pod, sizes), None) for node_pool in node_pools}
+    able = [node_pool for node_pool in node_pools if not causes[node_pool.name]]
+    if not able:
         why = some(f"{name} {cause}" for name, cause in causes.items()) or "there is none"
         fix = (
-            f"Give a NodePool the labels of spec.nodes, and not {names.CLASS}: see docs/tasks/autoscalers.md. If "
-            "Cluster Autoscaler provides these nodes, set provisioning.autoscaler."
+            f"Mend that in a NodePool. It needs the labels of spec.nodes, and not {names.CLASS}: see "
+            "docs/tasks/autoscalers.md. If Cluster Autoscaler provides these nodes, set provisioning.autoscaler."
         )
         yield CheckResult(Result.FAIL, f"No NodePool can launch a node for {pool.name}: {why}.", fix)
+    elif all(node_pool.full(pod) for node_pool in able):
+        why = some(f"{node_pool.name} is at its limit of {node_pool.full(pod)}" for node_pool in able)
+        message = f"No NodePool has room for one more node of {pool.name}: {why}."
+        yield CheckResult(Result.WARN, message, "Raise its spec.limits.")
+
+
+def _refused_by_karpenter(cluster: ClusterState, pool: Pool, events: Sequence[Json]) -> Iterator[CheckResult]:
+    """Only Karpenter knows its instance types, so its last word on a waiting placeholder is quoted."""
+    waiting = {pod.uid for pod in cluster.snapshot.pods.get(UNBOUND, ()) if pod.placeholder_of == pool.name}
+    in_order = sorted(events, key=lambda event: event.get("lastTimestamp") or "")
+    last = {uid: event for event in in_order if (uid := event["involvedObject"].get("uid")) in waiting}
+    if refusals := [event.get("message", "") for event in last.values() if event.get("reason") == "FailedScheduling"]:
+        message = f"Karpenter launches no node for {pool.name}: {refusals[0][:_LONGEST_QUOTE]}"
+        yield CheckResult(Result.FAIL, message, "Give a NodePool an instance type that holds a replica, within limits.")
+
+
+def _cannot_renew(cluster: ClusterState, pool: Reservation, node_pools: Sequence[NodePool]) -> Iterator[CheckResult]:
+    """Warns, long before expiry, of a reservation that could not ask for the one more node that a renewal takes."""
+    held = (node.obj.labels.get(KARPENTER_LABEL) for node in cluster.nodes.values() if node.current_pool is pool)
+    expiring = {node_pool.name for node_pool in node_pools if node_pool.expires}.intersection(held)
+    came = pool.obj.status.provisioning.nodes if pool.obj.status.provisioning else ()
+    if expiring and not (pool.provisioning and len(came) < pool.provisioning.max_nodes):
+        message = f"The nodes of {pool.name} expire, and it cannot ask for the one more node that renewing them takes."
+        fix = "Raise its provisioning.maxNodes by one" if pool.provisioning else "Set its spec.provisioning"
+        yield CheckResult(Result.WARN, message, f"{fix}, or set expireAfter: Never in the NodePool {some(expiring)}.")
 
 
 def _never_asks(pool: Pool, node_pools: Sequence[NodePool]) -> Iterator[CheckResult]:
