@@ -1,6 +1,7 @@
 """Serving first, from end to end: no number is typed, and no serving pod is refused or evicted."""
 
 import json
+import re
 
 import pytest
 import yaml
@@ -95,7 +96,7 @@ def test_status_doctor_and_why_name_what_keeps_a_replica_from_starting(cluster):
     assert "exceeded quota: theirs" in message
     checks = json.loads(cluster.bulkhead("doctor", "-o", "json", code=1).stdout)["checks"]
     assert [each for each in checks if each["result"] == "fail" and "serving/llama" in each["message"]]
-    assert "serving/llama: 0 of 1 replica ready, 1 refused" in cluster.bulkhead("status").stdout
+    assert re.search(r"serving/llama +0 of 1 ready .* 1 refused", cluster.bulkhead("status").stdout)
 
     cluster.delete(theirs)
     cluster.patch(app, {"spec": {"template": {"spec": {"nodeSelector": {"disk": "fast"}}}}})

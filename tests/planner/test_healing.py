@@ -46,7 +46,7 @@ FAULTS = {
 @pytest.mark.parametrize(("fault", "patience"), FAULTS.values(), ids=FAULTS)
 def test_a_node_that_is_out_is_replaced_after_its_delay_and_no_sooner(fault, patience):
     world = at_work().change("gpu-0", **fault)
-    assert world.says("chat", "FailoverReady") == "False NoSpare: The reservation chat has a node out: gpu-0."
+    assert world.says("chat", "FailoverReady").startswith("False NoSpare: The reservation chat has a node out: gpu-0 (")
     assert world.wait(patience).evicted == []
     assert world.wait("1s").evictions() == {"job-3": Cause.DRAIN}
     assert world.wait("30s").condition("chat", "FailoverReady").status == "True"

@@ -50,7 +50,7 @@ class _Illustrated(Printer):
         out.print()
         out.print(Text("The partition", "bold"))
         out.print(partition.STORY)
-        out.print(node_map.legend())
+        node_map.legend()
         self._draw()
 
     def checked(self, check: Check) -> None:

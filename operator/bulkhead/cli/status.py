@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from datetime import UTC, datetime
+from typing import Annotated
 
 import typer
 
@@ -26,6 +27,9 @@ def status(
     timeout: contexts.Timeout = contexts.DEFAULT_TIMEOUT,
     namespace: options.Namespace = None,
     user: options.As = None,
+    everything: Annotated[
+        bool, typer.Option("--all", help="Give every node and workload a line, however many there are.")
+    ] = False,
     output: Output = Format.TEXT,
 ) -> None:
     """Show what every GPU is doing, the pools' conditions, and the live borrows. With -n, also how a team stands."""
@@ -37,7 +41,7 @@ def status(
     if output is not Format.TEXT:
         emit(found.to_json(), output)
         return
-    node_map.show(found, datetime.now(UTC))
+    node_map.show(found, datetime.now(UTC), everything=everything)
     if found.team:
         if found.counted:
             out.print()

@@ -17,6 +17,7 @@ from bulkhead.planner.fit.failover import FailoverModel
 from bulkhead.planner.fit.node_view import Occupancy
 from bulkhead.planner.pools.model import Reservation
 from bulkhead.planner.records.pods import DEFAULT_SCHEDULER, Pod
+from bulkhead.planner.state import usage
 from bulkhead.planner.state.cluster import ClusterState, ManagedNode
 from bulkhead.planner.state.node_pods import gpus_of
 from bulkhead.planner.state.preexisting import finishing_pods
@@ -198,8 +199,9 @@ class Coverage:
     def trouble(self) -> str | None:
         """Why the reservation lacks nodes. That stops new loans, and recalls only the nodes that serving needs."""
         name = self.pool.name
-        if out := [node.name for node in self._out if node.is_down]:
-            return f"The reservation {name} has a node out: {some(out)}."
+        if out := [f"{node.name} ({usage.fault(node, self.resource)})" for node in self._out if node.is_down]:
+            nodes = count(len(out), "node") if out[1:] else "a node"
+            return f"The reservation {name} has {nodes} out: {some(out, 3)}."
         if self.allocation.shortfall:
             return f"The reservation {name} is short of {count(self.allocation.shortfall, 'GPU')}."
         if not self.has_the_gpus:

@@ -52,6 +52,21 @@ def on_node(cluster: ClusterState, node: ManagedNode) -> Counter[State]:
     )
 
 
+def fault(node: ManagedNode, resource: str) -> str:
+    """Why some of a node's GPUs take no pod, such as "NotReady" or "7 of 8 GPUs work". Empty if they all do."""
+    obj, pool, offered = node.obj, node.current_pool, node.obj.allocatable.get(resource, 0)
+    known = node.state.gpus if node.state and pool and pool.node_spec.resource == resource else 0
+    size = max(obj.size(resource), known)
+    faults = {
+        "NotReady": not obj.ready,
+        "being removed": obj.leaving,
+        "cordoned": obj.cordoned and not obj.leaving,
+        "rejects pods": obj.rejects_pods,
+        f"{offered} of {size} GPUs work": obj.ready and offered < size,
+    }
+    return ", ".join(words for words, applies in faults.items() if applies)
+
+
 def waiting(cluster: ClusterState) -> Mapping[Pool, list[int]]:
     """By pool, the GPUs of each pod that has no node. A pod that could use several pools counts in the first."""
     found = defaultdict(list)
