@@ -82,8 +82,9 @@ def test_queues_follow_the_pools_real_size_its_teams_and_its_loans(cluster, sand
     loan = lend(cluster)
     name = f"bulkhead-loan-{loan['status']['loan']}"
     eventually(lambda: named(cluster, LOCAL_QUEUE)["borrow-finetune"] == {"clusterQueue": name})
-    assert quotas(cluster)[name] == {name: ("8", None)}
-    assert named(cluster, FLAVOR)[name]["nodeLabels"] == {names.POOL: "chat", names.LOAN: loan["status"]["loan"]}
+    eventually(lambda: quotas(cluster).get(name) == {name: ("8", None)})
+    flavor_of_loan = eventually(lambda: named(cluster, FLAVOR).get(name))
+    assert flavor_of_loan["nodeLabels"] == {names.POOL: "chat", names.LOAN: loan["status"]["loan"]}
     cluster.run(borrower(loan, stop_after="grace"))
     revoke(cluster, loan)
     eventually(lambda: named(cluster, CLUSTER_QUEUE)[name]["stopPolicy"] == "HoldAndDrain")

@@ -31,7 +31,7 @@ class Replica:
     def __init__(self, monkeypatch):
         self.now, self.held, self.term, self.silence, self.urgent = 2**-10, True, 1, None, False
         self.applied, self.script, self.triggered, self.on_apply = [], [], False, lambda: True
-        self.store, self.watches = Store(frozenset(), Mock()), Mock()
+        self.store, self.watches = Store(frozenset(), Mock()), Mock(synced=True, restores=0)
         self.freshness = Freshness(PATIENCE, lambda: self.silence, lambda: self.now)
         self.prober = Mock(observed=ObservedPolicies(), next_probe=None, waiting=False, expecting=False)
         self.applier = Mock(apply=self._apply, **{"writer.end_reconcile.return_value": None})
@@ -140,6 +140,14 @@ def test_losing_the_lease_during_a_write_ends_the_term_and_not_the_thread(replic
 def test_a_term_that_another_replica_interrupted_unseen_starts_from_a_new_list(replica):
     replica.at(10, term=2)
     assert replica.run(20) == [0, 10]
+    assert replica.watches.relist.call_count == 2
+
+
+def test_nothing_is_planned_from_caches_that_a_restore_of_etcd_has_torn(replica):
+    replica.script.append((10, lambda: replica.watches.configure_mock(synced=False)))
+    replica.at(10, triggered=True)
+    replica.script.append((15, lambda: replica.watches.configure_mock(synced=True, restores=1)))
+    assert replica.run(20) == [0, 15]
     assert replica.watches.relist.call_count == 2
 
 

@@ -72,6 +72,26 @@ def test_after_a_restore_of_etcd_the_older_versions_are_the_truth():
     made.relist([ListPage([obj(5)], "10")])
     made.observe("MODIFIED", obj(11))
     assert values(made) == {"a": 11}
+    assert made.went_back
+
+
+def test_a_restore_that_raises_the_versions_brings_a_deleted_object_back():
+    made, _ = cache(obj(5))
+    made.forget(KEY, "first", own=False)
+    made.relist([ListPage([obj(5)], "1000000")])
+    assert (values(made), made.went_back) == ({"a": 5}, False)
+
+
+def test_an_event_that_overtakes_the_first_list_after_a_restore_stands():
+    made, _ = cache(obj(900), at=1000)
+    made.invalidate()
+
+    def pages():
+        made.put(obj(11), own=False)
+        yield ListPage([obj(5)], "10")
+
+    made.relist(pages())
+    assert (values(made), made.went_back) == ({"a": 11}, False)
 
 
 def test_an_object_that_cannot_be_parsed_keeps_its_last_record_and_stops_no_other(caplog):

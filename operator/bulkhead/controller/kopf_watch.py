@@ -48,11 +48,16 @@ class KopfWatch(threading.Thread):
         self._kinds = {kind.path(): kind for kind in caches}
         self.opened_at = dict.fromkeys(caches, time.monotonic())
         """When the API server last accepted a watch on each kind, by the monotonic clock."""
+        self._outdated = False
+
+    def restart(self) -> None:
+        """Have kopf list again, because the versions that it watches from may lie in the future."""
+        self._outdated = True
 
     def run(self) -> None:
         pause = _FIRST_PAUSE
         while True:
-            began, self._retry_after = time.monotonic(), 0
+            began, self._retry_after, self._outdated = time.monotonic(), 0, False
             try:
                 # asyncio.run would wait without limit for what kopf leaves behind.
                 with contextlib.closing(asyncio.new_event_loop()) as loop:
@@ -73,7 +78,7 @@ class KopfWatch(threading.Thread):
         ) as session:
             login = kopf.AiohttpSession(server=self._client.configuration.host, aiohttp_session=session)
             operator = kopf.operator(registry=self._registry(login), settings=self._settings(), clusterwide=True)
-            running, check = asyncio.create_task(operator), asyncio.create_task(self._check_discovery())
+            running, check = asyncio.create_task(operator), asyncio.create_task(self._supervise())
             await asyncio.wait([running, self._failed], return_when=asyncio.FIRST_COMPLETED)
             check.cancel()
             await _end(running)
@@ -84,15 +89,15 @@ class KopfWatch(threading.Thread):
         """kopf's own stop flag would give its failed requests five seconds to end."""
         self._failed.cancel()
 
-    async def _check_discovery(self) -> None:
+    async def _supervise(self) -> None:
         """kopf looks for the resources once, and an API server that has just started may not list them yet."""
-        while self._unasked:
-            if not self._unanswered and time.monotonic() > self._answered_at + _DISCOVERY_ENDS:
+        while not self._outdated:
+            if self._unasked and not self._unanswered and time.monotonic() > self._answered_at + _DISCOVERY_ENDS:
                 plurals = some(kind.plural for kind in self._unasked)
                 log.warning("cannot watch %s: the API server does not list them yet", plurals)
-                self._stop_kopf()
-                return
+                break
             await asyncio.sleep(_FIRST_PAUSE)
+        self._stop_kopf()
 
     async def _observe(self, request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType) -> aiohttp.ClientResponse:
         kind = next((kind for path, kind in self._kinds.items() if request.url.path.endswith(path)), None)

@@ -53,7 +53,9 @@ class OperatorProcess:
         trigger = ReconcileTrigger()
         self._store = store = Store(settings.exempt, trigger.on_change)
         self._watches = Watches(client, store, round(WATCH_LEASES * seconds))
-        self._freshness = freshness = Freshness(max(_STALE_LEASES * seconds, _SOONEST_STALE), self._silence)
+        self._freshness = freshness = Freshness(
+            max(_STALE_LEASES * seconds, _SOONEST_STALE), lambda: self._watches.replaying() or self._silence()
+        )
         self._lease = LeaderElector(
             _with_timeout(client, max(1, seconds / 4)), settings.namespace, seconds, trigger.enqueue, freshness.problem
         )

@@ -72,10 +72,10 @@ class Reconciler(threading.Thread):
         self._replicas.start()
         while not self._stopped:
             self.heartbeat_at = time.monotonic()
-            if not self._lease.held:
+            if not self._may_lead:
                 self._freshness.reset()
                 self._trigger.reset()
-                self._trigger.wait(0 if self._lease.held else self.heartbeat_at + _HEARTBEAT)
+                self._trigger.wait(0 if self._may_lead else self.heartbeat_at + _HEARTBEAT)
                 continue
             try:
                 self._lead()
@@ -88,9 +88,18 @@ class Reconciler(threading.Thread):
             self._metrics.stand_by()
             self._replicas.follow(())
 
+    @property
+    def _may_lead(self) -> bool:
+        return self._lease.held and self._watches.synced
+
+    @property
+    def _term(self) -> tuple[int, int] | None:
+        """A restore of etcd ends a term too: what was written and probed during it no longer holds."""
+        return (self._lease.term, self._watches.restores) if self._watches.synced else None
+
     def _lead(self) -> None:
         """One term as leader. It starts from a fresh list, since another replica may have written meanwhile."""
-        term = self._lease.term
+        term = self._lease.term, self._watches.restores
         self._watches.relist()
         self._prober = PolicyProber(self._client)
         self._applier = Applier(
@@ -100,11 +109,13 @@ class Reconciler(threading.Thread):
         self._probed = False
         self._doubt: ConditionResult | None = None
         due = 0.0
-        while not self._stopped and self._lease.term == term:
+        while not self._stopped:
             self._lease.fence()
             now = self.heartbeat_at = time.monotonic()
             probe_at = self._prober.next_probe
             triggered = self._trigger.wait(min(due, probe_at or due, now + _HEARTBEAT))
+            if self._term != term:
+                return
             if triggered or time.monotonic() >= due or self._freshness.doubt() != self._doubt:
                 due = self._try_reconcile()
             if (probe_at := self._prober.next_probe) and time.monotonic() >= probe_at and self._prober.probe():

@@ -7,6 +7,8 @@ borrows cost nothing. Every other kind has a reflector: kopf's index of thousand
 The kinds that a cluster may gain or lose are searched for when an event calls for it: an APIService changes, a pool's
 spec changes, or an autoscaler or an owner reference names a new kind. A search also follows each life of a watch,
 because no event tells of a new right, or of one more CRD in an API group that is served already.
+
+When one cache finds that etcd has been restored from a backup, every watch starts over as at the operator's start.
 """
 
 import logging
@@ -45,7 +47,12 @@ class Watches:
     def __init__(self, client: Client, store: Store, seconds: int) -> None:
         """`seconds` is the life of one watch."""
         self._client, self._store, self._seconds = client, store, seconds
+        self._always = {kind: cache for kind, cache in store.caches().items() if kind not in store.resources}
+        self._reflectors: list[Reflector] = []
         self._optional: dict[Kind, Reflector] = {}
+        self.restores = 0
+        """How many restores of etcd have been noticed."""
+        self._started_over_at = self._replayed_at = -math.inf
         self._named_kinds: set[str] = set()
         """The name of every kind that an owner reference or an autoscaler has named."""
         self._primed, self._wake = threading.Event(), threading.Event()
@@ -55,12 +62,7 @@ class Watches:
         store.listeners.append(self._on_change)
 
     def start(self) -> None:
-        store = self._store
-        for kind, cache in store.caches().items():
-            if kind not in store.resources:
-                self._reflector(kind, cache, managed=kind in store.managed).start()
-        services = Cache(store.lock, lambda raw: raw.get("status", {}), self._on_api_service)
-        self._reflector(kinds.API_SERVICE, services).start()
+        self._start_reflectors()
         threading.Thread(target=self._list_and_search, name="discovery", daemon=True).start()
 
     def ages(self) -> Mapping[str, float | None]:
@@ -73,11 +75,50 @@ class Watches:
 
     @property
     def synced(self) -> bool:
-        return self._primed.is_set() and None not in self.ages().values()
+        """Whether every cache has been listed, and since the last restore of etcd."""
+        return not self._went_back() and self._primed.is_set()
+
+    def replaying(self) -> str | None:
+        """Says so if versions went back again just after a new list: the API server's own cache predates a restore."""
+        if time.monotonic() - self._replayed_at < 2 * self._seconds:
+            return "the API server sends events that etcd no longer has. Restart every API server"
+        return None
 
     def relist(self) -> None:
         for kind, cache in self._store.resources.items():
             cache.relist(self._client.pages(kind))
+        self._wake.set()
+
+    def _start_reflectors(self) -> None:
+        services = Cache(self._store.lock, lambda raw: raw.get("status", {}), self._on_api_service)
+        self._reflectors = [
+            self._reflector(kind, cache, managed=kind in self._store.managed)
+            for kind, cache in (self._always | {kinds.API_SERVICE: services}).items()
+        ]
+        for reflector in self._reflectors:
+            reflector.on_list = self._wake.set
+            reflector.start()
+
+    def _went_back(self) -> bool:
+        return any(cache.went_back for cache in self._store.caches().values())
+
+    def _start_over(self) -> None:
+        log.warning("resource versions have gone back, as after a restore of etcd: listing everything again")
+        self._primed.clear()
+        self.restores += 1
+        for reflector in (*self._reflectors, *self._optional.values()):
+            reflector.stopped.set()
+        self._optional.clear()
+        if time.monotonic() - self._started_over_at < self._seconds:
+            pause, self._replayed_at = self._seconds / 3 if self.replaying() else 0, time.monotonic()
+            time.sleep(pause)
+        self._started_over_at = time.monotonic()
+        self._store.offer({}, {}, apis.Apis())
+        for cache in self._store.caches().values():
+            cache.invalidate()
+        self._list_at, self._search_at = dict.fromkeys(self._list_at, -math.inf), -math.inf
+        self._start_reflectors()
+        self._kopf.restart()
 
     def _list_soon(self, kind: Kind) -> None:
         self._list_at[kind] = -math.inf
@@ -115,6 +156,8 @@ class Watches:
     def _list_and_search(self) -> None:
         while True:
             self._wake.clear()
+            if self._went_back():
+                self._start_over()
             try:
                 self._list_due()
                 self._search_due()
@@ -123,8 +166,8 @@ class Watches:
                 log.warning("cannot list Bulkhead's resources: %s.%s", error, hint)
                 time.sleep(max(_RETRY, error.retry_after or 0))
                 continue
-            if not self._primed.is_set():
-                self._primed.set()
+            self._primed.set()
+            if not self._kopf.is_alive():
                 self._kopf.start()
             time.sleep(_SOONEST_SEARCH)
             self._wake.wait(max(0, min(self._search_at, *self._list_at.values()) - time.monotonic()))

@@ -47,6 +47,8 @@ class Cache(Generic[T]):
         self.heard_at: float | None = None
         """When the cache was last known to be current, by the monotonic clock. None until it is first listed."""
         self.listed = threading.Event()
+        self.went_back = False
+        """A list was older than what had been seen before it, so etcd has been restored from a backup."""
         self.unreadable: set[Key] = set()
         """The objects whose newest version could not be parsed. Each keeps its last record, if it had one."""
         self._floor = 0
@@ -89,17 +91,19 @@ class Cache(Generic[T]):
     def relist(self, pages: Iterable[ListPage]) -> str:
         """Take a whole list, and return the version to watch from.
 
-        The list replaces an entry that did not change meanwhile even if that seems newer, as after a restore of etcd.
+        The list overrules all that was known before it began, even a deletion: a restore of etcd undoes those too.
         """
         with self._listing:
             with self._lock:
                 stale, gone, unlisted = dict(self.entries), set(self._gone), set(self.unreadable)
+                newest = max([self._floor, *(entry.version for entry in stale.values())])
             version = ""
             for page in pages:
                 version = page.resource_version
+                self.went_back |= int(version) < newest
                 for raw in page.items:
                     unlisted.discard(key_of(raw))
-                    self._take_listed(raw, stale.pop(key_of(raw), None))
+                    self._take_listed(raw, stale.pop(key_of(raw), None), gone)
             with self._lock:
                 for key, entry in stale.items():
                     if self.entries.get(key) is entry:
@@ -111,17 +115,25 @@ class Cache(Generic[T]):
             self.listed.set()
             return version
 
+    def invalidate(self) -> None:
+        """Keep the records until the next list, but let any version replace them."""
+        with self._listing, self._lock:
+            self.listed.clear()
+            self.went_back, self._floor, self._gone = False, 0, set()
+            self.entries.update({key: entry._replace(version=0) for key, entry in self.entries.items()})
+
     def heard(self) -> None:
         self.heard_at = time.monotonic()
 
-    def _take_listed(self, raw: Json, before: Entry[T] | None) -> None:
+    def _take_listed(self, raw: Json, before: Entry[T] | None, gone_before: set[str]) -> None:
         key, version, uid = key_of(raw), int(raw["metadata"]["resourceVersion"]), raw["metadata"]["uid"]
         if before and before.version == version:
             return
         record = self._read(raw)
         with self._lock:
             entry = self.entries.get(key)
-            if uid not in self._gone and (entry is before or (entry and entry.version < version)):
+            deleted_meanwhile = uid in self._gone and uid not in gone_before
+            if not deleted_meanwhile and (entry is before or (entry and entry.version < version)):
                 self._set(key, None if record is None else Entry(version, uid, record))
 
     def _read(self, raw: Json) -> T | None:

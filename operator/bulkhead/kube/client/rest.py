@@ -114,6 +114,10 @@ class Client:
     def items(self, kind: Kind, namespace: str | None = None, *, labels: str = "", fields: str = "") -> list[Json]:
         return [item for page in self.pages(kind, namespace, labels=labels, fields=fields) for item in page.items]
 
+    def resource_version(self, kind: Kind) -> int:
+        """The version that a list would have now."""
+        return int(self.request("GET", kind.path(), query={"limit": 1})["metadata"]["resourceVersion"])
+
     def watch(
         self,
         kind: Kind,
