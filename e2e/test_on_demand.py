@@ -50,6 +50,23 @@ def test_a_waiting_pod_opens_it_and_idleness_shuts_it(cluster, sandbox, tmp_path
 
 
 @pytest.mark.mutation
+def test_a_pool_that_git_makes_again_goes_on_with_its_episode(cluster):
+    *_, rented = declared = pools("1s")
+    cluster.partition(*declared)
+    cluster.run(pod("busy", "research", 8))
+    assert node_of(cluster.run(pod("waits", "research", 8))) == "rented"
+    [before] = cluster.get(rented)["status"]["episodes"]
+
+    cluster.delete(rented)
+    eventually(lambda: not cluster.client.find(kinds.BURST_POOL, "rented"))
+    rented["spec"]["onDemand"]["maxDuration"] = "1s"
+    cluster.apply(rented)
+    shut = cluster.until(rented, lambda live: condition(live, "Open")["reason"] == "MaxDurationReached")
+    [after] = shut["status"]["episodes"]
+    assert (after["startedAt"], after["gpus"]) == (before["startedAt"], 8)
+
+
+@pytest.mark.mutation
 def test_while_it_is_shut_only_serving_gets_in(cluster):
     cluster.partition(*pools("1h"))
     waiting = cluster.unschedulable(cluster.create(pod("waits", "vision", 8)))

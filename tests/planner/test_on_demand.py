@@ -120,3 +120,28 @@ def test_an_episode_ends_with_its_rules():
 def test_the_spec_is_refused(spec):
     with pytest.raises(ValidationError, match="onDemand"):
         burst_pool(**RENTED | spec)
+
+
+def without_status(world):
+    """The pool as a backup tool or Git brings it back."""
+    return world.delete("rented").add(burst_pool(team(gpus=16), **RENTED))
+
+
+def test_a_pool_that_is_restored_without_status_keeps_its_deadline_although_its_first_pod_has_ended():
+    world = full().add(waits("first")).wait("10m").wait("3h").add(waits("second")).delete("first").wait("30m")
+    [before] = world.status("rented").episodes
+    [after] = without_status(world).status("rented").episodes
+    assert (after.started_at, after.ended_at, after.gpu_hours) == (before.started_at, None, 4)
+    assert world.wait("30m").says("rented", "Open").startswith("False MaxDurationReached")
+
+
+def test_a_pool_that_had_shut_at_max_duration_stays_shut_when_it_is_restored_without_status():
+    world = full().add(waits("long")).wait("10m").wait("5h").add(waits("late")).wait("1h")
+    assert not without_status(world).wait("1h").pods["late"].node
+    assert world.says("rented", "Open").startswith("False MaxDurationReached")
+
+
+def test_a_team_cannot_open_a_pool_by_annotating_its_pod():
+    world = full()
+    world.add(waits("forged", episode=world.now)).wait("1m")
+    assert (world.status("rented").episodes, world.pods["forged"].node) == ((), "")

@@ -271,7 +271,13 @@ class World:
             stay = pod.stays_for if change.stays_for is None else change.stays_for
             added = tolerating(*change.pools) + ((change.hold,) if change.hold else ())
             deadline = change.deadline or pod.deadline
-            self.pods[pod.name] = replace(pod, tolerations=added + pod.tolerations, stays_for=stay, deadline=deadline)
+            self.pods[pod.name] = replace(
+                pod,
+                tolerations=added + pod.tolerations,
+                stays_for=stay,
+                deadline=deadline,
+                episode=change.episode or pod.episode,
+            )
         else:
             cost = pod.deletion_cost if change.cost == pod.cost_of_ours else change.cost
             labels = dict(pod.labels) | ({names.PACKED: "true"} if change.packed else {})

@@ -4,6 +4,7 @@ A cluster has many pods and few kinds of pod, so equal parts are stored once.
 """
 
 from collections.abc import Mapping
+from datetime import datetime
 from functools import lru_cache
 from sys import intern
 from typing import TypeVar
@@ -123,6 +124,7 @@ def pod(raw: Json) -> Pod | None:
         owner_kind=intern(owner.get("kind", "")),
         stays_for=_once(max(_tolerated_for(spec, key) for key in names.OUTAGE_TAINTS)) if extended else LONGEST_GRACE,
         deletion_cost=_deletion_cost(meta),
+        episode=_episode(meta),
         spreads=spreads(spec),
         readiness=readiness(status, created),
         runs_to_completion=spec.get("restartPolicy", "Always") != "Always",
@@ -197,6 +199,14 @@ def _tolerated_for(spec: Json, key: str) -> int:
         if toleration.tolerates(Taint(key, "", "NoExecute")):
             return int(raw.get("tolerationSeconds", LONGEST_GRACE))
     return 0
+
+
+def _episode(meta: Json) -> datetime | None:
+    text = (meta.get("annotations") or {}).get(names.EPISODE)
+    try:
+        return moment(text) if text else None
+    except ValueError:
+        return None
 
 
 def _deletion_cost(meta: Json) -> int | None:

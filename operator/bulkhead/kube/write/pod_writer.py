@@ -1,6 +1,7 @@
 """Changes the pods that a plan puts right. Each write holds only for the version of the pod that was planned for."""
 
 from bulkhead.api import names
+from bulkhead.api.base import format_time
 from bulkhead.api.names import Json
 from bulkhead.kube.cache.store import Store
 from bulkhead.kube.client import kinds
@@ -42,6 +43,9 @@ class PodWriter:
         if hold := change.hold:
             how = {"operator": "Exists"} if hold.exists else {"operator": "Equal", "value": hold.value}
             added.append({"key": hold.key, "effect": hold.effect} | how)
+        if change.episode:
+            noted = {"resourceVersion": version, "annotations": {names.EPISODE: format_time(change.episode)}}
+            version = self._patch(change.pod, noted)["metadata"]["resourceVersion"]
         steps: list[Json] = [{"op": "replace", "path": "/metadata/resourceVersion", "value": version}]
         steps += [] if change.pod.tolerations else [{"op": "add", "path": "/spec/tolerations", "value": []}]
         steps += [{"op": "add", "path": "/spec/tolerations/0", "value": toleration} for toleration in added]

@@ -2,7 +2,7 @@
 
 Admission gives a team's pod the affinity for such a pool, and never its toleration. The operator adds that to pods that
 wait, and only while the stored status shows an open episode. So no pod gets in off the record, and with the operator
-dead the pool lets nobody in.
+dead the pool lets nobody in. Each such pod carries the episode's start, in case the pool loses its status.
 """
 
 from collections import Counter
@@ -63,6 +63,10 @@ class _OnDemandPool:
 
     def advance(self) -> Episodes:
         rules, history = self._pool.on_demand, self._pool.obj.status.episodes
+        if rules and not history and (recovered := self._recovered(rules)):
+            # Nobody is let in until it is stored.
+            history = (recovered,)
+            return self._shut(history, rules, ()) if recovered.ended_at else Episodes(history, _open(recovered, rules))
         last = history[-1] if history else None
         if last and (last.gpus or last.reason != "SpecChanged"):  # A pod that was let in may start after the end.
             last = self._counted(last, sum(map(self._gpus, self._running)) if rules else 0)
@@ -76,9 +80,33 @@ class _OnDemandPool:
         if last and not last.ended_at:
             self._spoken_for.update(pod.uid for pod in waiting)
             why = f"The pool {self._pool.name} is open on demand."
-            changes = tuple(Tolerate(pod, pools=(self._pool.name,), message=why) for pod in waiting)
+            changes = tuple(
+                Tolerate(pod, pools=(self._pool.name,), message=why, episode=last.started_at) for pod in waiting
+            )
             return Episodes(history, _open(last, rules), changes)
         return self._shut(history, rules, waiting)
+
+    def _recovered(self, rules: OnDemand) -> Episode | None:
+        """The episode that let the pool's present pods in. The GPU-hours of pods that have ended are lost."""
+        taint, now = pool_taint(self._pool.name), self._clock.now
+        let_in = (pod for pod in (*self._running, *self._let_in) if tolerated(taint, pod.tolerations))
+        starts = [(min(pod.episode, now), pod.key, pod.namespace) for pod in let_in if pod.episode]
+        if not starts:
+            return None
+        started, key, team = min(starts)
+        held = sum(
+            (self._gpus(pod) * (now - min(now, max(started, pod.created))) for pod in self._running), timedelta()
+        )
+        episode = Episode(
+            started_at=started,
+            cause=f"The pool has lost its status, and the pod {key} shows that it had opened.",
+            team=team,
+            owner=self._pool.obj.spec.owner or "",
+            gpus=sum(map(self._gpus, self._running)),
+            gpu_hours=round(held / timedelta(hours=1), 6),
+            counted_at=now,
+        )
+        return self._continued(episode, rules, busy=True)
 
     def _shut(self, history: tuple[Episode, ...], rules: OnDemand, waiting: Sequence[Pod]) -> Episodes:
         last, now = history[-1] if history else None, self._clock.now

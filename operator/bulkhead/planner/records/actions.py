@@ -1,6 +1,7 @@
 """What a plan asks to have written."""
 
 from dataclasses import dataclass
+from datetime import datetime
 from enum import StrEnum
 
 from bulkhead.api.borrow import BorrowStatus, BreakGlassBorrow
@@ -38,6 +39,8 @@ class Tolerate:
     hold: Toleration | None = None
     deadline: int | None = None
     """The activeDeadlineSeconds to set in the same write, for a pod that is let onto a loan."""
+    episode: datetime | None = None
+    """The start of the on-demand episode that lets the pod in, to be noted on the pod first."""
 
 
 @dataclass(frozen=True, slots=True)

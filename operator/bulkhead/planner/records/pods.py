@@ -103,6 +103,8 @@ class Pod:
     stays_for: int = LONGEST_GRACE
     """The seconds for which it tolerates a node that is NotReady or unreachable."""
     deletion_cost: int | None = None
+    episode: datetime | None = None
+    """The start of the on-demand episode that let it in. The pod's team can edit this."""
     spreads: bool = False
     """It has a topology spread constraint or a pod anti-affinity of the user's."""
     readiness: Readiness = _READY
