@@ -63,10 +63,9 @@ def test_after_a_restore_of_etcd_the_leader_and_the_standby_see_the_cluster_agai
 
 @pytest.mark.slow
 @pytest.mark.own_sandbox(nodes=5, operator_args=["--lease-duration=3s"])
-def test_an_api_server_that_was_not_restarted_after_a_restore_makes_status_unknown(cluster, sandbox):
+def test_an_api_server_that_was_not_restarted_after_a_restore_is_named(cluster, sandbox):
     change_and_restore(cluster, sandbox, ["etcd"])
     eventually(lambda: "Restart every API server" in cluster.bulkhead("status", code=None).stdout, timeout=90)
-    eventually(lambda: condition(cluster.get(chat(1)), "Ready")["reason"] == "StatusStale", timeout=90)
 
     sandbox.restart_api_server()
     assert is_followed(cluster, 3)

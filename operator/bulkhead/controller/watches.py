@@ -22,7 +22,7 @@ from bulkhead.api.borrow import BorrowSpec
 from bulkhead.controller.kopf_watch import KopfWatch
 from bulkhead.kube.cache import apis
 from bulkhead.kube.cache.kind_cache import Cache, Key
-from bulkhead.kube.cache.reflector import Reflector
+from bulkhead.kube.cache.reflector import FIRST_WATCH, Reflector
 from bulkhead.kube.cache.snapshot import OURS, READERS, SELECTORS
 from bulkhead.kube.cache.store import Store
 from bulkhead.kube.client import kinds
@@ -80,7 +80,7 @@ class Watches:
 
     def replaying(self) -> str | None:
         """Says so if versions went back again just after a new list: the API server's own cache predates a restore."""
-        if time.monotonic() - self._replayed_at < 2 * self._seconds:
+        if time.monotonic() - self._replayed_at < self._seconds + 4 * FIRST_WATCH:
             return "the API server sends events that etcd no longer has. Restart every API server"
         return None
 
@@ -109,7 +109,7 @@ class Watches:
         for reflector in (*self._reflectors, *self._optional.values()):
             reflector.stopped.set()
         self._optional.clear()
-        if time.monotonic() - self._started_over_at < self._seconds:
+        if time.monotonic() - self._started_over_at < self._seconds + 2 * FIRST_WATCH:
             pause, self._replayed_at = self._seconds / 3 if self.replaying() else 0, time.monotonic()
             time.sleep(pause)
         self._started_over_at = time.monotonic()
@@ -166,6 +166,8 @@ class Watches:
                 log.warning("cannot list Bulkhead's resources: %s.%s", error, hint)
                 time.sleep(max(_RETRY, error.retry_after or 0))
                 continue
+            if self.restores and not self._primed.is_set():
+                time.sleep(2 * FIRST_WATCH)  # Nothing is planned until the new watches have proved sound.
             self._primed.set()
             if not self._kopf.is_alive():
                 self._kopf.start()

@@ -12,7 +12,7 @@ from bulkhead.kube.client.rest import ApiError, Client
 log = logging.getLogger(__name__)
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 3.0
-_FIRST_WATCH = 2
+FIRST_WATCH = 2
 """Seconds. An API server that was not restarted after a restore replays lost events, and this finds that out soon."""
 
 
@@ -38,7 +38,7 @@ class Reflector(threading.Thread):
                 seconds = self.seconds
                 if not since or self.client.resource_version(self.kind) < int(since):
                     since = self.cache.relist(self.client.pages(self.kind, None, **self.selectors))
-                    seconds = min(seconds, _FIRST_WATCH)
+                    seconds = min(seconds, FIRST_WATCH)
                     self.on_list()
                 for event, raw in self.client.watch(self.kind, since, None, seconds=seconds, **self.selectors):
                     if self.stopped.is_set():
