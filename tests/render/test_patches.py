@@ -7,20 +7,22 @@ from itertools import product
 import pytest
 
 from bulkhead.api import names
-from bulkhead.planner.records.admission import PoolRules
+from bulkhead.planner.records.admission import ExclusiveRoom, PoolRules
 from bulkhead.render import joining, patch, policy
 from bulkhead.render.pod_rules import REQUIRED
 from tests.render.api_server import STEP
+from tests.render.test_group_placement import RAY_HOST, in_a_group
 from tests.render.test_policies import BORROWS, CHAT, LOAN, TRAINING, pod, server, verdict
 
 EVERY_OPTION = {
     "pools": (
-        replace(CHAT, overflow="training", stays_for=10, packs_by=names.HALF),
+        replace(CHAT, overflow="training", stays_for=10, packs_by=names.HALF, fabric_label="fabric"),
         PoolRules("search", True, True, names.GPU, ("search",), packs_by=names.HALF),
         PoolRules("spot", False, True, names.GPU, ("research",)),
         replace(TRAINING, borrows=True),
     ),
     "loans": (replace(LOAN, room=4),),
+    "exclusive_rooms": (ExclusiveRoom("serving", "big", "chat", 2),),
 }
 SSD = {"key": "disk", "operator": "In", "values": ["ssd"]}
 BY_NAME = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": ["gpu-0"]}]}
@@ -50,6 +52,11 @@ def test_no_step_of_any_patch_holds_a_struct_of_the_pod():
     api.admit(pod("research", rank=5, nodeSelector={names.LOAN: LOAN.id}))
     for fields in ({}, OWN_FIELDS | {"nodeSelector": {names.POOL: "training"}}):
         api.admit(pod("research", priorityClassName=names.TROUGH_CLASS, **fields))
+    for gpus, metadata in ((8, in_a_group(1)), (0, in_a_group(0, exclusive=True)), (8, {"labels": RAY_HOST})):
+        api.admit(pod("serving", gpus, metadata=metadata))
+        api.admit(pod("serving", gpus, metadata=metadata, **OWN_FIELDS))
+    api.policies.reverse()  # The API server promises no order.
+    api.admit(pod("serving", metadata=in_a_group(1)))
     untaken = [
         expression[step.start() :][:90]
         for spec in api.policies

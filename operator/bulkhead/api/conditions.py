@@ -26,6 +26,7 @@ class Type(StrEnum):
     RENEWED = "Renewed"
     PREEMPTION_HELPS = "PreemptionHelps"
     WORKLOADS_FIT = "WorkloadsFit"
+    TOPOLOGY_HELD = "TopologyHeld"
     OVERDUE = "Overdue"
 
 
@@ -62,6 +63,9 @@ class Reason(StrEnum):
     DEMAND_EXCEEDS_SPEC = "DemandExceedsSpec"
     MAX_GPUS_REACHED = "MaxGpusReached"
     CEILING_UNKNOWN = "CeilingUnknown"
+    REPLICA_SPLIT = "ReplicaSplit"
+    LEADER_MISPLACED = "LeaderMisplaced"
+    NOT_STEERED = "NotSteered"
     NO_NODE_FITS = "NoNodeFits"
     SCHEDULE_UNMET = "ScheduleUnmet"
     POD_TOO_WIDE = "PodTooWide"

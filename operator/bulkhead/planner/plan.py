@@ -23,6 +23,7 @@ from bulkhead.planner.limits.team_summary import with_summaries
 from bulkhead.planner.node_actions import running_pods
 from bulkhead.planner.node_actions.halves import halves
 from bulkhead.planner.node_actions.labelling import Labelling
+from bulkhead.planner.node_actions.replica_sizes import replica_sizes
 from bulkhead.planner.pod_actions import packing, without_gpus
 from bulkhead.planner.pod_actions.evictions import proposals
 from bulkhead.planner.pod_actions.gate import gate
@@ -130,7 +131,13 @@ def _plan(snapshot: Snapshot, now: datetime, failures: Mapping[str, Exception]) 
     verdict = gate(cluster, coverage.values(), borrow_plan.labels, proposed)
     holds, tolerations = holds_for_serving(cluster, allocations, verdict.evictions)
     labelling = Labelling(
-        cluster, allocation, borrow_plan.labels, halves(cluster, allocation), holds | preemption.holds, verdict
+        cluster,
+        allocation,
+        borrow_plan.labels,
+        halves(cluster, allocation),
+        replica_sizes(cluster, allocation),
+        holds | preemption.holds,
+        verdict,
     )
     status = StatusBuilder(cluster, allocation, labelling, admission, written, requests)
     return Plan(

@@ -15,6 +15,7 @@ from bulkhead.planner.records.admission import AdmissionConfig, ReservedNodes
 from bulkhead.render import (
     adjustments,
     cel,
+    group_placement,
     loan_deletions,
     loan_rules,
     node_rules,
@@ -30,7 +31,8 @@ from bulkhead.render.samples import Sample
 IN_FORCE = "In force: "
 _DUE = policy.annotation(policy.PROBE_POOL)
 _OUTCOME = (
-    f"{policy.annotation(names.REVISION)} + ({_DUE} == '' || {policy.toleration(_DUE)} in "
+    f"{policy.annotation(names.REVISION)} + {policy.annotation(group_placement.STAMP)} + "
+    f"({_DUE} == '' || {policy.toleration(_DUE)} in "
     "dyn(object).spec.?tolerations.orValue([]) ? '' : ' but not patched')"
 )
 """What the mutation did to a probe pod: its stamp, and whether the toleration that is due is missing."""
@@ -103,7 +105,15 @@ def _for_pods(config: AdmissionConfig) -> Policies:
         *pod_rules.on_demand(config),
         *pod_rules.training(enforced),
     ]
-    return _group(policy.PODS, matching, pod_rules.variables(config, enforced), checks, mutation, advice)
+    return _group(
+        policy.PODS, matching, pod_rules.variables(config, enforced), checks, mutation, _for_groups(config), advice
+    )
+
+
+def _for_groups(config: AdmissionConfig) -> Policies:
+    if not (config.mutation and any(pool.reserved and pool.enforced for pool in config.pools)):
+        return Policies()
+    return Policies(*group_placement.objects(config, config.mutation), tuple(group_placement.samples(config)))
 
 
 def _advice(config: AdmissionConfig, matching: Json) -> Policies:

@@ -23,6 +23,7 @@ def patch(node: Node, managed: ManagedNodeFields) -> Json:
             names.CLASS: managed.pool_class,
             names.LOAN: managed.loan,
             names.HALF: managed.half,
+            names.REPLICA_SIZE: managed.replica_size,
         },
         "annotations": annotations,
     }

@@ -27,6 +27,7 @@ from bulkhead.kube.client.rest import ApiError, Client
 from bulkhead.kube.parse import autoscalers, controllers, records, workloads
 from bulkhead.kube.parse.constraints import VOLUME_TOPOLOGY
 from bulkhead.kube.parse.workloads import WorkloadTemplate
+from bulkhead.planner.records import groups
 from bulkhead.planner.records.controllers import AIBRIX_ROLE, KNATIVE_SERVICE, TEMPLATE_HASH
 from bulkhead.planner.records.node_fields import AUTOSCALER_ANNOTATIONS
 from bulkhead.planner.records.snapshot import Snapshot
@@ -50,6 +51,7 @@ _METADATA = _whole("name", "namespace", "uid", "generation", "finalizers", "crea
         names.STATE,
         names.EXEMPT,
         names.DELETION_COST,
+        groups.EXCLUSIVE_TOPOLOGY,
         *sorted(AUTOSCALER_ANNOTATIONS),
         *records.GANG_KEYS,
         *autoscalers.KNATIVE_CEILINGS,
@@ -58,7 +60,15 @@ _METADATA = _whole("name", "namespace", "uid", "generation", "finalizers", "crea
     ),
 }
 _ALWAYS_KEPT_LABELS = frozenset(
-    (names.MANAGED_BY, workloads.QUEUED, TEMPLATE_HASH, *records.GANG_KEYS, *VOLUME_TOPOLOGY)
+    (
+        names.MANAGED_BY,
+        workloads.QUEUED,
+        TEMPLATE_HASH,
+        *records.GANG_KEYS,
+        *VOLUME_TOPOLOGY,
+        *groups.REPLICA_LABELS,
+        *groups.INDEX_LABELS,
+    )
 ) | {records.LEADER_WORKER_SET, records.RAY_GROUP, autoscalers.KEDA_LABEL, KNATIVE_SERVICE, AIBRIX_ROLE}
 _PORT = _whole("hostPort", "containerPort", "protocol", "hostIP")
 _CONTAINER = _whole("name", "resources", "restartPolicy") | {"ports": _PORT}

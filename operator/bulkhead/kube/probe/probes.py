@@ -7,8 +7,9 @@ from bulkhead.api import names
 from bulkhead.api.names import Json
 from bulkhead.kube.client import kinds
 from bulkhead.kube.client.rest import ApiError, Client
+from bulkhead.planner.records import groups
 from bulkhead.planner.records.admission import Loan
-from bulkhead.render import joining, policy
+from bulkhead.render import group_placement, joining, policy
 from bulkhead.render.admission import IN_FORCE
 from bulkhead.render.samples import Sample
 
@@ -41,6 +42,7 @@ def missing_patch(client: Client, name: str, namespace: str, samples: Iterable[S
     for sample in samples:
         if answer_of(client, name, namespace, sample) != answer:
             mutation = policy.PLACEMENT if name == policy.PODS else policy.LOAN_PLACEMENT
+            mutation = group_placement.NAME if groups.RAY_REPLICA in sample.labels else mutation
             return (
                 f"A dry-run GPU pod for the namespace {sample.namespace} came back without the patch of the policy "
                 f"{mutation}."

@@ -56,16 +56,17 @@ def fleet_of(options: Iterable[Option]) -> Fleet:
 
 
 def minimal_options(
-    fixed: Fleet, ranked: Sequence[Option], enough: Callable[[Fleet], bool], *, by_layer: bool = True
+    fixed: Fleet, ranked: Sequence[Option], enough: Callable[[Fleet], bool], *, evenly: bool = False
 ) -> list[Option]:
     """The options to add to the fixed nodes; all of them if even that is not enough.
 
-    `by_layer` thins all the fabrics evenly. Without it, whole fabrics go first.
+    The last fabrics of the ranking go whole, unless all are to be thinned `evenly`.
     """
     fleet = fixed + fleet_of(ranked)
     undecided = list(reversed(ranked))
-    del undecided[: _drop_needless(fleet, undecided, enough)]
-    if by_layer and any(shape.fabric for shape in fleet):
+    if not evenly:
+        del undecided[: _drop_needless(fleet, undecided, enough)]
+    if any(shape.fabric for shape in fleet):
         undecided = _by_layer(fleet, undecided)
     kept: set[ManagedNode] = set()
     while undecided := undecided[_drop_needless(fleet, undecided, enough) :]:
@@ -127,7 +128,7 @@ def choose(demand: Demand, fixed: Fleet, options: Sequence[Option]) -> list[Opti
         choices += [minimal_options(fixed, _ranked(demand, fixed, options, d, drained), enough) for d in directions]
     # Under exclusive topology, a spare node in each domain may come to fewer nodes than a spare domain, or to more.
     if demand.failures and any(peak.exclusive for peak in demand.workloads):
-        choices.append(minimal_options(fixed, _ranked(demand, fixed, options, 1), enough, by_layer=False))
+        choices.append(minimal_options(fixed, _ranked(demand, fixed, options, 1), enough, evenly=True))
     return min(choices, key=_harm) if len(choices) > 1 else choices[0]
 
 

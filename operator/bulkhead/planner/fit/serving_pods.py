@@ -52,14 +52,20 @@ class ServingPods:
         self._ambiguous: set[Peak] = set()
         self._match()
         sizes = {workload.key: workload.pods_per_replica for workload in pool.workloads}
-        self._replica_sizes = {kind: sizes.get(_owner(kind), 1) for kind in running}
+        self._replica_sizes = {self._alike(kind): sizes.get(_owner(kind), 1) for kind in running}
         for workload, own in self._by_workload.items():
-            self._replica_sizes |= {kind: max(workload.replica.pods, self.replica_size(kind)) for kind in own}
+            self._replica_sizes |= {
+                self._alike(kind): max(workload.replica.pods, self.replica_size(kind)) for kind in own
+            }
         self._misfits: dict[NodeClass, float] = {}
 
     def replica_size(self, kind: PodKind) -> int:
         """How many pods a pod's replica has. Where that is ambiguous, the most that it could be."""
-        return self._replica_sizes.get(kind, 1)
+        return self._replica_sizes.get(self._alike(kind), 1)
+
+    def _alike(self, kind: PodKind) -> tuple[object, ...]:
+        """All that decides which workload a pod belongs to."""
+        return _owner(kind), kind.workload, kind.info.request(self._resource)
 
     @cached_property
     def restarts(self) -> Mapping[PodKind, PodInfo]:

@@ -39,12 +39,14 @@ class Labelling:
         allocation: Allocation,
         loans: Mapping[str, str],
         halves: Mapping[ManagedNode, str],
+        replica_sizes: Mapping[ManagedNode, str],
         holds: Mapping[str, Taint],
         verdict: Verdict,
     ) -> None:
         """`loans` has the loan label of each lent node, and `holds` the taint of each that is being preempted on."""
         self.cluster, self.loans, self._allocation = cluster, loans, allocation
         self._halves, self._holds, self._awaited = halves, holds, verdict.awaited
+        self._replica_sizes = replica_sizes
         self._evicting = {eviction.pod.node for eviction in verdict.evictions}
         seen = cluster.snapshot.observed.admission
         rules = seen.pools if seen and seen.mutation else ()
@@ -88,6 +90,7 @@ class Labelling:
             self.loans.get(node.name),
             node.name in self.cluster.lent,
             self._halves.get(node),
+            self._replica_sizes.get(node),
             self._holds.get(node.name),
             node in self._allocation.needed,
             node in self._allocation.spares,
@@ -215,6 +218,7 @@ class Labelling:
             state,
             others_annotations | annotations,
             self._halves.get(node) if staying else None,
+            self._replica_sizes.get(node) if staying else None,
         )
 
     def _is_protected(self, node: ManagedNode, pool: Pool) -> bool:
@@ -297,7 +301,7 @@ def _step(now: ManagedNodeFields, wanted: ManagedNodeFields) -> NodeAction:
         return NodeAction.REPAIR
     if now.loan != wanted.loan:
         return NodeAction.LOAN
-    if now.half != wanted.half:
+    if (now.half, now.replica_size) != (wanted.half, wanted.replica_size):
         return NodeAction.UPDATE
     if all(taint.key == names.PREEMPTING for taint in wanted.taints - now.taints) and wanted.taints != now.taints:
         return NodeAction.UPDATE

@@ -98,6 +98,7 @@ class ManagedNodeFields(NamedTuple):
     autoscaler_annotations: frozenset[str] = frozenset()
     """The autoscaler annotations that are set, whoever set them."""
     half: str | None = None
+    replica_size: str | None = None
 
     @property
     def bare(self) -> bool:
@@ -107,6 +108,7 @@ class ManagedNodeFields(NamedTuple):
     @property
     def labels(self) -> dict[str, str]:
         labels = {names.POOL: self.pool, names.CLASS: self.pool_class, names.LOAN: self.loan, names.HALF: self.half}
+        labels[names.REPLICA_SIZE] = self.replica_size
         return {key: value for key, value in labels.items() if value is not None}
 
     @property
