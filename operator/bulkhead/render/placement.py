@@ -10,7 +10,7 @@ PodGroup keeps its priority, which must equal its group's.
 from collections.abc import Iterator, Mapping
 
 from bulkhead.api import names
-from bulkhead.planner.records.admission import AdmissionConfig
+from bulkhead.planner.records.admission import AdmissionConfig, PoolRules
 from bulkhead.render import adjustments, cel, joining, outranking, patch, policy, pool_loans
 from bulkhead.render.cel import literal
 from bulkhead.render.joining import PREFERRED
@@ -18,16 +18,31 @@ from bulkhead.render.pod_rules import NEEDS_NO_TOLERATION, REQUIRED, TERMS, fits
 from bulkhead.render.policy import PRIORITY
 
 _SERVING = names.PRIORITIES[names.SERVING_CLASS]
+_LONGEST_TABLE = 45_000
 _NEVER_PREEMPTS = "object.spec.?preemptionPolicy.orValue('') == 'Never'"
 
 
 def asks_to_be_placed(config: AdmissionConfig) -> str:
-    """The match condition. A borrower is placed by its loan. A pod with no GPU may need its priority capped."""
+    """The match condition. A borrower is placed by its loan. A pod with no GPU may need a toleration or a cap."""
+    without_gpus = policy.RIVALS_MUST_FINISH
+    served = {name: [pool.name] for pool in _open_to_any_pod(config) for name in pool.namespaces}
+    for pools in cel.namespace_lookups(served, _LONGEST_TABLE)[:1]:  # The operator sees to any further namespaces.
+        tolerates = f"object.spec.?tolerations.orValue([]).exists(t, {policy.NAMES_OUR_TAINT})"
+        without_gpus = f"({without_gpus} || (size({pools}) > 0 && !{tolerates}))"
     return (
         f"(!({_is_placed(config)}) && ({policy.may_belong_in_a_pool(config)} ? "
-        f"{policy.SELECTED_LOAN} == '' && {policy.BORROW_LABEL} == '' : {policy.RIVALS_MUST_FINISH})) || "
+        f"{policy.SELECTED_LOAN} == '' && {policy.BORROW_LABEL} == '' : {without_gpus})) || "
         f"{policy.probed(policy.PODS)}"
     )
+
+
+def _open_to_any_pod(config: AdmissionConfig) -> list[PoolRules]:
+    """The reservations whose pods with no GPU get the toleration at once, and so need no operator to start.
+
+    Those pods have nowhere else to go, and a replica could preempt them for their CPU or memory.
+    """
+    preempting = (pool for pool in config.pools if pool.name not in config.nonpreempting and not pool.takes_claims)
+    return [pool for pool in preempting if pool.reserved and pool.enforced] if config.gpu_nodes_only else []
 
 
 def _is_placed(config: AdmissionConfig) -> str:
@@ -60,6 +75,12 @@ def variables(config: AdmissionConfig) -> dict[str, str]:
         later = f"(p in variables.pools && p in {literal(config.on_demand)})"
         first, granted = f"{first}.filter(p, !{later})", f"{granted}.filter(p, !{later})"
         is_open += f" && !({later} && ({NEEDS_NO_TOLERATION}))"
+    if supported := [pool.name for pool in _open_to_any_pod(config)]:
+        granted = (
+            f"(variables.enforced ? {granted} : {PRIORITY} >= {_SERVING} || {policy.HAS_CLAIMS} || "
+            f"{policy.asks_for_any_gpu(config, policy.CONTAINERS)} ? [] : "
+            f"variables.pools.filter(p, p in {literal(supported)}))"
+        )
     overflow = (
         f" + variables.fitting.map(p, {literal(overflows)}[?p].orValue('')).filter(p, p != '' && !{policy.YIELDS})"
     )

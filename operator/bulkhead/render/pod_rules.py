@@ -98,7 +98,7 @@ def variables(config: AdmissionConfig, guarded: Sequence[PoolRules]) -> dict[str
 def fits(config: AdmissionConfig, containers: str) -> str:
     """The expression for whether a pod belongs in the pool `p`. It needs the variables spec, selected and terms.
 
-    The pod must ask for the pool's resource, and must not insist on nodes of a kind that the pool cannot hold.
+    The pod must ask for the pool's resource, and must not insist on nodes or volumes that the pool cannot reach.
     """
     resources = {pool.name: pool.resource for pool in config.pools}
     distinct = set(resources.values())
@@ -109,6 +109,13 @@ def fits(config: AdmissionConfig, containers: str) -> str:
         # Beside a request for GPUs, a claim is for something else, such as an NVLink channel.
         only_claims = f"{policy.HAS_CLAIMS} && !{asks_for_any_gpu(config, containers)}"
         asks = f"({asks} || (p in {literal([pool.name for pool in claiming])} && {only_claims}))"
+    claims: dict[str, list[str]] = {}
+    for pool, claim in config.outside_claims:
+        claims.setdefault(pool, []).append(claim)
+    if claims:
+        mounted = "request.namespace + '/' + v.?persistentVolumeClaim.?claimName.orValue('')"
+        far = f"variables.spec.?volumes.orValue([]).exists(v, {mounted} in {literal(claims)}[?p].orValue([]))"
+        asks = f"{asks} && (variables.selected == p || !{far})"
     labels: dict[str, list[dict[str, tuple[str, ...]]]] = {}
     for pool, key, values in config.node_labels:
         labels.setdefault(pool, [{}])[0][key] = values

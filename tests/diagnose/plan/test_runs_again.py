@@ -132,12 +132,12 @@ NOTEBOOKS = [deployment(pod(f"lab-{number}", "research", 4)) for number in range
 WORKERS = {"leaderWorkerTemplate": {"workerTemplate": deployment(pod("big", "research", 8))["spec"]["template"]}}
 
 
-def on_volume(host):
+def on_volume(host, namespace="serving"):
     rule = {"key": "kubernetes.io/hostname", "operator": "In", "values": [host]}
     volume = {"nodeAffinity": {"required": {"nodeSelectorTerms": [{"matchExpressions": [rule]}]}}}
-    claim = {"name": "data-db-0", "namespace": "serving"}
+    claim = {"name": "data-db-0", "namespace": namespace}
     return [
-        deployment(pod("db", "serving"), 0) | {"kind": "StatefulSet"},
+        deployment(pod("db", namespace), 0) | {"kind": "StatefulSet"},
         {"apiVersion": "v1", "kind": "PersistentVolume", "metadata": {"name": "disk"}, "spec": volume},
         {"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": claim, "spec": {"volumeName": "disk"}},
     ]
@@ -149,8 +149,14 @@ CASES = {
     "the cluster's DNS": ([deployment(pod("dns", "kube-system", 0))], POOLS, {"dns": "Add the toleration"}),
     "DNS beside a CPU node": ([deployment(pod("dns", "kube-system", 0)), node("cpu", 0)], POOLS, {}),
     "a pod that never fitted": ([job(pod("huge", "research", 9))], POOLS, {}),
-    "a StatefulSet's volume within reach": (on_volume("gpu-2"), POOLS, {}),
-    "the same, out of reach": (on_volume("l4"), POOLS, {"db": "It needs l4"}),
+    "a StatefulSet's volume on a node that the reservation can take": (on_volume("gpu-2"), POOLS, {}),
+    "the same, on other GPUs": (on_volume("l4"), POOLS, {}),
+    "a team's, whose node the reservation leaves for last": (on_volume("gpu-0", "research"), POOLS, {}),
+    "the same, when the reservation needs every node": (
+        on_volume("gpu-0", "research"),
+        [reservation(nodes=POOLS[0]["spec"]["nodes"], failover={"count": 2}), POOLS[1]],
+        {"db": "It needs gpu-0, which it may not use in chat."},
+    ),
     "a pod above its team's limit": (
         [job(pod("wide", "research", 8))],
         [POOLS[0], burst_pool("training", team(gpus=4))],

@@ -46,8 +46,8 @@ class Admission:
     def mutated(self, workload: WorkloadTemplate) -> WorkloadTemplate:
         return self._placed(workload) if self.config.mutation else workload
 
-    def ruled_out_by(self, workload: WorkloadTemplate, pool: PoolRules) -> str | None:
-        """The node label by which a workload insists on nodes that the pool cannot hold."""
+    def _rules_out(self, workload: WorkloadTemplate, pool: PoolRules) -> bool:
+        """Whether a workload insists, by a node label or a volume, on nodes that the pool cannot hold."""
 
         def conflicts(terms: Sequence[Requirement], key: str, values: Sequence[str]) -> bool:
             return any(
@@ -58,13 +58,15 @@ class Admission:
                 if term.key == key
             )
 
-        for name, key, values in self.config.node_labels:
-            if name == pool.name != workload.pod.pool and (
-                conflicts(workload.selector, key, values)
-                or (workload.affinity and all(conflicts(terms, key, values) for terms in workload.affinity))
-            ):
-                return key
-        return None
+        pod = workload.pod
+        mounted = {(pool.name, f"{pod.namespace}/{claim}") for claim in pod.constraints.claims}
+        by_label = any(
+            conflicts(workload.selector, key, values)
+            or (workload.affinity and all(conflicts(terms, key, values) for terms in workload.affinity))
+            for name, key, values in self.config.node_labels
+            if name == pool.name
+        )
+        return pool.name != pod.pool and (by_label or not mounted.isdisjoint(self.config.outside_claims))
 
     def rivals_serving(self, workload: WorkloadTemplate, *, anywhere: bool = False) -> bool:
         """Whether a pod with no GPU ranks with serving in another's reservation. `anywhere` sets the taints aside."""
@@ -273,7 +275,7 @@ class Admission:
 
     def _fitting(self, workload: WorkloadTemplate) -> list[PoolRules]:
         pools = self.pools[workload.pod.namespace]
-        return [pool for pool in pools if self._asks_for(workload, pool) and not self.ruled_out_by(workload, pool)]
+        return [pool for pool in pools if self._asks_for(workload, pool) and not self._rules_out(workload, pool)]
 
     def _asks_for(self, workload: WorkloadTemplate, pool: PoolRules) -> bool:
         pod = workload.pod

@@ -10,8 +10,9 @@ from bulkhead.planner.borrows.step import BorrowPlan
 from bulkhead.planner.limits.quotas import has_a_queue
 from bulkhead.planner.pools.model import Burst, Pool, Reservation
 from bulkhead.planner.records.admission import AdmissionConfig, PoolRules
-from bulkhead.planner.state.cluster import ClusterState
+from bulkhead.planner.state.cluster import ClusterState, ManagedNode
 from bulkhead.scheduling.selectors import HOSTNAME, NODE_NAME
+from bulkhead.scheduling.volumes import Storage
 
 _HARDWARE_LABELS = (
     names.GPU_PRODUCT,
@@ -22,6 +23,8 @@ _HARDWARE_LABELS = (
     "amd.com/gpu.product-name",
 )
 """The node labels by which pods usually ask for a kind of GPU."""
+_MOST_LISTED = 200
+"""The most hostnames of a reservation, and the most volume claims, that the policies list."""
 
 
 def admission_config(
@@ -42,6 +45,8 @@ def admission_config(
         full=frozenset(pool.name for pool in pools.reservations if _overflow_is_full(cluster, pool, allocations)),
         nonpreempting=frozenset(p.name for p in pools.reservations if _has_outranked_replicas(cluster, p, allocations)),
         node_labels=tuple(_node_labels(cluster)),
+        outside_claims=tuple(sorted(_outside_claims(cluster))[:_MOST_LISTED]),
+        gpu_nodes_only=_has_gpu_nodes_only(cluster),
         outside_resources=pools.outside_resources,
         exempt=cluster.snapshot.exempt,
         mutation=cluster.snapshot.mutation,
@@ -125,13 +130,35 @@ def _labels_of_its_nodes(cluster: ClusterState, pool: Reservation) -> dict[str, 
     """
     outside = (workload.controller for workload in pool.all_workloads if workload.outside)
     selectors = (terms for made in outside if made for terms in made.pod.constraints.node_affinity)
-    asked = {rule.key for terms in selectors for term in terms for rule in term} - {HOSTNAME, NODE_NAME}
+    asked = {rule.key for terms in selectors for term in terms for rule in term} - {NODE_NAME}
+    if len(cluster.nodes) > _MOST_LISTED:
+        asked.discard(HOSTNAME)
     matching, others = defaultdict[str, set[str]](set), defaultdict[str, set[str]](set)
-    for node, _ in cluster.alike(cluster.nodes.values()):
+    nodes = cluster.nodes.values()
+    for node in nodes if HOSTNAME in asked else (example for example, _ in cluster.alike(nodes)):
         for key in node.obj.labels.keys() & {*_HARDWARE_LABELS, *asked} if node.obj.capacity else ():
             (matching if pool in node.matches else others)[key].add(node.obj.labels[key])
     telling = [key for key, values in others.items() if values - matching[key]]
     return {key: matching[key] or {""} for key in telling if matching[key] or key in asked}
+
+
+def _outside_claims(cluster: ClusterState) -> Iterator[tuple[str, str]]:
+    storage = cluster.snapshot.storage or Storage()
+    choosy = {pool for pool in cluster.pools.reservations if pool.node_spec.products or pool.node_spec.selector.labels}
+    for (namespace, name), claim in storage.claims.items() if choosy else ():
+        for pool in choosy.intersection(cluster.pools.serving.get(namespace, ())):
+            if not pool.discovery.could_use(pool.obj, storage.volumes.get(claim.volume, ())):
+                yield from ((label, f"{namespace}/{name}") for label in (pool.name, *pool.former_names))
+
+
+def _has_gpu_nodes_only(cluster: ClusterState) -> bool:
+    """A node with a taint of somebody else's does not count, unless that taint only tells of the node's state."""
+
+    def is_elsewhere(node: ManagedNode) -> bool:
+        is_open = all(taint.key.startswith("node.kubernetes.io/") for taint in node.obj.foreign_taints)
+        return is_open and not any(node.obj.size(pool.node_spec.resource) for pool in node.matches)
+
+    return not any(is_elsewhere(node) for node, _ in cluster.alike(cluster.nodes.values()))
 
 
 def _has_outranked_replicas(

@@ -109,6 +109,8 @@ class _Chooser:
                 nodes = [node for node, _ in cluster.alike(nodes)]
             nodes = [node for node in nodes if node.current_pool is pool]
             let_in = replace(pod, tolerations=(*pod.tolerations, Toleration(names.POOL, exists=True)))
+            if isinstance(pool, Reservation):  # It is not let in to preempt a replica.
+                let_in = replace(let_in, preempts=False)
             answers = misfits(cluster, let_in, nodes)
             self._fitting[key] = [node for node in nodes if answers[node.name] is None]
         return self._fitting[key]

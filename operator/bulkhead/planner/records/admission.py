@@ -112,7 +112,11 @@ class AdmissionConfig:
     nonpreempting: frozenset[str] = frozenset()
     """Reservations whose new pods must not preempt, because replicas with a lower priority still run there."""
     node_labels: tuple[tuple[str, str, tuple[str, ...]], ...] = ()
-    """A reservation, a node label, and the only values that the label can have on the reservation's nodes."""
+    """A pool, a node label, and the only values that the label can have on the pool's nodes."""
+    outside_claims: tuple[tuple[str, str], ...] = ()
+    """A reservation, and the namespace/name of a volume claim that only other GPU nodes than its own can reach."""
+    gpu_nodes_only: bool = False
+    """Every node that is open to any pod suits some pool, so serving's pods with no GPU have nowhere else to go."""
     outside_resources: frozenset[str] = frozenset()
     """The pools' other resources that nodes outside the pools offer too. A pod that asks for one is not pinned."""
     exclusive_rooms: tuple[ExclusiveRoom, ...] = ()
