@@ -22,7 +22,7 @@ from bulkhead.planner.records.snapshot import UNMEASURED, Node, QuotaUsage
 from bulkhead.scheduling.model import Amounts
 from bulkhead.scheduling.selectors import Taint, Toleration
 
-_OUR_LABELS = frozenset({names.POOL, names.CLASS, names.LOAN, names.HALF})
+_OUR_LABELS = frozenset({names.POOL, names.CLASS, names.LOAN, names.HALF, names.REPLICA_SIZE})
 _REMOVAL_TAINTS = frozenset({"karpenter.sh/disrupted", "karpenter.sh/disruption", "ToBeDeletedByClusterAutoscaler"})
 LEADER_WORKER_SET, RAY_GROUP = "leaderworkerset.sigs.k8s.io/name", "ray.io/group"
 GANG_KEYS = (
@@ -51,6 +51,7 @@ def node(raw: Json) -> Node:
         pool_class=labels.get(names.CLASS),
         loan=labels.get(names.LOAN),
         half=labels.get(names.HALF),
+        replica_size=labels.get(names.REPLICA_SIZE),
         taints=frozenset(Taint(t["key"], t.get("value", ""), t["effect"]) for t in taints if t["key"] in TAINT_KEYS),
         state=NodeState.parse(annotations[names.STATE]) if names.STATE in annotations else None,
         autoscaler_annotations=frozenset(key for key in AUTOSCALER_ANNOTATIONS if annotations.get(key) == "true"),
