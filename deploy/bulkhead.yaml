@@ -2193,6 +2193,24 @@ spec:
                 default: 0
                 description: The part of requiredGpus that is reserved only for spec.schedule.
                 type: integer
+              shares:
+                description: With discovery, the room of each namespace.
+                items:
+                  description: The room that is kept for one namespace. The other
+                    namespaces' quotas leave it free.
+                  properties:
+                    gpus:
+                      description: The GPUs of its reserved replicas, as far as the
+                        reservation has found nodes for them.
+                      type: integer
+                    namespace:
+                      description: The namespace.
+                      type: string
+                  required:
+                  - namespace
+                  - gpus
+                  type: object
+                type: array
               shortfallGpus:
                 default: 0
                 description: The GPUs of the pods that would have no place after the

@@ -3,7 +3,19 @@
 import pytest
 
 from bulkhead.api import names
-from e2e.harness import burst_pool, daemon_set, deployment, eventually, node, pod, priority_class, reservation
+from bulkhead.kube.client import kinds
+from e2e.harness import (
+    autoscaler,
+    burst_pool,
+    condition,
+    daemon_set,
+    deployment,
+    eventually,
+    node,
+    pod,
+    priority_class,
+    reservation,
+)
 from e2e.harness.looks import admitted, node_of, refusal, running
 
 BLANKET = [{"operator": "Exists"}]
@@ -14,6 +26,69 @@ NO_SPARE = {"failover": {"count": 0}}
 def with_cpu(manifest, cpu):
     manifest["spec"]["containers"][0]["resources"]["requests"] = {"cpu": str(cpu)}
     return manifest
+
+
+def sharing(cluster, most):
+    """Two namespaces run one replica each, and `quiet` may scale to two. Returns the reservation and both workloads."""
+    chat = reservation(namespaces=["greedy", "quiet"], discovery={"maxGpus": most})
+    del chat["spec"]["workloads"]
+    cluster.partition(chat)
+    apps = [
+        deployment(pod("model", namespace, 8, pool="chat", priority=names.SERVING_CLASS), strategy={"type": "Recreate"})
+        for namespace in ("greedy", "quiet")
+    ]
+    cluster.apply(*apps, autoscaler("model", 1, "greedy"), autoscaler("model", 2, "quiet"))
+    for namespace in ("greedy", "quiet"):
+        running(cluster, "model", 1, namespace)
+    eventually(lambda: quotas(cluster) == {"greedy": 8 + 8, "quiet": 16 + 8})
+    return chat, *apps
+
+
+def quotas(cluster):
+    found = cluster.client.items(kinds.QUOTA, fields=f"metadata.name={names.SERVING_CLASS}")
+    key = f"requests.{names.GPU}"
+    return {quota["metadata"]["namespace"]: int(quota["status"].get("hard", {}).get(key, 0)) for quota in found}
+
+
+def reserved(live):
+    return {entry["namespace"]: entry["reserved"] for entry in live["status"]["workloads"]}
+
+
+def grow(cluster, app):
+    cluster.apply(autoscaler("model", 30, "greedy", least=30))
+    cluster.patch(app, {"spec": {"replicas": 30}})
+    cluster.until(app, lambda live: "exceeded quota" in condition(live, "ReplicaFailure").get("message", ""))
+
+
+@pytest.mark.fleet(5)
+def test_a_namespace_keeps_its_replicas_when_its_neighbour_grows_past_max_gpus(cluster):
+    chat, greedy, quiet = sharing(cluster, most=32)
+
+    grow(cluster, greedy)
+    capped = cluster.until(chat, lambda live: condition(live, "DemandCovered")["reason"] == "MaxGpusReached")
+    assert reserved(capped) == {"greedy": 2, "quiet": 2}
+    eventually(lambda: quotas(cluster) == {"greedy": 16, "quiet": 16 + 8})
+    cluster.patch(quiet, {"spec": {"replicas": 2}})
+    running(cluster, "model", 2, "quiet")
+
+
+@pytest.mark.operator("--lease-duration=4s")
+def test_its_room_is_kept_with_the_operator_dead_and_after_a_restart_with_too_few_nodes(cluster, sandbox):
+    chat, greedy, quiet = sharing(cluster, most=64)
+    sandbox.operator().stop()
+
+    grow(cluster, greedy)
+    running(cluster, "model", 2, "greedy")
+    cluster.patch(quiet, {"spec": {"replicas": 2}})
+    running(cluster, "model", 2, "quiet")
+    cluster.patch(quiet, {"spec": {"replicas": 1}})
+    running(cluster, "model", 1, "quiet")
+
+    sandbox.start_operator()
+    cluster.until(chat, lambda live: reserved(live) == {"greedy": 6, "quiet": 2})
+    eventually(lambda: quotas(cluster) == {"greedy": 16, "quiet": 16})
+    cluster.patch(quiet, {"spec": {"replicas": 2}})
+    running(cluster, "model", 2, "quiet")
 
 
 @pytest.mark.every_version

@@ -294,6 +294,15 @@ class Shrink(Model):
     """The most that was needed since, which is what it will shrink to."""
 
 
+class Share(Model):
+    """The room that is kept for one namespace. The other namespaces' quotas leave it free."""
+
+    namespace: str
+    """The namespace."""
+    gpus: int
+    """The GPUs of its reserved replicas, as far as the reservation has found nodes for them."""
+
+
 class FinishingNode(Model):
     """A node that was taken from another pool, and still runs the work that was there."""
 
@@ -314,6 +323,8 @@ class ReservationStatus(PoolStatus):
     """The GPU workloads of its namespaces; of more than 1,000, those in trouble and the largest."""
     unready: tuple[UnreadyWorkload, ...] = ()
     """The workloads of its namespaces that are not ready; of more than 1,000, those with a reason first."""
+    shares: tuple[Share, ...] = ()
+    """With discovery, the room of each namespace."""
     shrink: Shrink | None = None
     """Set while it holds more than its workloads need."""
     spare_nodes: tuple[str, ...] = ()

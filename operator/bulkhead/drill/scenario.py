@@ -1,5 +1,6 @@
 """What the tests of one reservation share: who plays serving and training, and the steps that several of them take."""
 
+from collections import Counter
 from collections.abc import Collection, Sequence
 from datetime import UTC, datetime
 
@@ -115,10 +116,16 @@ class Scenario:
 
     def fill(self, first: Collection[str] = ()) -> list[str]:
         """Start replicas up to the declared peak, and wait until they are Ready."""
-        namespace = self.server()
-        return self.start(
-            [self._replica(namespace, gpus, pods.only_on(on)) for on, gpus in self.view.to_the_peak(first)]
-        )
+        view, usual, replicas = self.view, self.server(), []
+        room = Counter({share.namespace: share.gpus for share in view.pool.obj.status.shares})
+        for pod in view.serving():
+            room[pod.namespace] -= pod.gpus(view.resource)
+        for on, gpus in view.to_the_peak(first):  # A namespace's quota leaves the others' shares free.
+            fitting = (name for name in room if room[name] >= gpus and name in view.pool.namespaces)
+            namespace = min(fitting, key=room.__getitem__, default=usual)
+            room[namespace] -= gpus
+            replicas.append(self._replica(namespace, gpus, pods.only_on(on)))
+        return self.start(replicas)
 
     def replace(self, namespace: str, sizes: Sequence[int]) -> list[str]:
         """Start replicas as their controller would, leaving the choice of nodes to the scheduler."""

@@ -17,6 +17,7 @@ from bulkhead.kube.parse.resources import read_resource
 from bulkhead.planner.pools.model import Reservation
 from bulkhead.planner.state.cluster import ManagedNode
 from bulkhead.planner.state.node_pods import gpus_of
+from bulkhead.planner.state.preexisting import left_alone_for
 from bulkhead.sandbox.kubelets.records import STOP_AFTER
 
 _LONGEST_HEALING = timedelta(minutes=1)
@@ -92,7 +93,7 @@ def replica(scenario: Scenario) -> Iterator[Check]:
     if victim:
         if scenario.sandbox:  # Its kubelets run no preStop hook.
             scenario.client.patch(
-                kinds.POD, victim.name, {"metadata": {"annotations": {STOP_AFTER: "grace"}}}, namespace
+                kinds.POD, victim.name, {"metadata": {"annotations": {STOP_AFTER: "grace"}}}, victim.namespace
             )
         resources.remove(victim.name, grace=DRAIN)
         yield judged(
@@ -170,10 +171,10 @@ def _disturbed_by_healing(view: View) -> list[str]:
     nodes = (
         s for s in view.cluster.nodes.values() if view.pool in s.matches and not isinstance(s.current_pool, Reservation)
     )
-    node_pods = [view.cluster.pods_on(node) for node in nodes]
+    node_pods = [view.cluster.pods_on(node) for node in nodes if not left_alone_for(view.cluster, node)]
     borrows = {f"the borrow {borrow.name}" for borrow in view.cluster.lent.values()}
     return [
-        *(pod.key for there in node_pods if not there.undeclared for pod in there.foreign_pods),
+        *(pod.key for there in node_pods for pod in there.foreign_pods),
         *borrows,
     ]
 

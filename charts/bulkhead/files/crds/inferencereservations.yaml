@@ -896,6 +896,22 @@ spec:
                   - since
                   type: object
                 type: array
+              shares:
+                description: With discovery, the room of each namespace.
+                items:
+                  description: The room that is kept for one namespace. The other namespaces' quotas leave it free.
+                  properties:
+                    namespace:
+                      description: The namespace.
+                      type: string
+                    gpus:
+                      description: The GPUs of its reserved replicas, as far as the reservation has found nodes for them.
+                      type: integer
+                  required:
+                  - namespace
+                  - gpus
+                  type: object
+                type: array
               shrink:
                 description: Set while it holds more than its workloads need.
                 properties:

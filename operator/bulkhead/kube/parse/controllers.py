@@ -85,6 +85,11 @@ def _replicas(raw: Json) -> int | None:
     return max(wanted, made if isinstance(made, int) else 0) if isinstance(wanted, int) else None
 
 
+def _is_rolling_out(raw: Json) -> bool:
+    made, updated = (_field_of(raw, "status", name) for name in ("replicas", "updatedReplicas"))
+    return bool(made) and made != updated
+
+
 def _deployment(raw: Json) -> Iterator[Controller]:
     spec, annotations = raw["spec"], raw["metadata"].get("annotations") or {}
     strategy = spec.get("strategy") or {}
@@ -94,7 +99,7 @@ def _deployment(raw: Json) -> Iterator[Controller]:
     found = _controller(raw, spec["template"], spec.get("replicas", 1), next_pods.of_workload(raw))
     # Knative before 1.21 copies its ceiling here, which is all that an older snapshot has. An old revision is at 0.
     ceiling = autoscalers.knative_ceiling(annotations) if found.replicas else 0
-    yield replace(found, strategy=rolling, ceiling=ceiling or None)
+    yield replace(found, strategy=rolling, ceiling=ceiling or None, rolling_out=_is_rolling_out(raw))
 
 
 def _replica_set(raw: Json) -> Iterator[Controller]:
@@ -125,7 +130,13 @@ def _leader_worker_set(raw: Json) -> Iterator[Controller]:
         widest = max((role for role, _ in parts), key=lambda role: max(role.pod.requests.values(), default=0))
         rolling = _rolling((spec.get("rolloutStrategy") or {}).get("rollingUpdateConfiguration"), 0, 1)
         size, exclusive = sum(pods for _, pods in parts), "" if key == HOSTNAME else key
-        yield replace(widest, pods_per_replica=size, strategy=rolling, exclusive_topology=exclusive)
+        yield replace(
+            widest,
+            pods_per_replica=size,
+            strategy=rolling,
+            exclusive_topology=exclusive,
+            rolling_out=_is_rolling_out(raw),
+        )
 
 
 def _ray_cluster(raw: Json) -> Iterator[Controller]:

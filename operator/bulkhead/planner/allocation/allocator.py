@@ -23,6 +23,7 @@ from bulkhead.planner.records.pods import Pod
 from bulkhead.planner.state.cluster import ClusterState, ManagedNode
 from bulkhead.planner.state.health import is_whole
 from bulkhead.planner.state.node_pods import gpus_of
+from bulkhead.planner.state.preexisting import left_alone_for
 
 STUCK_AFTER = timedelta(minutes=1)
 """How long past its grace period a pod may hold up a drain before another node is tried."""
@@ -302,7 +303,7 @@ class ReservationAllocator:
         cluster, pool, current, desired = self._cluster, self.pool, node.current_pool, self._desired.get(node)
         pods = cluster.pods_on(node)
         taken = isinstance(desired, Reservation) and desired is not pool
-        if pods.undeclared or node.is_pinned or (current and current.keeps_nodes):
+        if left_alone_for(cluster, node) or node.is_pinned or (current and current.keeps_nodes):
             return None
         if taken and (pods.serving or pods.anchored):
             return None

@@ -3,9 +3,12 @@
 Without discovery, that is what its spec declares. With discovery it follows the workloads' peaks within `maxGpus`: it
 grows at once, and shrinks only after `shrinkAfter`. The status carries the size and the timer through a restart.
 While an entry of its schedule is in force, that entry's workloads are floors like the spec's own.
+
+When `maxGpus` is too small for all, each namespace first gets back the room that it had.
 """
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from typing import NamedTuple
@@ -45,9 +48,15 @@ class _Claim:
 
     entry: Reserved
     floor: int = 0
+    running: int = 0
     wanted: int = 0
     peak: int = 0
     before: int = 0
+
+    @property
+    def namespace(self) -> str:
+        """Empty for a floor that has no workload."""
+        return self.entry.key[0] if self.entry.key else ""
 
 
 def size(
@@ -57,7 +66,7 @@ def size(
     usual = _usual(reservation, observed, clock)
     if not (entries := in_force(reservation.spec, schedule, clock)):
         return usual
-    raised = with_schedule(reservation, entries, observed, usual.gpus)
+    raised = with_schedule(reservation, entries, observed, usual.gpus, keep=usual.shrink is not None)
     return Size(raised.reserved, usual.shrink, max(0, raised.gpus - usual.gpus))
 
 
@@ -80,17 +89,34 @@ def floors(declared: Sequence[DeclaredWorkload], entries: Sequence[ScheduleEntry
 
 
 def with_schedule(
-    reservation: InferenceReservation, entries: Sequence[ScheduleEntry], observed: Sequence[Workload], held: int = 0
+    reservation: InferenceReservation,
+    entries: Sequence[ScheduleEntry],
+    observed: Sequence[Workload],
+    held: int = 0,
+    *,
+    keep: bool = False,
 ) -> Size:
-    """The size while these entries are in force. Room that workloads have given up stays, up to `held` GPUs in all."""
-    spec = reservation.spec
+    """The size while these entries are in force. Room that workloads have given up stays, up to `held` GPUs in all.
+
+    With `keep`, such room also stays its namespace's, though another namespace asks for it.
+    """
+    spec, status = reservation.spec, reservation.status
     if spec.discovery is None:
         return Size(tuple(_placed_like(floor, _namesake(floor, observed)) for floor in floors(spec.workloads, entries)))
-    claims = _claims(floors(spec.workloads, entries), observed, reservation.status.workloads)
-    replicas = [claim.floor for claim in claims]
-    _grant(claims, replicas, [claim.wanted for claim in claims], spec.discovery.max_gpus)
-    _grant(claims, replicas, [claim.peak for claim in claims], spec.discovery.max_gpus)
-    _grant(claims, replicas, [claim.before for claim in claims], min(held, spec.discovery.max_gpus))
+    claims = _claims(floors(spec.workloads, entries), observed, status.workloads)
+    replicas, most = [claim.floor for claim in claims], spec.discovery.max_gpus
+    had = Counter[str]()
+    for old in status.workloads if status.shares else ():  # A status with no shares may show a neighbour's takings.
+        had[old.namespace] += old.reserved * old.gpus_per_pod * old.pods_per_replica
+    had |= Counter({share.namespace: share.gpus for share in status.shares})
+    running, wanted, peak, before = (
+        [getattr(claim, name) for claim in claims] for name in ("running", "wanted", "peak", "before")
+    )
+    for asked in (wanted, peak, before) if keep else (wanted, peak):
+        _grant(claims, replicas, asked, most, had)
+    for asked in (running, wanted, peak):
+        _grant(claims, replicas, asked, most)
+    _grant(claims, replicas, before, min(held, most))
     reserved = (claim.entry._replace(replicas=number) for claim, number in zip(claims, replicas, strict=True))
     return Size(tuple(entry for entry in reserved if entry.replicas))
 
@@ -100,17 +126,36 @@ def _usual(reservation: InferenceReservation, observed: Sequence[Workload], cloc
     discovery, status, needed = reservation.spec.discovery, reservation.status, with_schedule(reservation, (), observed)
     if discovery is None:
         return needed
+    if len(status.shares) > 1:
+        kept = with_schedule(reservation, (), observed, keep=True)
+        waiting = Shrink(since=status.shrink.since if status.shrink else clock.now, gpus=needed.gpus)
+        lost = gpus_by_namespace(kept.reserved) - gpus_by_namespace(needed.reserved)
+        gained = gpus_by_namespace(needed.reserved) - gpus_by_namespace(kept.reserved)
+        if lost and gained:
+            return needed if clock.reached(waiting.since + discovery.shrink_after) else kept._replace(shrink=waiting)
     before = min(discovery.max_gpus, status.required_gpus - status.scheduled_gpus)
     most, shrink = _held(needed.gpus, before, status.shrink, discovery, clock)
     held = with_schedule(reservation, (), observed, most) if most > needed.gpus else needed
     return held._replace(shrink=shrink) if held.gpus > needed.gpus else needed
 
 
+def gpus_by_namespace(reserved: Iterable[Reserved]) -> Counter[str]:
+    """Floors that have no workload belong to no namespace."""
+    found = Counter[str]()
+    for entry in reserved:
+        if entry.key:
+            found[entry.key[0]] += entry.replicas * entry.replica.gpus
+    return found
+
+
 def _claims(least: Sequence[Reserved], observed: Sequence[Workload], stored: Sequence[WorkloadStatus]) -> list[_Claim]:
     claims = []
     for workload in observed:
         entry = Reserved(workload.name, Replica(workload.gpus_per_pod, workload.pods_per_replica), 0, key=workload.key)
-        claims.append(_Claim(_placed_like(entry, workload), wanted=workload.needed, peak=workload.peak))
+        running = min(workload.needed, workload.pods.bound // workload.pods_per_replica)
+        claims.append(
+            _Claim(_placed_like(entry, workload), running=running, wanted=workload.needed, peak=workload.peak)
+        )
     by_key = {claim.entry.key: claim for claim in claims}
     for old in stored:
         if old.reserved:
@@ -146,13 +191,24 @@ def _replicas_for(gpus: int, claim: _Claim) -> int:
     return -(-gpus // claim.entry.replica.gpus)
 
 
-def _grant(claims: Sequence[_Claim], replicas: list[int], asked: Sequence[int], limit: int) -> None:
-    """Raise each count towards what is asked, in whole replicas within the limit."""
-    total = sum(claim.entry.replica.gpus * number for claim, number in zip(claims, replicas, strict=True))
-    for index, claim in enumerate(claims):
-        more = max(0, min(asked[index] - replicas[index], (limit - total) // claim.entry.replica.gpus))
+def _grant(
+    claims: Sequence[_Claim], replicas: list[int], asked: Sequence[int], limit: int, own: Counter[str] | None = None
+) -> None:
+    """Raise each count towards what is asked, in whole replicas within the limit and within each namespace's `own`.
+
+    The namespaces that ask for the least go first.
+    """
+    granted, asking = Counter[str](), Counter[str]()
+    for claim, number, wish in zip(claims, replicas, asked, strict=True):
+        granted[claim.namespace] += claim.entry.replica.gpus * number
+        asking[claim.namespace] += claim.entry.replica.gpus * wish
+    left = limit - granted.total()
+    for index, claim in sorted(enumerate(claims), key=lambda pair: asking[pair[1].namespace]):
+        room = left if own is None else min(left, own[claim.namespace] - granted[claim.namespace])
+        more = max(0, min(asked[index] - replicas[index], room // claim.entry.replica.gpus))
         replicas[index] += more
-        total += more * claim.entry.replica.gpus
+        granted[claim.namespace] += more * claim.entry.replica.gpus
+        left -= more * claim.entry.replica.gpus
 
 
 def _held(

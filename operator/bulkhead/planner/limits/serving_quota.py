@@ -2,13 +2,14 @@
 
 A ResourceQuota counts pods that wait, pods that are terminating and pods on a dead node, so one that matched the peak
 would refuse replacements beside an idle spare. The serving quota is only a backstop, far above what the nodes can run,
-unless it has `limit` or the overflow's limit to enforce.
+unless it has `limit`, the overflow's limit or another namespace's share to enforce.
 """
 
 from collections import Counter
 from collections.abc import Iterator
 
 from bulkhead.planner.allocation.assignment import PoolAllocation
+from bulkhead.planner.limits.shares import Shares
 from bulkhead.planner.pools.gpu_resources import worth
 from bulkhead.planner.pools.model import Reservation
 from bulkhead.planner.records.admission import AdmissionConfig
@@ -43,6 +44,7 @@ def serving_limits(
     # Pods with no known controller are their own demand, so they must be admitted before the reservation has grown.
     ceiling = spec.discovery.max_gpus if spec.discovery else 0
     backstop = _GENERATIONS * max(held, max(pool.demand.gpus, ceiling) // unit)
+    beside_others = dict(Shares(cluster, pool, allocation).limits()) if own else {}
 
     for namespace, mine in by_namespace.items():
         # A pod that needs nodes outside every pool takes none of the reservation's room.
@@ -65,6 +67,7 @@ def serving_limits(
             others = everyone.total() - everyone[Stage.LOST] - (mine.total() - mine[Stage.LOST])
             cap = max(0, spec.limit.max_gpus // unit - others) + mine[Stage.LOST]
             at_rest, limit = spec.limit.max_gpus // unit, min(limit, cap) if target else cap
+        limit = min(limit, beside_others.get(namespace, limit))
         yield namespace, limit, limit != at_rest
 
 

@@ -73,6 +73,8 @@ class Controller:
     """The seconds for which it may be short of ready replicas, and gain none."""
     failure: str = ""
     """What its conditions say of a pod or a ReplicaSet that it could not create."""
+    rolling_out: bool = False
+    """It has pods of an earlier revision, so it may ask for its maxSurge."""
     pod_is_due: bool = False
     """It is a StatefulSet that lacks a pod, and waits for no other pod. A StatefulSet reports no failure."""
     counted_pods: int = 0

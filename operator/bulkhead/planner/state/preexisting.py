@@ -7,9 +7,12 @@ Any other foreign pod is an intruder.
 
 from collections.abc import Sequence
 
-from bulkhead.planner.pools.model import Pool
+from bulkhead.api.conditions import Type
+from bulkhead.planner.pools.model import Burst, Pool
+from bulkhead.planner.records.node_fields import pool_taint
 from bulkhead.planner.records.pods import Pod
 from bulkhead.planner.state.cluster import ClusterState, ManagedNode
+from bulkhead.scheduling.selectors import tolerated
 
 
 def preexisting_pods(cluster: ClusterState, node: ManagedNode, pool: Pool) -> Sequence[Pod]:
@@ -31,3 +34,16 @@ def finishing_pods(cluster: ClusterState, node: ManagedNode) -> list[Pod]:
     if not (node.current_pool and node.state and node.state.finishing):
         return []
     return [pod for pod in preexisting_pods(cluster, node, node.current_pool) if not pod.deletion_timestamp]
+
+
+def left_alone_for(cluster: ClusterState, node: ManagedNode) -> Sequence[Pod]:
+    """The GPU pods of namespaces in no pool that keep a reservation from taking a node.
+
+    A pod that came past a burst pool's taint, as a Binding can, is not among them. It gives way like training.
+    """
+    pods, pool = cluster.pods_on(node).undeclared, node.current_pool
+    tainted = pool.obj.status.condition(Type.TAINTED) if pods and isinstance(pool, Burst) else None
+    if not (pool and tainted and tainted.status == "True"):
+        return pods
+    since, taint = tainted.last_transition_time, pool_taint(pool.name)
+    return [pod for pod in pods if pod.created <= since or tolerated(taint, pod.tolerations)]

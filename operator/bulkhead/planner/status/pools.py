@@ -14,6 +14,7 @@ from bulkhead.planner.allocation.provisioning import Request
 from bulkhead.planner.borrows.lender import Lender
 from bulkhead.planner.limits.queues import queue_ready
 from bulkhead.planner.limits.quotas import Quota
+from bulkhead.planner.limits.shares import Shares
 from bulkhead.planner.node_actions.labelling import Labelling
 from bulkhead.planner.pod_actions.on_demand import Episodes
 from bulkhead.planner.pools.model import Burst, Pool, Reservation
@@ -140,6 +141,7 @@ class StatusBuilder:
             results,
             keep=not pool.obj.deleting or pool.name in self.labelled,
             workloads=workloads.entries(),
+            shares=Shares(cluster, pool, allocation).status,
             shrink=pool.obj.status.shrink if pool.failed else pool.size.shrink,
             spare_nodes=spares,
             required_gpus=pool.obj.status.required_gpus if pool.failed else pool.demand.gpus,

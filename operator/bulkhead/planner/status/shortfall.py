@@ -8,6 +8,7 @@ from bulkhead.planner.pools.model import Reservation
 from bulkhead.planner.state import gpu_labels
 from bulkhead.planner.state.cluster import ClusterState, ManagedNode
 from bulkhead.planner.state.health import is_whole
+from bulkhead.planner.state.preexisting import left_alone_for
 
 
 def shortfall(cluster: ClusterState, pool: Reservation, allocation: Allocation) -> str:
@@ -61,8 +62,8 @@ def _unfit(cluster: ClusterState, pool: Reservation, node: ManagedNode, allocati
     pods = cluster.pods_on(node)
     if isinstance(desired_pool, Reservation):
         return f"held by {desired_pool.name}"
-    if pods.undeclared:
-        return f"busy with GPU pods of {some({pod.namespace for pod in pods.undeclared}, 3)}, which no pool lists"
+    if undeclared := left_alone_for(cluster, node):
+        return f"busy with GPU pods of {some({pod.namespace for pod in undeclared}, 3)}, which no pool lists"
     if pods.serving:
         return "busy with another reservation's pods"
     if pods.foreign_pods and allocation.pools[pool].waits_until:
