@@ -50,6 +50,7 @@ def admission_config(
         outside_resources=pools.outside_resources,
         exempt=cluster.snapshot.exempt,
         mutation=cluster.snapshot.mutation,
+        karpenter=cluster.snapshot.karpenter,
     )
 
 

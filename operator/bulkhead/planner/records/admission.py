@@ -122,6 +122,7 @@ class AdmissionConfig:
     exclusive_rooms: tuple[ExclusiveRoom, ...] = ()
     exempt: frozenset[str] = frozenset()
     mutation: str | None = None
+    karpenter: bool = False
 
     @property
     def on_demand(self) -> list[str]:
