@@ -310,14 +310,14 @@ spec:
                 description: Asks the cluster's autoscaler for the nodes that waiting pods need.
                 properties:
                   maxNodes:
-                    description: The most nodes that are asked for, or that came and still exist.
+                    description: The most nodes that are asked for, or that came and are not yet leaving.
                     maximum: 1000
                     minimum: 0
                     type: integer
                   waitFor:
                     default: 10m
-                    description: How long a reservation that covers its peak waits for a new node before it evicts training
-                      for one.
+                    description: How long a reservation waits for a new node before it takes one from training. A serving
+                      pod that has no node does not wait.
                     maxLength: 32
                     pattern: ^([0-9]{1,7}([.][0-9]{1,3})?(h|ms|m|s)){1,4}$
                     type: string
@@ -466,10 +466,43 @@ spec:
                     type: string
                     description: When the latest one came, since then.
                   nodes:
-                    description: The nodes that came and still exist. They count against maxNodes.
+                    description: The nodes that came and are not leaving. They count against maxNodes, and have the annotation
+                      bulkhead.dev/provisioned-for.
                     items:
                       type: string
                     type: array
+                  startingNodes:
+                    items:
+                      type: string
+                    type: array
+                    description: Those of them that are not in use yet. None is asked for again until ten minutes after lastArrival.
+                  cancelled:
+                    description: The requests that were withdrawn in the last 15 minutes. A node that still comes for one
+                      is counted.
+                    properties:
+                      count:
+                        description: How often.
+                        type: integer
+                      lastTime:
+                        description: When it last happened.
+                        format: date-time
+                        type: string
+                    required: &id004
+                    - count
+                    - lastTime
+                    type: object
+                  unused:
+                    description: How often nodes came and were of no use. Each time doubles the pause before the next request.
+                    properties:
+                      count:
+                        description: How often.
+                        type: integer
+                      lastTime:
+                        description: When it last happened.
+                        format: date-time
+                        type: string
+                    required: *id004
+                    type: object
                 type: object
               namespaces:
                 description: 'The namespaces that belong to the pool: those that it lists or selects, less any lost in a conflict.'

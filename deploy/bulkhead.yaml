@@ -858,14 +858,15 @@ spec:
                     type: integer
                   maxNodes:
                     description: The most nodes that are asked for, or that came and
-                      still exist.
+                      are not yet leaving.
                     maximum: 1000
                     minimum: 0
                     type: integer
                   waitFor:
                     default: 10m
-                    description: How long a reservation that covers its peak waits
-                      for a new node before it evicts training for one.
+                    description: How long a reservation waits for a new node before
+                      it takes one from training. A serving pod that has no node does
+                      not wait.
                     maxLength: 32
                     pattern: ^([0-9]{1,7}([.][0-9]{1,3})?(h|ms|m|s)){1,4}$
                     type: string
@@ -1193,13 +1194,28 @@ spec:
                     default: 0
                     description: The nodes that are being asked for.
                     type: integer
+                  cancelled:
+                    description: The requests that were withdrawn in the last 15 minutes.
+                      A node that still comes for one is counted.
+                    properties:
+                      count:
+                        description: How often.
+                        type: integer
+                      lastTime:
+                        description: When it last happened.
+                        format: date-time
+                        type: string
+                    required:
+                    - count
+                    - lastTime
+                    type: object
                   lastArrival:
                     description: When the latest one came, since then.
                     format: date-time
                     type: string
                   nodes:
-                    description: The nodes that came and still exist. They count against
-                      maxNodes.
+                    description: The nodes that came and are not leaving. They count
+                      against maxNodes, and have the annotation bulkhead.dev/provisioned-for.
                     items:
                       type: string
                     type: array
@@ -1207,6 +1223,27 @@ spec:
                     description: Since when the pool has wanted more nodes.
                     format: date-time
                     type: string
+                  startingNodes:
+                    description: Those of them that are not in use yet. None is asked
+                      for again until ten minutes after lastArrival.
+                    items:
+                      type: string
+                    type: array
+                  unused:
+                    description: How often nodes came and were of no use. Each time
+                      doubles the pause before the next request.
+                    properties:
+                      count:
+                        description: How often.
+                        type: integer
+                      lastTime:
+                        description: When it last happened.
+                        format: date-time
+                        type: string
+                    required:
+                    - count
+                    - lastTime
+                    type: object
                 type: object
             type: object
         required:
@@ -1805,14 +1842,15 @@ spec:
                     type: integer
                   maxNodes:
                     description: The most nodes that are asked for, or that came and
-                      still exist.
+                      are not yet leaving.
                     maximum: 1000
                     minimum: 0
                     type: integer
                   waitFor:
                     default: 10m
-                    description: How long a reservation that covers its peak waits
-                      for a new node before it evicts training for one.
+                    description: How long a reservation waits for a new node before
+                      it takes one from training. A serving pod that has no node does
+                      not wait.
                     maxLength: 32
                     pattern: ^([0-9]{1,7}([.][0-9]{1,3})?(h|ms|m|s)){1,4}$
                     type: string
@@ -2134,13 +2172,28 @@ spec:
                     default: 0
                     description: The nodes that are being asked for.
                     type: integer
+                  cancelled:
+                    description: The requests that were withdrawn in the last 15 minutes.
+                      A node that still comes for one is counted.
+                    properties:
+                      count:
+                        description: How often.
+                        type: integer
+                      lastTime:
+                        description: When it last happened.
+                        format: date-time
+                        type: string
+                    required:
+                    - count
+                    - lastTime
+                    type: object
                   lastArrival:
                     description: When the latest one came, since then.
                     format: date-time
                     type: string
                   nodes:
-                    description: The nodes that came and still exist. They count against
-                      maxNodes.
+                    description: The nodes that came and are not leaving. They count
+                      against maxNodes, and have the annotation bulkhead.dev/provisioned-for.
                     items:
                       type: string
                     type: array
@@ -2148,6 +2201,27 @@ spec:
                     description: Since when the pool has wanted more nodes.
                     format: date-time
                     type: string
+                  startingNodes:
+                    description: Those of them that are not in use yet. None is asked
+                      for again until ten minutes after lastArrival.
+                    items:
+                      type: string
+                    type: array
+                  unused:
+                    description: How often nodes came and were of no use. Each time
+                      doubles the pause before the next request.
+                    properties:
+                      count:
+                        description: How often.
+                        type: integer
+                      lastTime:
+                        description: When it last happened.
+                        format: date-time
+                        type: string
+                    required:
+                    - count
+                    - lastTime
+                    type: object
                 type: object
               renewal:
                 description: The Karpenter nodes that have drifted or will expire,
@@ -2429,6 +2503,10 @@ rules:
   - apiGroups: [karpenter.sh]
     resources: [nodeclaims]
     verbs: [list, watch, delete]
+  # Their labels say whether Karpenter launches a node for a waiting pod by itself.
+  - apiGroups: [karpenter.sh]
+    resources: [nodepools]
+    verbs: [list, watch]
   # To learn at once that an API has been installed.
   - apiGroups: [apiregistration.k8s.io]
     resources: [apiservices]
@@ -2452,6 +2530,7 @@ rules:
       - bulkhead-burst
       - bulkhead-trough
       - bulkhead-borrowed
+      - bulkhead-placeholder
     verbs: [get, update, delete]
   - apiGroups: [admissionregistration.k8s.io]
     resources:

@@ -20,7 +20,7 @@ rules:
   - {apiGroups: [disaggregatedset.x-k8s.io], resources: [disaggregatedsets, disaggregatedsetrolescalers], verbs: [list]}
   - {apiGroups: [orchestration.aibrix.ai], resources: [stormservices, rolesets, podsets], verbs: [list]}
   - {apiGroups: [orchestration.aibrix.ai], resources: [rayclusterfleets, rayclusterreplicasets], verbs: [list]}
-  - {apiGroups: [karpenter.sh], resources: [nodeclaims], verbs: [list]}
+  - {apiGroups: [karpenter.sh], resources: [nodeclaims, nodepools], verbs: [list]}
   - {apiGroups: [batch], resources: [jobs, cronjobs], verbs: [list]}
   - {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], verbs: [list]}
   - {apiGroups: [bulkhead.dev], resources: [inferencereservations, burstpools, breakglassborrows], verbs: [list]}

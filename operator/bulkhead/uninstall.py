@@ -74,6 +74,7 @@ def remove(client: Client, namespace: str) -> Removal:
     _delete(client, objects)
     needs = _Needs(client)
     changed |= {node.name for node in _nodes(client) if _mark(client, node, needs.leaves)}
+    _end_scale_up_delays(client)
     classes = needs.unwanted_classes()
     _delete(client, classes)
     client.delete(kinds.LEASE, names.MANAGER, namespace)
@@ -140,6 +141,18 @@ class _Needs:
 
 def _nodes(client: Client) -> Iterator[Node]:
     return map(records.node, client.items(kinds.NODE))
+
+
+def _end_scale_up_delays(client: Client) -> None:
+    """Let the pods that wait ask Cluster Autoscaler for nodes again."""
+    without = {"metadata": {"annotations": {names.SCALE_UP_DELAY: None}}}
+    for pod in client.items(kinds.POD, fields="spec.nodeName="):
+        if (pod["metadata"].get("annotations") or {}).get(names.SCALE_UP_DELAY) == names.NO_SCALE_UP:
+            try:
+                client.patch(kinds.POD, pod["metadata"]["name"], without, pod["metadata"]["namespace"])
+            except ApiError as error:
+                if error.status != 404:
+                    raise
 
 
 def _untainted(node: Node) -> ManagedNodeFields:

@@ -66,6 +66,10 @@ rules:
   - apiGroups: [karpenter.sh]
     resources: [nodeclaims]
     verbs: [list, watch, delete]
+  # Their labels say whether Karpenter launches a node for a waiting pod by itself.
+  - apiGroups: [karpenter.sh]
+    resources: [nodepools]
+    verbs: [list, watch]
   # To learn at once that an API has been installed.
   - apiGroups: [apiregistration.k8s.io]
     resources: [apiservices]
@@ -89,6 +93,7 @@ rules:
       - bulkhead-burst
       - bulkhead-trough
       - bulkhead-borrowed
+      - bulkhead-placeholder
     verbs: [get, update, delete]
   - apiGroups: [admissionregistration.k8s.io]
     resources:

@@ -76,6 +76,7 @@ class Reason(StrEnum):
     MAX_DURATION_REACHED = "MaxDurationReached"
     NODES_REQUESTED = "NodesRequested"
     MAX_NODES_REACHED = "MaxNodesReached"
+    NODES_UNUSED = "NodesUnused"
     PLACEHOLDER_REFUSED = "PlaceholderRefused"
     RENEWING = "Renewing"
     RENEWAL_BLOCKED = "RenewalBlocked"

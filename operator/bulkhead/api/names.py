@@ -21,6 +21,8 @@ LAST_RESORT: Final = f"{GROUP}/last-resort"
 MOVING: Final = f"{GROUP}/moving"
 PREEMPTING: Final = f"{GROUP}/preempting"
 STATE: Final = f"{GROUP}/state"
+PROVISIONED_FOR: Final = f"{GROUP}/provisioned-for"
+"""The annotation that names the pool whose `provisioning` asked for a node."""
 INFERENCE: Final = "inference"
 BURST: Final = "burst"
 
@@ -38,6 +40,9 @@ PACKED: Final = f"{GROUP}/packed"
 GROUPED: Final = f"{GROUP}/grouped"
 """On a pod that admission has told to prefer the fabric of its replica."""
 DELETION_COST: Final = "controller.kubernetes.io/pod-deletion-cost"
+SCALE_UP_DELAY: Final = "cluster-autoscaler.kubernetes.io/pod-scale-up-delay"
+NO_SCALE_UP: Final = "8760h"
+"""The value of that annotation with which Bulkhead keeps Cluster Autoscaler from adding a node for a pod."""
 ADJUSTED: Final = f"{GROUP}/adjusted"
 """A label on a pod of which admission changed a chosen value, and the annotation that says what it changed."""
 
@@ -59,6 +64,7 @@ NONPREEMPTING_HIGH_BURST_CLASS: Final = "bulkhead-burst-high-nonpreempting"
 BURST_CLASS: Final = "bulkhead-burst"
 TROUGH_CLASS: Final = "bulkhead-trough"
 BORROWED_CLASS: Final = "bulkhead-borrowed"
+PLACEHOLDER_CLASS: Final = "bulkhead-placeholder"
 PRIORITIES: Final = {
     SERVING_CLASS: 1_000_000,
     NONPREEMPTING_SERVING_CLASS: 1_000_000,
@@ -70,9 +76,11 @@ PRIORITIES: Final = {
     BURST_CLASS: 0,
     TROUGH_CLASS: -5,
     BORROWED_CLASS: -100,
+    PLACEHOLDER_CLASS: 1_000_000_000,
 }
 SERVING_CLASSES: Final = (SERVING_CLASS, NONPREEMPTING_SERVING_CLASS)
 NONPREEMPTING_CLASSES: Final = (
+    PLACEHOLDER_CLASS,
     NONPREEMPTING_SERVING_CLASS,
     NONPREEMPTING_BELOW_SERVING_CLASS,
     NONPREEMPTING_HIGH_BURST_CLASS,

@@ -23,6 +23,7 @@ _PURPOSES = {
     names.NONPREEMPTING_HIGH_BURST_CLASS: "Training that ranks with bulkhead-burst-high and must not preempt.",
     names.BURST_CLASS: "Ordinary training in a BurstPool. It preempts trough work.",
     names.TROUGH_CLASS: "Training that fills idle GPUs of a BurstPool and yields to all other.",
+    names.PLACEHOLDER_CLASS: "The pending pods with which Bulkhead asks an autoscaler for nodes. They preempt nothing.",
     names.BORROWED_CLASS: "Pods of a BreakGlassBorrow. They yield to serving.",
 }
 

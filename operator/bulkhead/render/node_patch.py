@@ -17,6 +17,8 @@ def patch(node: Node, managed: ManagedNodeFields) -> Json:
         key: "true" if key in managed.autoscaler_annotations else None
         for key in sorted(managed.autoscaler_annotations ^ before.autoscaler_annotations)
     }
+    if managed.provisioned_for != before.provisioned_for:
+        annotations[names.PROVISIONED_FOR] = managed.provisioned_for
     metadata: Json = {
         "labels": {
             names.POOL: managed.pool,

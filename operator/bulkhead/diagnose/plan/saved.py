@@ -49,6 +49,8 @@ _METADATA = _whole("name", "namespace", "uid", "generation", "finalizers", "crea
     "labels": None,
     "annotations": _whole(
         names.STATE,
+        names.PROVISIONED_FOR,
+        names.SCALE_UP_DELAY,
         names.EXEMPT,
         names.DELETION_COST,
         groups.EXCLUSIVE_TOPOLOGY,
@@ -155,6 +157,7 @@ _KEPT: dict[str, Json] = {
         "spec": _whole("expireAfter"),
         "status": _whole("nodeName") | {"conditions": _whole("type", "status", "lastTransitionTime")},
     },
+    kinds.NODE_POOL.name: {"spec": {"template": {"metadata": {"labels": None}, "spec": _whole("requirements")}}},
     kinds.NAMESPACE.name: {},
     kinds.PRIORITY_CLASS.name: _whole("value", "globalDefault"),
     apis.KIND: _whole("versions", "unlisted", "unlistedOwners"),

@@ -51,6 +51,7 @@ def node(raw: Json) -> Node:
         pool_class=labels.get(names.CLASS),
         loan=labels.get(names.LOAN),
         half=labels.get(names.HALF),
+        provisioned_for=annotations.get(names.PROVISIONED_FOR),
         replica_size=labels.get(names.REPLICA_SIZE),
         taints=frozenset(Taint(t["key"], t.get("value", ""), t["effect"]) for t in taints if t["key"] in TAINT_KEYS),
         state=NodeState.parse(annotations[names.STATE]) if names.STATE in annotations else None,
@@ -127,6 +128,7 @@ def pod(raw: Json) -> Pod | None:
         deletion_cost=_deletion_cost(meta),
         episode=_episode(meta),
         spreads=spreads(spec),
+        scale_up_delay=None if bound else (meta.get("annotations") or {}).get(names.SCALE_UP_DELAY),
         readiness=readiness(status, created),
         runs_to_completion=spec.get("restartPolicy", "Always") != "Always",
         resource_version=meta.get("resourceVersion", ""),
@@ -159,6 +161,16 @@ def controller_reference(meta: Json) -> Json:
 
 def daemon_tolerations(daemon_set: Json) -> tuple[Toleration, ...]:
     return tolerations(daemon_set["spec"]["template"]["spec"])
+
+
+def node_pool_labels(raw: Json) -> frozenset[tuple[str, str]]:
+    """The labels, with each of their values, that a NodePool of Karpenter's gives its nodes."""
+    template = (raw.get("spec") or {}).get("template") or {}
+    chosen = (rule for rule in (template.get("spec") or {}).get("requirements") or () if rule["operator"] == "In")
+    labels = (template.get("metadata") or {}).get("labels") or {}
+    return frozenset(
+        (*labels.items(), *((rule["key"], value) for rule in chosen for value in rule.get("values") or ()))
+    )
 
 
 def namespace_labels(raw: Json) -> Mapping[str, str] | None:

@@ -98,6 +98,8 @@ class ManagedNodeFields(NamedTuple):
     autoscaler_annotations: frozenset[str] = frozenset()
     """The autoscaler annotations that are set, whoever set them."""
     half: str | None = None
+    provisioned_for: str | None = None
+    """The pool that asked an autoscaler for the node. It stays when the node changes pools, or the pool is deleted."""
     replica_size: str | None = None
 
     @property

@@ -110,6 +110,8 @@ class Pod:
     readiness: Readiness = _READY
     runs_to_completion: bool = False
     """Its restartPolicy is not Always."""
+    scale_up_delay: str | None = None
+    """While it has no node, its annotation that holds Cluster Autoscaler back."""
     resource_version: str = field(default="", compare=False)
 
     @property
@@ -120,7 +122,8 @@ class Pod:
     @property
     def placeholder_of(self) -> str | None:
         """The pool for which it claims to ask for a node. That counts only in an exempt namespace."""
-        return dict(self.labels).get(names.PLACEHOLDER) if self.priority_class == names.TROUGH_CLASS else None
+        is_ours = self.priority_class in (names.PLACEHOLDER_CLASS, names.TROUGH_CLASS)  # the class in 0.2.0
+        return dict(self.labels).get(names.PLACEHOLDER) if is_ours else None
 
     @property
     def key(self) -> str:
