@@ -136,8 +136,8 @@ def test_a_pool_that_is_restored_without_status_keeps_its_deadline_although_its_
 
 
 def test_a_pool_that_had_shut_at_max_duration_stays_shut_when_it_is_restored_without_status():
-    world = full().add(waits("long")).wait("10m").wait("5h").add(waits("late")).wait("1h")
-    assert not without_status(world).wait("1h").pods["late"].node
+    world = full().add(waits("long")).wait("10m").wait("5h")
+    assert not without_status(world).add(waits("late")).wait("1h").pods["late"].node
     assert world.says("rented", "Open").startswith("False MaxDurationReached")
 
 
