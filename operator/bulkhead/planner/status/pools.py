@@ -29,6 +29,7 @@ from bulkhead.planner.status.evictions import finishing
 from bulkhead.planner.status.failover import failover_ready
 from bulkhead.planner.status.shortfall import shortfall
 from bulkhead.planner.status.stranded import stranded
+from bulkhead.planner.status.topology import topology_held
 from bulkhead.planner.status.workloads import WorkloadReport
 
 _FINE = ConditionResult(True, Reason.AS_DECLARED, "")
@@ -127,7 +128,7 @@ class StatusBuilder:
             Type.DEMAND_COVERED: workloads.demand_covered(),
         }
         own |= renewal.renewed(pool, allocation.renewal, self.requests[pool].condition)
-        results = self._common(pool, own | self._overflow(pool) | more)
+        results = self._common(pool, own | topology_held(lender.coverage) | self._overflow(pool) | more)
         if pool.obj.deleting:
             waits = (
                 f"Waits for its serving pods to go: {some(pod.key for pod in serving)}. To undo the deletion, apply "

@@ -45,7 +45,7 @@ def _unfit(cluster: ClusterState, pool: Reservation, node: ManagedNode, allocati
         return "NotReady" if not obj.ready else "cordoned" if obj.cordoned else "short of GPUs"
     if obj.size(pool.node_spec.resource) < demand.widest_pod:
         return f"too small for a pod of {demand.widest_pod}"
-    for label in (demand.zone_label, demand.fabric_label):
+    for label in (demand.zone_label, *demand.topology_keys):
         if label and not obj.labels.get(label):
             return f"no label {label}"
     if desired_pool is pool:
@@ -81,5 +81,11 @@ def _remedy(pool: Reservation, matching: list[ManagedNode]) -> str:
         zones = {node.obj.labels.get(demand.zone_label) for node in matching} - {None, ""}
         if len(zones) <= demand.failures:
             return f"The nodes are in {count(len(zones), 'zone')}: add nodes in another, or change spec.failover."
-    within = f" A replica stays within one {demand.fabric_label}." if demand.fabric_label else ""
-    return f"Add nodes, widen spec.nodes, or ask for less.{within}"
+    rules = (
+        f"A replica of {peak.name} takes a whole {peak.topology_key}."
+        if peak.exclusive
+        else f"A replica stays within one {peak.topology_key}."
+        for peak in demand.workloads
+        if peak.topology_key
+    )
+    return " ".join(("Add nodes, widen spec.nodes, or ask for less.", *list(dict.fromkeys(rules))[:3]))
