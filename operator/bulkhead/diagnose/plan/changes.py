@@ -9,6 +9,7 @@ from bulkhead.api import names
 from bulkhead.api.conditions import Reason, Type, count, some
 from bulkhead.api.reservation import InferenceReservation
 from bulkhead.diagnose import rivals
+from bulkhead.diagnose.gpu_kinds import lesser_gpus
 from bulkhead.diagnose.plan.admission import Admission
 from bulkhead.diagnose.plan.forward import Forecast, applied, play_until, resources_of
 from bulkhead.diagnose.plan.harms import harms
@@ -78,6 +79,7 @@ def _preview(
             *_undeclared(outcome),
             *_outside(outcome),
             *_rivals(reading, outcome),
+            *_lesser_gpus(outcome),
         ),
     }
     fields = {"changed": any(writes.values()), "taken_at": reading.taken_at, **writes, **described}
@@ -241,6 +243,11 @@ def _outside(outcome: Forecast) -> Iterator[Problem]:
                 "Give the namespace a second reservation, for those nodes."
             )
             yield Problem(pool=pool.name, reason="ServingOutsidePool", message=message)
+
+
+def _lesser_gpus(outcome: Forecast) -> Iterator[Problem]:
+    for reason, message, fix in lesser_gpus(outcome.plan.cluster):
+        yield Problem(pool=None, reason=reason, message=f"{message} {fix}")
 
 
 def _rivals(reading: ClusterDump, outcome: Forecast) -> Iterator[Problem]:
