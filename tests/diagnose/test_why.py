@@ -3,6 +3,7 @@ from datetime import timedelta
 import pytest
 
 from bulkhead.api import names
+from bulkhead.diagnose.recorded import recorded
 from bulkhead.diagnose.subject import Target, evident
 from bulkhead.diagnose.why import refused, waiting
 from bulkhead.kube.parse import records
@@ -178,22 +179,89 @@ def test_a_refusal_is_stale_once_a_pod_has_been_created():
     assert Target.parse("t").refusal([event], [older, newer]) is None
 
 
-PULLING = [{"state": {"waiting": {"reason": "ImagePullBackOff"}}}]
+def replica(name, phase="Running", node="a", ready="True", second=0, deleted=None, **status):
+    owners = [{"kind": "ReplicaSet", "name": "chat-abc"}]
+    meta = {"name": name, "namespace": "serving", "creationTimestamp": f"2027-01-04T12:00:0{second}Z"}
+    conditions = [{"type": "Ready", "status": ready}, *status.pop("conditions", ())]
+    return {
+        "metadata": meta | {"ownerReferences": owners, "deletionTimestamp": deleted},
+        "spec": {"nodeName": node, "containers": []},
+        "status": {"phase": phase, "conditions": conditions, "startTime": node and meta["creationTimestamp"]} | status,
+    }
+
+
+PULLING = [
+    {"name": "main", "image": "llm:9", "state": {"waiting": {"reason": "ImagePullBackOff", "message": "denied"}}}
+]
+CREATING = [{"name": "main", "state": {"waiting": {"reason": "ContainerCreating"}}}]
+CRASHING = [
+    {
+        "name": "main",
+        "restartCount": 4,
+        "state": {"waiting": {"reason": "CrashLoopBackOff"}},
+        "lastState": {"terminated": {"reason": "OOMKilled", "exitCode": 137, "finishedAt": "2027-01-04T12:09:00Z"}},
+    }
+]
+REJECTED = {"reason": "UnexpectedAdmissionError", "message": "Pod was rejected: Allocate failed"}
+SILENT = [{"type": "ContainersReady", "status": "True"}]
+WORST_FIRST = {
+    "which is not Ready or is gone": replica("lost", ready="False", conditions=SILENT),
+    "rejected it: UnexpectedAdmissionError": replica("rejected", "Failed", ready="False", second=9, **REJECTED),
+    "keeps exiting (OOMKilled, exit code 137)": replica("crashing", ready="False", containerStatuses=CRASHING),
+    None: replica("unplaced", "Pending", node=None, ready="False", second=1),
+    "runs on a, and is not ready": replica("loading", ready="False", second=2),
+    "It does not wait": replica("well", second=3),
+    "being deleted": replica("stopping", ready="False", second=4, deleted="2027-01-04T12:01:00Z"),
+    "Allocate failed": replica("rejected-long-ago", "Failed", ready="False", **REJECTED),
+}
+
+
+def test_a_workload_is_explained_by_its_worst_pod():
+    pods = list(WORST_FIRST.values())
+    assert Target.parse("deploy/chat").pods(pods[::-1]) == pods
+    for phrase, raw in WORST_FIRST.items():
+        assert phrase in evident(raw).cause if phrase else evident(raw) is None
+
+
+def test_a_pod_that_still_seems_ready_on_a_node_that_is_gone_comes_first():
+    pods = [replica("well", second=1), replica("lost", node="b")]
+    assert Target.parse("deploy/chat").pods(pods, {"b"}) == pods[::-1]
+    assert "b, which is not Ready or is gone" in evident(pods[1], {"b"}).cause
+
+
+def test_conditions_container_states_and_events_are_quoted():
+    pulled = {"lastTimestamp": "2027-01-04T12:00:01Z", "type": "Normal", "reason": "Pulled", "message": "Present"}
+    series = {"count": 7, "lastObservedTime": "2027-01-04T12:10:00.123456Z"}
+    failed = {"series": series, "type": "Warning", "reason": "ProvisioningFailed", "message": "no\n disk"}
+    events = [
+        failed | {"involvedObject": {"kind": "PersistentVolumeClaim", "name": "weights"}},
+        pulled | {"involvedObject": {"kind": "Pod", "name": "crashing"}},
+    ]
+    assert recorded(replica("crashing", ready="False", containerStatuses=CRASHING), events) == [
+        "Ready is False",
+        "Container main waits: CrashLoopBackOff",
+        "Container main has had 4 restarts, and last exited with code 137 at 2027-01-04T12:09:00Z: OOMKilled",
+        "2027-01-04T12:00:01Z Event: Pulled: Present",
+        "2027-01-04T12:10:00Z Event of PersistentVolumeClaim weights, 7 times: ProvisioningFailed: no disk",
+    ]
+
+
 EVICTED = [{"type": "DisruptionTarget", "status": "True", "message": "The borrow x is ending."}]
 
 
 @pytest.mark.parametrize(
     ("spec", "status", "phrase"),
     [
-        ({"nodeName": "a"}, {"phase": "Running"}, "it runs on a"),
-        ({"nodeName": "a"}, {"phase": "Pending", "containerStatuses": PULLING}, "kubelet there. ImagePullBackOff"),
+        ({"nodeName": "a"}, {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}, "it runs on a"),
+        ({"nodeName": "a"}, {"phase": "Pending", "containerStatuses": PULLING}, "the image llm:9 cannot be pulled"),
+        ({"nodeName": "a"}, {"phase": "Pending", "containerStatuses": CREATING}, "kubelet there. ContainerCreating"),
         ({"nodeName": "a"}, {"phase": "Failed", "conditions": EVICTED}, "evicted. The borrow x is ending."),
         ({"nodeSelector": {names.LOAN: "x"}}, {"phase": "Failed", "reason": "DeadlineExceeded"}, "time was up"),
         ({"schedulingGates": [{"name": "kueue.x-k8s.io/admission"}]}, {"phase": "Pending"}, "gated by kueue"),
     ],
 )
 def test_what_a_pod_says_for_itself(spec, status, phrase):
-    assert phrase in evident({"metadata": {"namespace": "research"}, "spec": spec, "status": status}).cause
+    assert phrase in evident({"metadata": {"namespace": "research", "name": "p"}, "spec": spec, "status": status}).cause
 
 
 POOL_LOAN = {

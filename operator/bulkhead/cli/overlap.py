@@ -81,7 +81,7 @@ def overlap(
         resources,
         workload,
         ceil(timeout),
-        explain=lambda where, target: why.find(client, where, target)[1],
+        explain=lambda where, target: why.find(client, where, target).answer,
         tell=lambda message: err.print(printable(message), style="dim", soft_wrap=True),
     )
     try:

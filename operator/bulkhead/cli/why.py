@@ -1,9 +1,9 @@
 """`bulkhead why`: why a pod waits."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from datetime import UTC, datetime
 from textwrap import indent
-from typing import Annotated
+from typing import Annotated, NamedTuple
 
 import typer
 from rich.text import Text
@@ -14,6 +14,7 @@ from bulkhead.cli import options, reading
 from bulkhead.cli.output import Format, Output, emit, out, printable
 from bulkhead.cli.prose import hanging
 from bulkhead.diagnose import published
+from bulkhead.diagnose.recorded import recorded, related
 from bulkhead.diagnose.subject import Target, evident, missing_pods, scheduler_says, without_pods
 from bulkhead.diagnose.why import HAS_ROOM, Answer, refused, waiting
 from bulkhead.errors import BulkheadError
@@ -27,6 +28,16 @@ app = typer.Typer()
 _BACK_OFF = "Its controller tries again after a back-off, of up to 17 minutes. A change to the workload ends that wait."
 
 
+class Finding(NamedTuple):
+    """The answer, with the pod or else the workload that it is about."""
+
+    answer: Answer
+    pod: Json | None = None
+    workload: Json | None = None
+    pods: Sequence[Json] = ()
+    """All the workload's pods."""
+
+
 @app.command()
 def why(
     name: Annotated[
@@ -38,10 +49,11 @@ def why(
     user: options.As = None,
     output: Output = Format.TEXT,
 ) -> None:
-    """Say why a pod waits, or is never created, and what to change."""
+    """Say why a pod waits, is not ready or is never created, and what to change. Of a workload, the worst pod."""
     client = options.connect(kubeconfig, context, user)
     namespace, target = namespace or client.namespace, Target.parse(name)
-    pod, answer = find(client, namespace, target)
+    finding = find(client, namespace, target)
+    pod, answer, lines = finding.pod, finding.answer, _recorded(client, namespace, target, finding)
     scheduler = scheduler_says(pod) if pod else ""
     subject = f"{namespace}/{pod['metadata']['name'] if pod else target.name}"
     if output is not Format.TEXT:
@@ -50,10 +62,14 @@ def why(
             "fixes": list(answer.fixes),
             "lines": answer.lines,
             "scheduler": scheduler or None,
+            "recorded": lines,
         }
         emit({"namespace": namespace, "pod": pod and pod["metadata"]["name"]} | found, output)
         return
     out.print(Text.assemble((printable(subject), "bold"), ": ", printable(answer.cause)), soft_wrap=True)
+    if pod and len(live := list(filter(None, map(records.pod, finding.pods)))) > 1:
+        ready = sum(other.readiness.ready for other in live)
+        out.print(f"Ready: {ready:,} of the {len(live):,} pods of {printable(target.name)}.", soft_wrap=True)
     if answer.fixes:
         out.print("\nWhat to change", style="bold")
         for fix in answer.fixes:
@@ -65,25 +81,53 @@ def why(
         out.print(f"\n{indent(printable(answer.lines), '    ')}", soft_wrap=True)
     if scheduler:
         out.print(f"\nThe scheduler says: {printable(scheduler)}", style="dim", soft_wrap=True)
+    if lines:
+        out.print("\nWhat Kubernetes recorded", style="bold")
+        for line in lines:
+            hanging(out, "  - ", printable(line))
 
 
-def find(client: Client, namespace: str, target: Target) -> tuple[Json | None, Answer]:
-    """The pod that most needs explaining, if there is one, and the answer."""
+def find(client: Client, namespace: str, target: Target) -> Finding:
     if not target.name:
         raise BulkheadError("name a pod, or a workload as job/NAME.")
     if target.kind in (None, "pod") and (pod := client.find(kinds.POD, target.name, namespace)):
-        return pod, _explain(client, pod)
+        return Finding(_explain(client, pod, _nodes_down(client, [pod])), pod)
     pods, raw = target.pods(client.items(kinds.POD, namespace)), _workload(client, namespace, target)
     if refusal := _refusal(client, namespace, target, raw, pods):
-        return None, refusal
+        return Finding(refusal, None, raw)
     if pods:
-        return pods[0], _explain(client, pods[0])
+        worst = target.pods(pods, down := _nodes_down(client, pods))[0]
+        return Finding(_explain(client, worst, down), worst, raw, pods)
     if raw:
-        return None, without_pods(raw)
+        return Finding(without_pods(raw), None, raw)
     raise BulkheadError(
         f"the namespace {namespace} has no pod called {target.name}, and no workload of that name has a pod or a "
         "FailedCreate event. Check -n. A pod that was refused does not exist: name its Job or Deployment."
     )
+
+
+def _nodes_down(client: Client, pods: Sequence[Json]) -> set[str]:
+    """The pods' nodes that are gone or not Ready. Empty for a user who may not list nodes."""
+    bound = {name for pod in pods if (name := pod["spec"].get("nodeName"))}
+    only = f"metadata.name={min(bound)}" if len(bound) == 1 else ""
+    if not bound or (nodes := reading.visible(client, kinds.NODE, fields=only)) is None:
+        return set()
+    return bound - {node.name for node in map(records.node, nodes) if node.ready}
+
+
+def _recorded(client: Client, namespace: str, target: Target, finding: Finding) -> list[str]:
+    """Nothing for a pod that is ready. Bulkhead's own Events are left out, since the answer is what they say."""
+    pod, subject = finding.pod, finding.pod or finding.workload
+    if subject is None or (pod and records.condition_of(pod, "Ready").get("status") == "True"):
+        return []
+    if pod is None:
+        events = reading.visible(client, kinds.EVENT, namespace, fields="type=Warning") or []
+        return recorded(subject, (event for event in events if target.is_(event["involvedObject"])))
+    selectors = [f"involvedObject.kind={kind},involvedObject.name={name}" for kind, name in sorted(related(pod))]
+    selectors.append(f"involvedObject.uid={pod['metadata']['uid']},reason!={published.REASON}")
+    listed = (reading.visible(client, kinds.EVENT, namespace, fields=selector) or () for selector in selectors)
+    repeated = scheduler_says(pod)
+    return recorded(pod, (event for events in listed for event in events if event.get("message") != repeated))
 
 
 def _workload(client: Client, namespace: str, target: Target) -> Json | None:
@@ -110,7 +154,7 @@ def _refusal(client: Client, namespace: str, target: Target, raw: Json | None, p
             for attempt in tried:
                 client.create(attempt, dry_run=True)
         except ApiError as error:
-            if not (error.transient or error.by_authorization):
+            if error.by_webhook or not (error.transient or error.by_authorization):
                 answer = refused(str(error))
         else:
             if not (answer and missing):
@@ -122,14 +166,16 @@ def _refusal(client: Client, namespace: str, target: Target, raw: Json | None, p
     return answer and Answer(f"{made} {answer.cause}", answer.fixes)
 
 
-def _explain(client: Client, raw: Json) -> Answer:
-    if answer := evident(raw):
+def _explain(client: Client, raw: Json, down: Collection[str]) -> Answer:
+    if answer := evident(raw, down):
         return answer
     snapshot, pod = reading.whole(client), records.pod(raw)
     if pod and (answer := waiting(pod, snapshot, datetime.now(UTC)) if snapshot else _published(client, pod)):
         return answer
     if not scheduler_says(raw):
-        return Answer(f"The scheduler {raw['spec']['schedulerName']} has not tried to place it yet.")
+        return Answer(
+            f"It has no node, and the scheduler {raw['spec']['schedulerName']} has put no reason in its status."
+        )
     if snapshot and pod:
         return HAS_ROOM
     fix = (

@@ -1,16 +1,20 @@
 """Explains a pod from its own status, or a workload from its events, with no rights beyond their namespace."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 import orjson
 
 from bulkhead.api import names
+from bulkhead.api.conditions import Reason
 from bulkhead.api.names import Json
+from bulkhead.diagnose.recorded import when
 from bulkhead.diagnose.why import Answer, refused
 from bulkhead.kube.client import kinds
 from bulkhead.kube.parse import controllers, next_pods, records
+from bulkhead.kube.parse.quantities import LATEST
+from bulkhead.kube.parse.readiness import readiness
 
 _KINDS = {
     "po": "pod",
@@ -45,26 +49,21 @@ class Target:
             return True
         return name == self.name and self.kind in (None, kind)
 
-    def pods(self, pods: Sequence[Json]) -> list[Json]:
-        """Its pods, with those that most need explaining first."""
+    def pods(self, pods: Sequence[Json], down: Collection[str] = ()) -> list[Json]:
+        """Its pods, the worst first. `down` names the nodes that are known to be gone or not Ready."""
         mine = [pod for pod in pods if any(map(self.is_, _owners(pod)))]
+        admitted = [pod for pod in mine if pod["status"].get("startTime") and not records.rejection(pod)]
+        last_admitted = max((pod["metadata"]["creationTimestamp"] for pod in admitted), default="")
         mine.sort(key=lambda pod: pod["metadata"]["creationTimestamp"], reverse=True)
-        return sorted(
-            mine,
-            key=lambda pod: (
-                pod["status"]["phase"] != "Pending",
-                not _blocks_successor(pod),
-                pod["status"]["phase"] != "Running",
-            ),
-        )
+        return sorted(mine, key=lambda pod: _rank(pod, down, last_admitted))
 
     def refusal(self, events: Sequence[Json], pods: Sequence[Json]) -> Answer | None:
         """From its last FailedCreate event, unless one of its pods has been created since."""
-        last = max((event for event in events if self.is_(event["involvedObject"])), key=_when, default=None)
-        if last is None or any(pod["metadata"]["creationTimestamp"] > _when(last) for pod in pods):
+        last = max((event for event in events if self.is_(event["involvedObject"])), key=when, default=None)
+        if last is None or any(pod["metadata"]["creationTimestamp"] > when(last) for pod in pods):
             return None
         answer = refused(last["message"])
-        return Answer(f"{answer.cause} (From a FailedCreate event at {_when(last)}.)", answer.fixes)
+        return Answer(f"{answer.cause} (From a FailedCreate event at {when(last)}.)", answer.fixes)
 
 
 def missing_pods(workload: Json, pods: Sequence[Json]) -> list[Json]:
@@ -98,8 +97,8 @@ def without_pods(workload: Json) -> Answer:
     return Answer(f"The {kind} has created no pod, and no refusal is known.", (fix,))
 
 
-def evident(pod: Json) -> Answer | None:
-    """The answer for any pod but one that the scheduler has yet to place."""
+def evident(pod: Json, down: Collection[str] = ()) -> Answer | None:
+    """The answer for any pod but one that the scheduler has yet to place. `down` is as for `Target.pods`."""
     spec, status = pod["spec"], pod["status"]
     node, disruption = spec.get("nodeName"), records.condition_of(pod, "DisruptionTarget")
     if _blocks_successor(pod):
@@ -111,14 +110,18 @@ def evident(pod: Json) -> Answer | None:
         return Answer(f"It was evicted. {disruption.get('message', '')}")
     if status.get("reason") == "DeadlineExceeded" and names.LOAN in spec.get("nodeSelector", {}):
         return Answer("It was stopped because its borrow's time was up.", ("Ask again with `bulkhead borrow`.",))
+    if rejection := records.rejection(pod):
+        fix = f"If other pods fail there too, look at the device plugin and the kubelet of {node}."
+        return Answer(f"The kubelet of {node} rejected it: {rejection.reason}: {rejection.message}", (fix,))
     if status["phase"] in ("Succeeded", "Failed"):
         return Answer(f"It has ended. {status.get('message', '')}".strip())
     if pod["metadata"].get("deletionTimestamp"):
         return Answer("It is being deleted.")
-    if node and status["phase"] == "Running":
-        return Answer(f"It does not wait: it runs on {node}.")
+    if node in down or _lost_its_node(pod):
+        fix = f"Bring {node} back, or once the machine is off, delete the Node so that the pod is replaced."
+        return Answer(f"It is on {node}, which is not Ready or is gone.", (fix,))
     if node:
-        return Answer(f"It has its place on {node}, and waits for the kubelet there. {_held_up(status)}".strip())
+        return _on_its_node(pod)
     if gates := [gate["name"] for gate in spec.get("schedulingGates") or ()]:
         queued = any(gate.startswith("kueue.") for gate in gates)
         fix = f"See `kubectl describe workloads -n {pod['metadata']['namespace']}` for what Kueue waits for."
@@ -129,6 +132,47 @@ def evident(pod: Json) -> Answer | None:
         fix = "Take out the toleration of reserved nodes, or add a nodeSelector that keeps the pod off them."
         return Answer("The scheduler chose a reserved node, which the policy bulkhead-nodes refused.", (fix,))
     return None
+
+
+def _on_its_node(pod: Json) -> Answer:
+    meta, node, status = pod["metadata"], pod["spec"]["nodeName"], pod["status"]
+    found = readiness(status, LATEST)
+    if found.ready:
+        return Answer(f"It does not wait: it runs on {node}.")
+    logs = f"kubectl logs -n {meta['namespace']} {meta['name']} --all-containers"
+    if found.fault is Reason.CRASH_LOOP:
+        return Answer(f"It is on {node}, and {found.recorded}.", (f"See why it exits:\n{logs} --previous",))
+    if found.fault is Reason.IMAGE_PULL_FAILED:
+        return Answer(f"It is on {node}, and {found.recorded}.", ("Check the image's name, and imagePullSecrets.",))
+    if status["phase"] == "Running":
+        return Answer(f"It runs on {node}, and is not ready.", (f"If it should be by now, see its log:\n{logs}",))
+    return Answer(f"It has its place on {node}, and waits for the kubelet there. {_held_up(status)}".strip())
+
+
+def _rank(pod: Json, down: Collection[str], last_admitted: str) -> int:
+    """0 for the worst. A rejected pod is history once one that was created later has been admitted."""
+    meta, node, status = pod["metadata"], pod["spec"].get("nodeName"), pod["status"]
+    found, ended = readiness(status, LATEST), status["phase"] in ("Succeeded", "Failed")
+    live = not ended and not meta.get("deletionTimestamp")
+    worst_first = (
+        _blocks_successor(pod) and not ended,
+        live and (node in down or _lost_its_node(pod)),
+        bool(records.rejection(pod)) and meta["creationTimestamp"] >= last_admitted,
+        live and bool(found.fault) and not found.ready,
+        live and not node,
+        live and not found.ready,
+        live,
+        not ended,
+        status["phase"] == "Failed",
+        True,
+    )
+    return worst_first.index(True)
+
+
+def _lost_its_node(pod: Json) -> bool:
+    """When a node goes silent, the node controller sets Ready to False, and leaves ContainersReady as it was."""
+    ready, containers = (records.condition_of(pod, kind).get("status") for kind in ("Ready", "ContainersReady"))
+    return (ready, containers) == ("False", "True") and not pod["spec"].get("readinessGates")
 
 
 def scheduler_says(pod: Json) -> str:
@@ -158,10 +202,6 @@ def _has_ended(job: Json) -> bool:
 def _held_up(status: Json) -> str:
     containers = (*status.get("initContainerStatuses", ()), *status.get("containerStatuses", ()))
     waiting: Json = next(
-        (container["state"]["waiting"] for container in containers if "waiting" in container["state"]), {}
+        (container["state"]["waiting"] for container in containers if "waiting" in container.get("state", ())), {}
     )
     return ": ".join(waiting[key] for key in ("reason", "message") if waiting.get(key))
-
-
-def _when(event: Json) -> str:
-    return str(event.get("lastTimestamp") or event["metadata"]["creationTimestamp"])

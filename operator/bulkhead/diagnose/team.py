@@ -116,7 +116,7 @@ def _waiting_pods(
     answers = [event for event in events if event.get("reason") == published.REASON]
     for (name, _), [(pod, raw), *others] in groups.items():
         answer = evident(raw) or published.read(pod, (neighbour for neighbour, _ in unbound), answers)
-        cause = answer.cause if answer else scheduler_says(raw) or "The scheduler has not tried it yet."
+        cause = answer.cause if answer else scheduler_says(raw) or "The scheduler has put no reason in its status."
         yield WaitingWorkload(name, cause, 1 + len(others), (1 + len(others)) * sum(map(pod.gpus, resources)))
 
 
