@@ -50,9 +50,7 @@ READY = _metric("pool_ready", "gauge", "pool class", "1 if the pool is Ready.")
 FAILOVER_READY = _metric(
     "failover_ready", "gauge", "pool", "1 if the reservation could absorb its declared failure now."
 )
-SERVING_READY = _metric(
-    "serving_ready", "gauge", "pool", "0 while a replica that a serving workload wants is refused or has no node."
-)
+SERVING_READY = _metric("serving_ready", "gauge", "pool", "0 while the reservation's ServingReady is not true.")
 DEMAND_COVERED = _metric(
     "demand_covered", "gauge", "pool", "0 while the serving workloads could ask for more than is reserved."
 )
@@ -61,6 +59,15 @@ REPLICAS = _metric(
     "gauge",
     "pool serving_namespace workload state",
     "The replicas of each entry in a reservation's status.workloads: wanted, ready, waiting, refused, and its peak.",
+)
+UNREADY = _metric(
+    "workload_unready",
+    "gauge",
+    "pool serving_namespace workload reason fault",
+    "1 for each workload that makes ServingReady false. The fault is capacity, or workload if it is the pods' own.",
+)
+REJECTING = _metric(
+    "node_rejects_pods", "gauge", "gpu_node", "1 for each node that is closed because its kubelet keeps rejecting pods."
 )
 SHORTFALL = _metric("shortfall_gpus", "gauge", "pool", "The GPUs that the reservation lacks.")
 NODES_ASKED = _metric("nodes_asked", "gauge", "pool", "The nodes that the pool asks the autoscaler for.")

@@ -13,7 +13,7 @@ from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessColl
 from prometheus_client.core import Metric as Family
 
 from bulkhead.api.borrow import BorrowStatus, BreakGlassBorrow, Ending, PastLoan, Phase
-from bulkhead.api.conditions import Reason, Type
+from bulkhead.api.conditions import WORKLOAD_FAULTS, Reason, Type
 from bulkhead.api.nodes import PoolStatus
 from bulkhead.api.pool import BurstPoolStatus
 from bulkhead.api.reservation import ReservationStatus
@@ -155,6 +155,8 @@ def _pools(plan: Plan, capacity: Tally[meter.Capacity], *, trusted: bool) -> Ite
         gpus[series.pool, series.state] += number
     intruding: Tally[str] = Tally()
     for node in cluster.nodes.values():
+        if node.obj.rejects_pods:
+            yield the.REJECTING, (node.name,), 1
         if isinstance(node.current_pool, Reservation) and node.current_pool.enforced:
             intruding[node.current_pool.name] += len(intruders(cluster, node, node.current_pool))
     for update in plan.pools:
@@ -176,6 +178,9 @@ def _pools(plan: Plan, capacity: Tally[meter.Capacity], *, trusted: bool) -> Ite
             yield the.SERVING_READY, (name,), trusted and status.holds(Type.SERVING_READY)
             yield the.DEMAND_COVERED, (name,), trusted and status.holds(Type.DEMAND_COVERED)
             yield from _replicas(name, status)
+            for entry in (entry for entry in status.unready if entry.reason and trusted):
+                fault = "workload" if entry.reason in WORKLOAD_FAULTS else "capacity"
+                yield the.UNREADY, (name, entry.namespace, entry.source, entry.reason or "", fault), 1
             yield the.SHORTFALL, (name,), status.shortfall_gpus
             if renewed := status.condition(Type.RENEWED):
                 yield the.RENEWAL_BLOCKED, (name,), renewed.reason == Reason.RENEWAL_BLOCKED

@@ -92,6 +92,7 @@ def waiting_in(cluster: ClusterState, pod: Pod) -> Answer | None:
         checked.loan,
         checked.no_claim,
         checked.held,
+        checked.unreleased,
         checked.no_gpu,
         checked.no_pool,
         checked.wrong_pool,
@@ -173,6 +174,13 @@ class _WaitingPod:
         if nodes := [name for name, taint in taints if tolerated(taint, mine)]:
             return Answer(f"Bulkhead is emptying {some(nodes)} for it, and it starts when those pods have stopped.")
         return None
+
+    def unreleased(self) -> Answer | None:
+        holding = (node for node in self._nodes() if dict(node.obj.unreleased).keys() & self.pod.requests.keys())
+        if not (nodes := [node.name for node in holding if not self.misfits[node.name]]):
+            return None
+        cause = f"It would fit {some(nodes)}, but devices there are still allocated to claims that no pod uses."
+        return Answer(cause, ("If that lasts, check kube-controller-manager, or delete those ResourceClaims.",))
 
     def no_gpu(self) -> Answer | None:
         if self.cluster.is_gpu_pod(self.pod):

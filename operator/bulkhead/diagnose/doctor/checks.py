@@ -371,12 +371,13 @@ class _Doctor:
             )
             for pool in reservations
             for kind in (Type.SERVING_READY, Type.FAILOVER_READY, Type.DEMAND_COVERED)
-            if (condition := pool.status.condition(kind)) and condition.status == "False"
+            if (condition := pool.status.condition(kind))
+            if condition.status == "False" or condition.reason == Reason.NEEDS_OPERATOR
             if condition.reason not in (Reason.NO_FAILOVER_DECLARED, Reason.WARN_MODE, *_NOT_RECONCILED)
         ]
         yield from troubles
         if not troubles and any(pool.status.holds(Type.SERVING_READY) for pool in reservations):
-            yield Result.OK, "Every replica can start, and each reservation covers its workloads' peak.", ""
+            yield Result.OK, "Every replica is ready or starting, and each reservation covers its workloads' peak.", ""
 
 
 def _reads_variables(validating: Json) -> bool:

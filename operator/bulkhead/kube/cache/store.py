@@ -19,6 +19,7 @@ from bulkhead.kube.parse.records import condition_of
 from bulkhead.kube.parse.resources import AnyResource
 from bulkhead.planner.records.pods import Pod, PodList, Rejection
 from bulkhead.planner.records.snapshot import Node, QueueState, QuotaUsage, Snapshot
+from bulkhead.scheduling.selectors import Toleration
 
 OnChange = Callable[[Kind, Key, Any, Any, bool], None]
 _NOT_BODY = ("apiVersion", "kind", "metadata", "status")
@@ -88,7 +89,8 @@ class Store:
         self.pods: Cache[Pod] = self._read[kinds.POD]
         self.resources: Mapping[Kind, Cache[tuple[AnyResource, str | None]]] = {k: self._read[k] for k in RESOURCES}
         self.refused_workloads: Mapping[tuple[str, str], str] = {}
-        """The replica prober replaces it whole."""
+        self.admitted_tolerations: Mapping[tuple[str, str], tuple[Toleration, ...]] = {}
+        """The replica prober replaces these two whole."""
         self.refused_nodes: Mapping[str, str] = {}
         """By node, the API server's refusal to change its pool labels. The node writer replaces it whole."""
         self.refused_placeholders: Mapping[str, str] = {}
@@ -145,6 +147,7 @@ class Store:
                 quota_usage={key: entry.record.usage for key, entry in quotas.items()},
                 queue_states=self._queue_states(),
                 refused_workloads=self.refused_workloads,
+                admitted_tolerations=self.admitted_tolerations,
                 refused_nodes=self.refused_nodes,
                 refused_placeholders=self.refused_placeholders,
             )

@@ -76,6 +76,7 @@ class DeviceCounter:
         self._slices: Sequence[ResourceSlice] = ()
         self._offers: Mapping[str, _Offer] = {}
         self._largest: Counter[str] = Counter()
+        self._node_of: Mapping[DeviceId, str] = {}
         self._nodes: dict[str, tuple[Node, _Offer, Node]] = {}
         self._pods: dict[str, tuple[PodList, Any, Any, PodList]] = {}
 
@@ -91,7 +92,9 @@ class DeviceCounter:
             if rules != self._rules or largest != self._largest:
                 self._nodes, self._pods = {}, {}
             self._rules, self._largest = rules, largest
-        self._nodes = {name: self._node(node, rules) for name, node in snapshot.nodes.items()}
+            self._node_of = {device: name for name, offer in self._offers.items() for device in offer.gpus}
+        unreleased = self._unreleased(snapshot) if any(rules.pools.values()) else {}
+        self._nodes = {name: self._node(node, rules, unreleased.get(name, ())) for name, node in snapshot.nodes.items()}
         nodes = {name: cached[-1] for name, cached in self._nodes.items()}
         self._pods = {name: self._list(name, pods, nodes.get(name), devices) for name, pods in snapshot.pods.items()}
         return replace(
@@ -101,9 +104,27 @@ class DeviceCounter:
             controllers=[self._controller(controller, devices) for controller in snapshot.controllers],
         )
 
-    def _node(self, node: Node, rules: _Counting) -> tuple[Node, _Offer, Node]:
+    def _unreleased(self, snapshot: Snapshot) -> dict[str, Amounts]:
+        """By node, the GPUs of claims that no live pod uses. The scheduler counts them until they are deallocated."""
+        uids = {pod.uid for pods in snapshot.pods.values() for pod in pods}
+        claims = snapshot.devices.claims
+        idle = {key for key, claim in claims.items() if claim.allocated and uids.isdisjoint(claim.reserved_for)}
+        for pods in snapshot.pods.values() if idle else ():
+            idle.difference_update(_named_by(pods)[0])
+        found, held = defaultdict[str, Counter[str]](Counter), set[Hashable]()
+        for claim in map(claims.__getitem__, idle):
+            if node := next((self._node_of[d] for _, d in claim.allocated or () if d in self._node_of), None):
+                found[node].update(self._held(claim, self._offers[node], held))
+        return {node: tuple(sorted(gpus.items())) for node, gpus in found.items()}
+
+    def _node(self, node: Node, rules: _Counting, unreleased: Amounts) -> tuple[Node, _Offer, Node]:
         offer = self._offers.get(node.name, _NO_OFFER)
-        if (known := self._nodes.get(node.name)) and known[0] is node and known[1] is offer:
+        if (
+            (known := self._nodes.get(node.name))
+            and known[0] is node
+            and known[1] is offer
+            and known[2].unreleased == unreleased
+        ):
             return known
         # A driver that restarts takes its slices away. A device plugin leaves a zero, which keeps a node in its pool.
         own = rules.pools.get(node.managed.pool or "")
@@ -111,8 +132,8 @@ class DeviceCounter:
         capacity = _with_devices(tuple(node.capacity.items()), zero + offer.capacity)
         allocatable = _with_devices(tuple(node.allocatable.items()), zero + offer.allocatable)
         labels = {**_own_labels(node), **offer.labels}
-        same = capacity == node.capacity and allocatable == node.allocatable and labels == node.labels
-        return node, offer, node if same else replace(node, labels=labels, capacity=capacity, allocatable=allocatable)
+        counted = replace(node, labels=labels, capacity=capacity, allocatable=allocatable, unreleased=unreleased)
+        return node, offer, node if counted == node else counted
 
     def _list(self, name: str, pods: PodList, node: Node | None, devices: Devices) -> tuple[PodList, Any, Any, PodList]:
         known = self._pods.get(name)
@@ -226,7 +247,7 @@ def count_devices(snapshot: Snapshot) -> Snapshot:
 def without_devices(node: Node) -> Node:
     """The node as it was read."""
     capacity, allocatable = (_with_devices(tuple(amounts.items()), ()) for amounts in (node.capacity, node.allocatable))
-    return replace(node, labels=_own_labels(node), capacity=capacity, allocatable=allocatable)
+    return replace(node, labels=_own_labels(node), capacity=capacity, allocatable=allocatable, unreleased=())
 
 
 def _own_labels(node: Node) -> dict[str, str]:

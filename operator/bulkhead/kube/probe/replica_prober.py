@@ -16,7 +16,9 @@ from bulkhead.api import names
 from bulkhead.kube.cache.store import Store
 from bulkhead.kube.client.leader_election import NotLeader
 from bulkhead.kube.client.rest import ApiError, Client
+from bulkhead.kube.parse import records
 from bulkhead.planner.records.controllers import Controller
+from bulkhead.scheduling.selectors import Toleration
 
 _PERIOD = 2.0
 """The time between dry runs, and the time that a controller has to create a pod before the first."""
@@ -66,23 +68,26 @@ class ReplicaProber(threading.Thread):
         workloads, now = self._workloads, time.monotonic()
         asked_at = self._asked_at = {owner.key: self._asked_at.get(owner.key, -inf) for owner, _ in workloads}
         refused = {key: why for key, why in self._store.refused_workloads.items() if key in asked_at}
+        admitted = {key: found for key, found in self._store.admitted_tolerations.items() if key in asked_at}
         due = [
             (owner, short)
             for owner, short in workloads
             if short or now - asked_at[owner.key] >= (2 * _PERIOD if owner.key in refused else _PERIOD_AT_REST)
         ]
         for owner, short in sorted(due, key=lambda due: (not due[1], asked_at[due[0].key]))[:_MOST_AT_ONCE]:
-            why = self._refusal(owner)
+            why = self._refusal(owner, admitted)
             asked_at[owner.key] = time.monotonic()
             refused[owner.key] = why if short or _stops_a_replacement(owner, why) else ""
             if short and not why and owner in self._were_due:
                 refused[owner.key] = _why_stuck(owner)
         self._were_due = [owner for owner, short in workloads if short and (owner.pod_is_due or owner.awaits_removal)]
-        if (refused := {key: why for key, why in refused.items() if why}) != self._store.refused_workloads:
-            self._store.refused_workloads = refused
+        refused = {key: why for key, why in refused.items() if why}
+        if (refused, admitted) != (self._store.refused_workloads, self._store.admitted_tolerations):
+            self._store.refused_workloads, self._store.admitted_tolerations = refused, admitted
             self._on_change()
 
-    def _refusal(self, controller: Controller) -> str:
+    def _refusal(self, controller: Controller, admitted: dict[tuple[str, str], tuple[Toleration, ...]]) -> str:
+        """Empty if every pod is admitted. The tolerations that a GPU pod then has are put in `admitted`."""
         # Some clusters refuse every pod that has no owner.
         kind, name, *_ = controller.source.split("/")
         api_version, owner_kind = _OWNERS.get(kind, ("apps/v1", kind))
@@ -90,7 +95,9 @@ class ReplicaProber(threading.Thread):
         try:
             for pod in map(orjson.loads, controller.manifests):
                 pod["metadata"]["ownerReferences"] = [owner]
-                self._client.create(pod, dry_run=True)
+                created = records.pod(self._client.create(pod, dry_run=True))
+                if created and (created.requests or created.claims):
+                    admitted[controller.key] = created.tolerations
         except ApiError as error:
             if error.by_webhook or not (error.transient or error.status == 409):
                 return str(error)

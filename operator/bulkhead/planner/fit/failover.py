@@ -89,6 +89,7 @@ class FailoverModel:
         spans = any(serving.replica_size(kind) > 1 for kind in serving.replacements)
         self._fabric_label = (spans and pool.node_spec.fabric_label) or ""
         self._view = view = NodeView(cluster, pool, occupancy)
+        self._occupancy = occupancy
         self._waiting = Counter(map(view.waiting, cluster.waiting.get(pool, ())))
         self._filters = Filters(
             (*serving.replacements.values(), *serving.restarts.values(), *serving.absent.values(), *self._waiting),
@@ -114,7 +115,8 @@ class FailoverModel:
         if (pods := self._running.get(id(kinds))) is None:
             pods = self._running[id(kinds)] = tuple(sorted(self._serving_among(kinds)))
         zone = node.obj.labels.get(zone_label, "") if zone_label else ""
-        return Host(self._filters.classify(self._view.node_info(node, gpus)), zone, pods if gpus else ())
+        held = dict(node.obj.unreleased).get(self.demand.resource, 0) if self._occupancy is Occupancy.NOW else 0
+        return Host(self._filters.classify(self._view.node_info(node, max(0, gpus - held))), zone, pods if gpus else ())
 
     @cached_property
     def serving_gpus(self) -> int:

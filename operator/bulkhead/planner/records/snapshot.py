@@ -152,6 +152,8 @@ class Snapshot:
     """The owners' kinds that the reader may not list, each with its name in RBAC, such as rollouts.argoproj.io."""
     refused_workloads: Mapping[tuple[str, str], str] = field(default_factory=dict)
     """By a controller's key, why a dry run of its next pod was refused. Only the operator asks."""
+    admitted_tolerations: Mapping[tuple[str, str], tuple[Toleration, ...]] = field(default_factory=dict)
+    """By a controller's key, the tolerations with which its last GPU pod came back from such a dry run."""
     rejections: Sequence[Rejection] = ()
     """The pods that a kubelet has rejected, with the last few that have been deleted. Only the operator reads them."""
     refused_nodes: Mapping[str, str] = field(default_factory=dict)

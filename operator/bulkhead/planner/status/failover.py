@@ -1,13 +1,16 @@
 """The FailoverReady condition: whether the replacements would be admitted and placed, and if not, why."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection
 
-from bulkhead.api.conditions import ConditionResult, Reason, some
+from bulkhead.api import names
+from bulkhead.api.conditions import LONGEST_CAUSE, ConditionResult, Reason, Type, some
 from bulkhead.planner.allocation.coverage import Coverage
 from bulkhead.planner.fit.failover import Risk
 from bulkhead.planner.fit.misfits import in_words
-from bulkhead.planner.status.workloads import LONGEST_CAUSE
+from bulkhead.planner.limits.device_quotas import quota_key
+from bulkhead.planner.records.node_fields import pool_taint
+from bulkhead.scheduling.selectors import tolerated
 
 
 def failover_ready(coverage: Coverage, lent: Collection[str]) -> ConditionResult:
@@ -36,7 +39,60 @@ def failover_ready(coverage: Coverage, lent: Collection[str]) -> ConditionResult
     # The running pods have been judged where they are. The declared peak stands in for those that do not run yet.
     if coverage.failover.serving_gpus < demand.gpus and not coverage.holds_the_peak:
         return ConditionResult(False, Reason.NO_SPARE, _explain_peak(coverage) + unjudged)
-    return ConditionResult(True, Reason.AS_DECLARED, f"Would absorb {demand.failure}.{unjudged}{_caveat(coverage)}")
+    if untolerating := _untolerating(coverage):
+        message = (
+            f"Only the operator could place a replacement for {some(untolerating, 3)}: with no mutating policies, "
+            f"it gives each new pod its toleration. Add {{key: {names.POOL}, value: {coverage.pool.name}, "
+            "effect: NoSchedule} to the template's tolerations, or apply the patch that `bulkhead plan` prints."
+        )
+        return ConditionResult(False, Reason.NEEDS_OPERATOR, message)
+    message = f"Would absorb {demand.failure}.{unjudged}{_caveat(coverage)}"
+    if capped := _at_their_quota(coverage):
+        needs = (
+            f" But only while the operator runs: it must first raise the quota {names.SERVING_CLASS} in "
+            f"{some(capped)}, which counts a dead node's pods. Raise spec.limit or spec.overflow.maxGpus."
+        )
+        return ConditionResult(True, Reason.NEEDS_OPERATOR, message + needs)
+    return ConditionResult(True, Reason.AS_DECLARED, message)
+
+
+def _untolerating(coverage: Coverage) -> list[str]:
+    """The workloads whose next pod would not tolerate the pool's taint, by a dry run, since a webhook may add to it.
+
+    Until a new operator has made that dry run, the stored condition stands.
+    """
+    cluster, pool = coverage.cluster, coverage.pool
+    if cluster.snapshot.mutation or not pool.enforced:
+        return []
+    tainted = (node for node, _ in cluster.alike(coverage.allocation.nodes) if node.obj.managed.tainted)
+    taints = {pool_taint(cluster.pool_label(node, pool)) for node in tainted}
+    stored, found = pool.obj.status.condition(Type.FAILOVER_READY), []
+    was_false = stored is not None and (stored.status, stored.reason) == ("False", Reason.NEEDS_OPERATOR)
+    for workload in pool.workloads:
+        if workload.controller and workload.wanted:
+            admitted = cluster.snapshot.admitted_tolerations.get(workload.key)
+            tolerations = (*workload.controller.pod.tolerations, *(admitted or ()))
+            if (admitted is not None or was_false) and not all(tolerated(taint, tolerations) for taint in taints):
+                found.append(str(workload))
+    return found
+
+
+def _at_their_quota(coverage: Coverage) -> set[str]:
+    """The namespaces whose serving quota has no room to replace the pods of some node.
+
+    A StatefulSet needs none, since its old pod goes first.
+    """
+    cluster, spec, resource = coverage.cluster, coverage.pool.obj.spec, coverage.resource
+    found = set()
+    for node, _ in cluster.alike(coverage.allocation.nodes) if spec.limit or spec.overflow else ():
+        lost = Counter[str]()
+        for pod in cluster.pods_on(node).serving:
+            lost[pod.namespace] += pod.gpus(resource) * (pod.owner_kind != "StatefulSet")
+        for namespace, gpus in (+lost).items():
+            limit = cluster.snapshot.counted.get((namespace, names.SERVING_CLASS), {}).get(quota_key(resource))
+            if limit is not None and cluster.holdings.held(namespace, resource) + gpus > limit:
+                found.add(namespace)
+    return found
 
 
 def _caveat(coverage: Coverage) -> str:
@@ -69,6 +125,8 @@ def _explain(coverage: Coverage, lent: Collection[str], risk: Risk) -> str:
         kept = {name for status in loans if not status.reclaim for name in status.working_nodes}
         back = set(lent) - kept
         cause = f"Lent nodes are on their way back: {some(back)}." if back else "Lent nodes are being recalled."
+    elif unreleased := [node.name for node in nodes if node.obj.unreleased]:
+        cause = f"Devices on {some(unreleased)} are still allocated to ResourceClaims that no pod uses."
     elif not risk.unplaced_gpus:
         return (
             f"After {demand.failure} there is room only if the scheduler packs well, and it does not: other "
