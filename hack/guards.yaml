@@ -35,6 +35,11 @@
   code: taints.add(LAST_RESORT)
   without: pass
   test: e2e/test_pools.py::test_the_spare_stays_empty_while_there_is_room_and_absorbs_a_replica
+- name: 4. A spare has at least the replica's GPUs
+  file: operator/bulkhead/scheduling/gpus.py
+  code: return not least or any(
+  without: return True or any(
+  test: e2e/test_gpu_kinds.py::test_a_spare_counts_only_with_the_replicas_gpus
 - name: 5. A node that is out is replaced
   file: operator/bulkhead/planner/state/health.py
   code: clock.reached(state.out_since + delay)

@@ -181,13 +181,16 @@ def _counts(gpus: Mapping[State, int]) -> dict[str, int]:
 
 
 def _summaries(cluster: ClusterState, pool: Pool, nodes: Sequence[ManagedNode]) -> Iterator[NodeSummary]:
-    resource, replica_gpus, finishing = pool.node_spec.resource, None, set()
+    resource, replica_gpus, finishing, renewals = pool.node_spec.resource, None, set(), {}
     if isinstance(pool, Reservation):
         replica_gpus = ReplicaGpus(cluster, pool, NodeView(cluster, pool, Occupancy.EMPTY), nodes)
         finishing = {node.name for node in pool.obj.status.finishing}
+        due = (entry for entry in pool.obj.status.renewal if entry.started_at or entry.due_at <= cluster.clock.now)
+        renewals = {entry.name: "being renewed" if entry.started_at else "due for renewal" for entry in due}
     for node in nodes:
         gpus, remarks = usage.on_node(cluster, node), list(_remarks(cluster, node, pool))
         remarks += ["finishing"] * (node.name in finishing)
+        remarks += filter(None, [renewals.get(node.name)])
         if replica_gpus and (why := replica_gpus.why_no_spare(node)):
             remarks.append(f"no spare, since {why}")
         borrowed = min(gpus[State.LENT], gpus_of(cluster.pods_on(node).borrowers, resource))

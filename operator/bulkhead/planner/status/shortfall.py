@@ -5,10 +5,13 @@ from collections import defaultdict
 from bulkhead.api.conditions import count, some
 from bulkhead.planner.allocation.assignment import Allocation
 from bulkhead.planner.pools.model import Reservation
-from bulkhead.planner.state import gpu_labels
+from bulkhead.planner.state import gpu_labels, usage
 from bulkhead.planner.state.cluster import ClusterState, ManagedNode
+<<<<<<< ours
 from bulkhead.planner.state.health import is_whole
 from bulkhead.planner.state.preexisting import left_alone_for
+=======
+>>>>>>> theirs
 
 
 def shortfall(cluster: ClusterState, pool: Reservation, allocation: Allocation) -> str:
@@ -39,10 +42,8 @@ def _unfit(cluster: ClusterState, pool: Reservation, node: ManagedNode, allocati
     demand, obj, desired_pool = pool.demand, node.obj, allocation.desired_pools.get(node)
     if pool not in node.matches:
         return f"{gpu_labels.unwanted_slices(obj, pool.node_spec)}: spec.nodes asks for whole GPUs"
-    if not is_whole(obj, pool.node_spec.resource, node.state.gpus if node.state and node.current_pool is pool else 0):
-        if obj.leaving:
-            return "being removed"
-        return "NotReady" if not obj.ready else "cordoned" if obj.cordoned else "short of GPUs"
+    if fault := usage.fault(node, pool.node_spec.resource):
+        return fault
     if obj.size(pool.node_spec.resource) < demand.widest_pod:
         return f"too small for a pod of {demand.widest_pod}"
     for label in (demand.zone_label, *demand.topology_keys):
