@@ -8,6 +8,7 @@ from bulkhead.planner.allocation.assignment import PoolAllocation
 from bulkhead.planner.allocation.overflow import overflow_left
 from bulkhead.planner.borrows.step import BorrowPlan
 from bulkhead.planner.limits.quotas import has_a_queue
+from bulkhead.planner.limits.usual_pools import usual_limits
 from bulkhead.planner.pools.model import Burst, Pool, Reservation
 from bulkhead.planner.records.admission import AdmissionConfig, PoolRules
 from bulkhead.planner.state.cluster import ClusterState, ManagedNode
@@ -43,6 +44,12 @@ def admission_config(
         loans=tuple(borrow_plan.open),
         closed=frozenset(pool.name for pool in pools.bursts if not pool.obj.spec.is_open(now)),
         full=frozenset(pool.name for pool in pools.reservations if _overflow_is_full(cluster, pool, allocations)),
+        at_limit=frozenset(
+            (namespace, pool)
+            for (namespace, _), limit in usual_limits(cluster).items()
+            for pool in limit.pools
+            if limit.is_reached
+        ),
         nonpreempting=frozenset(p.name for p in pools.reservations if _has_outranked_replicas(cluster, p, allocations)),
         node_labels=tuple(_node_labels(cluster)),
         outside_claims=tuple(sorted(_outside_claims(cluster))[:_MOST_LISTED]),

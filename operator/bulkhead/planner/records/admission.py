@@ -109,6 +109,8 @@ class AdmissionConfig:
     """Burst pools outside their term, which mutation passes over."""
     full: frozenset[str] = frozenset()
     """Reservations whose overflow is at its limit."""
+    at_limit: frozenset[tuple[str, str]] = frozenset()
+    """A team that also has an on-demand pool, and a usual pool whose toleration only the operator may now give it."""
     nonpreempting: frozenset[str] = frozenset()
     """Reservations whose new pods must not preempt, because replicas with a lower priority still run there."""
     node_labels: tuple[tuple[str, str, tuple[str, ...]], ...] = ()
