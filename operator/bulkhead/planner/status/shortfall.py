@@ -7,11 +7,7 @@ from bulkhead.planner.allocation.assignment import Allocation
 from bulkhead.planner.pools.model import Reservation
 from bulkhead.planner.state import gpu_labels, usage
 from bulkhead.planner.state.cluster import ClusterState, ManagedNode
-<<<<<<< ours
-from bulkhead.planner.state.health import is_whole
 from bulkhead.planner.state.preexisting import left_alone_for
-=======
->>>>>>> theirs
 
 
 def shortfall(cluster: ClusterState, pool: Reservation, allocation: Allocation) -> str:
