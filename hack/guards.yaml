@@ -5,12 +5,22 @@
   code: "variables.reservation == '' || "
   without: "true || "
   test: e2e/test_isolation.py::test_no_manifest_gets_an_outsider_onto_a_reserved_node
-- name: 1. A namespace in no pool cannot name a burst node
+- name: 15. A namespace in no pool cannot name a burst node
   file: operator/bulkhead/render/node_rules.py
   code: " && !variables.takesABurstNode"
   without: ""
   test: e2e/test_neighbours.py::test_a_namespace_in_no_pool_cannot_name_a_burst_node
-- name: 10. A pod with no GPU ranks below serving on reserved nodes
+- name: 15. A namespace gets its reserved replicas back first
+  file: operator/bulkhead/planner/demand/sizing.py
+  code: _grant(claims, replicas, asked, most, had)
+  without: pass
+  test: e2e/test_neighbours.py::test_a_namespace_keeps_its_replicas_when_its_neighbour_grows_past_max_gpus
+- name: 15. A quota leaves the neighbours' shares free
+  file: operator/bulkhead/planner/limits/shares.py
+  code: if self._shares[namespace] < shared
+  without: if False
+  test: e2e/test_neighbours.py::test_its_room_is_kept_with_the_operator_dead_and_after_a_restart_with_too_few_nodes
+- name: 15. A pod with no GPU ranks below serving on reserved nodes
   file: operator/bulkhead/render/outranking.py
   code: "orValue(0) >= {"
   without: "orValue(0) < -{"
