@@ -22,6 +22,7 @@ EVERY_OPTION = {
         replace(TRAINING, borrows=True),
     ),
     "loans": (replace(LOAN, room=4),),
+    "karpenter": True,
     "exclusive_rooms": (ExclusiveRoom("serving", "big", "chat", 2),),
 }
 SSD = {"key": "disk", "operator": "In", "values": ["ssd"]}
@@ -57,6 +58,9 @@ def test_no_step_of_any_patch_holds_a_struct_of_the_pod():
         api.admit(pod("serving", gpus, metadata=metadata, **OWN_FIELDS))
     api.policies.reverse()  # The API server promises no order.
     api.admit(pod("serving", metadata=in_a_group(1)))
+    named_node = {"affinity": {"nodeAffinity": {REQUIRED: {"nodeSelectorTerms": [BY_NAME]}}}}
+    for fields in ({}, named_node):
+        api.admit(pod("research", priorityClassName=names.TROUGH_CLASS, nodeSelector={names.POOL: "spot"}, **fields))
     untaken = [
         expression[step.start() :][:90]
         for spec in api.policies

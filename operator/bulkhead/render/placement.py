@@ -19,6 +19,8 @@ from bulkhead.render.policy import PRIORITY
 
 _SERVING = names.PRIORITIES[names.SERVING_CLASS]
 _LONGEST_TABLE = 45_000
+_AFFINITY = "/spec/affinity/nodeAffinity"
+_EXPRESSIONS = f"{_AFFINITY}/{REQUIRED}/nodeSelectorTerms/<item>/matchExpressions"
 _NEVER_PREEMPTS = "object.spec.?preemptionPolicy.orValue('') == 'Never'"
 
 
@@ -49,7 +51,7 @@ def _is_placed(config: AdmissionConfig) -> str:
     """The expression for a pod that has all that the patches could give it.
 
     The API server runs a mutation that changed a pod a second time, and even an empty patch encodes the pod anew.
-    Serving pods whose reservation sets more than a pool and a class are never passed over.
+    Trough pods, and serving pods whose reservation sets more than a pool and a class, are never passed over.
     """
     tuned = (p for p in config.pools if p.stays_for is not None or p.packs_by or p.name in config.nonpreempting)
     namespaces = {namespace for pool in tuned for namespace in pool.namespaces}
@@ -58,8 +60,7 @@ def _is_placed(config: AdmissionConfig) -> str:
     final = f"{policy.CLASS} in {literal([*names.YIELDING_CLASSES, *names.SERVING_CLASSES])}"
     if reached:
         final += f" && (!({policy.SELECTED_POOL} in {literal(sorted(reached))}) || {policy.YIELDS})"
-    if config.borrowing:
-        final += f" && !({policy.IS_TROUGH} && {policy.SELECTED_POOL} in {literal(config.borrowing)})"
+    final += f" && !({policy.IS_TROUGH})"
     return f"{final} && {policy.toleration(policy.SELECTED_POOL)} in dyn(object).spec.?tolerations.orValue([])"
 
 
@@ -113,6 +114,7 @@ def variables(config: AdmissionConfig) -> dict[str, str]:
         "firstChoice": first,
         **_priority(config),
         **_options(config),
+        **_trough(config),
     }
 
 
@@ -150,6 +152,20 @@ def _options(config: AdmissionConfig) -> dict[str, str]:
             ),
             "spreadKey": f"{literal(keys)}[variables.packing[0]]",
         }
+    return found
+
+
+def _trough(config: AdmissionConfig) -> dict[str, str]:
+    """The variables that keep a waiting trough pod from making an autoscaler add a node.
+
+    Cluster Autoscaler heeds an annotation. Karpenter launches nothing for a pod that requires a label which no NodePool
+    defines, and the class label is on a node only once a pool has taken it.
+    """
+    fills = f"{policy.IS_TROUGH} && size(variables.targets) > 0"
+    found = {"needsDelay": f"{fills} && !dyn(object.metadata).?annotations[?'{names.SCALE_UP_DELAY}'].hasValue()"}
+    if config.karpenter:
+        is_hidden = f"variables.terms.all(t, t.exists(e, e.key in ['{names.CLASS}', '{names.LOAN}']))"
+        found["needsClass"] = f"{fills} && !(size(variables.terms) > 0 && {is_hidden}){may_be_pinned(config)}"
     return found
 
 
@@ -220,6 +236,13 @@ def patches(variables: Mapping[str, str]) -> Iterator[str]:
     yield patch.when("variables.needsAffinity", *_affinity())
     if "borrowers" in variables:
         yield patch.when("size(variables.borrowers) > 0", *pool_loans.patches())
+    if "needsClass" in variables:
+        yield patch.when("variables.needsClass", *_class_label())
+    yield patch.when(
+        "variables.needsDelay",
+        patch.ensure("/metadata/annotations"),
+        patch.set_key("/metadata/annotations", names.SCALE_UP_DELAY, literal(names.NO_SCALE_UP)),
+    )
     adds = "size(variables.missing)" + (" + size(variables.slowKeys)" if "stay" in variables else "")
     yield patch.when(f"{adds} > 0", patch.ensure("/spec/tolerations", "[]"))
     if "stay" in variables:
@@ -235,20 +258,31 @@ def patches(variables: Mapping[str, str]) -> Iterator[str]:
 
 def _affinity() -> Iterator[str]:
     """Adds the pools to each alternative of the required node affinity, and prefers the first choice among them."""
-    affinity = "/spec/affinity/nodeAffinity"
-    expressions = f"{affinity}/{REQUIRED}/nodeSelectorTerms/<item>/matchExpressions"
-    terms = patch.indexes("variables.terms")
-    yield patch.ensure("/spec/affinity")
-    yield patch.ensure(affinity)
-    yield patch.ensure(f"{affinity}/{REQUIRED}", "{'nodeSelectorTerms': [{'matchExpressions': [variables.inTargets]}]}")
-    yield patch.add_each(f"{terms}.filter(i, size(variables.terms[i]) == 0)", expressions, "[]")
-    yield patch.add_each(terms, f"{expressions}/-", "variables.inTargets")
+    yield from _require("variables.inTargets")
     preference = f"{{'matchExpressions': [{patch.requirement(names.POOL, 'variables.firstChoice')}]}}"
     yield patch.when(
         "!(size(variables.firstChoice) in [0, size(variables.targets)])",
-        patch.ensure(f"{affinity}/{PREFERRED}", "[]"),
-        patch.add(f"{affinity}/{PREFERRED}/-", f"{{'weight': dyn(100), 'preference': dyn({preference})}}"),
+        patch.ensure(f"{_AFFINITY}/{PREFERRED}", "[]"),
+        patch.add(f"{_AFFINITY}/{PREFERRED}/-", f"{{'weight': dyn(100), 'preference': dyn({preference})}}"),
     )
+
+
+def _require(requirement: str) -> Iterator[str]:
+    """Adds a requirement to each alternative of the required node affinity. Use it once for a pod."""
+    terms = patch.indexes("variables.terms")
+    yield patch.ensure("/spec/affinity")
+    yield patch.ensure(_AFFINITY)
+    yield patch.ensure(f"{_AFFINITY}/{REQUIRED}", f"{{'nodeSelectorTerms': [{{'matchExpressions': [{requirement}]}}]}}")
+    yield patch.add_each(f"{terms}.filter(i, size(variables.terms[i]) == 0)", _EXPRESSIONS, "[]")
+    yield patch.add_each(terms, f"{_EXPRESSIONS}/-", requirement)
+
+
+def _class_label() -> Iterator[str]:
+    """Requires the class label in the pod's own alternatives, or in the one that `_affinity` has made."""
+    exists = f"{{'key': '{names.CLASS}', 'operator': 'Exists'}}"
+    own = f"(size(variables.terms) == 0 ? [0] : {patch.indexes('variables.terms')})"
+    yield patch.when("variables.needsAffinity", patch.add_each(own, f"{_EXPRESSIONS}/-", exists))
+    yield patch.when("!variables.needsAffinity", *_require(exists))
 
 
 def _shorter_stay() -> Iterator[str]:

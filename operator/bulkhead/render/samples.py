@@ -55,7 +55,7 @@ def for_pools(config: AdmissionConfig) -> Iterator[Sample]:
     for namespace, pool in ways.values():
         tolerated = "" if pool.on_demand or pool.name in config.closed else pool.name
         specs = [{}, _OWN_FIELDS]
-        if pool.borrows:
+        if not pool.reserved:
             trough = {"priorityClassName": names.TROUGH_CLASS}
             specs += [trough, _OWN_FIELDS | trough | {"nodeSelector": {names.POOL: pool.name}}]
         yield from (Sample(namespace, pool.resource, tolerated, {}, spec) for spec in specs)
