@@ -12,7 +12,7 @@ from bulkhead.drill.resources import LABEL
 from bulkhead.kube.cache.snapshot import OURS
 from bulkhead.kube.client import kinds
 from bulkhead.kube.client.rest import ApiError
-from e2e.harness import borrow, burst_pool, condition, deployment, eventually, pod, reservation, workload
+from e2e.harness import autoscaler, borrow, burst_pool, condition, deployment, eventually, pod, reservation, workload
 
 ACCEPTANCE = ("--test=burst", "--test=replica", "--test=idle")
 LENDING = {"to": ["research"], "maxGpus": 8}
@@ -184,3 +184,18 @@ def test_it_does_not_make_a_reservation_with_discovery_grow(cluster):
 
     assert set(outcomes(drill(cluster, *ACCEPTANCE)).values()) == {"passed"}
     assert (cluster.nodes("chat"), undisturbed(cluster, training)) == (held, True)
+
+
+@pytest.mark.slow
+@pytest.mark.mutation
+@pytest.mark.fleet(5)
+def test_it_fills_each_namespaces_share_of_a_reservation(cluster):
+    chat = reservation("chat", workloads=[], namespaces=["search", "serving"], discovery={"maxGpus": 32})
+    for namespace, most in (("search", 1), ("serving", 2)):
+        cluster.apply(deployment(pod("model", namespace, 8), 0, strategy={"type": "Recreate"}))
+        cluster.apply(autoscaler("model", most, namespace))
+    cluster.partition(chat, burst_pool("training"))
+    cluster.until(chat, lambda live: [share["gpus"] for share in live["status"]["shares"]] == [8, 16])
+    cluster.until(chat, lambda live: len(live["status"]["nodes"]) == 4 and condition(live)["status"] == "True")
+
+    assert set(outcomes(drill(cluster, *ACCEPTANCE)).values()) == {"passed"}
