@@ -26,6 +26,7 @@ from bulkhead.diagnose.doctor import (
     schedulers,
 )
 from bulkhead.diagnose.doctor.findings import Result
+from bulkhead.diagnose.doctor.node_pools import NodePool
 from bulkhead.kube.cache import apis, snapshot
 from bulkhead.kube.client import installation, kinds
 from bulkhead.kube.client.rest import ApiError, Client
@@ -322,8 +323,9 @@ class _Doctor:
             return
         raw = self.client.items(kinds.NODE_POOL) if self.cluster.karpenter else []
         reports = self.client.items(_CONFIG_MAP, fields="metadata.name=cluster-autoscaler-status") if asking else []
-        cluster, node_pools = ClusterState.of(self.cluster, datetime.now(UTC)), list(map(autoscalers.NodePool.of, raw))
-        found = list(autoscalers.problems(cluster, node_pools, cluster_autoscaler=bool(reports)))
+        cluster, node_pools = ClusterState.of(self.cluster, datetime.now(UTC)), list(map(NodePool.of, raw))
+        events = self.client.items(kinds.EVENT, self.account[0], fields="source=karpenter") if asking and raw else []
+        found = list(autoscalers.problems(cluster, node_pools, events, cluster_autoscaler=bool(reports)))
         yield from found
         if not found:
             yield Result.OK, "Nothing was found that would keep a pool from getting new nodes.", ""
