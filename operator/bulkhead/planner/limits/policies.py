@@ -10,7 +10,7 @@ from bulkhead.planner.borrows.step import BorrowPlan
 from bulkhead.planner.limits.quotas import has_a_queue
 from bulkhead.planner.limits.usual_pools import usual_limits
 from bulkhead.planner.pools.model import Burst, Pool, Reservation
-from bulkhead.planner.records.admission import AdmissionConfig, PoolRules
+from bulkhead.planner.records.admission import AdmissionConfig, ExclusiveRoom, PoolRules
 from bulkhead.planner.state.cluster import ClusterState, ManagedNode
 from bulkhead.scheduling.selectors import HOSTNAME, NODE_NAME
 from bulkhead.scheduling.volumes import Storage
@@ -55,6 +55,7 @@ def admission_config(
         outside_claims=tuple(sorted(_outside_claims(cluster))[:_MOST_LISTED]),
         gpu_nodes_only=_has_gpu_nodes_only(cluster),
         outside_resources=pools.outside_resources,
+        exclusive_rooms=tuple(sorted(_exclusive_rooms(cluster))),
         exempt=cluster.snapshot.exempt,
         mutation=cluster.snapshot.mutation,
         karpenter=cluster.snapshot.karpenter,
@@ -85,6 +86,7 @@ def _pool_rules(
         stays_for=None if stay is None else int(stay.total_seconds()),
         on_demand=on_demand,
         borrows=may_borrow and any(terms and label in terms.to_pools for terms in lending),
+        fabric_label=pool.node_spec.fabric_label if isinstance(pool, Reservation) else None,
         packs_by=pool.packs_by if isinstance(pool, Reservation) else None,
         other_resources=(*allocation.offered(pool.other_resources), *filter(None, [backed])),
     )
@@ -107,6 +109,12 @@ def _admitted_namespaces(cluster: ClusterState, pool: Pool, miscounted: Containe
 
     waiting = {namespace for namespace in set(pool.members.selected).difference(*admitted) if not is_limited(namespace)}
     return tuple(namespace for namespace in pool.namespaces if namespace not in waiting) if waiting else pool.namespaces
+
+
+def _exclusive_rooms(cluster: ClusterState) -> Iterator[ExclusiveRoom]:
+    for pool in (pool for pool in cluster.pools.reservations if pool.enforced and not pool.failed):
+        for peak in (peak for peak in pool.demand.workloads if peak.exclusive):
+            yield ExclusiveRoom(peak.peers, peak.name, pool.name, peak.replicas)
 
 
 def _node_labels(cluster: ClusterState) -> Iterator[tuple[str, str, tuple[str, ...]]]:
