@@ -7,10 +7,10 @@ import yaml
 
 from bulkhead.api import names
 from bulkhead.kube.client import kinds
-from e2e.harness import burst_pool, condition, consistently, eventually, job, pod, reservation, stacks
-from e2e.harness.builders import bare_crd
+from e2e.harness import burst_pool, condition, consistently, deployment, eventually, job, pod, reservation, stacks
+from e2e.harness.builders import autoscaler, bare_crd
 from e2e.harness.looks import running
-from e2e.harness.stacks import custom, hpa, owned, pods_of, replica_set, revision, scalable_crd
+from e2e.harness.stacks import custom, hpa, owned, pods_of, replica_set, revision, scalable_crd, with_metadata
 
 NO_PERIODIC_SEARCH = pytest.mark.operator("--lease-duration=60s")
 CHAT = reservation(workloads=[], discovery={"maxGpus": 64, "shrinkAfter": "0s"}, failover={"count": 0})
@@ -120,3 +120,16 @@ def test_a_sleeping_knative_revision_keeps_its_nodes_and_its_successor_takes_no_
 
     cluster.apply(*revision(2, 0, 2, "Unreachable"))
     reserves(cluster, 0)
+
+
+def test_one_tenants_absurd_numbers_are_reported_and_stop_no_pool(cluster):
+    huge, chat = "9" * 20, reservation("chat", discovery={"maxGpus": 8}, failover={"count": 0})
+    rolling = {"rollingUpdate": {"maxSurge": f"{huge}%"}}
+    annotations = {"autoscaling.knative.dev/max-scale": huge}
+    cluster.apply(deployment(pod("wide", "serving", 2**63 - 1), 0, strategy=rolling), autoscaler("wide", 2**31 - 2))
+    cluster.apply(with_metadata(deployment(pod("many", "serving", 8), 1, strategy=rolling), annotations=annotations))
+    cluster.apply(chat, training := burst_pool())
+    cluster.until(training, lambda live: condition(live, "Ready")["status"] == "True")
+    live = cluster.until(chat, lambda live: len(live["status"]["workloads"]) == 2)
+    assert condition(live, "DemandCovered")["status"] == "False"
+    assert [workload["gpus"] for workload in live["status"]["workloads"] if workload["name"] == "wide"] == [2**63 - 1]

@@ -4,7 +4,7 @@ from datetime import timedelta
 from enum import StrEnum
 from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import AfterValidator, Field
 
 from bulkhead.api import names
 from bulkhead.api.base import (
@@ -36,6 +36,9 @@ from bulkhead.api.renewal import NodeRenewal
 
 MAX_REPLICAS = 50_000
 MAX_LISTED_WORKLOADS = 1000
+
+_LARGEST = 2**63 - 1
+"""The largest integer that the API server stores. The product of a tenant's numbers can be larger."""
 
 
 class Role(StrEnum):
@@ -254,7 +257,7 @@ class WorkloadStatus(Model):
     """The GPU pods of one replica."""
     peak: int = 0
     """The most replicas that it could ask for: its ceiling, plus the room for a rollout."""
-    gpus: int = 0
+    gpus: Annotated[int, AfterValidator(lambda gpus: min(gpus, _LARGEST))] = 0
     """The GPUs of that peak."""
     reserved: int = 0
     """With discovery, the replicas that the reservation holds room for."""

@@ -63,7 +63,8 @@ def quota(limits: Quota) -> Json:
 
 
 def quantity(amount: int) -> str:
-    """A number as a quantity, in the form in which the API server would write it back."""
+    """A number as a quantity, in the form in which the API server would write it back. It caps larger numbers."""
+    amount = min(amount, 2**63 - 1)
     for suffix, unit in (("P", 10**15), ("T", 10**12), ("G", 10**9), ("M", 10**6), ("k", 10**3)):
         if amount and amount % unit == 0:
             return f"{amount // unit}{suffix}"

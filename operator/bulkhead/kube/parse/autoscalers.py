@@ -2,9 +2,10 @@
 
 from bulkhead.api.names import Json
 from bulkhead.kube.client import kinds
+from bulkhead.kube.parse.quantities import INT32, whole_number
 from bulkhead.planner.records.controllers import KNATIVE_SERVICE, Autoscaler
 
-LARGEST = 2**31 - 1
+LARGEST = INT32
 """What KubeRay and Knative write when no ceiling was given."""
 KEDA_LABEL, _KEDA_DEFAULT = "scaledobject.keda.sh/name", 100
 KNATIVE_CEILINGS = ("autoscaling.knative.dev/max-scale", "autoscaling.knative.dev/maxScale")
@@ -44,5 +45,4 @@ def knative_ceiling(annotations: Json) -> int:
 
 
 def _annotated(annotations: Json, key: str) -> int:
-    text = annotations.get(key, "")
-    return int(text) if text.isdecimal() else 0
+    return max(0, whole_number(annotations.get(key, "")) or 0)

@@ -11,7 +11,7 @@ from bulkhead.api.names import Json
 from bulkhead.kube.client import kinds
 from bulkhead.kube.client.kinds import Kind
 from bulkhead.kube.parse import autoscalers, next_pods, records
-from bulkhead.kube.parse.quantities import LATEST, moment
+from bulkhead.kube.parse.quantities import LATEST, moment, whole_number
 from bulkhead.planner.records import groups
 from bulkhead.planner.records.controllers import PROGRESS_DEADLINE, TEMPLATE_HASH, Controller, Owner, Strategy, Surge
 from bulkhead.scheduling.selectors import HOSTNAME, Labels
@@ -205,8 +205,7 @@ def _argo_strategy(spec: Json) -> Strategy:
 
 
 def _surge(value: Any) -> Surge:
-    digits = str(value).removesuffix("%")
-    return Surge(int(digits) if digits.isdecimal() else 0, str(value).endswith("%"))
+    return Surge(max(0, whole_number(str(value).removesuffix("%")) or 0), str(value).endswith("%"))
 
 
 _READERS: Mapping[str, Callable[[Json], Iterator[Controller]]] = {

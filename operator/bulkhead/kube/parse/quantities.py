@@ -1,4 +1,4 @@
-"""Quantities and times, read so that no value which the API server accepts can overflow the planner's arithmetic."""
+"""Quantities, numbers and times, read so that no value which the API server accepts overflows the planner."""
 
 import re
 from datetime import UTC, datetime
@@ -10,7 +10,7 @@ _SUFFIXES = {f"{letter}i": Decimal(1024) ** power for power, letter in enumerate
     letter.strip(): Decimal(1000) ** power for power, letter in enumerate("num kMGTPE", -3)
 }
 _QUANTITY = re.compile(rf"([-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)({'|'.join(_SUFFIXES)})")
-_LARGEST = 1 << 62
+INT32, _LARGEST = 2**31 - 1, 1 << 62
 _EARLIEST, LATEST = datetime(1970, 1, 1, tzinfo=UTC), datetime(8999, 1, 1, tzinfo=UTC)
 
 
@@ -25,6 +25,13 @@ def amount(resource: str, quantity: str | int) -> int:
     except (Overflow, InvalidOperation):
         return _LARGEST
     return min(_LARGEST, ceil(number * 1000 if resource == "cpu" else number))
+
+
+def whole_number(text: str) -> int | None:
+    """None for text that is not one. A number beyond 32 bits is read as the nearest within them."""
+    if not re.fullmatch(r"[-+]?[0-9]+", text):
+        return None
+    return int(max(-INT32 - 1, min(INT32, Decimal(text))))
 
 
 @lru_cache(4096)

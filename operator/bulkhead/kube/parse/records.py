@@ -13,7 +13,7 @@ from bulkhead.api import names
 from bulkhead.api.conditions import LONGEST_CAUSE
 from bulkhead.api.names import Json
 from bulkhead.kube.parse import constraints, devices
-from bulkhead.kube.parse.quantities import LATEST, amount, moment
+from bulkhead.kube.parse.quantities import LATEST, amount, moment, whole_number
 from bulkhead.kube.parse.readiness import readiness
 from bulkhead.planner.records.controllers import AIBRIX_ROLE, TEMPLATE_HASH
 from bulkhead.planner.records.node_fields import AUTOSCALER_ANNOTATIONS, TAINT_KEYS, ManagedNodeFields, NodeState
@@ -125,7 +125,7 @@ def pod(raw: Json) -> Pod | None:
         gang=intern(_gang(meta, owner)),
         owner_kind=intern(owner.get("kind", "")),
         stays_for=_once(max(_tolerated_for(spec, key) for key in names.OUTAGE_TAINTS)) if extended else LONGEST_GRACE,
-        deletion_cost=_deletion_cost(meta),
+        deletion_cost=whole_number((meta.get("annotations") or {}).get(names.DELETION_COST, "")),
         episode=_episode(meta),
         spreads=spreads(spec),
         scale_up_delay=None if bound else (meta.get("annotations") or {}).get(names.SCALE_UP_DELAY),
@@ -220,12 +220,6 @@ def _episode(meta: Json) -> datetime | None:
         return moment(text) if text else None
     except ValueError:
         return None
-
-
-def _deletion_cost(meta: Json) -> int | None:
-    """The API server accepts only whole numbers here."""
-    text = (meta.get("annotations") or {}).get(names.DELETION_COST)
-    return None if text is None else int(text)
 
 
 def counted(quota: Json) -> Mapping[str, int]:
