@@ -1,67 +1,54 @@
-"""Stand-ins for the two autoscalers. Each follows its original's documented rules for which pods get a node."""
+"""Stand-ins for the two autoscalers, with the arguments of the real ones in `real_autoscalers`.
 
-from itertools import count
+They decide by the rules in tests/planner/autoscalers.py, and act only when a test calls `scale_up`.
+"""
 
+from bulkhead.api import names
 from bulkhead.kube.client import kinds
 from bulkhead.kube.parse import records
-from bulkhead.planner.allocation.placeholders import HOSTNAME
 from bulkhead.sandbox.nodes import node
-from bulkhead.scheduling.selectors import NODE_NAME, Taint, matches_all, tolerated
+from e2e.harness.builders import bare_crd
+from e2e.harness.cluster import condition
+from e2e.harness.real_autoscalers import EIGHT_GPUS, node_pool
+from tests.planner import autoscalers
 
 
 class Autoscaler:
-    """One group of 8-GPU nodes. A test calls `scale_up` for each round."""
+    """`launches` has the name of each node that it has launched."""
 
-    def __init__(self, cluster, labels, taints=()):
-        self.cluster, self.labels, self.taints, self._numbers = cluster, labels, list(taints), count()
+    def __init__(self, cluster, labels, taints=(), *, zones=("a",), types=None, **template):
+        offered = tuple(map(records.amounts, (types or {"gpu": EIGHT_GPUS}).values()))
+        self._rules = self.rules(labels, tuple(taints), tuple(template.get("startupTaints", ())), zones, offered)
+        self.cluster, self.launches = cluster, self._rules.launches
 
     def scale_up(self):
-        """Add a node for each unschedulable pod that would run on the node as it is imagined. Returns their names."""
-        imagined = self.imagined()
-        pods = [each for each in self.cluster.pods(phase="Pending") if self._would_run(each, imagined)]
-        added = [self._node(f"new-{next(self._numbers)}") for _ in pods]
-        self.cluster.sandbox.add_nodes(added)
-        return [each["metadata"]["name"] for each in added]
-
-    def imagined(self):
-        return self._node("template")
-
-    def considers(self, pod):
-        return True
-
-    def _node(self, name):
-        return node(name, labels=self.labels, taints=self.taints)
-
-    def _would_run(self, raw, imagined):
-        pod = records.pod(raw)
-        taints = (Taint(t["key"], t.get("value", ""), t["effect"]) for t in imagined["spec"].get("taints", ()))
-        return (
-            pod.unschedulable
-            and self.considers(pod)
-            and all(n <= int(imagined["status"]["allocatable"].get(name, 0)) for name, n in pod.requests.items())
-            and matches_all(pod.info.constraints.node_affinity, imagined["metadata"]["labels"])
-            and all(tolerated(each, pod.tolerations) for each in taints if each.effect != "PreferNoSchedule")
-        )
+        """Launch nodes for the pods that wait, look again while those boot, and let them join. Returns their names."""
+        nodes = list(map(records.node, self.cluster.client.items(kinds.NODE)))
+        pods = list(filter(None, map(records.pod, self.cluster.client.items(kinds.POD))))
+        for _ in range(2):
+            self._rules.launch(nodes, pods)
+        joining, self._rules.booting = self._rules.booting, []
+        self.cluster.sandbox.add_nodes(list(map(_manifest, joining)))
+        return [record.name for record in joining]
 
 
 class Karpenter(Autoscaler):
-    """It knows only its NodePool's labels, and ignores a pod that selects on a node's name."""
+    rules = autoscalers.Karpenter
 
-    def considers(self, pod):
-        keys = {each.key for terms in pod.constraints.node_affinity for term in terms for each in term}
-        return keys.isdisjoint({HOSTNAME, NODE_NAME})
+    def declare(self):
+        """Put its NodePool on the cluster, which must be the test's own, for the operator to read."""
+        crd = self.cluster.create(bare_crd(kinds.NODE_POOL))
+        self.cluster.until(crd, lambda live: live["status"]["conditions"] and condition(live, "Established"))
+        self.cluster.create(node_pool("gpu", self._rules.labels))
 
 
 class ClusterAutoscaler(Autoscaler):
-    """It copies a live node of the group, with all its labels and taints, and ignores priorities below -10."""
+    rules = autoscalers.ClusterAutoscaler
 
-    def imagined(self):
-        selector = ",".join(map("=".join, self.labels.items()))
-        if not (live := self.cluster.client.items(kinds.NODE, labels=selector)):
-            return super().imagined()
-        copied = live[-1]
-        copied["metadata"]["labels"][HOSTNAME] = "template"
-        return copied
 
-    def considers(self, pod):
-        return pod.priority >= -10
+def _manifest(record):
+    labels = record.labels | record.managed.labels
+    made = node(record.name, record.size(names.GPU), labels=labels, taints=record.other_taints)
+    for amounts in ("capacity", "allocatable"):
+        made["status"][amounts]["cpu"] = f"{record.machine['cpu']}m"
+    return made

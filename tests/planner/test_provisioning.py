@@ -6,8 +6,8 @@ from datetime import timedelta
 import pytest
 
 from bulkhead.api import names
-from bulkhead.planner.allocation.placeholders import HOSTNAME
 from bulkhead.planner.records.node_fields import AUTOSCALER_ANNOTATIONS, ManagedNodeFields
+from bulkhead.scheduling.selectors import HOSTNAME
 from tests.planner.builders import AT_ONCE, burst_pool, node, pod, reservation, serving, team, training, workload
 from tests.planner.world import World
 
@@ -64,7 +64,8 @@ def test_it_asks_in_the_zone_that_is_short_and_for_nothing_that_would_not_help()
     pool = reservation(failover={"unit": "Zone"}, provisioning=FOUR)
     world = World(nodes("a", "b", zone="east"), nodes("c", zone="west"), pool)
     assert "1 node with 8 GPUs in west" in world.says("chat", "Provisioned")
-    assert asked(World(nodes("a", "b", zone="east"), pool)) == []
+    assert "1 node with 8 GPUs outside east" in World(nodes("a", "b", zone="east"), pool).says("chat", "Provisioned")
+    assert asked(World(nodes("a", "b"), pool)) == []
 
 
 def after_a_loss(**provisioning):
@@ -82,15 +83,70 @@ def test_training_is_spared_if_a_node_comes_in_time():
     "patience_ends",
     [
         lambda world: world.wait("10m"),
-        lambda world: world.delete(world.held()[0]),
+        lambda world: world.change(world.held()[0], ready=False),
         lambda world: world.add(serving("chat-2")),
         lambda world: world.edit("chat", provisioning={"maxNodes": 0}),
     ],
-    ids=["waitFor is over", "the peak is not covered", "a serving pod waits", "no node may be asked for"],
+    ids=["waitFor is over", "a replica's node is dead", "a serving pod waits", "no node may be asked for"],
 )
 def test_training_is_evicted_when(patience_ends):
     world = after_a_loss()
     assert patience_ends(world).wait("2m").evictions() == {"run": "Drain"}
+
+
+def full_of_training(**provisioning):
+    world = World(nodes(*"abcdef"), reservation(provisioning=FOUR | provisioning), burst_pool())
+    return world.add(serving("chat-0"), serving("chat-1"), [training(f"run-{number}") for number in range(3)])
+
+
+def test_a_growing_reservation_asks_before_it_takes_from_training():
+    world = full_of_training().edit("chat", workloads=[workload(4, 8)]).wait("9m")
+    assert (asked(world), world.held("training")) == ([8, 8], [*"def"])
+    assert (comes(comes(world, "g"), "h").wait("1h").evicted, world.held("training")) == ([], [*"def"])
+
+
+def test_a_waiting_pod_takes_only_its_own_node_from_training():
+    world = full_of_training().add(serving("chat-2"), serving("chat-3")).edit("chat", workloads=[workload(5, 8)])
+    assert asked(world) == [8, 8]
+    assert (len(world.wait("9m").evicted), len(world.held("training")), world.pods["chat-3"].node != "") == (1, 2, True)
+
+
+def test_after_wait_for_it_goes_on_asking_for_the_nodes_whose_training_is_finishing():
+    world = full_of_training().edit("chat", workloads=[workload(3, 8)]).wait("11m")
+    assert (world.condition("chat").status, len(world.held("training")), asked(world)) == ("True", 2, [8])
+    assert (comes(world, "g").wait("25h").evicted, world.held("training"), asked(world)) == ([], [*"def"], [])
+
+
+def test_a_schedule_does_not_wait_past_its_start():
+    entry = {"name": "launch", "startsAt": "2027-01-04T13:00:00Z", "endsAt": "2027-01-04T15:00:00Z"}
+    world = full_of_training(waitFor="5h").edit("chat", schedule=[entry | {"workloads": [workload(1, 8)]}])
+    assert world.wait("30m").evicted == []
+    assert (len(world.wait("30m").evicted), len(world.held())) == (1, 4)
+
+
+def test_a_node_that_the_pods_need_beyond_their_gpus_is_asked_for_first_too():
+    world = full_of_training()
+    world.change("c", other_taints=({"key": "example.com/broken", "effect": "NoSchedule"},)).wait("9m")
+    assert (asked(world), world.held("training")) == ([8], [*"def"])
+    assert ("g" in comes(world, "g").wait("1h").held(), world.evicted, asked(world)) == (True, [], [])
+
+
+def test_a_node_that_is_leaving_does_not_count_against_max_nodes():
+    world = comes(full_of_training(maxNodes=1).delete("c"), "g")
+    assert (asked(world.change("g", leaving=True).wait("9m")), world.held("training")) == ([8], [*"def"])
+
+
+def test_the_nodes_that_only_a_status_lists_get_their_annotation():
+    world = comes(World(nodes("a", "b"), reservation(provisioning=FOUR)), "c")
+    assert world.mark("c", provisioned_for=None).managed("c").provisioned_for == "chat"
+    assert world.changes[-1].step == "Update"
+    assert world.delete("chat").wait("1m").managed("c") == ManagedNodeFields(provisioned_for="chat")
+
+
+def test_a_serving_pod_that_missed_its_placement_is_made_again_although_no_node_has_come():
+    early = pod("chat-0", "serving", owner_kind="ReplicaSet")
+    world = World(early, mutation="admissionregistration.k8s.io/v1").add(reservation(provisioning=FOUR))
+    assert "chat-0" not in world.wait("5s").pods
 
 
 def test_a_burst_pool_asks_for_the_nodes_that_its_waiting_pods_fill():

@@ -18,7 +18,7 @@ from bulkhead.api.reservation import InferenceReservation
 from bulkhead.kube.parse import records
 from bulkhead.kube.write.write_order import apply_in_order
 from bulkhead.planner.plan import plan
-from bulkhead.planner.records.actions import Placeholder, Recreate, Tolerate
+from bulkhead.planner.records.actions import DelayScaleUp, Placeholder, Recreate, Tolerate
 from bulkhead.planner.records.controllers import Autoscaler, Controller
 from bulkhead.planner.records.node_claims import NodeClaim
 from bulkhead.planner.records.node_fields import LAST_RESORT, NodeState
@@ -267,6 +267,8 @@ class World:
         self.pod_changes.append(change)
         if isinstance(change, Recreate):
             del self.pods[pod.name]
+        elif isinstance(change, DelayScaleUp):
+            self.pods[pod.name] = replace(pod, scale_up_delay=names.NO_SCALE_UP if change.delayed else None)
         elif isinstance(change, Tolerate):
             stay = pod.stays_for if change.stays_for is None else change.stays_for
             added = tolerating(*change.pools) + ((change.hold,) if change.hold else ())
@@ -321,7 +323,7 @@ class World:
 
     def _fits(self, pod, node):
         marks, there = node.managed, [each for each in self.pods.values() if each.node == node.name]
-        has_affinity = pod.priority_class == names.TROUGH_CLASS  # as placeholders do, and pods that may use a loan
+        has_affinity = pod.priority_class in (names.PLACEHOLDER_CLASS, names.TROUGH_CLASS)  # the second for a loan
         return (
             pod.pool in (None, marks.pool)
             and pod.loan in (None, marks.loan)

@@ -208,7 +208,7 @@ class Watches:
         ]
         dra = list(devices.READERS) if self._counts_devices() and client.serves(kinds.DEVICE_CLASS) else []
         read = [*apis.workload_kinds(client), *self._owner_kinds(), *(apis.taint_rules(client) if dra else ())]
-        read += filter(client.serves, [kinds.NODE_CLAIM])
+        read += filter(client.serves, [kinds.NODE_CLAIM, kinds.NODE_POOL])
         # Status names a workload's kind that is refused. For any other kind, its reflector logs the refusal.
         allowed = [*managed, *dra, *(kind for kind in read if apis.may_list(client, kind))]
         for kind in self._optional.keys() - allowed:

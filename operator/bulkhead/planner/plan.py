@@ -30,6 +30,7 @@ from bulkhead.planner.pod_actions.gate import gate
 from bulkhead.planner.pod_actions.on_demand import episodes
 from bulkhead.planner.pod_actions.preemption import Preemption, holds_for_serving
 from bulkhead.planner.pod_actions.repairs import repairs
+from bulkhead.planner.pod_actions.scale_up_delay import scale_up_delays
 from bulkhead.planner.pools.model import Pool
 from bulkhead.planner.pools.resolution import resolve
 from bulkhead.planner.records.actions import Deadline, NodeChange, PlaceholderChange, PodChange, StatusUpdate
@@ -151,6 +152,7 @@ def _plan(snapshot: Snapshot, now: datetime, failures: Mapping[str, Exception]) 
             *tolerations,
             *repairs(cluster, allocations, admission, limits),
             *without_gpus.tolerations(cluster, allocation),
+            *scale_up_delays(cluster, allocation),
             *packing.ranks(cluster, allocation),
             *running_pods.on_tainted_nodes(cluster, {change.node.name for change in labelling.changes}),
         ),

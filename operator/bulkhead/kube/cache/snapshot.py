@@ -52,6 +52,7 @@ READERS: Final[Mapping[str, Callable[[Json], Any]]] = {
     kinds.DAEMON_SET.name: records.daemon_tolerations,
     kinds.PRIORITY_CLASS.name: records.negative_priority,
     kinds.QUOTA.name: records.counted,
+    kinds.NODE_POOL.name: records.node_pool_labels,
     kinds.CLAIM.name: constraints.claim,
     kinds.VOLUME.name: constraints.volume_affinity,
     kinds.STORAGE_CLASS.name: constraints.binds_late,
@@ -102,6 +103,7 @@ def build(by_kind: Records, pods: Mapping[str, PodList], served: Apis) -> Snapsh
         mutation=next((version for version in kinds.MUTATION_VERSIONS if version in served.versions), None),
         kueue=next((version for version in kinds.KUEUE_VERSIONS if version in served.versions), None),
         karpenter=kinds.NODE_POOL.api_version in served.versions,
+        karpenter_labels=frozenset().union(*listed(kinds.NODE_POOL.name)),
     )
     return with_resources(snapshot, listed(*(kind.name for kind in RESOURCES)))
 
@@ -180,7 +182,7 @@ def fetch(client: Client) -> list[Json]:
         found += if_allowed(apis.taint_rules(client))
     found += listed(kinds.NODE, kinds.NAMESPACE, kinds.DAEMON_SET, kinds.PRIORITY_CLASS, kinds.QUOTA)
     found += if_allowed((*controllers.BUILT_IN, kinds.AUTOSCALER, *apis.workload_kinds(client)))
-    found += listed(kinds.NODE_CLAIM, unless=(403, 404))
+    found += listed(kinds.NODE_CLAIM, unless=(403, 404)) + listed(kinds.NODE_POOL, unless=(403, 404))
     found += listed(*STORAGE, unless=(403,))  # Volumes are then named as not checked.
     found += listed(kinds.POD)
     scalers = [autoscalers.autoscaler(obj) for obj in found if READERS.get(obj["kind"]) is autoscalers.autoscaler]

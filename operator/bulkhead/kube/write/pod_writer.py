@@ -7,7 +7,7 @@ from bulkhead.kube.cache.store import Store
 from bulkhead.kube.client import kinds
 from bulkhead.kube.client.rest import ApiError, Client
 from bulkhead.kube.write.writer import Writer
-from bulkhead.planner.records.actions import PodChange, Rank, Recreate, Tolerate
+from bulkhead.planner.records.actions import DelayScaleUp, PodChange, Rank, Recreate, Tolerate
 from bulkhead.planner.records.pods import Pod
 from bulkhead.render import joining
 
@@ -32,6 +32,9 @@ class PodWriter:
                     self._tolerate(change, version)
                 case Rank():
                     self._rank(change)
+                case DelayScaleUp(delayed=delayed):
+                    annotations = {names.SCALE_UP_DELAY: names.NO_SCALE_UP if delayed else None}
+                    self._store.pods.put(self._patch(pod, {"uid": pod.uid, "annotations": annotations}))
                 case Recreate():
                     self._delete(pod, version)
 

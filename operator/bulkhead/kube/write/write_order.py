@@ -16,6 +16,7 @@ from bulkhead.planner.records.actions import (
     NodeChange,
     PlaceholderChange,
     PodChange,
+    RemovePlaceholder,
     StatusUpdate,
 )
 from bulkhead.planner.records.evictions import Cause, Eviction
@@ -128,6 +129,8 @@ def apply_in_order(
     others = [e for e in evictions if e.cause is not Cause.RECLAIM]
     if others and not cluster.specs_are_current(plan):
         others = []
+    # A placeholder no longer fits its node once that is claimed, and an autoscaler would launch another for it.
+    each([c for c in plan.placeholders if isinstance(c, RemovePlaceholder)], cluster.write_placeholder)
     finished = (
         each(others, evict, has_events)
         and each(changes, write_node, has_events)
@@ -141,7 +144,8 @@ def apply_in_order(
         each(plan.expiring, cluster.delete_node_claim)
     if not admission_pending and not each(plan.pods, cluster.write_pod, has_events):
         cluster.look_again("the pods")
-    if not each(plan.placeholders, cluster.write_placeholder, has_events):
+    created = [c for c in plan.placeholders if not isinstance(c, RemovePlaceholder)]
+    if not each(created, cluster.write_placeholder, has_events):
         cluster.look_again("the placeholders")
     if finished and not admission_pending:
         each(leaving, lambda u: cluster.set_finalizer(u, held=False))

@@ -4,6 +4,7 @@ It goes in two steps. The first counts GPUs, and acts at once on a change of spe
 the scheduling model about the real pods, and takes a node only once they have been without room for the healing delay.
 """
 
+from bisect import bisect_left
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime, timedelta
@@ -17,8 +18,11 @@ from bulkhead.planner.allocation.pod_needs import PodNeeds
 from bulkhead.planner.allocation.selection import Option, Tier, by_harm, choose, fleet_of
 from bulkhead.planner.demand.peak import Fleet, Shape
 from bulkhead.planner.fit import reach
+from bulkhead.planner.fit.failover import FailoverModel
+from bulkhead.planner.fit.node_view import Occupancy
 from bulkhead.planner.fit.serving_pods import ServingPods
 from bulkhead.planner.pools.model import Burst, Pool, Reservation
+from bulkhead.planner.records.node_fields import DWELL
 from bulkhead.planner.records.pods import Pod
 from bulkhead.planner.state.cluster import ClusterState, ManagedNode
 from bulkhead.planner.state.health import is_whole
@@ -35,8 +39,14 @@ class ReservationAllocator:
     """Chooses one reservation's nodes. `desired` is shared with the other reservations, and records who has which."""
 
     def __init__(
-        self, cluster: ClusterState, pool: Reservation, members: list[ManagedNode], desired: dict[ManagedNode, Pool]
+        self,
+        cluster: ClusterState,
+        pool: Reservation,
+        members: list[ManagedNode],
+        desired: dict[ManagedNode, Pool],
+        supply: node_supply.Supply | None,
     ) -> None:
+        self._supply = supply
         self.pool, self._cluster, self._members, self._desired = pool, cluster, members, desired
         self._demand, self._resource = pool.demand, pool.node_spec.resource
         self._costs = DrainCosts(cluster, self._resource)
@@ -46,9 +56,21 @@ class ReservationAllocator:
         self.chosen: dict[ManagedNode, Shape] = {}
         """The nodes that the reservation counts on, each with the shape that it counts as."""
         self.shortfall = 0
-        self.within_reach: Fleet = Counter()
-        """The chosen nodes, and those that could be taken but would help only together with more."""
+        self._reachable: list[Option] = []
+        """The nodes that it could take and has not: they would help only together with more, or new ones may come."""
+        self.judged_by_pods = False
         self.waits_until: datetime | None = None
+
+    @property
+    def within_reach(self) -> dict[ManagedNode, Shape]:
+        return {option.node: option.shape._replace(classes=()) for option in self._reachable} | self.chosen
+
+    @property
+    def costly(self) -> list[ManagedNode]:
+        """The nodes whose training will stop, unless idle ones turn up. A shortfall has counted those it waits for."""
+        spared = () if self.shortfall else (option.node for option in self._reachable)
+        taken = () if self._cluster.waiting.get(self.pool) else self._with_others_work()  # or no node comes in time
+        return sorted((*taken, *spared), key=lambda node: node.name)
 
     @property
     def lost_nodes(self) -> bool:
@@ -82,10 +104,10 @@ class ReservationAllocator:
         if not pool.obj.deleting:
             candidates = list(self._candidates(below_floor=self._demand.gpus - sum(map(self._serving_gpus, fixed))))
             held = Counter(fixed.values()) + fleet_of(options)
-            options += self._while_new_nodes_may_come(held, self._good_enough(held, candidates))
+            options += self._while_new_nodes_may_come(fixed, options, self._good_enough(held, candidates))
         self._keep(fixed | _shapes(choose(self._demand, Counter(fixed.values()), options)))
         self.shortfall = self._demand.missing_after_failure(Counter(self.chosen.values()))
-        self.within_reach = Counter(fixed.values()) + fleet_of(options)
+        self._reachable, self.waits_until = (options, self.waits_until) if self.shortfall else ([], None)
         for node in self._members if self.shortfall else ():  # with no replacement, a node that is out is the best hope
             unlabelled = pool.node_spec.products and pool.node_spec.product_label not in node.obj.labels
             chosen_by_spec = pool in node.matches or pool.node_spec.matches(node.obj.labels)  # be it only slices
@@ -100,17 +122,43 @@ class ReservationAllocator:
             return candidates
         return candidates if self._demand.missing(members + fleet_of(good)) else good
 
-    def _while_new_nodes_may_come(self, members: Fleet, candidates: list[Option]) -> list[Option]:
-        """Only the candidates that cost nobody anything, for as long as the peak is covered and `waitFor` allows."""
-        cluster, pool, stored = self._cluster, self.pool, self.pool.obj.status.provisioning
-        if not pool.provisioning or not node_supply.room(cluster, pool) or cluster.waiting.get(pool):
+    def _while_new_nodes_may_come(
+        self, fixed: dict[ManagedNode, Shape], members: list[Option], candidates: list[Option]
+    ) -> list[Option]:
+        """Within `waitFor`, only the candidates that cost nobody anything, and those that waiting pods need."""
+        if all(map(_is_harmless, candidates)) or not (until := self._patience()):
             return candidates
-        harmless = [option for option in candidates if option.tier <= (Tier.FREE if option.cost.pods else Tier.BURST)]
-        until = ((stored and stored.since) or cluster.clock.now.replace(microsecond=0)) + pool.provisioning.wait_for
-        if harmless == candidates or self._demand.missing(members + fleet_of(harmless)) or cluster.clock.reached(until):
-            return candidates
-        self.waits_until = until
-        return harmless
+        chosen = choose(self._demand, Counter(fixed.values()), members + candidates)
+        costly = {option.node for option in candidates if not _is_harmless(option)}
+        held = (*fixed, *(option.node for option in chosen if option.node not in costly))
+        wanted = [option for option in chosen if option.node in costly]
+        urgent = self._for_waiting_pods(held, wanted)
+        if len(urgent) < len(wanted):
+            self.waits_until = until
+        return [*filter(_is_harmless, candidates), *urgent]
+
+    def _patience(self) -> datetime | None:
+        """Until when training keeps its nodes. None if no new node may come, or a schedule is about to begin."""
+        cluster, pool, supply = self._cluster, self.pool, self._supply
+        if not pool.provisioning or not supply or pool.clearing_for(pool.obj.spec.healing.drain_within + DWELL):
+            return None
+        if not supply.starting and (not supply.room or node_supply.paused_until(cluster, supply.unused)):
+            return None
+        since = node_supply.stored(pool).since or cluster.clock.now.replace(microsecond=0)
+        return None if cluster.clock.reached(until := since + pool.provisioning.wait_for) else until
+
+    def _for_waiting_pods(self, held: Iterable[ManagedNode], options: Sequence[Option]) -> list[Option]:
+        """The fewest of the options with which the serving pods that have no node, or a dead one, fare as with all."""
+        ranked, gpus = by_harm(options), {node: node.obj.usable(self._resource) for node in held}
+        nodes = [option.node for option in ranked]
+        model = FailoverModel(self._cluster, self.pool, self.serving, gpus, Occupancy.AT_REST, candidates=nodes)
+        hosts = [model.host(option.node, option.shape.gpus) for option in ranked]
+
+        def unplaced(taken: int) -> int:
+            return model.unplaced_waiting(extra=Counter(hosts[:taken]), with_displaced=True)
+
+        best = unplaced(len(ranked))
+        return ranked[: bisect_left(range(len(ranked)), True, key=lambda taken: unplaced(taken) <= best)]
 
     def settle(self, *, expecting: bool) -> None:
         """Prefer idle nodes to those with training, as long as the real pods can do with them.
@@ -139,10 +187,7 @@ class ReservationAllocator:
         That may be a free or new node, a burst node that has emptied, or a member that has come back from an outage.
         For a node with must-finish work, a burst node with other work will do.
         """
-        pool = self.pool
-        finishing = (node for node in self.chosen if node.state and node.state.finishing)
-        incoming = (node for node in self.chosen if node.current_pool is not pool and not node.moves_at_once(pool))
-        busy = [node for node in {*finishing, *incoming} if self._work_on(node) and not self._must_stay(node)]
+        pool, busy = self.pool, self._with_others_work()
         if not busy or pool.obj.deleting:
             return self.chosen
         well = (node for node in self._members if node.state and is_whole(node.obj, self._resource, node.state.gpus))
@@ -171,6 +216,13 @@ class ReservationAllocator:
                 chosen[alike.pop().node] = shape
         return chosen
 
+    def _with_others_work(self) -> list[ManagedNode]:
+        """The chosen nodes that were taken from another pool, still run its work, and could go back."""
+        pool = self.pool
+        finishing = (node for node in self.chosen if node.state and node.state.finishing)
+        incoming = (node for node in self.chosen if node.current_pool is not pool and not node.moves_at_once(pool))
+        return [node for node in {*finishing, *incoming} if self._work_on(node) and not self._must_stay(node)]
+
     def _make_room_for_pods(self, *, expecting: bool) -> None:
         """Add the empty nodes that the real pods need beyond their GPUs, and drop members that these make needless.
 
@@ -186,6 +238,7 @@ class ReservationAllocator:
             return
         surplus = [node for node in self._members if node not in self._desired]
         may_take = not pool.obj.deleting and (expecting or self._has_waited())
+        self.judged_by_pods, self._reachable, self.waits_until = may_take, [], None
         if not surplus and not may_take:
             return
         kept = {node for node in self._members if self._desired.get(node) is pool}.union(self.chosen)
@@ -198,7 +251,14 @@ class ReservationAllocator:
         kept -= {option.node for option in idle}
         busy = {node: self.chosen.get(node) for node in sorted(kept, key=lambda node: node.name)}
         needs = PodNeeds(self._cluster, pool, self.serving, busy, idle, offered)
-        if added := needs.nodes_to_add():
+        added = needs.nodes_to_add()
+        if (costly := [option for option in added if not _is_harmless(option)]) and (until := self._patience()):
+            held = (*busy, *(option.node for option in (*idle, *filter(_is_harmless, added))))
+            urgent = self._for_waiting_pods(held, costly)
+            self._reachable = [option for option in costly if option not in urgent]
+            self.waits_until = until if self._reachable else None
+            added = [option for option in added if option not in self._reachable]
+        if added:
             arriving = any(option.node.current_pool is not pool for option in added)
             needless = () if arriving else needs.members_to_drop(added)
             shapes = {option.node: option.shape._replace(classes=()) for option in added}
@@ -324,6 +384,11 @@ class ReservationAllocator:
             return Tier.MUST_FINISH
         promised = isinstance(cluster.pools.by_name.get(moving_to or ""), Reservation)
         return Tier.BURST if isinstance(current, Burst) or promised else Tier.FREE
+
+
+def _is_harmless(option: Option) -> bool:
+    """Whether taking a node stops no work that would otherwise go on."""
+    return option.tier <= (Tier.FREE if option.cost.pods else Tier.BURST)
 
 
 def _shapes(options: Sequence[Option]) -> dict[ManagedNode, Shape]:

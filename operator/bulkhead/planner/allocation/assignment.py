@@ -8,6 +8,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 
+from bulkhead.planner.allocation import node_supply
 from bulkhead.planner.allocation.allocator import ReservationAllocator
 from bulkhead.planner.allocation.outside import awaited_nodes
 from bulkhead.planner.allocation.renewal import Renewal, renew
@@ -30,8 +31,12 @@ class PoolAllocation:
     """The burst pools that hold nodes which this burst pool matches too."""
     busy: Sequence[str] = ()
     """Nodes that this burst pool would take, but for the GPU pods of others."""
-    fleet: Mapping[Shape, int] = field(default_factory=dict)
-    """For a reservation that is short, the nodes that it has or could take."""
+    fleet: Mapping[ManagedNode, Shape] = field(default_factory=dict)
+    """For a reservation with `provisioning`, the nodes that it has or could take."""
+    judged_by_pods: bool = False
+    """Whether its pods have been without room for so long that all their needs count, and not only their GPUs."""
+    costly: Sequence[ManagedNode] = ()
+    """The nodes whose training it will stop, unless new ones take their place."""
     waits_until: datetime | None = None
     """Until when this reservation leaves training its nodes, in the hope of new ones."""
     renewal: Renewal = field(default_factory=Renewal)
@@ -59,18 +64,23 @@ class Allocation:
     """The nodes that their reservation counts on."""
     spares: frozenset[ManagedNode]
     serving: Mapping[Reservation, ServingPods] = field(repr=False)
+    supplies: Mapping[Pool, node_supply.Supply] = field(repr=False)
 
 
 def allocate(cluster: ClusterState) -> Allocation:
     desired: dict[ManagedNode, Pool] = {}
-    allocators = {filled.pool: filled for filled in _fill_reservations(cluster, desired)}
+    supplies = node_supply.supplies(cluster)
+    allocators = {filled.pool: filled for filled in _fill_reservations(cluster, desired, supplies)}
     renewals = {pool: renew(cluster, allocator, desired) for pool, allocator in allocators.items()}
     nodes: dict[Pool, list[ManagedNode]] = defaultdict(list)
     incoming: dict[Pool, list[ManagedNode]] = defaultdict(list)
     rivals, busy = defaultdict(set), defaultdict(list)
     matching: dict[frozenset[Pool], list[Burst]] = {}
     awaited = awaited_nodes(cluster, desired)
+    starting = {node for pool in allocators if pool in supplies for node in supplies[pool].starting}
     for node in cluster.nodes.values():
+        if node in starting and node not in desired and node.current_pool is None:
+            continue  # Training that started there would be stopped as soon as the reservation could use the node.
         if (pool := desired.get(node)) is None:
             if (bursts := matching.get(node.matches)) is None:
                 bursts = matching[node.matches] = [burst for burst in cluster.pools.bursts if burst in node.matches]
@@ -84,10 +94,16 @@ def allocate(cluster: ClusterState) -> Allocation:
         pool: PoolAllocation(nodes[pool], incoming[pool], rivals=frozenset(rivals[pool]), busy=busy[pool])
         for pool in cluster.pools.by_name.values()
     }
-    for short in (allocator for allocator in allocators.values() if allocator.shortfall):
-        pools[short.pool] = replace(
-            pools[short.pool], shortfall=short.shortfall, fleet=short.within_reach, waits_until=short.waits_until
-        )
+    for reservation, allocator in allocators.items():
+        pools[reservation] = replace(pools[reservation], shortfall=allocator.shortfall)
+        if reservation.provisioning:
+            pools[reservation] = replace(
+                pools[reservation],
+                fleet=allocator.within_reach,
+                judged_by_pods=allocator.judged_by_pods,
+                costly=allocator.costly,
+                waits_until=allocator.waits_until,
+            )
     pools |= {pool: replace(pools[pool], renewal=renewal) for pool, renewal in renewals.items()}
     return Allocation(
         desired_pools=desired,
@@ -95,12 +111,15 @@ def allocate(cluster: ClusterState) -> Allocation:
         needed=frozenset().union(*(nodes[pool] if pool.keeps_nodes else a.chosen for pool, a in allocators.items())),
         spares=frozenset().union(*(_spares(cluster, allocator, nodes[pool]) for pool, allocator in allocators.items())),
         serving={pool: allocator.serving for pool, allocator in allocators.items()},
+        supplies=supplies,
     )
 
 
-def _fill_reservations(cluster: ClusterState, desired: dict[ManagedNode, Pool]) -> list[ReservationAllocator]:
+def _fill_reservations(
+    cluster: ClusterState, desired: dict[ManagedNode, Pool], supplies: Mapping[Pool, node_supply.Supply]
+) -> list[ReservationAllocator]:
     members: dict[Pool, list[ManagedNode]] = defaultdict(list)
-    expecting: set[str] = set()
+    expecting = {pool.name for pool, supply in supplies.items() if supply.starting}
     for node in cluster.nodes.values():
         pool = node.current_pool
         if not isinstance(pool, Reservation):
@@ -112,7 +131,10 @@ def _fill_reservations(cluster: ClusterState, desired: dict[ManagedNode, Pool]) 
             desired[node] = pool
         if node.state and node.state.moving_to:
             expecting.add(node.state.moving_to)
-    allocators = [ReservationAllocator(cluster, pool, members[pool], desired) for pool in cluster.pools.reservations]
+    allocators = [
+        ReservationAllocator(cluster, pool, members[pool], desired, supplies.get(pool))
+        for pool in cluster.pools.reservations
+    ]
     # Reservations that have enough let their surplus go first, so that no training is evicted while it stands idle.
     sufficient = [allocator.trim() for allocator in allocators]
     for allocator, enough in zip(allocators, sufficient, strict=True):

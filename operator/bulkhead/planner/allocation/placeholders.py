@@ -10,42 +10,24 @@ import hashlib
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import count, islice
-from typing import NamedTuple
 
 from bulkhead.api import names
 from bulkhead.planner.allocation import node_supply
-from bulkhead.planner.pools.model import Pool
+from bulkhead.planner.allocation.wanted_nodes import PROVIDERS_LABELS, WantedNode
+from bulkhead.planner.pools.model import Pool, Reservation
 from bulkhead.planner.records.actions import Placeholder, PlaceholderChange, RemovePlaceholder
 from bulkhead.planner.records.pods import Pod
 from bulkhead.planner.state.cluster import ClusterState
-from bulkhead.scheduling.selectors import Requirement, Toleration
+from bulkhead.scheduling.selectors import HOSTNAME, Requirement, Toleration
 
-HOSTNAME = "kubernetes.io/hostname"
 KARPENTER_LABEL = "karpenter.sh/nodepool"
-
-
-class WantedNode(NamedTuple):
-    """A node to ask for, with the zone or fabric that it must be in."""
-
-    gpus: int
-    labels: tuple[tuple[str, str], ...] = ()
-
-
-def existing(cluster: ClusterState) -> dict[str, list[Pod]]:
-    """The placeholders on the cluster, by pool."""
-    found: dict[str, list[Pod]] = {}
-    for there in cluster.snapshot.pods.values():
-        for pod in there.placeholders:
-            if pod.namespace in cluster.snapshot.exempt and pod.placeholder_of:
-                found.setdefault(pod.placeholder_of, []).append(pod)
-    return found
 
 
 def changes(
     cluster: ClusterState, pool: Pool, wanted: Sequence[WantedNode], pods: Sequence[Pod], *, may_create: bool
 ) -> Iterator[PlaceholderChange]:
     """Keep one pending placeholder for each wanted node."""
-    prefixes = {wanted_node: _prefix(cluster, pool, wanted_node) for wanted_node in wanted}
+    prefixes = {wanted_node: _prefix(cluster, pool, wanted_node) for wanted_node in dict.fromkeys(wanted)}
     missing = Counter(prefixes[wanted_node] for wanted_node in wanted)
     for pod in sorted(pods, key=lambda pod: (pod.created, pod.name)):
         prefix, node = pod.name.rpartition("-")[0], cluster.nodes.get(pod.node)
@@ -61,21 +43,27 @@ def changes(
 
 def placeholder(cluster: ClusterState, pool: Pool, wanted: WantedNode, name: str) -> Placeholder:
     spec, today = pool.node_spec, node_supply.matching(cluster, pool)
-    required = [*pool_requirements(pool), *(Requirement(key, "In", (value,)) for key, value in wanted.labels)]
-    if uses_karpenter(cluster, pool):
-        required.append(Requirement(names.CLASS, "DoesNotExist", ()))
-        elsewhere = set(cluster.pools.by_name)
-    else:
-        if hostnames := sorted({node.obj.labels.get(HOSTNAME, "") for node in today} - {""}):
-            required.append(Requirement(HOSTNAME, "NotIn", tuple(hostnames)))
-        elsewhere = {node.state.pool for node in today if node.state and node.state.pinned}
-    if elsewhere := elsewhere - {pool.name}:  # A node that comes with another pool's label would be pinned there.
-        required.append(Requirement(names.POOL, "NotIn", tuple(sorted(elsewhere))))
+    required = [*_fixed_requirements(cluster, pool), *wanted.requirements]
+    if not uses_karpenter(cluster, pool):
+        hostnames = {node.obj.labels.get(HOSTNAME, "") for node in today} - {""}
+        # A node that comes with another pool's label would be pinned there.
+        elsewhere = {node.state.pool for node in today if node.state and node.state.pinned} - {pool.name}
+        excluded = ((HOSTNAME, hostnames), (names.POOL, elsewhere))
+        required += (Requirement(key, "NotIn", tuple(sorted(values))) for key, values in excluded if values)
     well = (node.obj for node in today if node.current_pool is pool and node.obj.usable(spec.resource))
     keys = {names.POOL, names.MOVING, names.LAST_RESORT, spec.resource}
     keys.update(taint.key for node in well for taint in node.foreign_taints)
     tolerations = tuple(Toleration(key, exists=True) for key in sorted(keys))
-    return Placeholder(name, pool.obj, spec.resource, wanted.gpus, tuple(required), tolerations)
+    return Placeholder(name, pool.obj, spec.resource, wanted.gpus, tuple(required), tolerations, wanted.machine)
+
+
+def _fixed_requirements(cluster: ClusterState, pool: Pool) -> Iterator[Requirement]:
+    """Karpenter answers a `NotIn` on the pool label by inventing a value for it, and so pins the node."""
+    yield from pool_requirements(pool)
+    if uses_karpenter(cluster, pool):
+        yield Requirement(names.CLASS, "DoesNotExist")
+        pinned = (names.POOL, pool.name) in cluster.snapshot.karpenter_labels
+        yield Requirement(names.POOL, "In", (pool.name,)) if pinned else Requirement(names.POOL, "DoesNotExist")
 
 
 def pool_requirements(pool: Pool) -> Iterator[Requirement]:
@@ -93,7 +81,24 @@ def uses_karpenter(cluster: ClusterState, pool: Pool) -> bool:
     return cluster.snapshot.karpenter or any(KARPENTER_LABEL in node.obj.labels for node in cluster.nodes.values())
 
 
+def asks_by_itself(cluster: ClusterState, pool: Pool, pod: Pod) -> bool:
+    """Whether Karpenter launches a node for a waiting pod: it knows each label that the pod needs. Nothing stops it."""
+
+    def is_known(requirement: Requirement) -> bool:
+        key, defined = requirement.key, cluster.snapshot.karpenter_labels
+        offered = any((key, value) in defined for value in requirement.values)
+        return key.startswith(PROVIDERS_LABELS) or offered or (key != HOSTNAME and requirement.matches({}))
+
+    affinity = pod.info.constraints.node_affinity
+    return uses_karpenter(cluster, pool) and all(any(all(map(is_known, term)) for term in terms) for terms in affinity)
+
+
 def _prefix(cluster: ClusterState, pool: Pool, wanted: WantedNode) -> str:
-    """Names what a placeholder asks for, so that one which asks for something else is replaced."""
-    asked = wanted, pool.node_spec.resource, list(pool_requirements(pool)), uses_karpenter(cluster, pool)
+    """Names what a placeholder asks for, so that one which asks for something else is replaced.
+
+    So is one that could land on a node which has since been reserved, where serving could not preempt it.
+    """
+    today = () if uses_karpenter(cluster, pool) else node_supply.matching(cluster, pool)
+    reserved = [node.name for node in today if isinstance(node.current_pool, Reservation)]
+    asked = wanted, pool.node_spec.resource, list(_fixed_requirements(cluster, pool)), reserved
     return f"bulkhead-placeholder-{pool.name}-{hashlib.sha256(repr(asked).encode()).hexdigest()[:8]}"

@@ -24,6 +24,7 @@ class WaitingWork:
     def __init__(self, cluster: ClusterState, pool: Burst, nodes: Sequence[ManagedNode]) -> None:
         self._cluster, self._pool, self._resource = cluster, pool, pool.node_spec.resource
         self._nodes = [node for node in nodes if node.obj.usable(self._resource)]
+        self.has_nodes = bool(self._nodes)
         self._labels = {names.POOL: pool.name, names.CLASS: names.BURST}
 
     def pods(self, *, with_overflow: bool = False) -> list[Pod]:
@@ -57,17 +58,15 @@ class WaitingWork:
         )
         return matches_all(affinity, self._labels)
 
-    def without_room(self, pods: Sequence[Pod]) -> Counter[int]:
-        """By their GPUs, the pods that the pool has no room for now. The scheduler may be about to place the rest."""
+    def without_room(self, pods: Sequence[Pod]) -> Counter[PodInfo]:
+        """By their kind, the pods that the pool has no room for now. The scheduler may be about to place the rest."""
         kinds = Counter(self._info(pod)._replace(preempts=False) for pod in pods)
         filters = Filters(list(kinds), packed_resource=self._resource)
         nodes = Counter(filters.classify(self._node_info(node, empty=False)) for node in self._nodes)
         unplaced = simulate(filters, nodes, [PodSet(info, number) for info, number in kinds.items()])
-        sizes: Counter[int] = Counter()
-        for info, number in zip(kinds, unplaced, strict=True):
-            sizes[info.request(self._resource)] += number
-        del sizes[0]  # Pods of another GPU resource. Nothing says that a new node would offer it.
-        return +sizes
+        # Nothing says that a new node would offer another GPU resource, and none makes up for a missing volume.
+        helped = (info for info in kinds if info.request(self._resource) and not info.constraints.blocker)
+        return Counter(dict(zip(kinds, unplaced, strict=True))) & Counter({info: kinds[info] for info in helped})
 
     @cached_property
     def _empty_nodes(self) -> list[NodeInfo]:

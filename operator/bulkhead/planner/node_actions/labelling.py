@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import lru_cache
 
 from bulkhead.api import names
+from bulkhead.planner.allocation import node_supply
 from bulkhead.planner.allocation.assignment import Allocation
 from bulkhead.planner.node_actions import running_pods
 from bulkhead.planner.pod_actions.gate import Verdict
@@ -55,6 +56,7 @@ class Labelling:
         self.withheld: dict[Pool, dict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
         """For each pool, what could not come back under its taint, and on which nodes. In Warn mode, a forecast."""
         self.changes: list[NodeChange] = []
+        self._provisioned = node_supply.annotations(allocation.supplies)
         right: set[Hashable] = set()
         for node in cluster.nodes.values():
             # Most nodes are like many others, and fields that are right on one of them are right on all.
@@ -82,7 +84,12 @@ class Labelling:
             or pool is not self._desired(node)
         ):
             return None
-        if state.preexisting or state.adopted_at or self._allocation.pools[pool].renewal.has_replaced(node):
+        if (
+            node in self._provisioned
+            or state.preexisting
+            or state.adopted_at
+            or self._allocation.pools[pool].renewal.has_replaced(node)
+        ):
             return None
         return (
             id(managed),
@@ -110,8 +117,10 @@ class Labelling:
         elif now.state or current_pool:
             managed, step = _released(node), NodeAction.RELEASE
         else:
-            return None
-        if managed == now:
+            managed, step = now, NodeAction.UPDATE
+        if managed._replace(provisioned_for=now.provisioned_for) == now:
+            step = NodeAction.UPDATE
+        if (managed := managed._replace(provisioned_for=self._provisioned.get(node, now.provisioned_for))) == now:
             return None
         source, target = now.state.pool if now.state else None, desired_pool.name if desired_pool else None
         after_move = self._after_move(node) if step is NodeAction.CLOSE else None
@@ -218,7 +227,7 @@ class Labelling:
             state,
             others_annotations | annotations,
             self._halves.get(node) if staying else None,
-            self._replica_sizes.get(node) if staying else None,
+            replica_size=self._replica_sizes.get(node) if staying else None,
         )
 
     def _is_protected(self, node: ManagedNode, pool: Pool) -> bool:

@@ -9,6 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from datetime import timedelta
 
 from bulkhead.api import names
+from bulkhead.planner.allocation import wanted_nodes
 from bulkhead.planner.allocation.assignment import PoolAllocation
 from bulkhead.planner.fit.reach import outranks_must_finish
 from bulkhead.planner.fit.waiting_work import WaitingWork
@@ -105,7 +106,7 @@ class _WaitingPods:
             return f"It selects the pool {pod.pool}, which is not open to its namespace."
         if pod.yields or pod.owner_kind not in _REPLICA_OWNERS or not isinstance(fitting[0], Reservation):
             return None
-        suited = [pool for pool in fitting if self._has_nodes_for(pod, pool)]
+        suited = [pool for pool in fitting if self._has_nodes_for(pod, pool) or self._would_grow_for(pod, pool)]
         if suited and pod.priority < _SERVING and not pod.in_pod_group:
             return "It was created before admission gave serving its pool and its priority."
         if pod.owner_kind == "StatefulSet" or pod.in_pod_group:  # The rest may not help, and may restart a group.
@@ -133,8 +134,10 @@ class _WaitingPods:
         return tuple(pool.name for pool in pools)
 
     def _would_grow_for(self, pod: Pod, pool: Pool) -> bool:
-        """A burst pool asks for nodes only for pods that tolerate it, so an empty one must let them in first."""
+        """Whether the pod's node is yet to come. A burst pool asks for nodes only for pods that tolerate it."""
         allocation = self._allocations[pool]
+        if isinstance(pool, Reservation):
+            return not allocation.nodes and pod.pool in (None, pool.name) and wanted_nodes.is_for(pool, pod)
         if not isinstance(pool, Burst) or not pool.provisioning or allocation.nodes:
             return False
         return WaitingWork(self._cluster, pool, allocation.nodes).selects(pod)

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from datetime import datetime
 from enum import StrEnum
+from typing import NamedTuple
 
 from bulkhead.api.borrow import BorrowStatus, BreakGlassBorrow
 from bulkhead.api.nodes import PoolStatus
@@ -86,6 +87,21 @@ class Rank:
 
 
 @dataclass(frozen=True, slots=True)
+class DelayScaleUp:
+    """Whether a waiting pod should have the annotation with which Cluster Autoscaler adds no node for it."""
+
+    pod: Pod
+    delayed: bool
+
+
+class Machine(NamedTuple):
+    """What a new node must offer besides GPUs: thousandths of a CPU, and bytes of memory."""
+
+    cpu: int = 0
+    memory: int = 0
+
+
+@dataclass(frozen=True, slots=True)
 class Placeholder:
     """A pod to create, which fits none of today's nodes and so asks an autoscaler for one."""
 
@@ -95,6 +111,7 @@ class Placeholder:
     gpus: int
     requirements: tuple[Requirement, ...]
     tolerations: tuple[Toleration, ...]
+    machine: Machine
 
 
 @dataclass(frozen=True, slots=True)
@@ -105,7 +122,7 @@ class RemovePlaceholder:
 
 
 PlaceholderChange = Placeholder | RemovePlaceholder
-PodChange = Tolerate | Recreate | Rank
+PodChange = Tolerate | Recreate | Rank | DelayScaleUp
 
 
 @dataclass(frozen=True, slots=True)

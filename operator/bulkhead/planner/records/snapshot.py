@@ -173,6 +173,8 @@ class Snapshot:
     """The API version of Kueue, where it is installed."""
     karpenter: bool = False
     """Whether Karpenter's API is served."""
+    karpenter_labels: frozenset[tuple[str, str]] = frozenset()
+    """The labels, with each of their values, that some NodePool of Karpenter's defines."""
     node_claims: Mapping[str, NodeClaim] = field(default_factory=dict)
     """Karpenter's, by the name of the node."""
     queue_states: Mapping[tuple[str, str, str], QueueState] | None = None
