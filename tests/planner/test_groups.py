@@ -6,6 +6,7 @@ from dataclasses import replace
 import pytest
 
 from bulkhead.api import names
+from bulkhead.planner.demand.peak import Demand, Shape
 from bulkhead.planner.records import groups
 from bulkhead.planner.records.controllers import Strategy, Surge
 from bulkhead.scheduling.model import AffinityTerm, Constraints
@@ -116,6 +117,13 @@ def test_too_few_domains_are_a_shortfall_and_take_no_node_that_would_be_of_no_us
     assert "A replica of big takes a whole fabric" in world.says("chat")
 
 
+def test_the_worst_zone_to_lose_need_not_be_the_largest():
+    """Zone c has the most GPUs, and leaves two whole replicas. Zone a leaves one."""
+    chat = make.reservation(make.workload(2, 16, podsPerReplica=2), nodes=BY_FABRIC, failover={"unit": "Zone"})
+    fleet = Counter(Shape(8, zone, fabric) for zone, fabric in ("ax", "bx", "ay", "by", "cy", "cy"))
+    assert Demand.of(chat.spec).missing_after_failure(fleet) == 16
+
+
 def running(failover, fleet, *placed, replicas=1, surge=0, **spec):
     pods = [pod for index, nodes in enumerate(placed) for pod in group(index, *nodes)]
     return World(fabrics(**fleet), *pods, lws(replicas, surge=surge), discovering(failover, **spec), mutation="v1")
@@ -168,6 +176,24 @@ def test_status_names_a_leader_that_has_led_its_workers_into_a_dead_end():
     said = world.settle().says("chat", "TopologyHeld")
     assert said.startswith("False LeaderMisplaced")
     assert "b has enough: `kubectl delete pod -n serving big-0`" in said
+
+
+def test_leaders_with_no_gpu_are_let_in_only_as_far_as_domains_have_room_for_their_workers():
+    """The reservation's node in a is of no use to a replica."""
+    leaders = [
+        replace(group(index, "a-0")[0], node="", requests={}, pool=None, tolerations=(), unschedulable=True, gated=True)
+        for index in range(2)
+    ]
+    world = World(fabrics(a=1, b=2), make.serving("small", on="a-0"), discovering(), lws(2), mutation="v1")
+
+    def let_in():
+        [room] = world.admission.exclusive_rooms
+        return room.replicas, [leader.name for leader in leaders if world.pods[leader.name].tolerations]
+
+    world.add(*leaders)
+    assert let_in() == (1, ["big-0"])
+    world.add(fabrics(c=2))
+    assert let_in() == (2, ["big-0", "big-1"])
 
 
 UNLABELLED = [make.serving(f"big-{n}", on=f"a-{n}") for n in range(2)]

@@ -7,6 +7,7 @@ from bulkhead.api import names
 from bulkhead.planner.allocation.assignment import PoolAllocation
 from bulkhead.planner.allocation.overflow import overflow_left
 from bulkhead.planner.borrows.step import BorrowPlan
+from bulkhead.planner.fit.replicas import domains_with_room
 from bulkhead.planner.limits.quotas import has_a_queue
 from bulkhead.planner.limits.usual_pools import usual_limits
 from bulkhead.planner.pools.model import Burst, Pool, Reservation
@@ -55,7 +56,7 @@ def admission_config(
         outside_claims=tuple(sorted(_outside_claims(cluster))[:_MOST_LISTED]),
         gpu_nodes_only=_has_gpu_nodes_only(cluster),
         outside_resources=pools.outside_resources,
-        exclusive_rooms=tuple(sorted(_exclusive_rooms(cluster))),
+        exclusive_rooms=tuple(sorted(_exclusive_rooms(cluster, allocations))),
         exempt=cluster.snapshot.exempt,
         mutation=cluster.snapshot.mutation,
         karpenter=cluster.snapshot.karpenter,
@@ -111,10 +112,14 @@ def _admitted_namespaces(cluster: ClusterState, pool: Pool, miscounted: Containe
     return tuple(namespace for namespace in pool.namespaces if namespace not in waiting) if waiting else pool.namespaces
 
 
-def _exclusive_rooms(cluster: ClusterState) -> Iterator[ExclusiveRoom]:
+def _exclusive_rooms(cluster: ClusterState, allocations: Mapping[Pool, PoolAllocation]) -> Iterator[ExclusiveRoom]:
+    """A replica counts only once its nodes are labelled, or its leader could land in a domain that is too small."""
     for pool in (pool for pool in cluster.pools.reservations if pool.enforced and not pool.failed):
-        for peak in (peak for peak in pool.demand.workloads if peak.exclusive):
-            yield ExclusiveRoom(peak.peers, peak.name, pool.name, peak.replicas)
+        exclusive = [peak for peak in pool.demand.workloads if peak.exclusive]
+        for peak in exclusive:
+            wanted = sum(p.replicas for p in exclusive if (p.peers, p.topology_key) == (peak.peers, peak.topology_key))
+            lacking = max(0, wanted - len(domains_with_room(allocations[pool].nodes, peak.topology_key)))
+            yield ExclusiveRoom(peak.peers, peak.name, pool.name, max(0, peak.replicas - lacking))
 
 
 def _node_labels(cluster: ClusterState) -> Iterator[tuple[str, str, tuple[str, ...]]]:

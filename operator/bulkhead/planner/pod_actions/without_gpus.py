@@ -17,6 +17,7 @@ from bulkhead.planner.allocation.assignment import Allocation
 from bulkhead.planner.fit import reach
 from bulkhead.planner.fit.misfits import misfits
 from bulkhead.planner.fit.node_view import NodeView, Occupancy
+from bulkhead.planner.fit.replicas import would_strand_its_workers
 from bulkhead.planner.pools.model import Pool, Reservation
 from bulkhead.planner.records.actions import Tolerate
 from bulkhead.planner.records.node_fields import LAST_RESORT, pool_taint
@@ -71,6 +72,8 @@ class _Chooser:
         last_resort: Sequence[ManagedNode] = ()
         for pool in pools:
             if not (nodes := self._fits_now(pod, pool)):
+                continue
+            if isinstance(pool, Reservation) and would_strand_its_workers(self._cluster, pool, pod, nodes):
                 continue
             is_in = tolerated(pool_taint(pool.name), pod.tolerations)
             if not isinstance(pool, Reservation) or is_in or self._leaves_room(pod, pool, nodes):

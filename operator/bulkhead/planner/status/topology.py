@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from bulkhead.api.conditions import ConditionResult, Reason, Type, some
 from bulkhead.planner.allocation.coverage import Coverage
-from bulkhead.planner.fit.replicas import placed_replicas
+from bulkhead.planner.fit.replicas import domains_with_room, placed_replicas
 from bulkhead.planner.records import groups
 from bulkhead.planner.records.pods import Pod
 from bulkhead.scheduling.selectors import HOSTNAME
@@ -31,14 +31,14 @@ def _misplaced_leader(coverage: Coverage) -> ConditionResult | None:
             continue
         if not (domain := groups.pinned_domain(pod.info, key)):
             continue
-        places = [node for node in allocation.nodes if node.obj.managed.replica_size]
+        roomy = domains_with_room(allocation.nodes, key)
         occupied = {
             node.obj.labels.get(key)
             for node in allocation.nodes
             if any(groups.replica_of(other.labels) for other in node.pods if other.namespace == pod.namespace)
         }
-        vacant = {node.obj.labels.get(key, "") for node in places} - occupied - {""}
-        if vacant and domain not in {node.obj.labels.get(key) for node in (*places, *allocation.incoming)}:
+        growing = {node.obj.labels.get(key) for node in allocation.incoming}
+        if (vacant := roomy - occupied) and domain not in roomy | growing:
             leader = pod.name.rpartition("-")[0]
             message = (
                 f"The workers of {pod.namespace}/{leader} must follow it into the {key} {domain}, which has too "
