@@ -15,7 +15,8 @@ from bulkhead.api.names import Json
 from bulkhead.diagnose.doctor.findings import CheckResult, Result
 from bulkhead.diagnose.doctor.node_pools import INSTANCE_TYPE, NodePool
 from bulkhead.planner.allocation import placeholders
-from bulkhead.planner.allocation.placeholders import KARPENTER_LABEL, WantedNode
+from bulkhead.planner.allocation.placeholders import KARPENTER_LABEL
+from bulkhead.planner.allocation.wanted_nodes import WantedNode
 from bulkhead.planner.pools.model import Burst, Pool, Reservation
 from bulkhead.planner.records.pods import UNBOUND
 from bulkhead.planner.state.cluster import ClusterState

@@ -109,7 +109,8 @@ def _could_answer(node: ManagedNode, pool: Pool) -> bool:
     One that shows no GPU yet may be any node, unless it has the pool's label. Its autoscaler still counts it as coming.
     """
     status, spec, obj = stored(pool), pool.node_spec, node.obj
-    since = min(filter(None, [status.since, status.cancelled and status.cancelled.last_time - LAUNCH]), default=None)
+    cancelled = status.cancelled.last_time - LAUNCH if status.cancelled else None
+    since = min(filter(None, [status.since, cancelled]), default=None)
     if not (since and obj.created and obj.created >= since) or obj.leaving:
         return False
     if node.state:
