@@ -28,6 +28,7 @@ def test_a_spare_counts_only_with_the_replicas_gpus(cluster, sandbox, tmp_path):
     (tmp_path / "chat.json").write_text(json.dumps(chat))
     plan = json.loads(cluster.bulkhead("plan", "-f", tmp_path / "chat.json", "-o", "json", "--check").stdout)
     assert {"NoSpare", "SlicedNodes"} <= {problem["reason"] for problem in plan["problems"]}
+    assert "does not count sliced (NVIDIA-A10G, shared 12 ways)" in cluster.bulkhead("doctor", code=None).stdout
 
     sandbox.add_nodes([card("larger", "H200", 143771)])
     eventually(lambda: cluster.nodes("chat") == ["large", "larger"])

@@ -27,6 +27,7 @@ from bulkhead.diagnose.doctor import (
 )
 from bulkhead.diagnose.doctor.findings import Result
 from bulkhead.diagnose.doctor.node_pools import NodePool
+from bulkhead.diagnose.gpu_kinds import lesser_gpus
 from bulkhead.kube.cache import apis, snapshot
 from bulkhead.kube.client import installation, kinds
 from bulkhead.kube.client.rest import ApiError, Client
@@ -182,6 +183,8 @@ class _Doctor:
         else:
             fix = "Install your vendor's device plugin. For a resource of another name, set a pool's nodes.resource."
             yield Result.WARN, f"No node offers {names.GPU}, or any other GPU resource that Bulkhead knows.", fix
+        for lesser in lesser_gpus(ClusterState.of(self.cluster, datetime.now(UTC))):
+            yield Result.WARN, lesser.message, lesser.fix
 
     def daemon_sets(self) -> _Found:
         raw = {snapshot.key_of(daemon_set): daemon_set for daemon_set in self.raw(kinds.DAEMON_SET)}
