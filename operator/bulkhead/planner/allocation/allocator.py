@@ -174,6 +174,12 @@ class ReservationAllocator:
             self._keep(by_count)
         self._make_room_for_pods(expecting=expecting)
 
+    @property
+    def held(self) -> list[ManagedNode]:
+        """The nodes that are in the reservation now, and that no other reservation is taking."""
+        pool = self.pool
+        return [node for node in self._members if node.current_pool is pool and self._desired.get(node, pool) is pool]
+
     def further_options(self, *, only_idle: bool) -> list[Option]:
         """The members that are not chosen, and the nodes that could be taken and that no reservation wants."""
         pool, desired = self.pool, self._desired

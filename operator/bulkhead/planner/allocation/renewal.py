@@ -75,12 +75,13 @@ def renew(cluster: ClusterState, allocator: ReservationAllocator, desired: dict[
     pool = allocator.pool
     if not cluster.snapshot.node_claims or not pool.enforced or pool.keeps_nodes or pool.obj.deleting:
         return Renewal()
-    members = [node for node in cluster.nodes.values() if node.current_pool is pool and desired.get(node, pool) is pool]
-    queue = _queue(cluster, members)
+    queue = _queue(cluster, allocator.held)
+    if all(aging.due_at > cluster.clock.now for aging in queue):
+        return Renewal(queue)
     due = [aging for aging in queue if aging.due_at <= cluster.clock.now or is_going(aging)]
     old = next((aging for aging in due if aging.late_at or is_going(aging) or not _guests(cluster, aging.node)), None)
     if old is None:
-        return Renewal(queue, waits_for=_guests(cluster, due[0].node) if due else "")
+        return Renewal(queue, waits_for=_guests(cluster, due[0].node))
     desired[old.node] = pool  # Training that started on it in another pool would soon be stopped.
     if old.node.obj.leaving:
         return Renewal(queue, old, replaced=True)

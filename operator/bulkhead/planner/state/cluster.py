@@ -275,15 +275,15 @@ class ClusterState:
 
     def _recovered_state(self, node: Node, pool: Pool) -> NodeState:
         """The state of a member whose annotation was removed. Only pods from before it was reserved are preexisting."""
+        # Nobody else protects a node from both autoscalers.
+        ours = sorted(AUTOSCALER_ANNOTATIONS) if node.managed.autoscaler_annotations == AUTOSCALER_ANNOTATIONS else ()
         if not isinstance(pool, Reservation):
-            return NodeState(pool.name)
+            return NodeState(pool.name, own_annotations=tuple(ours))
         taken = next((entry.since for entry in pool.obj.status.finishing if entry.name == node.name), None)
         since = taken or pool.obj.created
         older = (
             pod.uid for pod in self.snapshot.pods.get(node.name, ()) if pod.created < since or pod.created == taken
         )
-        # Nobody else protects a node from both autoscalers.
-        ours = sorted(AUTOSCALER_ANNOTATIONS) if node.managed.autoscaler_annotations == AUTOSCALER_ANNOTATIONS else ()
         return NodeState(
             pool.name,
             enforced=pool.enforced,

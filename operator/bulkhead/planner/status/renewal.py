@@ -38,7 +38,8 @@ def _condition(pool: Reservation, renewal: Renewal, provisioned: ConditionResult
     if old is None and renewal.waits_for:
         return ConditionResult(False, Reason.RENEWING, f"Has {due} Waits for {renewal.waits_for}.")
     if old is None:
-        coming = (f" The next is {aging.node.name}, at {format_time(aging.due_at)}." for aging in renewal.queue)
+        staying = (aging for aging in renewal.queue if not is_going(aging))
+        coming = (f" The next is {aging.node.name}, at {format_time(aging.due_at)}." for aging in staying)
         return ConditionResult(True, Reason.AS_DECLARED, f"No node is due.{next(coming, '')}")
     expires_at = old.claim.expires_at if old.late_at else None
     cause = f"expires at {format_time(expires_at)}" if expires_at else "has drifted"
