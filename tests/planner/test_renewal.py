@@ -185,8 +185,8 @@ def test_the_release_waits_for_ready_replicas_until_time_is_short():
 
 
 def test_a_failure_during_a_renewal_takes_the_old_node_back():
-    world = drift(chat(**ASKS), "a").add(launched("d"))
-    assert released(world) == ["a"]
+    world = drift(chat(**ASKS).wait("1h"), "a")
+    assert released(world.add(launched("d", world.now)).wait("20m")) == ["a"]
     assert "a" not in released(world.change("c", ready=False))
     assert (asked(world.wait("10m")), "a" in released(world)) == (1, False)
 
