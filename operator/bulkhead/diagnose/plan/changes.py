@@ -39,6 +39,7 @@ _NO_PROBLEM = frozenset(
     {
         Reason.AS_DECLARED,
         Reason.WARN_MODE,
+        Reason.RENEWING,
         Reason.NO_FAILOVER_DECLARED,
         Reason.ON_DEMAND,
         Reason.NO_DEMAND,
