@@ -209,3 +209,11 @@ def test_a_catalogue_priced_by_the_instance(read, text, options):
 def test_two_prices_for_a_gpu_in_the_pools_are_a_question(read, text, message):
     with pytest.raises(BulkheadError, match=message):
         applicable(read(text), TWO_DAYS, None, print)
+
+
+def test_a_commitments_status_says_whether_it_counts(read):
+    rows, warnings = "name,price,gpus,end,Status\na,2,8,2028-01-01,Active\nb,2,8,2028-01-01,CANCELLED\n", []
+    assert [commitment.name for commitment in read(rows, warnings.append).commitments] == ["a"]
+    assert [warning.partition(": left out")[2] for warning in warnings] == [", since its status is CANCELLED."]
+    with pytest.raises(BulkheadError, match="while its status is on hold"):
+        read(rows + "c,2,8,2028-01-01,on hold\n")

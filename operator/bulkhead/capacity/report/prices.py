@@ -33,7 +33,10 @@ COLUMNS = (
     Column("start", ("starts", "start date"), required=False),
     Column("term", ("term months", "months"), required=False, units="months?|years?"),
     Column("end", ("ends", "end date", "expires", "expiry"), required=False),
+    Column("status", ("state", "contract status"), required=False),
 )
+_BINDING = ("", "active", "signed", "scheduled", "queued", "notyetactive", "expired", "ended", "retired")
+_VOID = ("cancelled", "canceled", "void", "draft", "quote", "rejected", "failed", "paymentfailed")
 
 Capacity = tuple[str, str]
 """A pool, and a product in it."""
@@ -99,6 +102,9 @@ def read_prices(path: Path | str, reading: Reading, warn: Warn, gpus_per_node: i
     table = read_table(path, COLUMNS, reading, warn, limit=32 * MIB)
     for row in table:
         is_commitment, sku = bool(row.text("end") or row.text("term")), _named(row, "sku")
+        if is_commitment and not _binds(row):
+            warn(f"{row.where}: left out, since its status is {row.text('status')}.")
+            continue
         # A cloud's catalogue lists instances, some with no GPU or no price, and counts the GPUs of each.
         is_catalogue = row.heading("instance type") or "accelerator" in values.key(row.heading("gpus per node"))
         counted = "gpus" if is_catalogue and not (is_commitment or row.heading("gpus per node")) else "gpus per node"
@@ -129,6 +135,15 @@ def read_prices(path: Path | str, reading: Reading, warn: Warn, gpus_per_node: i
     commitments = [_with_last_day(commitment, commitments) for commitment in commitments]
     offers = sorted(listed.values(), key=lambda row: (row.scope.breadth, not row.region))
     return Prices(offers, sorted(commitments, key=lambda row: (row.scope.breadth, row.price)), currency)
+
+
+def _binds(row: Row) -> bool:
+    """Whether a commitment is paid for between its dates."""
+    if (status := values.key(row.text("status"))) not in (*_BINDING, *_VOID):
+        raise row.error(
+            f"is a commitment paid for while its status is {row.text('status')}? Write active or cancelled."
+        )
+    return status in _BINDING
 
 
 def _price(row: Row, currency: str, size: Exact | None, usual: int | None, per_node: bool) -> tuple[float, str, bool]:
