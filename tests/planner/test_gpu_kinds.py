@@ -1,10 +1,12 @@
 """One unit of a GPU resource is not like another: slices, memory and products, under labels that lag or vanish."""
 
+from dataclasses import replace
+
 import pytest
 
 from bulkhead.api import names
 from bulkhead.api.nodes import NodeChoice
-from bulkhead.planner.records.node_fields import LAST_RESORT
+from bulkhead.planner.records.node_fields import LAST_RESORT, ManagedNodeFields
 from bulkhead.planner.state.gpu_labels import gpu_of
 from bulkhead.scheduling.gpus import Gpu
 from tests.planner.builders import (
@@ -185,3 +187,9 @@ def test_doubt_about_a_member_moves_nothing(name, labels):
 def test_a_lesser_node_does_not_begin_to_count_when_labels_go(name):
     world = serving_on_a(big("a"), small("b")).change(name, labels={}).wait("1h")
     assert world.says("chat", "FailoverReady").startswith("False NoSpare")
+
+
+def test_a_pinned_lesser_node_comes_to_rest_beside_a_spare_that_is_cordoned():
+    pinned = replace(small("b"), managed=ManagedNodeFields(pool="chat"))
+    world = serving_on_a(big("a"), big("c")).add(pinned).wait("1h").change("c", cordoned=True).wait("10m")
+    assert world.held() == ["a", "b", "c"]

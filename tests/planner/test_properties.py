@@ -231,10 +231,19 @@ def status_tells_the_truth(world):
 
 
 def no_shortfall_that_a_burst_node_would_cure(world):
+    """A product on which no replica runs cures a shortfall of the peak, and is no spare."""
     snapshot = world.snapshot()
     for pool in snapshot.reservations:
         if pool.status.shortfall_gpus and pool.spec.mode == "Enforce" and not pool.deleting:
             demand, fleet = world.plan.cluster.pools.by_name[pool.name].demand, Counter()
+            held, spares = map(world.nodes.get, world.held(pool.name)), Counter()
+            served = {*pool.status.namespaces, *pool.status.leaving_namespaces}
+            in_use = {
+                node.labels[names.GPU_PRODUCT]
+                for node in held
+                for pod in snapshot.pods.get(node.name, ())
+                if pod.requests and pod.priority >= 0 and pod.namespace in served
+            }
             for name, node in world.nodes.items():
                 state, users = (
                     node.managed.state,
@@ -249,6 +258,9 @@ def no_shortfall_that_a_burst_node_would_cure(world):
                     for_the_taking or (node.managed.pool == pool.name and not state.moving_to)
                 ):
                     fleet[demand.shape(node.usable(names.GPU), node.labels)] += 1
+                    if not in_use or node.labels[names.GPU_PRODUCT] in in_use or node.managed.pool == pool.name:
+                        spares[demand.shape(node.usable(names.GPU), node.labels)] += 1
+            fleet = fleet if demand.missing(spares) else spares
             assert demand.missing_after_failure(fleet) >= pool.status.shortfall_gpus, pool.name
 
 

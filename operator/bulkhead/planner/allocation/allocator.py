@@ -249,7 +249,8 @@ class ReservationAllocator:
             return
         kept = {node for node in self._members if self._desired.get(node) is pool}.union(self.chosen)
         idle = self._member_options(node for node in self.chosen if node.current_pool is pool)[1]
-        idle = [option for option in idle if option.tier is Tier.MEMBER]
+        # A pinned node's tier follows from whether it was needed, so that must not decide whether it is needed.
+        idle = [option for option in idle if option.tier is Tier.MEMBER or self._is_pinned_and_well(option.node)]
         offered = [*self._member_options(surplus)[1], *(self._candidates() if may_take else ())]
         offered = [
             option for option in offered if option.node not in self._desired and not self._serving_gpus(option.node)
@@ -269,6 +270,10 @@ class ReservationAllocator:
             needless = () if arriving else needs.members_to_drop(added)
             shapes = {option.node: option.shape._replace(classes=()) for option in added}
             self._keep({node: shape for node, shape in self.chosen.items() if node not in needless} | shapes)
+
+    def _is_pinned_and_well(self, node: ManagedNode) -> bool:
+        state, lent = node.state, node.name in self._cluster.lent
+        return bool(node.is_pinned and state and not (lent or state.out_since or state.replaced or state.adopted_at))
 
     def _has_waited(self) -> bool:
         """Whether a pod, or the failover, has been without room for the healing delay."""
