@@ -6,6 +6,7 @@ from collections.abc import Container, Iterator, Mapping
 from bulkhead.api import names
 from bulkhead.planner.allocation.assignment import PoolAllocation
 from bulkhead.planner.allocation.overflow import overflow_left
+from bulkhead.planner.allocation.placeholders import uses_karpenter
 from bulkhead.planner.borrows.step import BorrowPlan
 from bulkhead.planner.fit.replicas import domains_with_room
 from bulkhead.planner.limits.quotas import has_a_queue
@@ -60,6 +61,9 @@ def admission_config(
         exempt=cluster.snapshot.exempt,
         mutation=cluster.snapshot.mutation,
         karpenter=cluster.snapshot.karpenter,
+        provisioned=frozenset(
+            p.name for p in pools.by_name.values() if p.provisioning and not uses_karpenter(cluster, p)
+        ),
     )
 
 

@@ -125,6 +125,8 @@ class AdmissionConfig:
     exempt: frozenset[str] = frozenset()
     mutation: str | None = None
     karpenter: bool = False
+    provisioned: frozenset[str] = frozenset()
+    """The pools whose placeholders ask Cluster Autoscaler for nodes, so that their own pods must not."""
 
     @property
     def on_demand(self) -> list[str]:
