@@ -109,7 +109,12 @@ class Reason(StrEnum):
     EXTENDED = "Extended"
 
 
-WORKLOAD_FAULTS: Final = (Reason.CRASH_LOOP, Reason.IMAGE_PULL_FAILED, Reason.PROGRESS_DEADLINE_EXCEEDED)
+WORKLOAD_FAULTS: Final = (
+    Reason.CRASH_LOOP,
+    Reason.IMAGE_PULL_FAILED,
+    Reason.PODS_REJECTED,
+    Reason.PROGRESS_DEADLINE_EXCEEDED,
+)
 """The reasons of ServingReady for which the pods have their nodes, so that it falls to the workload's owner."""
 LONGEST_CAUSE: Final = 500
 """The most characters of another program's message that a condition quotes."""

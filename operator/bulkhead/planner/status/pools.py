@@ -24,9 +24,11 @@ from bulkhead.planner.records.snapshot import AnyPool
 from bulkhead.planner.state.cluster import ClusterState, ManagedNode
 from bulkhead.planner.state.health import is_whole
 from bulkhead.planner.state.node_pods import gpus_of
+from bulkhead.planner.state.rejections import Suspicion
 from bulkhead.planner.status import renewal
 from bulkhead.planner.status.evictions import finishing
 from bulkhead.planner.status.failover import failover_ready
+from bulkhead.planner.status.serving import ServingNamespaces
 from bulkhead.planner.status.shortfall import shortfall
 from bulkhead.planner.status.stranded import stranded
 from bulkhead.planner.status.topology import topology_held
@@ -54,6 +56,7 @@ class StatusBuilder:
             labelling.withheld,
             admission,
         )
+        self.serving = ServingNamespaces(cluster)
         self.allocation, snapshot = allocation, cluster.snapshot
         seen = snapshot.observed.admission
         in_force = {rules.name: rules for rules in seen.pools} if seen else {}
@@ -75,6 +78,7 @@ class StatusBuilder:
         leaving = {
             change.node.name for change in labelling.changes if change.step in (NodeAction.SWAP, NodeAction.RELEASE)
         }
+        self.rejecting = [node for node in cluster.nodes.values() if node.obj.rejects_pods]
         self.labelled: set[str] = set()
         self.held: dict[str, list[ManagedNode]] = defaultdict(list)
         for name, node in cluster.nodes.items():
@@ -121,10 +125,10 @@ class StatusBuilder:
         ]
         lent = (cluster.nodes[name] for name in lender.lent if name in cluster.nodes)
         unfinished = list(finishing(lender.coverage, (node for node in held if node.state and node.state.finishing)))
-        workloads = WorkloadReport(cluster, pool, allocation.nodes)
+        workloads = WorkloadReport(self.serving, pool, allocation.nodes)
         own = {
             Type.FAILOVER_READY: failover_ready(lender.coverage, lender.lent),
-            Type.SERVING_READY: workloads.serving_ready(),
+            Type.SERVING_READY: workloads.serving.condition(),
             Type.DEMAND_COVERED: workloads.demand_covered(),
         }
         own |= renewal.renewed(pool, allocation.renewal, self.requests[pool].condition)
@@ -142,6 +146,7 @@ class StatusBuilder:
             results,
             keep=not pool.obj.deleting or pool.name in self.labelled,
             workloads=workloads.entries(),
+            unready=workloads.serving.entries(),
             shares=Shares(cluster, pool, allocation).status,
             shrink=pool.obj.status.shrink if pool.failed else pool.size.shrink,
             spare_nodes=spares,
@@ -228,6 +233,9 @@ class StatusBuilder:
             if allocation.busy
             else ""
         )
+        if closed := self._closed(pool):
+            held = f"Holds {count(len(self.held[pool.name]), 'node')}.{busy}"
+            return ConditionResult(True, Reason.NODE_REJECTS_PODS, f"{held} {closed} {self._refused(pool)}".strip())
         if refused := self._refused(pool):
             held = f"Holds {count(len(self.held[pool.name]), 'node')}.{busy}"
             return ConditionResult(True, Reason.NODE_REFUSED, f"{held} {refused}")
@@ -235,6 +243,16 @@ class StatusBuilder:
             message = f"No free node matches spec.nodes and has {pool.node_spec.resource}.{busy}"
             return ConditionResult(True, Reason.NO_NODES, message)
         return ConditionResult(True, Reason.AS_DECLARED, f"Holds {count(len(self.held[pool.name]), 'node')}.{busy}")
+
+    def _closed(self, pool: Pool) -> str:
+        """Names the nodes, held or matched by the pool, that are closed because they reject pods."""
+        mine = [node for node in self.rejecting if pool in (*node.matches, node.current_pool)]
+        if not (ends := [suspicion.until for node in mine if (suspicion := Suspicion.of(node.obj))]):
+            return ""
+        return (
+            f"Closed for rejecting serving pods: {some(node.name for node in mine)}. The next try is at "
+            f"{format_time(min(ends))}, or when the node or its device plugin restarts."
+        )
 
     def _refused(self, pool: Pool) -> str:
         """Names the nodes, held or matched by the pool, that cannot change pools."""
