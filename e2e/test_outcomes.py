@@ -5,10 +5,12 @@ import json
 import pytest
 
 from bulkhead.api import names
+from bulkhead.kube.parse import records
 from bulkhead.render.joining import toleration
+from bulkhead.sandbox.kubelets.records import READY_AFTER, REJECT_GPU_PODS
 from e2e.harness import burst_pool, condition, deployment, eventually, node, pod, reservation, workload
 from e2e.harness.devices import ON_DEVICES, claiming, templates
-from e2e.harness.looks import node_of, running
+from e2e.harness.looks import metric, node_of, running
 
 RECREATE = {"strategy": {"type": "Recreate"}}
 
@@ -97,3 +99,78 @@ def test_without_mutation_a_full_overflow_leaves_the_failover_to_the_operator(cl
     cluster.run(pod("spike", "serving", 8, pool="training"))
     message = says(cluster, chat, "FailoverReady", "True", "NeedsOperator", "raise the quota bulkhead-serving")
     assert message in doctor_on_serving(cluster)
+
+
+@pytest.mark.every_version
+@pytest.mark.parametrize("gpus", [8, 0])
+def test_serving_is_not_ready_past_its_progress_deadline(cluster, sandbox, gpus):
+    chat = cluster.partition(reservation())
+    slow = pod("model", "serving", gpus, pool="chat", ready_after=3600)
+    app = cluster.apply(deployment(slow, 1, progressDeadlineSeconds=3600, **RECREATE))
+    says(cluster, chat, "ServingReady", "True", "AsDeclared", "starting, and not yet late: Deployment serving/model")
+
+    cluster.patch(app, {"spec": {"progressDeadlineSeconds": 2}})
+    says(cluster, chat, "ServingReady", "False", "ProgressDeadlineExceeded", "serving/model has 0 of 1 replica ready")
+    eventually(lambda: metric(sandbox.operator(), "bulkhead_workload_unready", fault="workload") == 1)
+    assert condition(cluster.get(chat))["status"] == "True"
+
+    cluster.patch(app, {"spec": {"template": {"metadata": {"annotations": {READY_AFTER: None}}}}})
+    says(cluster, chat, "ServingReady", "True", "AsDeclared", "Every replica is ready.")
+
+
+def test_a_crash_loop_and_a_failed_pull_count_at_once(cluster):
+    chat = cluster.partition(reservation())
+    cluster.apply(deployment(pod("router", "serving", 0, pool="chat", ready_after=3600)))
+    [router] = eventually(lambda: cluster.pods("serving", phase="Running"))
+
+    def waits(reason, **more):
+        container = router["status"]["containerStatuses"][0] | {"state": {"waiting": {"reason": reason}}} | more
+        cluster.patch(router, {"status": {"containerStatuses": [container]}}, subresource="status")
+
+    waits("ImagePullBackOff")
+    says(cluster, chat, "ServingReady", "False", "ImagePullFailed", "cannot be pulled")
+    waits("CrashLoopBackOff", restartCount=3, lastState={"terminated": {"exitCode": 137, "reason": "OOMKilled"}})
+    says(cluster, chat, "ServingReady", "False", "CrashLoop", "main keeps exiting (OOMKilled, exit code 137)")
+    assert "--previous" in cluster.bulkhead("why", "-n", "serving", "deploy/router").stdout
+
+
+def fail_pods(cluster, *nodes):
+    for name in nodes:
+        cluster.patch(cluster.node(name), {"metadata": {"annotations": {REJECT_GPU_PODS: "no device link"}}})
+
+
+def is_closed(cluster, name):
+    found = cluster.node(name)["spec"].get("taints", ())
+    return any((taint["key"], taint["effect"]) == (names.REJECTS_PODS, "NoSchedule") for taint in found)
+
+
+@pytest.mark.parametrize("kind", ["Deployment", "StatefulSet"])
+def test_a_node_that_keeps_rejecting_pods_is_closed_and_replaced(cluster, kind):
+    """A StatefulSet deletes each rejected pod at once."""
+    chat = reservation("chat", workload(replicas=2), healing={"after": "1s"})
+    cluster.partition(chat, burst_pool())
+    app = cluster.apply(deployment(pod("model", "serving", 8, pool="chat"), 1) | {"kind": kind})
+    [first] = running(cluster, "model", 1)
+    spares = cluster.until(chat, lambda live: len(live["status"]["spareNodes"]) == 1)["status"]["spareNodes"]
+    [broken] = set(cluster.nodes("chat")) - {node_of(first), *spares}
+    fail_pods(cluster, broken)
+
+    cluster.patch(app, {"spec": {"replicas": 2}})
+    running(cluster, "model", 2)
+    says(cluster, chat, "Ready", "True", "NodeRejectsPods", f"Closed for rejecting serving pods: {broken}.")
+    cluster.until(chat, lambda live: broken not in live["status"]["nodes"] and live["status"]["spareNodes"])
+    says(cluster, chat, "FailoverReady", "True", "AsDeclared")
+    says(cluster, chat, "ServingReady", "True", "AsDeclared")
+    assert is_closed(cluster, broken)
+
+
+def test_a_pod_that_every_node_rejects_or_that_names_its_node_closes_none(cluster):
+    chat = cluster.partition(reservation("chat", workload(replicas=2), failover={"count": 0}))
+    fail_pods(cluster, *(nodes := cluster.nodes("chat")))
+    named = cluster.create(pod("named", "serving", 4, pool="chat", nodeName=nodes[0]))
+    assert records.rejection(cluster.until(named, records.rejection)).named_its_node
+
+    app = cluster.apply(deployment(pod("model", "serving", 8, pool="chat")) | {"kind": "StatefulSet"})
+    says(cluster, chat, "ServingReady", "False", "PodsRejected", "UnexpectedAdmissionError: Allocate failed")
+    cluster.delete(app)
+    eventually(lambda: not any(is_closed(cluster, name) for name in nodes))

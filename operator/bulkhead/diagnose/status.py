@@ -13,14 +13,13 @@ from typing import NamedTuple
 from bulkhead.api.base import format_time
 from bulkhead.api.borrow import BreakGlassBorrow, Phase
 from bulkhead.api.conditions import ConditionResult, Reason, unknown
-from bulkhead.api.names import Json
+from bulkhead.api.names import REJECTS_PODS, Json
 from bulkhead.api.reservation import FinishingNode, InferenceReservation, WorkloadStatus
 from bulkhead.diagnose.replicas import ReplicaCounts, replica_counts
 from bulkhead.diagnose.team import TeamView
 from bulkhead.planner.fit.node_view import NodeView, Occupancy
 from bulkhead.planner.fit.replica_gpus import ReplicaGpus
 from bulkhead.planner.pools.model import Pool, Reservation
-from bulkhead.planner.records.node_fields import REJECTS_PODS
 from bulkhead.planner.records.snapshot import AnyPool, Snapshot
 from bulkhead.planner.state import usage
 from bulkhead.planner.state.cluster import ClusterState, ManagedNode

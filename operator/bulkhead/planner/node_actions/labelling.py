@@ -24,6 +24,7 @@ from bulkhead.planner.records.node_fields import (
 from bulkhead.planner.records.pods import Pod
 from bulkhead.planner.state.cluster import ClusterState, ManagedNode
 from bulkhead.planner.state.preexisting import preexisting_pods
+from bulkhead.planner.state.rejections import Rejections
 from bulkhead.scheduling.selectors import Taint, tolerated
 
 _NEW = NodeState("")
@@ -57,6 +58,7 @@ class Labelling:
         """For each pool, what could not come back under its taint, and on which nodes. In Warn mode, a forecast."""
         self.changes: list[NodeChange] = []
         self._provisioned = node_supply.annotations(allocation.supplies)
+        self._rejecting = Rejections(cluster).taints()
         right: set[Hashable] = set()
         for node in cluster.nodes.values():
             # Most nodes are like many others, and fields that are right on one of them are right on all.
@@ -99,6 +101,7 @@ class Labelling:
             self._halves.get(node),
             self._replica_sizes.get(node),
             self._holds.get(node.name),
+            self._rejecting.get(node.name),
             node in self._allocation.needed,
             node in self._allocation.spares,
             _runs_must_finish(node),
@@ -118,9 +121,15 @@ class Labelling:
             managed, step = _released(node), NodeAction.RELEASE
         else:
             managed, step = now, NodeAction.UPDATE
-        if managed._replace(provisioned_for=now.provisioned_for) == now:
+        # These two stay with a node in whichever pool it is, or in none.
+        rejecting = {taint for taint in now.taints if taint.key == names.REJECTS_PODS}
+        if managed._replace(provisioned_for=now.provisioned_for, taints=managed.taints | rejecting) == now:
             step = NodeAction.UPDATE
-        if (managed := managed._replace(provisioned_for=self._provisioned.get(node, now.provisioned_for))) == now:
+        managed = managed._replace(
+            provisioned_for=self._provisioned.get(node, now.provisioned_for),
+            taints=(managed.taints - rejecting).union(filter(None, [self._rejecting.get(node.name)])),
+        )
+        if managed == now:
             return None
         source, target = now.state.pool if now.state else None, desired_pool.name if desired_pool else None
         after_move = self._after_move(node) if step is NodeAction.CLOSE else None

@@ -21,8 +21,7 @@ AUTOSCALER_ANNOTATIONS: Final = frozenset({"cluster-autoscaler.kubernetes.io/sca
 DWELL: Final = timedelta(seconds=1)
 """How long a closed node waits for the scheduler to see its taint and for the API server to load its policy."""
 LAST_RESORT: Final = Taint(names.LAST_RESORT, "", "PreferNoSchedule")
-REJECTS_PODS: Final = f"{names.GROUP}/rejects-pods"
-TAINT_KEYS: Final = frozenset({names.POOL, names.MOVING, names.PREEMPTING, names.LAST_RESORT, REJECTS_PODS})
+TAINT_KEYS: Final = frozenset({names.POOL, names.MOVING, names.PREEMPTING, names.LAST_RESORT, names.REJECTS_PODS})
 
 
 @lru_cache(maxsize=1024)

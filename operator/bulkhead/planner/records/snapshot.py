@@ -14,7 +14,7 @@ from bulkhead.planner.records.admission import AdmissionConfig
 from bulkhead.planner.records.controllers import Autoscaler, Controller, Owner
 from bulkhead.planner.records.devices import Devices
 from bulkhead.planner.records.node_claims import NodeClaim
-from bulkhead.planner.records.node_fields import REJECTS_PODS, ManagedNodeFields
+from bulkhead.planner.records.node_fields import ManagedNodeFields
 from bulkhead.planner.records.pods import PodList, Rejection
 from bulkhead.scheduling.model import Amounts, NamespaceLabels
 from bulkhead.scheduling.selectors import HOSTNAME, Taint, Toleration
@@ -58,7 +58,7 @@ class Node:
     def __post_init__(self) -> None:
         labels = [label for label in self.labels.items() if label[0] != HOSTNAME]
         amounts = (frozenset(amounts.items()) for amounts in (self.capacity, self.allocatable, self.machine))
-        closed = any(taint.key == REJECTS_PODS and taint.effect == "NoSchedule" for taint in self.managed.taints)
+        closed = any(taint.key == names.REJECTS_PODS and taint.effect == "NoSchedule" for taint in self.managed.taints)
         object.__setattr__(self, "rejects_pods", closed)
         health = (self.ready, self.cordoned, self.leaving, closed, self.unreleased, self.foreign_taints)
         object.__setattr__(self, "fingerprint", hash((frozenset(labels), *amounts, health)))

@@ -17,7 +17,7 @@ from datetime import UTC, datetime, timedelta
 from functools import cached_property
 from typing import NamedTuple, Self
 
-from bulkhead.planner.records.node_fields import REJECTS_PODS
+from bulkhead.api.names import REJECTS_PODS
 from bulkhead.planner.records.pods import UNBOUND, Pod, Rejection
 from bulkhead.planner.records.roles import PodRole
 from bulkhead.planner.records.snapshot import Node
@@ -118,7 +118,8 @@ class Rejections:
         if any(_shape(rejection.pod) in self._admitted for rejection in blamed):
             return True
         last = max(blamed, key=lambda rejection: rejection.at)
-        if before is None or last.at < before.since + _TIME_TO_GO_ELSEWHERE:
+        is_fresh = self._cluster.clock.now < last.at + _TIME_TO_GO_ELSEWHERE
+        if before is None or not is_fresh or last.at < before.since + _TIME_TO_GO_ELSEWHERE:
             return False
         others = (other.obj for other in self._cluster.nodes.values() if other is not node)
         return any(

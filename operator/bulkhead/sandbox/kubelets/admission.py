@@ -14,6 +14,8 @@ class Rejection:
 
 
 def refusal(pod: KubeletPod, node: KubeletNode, neighbours: Iterable[KubeletPod]) -> Rejection | None:
+    if node.plugin_error is not None and any("/" in resource for resource in pod.requests):
+        return Rejection("UnexpectedAdmissionError", f"Allocate failed due to {node.plugin_error}, which is unexpected")
     others = list(neighbours)
     for resource, amount in pod.requests.items():
         used, capacity = sum(other.requests.get(resource, 0) for other in others), node.allocatable.get(resource, 0)

@@ -17,6 +17,8 @@ READY_AFTER = f"{PREFIX}/ready-after"
 COMPLETE_AFTER = f"{PREFIX}/complete-after"
 EXIT_CODE = f"{PREFIX}/exit-code"
 STOP_AFTER = f"{PREFIX}/stop-after"
+REJECT_GPU_PODS = f"{PREFIX}/reject-gpu-pods"
+"""On a node: its device plugin fails every pod, with this message."""
 WHOLE_GRACE = "grace"
 """The value of STOP_AFTER for a pod that ignores SIGTERM."""
 
@@ -31,6 +33,7 @@ class KubeletNode:
     labels: Mapping[str, str]
     no_execute: tuple[Taint, ...]
     allocatable: Mapping[str, int]
+    plugin_error: str | None = None
 
     @classmethod
     def of(cls, obj: Json) -> Self:
@@ -43,6 +46,7 @@ class KubeletNode:
             meta.get("labels", {}),
             tuple(Taint(taint["key"], taint.get("value", ""), taint["effect"]) for taint in evicting),
             records.amounts(obj["status"].get("allocatable")),
+            meta.get("annotations", {}).get(REJECT_GPU_PODS),
         )
 
 
