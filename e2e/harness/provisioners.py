@@ -7,9 +7,7 @@ from bulkhead.api import names
 from bulkhead.kube.client import kinds
 from bulkhead.kube.parse import records
 from bulkhead.sandbox.nodes import node
-from e2e.harness.builders import bare_crd
-from e2e.harness.cluster import condition
-from e2e.harness.real_autoscalers import EIGHT_GPUS, node_pool
+from e2e.harness.real_autoscalers import EIGHT_GPUS
 from tests.planner import autoscalers
 
 
@@ -34,12 +32,6 @@ class Autoscaler:
 
 class Karpenter(Autoscaler):
     rules = autoscalers.Karpenter
-
-    def declare(self):
-        """Put its NodePool on the cluster, which must be the test's own, for the operator to read."""
-        crd = self.cluster.create(bare_crd(kinds.NODE_POOL))
-        self.cluster.until(crd, lambda live: live["status"]["conditions"] and condition(live, "Established"))
-        self.cluster.create(node_pool("gpu", self._rules.labels))
 
 
 class ClusterAutoscaler(Autoscaler):

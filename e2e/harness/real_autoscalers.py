@@ -72,9 +72,10 @@ class RealKarpenter(RealAutoscaler):
         super().__init__(cluster, "karpenter")
         for file in (*Path(source).glob("pkg/apis/crds/*.yaml"), *Path(source).glob("kwok/apis/crds/*.yaml")):
             crd = cluster.create(yaml.load(file.read_text(), yaml.CSafeLoader))
-            cluster.until(crd, lambda live: live["status"]["conditions"] and condition(live, "Established"))
+            cluster.until(crd, is_established)
         node_class = {"apiVersion": f"{NODE_CLASS['group']}/v1alpha1", "kind": NODE_CLASS["kind"]}
-        cluster.create(node_class | {"metadata": {"name": "default"}, "spec": {"nodeRegistrationDelay": delay}})
+        node_class |= {"metadata": {"name": "default"}, "spec": {"nodeRegistrationDelay": delay}}
+        eventually(lambda: cluster.create(node_class), "the NodeClass")
         self.node_pool = cluster.create(node_pool("gpu", labels, taints=list(taints), **template))
         self._count_launches(kinds.NODE_CLAIM)
 
@@ -155,6 +156,10 @@ class RealClusterAutoscaler(RealAutoscaler):
 
     def _is_its_own(self, obj):
         return obj["spec"].get("providerID", "").startswith("kwok:")
+
+
+def is_established(crd):
+    return crd["status"]["conditions"] and condition(crd, "Established").get("status") == "True"
 
 
 def node_pool(name, labels, **template):

@@ -17,6 +17,7 @@ from tests.planner.builders import (
     burst_pool,
     deployment,
     discovering,
+    fleet,
     pod,
     replicas,
     reservation,
@@ -127,6 +128,14 @@ def test_without_provisioning_waiting_pods_still_get_pinned_nodes(kind):
     chat = deployment("model", 4)
     world = Cloud(kind({names.POOL: "chat"}), discovering(most=16), chat, replicas(chat)).run("10m")
     assert (world.launches, world.waiting()) == (4, [])
+
+
+def test_a_pod_of_a_second_burst_pool_stops_asking_once_its_node_has_gone_to_the_first():
+    pools = burst_pool(name="first"), burst_pool(team("vision"), name="second")
+    waiting = training("waits", pool="second", namespace="vision")
+    world = World(*pools, waiting).wait("1m")
+    assert world.pods["waits"].scale_up_delay is None
+    assert world.add(fleet(1, created=world.now)).pods["waits"].scale_up_delay == names.NO_SCALE_UP
 
 
 def test_only_bulkheads_own_delay_is_set_and_taken_off():

@@ -8,7 +8,17 @@ import pytest
 from bulkhead.api import names
 from bulkhead.planner.records.node_fields import AUTOSCALER_ANNOTATIONS, ManagedNodeFields
 from bulkhead.scheduling.selectors import HOSTNAME
-from tests.planner.builders import AT_ONCE, burst_pool, node, pod, reservation, serving, team, training, workload
+from tests.planner.builders import (
+    AT_ONCE,
+    burst_pool,
+    node,
+    pod,
+    reservation,
+    serving,
+    team,
+    training,
+    workload,
+)
 from tests.planner.world import World
 
 FOUR = {"maxNodes": 4}
@@ -155,6 +165,17 @@ def test_a_burst_pool_asks_for_the_nodes_that_its_waiting_pods_fill():
     assert asked(world.delete("trough")) == [8, 8]
     assert asked(comes(world, "b")) == [8]
     assert asked(world.delete(*(name for name, pod in world.pods.items() if name[:2] == "w-" and not pod.node))) == []
+
+
+def test_a_smaller_node_that_comes_for_somebody_else_is_not_taken_for_the_answer():
+    world = comes(World(nodes("a", "b"), reservation(provisioning=FOUR), burst_pool()), "small", gpus=1)
+    assert (asked(world), world.held("training"), world.status("chat").provisioning.nodes) == ([8], ["small"], ())
+
+
+def test_a_gang_gets_all_its_nodes_although_none_is_used_before_the_last_has_come():
+    members = [training(f"gang-{n}", machine=(("cpu", 1000 + n),), unschedulable=True, gated=True) for n in range(3)]
+    world = World(burst_pool(provisioning=FOUR), members)  # The gate keeps this world's scheduler from them.
+    assert (asked(world), asked(comes(world, "a")), asked(world.wait("1h"))) == ([8], [8, 8], [8, 8])
 
 
 def test_a_pod_that_missed_its_placement_makes_an_empty_pool_grow():

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 
 from bulkhead.api.provisioning import ProvisioningStatus, Tally
-from bulkhead.planner.pools.model import Pool
+from bulkhead.planner.pools.model import Pool, Reservation
 from bulkhead.planner.records.pods import Pod
 from bulkhead.planner.state.cluster import ADOPTION, ClusterState, ManagedNode
 from bulkhead.scheduling.selectors import Selector, matches, matches_all
@@ -40,11 +40,11 @@ def supplies(cluster: ClusterState) -> dict[Pool, Supply]:
     pools = [pool for pool in cluster.pools.by_name.values() if pool.obj.spec.provisioning]
     came = {pool: provisioned(cluster, pool) for pool in pools}
     arrivals = {pool: [node for node in came[pool] if _is_unlisted(cluster, pool, node)] for pool in pools}
-    if asking := [pool for pool in pools if _awaited(pool)]:
+    if asking := [pool for pool in pools if _awaited(pool) and not pool.failed]:
         counted, pods = {node for nodes in came.values() for node in nodes}, placeholders_by_pool(cluster)
         for node in cluster.nodes.values():
             if not (node.obj.managed.state or node.obj.managed.provisioned_for or node in counted):
-                askers = [p for p in asking if len(arrivals[p]) < _awaited(p) and _could_answer(node, p)]
+                askers = [p for p in asking if len(arrivals[p]) < _awaited(p) and _could_answer(node, p, pods)]
                 if askers:
                     pool = max(askers, key=lambda asker: _fits_any(node, pods.get(asker.name, ())))
                     came[pool].append(node)
@@ -103,7 +103,7 @@ def _awaited(pool: Pool) -> int:
     return status.asked_nodes + (status.cancelled.count if status.cancelled else 0)
 
 
-def _could_answer(node: ManagedNode, pool: Pool) -> bool:
+def _could_answer(node: ManagedNode, pool: Pool, placeholders: Mapping[str, list[Pod]]) -> bool:
     """Whether a node that no pool has claimed is of the kind that a pool asked for, and has joined since.
 
     One that shows no GPU yet may be any node, unless it has the pool's label. Its autoscaler still counts it as coming.
@@ -115,7 +115,9 @@ def _could_answer(node: ManagedNode, pool: Pool) -> bool:
         return False
     if node.state:
         return node.state.pinned and node.current_pool is pool
-    return obj.size(spec.resource) > 0 and spec.matches(obj.labels)
+    widest_pod = pool.demand.widest_pod if isinstance(pool, Reservation) else 1
+    least = min((pod.gpus(spec.resource) for pod in placeholders.get(pool.name, ())), default=widest_pod)
+    return obj.size(spec.resource) >= max(1, least) and spec.matches(obj.labels)
 
 
 def _fits_any(node: ManagedNode, placeholders: Iterable[Pod]) -> bool:

@@ -67,6 +67,8 @@ class _Account:
         self._own, self.supply = allocation.pools[pool], allocation.supplies[pool]
         self._stored, self._now = node_supply.stored(pool), cluster.clock.now.replace(microsecond=0)
         self._starting = [node for node in self.supply.starting if not self._is_in_use(node)]
+        self._unready = self._starting
+        """The starting nodes whose room the lack does not take into account. Each stands for one node of it."""
         most = min(self.supply.room, _MOST_AT_ONCE)
         enough = most + len(self._starting) + (not most)  # One more than may be had shows that the pool is short.
         if isinstance(pool, Reservation):
@@ -76,7 +78,7 @@ class _Account:
             lacking = self._of_burst_pool(pool, enough, spoken_for)
         if not self._short:
             self._starting = []
-        for node in self._starting[: len(lacking)]:
+        for node in self._unready[: len(lacking)]:
             lacking.remove(max(lacking, key=lambda wanted: matches(wanted.requirements, node.obj.labels)))
         self._wanted, self._is_capped = lacking[:most], not most and (bool(lacking) or not self._starting)
         by_pods = self._asked_for_by_pods()
@@ -108,7 +110,8 @@ class _Account:
             unused = self._tally_of_unused()
         self._unused = unused if everyone and unused and everyone[0].created <= unused.last_time else None
         self._paused_until = node_supply.paused_until(cluster, self._unused)
-        work = WaitingWork(cluster, pool, [node for node in self._own.nodes if node not in self._starting])
+        self._unready = [node for node in self._starting if not self._could_run_waiting_pods(node)]
+        work = WaitingWork(cluster, pool, [node for node in self._own.nodes if node not in self._unready])
         self._pods = waiting(work) if everyone else []
         if self._paused_until and self._unused:
             self._pods = [pod for pod in self._pods if pod.created > self._unused.last_time]
@@ -145,7 +148,15 @@ class _Account:
         return Tally(count=before.count + 1 if before else 1, last_time=self._now)
 
     def _is_within_reach(self, node: ManagedNode) -> bool:
+        if isinstance(self._pool, Burst):  # A gang may start only once all its nodes have come.
+            return self._stored.asked_nodes > 0 and self._could_run_waiting_pods(node)
         return node in self._own.fleet and node not in self._allocation.needed and not node.obj.leaving
+
+    def _could_run_waiting_pods(self, node: ManagedNode) -> bool:
+        if not isinstance(self._pool, Burst) or self._allocation.desired_pools.get(node) is not self._pool:
+            return False
+        work = WaitingWork(self._cluster, self._pool, [node])
+        return work.has_nodes and bool(work.pods(with_overflow=True))
 
     def _asked_for_by_pods(self) -> int:
         """How many nodes the pool's waiting pods make the autoscaler launch by themselves, whatever maxNodes is."""

@@ -6,9 +6,10 @@ that label. If it then goes to another pool, the pod still waits, and Cluster Au
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from datetime import datetime
 
 from bulkhead.api import names
-from bulkhead.planner.allocation import node_supply, wanted_nodes
+from bulkhead.planner.allocation import wanted_nodes
 from bulkhead.planner.allocation.assignment import Allocation
 from bulkhead.planner.fit.waiting_work import WaitingWork
 from bulkhead.planner.pools.model import Burst, Pool, Reservation
@@ -18,66 +19,62 @@ from bulkhead.planner.state.cluster import ClusterState
 
 
 def scale_up_delays(cluster: ClusterState, allocation: Allocation) -> Iterator[DelayScaleUp]:
-    """A pod that has a delay of its author's keeps it. One that could use several pools asks if any lets it."""
-    if not (unbound := cluster.snapshot.pods.get(UNBOUND, ())):
-        return
-    verdicts: dict[str, list[bool]] = defaultdict(list)
+    """A pod keeps a delay that its author gave it. Trough work is meant for idle GPUs, and never asks for a node."""
+    unbound = cluster.snapshot.pods.get(UNBOUND, ())
+    waiting = [pod for pod in unbound if pod.unschedulable and not (pod.deletion_timestamp or pod.nominated)]
+    namespaces = {pod.namespace for pod in waiting}
+    held_back: dict[str, set[Pool]] = defaultdict(set)
     for pool in cluster.pools.by_name.values():
-        if pool.enforced and (pods := _waiting_for(cluster, pool)):
-            asking = {pod.uid for pod in _may_ask(cluster, pool, allocation, pods)}
-            for pod in pods:
-                verdicts[pod.uid].append(pod.uid in asking)
-    for pod in unbound:
-        if pod.unschedulable and not pod.deletion_timestamp and pod.scale_up_delay in (None, names.NO_SCALE_UP):
-            is_trough = pod.priority_class == names.TROUGH_CLASS and any(
-                pool.enforced for pool in cluster.pools.of(pod.namespace)
-            )
-            delayed = is_trough or not any(verdicts.get(pod.uid, [not (pod.nominated and pod.scale_up_delay)]))
+        if pool.enforced and not pool.failed and not namespaces.isdisjoint(pool.namespaces):
+            for pod in _held_back(cluster, pool, allocation, waiting):
+                held_back[pod.uid].add(pool)
+    for pod in waiting:
+        if pod.scale_up_delay in (None, names.NO_SCALE_UP):
+            pools, against = cluster.pools.of(pod.namespace), held_back.get(pod.uid)
+            if pod.priority_class == names.TROUGH_CLASS:
+                delayed = any(pool.enforced for pool in pools)
+            else:
+                delayed = against is not None and all(pool in against for pool in pools if _could_grow_for(pool, pod))
             if delayed != bool(pod.scale_up_delay):
                 yield DelayScaleUp(pod, delayed)
 
 
-def _waiting_for(cluster: ClusterState, pool: Pool) -> list[Pod]:
-    """The pool's own waiting pods, oldest first."""
-    if isinstance(pool, Burst):
-        return WaitingWork(cluster, pool, ()).pods()
-    assert isinstance(pool, Reservation)
-    pods = (pod for pod in cluster.snapshot.pods[UNBOUND] if pod.unschedulable and cluster.serves(pod, pool))
-    return sorted((pod for pod in pods if wanted_nodes.is_for(pool, pod)), key=lambda pod: (pod.created, pod.name))
+def _could_grow_for(pool: Pool, pod: Pod) -> bool:
+    """Whether a team's pod could get a node in a pool. It asks as long as one such pool lets it."""
+    is_open = isinstance(pool, Burst) and not pool.on_demand
+    return is_open and pool.resource_of(pod) is not None and pod.pool in (None, pool.name)
 
 
-def _may_ask(cluster: ClusterState, pool: Pool, allocation: Allocation, pods: Sequence[Pod]) -> Iterator[Pod]:
-    """With `provisioning`, only placeholders ask. Without it pods do, unless their nodes would go to another pool."""
-    if pool.provisioning:
-        return
-    own = allocation.pools[pool]
-    if any(node.is_pinned for node in own.nodes) or not _turns_nodes_away(cluster, pool, allocation, pods):
-        yield from pods
-        return
-    short = own.shortfall
-    for pod in pods:
-        if short > 0:
-            yield pod
-        short -= pool.gpus_for(pod)
+def _held_back(cluster: ClusterState, pool: Pool, allocation: Allocation, waiting: Sequence[Pod]) -> Iterator[Pod]:
+    """With `provisioning`, only placeholders ask. Without it pods do, unless their nodes would go to another pool.
 
-
-def _turns_nodes_away(cluster: ClusterState, pool: Pool, allocation: Allocation, pods: Sequence[Pod]) -> bool:
-    """Whether the pool would take no node beyond its shortfall.
-
-    A reservation at `discovery.maxGpus` has all that it may have. For any other pool, the next node may come pinned to
-    it, and only a node that came without the label shows otherwise. One that a reservation took shows nothing.
+    A reservation at `discovery.maxGpus` has all that it may have. For any other pool the next node may come pinned, and
+    only a node that came without the label, and went elsewhere, shows otherwise.
     """
+    own = allocation.pools[pool]
+    if not pool.provisioning and any(node.is_pinned for node in own.nodes):
+        return
+    strayed = None if pool.provisioning else _last_stray(cluster, pool, allocation)
     if isinstance(pool, Reservation):
-        discovery = pool.obj.spec.discovery
-        is_capped = discovery and pool.size.gpus + max(map(pool.gpus_for, pods)) > discovery.max_gpus
-        if is_capped or any(pod.scale_up_delay == names.NO_SCALE_UP for pod in pods):
-            return True
-    return any(
-        node.obj.created
-        and node.obj.created > pods[0].created
-        and node.obj.usable(pool.node_spec.resource)
-        and not node.is_pinned
-        and (holder := allocation.desired_pools.get(node)) is not pool
-        and not isinstance(holder, Reservation)
-        for node in node_supply.matching(cluster, pool)
-    )
+        pods = [pod for pod in waiting if cluster.serves(pod, pool) and wanted_nodes.is_for(pool, pod)]
+        pods.sort(key=lambda pod: (pod.created, pod.name))
+        discovery, widest = pool.obj.spec.discovery, max(map(pool.gpus_for, pods), default=0)
+        is_full = discovery is not None and pool.size.gpus + widest > discovery.max_gpus
+        is_full = is_full or any(pod.scale_up_delay == names.NO_SCALE_UP for pod in pods)  # The stray node may be gone.
+    else:
+        assert isinstance(pool, Burst)
+        pods, is_full = WaitingWork(cluster, pool, ()).pods() if pool.provisioning or strayed else [], False
+    if pods and (pool.provisioning or is_full or (strayed and strayed > pods[0].created)):
+        short = 0 if pool.provisioning else own.shortfall
+        for pod in pods:
+            if short <= 0:
+                yield pod
+            short -= pool.gpus_for(pod)
+
+
+def _last_stray(cluster: ClusterState, pool: Pool, allocation: Allocation) -> datetime | None:
+    """When the newest node came that suits a pool, and that went unpinned to another burst pool or to none."""
+    holders = ((node, allocation.desired_pools.get(node)) for node in cluster.nodes.values() if pool in node.matches)
+    strays = (node for node, holder in holders if holder is not pool and not isinstance(holder, Reservation))
+    usable = (node.obj for node in strays if node.obj.usable(pool.node_spec.resource) and not node.is_pinned)
+    return max(filter(None, (node.created for node in usable)), default=None)
