@@ -64,6 +64,21 @@ tests:
               runbook_url: docs/on-call/alerts.md#bulkheadnospare
       - {alertname: BulkheadNoSpare, eval_time: 13m}
 
+  - name: stranded
+    interval: 1m
+    input_series:
+      - {series: 'bulkhead_stranded{pool="training"}', values: 1+0x16 0}
+    alert_rule_test:
+      - {alertname: BulkheadWorkloadStranded, eval_time: 14m}
+      - alertname: BulkheadWorkloadStranded
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {pool: training, severity: warning}
+            exp_annotations:
+              summary: A pod of training needs nodes that it may not use.
+              runbook_url: docs/on-call/alerts.md#bulkheadworkloadstranded
+      - {alertname: BulkheadWorkloadStranded, eval_time: 18m}
+
   - name: shortfall
     interval: 1m
     input_series:

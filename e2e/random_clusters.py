@@ -115,7 +115,7 @@ def _tied(dice, home, name, namespace):
     claim = {
         "apiVersion": "v1",
         "kind": "PersistentVolumeClaim",
-        "metadata": {"name": name, "namespace": namespace},
+        "metadata": {"name": name, "namespace": namespace, "annotations": {"pv.kubernetes.io/bind-completed": "yes"}},
         "spec": modes | {"volumeName": name, "resources": {"requests": size}},
     }
     return {"volumes": [{"name": "data", "persistentVolumeClaim": {"claimName": name}}]}, [volume, claim]

@@ -225,3 +225,18 @@
   code: "{_on_a_pools_loan(config)}"
   without: "false"
   test: tests/render/test_pool_loans.py
+- name: 16. A burst pool gives a node back
+  file: operator/bulkhead/planner/allocation/assignment.py
+  code: if node in awaited else
+  without: if False else
+  test: e2e/test_runs_again.py::test_a_model_on_other_gpus_comes_back_from_zero_and_training_has_its_node_meanwhile
+- name: 16. A pod with no GPU is let in
+  file: operator/bulkhead/planner/plan.py
+  code: "*without_gpus.tolerations(cluster, allocation),"
+  without: ""
+  test: e2e/test_runs_again.py::test_pods_with_no_gpu_come_onto_the_pools_only_once_the_other_nodes_are_full
+- name: 16. The check names what is stranded (unit tier)
+  file: operator/bulkhead/diagnose/plan/harms.py
+  code: base.stranded, result.stranded
+  without: (), ()
+  test: tests/diagnose/plan/test_runs_again.py

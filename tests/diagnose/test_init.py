@@ -221,3 +221,38 @@ def test_lend_says_why_it_lends_nothing(init, cluster, flags, why):
 def test_lend_from_a_snapshot_needs_a_user(init):
     answer = init([*BUSY, *fleet(8)], "--lend")
     assert (answer.code, "--as" in answer.err) == (1, True)
+
+
+def lab(name="alice", replicas=1, **spec):
+    return deployment(pod(name, "research", 1, **spec), replicas) | {"kind": "StatefulSet"}
+
+
+JOBS = running(PRETRAIN, "gpu-2", "gpu-3")
+GUESSES = {
+    "one replica beside 24 GPUs of Jobs": ([*JOBS, lab(), *running(lab(), "gpu-4")], "training"),
+    "the same, scaled to zero": ([*JOBS, lab(replicas=0)], "training"),
+    "a notebook by its name": ([lab("jupyter-bob"), *running(lab("jupyter-bob"), "gpu-4")], "training"),
+    "two replicas": ([*JOBS, lab(replicas=2)], "serving"),
+    "an autoscaler": (
+        [*JOBS, deployment(pod("ranker", "research", 1)), autoscaler("ranker", 2, "research")],
+        "serving",
+    ),
+    "a large replica beside a little batch work": ([deployment(pod("ranker", "research", 4))], "serving"),
+}
+
+
+@pytest.mark.parametrize(("objects", "role"), GUESSES.values(), ids=GUESSES)
+def test_a_single_replica_does_not_make_a_team_serve(init, objects, role):
+    assert f"research: {role} (a guess" in init([*BUSY, *fleet(8), *objects]).out
+
+
+def test_it_does_without_a_spare_that_would_take_a_notebooks_only_node(init, plan):
+    on_l4 = {"nodeSelector": {names.GPU_PRODUCT: "L4"}}
+    embedder, small = deployment(pod("embedder", "chat", 1, **on_l4)), [node(f"l4-{n}", 4, "L4") for n in range(2)]
+    cluster = [*BUSY, *fleet(8), *small, embedder, *running(embedder, "l4-0"), lab(**on_l4)]
+    answer = init([*cluster, *running(lab(**on_l4), "l4-1")])
+
+    assert pools(answer)["serving-l4"]["failover"] == {"unit": "Replica", "replaceAfter": "10s"}
+    assert "unit" not in pools(answer)["serving-h100-80gb-hbm3"]["failover"]
+    assert "A spare node would leave no node to StatefulSet research/alice" in answer.out
+    assert plan(answer.out.replace("mode: Warn", "mode: Enforce"), cluster, "--check").code == 0

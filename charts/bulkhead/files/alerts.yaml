@@ -49,6 +49,13 @@ groups:
         annotations:
           summary: Pool {{ $labels.pool }} is not Ready, so its isolation is not confirmed.
           runbook_url: docs/on-call/alerts.md#bulkheadpoolnotready
+      - alert: BulkheadWorkloadStranded
+        expr: max by (cluster, pool) (bulkhead_stranded) == 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: A pod of {{ $labels.pool }} needs nodes that it may not use.
+          runbook_url: docs/on-call/alerts.md#bulkheadworkloadstranded
       - alert: BulkheadBorrowRequested
         # Without honor_labels, Prometheus renames a series' own namespace to exported_namespace.
         expr: |-

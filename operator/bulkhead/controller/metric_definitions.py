@@ -47,6 +47,7 @@ ACCOUNTED = _metric(
     "accounted_seconds_total", "counter", "", "The seconds for which this replica has counted GPU-seconds."
 )
 READY = _metric("pool_ready", "gauge", "pool class", "1 if the pool is Ready.")
+STRANDED = _metric("stranded", "gauge", "pool", "1 while the pools leave a pod of its namespaces no node to run on.")
 FAILOVER_READY = _metric(
     "failover_ready", "gauge", "pool", "1 if the reservation could absorb its declared failure now."
 )

@@ -167,6 +167,7 @@ def _pools(plan: Plan, capacity: Tally[meter.Capacity], *, trusted: bool) -> Ite
         for state in (*(state.value for state in State), "waiting"):
             yield the.GPUS, (name, meter.class_of(pool), state), gpus[name, state]
         yield the.READY, (name, meter.class_of(pool)), trusted and status.holds(Type.READY)
+        yield the.STRANDED, (name,), status.condition(Type.WORKLOADS_FIT) is not None
         if isinstance(pool, Burst) and pool.on_demand:
             yield the.BURST_OPEN, (name,), status.holds(Type.OPEN)
         if isinstance(status, PoolStatus) and status.provisioning:

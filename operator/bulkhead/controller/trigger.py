@@ -127,7 +127,9 @@ class ReconcileTrigger:
         known = self._interests
         if pod.requests or pod.claims or pod.daemon_set or pod.node in known.reserved or pod.namespace in known.serving:
             return True
-        return pod.node != UNBOUND and (pod.namespace in known.training or bool(pod.constraints.anti_affinity))
+        if pod.node == UNBOUND:
+            return pod.unschedulable and pod.namespace in known.training
+        return pod.namespace in known.training or bool(pod.constraints.anti_affinity)
 
     def _may_need_a_write(self, pod: Pod) -> bool:
         """True for a serving pod that may need a lent node back, and for a possible intruder on a reserved node."""

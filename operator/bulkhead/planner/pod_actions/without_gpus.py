@@ -24,7 +24,7 @@ from bulkhead.planner.records.node_fields import LAST_RESORT, pool_taint
 from bulkhead.planner.records.pods import UNBOUND, Pod
 from bulkhead.planner.state.cluster import ClusterState, ManagedNode
 from bulkhead.scheduling import volumes
-from bulkhead.scheduling.model import PodInfo
+from bulkhead.scheduling.model import NodeInfo, PodInfo
 from bulkhead.scheduling.selectors import Toleration, tolerated
 
 _BATCH_OWNERS = ("", "Job", "Workflow")
@@ -91,8 +91,9 @@ class _Chooser:
             return True
         filters, view = serving.demand.filters, NodeView(self._cluster, pool, Occupancy.AT_REST)
         added = (*self._on_their_way[pool], pod.info._replace(priority=1 << 31))
-        for node in [node for node in nodes if LAST_RESORT not in node.obj.managed.taints] or nodes:
-            info = view.node_info(node, node.obj.usable(pool.node_spec.resource))
+        infos = {node: view.node_info(node, node.obj.usable(pool.node_spec.resource)) for node in nodes}
+        preferred = [info for node, info in infos.items() if LAST_RESORT not in node.obj.managed.taints]
+        for info in preferred if any(_holds(info, added) for info in preferred) else infos.values():
             before, after = filters.classify(info), filters.classify(info._replace(pods=(*info.pods, *added)))
             if any(filters.slots(after, index) < filters.slots(before, index) for index in range(len(filters.pods))):
                 return False
@@ -117,6 +118,12 @@ class _Chooser:
             answers = misfits(cluster, let_in, nodes)
             self._fitting[key] = [node for node in nodes if answers[node.name] is None]
         return self._fitting[key]
+
+
+def _holds(node: NodeInfo, added: Sequence[PodInfo]) -> bool:
+    pods = (*node.pods, *added)
+    asked = {name for pod in added for name, _ in pod.requests}
+    return all(sum(pod.request(name) for pod in pods) <= node.allocatable.get(name, 0) for name in asked)
 
 
 def _has_former_names(pool: Pool) -> bool:
