@@ -47,6 +47,8 @@ class Renewal:
     current: AgingNode | None = None
     lacks_node: bool = False
     """No node is to be had that could take the place of the current one."""
+    joining: ManagedNode | None = None
+    """The successor, while it is on its way into the reservation."""
     replaced: bool = False
     """The reservation no longer counts on the current node."""
     waits_for: str = ""
@@ -94,7 +96,7 @@ def renew(cluster: ClusterState, allocator: ReservationAllocator, desired: dict[
                 return Renewal(queue, old, lacks_node=True)
             desired[successor.node] = pool
             if successor.node.current_pool is not pool:
-                return Renewal(queue, old, waits_for=f"{successor.node.name} to join")
+                return Renewal(queue, old, joining=successor.node, waits_for=f"{successor.node.name} to join")
             rest[successor.node] = successor.shape
         allocator.chosen = rest
     return Renewal(queue, old, replaced=True, waits_for=next(_obstacles(cluster, allocator, old, late=late), ""))
