@@ -184,6 +184,22 @@ def test_a_kubelets_mirror_pod_is_left_alone(manifest, mutation):
     assert (answer.pod, answer.refusals) == (manifest, [])
 
 
+def test_a_team_at_its_usual_limit_gets_that_pools_toleration_from_the_operator_alone():
+    pools = (replace(RENTED, namespaces=("research",), ends_at=None, on_demand=True), TRAINING)
+    api = server(mutation=True, pools=pools, at_limit=frozenset({("research", "training")}))
+    answer = api.admit(pod("research"))
+    assert (answer.refusals, answer.pod["spec"].get("tolerations")) == ([], None)
+    for fields in (TRAINS, {"tolerations": [BLANKET]}, {"nodeName": "burst"}):
+        assert "at its maxGpus" in verdict(api.admit(pod("research", **fields))), fields
+
+    let_in = answer.pod | {"spec": answer.pod["spec"] | {"tolerations": TRAINS["tolerations"]}}
+    assert "at its maxGpus" in verdict(api.admit(let_in, answer.pod))
+    assert not verdict(api.admit(let_in, answer.pod, is_operator=True))
+    assert not verdict(api.admit(pod("research", **TRAINS), pod("research", **TRAINS, **GATED)))
+    assert not verdict(api.admit(pod("research", 0, **TRAINS)))
+    assert api.admit(pod("research", priorityClassName=names.MUST_FINISH_CLASS)).pod["spec"]["tolerations"]
+
+
 def test_a_binding_to_a_reserved_node():
     def bind(namespace, node):
         binding = {"kind": "Binding", "metadata": {"namespace": namespace}, "target": {"name": node}}

@@ -20,6 +20,7 @@ from bulkhead.diagnose.joining import loan_lines
 from bulkhead.planner.fit import misfits, reach
 from bulkhead.planner.fit.misfits import by_reason, in_words
 from bulkhead.planner.limits.device_quotas import quota_key
+from bulkhead.planner.limits.usual_pools import usual_limits
 from bulkhead.planner.pod_actions.preemption import given_up
 from bulkhead.planner.pools.model import Burst, Pool, Reservation
 from bulkhead.planner.records.devices import CLAIM_NOT_MADE
@@ -35,7 +36,10 @@ from bulkhead.scheduling.selectors import NODE_NAME, matches_all, tolerated
 
 _NEW_POD = "A pod's spec cannot be edited, so change its template and create it again."
 _QUOTA_FIXES = {
-    names.SERVING_CLASS: "Run fewer replicas, or raise the InferenceReservation's limit, overflow or workloads.",
+    names.SERVING_CLASS: (
+        "Run fewer replicas, or raise the InferenceReservation's discovery.maxGpus, limit, overflow or workloads. "
+        "The room in its status.shares is kept for each namespace."
+    ),
     names.BURST_CLASS: "Wait for the team's other pods to end, or raise its maxGpus in the BurstPool.",
     names.PREEMPTIBLE_QUOTA: "Must-finish work counts against maxGpus too. Wait for other pods, or raise maxGpus.",
     names.MUST_FINISH_CLASS: f"Use the class {names.BURST_CLASS}, or raise the team's mustFinishGpus in the BurstPool.",
@@ -294,9 +298,11 @@ class _WaitingPod:
         return not pool.resource_of(self.pod), _is_on_demand(pool)
 
     def _team_asks_too_much(self, resource: str) -> bool:
-        """Whether the namespace's pods pass its quota, as those can that were created before it."""
+        """Whether the namespace's pods pass its limit: they wait for an on-demand pool, or are older than its quota."""
         namespace, snapshot = self.pod.namespace, self.cluster.snapshot
         quota = names.DEVICE_QUOTA if resource.startswith(names.DEVICE_RESOURCES) else names.BURST_CLASS
+        if (usual := usual_limits(self.cluster).get((namespace, resource))) and usual.is_reached:
+            return True
         limit = snapshot.counted.get((namespace, quota), {}).get(quota_key(resource))
         return limit is not None and self.pod.gpus(resource) <= limit < self.cluster.holdings.held(namespace, resource)
 

@@ -14,7 +14,15 @@ from bulkhead.planner.records.admission import AdmissionConfig, PoolRules
 from bulkhead.render import adjustments, cel, joining, outranking, patch, policy, pool_loans
 from bulkhead.render.cel import literal
 from bulkhead.render.joining import PREFERRED
-from bulkhead.render.pod_rules import NEEDS_NO_TOLERATION, REQUIRED, TERMS, fits, has_loan_terms, may_be_pinned
+from bulkhead.render.pod_rules import (
+    NEEDS_NO_TOLERATION,
+    REQUIRED,
+    TERMS,
+    at_limit,
+    fits,
+    has_loan_terms,
+    may_be_pinned,
+)
 from bulkhead.render.policy import PRIORITY
 
 _SERVING = names.PRIORITIES[names.SERVING_CLASS]
@@ -82,6 +90,8 @@ def variables(config: AdmissionConfig) -> dict[str, str]:
             f"{policy.asks_for_any_gpu(config, policy.CONTAINERS)} ? [] : "
             f"variables.pools.filter(p, p in {literal(supported)}))"
         )
+    if config.at_limit:
+        granted += ".filter(p, !(p in variables.atLimit))"
     overflow = (
         f" + variables.fitting.map(p, {literal(overflows)}[?p].orValue('')).filter(p, p != '' && !{policy.YIELDS})"
     )
@@ -100,6 +110,7 @@ def variables(config: AdmissionConfig) -> dict[str, str]:
         **cel.namespace_lookup("pools", policy.pools_by_namespace(config), policy.namespace(policy.PODS)),
         "selected": policy.SELECTED_POOL,
         "terms": TERMS,
+        **at_limit(config),
         "fitting": f"variables.pools.filter(p, {fits(config, policy.CONTAINERS)}{is_open})",
         "enforced": f"variables.fitting.exists(p, p in {literal([p.name for p in config.pools if p.enforced])})",
         **({"hasLoanTerms": f"variables.selected == '' && {has_loan_terms(config)}"} if config.borrowing else {}),

@@ -39,7 +39,7 @@ def variables(config: AdmissionConfig, guarded: Sequence[PoolRules]) -> dict[str
     guarded_bursts, guarded_reservations = ([p.name for p in guarded if p.reserved is kind] for kind in (False, True))
     tolerates, later = "size(variables.tolerations) > 0", literal(config.on_demand)
     if config.on_demand:
-        waits = f"variables.selected in {later} || variables.fitting.all(p, p in {later})"
+        waits = f"variables.pools.exists(p, p in {later})"
         tolerates = f"({tolerates} || (variables.training && ({waits})))"
     return {
         "spec": "dyn(object.spec)",
@@ -64,6 +64,7 @@ def variables(config: AdmissionConfig, guarded: Sequence[PoolRules]) -> dict[str
         "usable": f"variables.pools{overflow if overflows else ''}",
         "selected": policy.SELECTED_POOL,
         "terms": TERMS,
+        **at_limit(config),
         "fitting": f"variables.pools.filter(p, {fits(config, 'variables.containers')})",
         # Such a pod fits lent nodes alone, and the policy for loans judges it.
         "onLoan": f"{policy.SELECTED_LOAN} != ''",
@@ -93,6 +94,15 @@ def variables(config: AdmissionConfig, guarded: Sequence[PoolRules]) -> dict[str
         "placed": f"(variables.joined{f' || {has_loan_terms(config)}' if config.borrowing else ''}) && {tolerates}",
         **_term_variables(guarded),
     }
+
+
+def at_limit(config: AdmissionConfig) -> dict[str, str]:
+    """The variables that give `atLimit` the pools which this pod may not yet tolerate. Must-finish work has a quota."""
+    table: dict[str, list[str]] = {}
+    for namespace, pool in sorted(config.at_limit):
+        table.setdefault(namespace, []).append(pool)
+    is_spared = f"{policy.CLASS} == '{names.MUST_FINISH_CLASS}' || {policy.probed(policy.PODS)}"
+    return {**cel.namespace_lookup("usedUp", table), "atLimit": f"{is_spared} ? [] : variables.usedUp"} if table else {}
 
 
 def fits(config: AdmissionConfig, containers: str) -> str:
@@ -221,6 +231,17 @@ def on_demand(config: AdmissionConfig) -> Iterator[Validation]:
             pool=f"{named}[0]",
         ),
     )
+    if config.at_limit:
+        is_new = "(variables.creating || !(t in dyn(oldObject.spec).?tolerations.orValue([])))"
+        yield Validation(
+            "variables.onLoan || !variables.fitting.exists(p, p in variables.atLimit && "
+            "((variables.creating && has(variables.spec.nodeName)) || variables.tolerations.exists(t, "
+            f"{is_new} && t.?value.orValue('') in ['', p]))) || (!variables.creating && {_IS_THE_OPERATOR})",
+            literal(
+                "The team is at its maxGpus in its usual pool. To wait for that pool or for the one that opens on "
+                "demand, leave out nodeName and the pool's toleration, which Bulkhead adds when there is room."
+            ),
+        )
     elsewhere = f"t.exists(e, e.key == '{names.POOL}' && e.operator == 'In' && !e.values.exists(p, p in {pools}))"
     yield Validation(
         f"!variables.whole || !variables.pools.exists(p, p in {pools}) || variables.onLoan || variables.keptOut || "

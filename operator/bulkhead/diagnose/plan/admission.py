@@ -238,7 +238,7 @@ class Admission:
     def _training(self, workload: WorkloadTemplate) -> Iterator[str]:
         fitting, pod = self._fitting(workload), workload.pod
         must_join = self._trains(workload) and any(pool.enforced for pool in fitting) and self.may_be_pinned(workload)
-        waits = pod.pool in self.config.on_demand or all(pool.on_demand for pool in fitting)
+        waits = any(pool.on_demand for pool in self.pools[pod.namespace])
         placed = (self._joined(workload) or self._has_loan_terms(workload)) and (_tolerations(workload) or waits)
         if must_join and not (workload.queued or pod.loan or placed):
             pool = min(fitting, key=lambda pool: (pool.on_demand, pool.name != pod.pool))

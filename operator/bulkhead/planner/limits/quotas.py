@@ -8,10 +8,12 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from bulkhead.api import names
+from bulkhead.api.conditions import Type
 from bulkhead.planner.allocation.assignment import PoolAllocation
 from bulkhead.planner.borrows.step import BorrowPlan
 from bulkhead.planner.limits.must_finish import MustFinish
 from bulkhead.planner.limits.serving_quota import serving_limits
+from bulkhead.planner.limits.usual_pools import usual_limits
 from bulkhead.planner.pools.gpu_resources import worth
 from bulkhead.planner.pools.model import Burst, Pool
 from bulkhead.planner.records.admission import AdmissionConfig
@@ -70,6 +72,16 @@ def quotas(
     teams = dict(
         _team_quotas(tuple(_grant(cluster, pool, allocations[pool]) for pool in cluster.pools.bursts), existing)
     )
+    for (namespace, resource), usual in usual_limits(cluster).items():
+        total = None if usual.is_guarded else usual.quota
+        share, pool = _open_share(cluster, namespace, resource), cluster.pools.by_name[usual.pools[0]]
+        for name, gpus in (
+            (names.BURST_CLASS, total),
+            (names.PREEMPTIBLE_QUOTA, total),
+            (names.MUST_FINISH_CLASS, share),
+        ):
+            if quota := teams.get((namespace, name)):
+                teams[quota.key] = _lowered(quota, _limited(pool, allocations[pool]), gpus)
     must_finish = MustFinish(cluster)
     for namespace in must_finish.namespaces:
         if quota := teams.get((namespace, names.PREEMPTIBLE_QUOTA)):
@@ -77,6 +89,22 @@ def quotas(
             teams[quota.key] = replace(quota, hard=left)
     others = (*_serving_quotas(cluster, allocations, admission), *_loan_quotas(cluster, borrow_plan))
     return [*sorted((quota for quota in others if quota.namespace in existing), key=lambda q: q.key), *teams.values()]
+
+
+def _lowered(quota: Quota, worths: Sequence[tuple[str, Fraction]], gpus: int | None) -> Quota:
+    """The quota, with at most the worth of so many GPUs in each of a pool's resources."""
+    lowered = {} if gpus is None else {_key(name): min(quota.hard[_key(name)], gpus // unit) for name, unit in worths}
+    return replace(quota, hard={**quota.hard, **lowered}, follows_pods=True)
+
+
+def _open_share(cluster: ClusterState, namespace: str, resource: str) -> int:
+    """A team's mustFinishGpus, without those in the on-demand pools that are shut."""
+    return sum(
+        pool.teams[namespace].must_finish_gpus
+        for pool in cluster.pools.of(namespace)
+        if isinstance(pool, Burst) and pool.node_spec.resource == resource
+        if not pool.on_demand or pool.obj.status.holds(Type.OPEN)
+    )
 
 
 def _serving_quotas(
@@ -171,6 +199,7 @@ def over_quota(cluster: ClusterState, limits: Sequence[Quota], written: Sequence
         return iter(())
     shared = (quota for quota in limits if quota.namespace in busy and names.TROUGH_CLASS in quota.excludes)
     totals = {(quota.namespace, _resource(key)): gpus for quota in shared for key, gpus in quota.hard.items()}
+    totals |= {key: min(totals[key], usual.quota) for key, usual in usual_limits(cluster).items() if key in totals}
     lowered = [q for q in written if q.namespace in busy and q.name in (names.PREEMPTIBLE_QUOTA, names.DEVICE_QUOTA)]
     lagging = {quota.namespace for quota in lowered if cluster.snapshot.counted.get(quota.key) != quota.hard}
     return must_finish.displaced(totals, {quota.namespace for quota in lowered} - lagging)

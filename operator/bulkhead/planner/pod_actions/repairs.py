@@ -14,6 +14,7 @@ from bulkhead.planner.allocation.assignment import PoolAllocation
 from bulkhead.planner.fit.reach import outranks_must_finish
 from bulkhead.planner.fit.waiting_work import WaitingWork
 from bulkhead.planner.limits.quotas import Quota
+from bulkhead.planner.limits.usual_pools import usual_limits
 from bulkhead.planner.pools.model import Burst, Pool, Reservation
 from bulkhead.planner.records.actions import PodChange, Recreate, Tolerate
 from bulkhead.planner.records.admission import AdmissionConfig
@@ -170,6 +171,7 @@ def _within_team_quotas(
     outside = [change.pod for change in changes if isinstance(change, Tolerate)]
     held: dict[tuple[str, str], int] = {}
     limits = {quota.namespace: quota.hard for quota in quotas if quota.name == names.BURST_CLASS}
+    left = {key: usual.left for key, usual in usual_limits(cluster).items()}
     for change in sorted(changes, key=lambda change: (change.pod.created, change.pod.name)):
         namespace, hard = change.pod.namespace, limits.get(change.pod.namespace, {})
         asked = {name: gpus for name, gpus in change.pod.requests.items() if f"requests.{name}" in hard}
@@ -179,6 +181,10 @@ def _within_team_quotas(
                     held[namespace, name] = cluster.holdings.held(namespace, name, without=outside)
             if any(held[namespace, name] + gpus > hard[f"requests.{name}"] for name, gpus in asked.items()):
                 continue
+            usual = {(namespace, name): gpus for name, gpus in change.pod.requests.items() if (namespace, name) in left}
+            if any(gpus > left[key] for key, gpus in usual.items()):
+                continue
+            left |= {key: left[key] - gpus for key, gpus in usual.items()}
             for name, gpus in asked.items():
                 held[namespace, name] += gpus
         yield change
