@@ -148,7 +148,7 @@ def _defaults(new):
         raise ValueError(f"no group index label found for pod {meta['name']}")
     else:
         labels[WORKER_INDEX] = ordinal[1]
-    if topology_key := annotations.get(EXCLUSIVE):
+    if labels[WORKER_INDEX] == "0" and (topology_key := annotations.get(EXCLUSIVE)):
         own = {"key": GROUP_KEY, "operator": "In", "values": [labels[GROUP_KEY]]}
         others = [{"key": GROUP_KEY, "operator": "Exists"}, own | {"operator": "NotIn"}]
         for kind, expressions in (("podAffinity", [own]), ("podAntiAffinity", others)):

@@ -6,6 +6,7 @@ import pytest
 
 from bulkhead.kube.cache.snapshot import snapshot_of
 from bulkhead.kube.parse import autoscalers, controllers, records
+from bulkhead.planner.records import groups
 from bulkhead.planner.state.cluster import ClusterState
 from tests.planner.builders import MONDAY_NOON, discovering
 
@@ -109,6 +110,22 @@ def test_a_dry_run_has_the_claims_that_a_stateful_set_would_make_and_the_model_d
     [volume] = json.loads(found.manifests[0])["spec"]["volumes"]
     assert volume == {"name": "weights", "persistentVolumeClaim": {"claimName": "weights-m-dry-run"}}
     assert not found.pod.constraints.claims
+
+
+TRIED = {
+    "a Deployment": (deployment(replicas=1), [(2, "pod-template-hash")]),
+    "a StatefulSet": (obj("StatefulSet", template=template(4)), [(4, "statefulset.kubernetes.io/pod-name")]),
+    "a leader with no GPU, and a worker": (lws(0), [(0, groups.WORKER_INDEX), (8, groups.GROUP_INDEX)]),
+    "a Ray head with no GPU, and a worker": (ray(numOfHosts=2), [(0, "ray.io/cluster"), (4, groups.RAY_REPLICA)]),
+}
+
+
+@pytest.mark.parametrize(("raw", "expected"), TRIED.values(), ids=TRIED)
+def test_a_dry_run_tries_each_pod_that_a_replica_needs_with_its_controllers_labels(raw, expected):
+    [found] = controllers.controllers(raw)
+    for manifest, (gpus, label) in zip(map(json.loads, found.manifests), expected, strict=True):
+        assert sum(records.pod(manifest).requests.values()) == gpus
+        assert label in manifest["metadata"]["labels"]
 
 
 OWNERS = {

@@ -1,5 +1,6 @@
 """Replicas that span nodes: exclusive topology, and the places that keep a replica within one fabric."""
 
+import random
 from collections import Counter
 from dataclasses import replace
 
@@ -34,7 +35,7 @@ def group(index, *nodes, exclusive=True):
     leader = Constraints(
         affinity=(AffinityTerm("fabric", (own,), ours),), anti_affinity=(AffinityTerm("fabric", others, ours),)
     )
-    worker = leader._replace(node_affinity=(((Requirement("fabric", "In", (nodes[0][0],)),),),))
+    worker = Constraints(node_affinity=(((Requirement("fabric", "In", (nodes[0][0],)),),),))
     return [
         make.serving(
             f"big-{index}-{position}" if position else f"big-{index}",
@@ -165,6 +166,36 @@ def test_the_places_are_whole_replicas_and_a_broken_one_has_none():
     assert not sizes(world.edit("chat", nodes={}))
 
 
+@pytest.mark.parametrize("nodes", [("a-2",), ("a-2", "a-1"), ("a-0", "a-3")], ids=str)
+def test_no_label_moves_while_a_replica_starts(nodes):
+    """The scheduler may be placing the next leader by the labels that it saw before."""
+    chat = make.reservation(make.workload(2, 16, "big", podsPerReplica=2), nodes=BY_FABRIC, failover=make.NO_FAILOVER)
+    world = World(fabrics(a=4), chat, mutation="v1")
+    before = sizes(world)
+    assert sizes(world.add(*group(0, *nodes, exclusive=False))) == before == {"a-0": 2, "a-1": 0, "a-2": 2, "a-3": 0}
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_on_any_fleet_the_labels_come_to_rest_and_only_where_a_replica_fits(seed):
+    chance = random.Random(seed)
+    fleet = {name: chance.randint(1, 6) for name in "abcde"}
+    shapes = [(chance.randint(1, 3), chance.randint(2, 4), name, chance.choice(["fabric", ""])) for name in ("x", "y")]
+    workloads = [lws(replicas, size, name, exclusive=key) for replicas, size, name, key in shapes]
+    failover = chance.choice([{}, make.NO_FAILOVER, {"unit": "Replica"}, {"unit": "Zone"}])
+    world = World(
+        fabrics(**fleet), discovering(failover, nodes=BY_FABRIC), make.burst_pool(), *workloads, mutation="v1"
+    )
+    for down in (None, chance.choice(sorted(world.nodes))):
+        if down:
+            world.change(down, ready=False)
+        labelled = sizes(world.wait("5m"))
+        for fabric in fleet:
+            there = [size for name, size in labelled.items() if name[0] == fabric]
+            assert sum(there) == len(there)
+        assert down not in labelled
+        assert labelled or world["chat"].status.shortfall_gpus
+
+
 def test_each_size_of_replica_has_places_of_its_own():
     world = World(fabrics(a=4, b=2), discovering(), lws(1, 4), lws(1, 2, "other"))
     assert {name: size for name, size in sizes(world).items() if size} == {"a-0": 4, "b-0": 2}
@@ -201,7 +232,7 @@ TOPOLOGY = {
     "together": (group(0, "a-0", "a-1", exclusive=False), "v1", "True AsDeclared"),
     "split": (group(0, "a-0", "b-1", exclusive=False), "v1", "False ReplicaSplit: The replica of serving/big-0 runs"),
     "no mutation": (group(0, "a-0", "a-1", exclusive=False), None, "no mutating admission policies"),
-    "no mutation, but an affinity of its own": (group(0, "a-0", "a-1"), None, "True AsDeclared"),
+    "no mutation, but exclusive topology": (group(0, "a-0", "a-1"), None, "True AsDeclared"),
     "pods that name no replica": (UNLABELLED, "v1", "do not say which replica they belong to"),
 }
 

@@ -108,8 +108,9 @@ class NodeChoice(Model):
     device_class: PoolName | None = None
     """Count the DRA devices of this DeviceClass, such as gpu.nvidia.com, and not a device plugin's resource."""
     fabric_label: LabelKey | None = None
-    """A multi-node replica or loan stays within one value of this node label. A burst pool with Kueue gets one flavor
-    for each value, so that a gang does too."""
+    """A multi-node replica or loan stays within one value of this node label. A replica with room in no one value
+    still starts, and TopologyHeld is then false. A burst pool with Kueue gets one flavor for each value, so that a
+    gang stays within one too."""
 
     rules = (
         Rule(

@@ -13,7 +13,6 @@ from bulkhead.planner.fit.node_view import NodeView, Occupancy
 from bulkhead.planner.fit.serving_pods import ServingPods
 from bulkhead.planner.pools.gpu_resources import worth
 from bulkhead.planner.pools.model import Reservation
-from bulkhead.planner.records import groups
 from bulkhead.planner.records.pods import PodKind
 from bulkhead.planner.state.cluster import ClusterState, ManagedNode
 from bulkhead.scheduling.filters import Filter, Filters, NodeClass
@@ -214,7 +213,7 @@ class FailoverModel:
         for kind in kinds:
             if not kind.info.terminating and (pod := self._serving.replacements.get(kind)):
                 index, size = self._filters.index, self._serving.replica_size(kind)
-                exclusive = groups.exclusive_topology(pod)
+                exclusive = self._serving.exclusive_topology(kind)
                 key = exclusive or (self._fabric_label if size > 1 else "")
                 yield _Running(index[pod], size, index[self._serving.restarts[kind]], key, bool(exclusive))
 

@@ -49,6 +49,7 @@ class ServingPods:
         known.update(map(_owner, waiting))
         self._kinds = (*running, *sorted(waiting), *(kind for kind in templates if _owner(kind) not in known))
         self._by_workload: dict[Peak, list[PodKind]] = defaultdict(list)
+        self._exclusive = {w.key: w.controller.exclusive_topology for w in pool.workloads if w.controller}
         self._ambiguous: set[Peak] = set()
         self._match()
         sizes = {workload.key: workload.pods_per_replica for workload in pool.workloads}
@@ -63,6 +64,10 @@ class ServingPods:
         """How many pods a pod's replica has. Where that is ambiguous, the most that it could be."""
         return self._replica_sizes.get(self._alike(kind), 1)
 
+    def exclusive_topology(self, kind: PodKind) -> str:
+        """The node label of which a pod's replica has one value to itself. A worker's own spec does not show it."""
+        return self._exclusive.get(_owner(kind)) or groups.exclusive_topology(kind.info)
+
     def _alike(self, kind: PodKind) -> tuple[object, ...]:
         """All that decides which workload a pod belongs to."""
         return _owner(kind), kind.workload, kind.info.request(self._resource)
@@ -70,9 +75,9 @@ class ServingPods:
     @cached_property
     def restarts(self) -> Mapping[PodKind, PodInfo]:
         """For each kind of running pod, the pod that stands for all of its replica when that starts again elsewhere."""
-        exclusive = {kind: pod for kind, pod in self.replacements.items() if groups.exclusive_topology(pod)}
+        exclusive = {kind: key for kind in self.replacements if (key := self.exclusive_topology(kind))}
         by_width = sorted(exclusive, key=lambda kind: kind.info.request(self._resource))
-        widest = {_owner(kind): groups.in_a_new_group(exclusive[kind]) for kind in by_width}
+        widest = {_owner(kind): groups.in_a_new_group(self.replacements[kind], exclusive[kind]) for kind in by_width}
         return {**self.replacements, **{kind: widest[_owner(kind)] for kind in exclusive}}
 
     @cached_property
@@ -207,7 +212,8 @@ class ServingPods:
 
     def _learnt(self, workload: Peak) -> PodInfo:
         """What every pod of the workload needs. How serving pods must lie together is left to the failover model."""
-        pods = sorted({groups.ungrouped(self._view.replacement(kind)) for kind in self._by_workload[workload]})
+        kinds = self._by_workload[workload]
+        pods = sorted({groups.ungrouped(self._view.replacement(kind), self.exclusive_topology(kind)) for kind in kinds})
         own, certain = [pod.constraints for pod in pods], workload not in self._ambiguous
         affinity = _common([needs.affinity for needs in own])
         anti_affinity = _common([needs.anti_affinity for needs in own])

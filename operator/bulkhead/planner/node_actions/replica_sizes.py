@@ -43,7 +43,7 @@ class _Places:
             nodes = [cluster.nodes[pod.node] for pod in pods]
             if len(pods) >= size:
                 whole[size] += 1
-                self._mark(nodes, size, groups.exclusive_topology(pods[0].info))
+                self._mark(nodes, size, allocation.serving[pool].exclusive_topology(pods[0].kind))
                 continue
             for pod, node in zip(pods, nodes, strict=True):
                 self._free[node] += pod.gpus(resource)
@@ -77,10 +77,21 @@ class _Places:
                 most -= 1
 
     def _place_among(self, nodes: Collection[ManagedNode], width: int, size: int) -> list[ManagedNode]:
-        """A node for each pod of one replica, as far as there is room."""
+        """A node for each pod of one replica, as far as there is room.
+
+        Nodes keep the parts that they have, since the scheduler may be placing other replicas by those labels now.
+        """
+
+        def as_first(node: ManagedNode) -> tuple[bool, ...]:
+            return node not in self._leading, self._is_lent(node), node.obj.managed.replica_size != str(size)
+
+        def as_other(node: ManagedNode) -> tuple[bool, ...]:
+            label = node.obj.managed.replica_size
+            return node in self._leading, node not in self._following, self._is_lent(node), label != "0", bool(label)
+
         slots = [node for node in nodes for _ in range(self._free[node] // width)]
-        slots.sort(key=lambda node: (node not in self._leading, node not in self._following, self._is_lent(node)))
-        return slots[:1] + sorted(slots[1:], key=lambda node: node in self._leading)[: size - 1]
+        slots.sort(key=as_first)
+        return slots[:1] + sorted(slots[1:], key=lambda node: (node is not slots[0], as_other(node)))[: size - 1]
 
     def _is_lent(self, node: ManagedNode) -> bool:
         return node.name in self._cluster.lent or any(pod.requests for pod in self._cluster.pods_on(node).foreign_pods)

@@ -1,6 +1,6 @@
 """Replicas that span several pods: the groups of a LeaderWorkerSet, and Ray's multi-host groups.
 
-Under a LeaderWorkerSet's exclusive topology, its webhook gives each pod an affinity to its own group and an
+Under a LeaderWorkerSet's exclusive topology, its webhook gives each leader an affinity to its own group and an
 anti-affinity to every other group of the namespace. Its controller pins the workers to their leader's domain.
 """
 
@@ -37,7 +37,7 @@ def is_leader(labels: Labels) -> bool:
 
 
 def exclusive_topology(pod: PodInfo) -> str:
-    """The node label of which an admitted pod's group has one value to itself. Empty if none, or if it is the node."""
+    """The node label of which a leader's group has one value to itself. Empty if none, or if it is the node."""
     keys = (term.topology_key for term in pod.constraints.anti_affinity if _selects_groups(term))
     return next((key for key in keys if key != HOSTNAME), "")
 
@@ -48,9 +48,9 @@ def pinned_domain(pod: PodInfo, key: str) -> str:
     return next((rule.values[0] for rule in rules if _pins(rule, key)), "")
 
 
-def ungrouped(pod: PodInfo) -> PodInfo:
-    """The pod without what ties it to its own group and that group's domain."""
-    own, key = pod.constraints, exclusive_topology(pod)
+def ungrouped(pod: PodInfo, key: str) -> PodInfo:
+    """The pod without what ties it to its own group and that group's domain. `key` is its exclusive topology."""
+    own = pod.constraints
     if key:
         selectors = (
             tuple(tuple(rule for rule in term if not _pins(rule, key)) for term in terms) for terms in own.node_affinity
@@ -63,12 +63,10 @@ def ungrouped(pod: PodInfo) -> PodInfo:
     return pod._replace(labels=tuple(label for label in pod.labels if label[0] != GROUP_KEY), constraints=own)
 
 
-def in_a_new_group(pod: PodInfo) -> PodInfo:
-    """The pod as one of a group that has no place yet. Under exclusive topology, it avoids every group that has."""
-    if not (key := exclusive_topology(pod)):
-        return pod
+def in_a_new_group(pod: PodInfo, key: str) -> PodInfo:
+    """The pod as one of an exclusive group that has no domain yet, and so avoids every group that has one."""
     others = AffinityTerm(key, (Requirement(GROUP_KEY, "Exists"),), (pod.namespace,))
-    own = (pod := ungrouped(pod)).constraints
+    own = (pod := ungrouped(pod, key)).constraints
     return pod._replace(constraints=own._replace(anti_affinity=(*own.anti_affinity, others)))
 
 

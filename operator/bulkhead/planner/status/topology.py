@@ -26,7 +26,7 @@ def _misplaced_leader(coverage: Coverage) -> ConditionResult | None:
     """A worker waits in its leader's exclusive domain, where no node is on its way, while another domain has room."""
     cluster, pool, allocation = coverage.cluster, coverage.pool, coverage.allocation
     for pod in cluster.waiting.get(pool, ()):
-        key = groups.exclusive_topology(pod.info)
+        key = coverage.serving.exclusive_topology(pod.kind)
         if not key or not pod.unschedulable or pod.nominated or groups.is_leader(pod.labels):
             continue
         if not (domain := groups.pinned_domain(pod.info, key)):
