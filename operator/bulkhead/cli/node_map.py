@@ -143,7 +143,7 @@ def _conditions(pool: PoolView, *, brief: bool) -> Iterator[Text]:
         yield Text.assemble((f"Unknown ({ready.reason})", "bold yellow"), f": {printable(ready.message)}")
         return
     failing = {condition.reason: condition for condition in resource.status.conditions if condition.status != "True"}
-    for condition in sorted(resource.status.conditions, key=lambda c: c.status == "True" or c.reason in _AS_ASKED):
+    for condition in sorted(resource.status.conditions, key=_worst_first):
         if condition.status != "True":
             if condition.message not in said:
                 said.add(condition.message)
@@ -157,6 +157,11 @@ def _conditions(pool: PoolView, *, brief: bool) -> Iterator[Text]:
                 yield Text.assemble(
                     (condition.type, "green"), "" if usual or not message else f": {printable(message)}"
                 )
+
+
+def _worst_first(condition: Condition) -> tuple[bool, bool]:
+    is_well = condition.status == "True" or condition.reason in _AS_ASKED
+    return is_well, not is_well and condition.type not in _URGENT
 
 
 def _failing(condition: Condition) -> Text:

@@ -63,7 +63,7 @@ def grouped(nodes: Sequence[NodeSummary], now: datetime) -> Iterator[tuple[Text,
             words = remark if first.fault else Text.assemble(words, " (", remark, ")")
         rare_slices = not first.gpu.is_whole and len(group) <= _MOST_NAMES
         if first.fault or State.SPARE in gpus or rare_slices or (first.note and State.LENT not in gpus):
-            words.append(f": {some((node.name for node in group), _MOST_NAMES)}")
+            words.append(f": {some((node.name for node in group), 2 if group[_MOST_NAMES:] else _MOST_NAMES)}")
         yield Text.assemble(bar, f"  {len(group):>{digits},} {'node ' if len(group) == 1 else 'nodes'}  "), words
     if hidden := sum(map(len, odd[_MOST_ODD_ROWS:])):
         yield Text(), Text(f"and {count(hidden, 'more odd node')}, which --all lists", "yellow")

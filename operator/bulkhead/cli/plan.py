@@ -90,7 +90,7 @@ def plan(
         warn(message)
     result = preview(reading, manifests, prune=prune, at=_later(at, reading.taken_at) if at else None)
     if output is PlanFormat.TEXT:
-        print_page(page(result))
+        print_page(page(result), whole_names=True)
     elif output is PlanFormat.MARKDOWN:
         print(printable(markdown(page(result))), end="")
     else:

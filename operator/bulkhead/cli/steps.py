@@ -2,23 +2,26 @@
 
 from collections.abc import Mapping, Sequence
 from enum import StrEnum
+from itertools import groupby, zip_longest
 from pathlib import Path
 from typing import Annotated
 
 import rich.box
 import rich.table
 import typer
+from rich.cells import cell_len
 from rich.text import Text
 
 from bulkhead.capacity.pages import html
 from bulkhead.capacity.pages.blocks import Heading, Page, Paragraph, Steps, Table
 from bulkhead.cli.output import Format, emit, err, out, printable, warn
+from bulkhead.cli.prose import hanging
 
 Html = Annotated[
     Path | None, typer.Option("--html", metavar="FILE", help="Also write the result, with plots, as one HTML page.")
 ]
 
-_UNBOUNDED = 10_000
+_UNBOUNDED, _NARROWEST_PROSE, _GAP = 10_000, 30, 2
 
 
 class SheetFormat(StrEnum):
@@ -56,7 +59,9 @@ def present(page: Page, output: Format, html_path: Path | None, data: Mapping[st
         err.print(f"Wrote {printable(str(html_path))}", soft_wrap=True)
 
 
-def print_page(page: Page) -> None:
+def print_page(page: Page, *, whole_names: bool = False) -> None:
+    """With `whole_names` a terminal splits no word, and gets row by row a table that would not fit otherwise."""
+    fitted = whole_names and out.is_terminal
     for block in page.blocks:
         match block:
             case Heading():
@@ -64,11 +69,13 @@ def print_page(page: Page) -> None:
                 continue
             case Paragraph():
                 lead = (f"{printable(block.lead)}: " if block.lead else "", "bold")
-                out.print(Text.assemble(lead, printable(block.text)), soft_wrap=not out.is_terminal)
+                hanging(out, "", Text.assemble(lead, printable(block.text)))
             case Steps():
                 _print_table(_grid([(step.name, step.working, step.result) for step in block.steps]))
+            case Table() if fitted and _needed_width(block) > out.width:
+                _print_records(block)
             case Table():
-                _print_table(_table(block))
+                _print_table(_table(block, _widths(block) if fitted else [None] * len(block.columns)))
             case _:  # A drawing, or the headline figures, for which the summary stands in.
                 continue
         out.print()
@@ -88,10 +95,46 @@ def _grid(rows: Sequence[Sequence[str]]) -> rich.table.Table:
     return grid
 
 
-def _table(block: Table) -> rich.table.Table:
+def _bounds(block: Table) -> list[tuple[int, int]]:
+    """For each column, the least readable width, which splits no word, and the width that it would like."""
+    bounds = []
+    for cells in zip_longest(block.columns, *block.rows, fillvalue=""):
+        whole = max(cell_len(printable(cell)) for cell in cells)
+        word = max((cell_len(word) for cell in cells for word in printable(cell).split()), default=0)
+        bounds.append((max(word, _NARROWEST_PROSE) if whole > 2 * _NARROWEST_PROSE else word, whole))
+    return bounds
+
+
+def _needed_width(block: Table) -> int:
+    return sum(least + _GAP for least, _ in _bounds(block)) - _GAP
+
+
+def _widths(block: Table) -> Sequence[int | None]:
+    """Shares out the terminal. Columns that lack little get it all, and the others equal parts of the rest."""
+    bounds, left = _bounds(block), out.width - _needed_width(block)
+    widths = [least for least, _ in bounds]
+    for turn, index in enumerate(sorted(range(len(bounds)), key=lambda index: bounds[index][1] - widths[index])):
+        more = min(bounds[index][1] - widths[index], left // (len(bounds) - turn))
+        widths[index] += more
+        left -= more
+    return widths
+
+
+def _print_records(block: Table) -> None:
+    """A table that is too wide for the terminal, row by row. Short values share a line."""
+    for first, *rest in block.rows:
+        hanging(out, "  ", Text(printable(first), "bold"), 2)
+        named = [(column, printable(cell)) for column, cell in zip(block.columns[1:], rest, strict=False) if cell]
+        for is_short, run in groupby(named, lambda field: len(field[1]) <= _NARROWEST_PROSE):
+            fields = [Text.assemble((f"{column}: " * bool(column), "dim"), cell) for column, cell in run]
+            for line in [Text("  ").join(fields)] if is_short else fields:
+                hanging(out, "    ", line, 6)
+
+
+def _table(block: Table, widths: Sequence[int | None]) -> rich.table.Table:
     table = rich.table.Table(box=rich.box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
-    for index, column in enumerate(_cells(block.columns)):
-        table.add_column(column, justify="right" if block.is_right(index) else "left", overflow="fold")
+    for index, (column, width) in enumerate(zip(_cells(block.columns), widths, strict=True)):
+        table.add_column(column, justify="right" if block.is_right(index) else "left", overflow="fold", width=width)
     for index, row in enumerate(block.rows):
         table.add_row(*_cells(row), style="bold" if index in block.strong else None)
     return table

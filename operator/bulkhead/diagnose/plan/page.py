@@ -4,15 +4,17 @@ import json
 import re
 import shlex
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from typing import TypeVar
 
 from bulkhead.api.base import format_time
 from bulkhead.api.conditions import count, some
 from bulkhead.capacity.pages.blocks import Block, Heading, Page, Paragraph, Table
 from bulkhead.diagnose.plan.patches import Patch
-from bulkhead.diagnose.plan.result import Place, Preview, QuotaChange
+from bulkhead.diagnose.plan.result import EvictedPod, Harm, Place, Preview, QuotaChange
 
-_NAMES = 12
+T = TypeVar("T")
+_FEW, _NAMES = 3, 6
 _ROWS = 25
 """The most rows of a table in Markdown, since GitHub takes no comment past 65,536 characters."""
 
@@ -102,10 +104,7 @@ def _tables(preview: Preview) -> Iterator[tuple[str, Table]]:
     def table(columns: str, align: str, rows: Iterator[Sequence[object]]) -> Table:
         return Table(columns.split("|"), [[str(cell) for cell in row] for row in rows], align)
 
-    yield (
-        "Harm that the files would do",
-        table("Harm|To|Why", "lll", ((h.reason, h.subject, h.message) for h in preview.harms)),
-    )
+    yield "Harm that the files would do", table("Harm|To|Why", "lll", _harms(preview))
 
     resources = (
         (
@@ -124,13 +123,18 @@ def _tables(preview: Preview) -> Iterator[tuple[str, Table]]:
     nodes = ((*move, len(moved), some(moved, _NAMES)) for move, moved in sorted(moves.items()))
     yield "Nodes that change", table("From|To|Count|Nodes", "llrl", nodes)
 
-    evictions = (
-        (f"{eviction.namespace}/{eviction.name}", eviction.node, eviction.gpus, eviction.cause, eviction.message)
-        for eviction in preview.evictions
-    )
-    yield "Pods that would be evicted", table("Pod|Node|GPUs|Cause|Why", "llrll", evictions)
+    yield "Pods that would be evicted", table("Pod|Node|GPUs|Cause|Why", "llrll", _evictions(preview.evictions))
 
-    finishing = ((work.node, work.pool, work.gpus, work.work, format_time(work.until)) for work in preview.finishing)
+    finishing = (
+        (
+            _nodes([work.node for work in alike]),
+            first.pool,
+            sum(work.gpus for work in alike),
+            first.work,
+            format_time(first.until),
+        )
+        for first, alike in _grouped(preview.finishing, lambda work: (work.pool, work.work, work.until))
+    )
     title = "Work that may finish on reserved nodes, unless serving needs its room"
     yield title, table("Node|Pool|GPUs|Work|Until", "llrll", finishing)
 
@@ -165,6 +169,42 @@ def _tables(preview: Preview) -> Iterator[tuple[str, Table]]:
         for pool in preview.pools
     )
     yield "Pools afterwards", table("Pool|Kind|Mode|Nodes|GPUs|Short|Spare", "lllrrrl", pools)
+
+
+def _grouped(items: Iterable[T], likeness: Callable[[T], Hashable]) -> Iterator[tuple[T, Sequence[T]]]:
+    """The items of each row, with the first of them. More than a few alike items share a row."""
+    groups = defaultdict(list)
+    for item in items:
+        groups[likeness(item)].append(item)
+    for group in groups.values():
+        yield from [(group[0], group)] if len(group) > _FEW else ((item, [item]) for item in group)
+
+
+def _nodes(names: Sequence[str]) -> str:
+    return names[0] if len(distinct := set(names)) == 1 else count(len(distinct), "node")
+
+
+def _of_any_node(message: str, node: str) -> str:
+    """An eviction's message, without the name of its node."""
+    named = re.sub(rf"\b([Tt]he node )?{re.escape(node)}(?![\w-])", "its node", message) if node else message
+    return named[:1].upper() + named[1:]
+
+
+def _evictions(evictions: Sequence[EvictedPod]) -> Iterator[Sequence[object]]:
+    for first, alike in _grouped(evictions, lambda pod: (pod.cause, _of_any_node(pod.message, pod.node))):
+        pods = some((f"{pod.namespace}/{pod.name}" for pod in alike), _FEW)
+        why = _of_any_node(first.message, first.node) if alike[1:] else first.message
+        yield pods, _nodes([pod.node for pod in alike]), sum(pod.gpus for pod in alike), first.cause, why
+
+
+def _harms(preview: Preview) -> Iterator[Sequence[object]]:
+    nodes = {f"Pod {pod.namespace}/{pod.name}": pod.node for pod in preview.evictions}
+
+    def why(harm: Harm) -> str:
+        return _of_any_node(harm.message, nodes[harm.subject]) if harm.subject in nodes else harm.message
+
+    for first, alike in _grouped(preview.harms, lambda harm: (harm.reason, why(harm))):
+        yield first.reason, some((harm.subject for harm in alike), _FEW), why(first) if alike[1:] else first.message
 
 
 def _place(place: Place) -> str:
