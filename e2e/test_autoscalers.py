@@ -5,7 +5,18 @@ import pytest
 from bulkhead.api import names
 from bulkhead.kube.client import kinds
 from bulkhead.planner.allocation.placeholders import KARPENTER_LABEL
-from e2e.harness import burst_pool, condition, consistently, deployment, eventually, node, pod, reservation, workload
+from e2e.harness import (
+    burst_pool,
+    condition,
+    consistently,
+    deployment,
+    eventually,
+    node,
+    pod,
+    priority_class,
+    reservation,
+    workload,
+)
 from e2e.harness.builders import bare_crd
 from e2e.harness.looks import node_of
 from e2e.harness.provisioners import Autoscaler, ClusterAutoscaler, Karpenter
@@ -54,12 +65,12 @@ def answer(autoscaler, number, waiting=0):
 
 
 def launched(autoscaler, number):
-    """There are so many launches, and no more follow. Cluster Autoscaler leaves a new GPU pod alone for 30 s."""
+    """There are so many launches, and no more follow. Cluster Autoscaler copies a node only once it is a minute old."""
     eventually(lambda: len(autoscaler.launches) >= number, f"{number} launches", PATIENCE)
     if isinstance(autoscaler, Autoscaler):
         autoscaler.scale_up()
     else:
-        seconds = 40 if isinstance(autoscaler, RealClusterAutoscaler) else 20
+        seconds = 75 if isinstance(autoscaler, RealClusterAutoscaler) else 20
         consistently(lambda: len(autoscaler.launches) == number, f"only {number} launches", seconds)
     assert len(autoscaler.launches) == number
 
@@ -170,6 +181,43 @@ def test_waiting_pods_and_placeholders_ask_once_between_them_also_after_a_restor
     cluster.sandbox.start_operator()
     assert len(cluster.until(chat, is_at_its_limit)["status"]["provisioning"]["nodes"]) == 2
     launched(autoscaler, 2)
+
+
+@pytest.mark.mutation
+def test_a_pod_of_a_pool_with_provisioning_has_its_delay_from_the_start(cluster):
+    """So Cluster Autoscaler never sees it without one, even while the operator is dead."""
+    cluster.apply(priority_class("urgent", 5000))
+    cluster.partition(reservation("chat", workload(replicas=1), **provisioned(ClusterAutoscaler)), burst_pool())
+
+    def annotations(namespace, **fields):
+        return cluster.create(pod("new", namespace, **fields), dry_run=True)["metadata"].get("annotations", {})
+
+    assert annotations("serving") == {names.SCALE_UP_DELAY: names.NO_SCALE_UP}
+    assert annotations("serving", priority="urgent").keys() == {names.SCALE_UP_DELAY, names.ADJUSTED}
+    assert annotations("serving", annotations={names.SCALE_UP_DELAY: "0s"}) == {names.SCALE_UP_DELAY: "0s"}
+    assert annotations("serving", gpus=0) == annotations("research") == {}
+
+
+@pytest.mark.slow
+@pytest.mark.own_sandbox(nodes=[node("cpu", 0)])
+def test_a_saved_snapshot_has_the_marks_and_uninstall_takes_them_off(cluster):
+    autoscaler = ClusterAutoscaler(cluster, GROUP)
+    pool = cluster.partition(burst_pool(**provisioned(ClusterAutoscaler, 1)))
+    cluster.apply(*(pod(name, "research", 8, pool="training") for name in ("one", "two")))
+    answer(autoscaler, 1, waiting=2)
+    cluster.until(pool, lambda live: condition(live, "Provisioned")["reason"] == "MaxNodesReached")
+
+    def marks():
+        objects = (*cluster.client.items(kinds.NODE), *cluster.pods("research", phase="Pending"))
+        found = (key for live in objects for key in live["metadata"].get("annotations", ()))
+        return {names.PROVISIONED_FOR, names.SCALE_UP_DELAY}.intersection(found)
+
+    eventually(lambda: len(marks()) == 2)
+    saved = cluster.bulkhead("snapshot").stdout
+    assert all(mark in saved for mark in marks())
+    cluster.sandbox.operator().stop()
+    cluster.bulkhead("uninstall", "--yes")
+    assert not marks()
 
 
 @under(ClusterAutoscaler)

@@ -125,7 +125,7 @@ def variables(config: AdmissionConfig) -> dict[str, str]:
         "firstChoice": first,
         **_priority(config),
         **_options(config),
-        **_trough(config),
+        **_autoscalers(config),
     }
 
 
@@ -166,14 +166,18 @@ def _options(config: AdmissionConfig) -> dict[str, str]:
     return found
 
 
-def _trough(config: AdmissionConfig) -> dict[str, str]:
-    """The variables that keep a waiting trough pod from making an autoscaler add a node.
+def _autoscalers(config: AdmissionConfig) -> dict[str, str]:
+    """The variables that keep an autoscaler from adding a node for a trough pod, or for one that has a placeholder.
 
     Cluster Autoscaler heeds an annotation. Karpenter launches nothing for a pod that requires a label which no NodePool
     defines, and the class label is on a node only once a pool has taken it.
     """
     fills = f"{policy.IS_TROUGH} && size(variables.targets) > 0"
-    found = {"needsDelay": f"{fills} && !dyn(object.metadata).?annotations[?'{names.SCALE_UP_DELAY}'].hasValue()"}
+    provisioned = f"size(variables.targets) > 0 && variables.fitting.all(p, p in {literal(sorted(config.provisioned))})"
+    asks_for_none = f"({fills} || {provisioned})" if config.provisioned else fills
+    found = {
+        "needsDelay": f"{asks_for_none} && !dyn(object.metadata).?annotations[?'{names.SCALE_UP_DELAY}'].hasValue()"
+    }
     if config.karpenter:
         is_hidden = f"variables.terms.all(t, t.exists(e, e.key in ['{names.CLASS}', '{names.LOAN}']))"
         found["needsClass"] = f"{fills} && !(size(variables.terms) > 0 && {is_hidden}){may_be_pinned(config)}"
@@ -249,11 +253,6 @@ def patches(variables: Mapping[str, str]) -> Iterator[str]:
         yield patch.when("size(variables.borrowers) > 0", *pool_loans.patches())
     if "needsClass" in variables:
         yield patch.when("variables.needsClass", *_class_label())
-    yield patch.when(
-        "variables.needsDelay",
-        patch.ensure("/metadata/annotations"),
-        patch.set_key("/metadata/annotations", names.SCALE_UP_DELAY, literal(names.NO_SCALE_UP)),
-    )
     adds = "size(variables.missing)" + (" + size(variables.slowKeys)" if "stay" in variables else "")
     yield patch.when(f"{adds} > 0", patch.ensure("/spec/tolerations", "[]"))
     if "stay" in variables:
@@ -263,6 +262,11 @@ def patches(variables: Mapping[str, str]) -> Iterator[str]:
         f"variables.dueClass != variables.class && !{policy.IN_A_POD_GROUP}", patch.set_class("variables.dueClass")
     )
     yield adjustments.PATCH
+    yield patch.when(
+        "variables.needsDelay",
+        patch.when("variables.adjustment == ''", patch.ensure("/metadata/annotations")),
+        patch.set_key("/metadata/annotations", names.SCALE_UP_DELAY, literal(names.NO_SCALE_UP)),
+    )
     if "packs" in variables:
         yield patch.when("variables.packs", *_packing())
 
