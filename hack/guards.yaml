@@ -244,29 +244,29 @@
   file: operator/bulkhead/render/placeholder.py
   code: "names.PLACEHOLDER_CLASS"
   without: "names.TROUGH_CLASS"
-  test: e2e/test_autoscalers.py::test_waiting_pods_and_placeholders_ask_once_between_them_also_after_a_restore[ClusterAutoscaler]
+  test: e2e/test_autoscalers.py::test_waiting_pods_and_placeholders_ask_once_between_them_also_after_a_restore
 - name: 17. What was spent is read from the nodes
   file: operator/bulkhead/planner/allocation/node_supply.py
   code: "node.obj.managed.provisioned_for == pool.name or"
   without: "False or"
-  test: e2e/test_autoscalers.py::test_waiting_pods_and_placeholders_ask_once_between_them_also_after_a_restore[ClusterAutoscaler]
+  test: e2e/test_autoscalers.py::test_waiting_pods_and_placeholders_ask_once_between_them_also_after_a_restore
 - name: 17. A pod beyond the reservation asks for no node
   file: operator/bulkhead/planner/pod_actions/scale_up_delay.py
   code: "if short <= 0"
   without: "if False"
-  test: e2e/test_autoscalers.py::test_a_pod_beyond_max_gpus_gets_no_node[ClusterAutoscaler]
+  test: e2e/test_autoscalers.py::test_a_pod_beyond_max_gpus_gets_no_node
 - name: 17. A starting node is not asked for again
   file: operator/bulkhead/planner/allocation/provisioning.py
   code: "in self._unready[: len(lacking)]"
   without: "in ()"
-  test: e2e/test_autoscalers.py::test_a_node_with_a_startup_taint_is_on_its_way[Karpenter]
+  test: e2e/test_autoscalers.py::test_a_node_with_a_startup_taint_is_on_its_way
 - name: 17. A node of no use starts a pause
   file: operator/bulkhead/planner/allocation/provisioning.py
   code: "if not failed or"
   without: "if True or"
-  test: e2e/test_autoscalers.py::test_a_burst_pool_asks_for_what_its_pod_needs_and_backs_off_from_a_node_of_no_use[Karpenter]
+  test: e2e/test_autoscalers.py::test_a_burst_pool_asks_for_what_its_pod_needs_and_backs_off_from_a_node_of_no_use
 - name: 17. A node is asked for before training loses one
   file: operator/bulkhead/planner/allocation/allocator.py
   code: "if not pool.provisioning or not supply or"
   without: "if True or"
-  test: e2e/test_autoscalers.py::test_a_reservation_gets_its_spare_from_the_autoscaler_and_training_runs_on[Karpenter]
+  test: e2e/test_autoscalers.py::test_a_reservation_gets_its_spare_from_the_autoscaler_and_training_runs_on
