@@ -4,6 +4,7 @@
 #
 # Argo CD starts the next sync wave only when every resource is Healthy, and fails the sync on one that is Degraded. So a
 # resource that waits for capacity or for a person is Healthy, and its message says what it lacks. The alerts report those.
+# A reservation is Healthy beside a serving workload that is not ready, too: a later wave may hold that workload's fix.
 apiVersion: v1
 kind: ConfigMap
 metadata:
@@ -27,6 +28,10 @@ data:
         Shortfall = "Healthy", NoNodes = "Healthy", DeviceClassUnknown = "Healthy",
       }
       return {status = byReason[ready.reason] or "Degraded", message = ready.message}
+    end
+    local serving = conditions.ServingReady
+    if serving ~= nil and serving.status == "False" then
+      return {status = "Healthy", message = serving.message}
     end
     if tainted ~= nil and tainted.reason == "TaintWithheld" then
       return {status = "Healthy", message = tainted.message}

@@ -47,6 +47,7 @@ def test_what_the_operator_has_not_judged_is_progressing(kind, obj):
         (POOL, [("FailoverReady", True, "NoFailoverDeclared"), READY], "Healthy"),
         (POOL, [("Tainted", False, "WarnMode"), ("Ready", True, "WarnMode")], "Healthy"),
         (POOL, [READY, ("FailoverReady", False, "NoSpare")], "Healthy"),
+        (POOL, [READY, ("FailoverReady", False, "NoSpare"), ("ServingReady", False, "CrashLoop")], "Healthy"),
         (POOL, [READY, ("Tainted", False, "TaintWithheld")], "Healthy"),
         (POOL, [("Ready", False, "Shortfall")], "Healthy"),
         (POOL, [("FailoverReady", False, "NoSpare"), ("Ready", False, "NodesPending")], "Progressing"),
