@@ -153,8 +153,9 @@ spec:
                     maxLength: 317
                     pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
                     type: string
-                    description: A multi-node replica or loan stays within one value of this node label. A burst pool with
-                      Kueue gets one flavor for each value, so that a gang does too.
+                    description: A multi-node replica or loan stays within one value of this node label. A replica with room
+                      in no one value still starts, and TopologyHeld is then false. A burst pool with Kueue gets one flavor
+                      for each value, so that a gang stays within one too.
                 type: object
                 x-kubernetes-validations:
                 - message: set resource or deviceClass, not both

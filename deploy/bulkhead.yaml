@@ -709,8 +709,10 @@ spec:
                     type: string
                   fabricLabel:
                     description: A multi-node replica or loan stays within one value
-                      of this node label. A burst pool with Kueue gets one flavor
-                      for each value, so that a gang does too.
+                      of this node label. A replica with room in no one value still
+                      starts, and TopologyHeld is then false. A burst pool with Kueue
+                      gets one flavor for each value, so that a gang stays within
+                      one too.
                     maxLength: 317
                     pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
                     type: string
@@ -1702,8 +1704,10 @@ spec:
                     type: string
                   fabricLabel:
                     description: A multi-node replica or loan stays within one value
-                      of this node label. A burst pool with Kueue gets one flavor
-                      for each value, so that a gang does too.
+                      of this node label. A replica with room in no one value still
+                      starts, and TopologyHeld is then false. A burst pool with Kueue
+                      gets one flavor for each value, so that a gang stays within
+                      one too.
                     maxLength: 317
                     pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
                     type: string

@@ -6,14 +6,12 @@ tests:
     input_series:
       - {series: 'bulkhead_serving_ready{cluster="eu", pool="chat"}', values: 0 1 0 0 0 1}
       - {series: 'bulkhead_serving_ready{cluster="us", pool="chat"}', values: 1 1 0 0 0 1}
-      - series: 'bulkhead_workload_replicas{cluster="eu", pool="chat", serving_namespace="a", workload="Deployment/x", state="refused"}'
-        values: 4+0x5
-      - series: 'bulkhead_workload_replicas{cluster="eu", pool="chat", serving_namespace="a", workload="Deployment/x", state="waiting"}'
-        values: 0+0x5
-      - series: 'bulkhead_workload_replicas{cluster="eu", pool="chat", serving_namespace="b", workload="StatefulSet/y", state="waiting"}'
-        values: 1+0x5
-      - series: 'bulkhead_workload_replicas{cluster="us", pool="chat", serving_namespace="a", workload="Deployment/x", state="ready"}'
-        values: 6+0x5
+      - series: 'bulkhead_workload_unready{cluster="eu", pool="chat", serving_namespace="a", workload="Deployment/x", reason="ReplicasRefused", fault="capacity"}'
+        values: 1+0x4 stale
+      - series: 'bulkhead_workload_unready{cluster="eu", pool="chat", serving_namespace="b", workload="StatefulSet/y", reason="NodeDown", fault="capacity"}'
+        values: 1+0x4 stale
+      - series: 'bulkhead_workload_unready{cluster="eu", pool="chat", serving_namespace="b", workload="Deployment/z", reason="CrashLoop", fault="workload"}'
+        values: 1+0x4 stale
     alert_rule_test:
       - {alertname: BulkheadServingNotReady, eval_time: 3m}
       - alertname: BulkheadServingNotReady
@@ -21,7 +19,7 @@ tests:
         exp_alerts:
           - exp_labels: {cluster: eu, pool: chat, severity: critical}
             exp_annotations:
-              summary: "Serving on chat has replicas that cannot start: a/Deployment/x (4 refused), b/StatefulSet/y (1 waiting)."
+              summary: "Serving on chat has replicas that cannot start: a/Deployment/x (ReplicasRefused), b/StatefulSet/y (NodeDown)."
               command: kubectl describe inferencereservation chat
               runbook_url: docs/on-call/alerts.md#bulkheadservingnotready
           - exp_labels: {cluster: us, pool: chat, severity: critical}
@@ -30,6 +28,42 @@ tests:
               command: kubectl describe inferencereservation chat
               runbook_url: docs/on-call/alerts.md#bulkheadservingnotready
       - {alertname: BulkheadServingNotReady, eval_time: 5m}
+
+  - name: a workload's own fault goes to its owner alone, and a change of reason does not restart the wait
+    interval: 1m
+    input_series:
+      - {series: 'bulkhead_serving_ready{pool="chat"}', values: 0 0 0 0 1}
+      - series: 'bulkhead_workload_unready{pool="chat", serving_namespace="a", workload="Deployment/x", reason="ImagePullFailed", fault="workload"}'
+        values: 1 1 stale
+      - series: 'bulkhead_workload_unready{pool="chat", serving_namespace="a", workload="Deployment/x", reason="CrashLoop", fault="workload"}'
+        values: _ _ 1 1 stale
+    alert_rule_test:
+      - {alertname: BulkheadWorkloadNotReady, eval_time: 1m}
+      - alertname: BulkheadWorkloadNotReady
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: {pool: chat, serving_namespace: a, workload: Deployment/x, severity: critical, audience: serving}
+            exp_annotations:
+              summary: a/Deployment/x has pods that fail or do not become ready, and not for want of room.
+              command: kubectl describe inferencereservation chat
+              runbook_url: docs/on-call/alerts.md#bulkheadworkloadnotready
+      - {alertname: BulkheadServingNotReady, eval_time: 3m}
+      - {alertname: BulkheadWorkloadNotReady, eval_time: 4m}
+
+  - name: a node that rejects pods, through its trial
+    interval: 1m
+    input_series:
+      - {series: 'bulkhead_nodes_rejecting_pods{pool="chat"}', values: 0 1 1 1 0+0x40}
+    alert_rule_test:
+      - {alertname: BulkheadNodeRejectsPods, eval_time: 0m}
+      - alertname: BulkheadNodeRejectsPods
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {pool: chat, severity: warning}
+            exp_annotations:
+              summary: A node that suits chat was closed, because its kubelet kept rejecting serving pods.
+              runbook_url: docs/on-call/alerts.md#bulkheadnoderejectspods
+      - {alertname: BulkheadNodeRejectsPods, eval_time: 35m}
 
   - name: demand that is not covered
     interval: 1m

@@ -70,7 +70,9 @@ def test_what_happened_is_what_is_shown(cluster, sandbox, tmp_path):
         picky["spec"]["nodeSelector"]["disk"] = "none-has-it"
         cluster.apply(deployment(picky))
         shows('ALERTS{alertname="BulkheadServingNotReady", pool="chat"}')
-        eventually(lambda: any("serving/Deployment/picky (1 waiting)" in each for each in prometheus.summaries()))
+        eventually(
+            lambda: any("serving/Deployment/picky (ReplicasUnschedulable)" in each for each in prometheus.summaries())
+        )
         last = shows(f"timestamp(bulkhead_leader) > {time.time() + 1}")
 
         (tmp_path / "prices.csv").write_text(f"price\n{PRICE} per hour\n")

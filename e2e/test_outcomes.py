@@ -145,7 +145,7 @@ def is_closed(cluster, name):
 
 
 @pytest.mark.parametrize("kind", ["Deployment", "StatefulSet"])
-def test_a_node_that_keeps_rejecting_pods_is_closed_and_replaced(cluster, kind):
+def test_a_node_that_keeps_rejecting_pods_is_closed_and_replaced(cluster, sandbox, kind):
     """A StatefulSet deletes each rejected pod at once."""
     chat = reservation("chat", workload(replicas=2), healing={"after": "1s"})
     cluster.partition(chat, burst_pool())
@@ -162,6 +162,7 @@ def test_a_node_that_keeps_rejecting_pods_is_closed_and_replaced(cluster, kind):
     says(cluster, chat, "FailoverReady", "True", "AsDeclared")
     says(cluster, chat, "ServingReady", "True", "AsDeclared")
     assert is_closed(cluster, broken)
+    eventually(lambda: metric(sandbox.operator(), "bulkhead_nodes_rejecting_pods", pool="chat") == 1)
 
 
 def test_a_pod_that_every_node_rejects_or_that_names_its_node_closes_none(cluster):

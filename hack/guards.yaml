@@ -121,10 +121,25 @@
   without: if seen and False
   test: e2e/test_serving_starts.py::test_pods_that_missed_their_placement_are_put_right
 - name: 12. A refused replica is reported
-  file: operator/bulkhead/planner/status/workloads.py
-  code: bool(self._refusal(workload) or self._waiting_of(workload)
-  without: bool(self._waiting_of(workload)
+  file: operator/bulkhead/planner/status/replicas.py
+  code: (controller := workload.controller) is None
+  without: "True"
   test: e2e/test_serving_first.py::test_status_doctor_and_why_name_what_keeps_a_replica_from_starting
+- name: 12. ServingReady is false past the progress deadline
+  file: operator/bulkhead/planner/status/serving.py
+  code: "if late or overdue:"
+  without: "if False:"
+  test: e2e/test_outcomes.py::test_serving_is_not_ready_past_its_progress_deadline
+- name: 12. ServingReady is false at once for a crash loop or a failed pull
+  file: operator/bulkhead/planner/status/serving.py
+  code: lacking or self._fault(wanted, unready, ready)
+  without: lacking
+  test: e2e/test_outcomes.py::test_a_crash_loop_and_a_failed_pull_count_at_once
+- name: 5. A node that keeps rejecting pods is closed
+  file: operator/bulkhead/planner/state/rejections.py
+  code: may_close=room > 0
+  without: may_close=False
+  test: e2e/test_outcomes.py::test_a_node_that_keeps_rejecting_pods_is_closed_and_replaced
 - name: 12. The model sees other controllers' taints
   file: operator/bulkhead/planner/fit/node_view.py
   code: taints, label = obj.foreign_taints,

@@ -17,7 +17,7 @@ CHAT = deployment("chat", 2)
 
 def partition(running=1):
     """chat has gpu-0 and gpu-1, and the spare gpu-2. Its replica runs on gpu-0."""
-    return World(fleet(5), reservation(), burst_pool(), CHAT).add(replicas(CHAT, running))
+    return World(fleet(5), reservation(), burst_pool(), CHAT).add(replicas(CHAT, running)).wait("1m")
 
 
 def reject(world, on="gpu-1", times=3, reason="UnexpectedAdmissionError", pod=None, **more):
@@ -46,7 +46,7 @@ def test_it_is_closed_and_replaced_and_status_says_so():
     world.wait("40s")
     assert (world.held(), closed(world)) == (["gpu-0", "gpu-2", "gpu-3"], ["gpu-1"])
     assert world.says("chat", "FailoverReady").startswith("True")
-    assert "Closed for rejecting serving pods: gpu-1. The next try is at 2027-01-04T12:05:00Z" in world.says("chat")
+    assert "Closed for rejecting serving pods: gpu-1. The next try is at 2027-01-04T12:06:00Z" in world.says("chat")
     writes = world.writes
     assert world.wait("4m").writes == writes
 
@@ -109,11 +109,16 @@ def test_what_closes_no_node(how):
 
 
 def test_a_node_that_has_admitted_such_a_pod_since_is_not_closed():
-    world = World(fleet(5), reservation(workload(4, 4)), burst_pool())
+    world = World(fleet(5), reservation(workload(4, 4)), burst_pool()).wait("1m")
     small = serving("small", 4, on="gpu-1")
     world.given["rejections"] = [Rejection(small, world.now, "UnexpectedAdmissionError", "")] * 3
     world.now = world.now.replace(second=1)
     assert step(world.add(small)) is None
+
+
+def test_a_new_node_is_not_blamed_for_the_one_that_had_its_name():
+    world = partition()
+    assert step(reject(world.change("gpu-1", created=world.now))) is None
 
 
 def test_one_workload_cannot_close_the_fleet():

@@ -153,7 +153,7 @@ def test_a_fault_of_capacity_gives_the_reason_and_status_keeps_each_workloads():
     ("reason", "blamed"), [("UnexpectedAdmissionError", "NodeRejectsPods"), ("SysctlForbidden", "PodsRejected")]
 )
 def test_a_rejection_counts_at_once_and_not_for_ever(reason, blamed):
-    world = loading()
+    world = loading().wait("1s")
     world.given["rejections"] = [Rejection(serving("old", on="gpu-3", controller=CHAT.source), world.now, reason, "no")]
     assert verdict(world.settle()) == f"False {blamed}"
     assert world.says("chat", "ServingReady").endswith(f"The kubelet of gpu-3 rejected a pod: {reason}: no")

@@ -5,20 +5,42 @@ groups:
     rules:
       - alert: BulkheadServingNotReady
         # One alert for a reservation, so that trouble which moves between its workloads does not restart the wait.
-        expr: max by (cluster, pool) (bulkhead_serving_ready) == 0
+        # While every fault is a workload's own, the next alert stands in for it.
+        expr: |-
+          max by (cluster, pool) (bulkhead_serving_ready) == 0 unless on (cluster, pool) (
+            bulkhead_workload_unready{fault="workload"}
+            unless on (cluster, pool) bulkhead_workload_unready{fault="capacity"}
+          )
         for: 2m
         labels: {severity: critical}
         annotations:
           summary: >-
             Serving on {{ $labels.pool }}
-            {{- with printf `max by (serving_namespace, workload, state)
-            (bulkhead_workload_replicas{cluster=%q, pool=%q, state=~"waiting|refused"} > 0)` $labels.cluster $labels.pool
+            {{- with printf `max by (serving_namespace, workload, reason)
+            (bulkhead_workload_unready{cluster=%q, pool=%q, fault="capacity"})` $labels.cluster $labels.pool
             | printf "topk(5, %s)" | query | sortByLabel "workload" }} has replicas that cannot start:
             {{- range $index, $it := . }}{{ if $index }},{{ end }}
-            {{ $it.Labels.serving_namespace }}/{{ $it.Labels.workload }} ({{ $it.Value }} {{ $it.Labels.state }}){{ end }}
+            {{ $it.Labels.serving_namespace }}/{{ $it.Labels.workload }} ({{ $it.Labels.reason }}){{ end }}
             {{- else }} is not known to be able to start{{ end }}.
           command: kubectl describe inferencereservation {{ $labels.pool }}
           runbook_url: docs/on-call/alerts.md#bulkheadservingnotready
+      - alert: BulkheadWorkloadNotReady
+        expr: max by (cluster, pool, serving_namespace, workload) (bulkhead_workload_unready{fault="workload"})
+        for: 2m
+        labels: {severity: critical, audience: serving}
+        annotations:
+          summary: >-
+            {{ $labels.serving_namespace }}/{{ $labels.workload }} has pods that fail or do not become ready, and not
+            for want of room.
+          command: kubectl describe inferencereservation {{ $labels.pool }}
+          runbook_url: docs/on-call/alerts.md#bulkheadworkloadnotready
+      - alert: BulkheadNodeRejectsPods
+        # A closed node is opened for a trial now and then, which mends nothing.
+        expr: max by (cluster, pool) (max_over_time(bulkhead_nodes_rejecting_pods[30m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: A node that suits {{ $labels.pool }} was closed, because its kubelet kept rejecting serving pods.
+          runbook_url: docs/on-call/alerts.md#bulkheadnoderejectspods
       - alert: BulkheadDemandNotCovered
         expr: max by (cluster, pool) (bulkhead_demand_covered) == 0
         for: 15m

@@ -68,7 +68,7 @@ UNREADY = _metric(
     "1 for each workload that makes ServingReady false. The fault is capacity, or workload if it is the pods' own.",
 )
 REJECTING = _metric(
-    "node_rejects_pods", "gauge", "gpu_node", "1 for each node that is closed because its kubelet keeps rejecting pods."
+    "nodes_rejecting_pods", "gauge", "pool", "The nodes that suit the reservation, and are closed for rejecting pods."
 )
 SHORTFALL = _metric("shortfall_gpus", "gauge", "pool", "The GPUs that the reservation lacks.")
 NODES_ASKED = _metric("nodes_asked", "gauge", "pool", "The nodes that the pool asks the autoscaler for.")

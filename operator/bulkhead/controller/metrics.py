@@ -153,10 +153,10 @@ def _pools(plan: Plan, capacity: Tally[meter.Capacity], *, trusted: bool) -> Ite
     gpus = Tally({(pool.name, "waiting"): sum(pods) for pool, pods in usage.waiting(cluster).items()})
     for series, number in capacity.items():
         gpus[series.pool, series.state] += number
-    intruding: Tally[str] = Tally()
+    intruding, rejecting = Tally[str](), Tally[str]()
     for node in cluster.nodes.values():
         if node.obj.rejects_pods:
-            yield the.REJECTING, (node.name,), 1
+            rejecting.update(pool.name for pool in {*node.matches, node.current_pool} if pool)
         if isinstance(node.current_pool, Reservation) and node.current_pool.enforced:
             intruding[node.current_pool.name] += len(intruders(cluster, node, node.current_pool))
     for update in plan.pools:
@@ -188,6 +188,7 @@ def _pools(plan: Plan, capacity: Tally[meter.Capacity], *, trusted: bool) -> Ite
             yield the.LENDABLE, (name,), status.lendable_gpus
             yield the.BORROWED, (name,), status.borrowed_gpus
             yield the.FINISHING, (name,), status.finishing_gpus
+            yield the.REJECTING, (name,), rejecting[name]
             yield the.INTRUDERS, (name,), intruding[name]
 
 

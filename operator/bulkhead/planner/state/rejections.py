@@ -69,9 +69,19 @@ class Rejections:
     """The recent rejections of the serving namespaces' pods. Nothing that a team does counts against a node."""
 
     def __init__(self, cluster: ClusterState) -> None:
-        self._cluster, earliest = cluster, cluster.clock.now - _FIRST_CLOSURE
-        serving = cluster.pools.serving
-        self.recent = [r for r in cluster.snapshot.rejections if r.pod.namespace in serving and r.at > earliest]
+        self._cluster = cluster
+        self.recent = list(filter(self._is_recent, cluster.snapshot.rejections))
+
+    def _is_recent(self, rejection: Rejection) -> bool:
+        """What happened before the reservation was made, or on an earlier node of the same name, does not count."""
+        cluster, pod = self._cluster, rejection.pod
+        if rejection.at <= cluster.clock.now - _FIRST_CLOSURE or not (
+            pools := cluster.pools.serving.get(pod.namespace)
+        ):
+            return False
+        node = cluster.snapshot.nodes.get(pod.node)
+        made = (pools[0].obj.metadata.creation_timestamp, node.created if node else None)
+        return all(rejection.at > time for time in made if time)
 
     def blames_the_node(self, rejection: Rejection) -> bool:
         """False if the pod's spec is the cause, or if several nodes reject pods like it and none runs one."""

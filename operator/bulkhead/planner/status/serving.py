@@ -53,8 +53,8 @@ class ServingNamespaces:
     def __init__(self, cluster: ClusterState) -> None:
         self.cluster, self.rejections, snapshot = cluster, Rejections(cluster), cluster.snapshot
         serving = cluster.pools.serving
-        down = (pod for node in cluster.nodes_down for pod in snapshot.pods.get(node, ()))
-        self.unwell = self._by_workload((*(pod for pods in snapshot.pods.values() for pod in pods.unwell), *down))
+        down, lists = set(cluster.nodes_down), snapshot.pods.items()
+        self.unwell = self._by_workload(pod for node, pods in lists for pod in (pods if node in down else pods.unwell))
         self.last_rejection: dict[_Key, Rejection] = {
             _key(rejection.pod): rejection
             for rejection in sorted(self.rejections.recent, key=lambda rejection: (rejection.at, rejection.pod.name))
@@ -132,7 +132,9 @@ class ServingReport:
         """The workload's ready replicas."""
         if workload.controller and workload.controller.ready is not None:
             return workload.controller.ready
-        return sum(map(self._is_ready, self._pods_of(workload.key, [workload]))) // workload.pods_per_replica
+        unwell = self._own(self._namespaces.unwell.get(workload.key, []), [workload])
+        unready = sum(pod.node != UNBOUND and not self._is_ready(pod) for pod in unwell)
+        return max(0, workload.pods.bound - unready) // workload.pods_per_replica
 
     def _workloads(self) -> Iterator[_Wanted]:
         sizes = defaultdict(list)
@@ -149,7 +151,7 @@ class ServingReport:
         seems_ready = controller is None or (controller.ready or 0) >= wanted.replicas
         if seems_ready and not lacking and key not in self._namespaces.unwell:
             return None
-        pods = self._pods_of(key, wanted.with_gpus)
+        pods = self._own(self._namespaces.pods.get(key, []), wanted.with_gpus)
         size = controller.pods_per_replica if controller else 1
         unready = [pod for pod in pods if not self._is_ready(pod)]
         # A group that keeps being made again has a ready leader each time, which is no progress.
@@ -176,9 +178,9 @@ class ServingReport:
         )
         return entry, wanted, trouble
 
-    def _pods_of(self, key: _Key, with_gpus: Sequence[Workload]) -> list[Pod]:
+    def _own(self, pods: list[Pod], with_gpus: Sequence[Workload]) -> list[Pod]:
         """Pods that stand in for a controller may be of several sizes, and some may be another reservation's."""
-        pods, pool = self._namespaces.pods.get(key, []), self._pool
+        pool = self._pool
         if not with_gpus or with_gpus[0].controller:
             return pods
         asked = {(workload.gpus_per_pod, workload.resource, workload.outside) for workload in with_gpus}
