@@ -221,7 +221,10 @@ class StatusBuilder:
         allocation = self.allocations[pool]
         if allocation.shortfall and isinstance(pool, Reservation):
             return ConditionResult(False, Reason.SHORTFALL, shortfall(self.cluster, pool, self.allocation))
-        if pending := {*self.unwritten[pool.name], *(node.name for node in allocation.incoming)}:
+        pending = {*self.unwritten[pool.name], *(node.name for node in allocation.incoming)}
+        if successor := allocation.renewal.joining:  # The reservation is whole without it.
+            pending.discard(successor.name)
+        if pending:
             drained = allocation.incoming if isinstance(pool, Reservation) else ()
             foreign = (pod for node in drained for pod in self.cluster.pods_on(node).foreign_pods)
             stays = self.allocation.serving[pool].lets_finish if isinstance(pool, Reservation) else bool
