@@ -28,6 +28,8 @@ _serial = count()
 class Rehearsal(World):
     """A World whose pods go through admission, and whose scheduler minds selectors and volumes."""
 
+    _starting = None
+
     def __init__(self, objects):
         read = saved.reading_of(objects).snapshot
         pods = [replace(found, uid=found.name) for there in read.pods.values() for found in there]
@@ -45,9 +47,22 @@ class Rehearsal(World):
         self.stop(work)
         self.scale(manifest := work.manifest(awake=True))
         self.settle()
+        self._starting = work, manifest
+        self.settle().wait("2m")
+        self._starting = None
+        return sum(bool(found.node) for found in self.pods.values() if found.workload == work.name) == len(work.ran_on)
+
+    def step(self):
+        """The workload's controller replaces a pod that the operator deletes."""
+        if self._starting:
+            self._create(*self._starting)
+        return super().step()
+
+    def _create(self, work, manifest):
         [template], admission = workloads_of([manifest]), Admission(self.admission, {}, self.now)
-        if admission.refusal(template):
-            return False
+        missing = len(work.ran_on) - sum(found.workload == work.name for found in self.pods.values())
+        if not missing or admission.refusal(template):
+            return
         placed = admission.mutated(template)
         affinity = (*placed.pod.constraints.node_affinity, *filter(None, [placed.affinity]))
         made = replace(
@@ -58,8 +73,7 @@ class Rehearsal(World):
             controller=f"{manifest['kind']}/{work.name}",
             owner_kind="ReplicaSet" if work.kind == "Deployment" else "Job",
         )
-        self.add([replace(made, name=(name := f"new-{next(_serial)}"), uid=name) for _ in work.ran_on]).wait("1m")
-        return sum(bool(found.node) for found in self.pods.values() if found.workload == work.name) == len(work.ran_on)
+        self.put([replace(made, name=(name := f"new-{next(_serial)}"), uid=name) for _ in range(missing)])
 
     def _fits(self, waiting, candidate):
         storage, managed = self.given["storage"], candidate.managed
@@ -106,13 +120,13 @@ def rehearse(objects, works, pools, planned):
         world.scale(work.manifest())
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", [*range(40), 1179, 1429, 1543])
 def test_whatever_ran_runs_again_or_the_check_names_it(plan, seed):
     objects, works = objects_of(seed)
     rehearse(objects, works, pools_of(seed), plan(pools_of(seed), objects, "--check"))
 
 
-@pytest.mark.parametrize("seed", range(100, 120))
+@pytest.mark.parametrize("seed", [*range(100, 120), 294, 351])
 def test_so_it_is_with_the_pools_of_init_which_says_so_itself(bulkhead, plan, tmp_path, seed):
     objects, works = objects_of(seed)
     (tmp_path / "before.json").write_text(json.dumps({"apiVersion": "v1", "kind": "List", "items": objects}))

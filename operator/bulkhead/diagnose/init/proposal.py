@@ -92,7 +92,8 @@ def propose(reading: ClusterDump, serving: Collection[str], training: Collection
     if not servers and not teams:
         raise BulkheadError("no namespace outside the pools has GPU work. Name them with --serving and --training.")
     taken = {pool.name for pool in (*snapshot.reservations, *snapshot.burst_pools)}
-    reservations = _capped(cluster, list(_reservations(cluster, fleet, servers, taken)), fleet)
+    jobs = [workload.pod for workload in reading.workloads if workload.kind.endswith("Job")]
+    reservations = _capped(cluster, list(_reservations(cluster, fleet, servers, taken, jobs)), fleet)
     bursts = list(_burst_pools(cluster, fleet, teams, taken))
     after, left_out, spared = _stranding_least(reading, reservations, bursts)
     ours = {pool.name for pool in (*reservations, *bursts)}
@@ -160,7 +161,11 @@ def _total(resource: str, nodes: Sequence[Node]) -> int:
 
 
 def _reservations(
-    cluster: ClusterState, fleet: Mapping[GpuKind, list[Node]], namespaces: Sequence[str], taken: set[str]
+    cluster: ClusterState,
+    fleet: Mapping[GpuKind, list[Node]],
+    namespaces: Sequence[str],
+    taken: set[str],
+    jobs: Sequence[Pod],
 ) -> Iterator[InferenceReservation]:
     """A namespace joins the reservation of each kind of GPU that its pods run on, or that they would need."""
     kind_of = {(node.name, kind.resource): kind for kind, nodes in fleet.items() for node in nodes}
@@ -175,6 +180,7 @@ def _reservations(
                 if kind := kind_of.get((pod.node, resource)):
                     users[kind][pod.namespace] += gpus
     absent += [controller.pod for controller in cluster.snapshot.controllers if controller.key not in running]
+    absent += [template for template in jobs if (template.namespace, f"Job/{template.name}") not in running]
     ranked = sorted(fleet, key=lambda kind: -users.get(kind, Counter()).total())
     for pod in (pod for pod in absent if pod.namespace in namespaces):
         if kind := next(

@@ -79,7 +79,6 @@ class ReservationAllocator:
 
     @cached_property
     def _named_by_teams(self) -> set[ManagedNode]:
-        """Taking one of these would strand a team's workload, so they go last, with the nodes of must-finish work."""
         return reach.named_by_teams(self._cluster)
 
     def trim(self) -> bool:
@@ -391,8 +390,10 @@ class ReservationAllocator:
             return Tier.INCOMING
         if taken:
             return Tier.LOWER_RESERVATION
-        if self._runs_must_finish(node) or node in self._named_by_teams:
+        if self._runs_must_finish(node):
             return Tier.MUST_FINISH
+        if node in self._named_by_teams:
+            return Tier.TIED
         promised = isinstance(cluster.pools.by_name.get(moving_to or ""), Reservation)
         return Tier.BURST if isinstance(current, Burst) or promised else Tier.FREE
 

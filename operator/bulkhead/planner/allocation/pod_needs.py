@@ -53,7 +53,7 @@ class PodNeeds:
         if not any(lacking := self._lacking(held)):
             return []
         # The declared peak may cost must-finish work. Scattered pods may not.
-        worst = Tier.MUST_FINISH if lacking[0] else Tier.BURST
+        worst = Tier.MUST_FINISH if lacking[0] else Tier.TIED
         offered = [option for option in self._offered if option.tier <= worst and option.tier is not Tier.RECOVERING]
         return self._meeting(self._lacking(held + fleet_of(offered)), held, offered)
 

@@ -26,13 +26,15 @@ class Tier(IntEnum):
     INCOMING = 2
     FREE = 3
     BURST = 4
-    RECOVERING = 5
+    TIED = 5
+    """A team's workload can run on no other node, so taking this one strands it."""
+    RECOVERING = 6
     """A member that was replaced, at what it can do now."""
-    MUST_FINISH = 6
-    OVERFLOW = 7
+    MUST_FINISH = 7
+    OVERFLOW = 8
     """A burst node with replicas above the floor, which would add a node and no room."""
-    LOWER_RESERVATION = 8
-    STUCK = 9
+    LOWER_RESERVATION = 9
+    STUCK = 10
     """A pod on it is long past its grace period, so a drain might never end."""
 
 

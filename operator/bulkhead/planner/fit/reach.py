@@ -94,7 +94,7 @@ class Reach:
         elif may_give_back(cluster, node) and is_outside(cluster, pod):
             yield empty(node), 1
         for pool in cluster.pools.of(pod.namespace):
-            if pool in node.matches and pool.resource_of(pod):
+            if pool in node.matches and node.obj.size(pool.node_spec.resource) and pool.resource_of(pod):
                 ours = {names.POOL: pool.name, names.CLASS: pool.pool_class}
                 is_free = not (isinstance(holder, Reservation) or node.is_pinned or cluster.pods_on(node).undeclared)
                 if role is PodRole.SERVING and is_free:  # A reservation takes the node for a pod that waits.

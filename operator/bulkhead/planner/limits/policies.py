@@ -134,8 +134,7 @@ def _node_labels(cluster: ClusterState) -> Iterator[tuple[str, str, tuple[str, .
     """
     for pool in sorted(cluster.pools.by_name.values(), key=lambda pool: pool.name):
         spec = pool.node_spec
-        is_choosy = spec.products or spec.selector.labels
-        allowed = _labels_of_its_nodes(cluster, pool) if isinstance(pool, Reservation) and is_choosy else {}
+        allowed = _labels_of_its_nodes(cluster, pool) if isinstance(pool, Reservation) and _is_choosy(pool) else {}
         allowed |= {
             requirement.key: set(requirement.values)
             for requirement in spec.selector.match_expressions
@@ -145,6 +144,11 @@ def _node_labels(cluster: ClusterState) -> Iterator[tuple[str, str, tuple[str, .
         allowed |= {spec.product_label: set(spec.products)} if spec.products else {}
         for label in (pool.name, *(pool.former_names if isinstance(pool, Reservation) else ())):
             yield from ((label, key, tuple(sorted(values))) for key, values in sorted(allowed.items()))
+
+
+def _is_choosy(pool: Reservation) -> bool:
+    """Whether a pod that asks for one of its resources could also find that on a node which it cannot hold."""
+    return bool(pool.node_spec.products or pool.node_spec.selector.labels or pool.other_resources)
 
 
 def _labels_of_its_nodes(cluster: ClusterState, pool: Reservation) -> dict[str, set[str]]:
@@ -159,17 +163,17 @@ def _labels_of_its_nodes(cluster: ClusterState, pool: Reservation) -> dict[str, 
     if len(cluster.nodes) > _MOST_LISTED:
         asked.discard(HOSTNAME)
     matching, others = defaultdict[str, set[str]](set), defaultdict[str, set[str]](set)
-    nodes = cluster.nodes.values()
+    nodes, resource = cluster.nodes.values(), pool.node_spec.resource
     for node in nodes if HOSTNAME in asked else (example for example, _ in cluster.alike(nodes)):
         for key in node.obj.labels.keys() & {*_HARDWARE_LABELS, *asked} if node.obj.capacity else ():
-            (matching if pool in node.matches else others)[key].add(node.obj.labels[key])
+            (matching if pool in node.matches and node.obj.size(resource) else others)[key].add(node.obj.labels[key])
     telling = [key for key, values in others.items() if values - matching[key]]
     return {key: matching[key] or {""} for key in telling if matching[key] or key in asked}
 
 
 def _outside_claims(cluster: ClusterState) -> Iterator[tuple[str, str]]:
     storage = cluster.snapshot.storage or Storage()
-    choosy = {pool for pool in cluster.pools.reservations if pool.node_spec.products or pool.node_spec.selector.labels}
+    choosy = {pool for pool in cluster.pools.reservations if _is_choosy(pool)}
     for (namespace, name), claim in storage.claims.items() if choosy else ():
         for pool in choosy.intersection(cluster.pools.serving.get(namespace, ())):
             if not pool.discovery.could_use(pool.obj, storage.volumes.get(claim.volume, ())):
