@@ -12,6 +12,9 @@ from bulkhead.diagnose.team import team_view
 from bulkhead.kube.client import kinds
 from bulkhead.render import limits
 from e2e.harness.builders import pod as raw_pod
+from tests.planner import test_rejections as rejections
+from tests.planner import test_renewal as renewal
+from tests.planner import test_serving_ready as serving_ready
 from tests.planner.builders import (
     NO_FAILOVER,
     autoscaler,
@@ -175,7 +178,7 @@ def test_each_model_has_its_ready_wanted_and_reserved_replicas(draw):
     )
     text = draw(World(fleet(4), llm, embed, autoscaler(llm, 5), replicas(embed), replicas(llm, 2), declared))
     assert [line for line in text.splitlines() if " ready " in line and " reserved" in line] == [
-        "  serving/llm        2 of  3 ready   2 reserved  may ask for 5",
+        "  serving/llm        2 of  3 ready   2 reserved  starting, may ask for 5",
         "  serving/embed      2 of  2 ready  12 reserved",
         "  guard (declared)   0 of  0 ready   1 reserved",
     ]
@@ -245,3 +248,29 @@ def test_finishing_work_is_shown_with_its_deadline_on_the_map_and_to_its_team(dr
     assert f"Finishing on reserved nodes\n  pod/job-{node.name[-1]} on {node.name}, {until}\n  It is stopped" in told
     assert "Holds 16 of 64 GPUs: 16 ordinary" in told
     assert "Nothing: no reservation lends to this team." in told
+
+
+def test_replicas_that_load_are_starting_and_one_that_crashes_needs_attention(draw):
+    world = serving_ready.loading()
+    assert "serving/chat  0 of 2 ready  4 reserved  starting\n" in (text := draw(world))
+    assert "Needs attention" not in text
+    text = draw(world.change("chat-0", readiness=serving_ready.unready(world, **serving_ready.CRASHING)))
+    assert "serving/chat  0 of 2 ready  4 reserved  CrashLoop\n" in text
+    assert text.endswith("Needs attention: chat (CrashLoop)\n")
+
+
+def test_a_router_with_no_gpu_gets_a_line_when_it_is_not_ready(draw):
+    text = draw(serving_ready.routing(False, False).wait("11m"))
+    assert re.search(r"serving/router +0 of 2 ready  ProgressDeadlineExceeded\n", text)
+
+
+def test_a_node_that_rejects_pods_says_so(draw):
+    text = draw(rejections.reject(rejections.partition()))
+    assert "gpu-1  XXXXXXXX  8 unavailable (rejects pods, replaced in 30s)" in text
+
+
+def test_a_renewal_that_is_under_way_is_shown_and_is_no_trouble(draw):
+    text = draw(renewal.drift(renewal.chat(**renewal.ASKS), "a", "b").wait("1m"))
+    assert "a  SSSSSSSS  8 serving (next to be renewed)\n  b  SSSSSSSS  8 serving (due for renewal)" in text
+    assert "\n  Renewing: " in text
+    assert "(Renewing)" not in text

@@ -24,8 +24,8 @@ _BESIDE_A_NAME = 50
 """The columns that a workload's counts need. A name that leaves fewer is not aligned with the others."""
 _ALWAYS_SHOWN = (Type.READY, Type.SERVING_READY, Type.FAILOVER_READY)
 _URGENT = (Type.READY, Type.SERVING_READY)
-_AS_ASKED = (Reason.NO_DEMAND, Reason.NOT_STARTED, Reason.ENDED, Reason.WARN_MODE)
-"""The reasons of a false condition that only says what the spec asks for."""
+_AS_ASKED = (Reason.NO_DEMAND, Reason.NOT_STARTED, Reason.ENDED, Reason.WARN_MODE, Reason.RENEWING)
+"""The reasons of a false condition that calls for no action."""
 
 
 def show(overview: Overview, now: datetime, *, brief: bool = False, everything: bool = False) -> None:
@@ -145,7 +145,7 @@ def _conditions(pool: PoolView, *, brief: bool) -> Iterator[Text]:
     failing = {condition.reason: condition for condition in resource.status.conditions if condition.status != "True"}
     for condition in sorted(resource.status.conditions, key=_worst_first):
         if condition.status != "True":
-            if condition.message not in said:
+            if not any(condition.message in message for message in said):
                 said.add(condition.message)
                 yield _failing(condition)
         elif not brief and (condition.type in _ALWAYS_SHOWN or condition.reason == Reason.ON_DEMAND):
@@ -166,6 +166,8 @@ def _worst_first(condition: Condition) -> tuple[bool, bool]:
 
 def _failing(condition: Condition) -> Text:
     message = printable(condition.message)
+    if condition.reason == Reason.RENEWING:
+        return Text.assemble((condition.reason, "cyan"), f": {message}")
     if condition.type == Type.OPEN:
         rest = message.removeprefix("Shut") if message.startswith("Shut") else f". {message}"
         return Text.assemble(("Shut", _style(condition)), rest)
@@ -210,7 +212,7 @@ def _workloads(workloads: Sequence[ReplicaCounts], most: int | None) -> Iterator
         counts = ((workload.waiting, "waiting"), (workload.refused, "refused"))
         beyond = workload.reserved is not None and workload.peak > max(workload.reserved, workload.wanted)
         remarks = (
-            workload.reason,
+            workload.reason or "starting" * (workload.ready + workload.waiting + workload.refused < workload.wanted),
             *(f"{n:,} {what}" for n, what in counts if n),
             f"may ask for {workload.peak:,}" * beyond,
         )

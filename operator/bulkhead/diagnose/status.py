@@ -185,7 +185,7 @@ def _summaries(cluster: ClusterState, pool: Pool, nodes: Sequence[ManagedNode]) 
         replica_gpus = ReplicaGpus(cluster, pool, NodeView(cluster, pool, Occupancy.EMPTY), nodes)
         finishing = {node.name for node in pool.obj.status.finishing}
         due = (entry for entry in pool.obj.status.renewal if entry.started_at or entry.due_at <= cluster.clock.now)
-        renewals = {entry.name: "being renewed" if entry.started_at else "due for renewal" for entry in due}
+        renewals = {entry.name: "next to be renewed" if entry.started_at else "due for renewal" for entry in due}
     for node in nodes:
         gpus, remarks = usage.on_node(cluster, node), list(_remarks(cluster, node, pool))
         remarks += ["finishing"] * (node.name in finishing)
