@@ -11,6 +11,7 @@ from bulkhead.api import names
 from bulkhead.kube.parse import next_pods
 from e2e.harness import burst_pool, condition, eventually, leader_worker_sets, node, pod, reservation, workload
 from e2e.harness.leader_worker_sets import GROUP_INDEX, PROGRAM, SOURCE, leader_worker_set
+from e2e.harness.loans import LENDING
 from e2e.harness.looks import label, node_of, running
 
 FABRIC = "example.com/fabric"
@@ -137,7 +138,7 @@ def test_a_leader_with_no_gpu_lands_where_its_workers_can_run_even_with_the_oper
 
 @fabrics(a=6, b=2, c=2, d=2)
 def test_exclusive_topology_gets_its_surge_and_its_spare_in_other_domains(cluster, lws, request):
-    chat = cluster.partition(burst_pool(), discovering(healing={"after": "10m"}))
+    chat = cluster.partition(burst_pool(), discovering(healing={"after": "10m"}, lending=LENDING | {"maxGpus": 64}))
     big = leader_worker_set("big", 2, 2, exclusive=FABRIC, rolloutStrategy=ONE_SURGES)
     cluster.apply(big)
     assert len(set(layout(cluster, 4))) == 2
@@ -146,6 +147,7 @@ def test_exclusive_topology_gets_its_surge_and_its_spare_in_other_domains(cluste
     says(cluster, chat, "FailoverReady", "True")
     holds(cluster, 2, 2, 2, 2)
     places(cluster, 4)
+    cluster.until(chat, lambda live: live["status"]["lendableGpus"] == 16, "the offer of the surge's domain alone")
     leader, worker = (cluster.get(pod(name, "serving"))["spec"] for name in ("big-0", "big-0-1"))
     assert ("podAntiAffinity" in leader["affinity"], FABRIC in leader["nodeSelector"]) == (True, False)
     assert ("podAntiAffinity" in worker.get("affinity", {}), FABRIC in worker["nodeSelector"]) == (False, True)
@@ -162,6 +164,21 @@ def test_exclusive_topology_gets_its_surge_and_its_spare_in_other_domains(cluste
     assert lost[0] not in {name[0] for name in places(cluster, 3)}
     cluster.delete(pod("big-0-1", "serving"))
     assert lost[0] not in layout(cluster, 4, off=[lost])
+
+
+@fabrics(a=1, b=2)
+@pytest.mark.usefixtures("lws")
+def test_status_names_a_leader_that_took_a_domain_which_is_too_small_and_the_remedy_works(cluster):
+    cluster.kubectl("cordon", "b-0", "b-1")
+    chat = cluster.partition(reservation(discovery={"maxGpus": 64}, failover=NO_SPARE))
+    cluster.apply(leader_worker_set("big", exclusive=FABRIC))
+    running(cluster, "big", 1)
+    cluster.kubectl("uncordon", "b-0", "b-1")
+    remedy = says(cluster, chat, "TopologyHeld", "False", "LeaderMisplaced").split("`")[1]
+    cluster.kubectl(*remedy.split()[1:], "--wait=false")
+    cluster.until(pod("big-0", "serving"), lambda live: node_of(live) in ("b-0", "b-1"), "the move")
+    assert layout(cluster, 2) == ["b"]
+    says(cluster, chat, "TopologyHeld", "True")
 
 
 @fabrics(a=4, b=2, c=2)
@@ -182,6 +199,7 @@ def test_fabric_label_keeps_each_replica_within_one_fabric_and_never_from_starti
     assert f"serving/big-0 runs across the {FABRIC} b, c" in says(
         cluster, chat, "TopologyHeld", "False", "ReplicaSplit"
     )
+    assert "ReplicaSplit" in cluster.bulkhead("status", code=None).stdout
 
 
 @fabrics(a=4, b=3, c=2)

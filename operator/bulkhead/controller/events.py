@@ -10,7 +10,14 @@ from bulkhead.api.nodes import PoolStatus
 from bulkhead.api.pool import BurstPoolStatus
 from bulkhead.planner.records.actions import StatusUpdate
 
-_RECOVERIES = (Type.PROVISIONED, Type.RENEWED, Type.FAILOVER_READY, Type.SERVING_READY, Type.DEMAND_COVERED)
+_RECOVERIES = (
+    Type.PROVISIONED,
+    Type.RENEWED,
+    Type.FAILOVER_READY,
+    Type.SERVING_READY,
+    Type.DEMAND_COVERED,
+    Type.TOPOLOGY_HELD,
+)
 _TRANSIENT = (Reason.NODES_PENDING, Reason.QUOTAS_PENDING, Reason.POLICIES_PENDING)
 _INTENDED = (
     Reason.NODES_REQUESTED,

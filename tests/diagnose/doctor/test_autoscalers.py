@@ -121,7 +121,7 @@ def test_without_any_autoscaler_nothing_comes():
 
 
 BALANCE, IGNORE = "--balance-similar-node-groups", "--balancing-ignore-label"
-LABELS = [names.POOL, names.CLASS, names.LOAN, names.HALF]
+LABELS = [names.POOL, names.CLASS, names.LOAN, names.HALF, names.REPLICA_SIZE]
 
 
 @pytest.mark.parametrize(

@@ -23,7 +23,7 @@ from bulkhead.planner.state.cluster import ClusterState
 
 _TOO_LONG = timedelta(minutes=15)
 _LONGEST_QUOTE = 400
-_NODE_LABELS = (names.POOL, names.CLASS, names.LOAN, names.HALF)
+_NODE_LABELS = (names.POOL, names.CLASS, names.LOAN, names.HALF, names.REPLICA_SIZE)
 
 
 def problems(

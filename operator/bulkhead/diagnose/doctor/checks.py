@@ -375,7 +375,7 @@ class _Doctor:
                 f"kubectl describe ir {pool.name}",
             )
             for pool in reservations
-            for kind in (Type.SERVING_READY, Type.FAILOVER_READY, Type.DEMAND_COVERED)
+            for kind in (Type.SERVING_READY, Type.FAILOVER_READY, Type.DEMAND_COVERED, Type.TOPOLOGY_HELD)
             if (condition := pool.status.condition(kind))
             if condition.status == "False" or condition.reason == Reason.NEEDS_OPERATOR
             if condition.reason not in (Reason.NO_FAILOVER_DECLARED, Reason.WARN_MODE, *_NOT_RECONCILED)
