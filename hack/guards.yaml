@@ -229,22 +229,22 @@
   file: operator/bulkhead/kube/parse/next_pods.py
   code: "{groups.SET_NAME: name, "
   without: "{"
-  test: e2e/test_leader_worker_sets.py::test_a_webhook_that_is_down_is_reported_and_one_that_is_up_refuses_no_dry_run[stand_in]
+  test: e2e/test_leader_worker_sets.py::test_a_webhook_that_is_down_is_reported_and_one_that_is_up_refuses_no_dry_run
 - name: 4. An exclusive replica's spare lies in another domain
   file: operator/bulkhead/scheduling/simulate.py
   code: "if pod_set.exclusive:"
   without: "if False:"
-  test: e2e/test_leader_worker_sets.py::test_exclusive_topology_gets_its_surge_and_its_spare_in_other_domains[stand_in]
+  test: e2e/test_leader_worker_sets.py::test_exclusive_topology_gets_its_surge_and_its_spare_in_other_domains
 - name: 11. A leader with no GPU starts with the operator dead
   file: operator/bulkhead/render/group_placement.py
   code: variables.reserved > 0 && variables.hasRoom
   without: "false"
-  test: e2e/test_leader_worker_sets.py::test_a_leader_with_no_gpu_lands_where_its_workers_can_run_even_with_the_operator_dead[stand_in]
+  test: e2e/test_leader_worker_sets.py::test_a_leader_with_no_gpu_lands_where_its_workers_can_run_even_with_the_operator_dead
 - name: 11. A replica stays within one fabric
   file: operator/bulkhead/render/group_placement.py
   code: variables.hasGpus && size(variables.fabrics) > 0
   without: "false"
-  test: e2e/test_leader_worker_sets.py::test_fabric_label_keeps_each_replica_within_one_fabric_and_never_from_starting[stand_in]
+  test: e2e/test_leader_worker_sets.py::test_fabric_label_keeps_each_replica_within_one_fabric_and_never_from_starting
 - name: 9. The replica prober outlives the Lease
   file: operator/bulkhead/kube/probe/replica_prober.py
   code: suppress(NotLeader)

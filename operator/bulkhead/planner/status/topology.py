@@ -1,7 +1,5 @@
 """The TopologyHeld condition: whether each replica that spans nodes lies within one fabric, or could start in one."""
 
-from collections.abc import Mapping
-
 from bulkhead.api.conditions import ConditionResult, Reason, Type, some
 from bulkhead.planner.allocation.coverage import Coverage
 from bulkhead.planner.fit.replicas import domains_with_room, placed_replicas
@@ -10,7 +8,7 @@ from bulkhead.planner.records.pods import Pod
 from bulkhead.scheduling.selectors import HOSTNAME
 
 
-def topology_held(coverage: Coverage) -> Mapping[Type, ConditionResult]:
+def topology_held(coverage: Coverage) -> dict[Type, ConditionResult]:
     """A reservation has the condition only if it has a fabricLabel, or a workload with exclusive topology."""
     pool, fabric_label = coverage.pool, coverage.pool.node_spec.fabric_label
     if pool.failed or not (keys := sorted({*pool.demand.topology_keys, fabric_label or ""} - {""})):
