@@ -9,8 +9,8 @@ from bulkhead.api import names
 from bulkhead.kube.client import kinds
 from bulkhead.kube.client.rest import ApiError
 from bulkhead.render import joining
-from e2e.harness import burst_pool, condition, eventually, node, pod, reservation, team, workload
-from e2e.harness.looks import metric, node_of, reasons, refusal
+from e2e.harness import burst_pool, condition, eventually, job, node, pod, reservation, team, workload
+from e2e.harness.looks import metric, node_of, reasons, refusal, running
 
 pytestmark = pytest.mark.fleet([node("serving", 8, "L4"), node("own", 8, "H100"), node("rented", 8, "B200")])
 
@@ -88,6 +88,29 @@ def test_while_it_is_shut_only_serving_gets_in(cluster):
         cluster.user("alice", "pod-editor", namespace="vision").patch(kinds.POD, "waits", added, "vision")
 
     assert {node_of(cluster.run(pod(f"chat-{n}", "serving", 8))) for n in range(2)} == {"serving", "rented"}
+
+
+@pytest.mark.mutation
+@pytest.mark.fleet([node("own-0", 8, "H100"), node("own-1", 8, "H100"), node("rented", 8, "B200")])
+def test_while_it_is_shut_a_team_keeps_to_its_usual_limit_and_further_pods_wait(cluster):
+    rules = {"nodes": {"products": ["B200"]}, "owner": "finance", "onDemand": {"afterWaiting": "1h"}}
+    rented = burst_pool("rented", team(gpus=16), **rules)
+    cluster.partition(burst_pool("training", team(gpus=8), nodes={"products": ["H100"]}), rented)
+
+    cluster.apply(job(pod("sweep", "research", 8), 3))
+    eventually(lambda: len(cluster.pods("research")) == 3)
+    [first] = running(cluster, "sweep", 1, "research")
+    for waiting in cluster.pods("research", phase="Pending"):
+        assert joining.toleration("training") not in cluster.unschedulable(waiting)["spec"]["tolerations"]
+    told = cluster.bulkhead("why", waiting["metadata"]["name"], "-n", "research").stdout
+    assert "once the team's maxGpus has room" in " ".join(told.split())
+    assert "at its maxGpus" in refusal(cluster, pod("copied", "research", 8, pool="training"))
+
+    cluster.delete(first)
+    cluster.gone(first)
+    running(cluster, "sweep", 1, "research")
+    cluster.patch(rented, {"spec": {"onDemand": {"afterWaiting": "1s"}}})
+    assert sorted(node_of(member)[:3] for member in running(cluster, "sweep", 2, "research")) == ["own", "ren"]
 
 
 @pytest.mark.slow

@@ -7,7 +7,7 @@ import pytest
 from bulkhead.api import names
 from bulkhead.kube.client.rest import ApiError
 from bulkhead.render.joining import toleration
-from e2e.harness import burst_pool, eventually, pod, priority_class, reservation
+from e2e.harness import burst_pool, daemon_set, eventually, pod, priority_class, reservation
 from e2e.harness.looks import admitted, refusal
 
 CRITICAL = "system-cluster-critical"
@@ -71,10 +71,10 @@ def test_no_pod_of_a_team_outranks_serving_or_must_finish(cluster):
 
 def test_doctor_names_what_can_take_a_reserved_node_from_outside_the_pools(cluster):
     cluster.partition(reservation())
-    cluster.run(pod("agent", "tools", 0, priority=CRITICAL, tolerations=[{"operator": "Exists"}]))
+    cluster.apply(daemon_set(pod("agent", "tools", 0, priority=CRITICAL, tolerations=[{"operator": "Exists"}])))
     checks = json.loads(cluster.bulkhead("doctor", "-o", "json").stdout)["checks"]
     [found] = [each for each in checks if each["name"] == "Priorities"]
-    assert (found["result"], "tools" in found["message"], "Pod agent" in found["message"]) == ("warn", True, True)
+    assert (found["result"], "tools" in found["message"], "Set agent" in found["message"]) == ("warn", True, True)
 
 
 def test_doctor_warns_that_a_negative_default_class_makes_serving_yield(cluster):

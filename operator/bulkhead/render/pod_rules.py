@@ -236,7 +236,7 @@ def on_demand(config: AdmissionConfig) -> Iterator[Validation]:
         yield Validation(
             "variables.onLoan || !variables.fitting.exists(p, p in variables.atLimit && "
             "((variables.creating && has(variables.spec.nodeName)) || variables.tolerations.exists(t, "
-            f"{is_new} && t.?value.orValue('') in ['', p]))) || (!variables.creating && {_IS_THE_OPERATOR})",
+            f"{is_new} && t.?value.orValue('') in ['', string(p)]))) || (!variables.creating && {_IS_THE_OPERATOR})",
             literal(
                 "The team is at its maxGpus in its usual pool. To wait for that pool or for the one that opens on "
                 "demand, leave out nodeName and the pool's toleration, which Bulkhead adds when there is room."

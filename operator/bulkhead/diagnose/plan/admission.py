@@ -78,15 +78,16 @@ class Admission:
             labels = {names.POOL: pool, names.CLASS: names.INFERENCE}
             return all(term.matches(labels) for term in terms if term.key in labels)
 
+        others = [
+            name for name, pool in self.enforced.items() if pool.reserved and pod.namespace not in pool.namespaces
+        ]
+        if pod.node and not anywhere:
+            return self.pool_of.get(pod.node) in others
         return any(
-            (
-                anywhere
-                or (self.pool_of.get(pod.node) == name if pod.node else tolerated(pool_taint(name), pod.tolerations))
-            )
+            (anywhere or tolerated(pool_taint(name), pod.tolerations))
             and pod.pool in (None, name)
             and any(allows(terms, name) for terms in workload.affinity or [()])
-            for name, pool in self.enforced.items()
-            if pool.reserved and pod.namespace not in pool.namespaces
+            for name in others
         )
 
     def is_lowered(self, workload: WorkloadTemplate) -> bool:
