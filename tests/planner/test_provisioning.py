@@ -11,8 +11,11 @@ from bulkhead.scheduling.selectors import HOSTNAME
 from tests.planner.builders import (
     AT_ONCE,
     burst_pool,
+    deployment,
+    discovering,
     node,
     pod,
+    replicas,
     reservation,
     serving,
     team,
@@ -68,6 +71,17 @@ def test_a_crash_at_any_write_brings_no_node_beyond_max_nodes(write):
 def test_with_no_node_to_learn_from_it_asks_for_one_first():
     world = World(reservation(workload(12, 2), provisioning=FOUR))
     assert (asked(world), asked(comes(world, "a"))) == ([2], [8, 8, 8])
+
+
+def test_a_placeholder_that_lands_on_the_new_node_is_no_reason_to_ask_again():
+    model = deployment("model", 2)
+    world = World(discovering(provisioning=FOUR), model, replicas(model))
+    [first] = (pod for pod in world.pods.values() if pod.placeholder_of)
+    world.put(nodes("a", created=world.now), replace(first, node="a", unschedulable=False))
+    world.step()
+    assert [node.name for node in world.plan.cluster.nodes.values() if node.pods.placeholders] == ["a"]
+    assert [change.target for change in world.plan.nodes] == ["chat"]
+    assert asked(world.settle()) == [8, 8]
 
 
 def test_it_asks_in_the_zone_that_is_short_and_for_nothing_that_would_not_help():

@@ -25,7 +25,7 @@ _CONDITION_TAINTS = (
 
 
 class Occupancy(Enum):
-    """Which of a node's pods a question counts. Borrowers never count, since they leave when serving comes."""
+    """Which of a node's pods a question counts. Borrowers and placeholders never count, since they make way."""
 
     NOW = auto()
     AT_REST = auto()
@@ -126,7 +126,8 @@ class NodeView:
         for kind in kinds:
             info = kind.info
             borrows = kind.borrows or (lent and self._cluster.role(kind) is PodRole.TRAINING)
-            if borrows or (info.terminating and occupancy is not Occupancy.NOW):
+            is_placeholder = kind.priority_class == names.PLACEHOLDER_CLASS
+            if borrows or is_placeholder or (info.terminating and occupancy is not Occupancy.NOW):
                 continue
             if self.is_serving(kind):
                 if occupancy is not Occupancy.EMPTY:  # one serving pod is never room for another
