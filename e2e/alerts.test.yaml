@@ -113,6 +113,21 @@ tests:
               runbook_url: docs/on-call/alerts.md#bulkheadworkloadstranded
       - {alertname: BulkheadWorkloadStranded, eval_time: 18m}
 
+  - name: renewal blocked
+    interval: 1m
+    input_series:
+      - {series: 'bulkhead_renewal_blocked{pool="chat"}', values: 0 1+0x11 0}
+    alert_rule_test:
+      - {alertname: BulkheadRenewalBlocked, eval_time: 10m}
+      - alertname: BulkheadRenewalBlocked
+        eval_time: 11m
+        exp_alerts:
+          - exp_labels: {pool: chat, severity: warning}
+            exp_annotations:
+              summary: Reservation chat cannot renew a node that has drifted or will soon expire.
+              runbook_url: docs/on-call/alerts.md#bulkheadrenewalblocked
+      - {alertname: BulkheadRenewalBlocked, eval_time: 13m}
+
   - name: shortfall
     interval: 1m
     input_series:

@@ -35,6 +35,11 @@
   code: pool.served.union(pools.serving) if
   without: frozenset(pools.serving) if
   test: e2e/test_adoption.py::test_a_node_that_serves_stays_whatever_the_spec_says_and_deletion_waits_for_it
+- name: 2. An old node is kept until another has taken its place
+  file: operator/bulkhead/planner/allocation/renewal.py
+  code: if not _can_do_without(cluster, allocator, old.node)
+  without: if False
+  test: e2e/test_renewal.py::test_an_old_node_is_released_only_once_another_has_taken_its_place
 - name: 3. A taint is withheld
   file: operator/bulkhead/planner/node_actions/labelling.py
   code: return not stranded

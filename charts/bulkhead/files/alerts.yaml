@@ -56,6 +56,13 @@ groups:
         annotations:
           summary: Reservation {{ $labels.pool }} could not absorb the failure that it declares.
           runbook_url: docs/on-call/alerts.md#bulkheadnospare
+      - alert: BulkheadRenewalBlocked
+        expr: max by (cluster, pool) (bulkhead_renewal_blocked) == 1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: Reservation {{ $labels.pool }} cannot renew a node that has drifted or will soon expire.
+          runbook_url: docs/on-call/alerts.md#bulkheadrenewalblocked
       - alert: BulkheadShortfall
         expr: max by (cluster, pool) (bulkhead_shortfall_gpus) > 0
         for: 10m
