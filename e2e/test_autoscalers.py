@@ -33,15 +33,17 @@ def placeholders(cluster):
 
 
 def asked(cluster, number, waiting=0):
-    """Wait until the scheduler has turned down so many placeholders and other pods, and no more are pending."""
+    """Wait until the scheduler has turned down so many placeholders and other pods, and no more. Returns all pods."""
 
     def holds():
-        pending = [live for live in cluster.pods(phase="Pending") if not node_of(live)]
+        pods = cluster.pods()
+        pending = [live for live in pods if not node_of(live)]
+        ours = [live for live in pods if names.PLACEHOLDER in live["metadata"].get("labels", ())]
         assert all(condition(live, "PodScheduled").get("reason") == "Unschedulable" for live in pending)
-        assert (len(placeholders(cluster)), len(pending)) == (number, number + waiting)
-        return True
+        assert (len(ours), len(pending)) == (number, number + waiting)
+        return pods
 
-    eventually(holds, f"{number} placeholders")
+    return eventually(holds, f"{number} placeholders")
 
 
 def under(*stand_ins):
@@ -60,8 +62,7 @@ def provisioned(kind, most=8, **fields):
 def answer(autoscaler, number, waiting=0):
     """Give a stand-in its turn, once it has these pods to see. A real autoscaler takes its own."""
     if isinstance(autoscaler, Autoscaler):
-        asked(autoscaler.cluster, number, waiting)
-        autoscaler.scale_up()
+        autoscaler.scale_up(asked(autoscaler.cluster, number, waiting))
 
 
 def launched(autoscaler, number):
@@ -265,6 +266,7 @@ def test_where_pods_ask_karpenter_for_pinned_nodes_only_the_spare_has_a_placehol
         eventually(lambda: cluster.create(node_pool("gpu", labels)), "the NodePool")
     chat = reservation("chat", workload(replicas=2), **provisioned(kind, gpusPerNode=8))
     cluster.apply(deployment(replica(pool="chat"), 2), chat)
+    eventually(lambda: "'values': ['chat']" in str(placeholders(cluster)), "a placeholder for the pinned NodePool")
     answer(autoscaler, 1, waiting=2)
     running(cluster, 2)
     cluster.ready(chat, timeout=PATIENCE)

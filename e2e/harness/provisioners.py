@@ -19,10 +19,13 @@ class Autoscaler:
         self._rules = self.rules(labels, tuple(taints), tuple(template.get("startupTaints", ())), zones, offered)
         self.cluster, self.launches = cluster, self._rules.launches
 
-    def scale_up(self):
-        """Launch nodes for the pods that wait, look again while those boot, and let them join. Returns their names."""
+    def scale_up(self, listed=None):
+        """Launch nodes for the pods that wait, look again while those boot, and let them join. Returns their names.
+
+        `listed` are the cluster's pods at a moment that the test has chosen.
+        """
         nodes = list(map(records.node, self.cluster.client.items(kinds.NODE)))
-        pods = list(filter(None, map(records.pod, self.cluster.client.items(kinds.POD))))
+        pods = list(filter(None, map(records.pod, listed or self.cluster.client.items(kinds.POD))))
         for _ in range(2):
             self._rules.launch(nodes, pods)
         joining, self._rules.booting = self._rules.booting, []
