@@ -141,6 +141,12 @@ def test_after_wait_for_it_goes_on_asking_for_the_nodes_whose_training_is_finish
     assert (comes(world, "g").wait("25h").evicted, world.held("training"), asked(world)) == ([], [*"def"], [])
 
 
+def test_a_node_on_which_a_placeholder_lands_is_still_idle():
+    world = full_of_training().edit("chat", workloads=[workload(4, 8)]).wait("11m")
+    assert "g" in comes(world, "g").held()
+    assert (asked(world.wait("1m")), len(world.held("training"))) == ([8], 2)
+
+
 def test_a_schedule_does_not_wait_past_its_start():
     entry = {"name": "launch", "startsAt": "2027-01-04T13:00:00Z", "endsAt": "2027-01-04T15:00:00Z"}
     world = full_of_training(waitFor="5h").edit("chat", schedule=[entry | {"workloads": [workload(1, 8)]}])

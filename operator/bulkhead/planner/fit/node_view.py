@@ -126,7 +126,9 @@ class NodeView:
         for kind in kinds:
             info = kind.info
             borrows = kind.borrows or (lent and self._cluster.role(kind) is PodRole.TRAINING)
-            is_placeholder = kind.priority_class == names.PLACEHOLDER_CLASS
+            is_placeholder = (
+                kind.priority_class == names.PLACEHOLDER_CLASS and info.namespace in self._cluster.snapshot.exempt
+            )
             if borrows or is_placeholder or (info.terminating and occupancy is not Occupancy.NOW):
                 continue
             if self.is_serving(kind):

@@ -53,6 +53,8 @@ class SortingRules(NamedTuple):
     def sort(self, pods: Iterable[Pod]) -> NodePods:
         found, roles = NodePods(), self.roles
         for pod in pods:
+            if pod.namespace in roles.exempt and pod.placeholder_of:
+                continue  # It is removed as soon as a pool takes its node.
             if (pod.requests or pod.claims) and roles.has_gpus(pod):
                 found.gpu_pods.append(pod)
             role = roles.of(pod)
