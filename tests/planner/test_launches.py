@@ -10,7 +10,7 @@ from bulkhead.api import names
 from bulkhead.api.base import parse_duration
 from bulkhead.planner.records.pods import UNBOUND
 from bulkhead.scheduling.model import Constraints
-from bulkhead.scheduling.selectors import Requirement, matches_all, tolerated
+from bulkhead.scheduling.selectors import HOSTNAME, Requirement, matches_all, tolerated
 from tests.planner.autoscalers import LARGE, ClusterAutoscaler, Karpenter
 from tests.planner.builders import (
     NO_FAILOVER,
@@ -67,7 +67,11 @@ class Cloud(World):
             self.nodes[node.name] = replace(node, other_taints=tuple(self.autoscaler.taints))
         if node.managed.autoscaler_annotations or any(pod.node == node.name for pod in self.pods.values()):
             self._used[node.name] = self.now
-        elif self.empty_for and self.now >= self._used.get(node.name, node.created) + self.empty_for * MINUTE:
+        elif (
+            self.empty_for
+            and node.created
+            and self.now >= self._used.get(node.name, node.created) + self.empty_for * MINUTE
+        ):
             self.put_deletion(node.name)
 
     def waiting(self):
@@ -285,3 +289,41 @@ def test_launches_never_exceed_what_the_pools_lack_nor_max_nodes(kind, seed):
     assert all(node.managed.provisioned_for for node in world.nodes.values())
     for name in limits:
         assert world.condition(name, "Provisioned").reason in ("AsDeclared", "MaxNodesReached", "NodesUnused")
+
+
+@BOTH
+@pytest.mark.parametrize("seed", range(6))
+def test_launches_stop_once_nothing_changes_and_none_was_of_no_use(kind, seed):
+    """Pods of several sizes, zones, nodes that were there before, and an autoscaler that removes empty nodes."""
+    chance = random.Random(seed)
+    gpus, failover = chance.choice([1, 2, 4, 8]), chance.choice([{}, NO_FAILOVER, {"unit": "Zone"}])
+    terms = {"maxNodes": chance.randint(2, 9), "waitFor": chance.choice(["0s", "10m"])}
+    world = Cloud(
+        kind(
+            zones=("a", "b"),
+            types=chance.choice([(LARGE,), (SMALL, LARGE)]),
+            startup_taints=chance.choice([(), STARTUP]),
+        ),
+        [replace(node, labels={HOSTNAME: node.name, names.ZONE: "a"}) for node in fleet(chance.randint(0, 3))],
+        reservation(workload(1, gpus), failover=failover, provisioning=terms),
+        burst_pool(provisioning=chance.choice([None, {"maxNodes": 2}])),
+        empty_for=chance.choice([None, 5]),
+    )
+    for turn in range(6):
+        if (step := chance.choice(["resize", "resize", "train", "lose"])) == "resize":
+            number = chance.randint(1, 3) * 8 // gpus
+            world.delete(*(name for name in world.pods if name.startswith("model-") and int(name[6:]) >= number))
+            world.put([new for new in model(number, gpus=gpus, machine=cpus(3 * gpus)) if new.name not in world.pods])
+            world.edit("chat", workloads=[workload(number, gpus)])
+        elif step == "train":
+            world.add(training(f"job-{turn}", chance.choice([2, 8]), machine=cpus(chance.choice([1, 30]))))
+        elif world.nodes:
+            world.delete(chance.choice(sorted(world.nodes)))
+        for _ in range(chance.randint(1, 12)):
+            marks = [node.managed.provisioned_for for node in world.run("1m").nodes.values()]
+            assert marks.count("chat") <= terms["maxNodes"]
+            assert marks.count("training") <= 2
+            assert world.condition("chat", "Provisioned").reason != "NodesUnused"
+    launches = world.run("40m").launches
+    assert world.run("40m").launches == launches
+    assert world.condition("chat", "Provisioned").reason in ("AsDeclared", "MaxNodesReached", "Shortfall")
