@@ -160,7 +160,7 @@ class Scenario:
     def _state(self, name: str) -> str:
         pod = self.resources.pod(name)
         answer = evident(pod)
-        said = answer.cause if answer else pods.turned_down(pod) or "The scheduler has not tried it."
+        said = answer.cause if answer else pods.turned_down(pod) or "The scheduler has given no reason."
         advice = f" If the nodes cannot pull {self.image}, or it names no numeric user but root, pass another --image."
         return said + advice if "image" in said.lower() else said
 

@@ -193,4 +193,6 @@ def _healed(scenario: Scenario, before: set[str]) -> ReservationStatus | None:
     assert isinstance(reservation, InferenceReservation)
     status, filled = reservation.status, reservation.status.condition(Type.FILLED)
     short = filled is not None and filled.reason == Reason.SHORTFALL
-    return status if short or (set(status.nodes) - before and status.holds(Type.FAILOVER_READY)) else None
+    failover = status.condition(Type.FAILOVER_READY)
+    has_a_spare = failover is not None and (failover.status == "True" or failover.reason == Reason.NEEDS_OPERATOR)
+    return status if short or (set(status.nodes) - before and has_a_spare) else None
