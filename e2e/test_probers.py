@@ -36,9 +36,10 @@ def planned(cluster):
 
 
 def write(cluster, current, more_steps="[]"):
-    """Writes a plan's policies. Steps that are added to its mutation leave the revision as it is."""
+    """Writes a plan's policies. Steps that are added to the placement policy leave the revision as it is."""
     for obj in json.loads(json.dumps(objects.admission_objects(current))):
-        for mutation in obj.get("spec", {}).get("mutations", ()):
+        is_placement = obj["metadata"]["name"] == policy.PLACEMENT
+        for mutation in obj.get("spec", {}).get("mutations", ()) if is_placement else ():
             mutation["jsonPatch"]["expression"] += f" + {more_steps}"
         cluster.client.apply(obj)
 

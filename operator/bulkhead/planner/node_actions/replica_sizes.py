@@ -5,8 +5,9 @@ is cut into places for whole replicas. The first node of a place is labelled wit
 its other nodes with 0. A node that is left over gets no label. `render.group_placement` has pods prefer them.
 """
 
-from collections import Counter, defaultdict
-from collections.abc import Collection, Sequence
+from collections import Counter, defaultdict, deque
+from collections.abc import Collection, Iterator, Sequence
+from itertools import chain
 
 from bulkhead.planner.allocation.assignment import Allocation
 from bulkhead.planner.demand.peak import Peak
@@ -67,17 +68,20 @@ class _Places:
         for domain, nodes in sorted(
             domains.items(), key=lambda entry: (self._leading.isdisjoint(entry[1]), len(entry[1]))
         ):
-            while most and not (peak.exclusive and (key, domain) in self._taken):
-                if len(place := self._place_among(nodes, width, size)) < size:
-                    break
-                for node in place:
-                    self._free[node] -= width
+            places = self._places_among(nodes, width, size)
+            while most and not (peak.exclusive and (key, domain) in self._taken) and (place := next(places, None)):
+                # A large node may hold the same place many times over.
+                times = (
+                    1 if peak.exclusive else min(most, *(self._free[n] // (width * pods) for n, pods in place.items()))
+                )
+                for node, pods in place.items():
+                    self._free[node] -= width * pods * times
                 # While other work runs on part of a place, a leader prefers one that is empty.
-                self._mark(place, 0 if any(map(self._is_lent, place)) else size, key if peak.exclusive else "")
-                most -= 1
+                self._mark(list(place), 0 if any(map(self._is_lent, place)) else size, key if peak.exclusive else "")
+                most -= times
 
-    def _place_among(self, nodes: Collection[ManagedNode], width: int, size: int) -> list[ManagedNode]:
-        """A node for each pod of one replica, as far as there is room.
+    def _places_among(self, nodes: Collection[ManagedNode], width: int, size: int) -> Iterator[dict[ManagedNode, int]]:
+        """One replica's pods on each of its nodes, first node first. The caller takes that room before it asks again.
 
         Nodes keep the parts that they have, since the scheduler may be placing other replicas by those labels now.
         """
@@ -89,9 +93,20 @@ class _Places:
             label = node.obj.managed.replica_size
             return node in self._leading, node not in self._following, self._is_lent(node), label != "0", bool(label)
 
-        slots = [node for node in nodes for _ in range(self._free[node] // width)]
-        slots.sort(key=as_first)
-        return slots[:1] + sorted(slots[1:], key=lambda node: (node is not slots[0], as_other(node)))[: size - 1]
+        others = deque(sorted(nodes, key=as_other))
+        for first in sorted(nodes, key=as_first):
+            while self._free[first] >= width:
+                while self._free[others[0]] < width:
+                    others.popleft()
+                place, left = dict[ManagedNode, int](), size
+                for node in chain([first], others):
+                    if node not in place and (pods := min(left, self._free[node] // width)):
+                        place[node], left = pods, left - pods
+                    if not left:
+                        break
+                else:
+                    return
+                yield place
 
     def _is_lent(self, node: ManagedNode) -> bool:
         return node.name in self._cluster.lent or any(pod.requests for pod in self._cluster.pods_on(node).foreign_pods)
