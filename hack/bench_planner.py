@@ -105,7 +105,8 @@ def _pods(node: str, namespace: str | None) -> Iterator[Pod]:
         if index < 3:
             yield replace(pod, namespace="gpu-operator", daemon_set=f"daemon-{index}")
         else:
-            yield replace(pod, namespace=namespace, requests=_TWO) if namespace and index < 7 else pod
+            rank = names.PRIORITIES[names.SERVING_CLASS] if namespace and namespace.startswith("serving") else 0
+            yield replace(pod, namespace=namespace, requests=_TWO, priority=rank) if namespace and index < 7 else pod
 
 
 def _reservation(index: int, nodes: int) -> InferenceReservation:

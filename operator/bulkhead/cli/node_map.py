@@ -136,7 +136,7 @@ def _heading(pool: PoolView, *, counted: bool) -> list[Text]:
 
 def _conditions(pool: PoolView, *, brief: bool) -> Iterator[Text]:
     """The three main conditions and an open episode always, after any that does not hold. None is said twice."""
-    resource, said = pool.obj, set()
+    resource, said = pool.obj, set[str]()
     if resource.status.observed_generation != resource.metadata.generation:
         yield Text("The operator has not seen this spec yet. If that lasts, run `bulkhead doctor`.", "yellow")
     if (ready := resource.status.condition(Type.READY)) and ready.status == "Unknown":

@@ -31,7 +31,7 @@ def whole_number(text: str) -> int | None:
     """None for text that is not one. A number beyond 32 bits is read as the nearest within them."""
     if not re.fullmatch(r"[-+]?[0-9]+", text):
         return None
-    return int(max(-INT32 - 1, min(INT32, Decimal(text))))
+    return int(Decimal(text).min(INT32).max(-INT32 - 1))
 
 
 @lru_cache(4096)
