@@ -41,6 +41,7 @@ def sharing(cluster, most):
     for namespace in ("greedy", "quiet"):
         running(cluster, "model", 1, namespace)
     eventually(lambda: quotas(cluster) == {"greedy": 8 + 8, "quiet": 16 + 8})
+    cluster.until(chat, lambda live: live["status"]["gpus"] == 32 and condition(live)["status"] == "True")
     return chat, *apps
 
 

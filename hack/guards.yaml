@@ -310,3 +310,8 @@
   code: "if not pool.provisioning or not supply or"
   without: "if True or"
   test: e2e/test_autoscalers.py::test_a_reservation_gets_its_spare_from_the_autoscaler_and_training_runs_on
+- name: 15. An on-demand pool does not raise a team's usual limit (unit tier)
+  file: operator/bulkhead/planner/limits/quotas.py
+  code: None if usual.is_guarded else usual.quota
+  without: None
+  test: tests/planner/test_usual_pools.py
