@@ -201,7 +201,7 @@ def with_pool_loans(number: int) -> Snapshot:
             let_in = (*waits.tolerations, Toleration(names.POOL, False, borrow.lender, "NoSchedule"))
             at_work = (replace(pod, node=node, tolerations=let_in, started=NOW, deadline=3600) for pod in running)
             pods[node] = PodList((*pods[node][:6], *at_work))
-            waiting.append(replace(waits, unschedulable=True))
+            waiting.append(replace(waits, unschedulable=True, scale_up_delay=names.NO_SCALE_UP))
     snapshot = _at_rest(replace(snapshot, pods=pods | {UNBOUND: PodList(waiting)}))
     if (last := plan(snapshot, NOW)).evictions or last.pods or last.deadlines:
         raise RuntimeError("the cluster with pool loans has not converged")
