@@ -1,6 +1,7 @@
 """Status and `why` report what happened to serving's pods, whatever the model predicted."""
 
 import json
+from functools import partial
 
 import pytest
 
@@ -135,8 +136,18 @@ def test_a_crash_loop_and_a_failed_pull_count_at_once(cluster):
 
 
 def fail_pods(cluster, *nodes):
+    """Returns once each kubelet has rejected a pod that names its node, which must not count against the node."""
+
+    def rejection_on(name):
+        probe = cluster.create(pod("probe", "serving", 1, pool="chat", nodeName=name))
+        found = records.rejection(cluster.until(probe, lambda live: live["status"]["phase"] != "Pending"))
+        cluster.delete(probe)
+        cluster.gone(probe)
+        return found
+
     for name in nodes:
         cluster.patch(cluster.node(name), {"metadata": {"annotations": {REJECT_GPU_PODS: "no device link"}}})
+        assert eventually(partial(rejection_on, name)).named_its_node
 
 
 def is_closed(cluster, name):
@@ -165,12 +176,9 @@ def test_a_node_that_keeps_rejecting_pods_is_closed_and_replaced(cluster, sandbo
     eventually(lambda: metric(sandbox.operator(), "bulkhead_nodes_rejecting_pods", pool="chat") == 1)
 
 
-def test_a_pod_that_every_node_rejects_or_that_names_its_node_closes_none(cluster):
+def test_a_pod_that_every_node_rejects_is_itself_to_blame(cluster):
     chat = cluster.partition(reservation("chat", workload(replicas=2), failover={"count": 0}))
     fail_pods(cluster, *(nodes := cluster.nodes("chat")))
-    named = cluster.create(pod("named", "serving", 4, pool="chat", nodeName=nodes[0]))
-    assert records.rejection(cluster.until(named, records.rejection)).named_its_node
-
     app = cluster.apply(deployment(pod("model", "serving", 8, pool="chat")) | {"kind": "StatefulSet"})
     says(cluster, chat, "ServingReady", "False", "PodsRejected", "UnexpectedAdmissionError: Allocate failed")
     cluster.delete(app)
