@@ -315,3 +315,13 @@
   code: None if usual.is_guarded else usual.quota
   without: None
   test: tests/planner/test_usual_pools.py
+- name: 12. The operator notices a restore of etcd
+  file: operator/bulkhead/kube/cache/kind_cache.py
+  code: self.went_back |= int(version) < newest
+  without: pass
+  test: e2e/test_restore.py::test_an_api_server_that_was_not_restarted_after_a_restore_is_named
+- name: 13. A tenant's number fails no reconcile
+  file: operator/bulkhead/api/reservation.py
+  code: min(gpus, _LARGEST)
+  without: gpus
+  test: e2e/test_ceilings.py::test_one_tenants_absurd_numbers_are_reported_and_stop_no_pool
