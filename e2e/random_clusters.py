@@ -101,10 +101,13 @@ def _tied(dice, home, name, namespace):
     """Fields that allow the node `home` and perhaps others, and the volume objects that they need."""
     labels = home["metadata"]["labels"]
     key = dice.choice([key for key in (names.GPU_PRODUCT, names.GPU_PRODUCT, "tier", HOSTNAME) if key in labels])
-    terms = {"nodeSelectorTerms": [{"matchExpressions": [{"key": key, "operator": "In", "values": [labels[key]]}]}]}
-    way = dice.choice(["free", "free", "selector", "affinity", "volume"])
+    return tied(dice.choice(["free", "free", "selector", "affinity", "volume"]), key, labels[key], name, namespace)
+
+
+def tied(way, key, value, name, namespace):
+    terms = {"nodeSelectorTerms": [{"matchExpressions": [{"key": key, "operator": "In", "values": [value]}]}]}
     if way == "selector":
-        return {"nodeSelector": {key: labels[key]}}, []
+        return {"nodeSelector": {key: value}}, []
     if way == "affinity":
         return {"affinity": {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": terms}}}, []
     if way == "free":

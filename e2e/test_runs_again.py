@@ -7,7 +7,7 @@ import pytest
 from bulkhead.api import names
 from e2e.harness import burst_pool, condition, deployment, eventually, node, pod, reservation
 from e2e.harness.looks import admitted, label, node_of, running
-from e2e.random_clusters import HOSTNAME, NAMESPACES, cluster_of, pools_of
+from e2e.random_clusters import HOSTNAME, NAMESPACES, cluster_of, pools_of, tied
 
 ON_L4 = {"nodeSelector": {names.GPU_PRODUCT: "L4"}}
 
@@ -58,6 +58,27 @@ def test_pods_with_no_gpu_come_onto_the_pools_only_once_the_other_nodes_are_full
     assert "research/agent" in condition(live, "WorkloadsFit")["message"]
     cluster.delete(pod("agent", "research"))
     cluster.until(training, lambda live: not condition(live, "WorkloadsFit"))
+
+
+@pytest.mark.mutation
+@pytest.mark.fleet([node("h100", 8, "H100"), node("l4", 4, "L4", labels={"tier": "small"})])
+def test_a_model_that_is_tied_to_other_gpus_in_any_way_is_not_pinned_to_the_reservation(cluster):
+    ways = {
+        "disk": ("volume", HOSTNAME, "l4"),
+        "host": ("selector", HOSTNAME, "l4"),
+        "tier": ("affinity", "tier", "small"),
+    }
+    models = {}
+    for name, way in ways.items():
+        spec, volumes = tied(*way, name, "serving")
+        models[name] = pod(name, "serving", **spec)
+        cluster.apply(*volumes, deployment(models[name], 0))
+    cluster.partition(reservation(nodes={"products": ["H100"]}, failover={"count": 0}), burst_pool())
+
+    for name, model in models.items():
+        eventually(lambda model=model: names.POOL not in str(admitted(cluster, model)["spec"]), f"a free {name}")
+        assert node_of(cluster.run(model)) == "l4"
+    assert admitted(cluster, pod("plain", "serving"))["spec"]["nodeSelector"] == {names.POOL: "chat"}
 
 
 @pytest.mark.mutation
