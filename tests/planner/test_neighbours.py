@@ -8,6 +8,7 @@ import pytest
 
 from bulkhead.api import names
 from bulkhead.planner.records.controllers import Strategy, Surge
+from bulkhead.planner.records.node_fields import ManagedNodeFields
 from tests.planner.builders import (
     NO_FAILOVER,
     autoscaler,
@@ -19,11 +20,13 @@ from tests.planner.builders import (
     replicas,
     reservation,
     serving,
+    tolerating,
     training,
     workload,
 )
 from tests.planner.world import World
 
+PINNED = ManagedNodeFields(pool="chat")
 GREEDY, QUIET = deployment("greedy", 1, namespace="a"), deployment("quiet", 1, namespace="b")
 
 
@@ -93,6 +96,37 @@ def test_a_status_from_before_shares_does_not_keep_what_a_neighbour_took():
 def test_the_quota_of_a_namespace_at_its_share_leaves_room_for_replacements():
     world = grown(shared())
     assert quotas(world.change(world.pods["greedy-0"].node, ready=False))["a"] == 24 + 8
+
+
+def test_failover_ready_says_that_a_namespace_at_its_share_needs_the_operator():
+    world = grown(shared())
+    assert world.says("chat", "FailoverReady").startswith("True AsDeclared")
+    world.add(replace(GREEDY, replicas=3), replicas(GREEDY, 3, namespace="a")[1:]).wait("1m")
+    assert world.says("chat", "FailoverReady").startswith("True NeedsOperator")
+    assert "spec.discovery.maxGpus" in world.condition("chat", "FailoverReady").message
+
+
+@pytest.mark.parametrize("sizing", [{"discovery": {"maxGpus": 64}}, {"workloads": [workload(2, 1)]}], ids=str)
+def test_a_second_reservation_gives_a_namespace_no_way_into_its_neighbours_share(sizing):
+    small = reservation(name="small", namespaces=["a"], nodes={"products": ["L4"]}, **sizing)
+    embedder = deployment("embedder", 2, 1, namespace="a", template={"pool": "small"})
+    world = World(
+        fleet(8), fleet(3, 4, "l4", product="L4"), small, burst_pool(), GREEDY, QUIET, embedder, autoscaler(QUIET, 2)
+    )
+    world.add(discovering(most=40, namespaces=["a", "b"], nodes={"products": ["H100"]}, precedence=1))
+    world.add(replicas(GREEDY, namespace="a"), replicas(QUIET, namespace="b"))
+    world.add(replicas(embedder, namespace="a", pool="small", tolerations=tolerating("small"))).wait("1m")
+    assert quotas(world)["a"] == 8 + 8 + world.status("small").gpus
+    assert quotas(grown(world)) == {"a": 24 + 2, "b": 16 + 8}
+    assert quotas(world.add(replace(embedder, replicas=3)).wait("1m"))["a"] == 24 + 3
+    assert quotas(world.change(world.pods["greedy-0"].node, ready=False))["a"] == 24 + 3 + 8
+
+
+def test_where_only_waiting_pods_bring_nodes_the_quota_lets_them_wait():
+    pool = discovering(most=40, namespaces=["a", "b"], failover=NO_FAILOVER)
+    world = World(fleet(2, managed=PINNED), pool, GREEDY, QUIET)
+    world.add(replicas(GREEDY, namespace="a"), replicas(QUIET, namespace="b"))
+    assert quotas(grown(world)) == {"a": 32, "b": 8}
 
 
 def test_a_rollout_gets_its_surge_while_it_lasts():

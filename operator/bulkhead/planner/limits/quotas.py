@@ -13,6 +13,7 @@ from bulkhead.planner.allocation.assignment import PoolAllocation
 from bulkhead.planner.borrows.step import BorrowPlan
 from bulkhead.planner.limits.must_finish import MustFinish
 from bulkhead.planner.limits.serving_quota import serving_limits
+from bulkhead.planner.limits.shares import share_limits
 from bulkhead.planner.limits.usual_pools import usual_limits
 from bulkhead.planner.pools.gpu_resources import worth
 from bulkhead.planner.pools.model import Burst, Pool
@@ -114,9 +115,11 @@ def _serving_quotas(
     limited = {namespace for pool in reservations if pool.enforced for namespace in pool.namespaces}
     limited -= {namespace for pool in reservations if pool.spec_invalid for namespace in pool.namespaces}
     hard, following = defaultdict[str, Counter[str]](Counter), set()
+    shared = dict(share_limits(cluster, allocations))
     for pool in reservations:
         for resource, _ in _limited(pool, allocations[pool]):
-            for namespace, limit, follows in serving_limits(cluster, pool, resource, allocations[pool], admission):
+            parts = serving_limits(cluster, pool, resource, allocations[pool], admission, shared)
+            for namespace, limit, follows in parts:
                 if namespace in limited:
                     hard[namespace][_key(resource)] += limit
                     following |= {namespace} if follows else set()

@@ -6,10 +6,9 @@ unless it has `limit`, the overflow's limit or another namespace's share to enfo
 """
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from bulkhead.planner.allocation.assignment import PoolAllocation
-from bulkhead.planner.limits.shares import Shares
 from bulkhead.planner.pools.gpu_resources import worth
 from bulkhead.planner.pools.model import Reservation
 from bulkhead.planner.records.admission import AdmissionConfig
@@ -26,8 +25,12 @@ def serving_limits(
     resource: str,
     allocation: PoolAllocation,
     admission: AdmissionConfig,
+    shared: Mapping[tuple[Reservation, str], int],
 ) -> Iterator[tuple[str, int, bool]]:
-    """Each namespace, its limit, and whether that limit has been moved by the pods that exist now."""
+    """Each namespace, its limit, and whether that limit has been moved by the pods that exist now.
+
+    `shared` has the limits that keep a namespace out of the others' shares.
+    """
     spec, unit = pool.obj.spec, worth(resource, pool.node_spec.resource)
     nodes = cluster.alike((*allocation.nodes, *allocation.incoming))
     usable = sum(node.obj.usable(resource) * number for node, number in nodes)
@@ -44,7 +47,6 @@ def serving_limits(
     # Pods with no known controller are their own demand, so they must be admitted before the reservation has grown.
     ceiling = spec.discovery.max_gpus if spec.discovery else 0
     backstop = _GENERATIONS * max(held, max(pool.demand.gpus, ceiling) // unit)
-    beside_others = dict(Shares(cluster, pool, allocation).limits()) if own else {}
 
     for namespace, mine in by_namespace.items():
         # A pod that needs nodes outside every pool takes none of the reservation's room.
@@ -67,7 +69,7 @@ def serving_limits(
             others = everyone.total() - everyone[Stage.LOST] - (mine.total() - mine[Stage.LOST])
             cap = max(0, spec.limit.max_gpus // unit - others) + mine[Stage.LOST]
             at_rest, limit = spec.limit.max_gpus // unit, min(limit, cap) if target else cap
-        limit = min(limit, beside_others.get(namespace, limit))
+        limit = min(limit, shared.get((pool, namespace), limit)) if own else limit
         yield namespace, limit, limit != at_rest
 
 

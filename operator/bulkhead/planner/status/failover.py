@@ -50,7 +50,7 @@ def failover_ready(coverage: Coverage, lent: Collection[str]) -> ConditionResult
     if capped := _at_their_quota(coverage):
         needs = (
             f" But only while the operator runs: it must first raise the quota {names.SERVING_CLASS} in "
-            f"{some(capped)}, which counts a dead node's pods. Raise spec.limit or spec.overflow.maxGpus."
+            f"{some(capped)}, which counts a dead node's pods. Raise {_what_caps(coverage)}."
         )
         return ConditionResult(True, Reason.NEEDS_OPERATOR, message + needs)
     return ConditionResult(True, Reason.AS_DECLARED, message)
@@ -82,9 +82,9 @@ def _at_their_quota(coverage: Coverage) -> set[str]:
 
     A StatefulSet needs none, since its old pod goes first.
     """
-    cluster, spec, resource = coverage.cluster, coverage.pool.obj.spec, coverage.resource
+    cluster, resource = coverage.cluster, coverage.resource
     found = set()
-    for node, _ in cluster.alike(coverage.allocation.nodes) if spec.limit or spec.overflow else ():
+    for node, _ in cluster.alike(coverage.allocation.nodes):
         lost = Counter[str]()
         for pod in cluster.pods_on(node).serving:
             lost[pod.namespace] += pod.gpus(resource) * (pod.owner_kind != "StatefulSet")
@@ -93,6 +93,13 @@ def _at_their_quota(coverage: Coverage) -> set[str]:
             if limit is not None and cluster.holdings.held(namespace, resource) + gpus > limit:
                 found.add(namespace)
     return found
+
+
+def _what_caps(coverage: Coverage) -> str:
+    spec = coverage.pool.obj.spec
+    if spec.limit or spec.overflow:
+        return "spec.limit or spec.overflow.maxGpus"
+    return "spec.discovery.maxGpus of the reservation that it shares, or lower its workloads' ceilings"
 
 
 def _caveat(coverage: Coverage) -> str:
