@@ -45,11 +45,11 @@ def test_pods_with_no_gpu_come_onto_the_pools_only_once_the_other_nodes_are_full
     assert node_of(cluster.run(cpus(pod("first", "serving", 0), 190))) == "cpu"
 
     assert node_of(cluster.run(cpus(pod("router", "serving", 0), 4))) == node_of(replica)
-    assert label(cluster, node_of(cluster.run(cpus(pod("loader", "research", 0), 4)))) == "training"
     # Only the spare has the CPUs for this one, and a replica could not preempt it there.
     large = cpus(pod("cache", "serving", 0, priority=names.SERVING_CLASS), 150)
     cluster.patch(cluster.node("cpu"), {"spec": {"unschedulable": True}})
     assert label(cluster, node_of(cluster.run(large))) == "training"
+    assert label(cluster, node_of(cluster.run(cpus(pod("loader", "research", 0), 4)))) == "training"
     cluster.until(chat, lambda live: condition(live, "FailoverReady")["status"] == "True")
 
     reserved = {"nodeSelector": {HOSTNAME: node_of(replica)}}

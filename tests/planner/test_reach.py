@@ -55,6 +55,49 @@ def test_a_flood_of_pods_with_no_gpu_stops_short_of_a_replicas_room():
     assert [world.pods[f"etl-{number}"].tolerations[0].value for number in range(5)] == 2 * ["chat"] + 3 * ["training"]
 
 
+class CountsCpus(World):
+    def _fits(self, pod, node):
+        there = (pod, *(other for other in self.pods.values() if other.node == node.name))
+        return super()._fits(pod, node) and sum(dict(other.machine).get("cpu", 0) for other in there) <= 100
+
+
+def with_a_full_cpu_node(*things):
+    full = machines("cpu", gpus=0), pod("site", "web", 0, "cpu", **cpus(100))
+    return CountsCpus(machines("a", "b"), *full, burst_pool(), *things)
+
+
+def let_in(world):
+    return sorted(name for name, found in world.pods.items() if found.tolerations and not found.requests)
+
+
+def test_batch_work_gives_an_autoscaler_time_to_add_a_cpu_node_and_a_router_does_not():
+    world = with_a_full_cpu_node(reservation(workload(1, 8), failover=NO_FAILOVER))
+    world.add(pod("team", "research", 0, **cpus(1)), pod("router", "serving", 0, **cpus(1)))
+    world.add(pod("job", "serving", 0, owner_kind="Job", **cpus(1)))
+    assert let_in(world.wait("4m")) == ["router"]
+    assert let_in(world.wait("2m")) == ["job", "router", "team"]
+
+
+def test_a_teams_flood_of_pods_with_no_gpu_leaves_no_backlog_and_gives_way_to_training():
+    world = with_a_full_cpu_node()
+    world.add([pod(f"etl-{number}", "research", 0, **cpus(60)) for number in range(9)]).wait("6m")
+    assert let_in(world) == ["etl-0", "etl-1"]
+
+    world.add(training("tune", **cpus(90))).delete("etl-0")
+    assert (world.pods["tune"].node, let_in(world)) == ("a", ["etl-1"])
+    assert world.delete("tune").pods["etl-2"].node == "a"
+
+
+def test_small_pods_with_no_gpu_do_not_keep_a_node_from_training_that_waits_for_its_cpus():
+    world = with_a_full_cpu_node()
+    world.add([pod(f"etl-{number:02}", "research", 0, **cpus(25)) for number in range(12)]).wait("6m")
+    first = [name for name in let_in(world) if world.pods[name].node == "a"]
+    world.add(training("tune", **cpus(90)))
+    for name in first:
+        world.delete(name)
+    assert world.pods["tune"].node == "a"
+
+
 def test_a_pool_on_demand_takes_no_pod_without_a_gpu():
     world = World(machines("a"), burst_pool(onDemand={"afterWaiting": "1m"}, owner="finops"))
     assert world.add(pod("p", "research", 0)).wait("5m").pods["p"].tolerations == ()

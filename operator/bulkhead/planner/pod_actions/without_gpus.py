@@ -6,11 +6,15 @@ A serving namespace's pod gets that of the first of these in which it fits:
     its reservation, if it would take no room that a replica could not get back
     a burst pool
     its reservation all the same, unless it is batch work that can wait for other nodes. FailoverReady counts that room
+
+A team's pod or a Job's that only waits for room outside the pools first gives a node autoscaler its turn. It then comes
+into a burst pool only as far as it fits, and not while training there waits beside idle GPUs.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
+from datetime import timedelta
 
 from bulkhead.api import names
 from bulkhead.planner.allocation.assignment import Allocation
@@ -18,7 +22,8 @@ from bulkhead.planner.fit import reach
 from bulkhead.planner.fit.misfits import misfits
 from bulkhead.planner.fit.node_view import NodeView, Occupancy
 from bulkhead.planner.fit.replicas import would_strand_its_workers
-from bulkhead.planner.pools.model import Pool, Reservation
+from bulkhead.planner.fit.waiting_work import WaitingWork
+from bulkhead.planner.pools.model import Burst, Pool, Reservation
 from bulkhead.planner.records.actions import Tolerate
 from bulkhead.planner.records.node_fields import LAST_RESORT, pool_taint
 from bulkhead.planner.records.pods import UNBOUND, Pod
@@ -27,7 +32,9 @@ from bulkhead.scheduling import volumes
 from bulkhead.scheduling.model import NodeInfo, PodInfo
 from bulkhead.scheduling.selectors import Toleration, tolerated
 
-_BATCH_OWNERS = ("", "Job", "Workflow")
+_JOBS = ("Job", "Workflow")
+_BATCH_OWNERS = ("", *_JOBS)
+_AUTOSCALERS_TURN = timedelta(minutes=5)
 
 
 def tolerations(cluster: ClusterState, allocation: Allocation) -> Iterator[Tolerate]:
@@ -54,6 +61,8 @@ class _Chooser:
         self._homes: dict[Hashable, list[ManagedNode]] = {}
         self._fitting: dict[tuple[Hashable, Pool], list[ManagedNode]] = {}
         self._on_their_way: dict[Pool, list[PodInfo]] = defaultdict(list)
+        self._spilled = Counter[Burst]()
+        self._starved: dict[Burst, bool] = {}
 
     def labels_for(self, pod: Pod) -> list[str]:
         """The values of the pool taints that the pod should tolerate."""
@@ -61,12 +70,28 @@ class _Chooser:
         pools = [pool for pool in reach.open_without_gpus(self._cluster, pod) if pool.enforced and not pool.failed]
         if all(tolerated(pool_taint(pool.name), pod.tolerations) and not _has_former_names(pool) for pool in pools):
             return []
-        if pod.namespace in self._cluster.pools.serving:
+        serves = pod.namespace in self._cluster.pools.serving
+        if (not serves or pod.owner_kind in _JOBS) and any(node.current_pool is None for node in self._homes_of(pod)):
+            if not self._cluster.clock.reached(pod.created + _AUTOSCALERS_TURN):
+                return []
+            pools = [pool for pool in pools if not isinstance(pool, Burst) or self._takes_a_turn(pod, pool)]
+        if serves:
             nodes = self._for_serving(pod, pools)
         else:  # Admission refuses the toleration until it knows the team.
             known = seen.usable_by(pod.namespace) if seen else ()
             nodes = [n for n in self._homes_of(pod) if n.current_pool in pools and n.obj.managed.pool in known]
         return sorted({node.obj.managed.pool or "" for node in nodes if node.obj.managed.tainted})
+
+    def _takes_a_turn(self, pod: Pod, pool: Burst) -> bool:
+        """One plan lets in a pod for each node at most, so that no backlog takes whatever room comes free."""
+        cluster, nodes, resource = self._cluster, self._allocation.pools[pool].nodes, pool.node_spec.resource
+        if pool not in self._starved:
+            idle = max((node.obj.usable(resource) - cluster.pods_on(node).used(resource) for node in nodes), default=0)
+            self._starved[pool] = any(0 < p.gpus(resource) <= idle for p in WaitingWork(cluster, pool, nodes).pods())
+        if self._starved[pool] or self._spilled[pool] >= len(nodes) or not self._fits_now(pod, pool):
+            return False
+        self._spilled[pool] += 1
+        return True
 
     def _for_serving(self, pod: Pod, pools: Sequence[Pool]) -> Sequence[ManagedNode]:
         last_resort: Sequence[ManagedNode] = ()
