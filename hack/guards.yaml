@@ -17,8 +17,8 @@
   test: e2e/test_neighbours.py::test_a_namespace_keeps_its_replicas_when_its_neighbour_grows_past_max_gpus
 - name: 15. A quota leaves the neighbours' shares free
   file: operator/bulkhead/planner/limits/shares.py
-  code: if self._shares[namespace] < shared
-  without: if False
+  code: and self._shares[namespace] < self._shared
+  without: and False
   test: e2e/test_neighbours.py::test_its_room_is_kept_with_the_operator_dead_and_after_a_restart_with_too_few_nodes
 - name: 15. A pod with no GPU ranks below serving on reserved nodes
   file: operator/bulkhead/render/outranking.py

@@ -35,6 +35,8 @@ from bulkhead.scheduling.selectors import Toleration, tolerated
 _JOBS = ("Job", "Workflow")
 _BATCH_OWNERS = ("", *_JOBS)
 _AUTOSCALERS_TURN = timedelta(minutes=5)
+_MOST_AT_ONCE = 20
+"""How many pods one plan lets into a reservation. Judging them takes quadratic time, and a write starts a new plan."""
 
 
 def tolerations(cluster: ClusterState, allocation: Allocation) -> Iterator[Tolerate]:
@@ -61,7 +63,8 @@ class _Chooser:
         self._homes: dict[Hashable, list[ManagedNode]] = {}
         self._fitting: dict[tuple[Hashable, Pool], list[ManagedNode]] = {}
         self._on_their_way: dict[Pool, list[PodInfo]] = defaultdict(list)
-        self._spilled = Counter[Burst]()
+        self._let_in = Counter[Pool]()
+        self._too_large: set[tuple[Hashable, Pool]] = set()
         self._starved: dict[Burst, bool] = {}
 
     def labels_for(self, pod: Pod) -> list[str]:
@@ -88,9 +91,9 @@ class _Chooser:
         if pool not in self._starved:
             idle = max((node.obj.usable(resource) - cluster.pods_on(node).used(resource) for node in nodes), default=0)
             self._starved[pool] = any(0 < p.gpus(resource) <= idle for p in WaitingWork(cluster, pool, nodes).pods())
-        if self._starved[pool] or self._spilled[pool] >= len(nodes) or not self._fits_now(pod, pool):
+        if self._starved[pool] or self._let_in[pool] >= len(nodes) or not self._fits_now(pod, pool):
             return False
-        self._spilled[pool] += 1
+        self._let_in[pool] += 1
         return True
 
     def _for_serving(self, pod: Pod, pools: Sequence[Pool]) -> Sequence[ManagedNode]:
@@ -101,7 +104,10 @@ class _Chooser:
             if isinstance(pool, Reservation) and would_strand_its_workers(self._cluster, pool, pod, nodes):
                 continue
             is_in = tolerated(pool_taint(pool.name), pod.tolerations)
+            if isinstance(pool, Reservation) and not is_in and self._let_in[pool] >= _MOST_AT_ONCE:
+                return ()
             if not isinstance(pool, Reservation) or is_in or self._leaves_room(pod, pool, nodes):
+                self._let_in[pool] += isinstance(pool, Reservation) and not is_in
                 self._on_their_way[pool].append(pod.info._replace(priority=1 << 31))
                 return nodes
             last_resort = last_resort or nodes
@@ -114,6 +120,8 @@ class _Chooser:
         serving = self._allocation.serving[pool]
         if serving.why_it_cannot_preempt(pod.priority) is None:
             return True
+        if (key := (reach.needs(pod), pool)) in self._too_large:
+            return False
         filters, view = serving.demand.filters, NodeView(self._cluster, pool, Occupancy.AT_REST)
         added = (*self._on_their_way[pool], pod.info._replace(priority=1 << 31))
         infos = {node: view.node_info(node, node.obj.usable(pool.node_spec.resource)) for node in nodes}
@@ -121,6 +129,7 @@ class _Chooser:
         for info in preferred if any(_holds(info, added) for info in preferred) else infos.values():
             before, after = filters.classify(info), filters.classify(info._replace(pods=(*info.pods, *added)))
             if any(filters.slots(after, index) < filters.slots(before, index) for index in range(len(filters.pods))):
+                self._too_large.add(key)
                 return False
         return True
 
