@@ -105,7 +105,9 @@ def test_a_reservation_gets_its_spare_from_the_autoscaler_and_training_runs_on(c
     # Both reserved nodes are empty, and the placeholder must land on neither.
     cluster.patch(chat, {"spec": {"workloads": [workload(replicas=2, gpus=8)]}})
     asked(cluster, 1)
+    cluster.until(chat, lambda live: "Training keeps its nodes until" in condition(live, "Provisioned")["message"])
     assert "None has come since" in condition(cluster.get(chat), "Provisioned")["message"]
+    assert cluster.nodes("training") == [node_of(training)]
     [new] = autoscaler.scale_up()
     filled = cluster.until(chat, lambda live: condition(live)["status"] == "True" and new in live["status"]["nodes"])
     assert filled["status"]["provisioning"] == {"askedNodes": 0, "nodes": [new]}
