@@ -5,16 +5,21 @@ from dataclasses import replace
 import pytest
 
 from bulkhead.api import names
+from bulkhead.api.conditions import Reason
 from bulkhead.api.nodes import NodeChoice
 from bulkhead.planner.records.node_fields import LAST_RESORT, ManagedNodeFields
+from bulkhead.planner.records.pods import Readiness
 from bulkhead.planner.state.gpu_labels import gpu_of
 from bulkhead.scheduling.gpus import Gpu
 from tests.planner.builders import (
     AT_ONCE,
+    MONDAY_NOON,
     borrow,
     burst_pool,
+    deployment,
     lending,
     node,
+    replicas,
     reservation,
     serving,
     training,
@@ -147,9 +152,43 @@ def test_a_replica_with_no_node_gets_a_lesser_one():
     assert world.add(serving("chat-1")).wait("5m").pods["chat-1"].node == "c"
 
 
-def test_each_replica_is_held_against_its_own_gpus():
-    world = serving_on_a(big("a"), small("b"), small("c"), replicas=2).add(serving("chat-1", 8, "b"))
-    assert "would not fit c (it has A100 with 40 GiB" in world.says("chat", "FailoverReady")
+CHAT = deployment("chat", 2)
+
+
+def one_replica_on_a_better_gpu(**sibling):
+    """The spare is c. Training has the only other node that is like the first replica's."""
+    world = World(big("a"), small("b"), small("c"), reservation(workload(2, 8)), burst_pool(), CHAT)
+    first, second = replicas(CHAT)
+    world.add(replace(first, node="a"), replace(second, node="b", **sibling))
+    return world.add(big("d"), training("job", 8, "d")).wait("5m")
+
+
+SIBLINGS = {
+    "is ready": {},
+    "is loading": {"readiness": Readiness(False, MONDAY_NOON)},
+    "is of another revision": {"labels": (("pod-template-hash", "old"),)},
+}
+
+
+@pytest.mark.parametrize("sibling", SIBLINGS.values(), ids=SIBLINGS)
+def test_a_lesser_gpu_is_a_spare_if_a_sibling_on_one(sibling):
+    world = one_replica_on_a_better_gpu(**sibling)
+    assert (world.evicted, world.held()) == ([], ["a", "b", "c"])
+    assert world.says("chat", "FailoverReady") == "True AsDeclared: Would absorb the loss of 1 node."
+
+
+CRASHING = Readiness(False, MONDAY_NOON, fault=Reason.CRASH_LOOP)
+NO_EVIDENCE = {"crashes": {"readiness": CRASHING}, "is another workload's": {"controller": "CloneSet/small"}}
+
+
+@pytest.mark.parametrize("sibling", NO_EVIDENCE.values(), ids=NO_EVIDENCE)
+def test_a_lesser_gpu_is_no_spare_if_the_pod_on_one(sibling):
+    assert "d" in one_replica_on_a_better_gpu(**sibling).held()
+
+
+def test_a_workload_that_crashes_on_every_gpu_takes_no_better_node_from_training():
+    world = one_replica_on_a_better_gpu().change("chat-0", readiness=CRASHING).change("chat-1", readiness=CRASHING)
+    assert (world.wait("1h").evicted, world.held()) == ([], ["a", "b", "c"])
 
 
 def test_where_only_products_are_known_one_that_runs_a_like_replica_will_do():

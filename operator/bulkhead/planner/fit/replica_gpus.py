@@ -1,18 +1,22 @@
 """Holds a reservation's nodes against the GPUs that its replicas have now.
 
-A replacement needs GPUs that are at least its replica's, or the model may not load. That decides which nodes are
-spares. It keeps no node from a pod that waits, which is better off trying a lesser GPU than not starting.
+A replacement needs GPUs that are at least those of some replica of its workload, or the model may not load. That
+decides which nodes are spares. It keeps no node from a pod that waits, which is better off trying a lesser GPU.
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 
+from bulkhead.api.conditions import Reason
+from bulkhead.planner.demand.discovery import BARE_PODS
 from bulkhead.planner.fit.node_view import NodeView
 from bulkhead.planner.pools.model import Reservation
 from bulkhead.planner.records.pods import PodKind
 from bulkhead.planner.state.cluster import ClusterState, ManagedNode
 from bulkhead.scheduling.filters import Filter, fits
 from bulkhead.scheduling.gpus import Gpu
+
+_DOES_NOT_RUN = (Reason.CRASH_LOOP, Reason.PROGRESS_DEADLINE_EXCEEDED)
 
 
 class ReplicaGpus:
@@ -21,11 +25,16 @@ class ReplicaGpus:
     def __init__(self, cluster: ClusterState, pool: Reservation, view: NodeView, nodes: Iterable[ManagedNode]) -> None:
         self._cluster, self._pool, self._view = cluster, pool, view
         found: dict[PodKind, set[Gpu]] = defaultdict(set)
+        siblings: dict[Hashable, set[Gpu]] = defaultdict(set)
+        nodes = list(nodes)
         for node in {(id(n.pods.kinds), cluster.gpu_of(n, pool)): n for n, _ in cluster.alike(nodes)}.values():
             for kind in filter(view.is_serving, node.pods.kinds):
-                found[kind].add(cluster.gpu_of(node, pool))
+                found[kind].add(gpu := cluster.gpu_of(node, pool))
+                siblings[self._family(kind)].add(gpu)
+        siblings |= self._without_failing_pods(nodes)
         self._by_gpu = {
-            kind: {gpu: self._needing(kind, gpu, gpus) for gpu in sorted(gpus)} for kind, gpus in found.items()
+            kind: {gpu: self._needing(kind, gpu, siblings[self._family(kind)]) for gpu in sorted(gpus)}
+            for kind, gpus in found.items()
         }
         self.running = sorted({kind for by_gpu in self._by_gpu.values() for kind in by_gpu.values()})
         self._mixes: dict[tuple[int, Gpu], tuple[PodKind, ...]] = {}
@@ -73,10 +82,28 @@ class ReplicaGpus:
             kinds = self._better[gpu] = [k for k in self.running if not gpu.will_do(k.info.constraints.least_gpus)]
         return kinds
 
+    def _family(self, kind: PodKind) -> Hashable:
+        """The same for a workload's pods of one size, in any revision. Bare pods must be alike in everything."""
+        gpus = kind.info.request(self._pool.node_spec.resource)
+        return (kind.info.namespace, kind.controller, gpus) if kind.controller else kind
+
+    def _without_failing_pods(self, nodes: Iterable[ManagedNode]) -> dict[Hashable, set[Gpu]]:
+        """For the workloads that ServingReady finds crashing or late, the GPUs of their sound pods, if they have any.
+
+        A pod that is only loading, or is on a node that has died, casts no doubt on its GPU.
+        """
+        failing = {(w.namespace, w.source) for w in self._pool.obj.status.unready if w.reason in _DOES_NOT_RUN}
+        found = defaultdict(set)
+        for node in nodes if failing else ():
+            for pod in node.pods:
+                if (pod.namespace, pod.controller or BARE_PODS) in failing and pod not in node.pods.unwell:
+                    found[self._family(pod.kind)].add(self._cluster.gpu_of(node, self._pool))
+        return found
+
     def _needing(self, kind: PodKind, own: Gpu, siblings: Iterable[Gpu]) -> PodKind:
-        """A product on which a like replica runs will do too, unless it is known to be smaller."""
+        """A lesser GPU on which a sibling runs will do too."""
         if own == Gpu() or not kind.info.request(self._pool.node_spec.resource):
             return kind
-        others = (gpu for gpu in siblings if gpu.product and not gpu.is_at_least(own) and not gpu.is_smaller_than(own))
+        others = (gpu for gpu in siblings if not gpu.is_at_least(own))
         constraints = kind.info.constraints._replace(least_gpus=(own, *sorted(others)))
         return kind._replace(info=kind.info._replace(constraints=constraints))
