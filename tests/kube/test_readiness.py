@@ -2,7 +2,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from bulkhead.kube.parse import records
+from bulkhead.kube.parse import controllers, records
 from bulkhead.kube.parse.quantities import LATEST
 from bulkhead.kube.parse.readiness import readiness
 
@@ -45,6 +45,32 @@ STATES = {
 @pytest.mark.parametrize(("found", "fault"), STATES.values(), ids=STATES)
 def test_faults(found, fault):
     assert found.fault == fault
+
+
+@pytest.mark.parametrize(("status", "changed", "lost"), [("False", 1, False), ("False", 60, True), ("True", 60, False)])
+def test_a_pod_has_lost_readiness_if_it_turned_unready_after_its_start(status, changed, lost):
+    conditions = [{"type": "Ready", "status": status, "lastTransitionTime": at(changed)}]
+    assert readiness({"startTime": at(0), "conditions": conditions}, NOON).lost is lost
+
+
+PROBES = {
+    "none": ({}, 600),
+    "startup": ({"startupProbe": {"failureThreshold": 180, "initialDelaySeconds": 60}}, 600 + 1860),
+    "readiness": ({"readinessProbe": {"initialDelaySeconds": 900}}, 600 + 900),
+    "endless": ({"startupProbe": {"failureThreshold": 2**31 - 1, "periodSeconds": 2**31 - 1}}, 600 + 2**31 - 1),
+}
+
+
+@pytest.mark.parametrize(("probes", "seconds"), PROBES.values(), ids=PROBES)
+def test_a_kind_with_no_progress_deadline_gets_the_time_that_its_probes_allow(probes, seconds):
+    def template(**more):
+        return {"spec": {"containers": [{"name": "main", "resources": {"limits": {"nvidia.com/gpu": "8"}}} | more]}}
+
+    group = {"size": 2, "leaderTemplate": template(**probes), "workerTemplate": template()}
+    specs = {"StatefulSet": {"template": template(**probes)}, "LeaderWorkerSet": {"leaderWorkerTemplate": group}}
+    for kind, spec in specs.items():
+        [found] = controllers.controllers({"kind": kind, "metadata": {"name": "big", "namespace": "n"}, "spec": spec})
+        assert found.progress_deadline == seconds
 
 
 def test_a_fault_reads_the_same_through_its_back_off():

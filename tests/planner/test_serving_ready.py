@@ -111,9 +111,38 @@ def test_pods_that_a_controller_never_creates_count_at_the_deadline():
     assert world.says("chat", "ServingReady").endswith("Its controller has not created their pods.")
 
 
-@pytest.mark.parametrize("fault", [Reason.CRASH_LOOP, Reason.IMAGE_PULL_FAILED])
-def test_a_fault_counts_at_once_and_until_a_pod_is_ready(fault):
-    world = loading()
+def test_a_failed_pull_counts_at_once_and_not_while_the_model_loads_after_a_retry():
+    world = loading().change("chat-0", readiness=Readiness(False, MONDAY_NOON, fault=Reason.IMAGE_PULL_FAILED))
+    assert verdict(world) == "False ImagePullFailed"
+    assert verdict(world.wait("20s").change("chat-0", readiness=Readiness(False, MONDAY_NOON))) == "True AsDeclared"
+
+
+def test_replicas_that_have_all_ceased_to_be_ready_are_not_starting():
+    world = World(fleet(3), reservation(), CHAT).add(replicas(CHAT)).wait("1h")
+    assert verdict(world.change("chat-0", readiness=unready(world, lost=True))) == "True AsDeclared"
+    assert verdict(world.change("chat-1", readiness=unready(world, lost=True))) == "False ReadinessLost"
+    assert verdict(world.wait("1m").add(replicas(CHAT, readiness=unready(world)))) == "False ReadinessLost"
+    assert verdict(world.wait("1m").change("chat-0", readiness=ready(world))) == "True AsDeclared"
+
+
+def test_the_only_replica_is_down_until_its_replacement_has_loaded():
+    lone = deployment("chat", 1)
+    world = World(fleet(3), reservation(), lone).add(replicas(lone)).wait("1h")
+    assert verdict(world.change(world.pods["chat-0"].node, ready=False)) == "False NodeDown"
+    assert verdict(world.wait("10s").add(replicas(lone, readiness=unready(world))).wait("5m")) == "False NodeDown"
+    assert verdict(world.change("chat-0", readiness=ready(world))) == "True AsDeclared"
+
+
+@pytest.mark.parametrize("controller", ["Job/evaluate", ""])
+@pytest.mark.parametrize("how", [{}, {"lost": True}, CRASHING], ids=["slow", "half done", "crashing"])
+def test_a_gpu_pod_that_runs_to_completion_need_not_be_ready(controller, how):
+    world = World(fleet(3), reservation())
+    world.add(serving("task", 1, controller=controller, runs_to_completion=True, readiness=unready(world, **how)))
+    assert verdict(world.wait("1h")) == "True AsDeclared"
+
+
+def test_a_crash_loop_counts_at_once_and_until_a_pod_is_ready():
+    world, fault = loading(), Reason.CRASH_LOOP
     assert verdict(world.change("chat-0", readiness=unready(world, fault=fault))) == f"False {fault}"
     assert verdict(world.wait("1m").add(replicas(CHAT, readiness=unready(world)))) == f"False {fault}"
     assert verdict(world.wait("1m").change("chat-0", readiness=ready(world))) == "True AsDeclared"

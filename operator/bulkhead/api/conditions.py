@@ -56,6 +56,7 @@ class Reason(StrEnum):
     NODE_DOWN = "NodeDown"
     PODS_REJECTED = "PodsRejected"
     CRASH_LOOP = "CrashLoop"
+    READINESS_LOST = "ReadinessLost"
     IMAGE_PULL_FAILED = "ImagePullFailed"
     PROGRESS_DEADLINE_EXCEEDED = "ProgressDeadlineExceeded"
     NEEDS_OPERATOR = "NeedsOperator"
@@ -113,6 +114,7 @@ WORKLOAD_FAULTS: Final = (
     Reason.CRASH_LOOP,
     Reason.IMAGE_PULL_FAILED,
     Reason.PODS_REJECTED,
+    Reason.READINESS_LOST,
     Reason.PROGRESS_DEADLINE_EXCEEDED,
 )
 """The reasons of ServingReady for which the pods have their nodes, so that it falls to the workload's owner."""

@@ -73,7 +73,9 @@ _ALWAYS_KEPT_LABELS = frozenset(
     )
 ) | {records.LEADER_WORKER_SET, records.RAY_GROUP, autoscalers.KEDA_LABEL, KNATIVE_SERVICE, AIBRIX_ROLE}
 _PORT = _whole("hostPort", "containerPort", "protocol", "hostIP")
-_CONTAINER = _whole("name", "resources", "restartPolicy") | {"ports": _PORT}
+_PROBE = _whole("initialDelaySeconds", "periodSeconds", "failureThreshold")
+_PROBES = dict.fromkeys(("startupProbe", "readinessProbe"), _PROBE)
+_CONTAINER = _whole("name", "resources", "restartPolicy") | {"ports": _PORT} | _PROBES
 _CLAIM_SPEC = _whole("accessModes", "storageClassName", "volumeName")
 _VOLUME = {
     "persistentVolumeClaim": _whole("claimName"),

@@ -80,6 +80,17 @@ def _progress_deadline(raw: Json) -> int | None:
     return seconds if isinstance(seconds, int) and 0 < seconds < autoscalers.LARGEST else None
 
 
+def _time_to_start(spec: Json) -> int:
+    """The seconds that a pod's probes allow its slowest container before it is ready."""
+
+    def allowed(container: Json) -> int:
+        startup, readiness = container.get("startupProbe") or {}, container.get("readinessProbe") or {}
+        tries = startup.get("failureThreshold", 3) * startup.get("periodSeconds", 10) if startup else 0
+        return int(max(startup.get("initialDelaySeconds", 0) + tries, readiness.get("initialDelaySeconds", 0)))
+
+    return min(autoscalers.LARGEST, max([0, *map(allowed, spec.get("containers") or ())]))
+
+
 def _replicas(raw: Json) -> int | None:
     wanted, made = (_field_of(raw, part, "replicas") for part in ("spec", "status"))
     return max(wanted, made if isinstance(made, int) else 0) if isinstance(wanted, int) else None
@@ -133,6 +144,7 @@ def _leader_worker_set(raw: Json) -> Iterator[Controller]:
         yield replace(
             widest,
             pods_per_replica=size,
+            progress_deadline=max(leader.progress_deadline, worker.progress_deadline),
             strategy=rolling,
             exclusive_topology=exclusive,
             rolling_out=_is_rolling_out(raw),
@@ -181,7 +193,7 @@ def _controller(raw: Json, template: Json, replicas: int, *tried: Json) -> Contr
         pod=pod,
         replicas=max(0, replicas),
         ready=status.get("readyReplicas", 0),
-        progress_deadline=_progress_deadline(raw) or PROGRESS_DEADLINE,
+        progress_deadline=_progress_deadline(raw) or PROGRESS_DEADLINE + _time_to_start(template["spec"]),
         failure=failure(raw),
         manifests=tuple(map(orjson.dumps, tried)) if pod.requests or pod.claims else (),
     )

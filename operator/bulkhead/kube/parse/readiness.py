@@ -23,15 +23,19 @@ _PULL_FAILURES = (
 )
 _SHORTEST_PROOF, _LONG_RUN = timedelta(seconds=30), timedelta(minutes=10)
 """A kubelet forgets a container's crashes once it has run for the second of these."""
+_FIRST_REPORT = timedelta(seconds=2)
+"""A kubelet sets startTime and the first Ready=False together. A later change to False is one from True."""
 
 
 def readiness(status: Json, created: datetime) -> Readiness:
     conditions = {condition["type"]: condition for condition in status.get("conditions") or ()}
     ready, scheduled = conditions.get("Ready", {}), conditions.get("PodScheduled", {})
+    changed, started = _time(ready, "lastTransitionTime"), _time(status, "startTime")
     found = Readiness(
         ready=ready.get("status") == "True",
-        since=_time(ready, "lastTransitionTime") or created,
-        admitted=bool(status.get("startTime")),
+        since=changed or created,
+        admitted=bool(started),
+        lost=ready.get("status") == "False" and bool(changed and started and changed - started > _FIRST_REPORT),
     )
     if scheduled.get("status") == "False":
         return found._replace(recorded=intern(scheduled.get("message", "")[:LONGEST_CAUSE]))

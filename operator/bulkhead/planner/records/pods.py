@@ -43,6 +43,8 @@ class Readiness(NamedTuple):
     """Set for a crash loop and for a failed pull."""
     fault_until: datetime | None = None
     """When a container that kept exiting will have run for long enough to be trusted."""
+    lost: bool = False
+    """It has been ready, and is not now."""
 
 
 _READY = Readiness()

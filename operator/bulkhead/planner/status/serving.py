@@ -154,6 +154,8 @@ class ServingReport:
         pods = self._own(self._namespaces.pods.get(key, []), wanted.with_gpus)
         size = controller.pods_per_replica if controller else 1
         unready = [pod for pod in pods if not self._is_ready(pod)]
+        if not (controller or lacking) and unready and all(pod.runs_to_completion for pod in unready):
+            return None  # A Job's pod or a debug pod needs a node, and has no duty to be ready on it.
         # A group that keeps being made again has a ready leader each time, which is no progress.
         broken = {pod.gang for pod in unready} if kind_of_source(key[1]) == "LeaderWorkerSet" else set()
         sound = [pod for pod in pods if self._is_ready(pod) and not (pod.gang and pod.gang in broken)]
@@ -254,12 +256,15 @@ class ServingReport:
         found = _what_holds_up(_oldest(late or unready)) if unready else "Its controller has not created their pods."
         uncreated = earlier == Reason.REPLICAS_REFUSED and len(pods) < wanted.replicas and not unready
         # A pod that takes the place of one that failed or waited is no recovery, until it is ready.
-        lasts = overdue or uncreated or earlier in (Reason.CRASH_LOOP, Reason.IMAGE_PULL_FAILED)
+        outage = not ready and earlier in (Reason.NODE_DOWN, Reason.READINESS_LOST)
+        lasts = overdue or uncreated or outage or earlier == Reason.CRASH_LOOP
         if earlier and earlier != Reason.PROGRESS_DEADLINE_EXCEEDED and lasts and not late:
             return _Trouble(earlier, f"{has}, and has not recovered since {format_time(since)}. {found}")
         if late or overdue:
             past = f"{has}, past its progress deadline of {format_duration(deadline)}."
             return _Trouble(Reason.PROGRESS_DEADLINE_EXCEEDED, f"{past} {found}")
+        if not ready and any(pod.readiness.lost for pod in placed):
+            return _Trouble(Reason.READINESS_LOST, f"{has}, and has not recovered since {format_time(since)}. {found}")
         return None
 
     def _deadline(self, wanted: _Wanted) -> int:
