@@ -183,8 +183,7 @@ def _pools(plan: Plan, capacity: Tally[meter.Capacity], *, trusted: bool) -> Ite
                 fault = "workload" if entry.reason in WORKLOAD_FAULTS else "capacity"
                 yield the.UNREADY, (name, entry.namespace, entry.source, entry.reason or "", fault), 1
             yield the.SHORTFALL, (name,), status.shortfall_gpus
-            if renewed := status.condition(Type.RENEWED):
-                yield the.RENEWAL_BLOCKED, (name,), renewed.reason == Reason.RENEWAL_BLOCKED
+            yield the.RENEWAL_BLOCKED, (name,), any(c.reason == Reason.RENEWAL_BLOCKED for c in status.conditions)
             yield the.LENDABLE, (name,), status.lendable_gpus
             yield the.BORROWED, (name,), status.borrowed_gpus
             yield the.FINISHING, (name,), status.finishing_gpus
