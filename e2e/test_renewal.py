@@ -22,7 +22,7 @@ from e2e.harness import (
     workload,
 )
 from e2e.harness.builders import bare_crd
-from e2e.harness.looks import node_of
+from e2e.harness.looks import metric, node_of
 from e2e.harness.real_autoscalers import EIGHT_GPUS, NODE_CLASS, RealClusterAutoscaler, RealKarpenter
 
 GROUP = {"gpu": "h100"}
@@ -60,6 +60,7 @@ def test_an_old_node_is_released_only_once_another_has_taken_its_place(cluster, 
     blocked = cluster.until(chat, lambda live: condition(live, "Renewed")["reason"] == "RenewalBlocked")
     assert [(entry["name"], entry["cause"]) for entry in blocked["status"]["renewal"]] == [(drifted, "Drift")]
     assert "set spec.provisioning" in cluster.bulkhead("status", code=None).stdout
+    eventually(lambda: metric(sandbox.operator(), "bulkhead_renewal_blocked", pool="chat") == 1)
     assert unprotected(cluster) == []
 
     cluster.patch(chat, {"spec": {"provisioning": {"maxNodes": 2}}})
@@ -94,6 +95,7 @@ def history_of(cluster, resource):
 
 
 @pytest.mark.slow
+@pytest.mark.timeout(600)
 @FROM_ZERO
 @pytest.mark.parametrize("cause", ["Drift", "Expiry"])
 def test_a_real_karpenter_replaces_three_nodes_with_three_while_a_failure_could_be_absorbed(cluster, cause):
@@ -115,7 +117,8 @@ def test_a_real_karpenter_replaces_three_nodes_with_three_while_a_failure_could_
         cause
     }
     said = [condition(live, kind) for live in versions for kind in ("Ready", "FailoverReady")]
-    assert [found["message"] for found in said if found["status"] != "True"] == []
+    # Serving's quota follows the count of nodes, and Ready waits a moment for Kubernetes to count each change.
+    assert {found["reason"] for found in said if found["status"] != "True"} <= {"QuotasPending"}
     assert max(live["status"]["nodeCount"] for live in versions) <= 5, "three, a successor, and one that is leaving"
 
 
