@@ -263,12 +263,14 @@ class World:
         self.refused[change.node.name] = "the label is set by the node pool"
 
     def write_pod(self, change):
+        if isinstance(change, DelayScaleUp):  # It places no pod, so `pod_changes` leaves it out.
+            if pod := self.pods.get(change.pod.name):
+                self.pods[pod.name] = replace(pod, scale_up_delay=names.NO_SCALE_UP if change.delayed else None)
+            return
         pod = self.pods[change.pod.name]
         self.pod_changes.append(change)
         if isinstance(change, Recreate):
             del self.pods[pod.name]
-        elif isinstance(change, DelayScaleUp):
-            self.pods[pod.name] = replace(pod, scale_up_delay=names.NO_SCALE_UP if change.delayed else None)
         elif isinstance(change, Tolerate):
             stay = pod.stays_for if change.stays_for is None else change.stays_for
             added = tolerating(*change.pools) + ((change.hold,) if change.hold else ())
