@@ -34,6 +34,14 @@ def test_a_model_on_other_gpus_comes_back_from_zero_and_training_has_its_node_me
     eventually(lambda: cluster.nodes("training") == ["l4-0", "l4-1"])
     assert cluster.get(busy)["status"]["phase"] == "Running"
 
+    # A node that was given back would go to this older pod.
+    eventually(lambda: all(names.POOL in str(cluster.node(name)["spec"].get("taints")) for name in ("l4-0", "l4-1")))
+    stranger = cluster.create(pod("miner", "stranger", 4, **ON_L4))
+    cluster.unschedulable(stranger)
+    cluster.apply(deployment(embedder, 1))
+    running(cluster, "embedder", 1)
+    assert (cluster.nodes("training"), cluster.get(stranger)["spec"].get("nodeName")) == (["l4-0", "l4-1"], None)
+
 
 @pytest.mark.every_version
 @pytest.mark.fleet([*(node(f"gpu-{number}") for number in range(3)), node("cpu", 0)])

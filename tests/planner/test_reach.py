@@ -109,6 +109,17 @@ class Choosy(World):
         return super()._fits(waiting, candidate) and (not wants_l4 or candidate.name.startswith("l4"))
 
 
+def test_no_node_is_given_back_while_a_namespace_in_no_pool_waits_to_take_it():
+    chat = reservation(workload(1, 8), nodes={"products": ["H100"]}, failover=NO_FAILOVER)
+    world = Choosy(machines("h100"), machines("l4-0", "l4-1", gpus=4, product="L4"), chat, burst_pool())
+    on_l4 = needing(names.GPU_PRODUCT, "L4")
+    world.add([pod(f"miner-{number}", "stranger", 1, **on_l4) for number in range(8)])
+    world.add(pod("embedder", "serving", 4, **on_l4), pod("eval", "serving", 1, priority=-1, **on_l4)).wait("1h")
+    assert world.held("training") == ["l4-0", "l4-1"]
+    assert {name: found.node for name, found in world.pods.items() if found.node} == {"embedder": "l4-0"}
+    assert world.says("training", "Tainted").startswith("True")
+
+
 def test_one_full_node_stops_taking_training_until_the_model_fits_and_nothing_is_evicted():
     chat = reservation(workload(1, 8), nodes={"products": ["H100"]}, failover=NO_FAILOVER)
     world = Choosy(machines("h100"), machines("l4-0", "l4-1", gpus=4, product="L4"), chat, burst_pool())

@@ -10,6 +10,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 
+from bulkhead.planner.allocation import outside
 from bulkhead.planner.allocation.assignment import Allocation, allocate
 from bulkhead.planner.allocation.coverage import Coverage
 from bulkhead.planner.allocation.provisioning import provision
@@ -152,6 +153,7 @@ def _plan(snapshot: Snapshot, now: datetime, failures: Mapping[str, Exception]) 
             *tolerations,
             *repairs(cluster, allocations, admission, limits),
             *without_gpus.tolerations(cluster, allocation),
+            *outside.tolerations(cluster),
             *scale_up_delays(cluster, allocation),
             *packing.ranks(cluster, allocation),
             *running_pods.on_tainted_nodes(cluster, {change.node.name for change in labelling.changes}),

@@ -165,8 +165,9 @@ def _asks_for_outside(config: AdmissionConfig) -> str:
 
 def isolation(config: AdmissionConfig, guarded: Sequence[PoolRules]) -> Iterator[Validation]:
     # The operator lets a bound pod tolerate the taint that its node is about to get. It lets a waiting pod onto a loan,
-    # if that pod has a deadline and can reach no other node of the reservation.
-    let_in = "has(variables.spec.nodeName)"
+    # if that pod has a deadline and can reach no other node of the reservation. It lets serving into a burst pool.
+    bursts = literal([pool.name for pool in guarded if not pool.reserved])
+    let_in = f"has(variables.spec.nodeName) || (!variables.training && variables.foreign.all(p, p in {bursts}))"
     if config.borrowing:
         let_in += f" || (has(variables.spec.activeDeadlineSeconds) && {has_loan_terms(config)})"
     yield Validation(
