@@ -6,7 +6,7 @@ import urllib3
 from bulkhead.api import names
 from bulkhead.controller import metric_definitions
 from bulkhead.kube.client import kinds
-from e2e.harness import borrow, burst_pool, consistently, eventually, node, pod, reservation, team
+from e2e.harness import borrow, burst_pool, consistently, deployment, eventually, node, pod, reservation, team
 from e2e.harness.loans import ask, borrower, finished, lend, lender, write_status
 from e2e.harness.looks import metric, taints
 from e2e.harness.proxy import Fault, Proxy
@@ -123,6 +123,7 @@ def test_the_exporter_gives_every_metric_of_the_reference_and_no_other(cluster, 
     finished(cluster, loan)
     ask(cluster, borrow("next"))
     cluster.run(pod("model", "serving", 8, pool="chat"))
+    cluster.create(deployment(pod("router", "serving", 0, ready_after=3600), progressDeadlineSeconds=1))
 
     def is_all():
         assert during_the_loan | exported() == {each.name for each in metric_definitions.ALL}

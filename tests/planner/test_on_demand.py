@@ -51,14 +51,14 @@ def test_it_opens_after_the_wait_counts_gpu_hours_and_shuts_when_idle():
     assert world.condition("rented").status == "True"
 
 
-@pytest.mark.parametrize(("own_nodes", "running"), [(2, ["gpu-0", "gpu-1"]), (1, ["gpu-0", "rented-0"])])
-def test_pods_that_are_older_than_their_teams_quota_get_no_more_than_it(own_nodes, running):
+@pytest.mark.parametrize("own_nodes", [2, 1])
+def test_pods_that_are_older_than_their_teams_quota_get_no_more_than_its_limit_in_each_pool(own_nodes):
     nodes = fleet(own_nodes) + fleet(2, prefix="rented", product="B200")
     world = World(nodes, burst_pool(team(gpus=8), **OWN), burst_pool(team(gpus=8), **RENTED))
 
     world.add([pod(f"job-{number}", "research") for number in range(4)]).wait("11m")
 
-    assert sorted(each.node for each in world.pods.values() if each.node) == running
+    assert sorted(each.node for each in world.pods.values() if each.node) == ["gpu-0", "rented-0"]
 
 
 def test_at_max_duration_running_pods_finish_and_nothing_more_gets_in_until_they_have():
