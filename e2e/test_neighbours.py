@@ -133,3 +133,16 @@ def test_no_critical_pod_of_another_namespace_takes_servings_cpu_and_add_ons_sti
     assert running(cluster, "cni", 1, "network")[0]["spec"]["priorityClassName"] == CRITICAL
     assert node_of(running(cluster, "typha", 1, "network")[0]) == "gpu-0"
     assert "deletionTimestamp" not in cluster.get(replica)["metadata"]
+
+
+@pytest.mark.mutation
+@pytest.mark.fleet(1)
+def test_in_a_shared_reservation_a_large_critical_pod_does_not_outrank_the_neighbours_replicas(cluster):
+    cluster.partition(reservation(namespaces=["greedy", "quiet"], **NO_SPARE))
+
+    def class_of(cpu, asked):
+        found = admitted(cluster, with_cpu(pod("p", "greedy", 0, priority=asked, tolerations=BLANKET), cpu))
+        return found and found["spec"]["priorityClassName"]
+
+    eventually(lambda: class_of(100, CRITICAL) == names.BELOW_SERVING_CLASS)
+    assert (class_of(1, CRITICAL), class_of(100, names.SERVING_CLASS)) == (CRITICAL, names.SERVING_CLASS)

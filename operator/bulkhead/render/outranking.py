@@ -3,6 +3,8 @@
 Such a pod may run on any node that it tolerates, because agents must run everywhere, and any namespace may name any
 priority class. Mutation lowers the pod to just below serving, which stops no add-on from starting. Without mutation the
 only choice is to refuse, so that is kept for a pod which asks for more of a node than an agent does.
+
+In a reservation that namespaces share, their own large pods are lowered too, if they name a system class.
 """
 
 from collections.abc import Sequence
@@ -20,6 +22,7 @@ SIZE: Final = "2 CPUs, 4Gi of memory or 4Gi of ephemeral storage"
 FIX: Final = f"Set priorityClassName to {names.BELOW_SERVING_CLASS}, or have its namespace added to exemptNamespaces."
 
 RANKS_WITH_SERVING: Final = f"dyn(object).spec.?priority.orValue(0) >= {names.PRIORITIES[names.SERVING_CLASS]}"
+_HAS_A_SYSTEM_CLASS = f"{policy.CLASS}.startsWith('system-')"
 _OF_A_DAEMON_SET = "object.metadata.?ownerReferences.orValue([]).exists(owner, owner.kind == 'DaemonSet')"
 
 
@@ -42,9 +45,11 @@ def is_lowered(config: AdmissionConfig) -> str:
     if not (guarded := [pool for pool in config.pools if pool.enforced and pool.reserved]):
         return "false"
     unknown = "has(variables.spec.nodeName) || has(variables.spec.schedulingGates)"
+    shared = literal([pool.name for pool in guarded if len(pool.namespaces) > 1])
+    rivals = f"!(p in variables.pools) || (p in {shared} && {_HAS_A_SYSTEM_CLASS} && {IS_LARGE})"
     return (
         f"{RANKS_WITH_SERVING} && !{policy.HAS_CLAIMS} && !{policy.asks_for_any_gpu(config, CONTAINERS)} && "
-        f"{_reaches(guarded, unknown)} && !{IS_A_MIRROR} && "
+        f"{_reaches(guarded, unknown, rivals)} && !{IS_A_MIRROR} && "
         f"({IS_LARGE} || !{_OF_A_DAEMON_SET})"
     )
 
@@ -58,8 +63,8 @@ def refusal(guarded: Sequence[PoolRules]) -> Validation:
     )
 
 
-def _reaches(guarded: Sequence[PoolRules], regardless: str) -> str:
-    """The expression for whether the pod could run in another namespace's reservation, `p`."""
+def _reaches(guarded: Sequence[PoolRules], regardless: str, rivals: str = "!(p in variables.pools)") -> str:
+    """The expression for whether the pod could run in a reservation, `p`, in which it rivals others."""
     tolerates = (
         f"variables.tolerations.exists(t, {policy.NAMES_OUR_TAINT} && t.?effect.orValue('') in ['', 'NoSchedule'] && "
         "(t.?operator.orValue('') == 'Exists' || t.?value.orValue('') == p))"
@@ -69,7 +74,7 @@ def _reaches(guarded: Sequence[PoolRules], regardless: str) -> str:
         f"((e.key == '{names.POOL}' ? p : '{names.INFERENCE}') in e.?values.orValue([]))"
     )
     return (
-        f"{literal([pool.name for pool in guarded if pool.reserved])}.exists(p, !(p in variables.pools) && "
+        f"{literal([pool.name for pool in guarded if pool.reserved])}.exists(p, ({rivals}) && "
         f"({regardless} || {tolerates}) && variables.selected in ['', p] && "
         f"(size(variables.terms) == 0 || variables.terms.exists(t, !t.exists(e, {rules_out}))))"
     )
