@@ -3,6 +3,7 @@
 import random
 from collections import Counter
 from dataclasses import replace
+from datetime import timedelta
 
 import pytest
 
@@ -96,6 +97,13 @@ def test_a_status_from_before_shares_does_not_keep_what_a_neighbour_took():
 def test_the_quota_of_a_namespace_at_its_share_leaves_room_for_replacements():
     world = grown(shared())
     assert quotas(world.change(world.pods["greedy-0"].node, ready=False))["a"] == 24 + 8
+
+
+@pytest.mark.parametrize(("wanted", "room"), [(3, 24 + 8), (30, 24)])
+def test_a_terminating_pod_makes_no_room_for_a_controller_that_would_keep_it(wanted, room):
+    world = grown(shared()).add(replace(GREEDY, replicas=wanted))
+    leaving = replace(world.pods["greedy-0"], deletion_timestamp=world.now + timedelta(minutes=10))
+    assert quotas(world.add(leaving))["a"] == room
 
 
 def test_failover_ready_says_that_a_namespace_at_its_share_needs_the_operator():

@@ -30,10 +30,12 @@ def share_limits(
                 continue
             held = cluster.holdings.by_place(namespace, resource)
             outgrown = {pool for pool in own if shares[pool].could_outgrow(namespace)}
-            for pool in own:
-                replacements = held[Stage.LOST] + held[Stage.LEAVING] if pool is own[0] else 0
-                room = shares[pool].room(namespace, only_as_asked=bool(outgrown - {pool}))
-                yield (pool, namespace), room + replacements
+            rooms = {pool: shares[pool].room(namespace, only_as_asked=bool(outgrown - {pool})) for pool in own}
+            # A controller that is being refused would use a leaving pod's room twice: as it leaves, and once it has.
+            is_refused = any(shares[pool].needed(namespace) > rooms[pool] for pool in outgrown)
+            rooms[own[0]] += held[Stage.LOST] + (0 if is_refused else held[Stage.LEAVING])
+            for pool, room in rooms.items():
+                yield (pool, namespace), room + shares[pool].elsewhere(namespace)
 
 
 class Shares:
@@ -96,22 +98,24 @@ class Shares:
         else:  # Pods with no known controller must be admitted before the reservation can grow for them.
             more = max(self._unshared, min(unreserved, self._largest_node)) + overflow
         room, asked = share + max(0, more), _gpus((workload, _with_surge(workload)) for workload in mine)
-        if _gpus((workload, workload.needed) for workload in mine) <= share:
+        if self.needed(namespace) <= share:
             room = max(room, asked)
-        if only_as_asked and has_controllers:
-            room = min(room, asked)
-        return room + self._elsewhere(self._workloads[namespace])
+        return min(room, asked) if only_as_asked and has_controllers else room
+
+    def needed(self, namespace: str) -> int:
+        """The GPUs that its workloads ask for now."""
+        return _gpus((workload, workload.needed) for workload in self._demand_of(namespace))
 
     def _demand_of(self, namespace: str) -> list[Workload]:
         return [workload for workload in self._workloads[namespace] if not (workload.resource or workload.misfit)]
 
-    def _elsewhere(self, workloads: Iterable[Workload]) -> int:
+    def elsewhere(self, namespace: str) -> int:
         """The GPUs of the pods that count against the quota, and that no node of the reservation would run."""
         return sum(
             (sum(workload.pods) * workload.gpus_per_pod)
             if workload.misfit
             else (_with_surge(workload) + (workload.controller is None)) * workload.gpus_per_replica
-            for workload in workloads
+            for workload in self._workloads[namespace]
             if workload.misfit or workload.resource == self._pool.node_spec.resource
         )
 
