@@ -1,3 +1,4 @@
+from dataclasses import replace
 from datetime import timedelta
 
 import pytest
@@ -9,6 +10,7 @@ from bulkhead.diagnose.why import refused, waiting
 from bulkhead.kube.parse import records
 from bulkhead.scheduling.model import Constraints
 from bulkhead.scheduling.selectors import Requirement
+from bulkhead.scheduling.volumes import Storage
 from tests.planner.builders import (
     MONDAY_NOON,
     borrow,
@@ -16,6 +18,7 @@ from tests.planner.builders import (
     burst_pool,
     fleet,
     lending,
+    node,
     pod,
     reservation,
     serving,
@@ -34,6 +37,29 @@ def partition():
 def why(world, name="it"):
     answer = waiting(world.pods[name], world.snapshot(), world.now)
     return answer and " | ".join([answer.cause, *answer.fixes, answer.lines or ""])
+
+
+def why_alone(world, waiter):
+    answer = waiting(replace(waiter, unschedulable=True), world.snapshot(), world.now)
+    return answer and answer.cause
+
+
+def test_a_pod_with_no_gpu_is_held_against_the_nodes_outside_the_pools():
+    world = partition().add(node("cpu", 0))
+    typo = Constraints(node_affinity=(((Requirement("disk", "In", ("sdd",)),),),))
+    assert why_alone(world, pod("it", "serving", 0, constraints=typo)).startswith("No node has the labels")
+    assert why_alone(world, pod("it", "serving", 0)) is None
+    assert why_alone(world.change("cpu", cordoned=True), pod("it", "serving", 0)) == (
+        "It does not fit cpu (the node takes no new pods)."
+    )
+
+
+def test_a_volume_is_named_and_no_room_is_promised_where_it_cannot_be_judged():
+    world, waiter = partition(), serving("it", constraints=Constraints(claims=("weights",)))
+    world.given["storage"] = None
+    assert why_alone(world, waiter).endswith("Bulkhead cannot judge volumes, which could not be read.")
+    world.given["storage"] = Storage()
+    assert why_alone(world, waiter).endswith("cannot place it: the PersistentVolumeClaim weights does not exist.")
 
 
 FULL = [training("a"), training("b")]

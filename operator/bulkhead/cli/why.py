@@ -67,7 +67,8 @@ def why(
         emit({"namespace": namespace, "pod": pod and pod["metadata"]["name"]} | found, output)
         return
     out.print(Text.assemble((printable(subject), "bold"), ": ", printable(answer.cause)), soft_wrap=True)
-    if pod and len(live := list(filter(None, map(records.pod, finding.pods)))) > 1:
+    live = [other for other in map(records.pod, finding.pods) if other and not other.deletion_timestamp]
+    if pod and len(live) > 1:
         ready = sum(other.readiness.ready for other in live)
         out.print(f"Ready: {ready:,} of the {len(live):,} pods of {printable(target.name)}.", soft_wrap=True)
     if answer.fixes:

@@ -31,7 +31,9 @@ from bulkhead.planner.records.snapshot import Snapshot
 from bulkhead.planner.state.cluster import ClusterState, ManagedNode
 from bulkhead.planner.state.node_pods import gpus_of
 from bulkhead.render import joining
+from bulkhead.scheduling import volumes
 from bulkhead.scheduling.filters import Misfit
+from bulkhead.scheduling.model import Constraints
 from bulkhead.scheduling.selectors import NODE_NAME, matches_all, tolerated
 
 _NEW_POD = "A pod's spec cannot be edited, so change its template and create it again."
@@ -105,6 +107,7 @@ def waiting_in(cluster: ClusterState, pod: Pod) -> Answer | None:
         checked.no_toleration,
         checked.no_room,
         checked.no_fit,
+        checked.unjudged,
     )
     return next(filter(None, (check() for check in checks)), None)
 
@@ -119,6 +122,11 @@ class _WaitingPod:
     @cached_property
     def misfits(self) -> Mapping[str, Misfit | None]:
         return misfits.misfits(self.cluster, self.pod, list(self.cluster.nodes.values()))
+
+    @cached_property
+    def constraints(self) -> Constraints:
+        """The pod's own, and those of its volumes."""
+        return volumes.resolve(self.pod.info, self.cluster.snapshot.storage).constraints
 
     def placeholder(self) -> Answer | None:
         pool = self.cluster.pools.by_name.get(self.pod.placeholder_of or "")
@@ -157,11 +165,11 @@ class _WaitingPod:
         return Answer(full, ("Wait for its other pods, or use smaller ones.",)) if full else None
 
     def no_claim(self) -> Answer | None:
-        if not (blocker := self.pod.constraints.blocker):
+        if not (blocker := self.constraints.blocker):
             return None
         cause, pod = f"The scheduler cannot place it: {blocker}.", self.pod
         if blocker != CLAIM_NOT_MADE:
-            return Answer(cause, (f"Create it in the namespace {pod.namespace}.",))
+            return Answer(cause, (f"Create or mend it in the namespace {pod.namespace}.",))
         events = f"See its events: kubectl describe pod -n {pod.namespace} {pod.name}"
         hard = self.cluster.snapshot.counted.get((pod.namespace, names.DEVICE_QUOTA), {})
         unclaimed = [other for other in self.cluster.snapshot.pods.get(UNBOUND, ()) if not other.has_its_claims]
@@ -189,9 +197,10 @@ class _WaitingPod:
     def no_gpu(self) -> Answer | None:
         if self.cluster.is_gpu_pod(self.pod):
             return None
-        nodes = list(self._nodes())
-        barred = [node for node in nodes if self._is_barred(node)]
-        if not nodes or len(barred) < len(nodes):
+        if not (nodes := list(self._nodes())):
+            fix = f"Add such a node, or ask for other labels. {_NEW_POD}"
+            return Answer("No node has the labels that its nodeSelector and node affinity ask for.", (fix,))
+        if not all(map(self._is_barred, nodes)):
             return None
         cause = "It asks for no GPU, and every node that it selects is in a pool."
         if pools := reach.open_without_gpus(self.cluster, self.pod):
@@ -285,6 +294,8 @@ class _WaitingPod:
     def no_fit(self) -> Answer | None:
         """There are GPUs for it, and another of its constraints rules those nodes out."""
         nodes = [node for node in self.cluster.nodes.values() if node.current_pool in self.usable]
+        if not self.cluster.is_gpu_pod(self.pod):
+            nodes = [node for node in self._nodes() if not self._is_barred(node)]
         misfits = {node.name: self.misfits[node.name] for node in nodes} or self.misfits
         if not misfits or not all(misfits.values()):
             return None
@@ -293,6 +304,12 @@ class _WaitingPod:
         }
         cause = f"It does not fit {in_words(by_reason(roomy or misfits))}."
         return Answer(cause, (f"Change those nodes, or what the pod asks of them. {_NEW_POD}",))
+
+    def unjudged(self) -> Answer | None:
+        if not (self.pod.unschedulable and (unjudged := self.constraints.unjudged)):
+            return None
+        cause = f"The scheduler has turned it down, and its message says why. Bulkhead cannot judge {some(unjudged)}."
+        return Answer(cause)
 
     def _unsuitability(self, pool: Pool) -> tuple[bool, bool]:
         return not pool.resource_of(self.pod), _is_on_demand(pool)
