@@ -1,6 +1,7 @@
 """Status and `why` report what happened to serving's pods, whatever the model predicted."""
 
 import json
+import time
 from functools import partial
 
 import pytest
@@ -9,6 +10,7 @@ from bulkhead.api import names
 from bulkhead.kube.parse import records
 from bulkhead.render.joining import toleration
 from bulkhead.sandbox.kubelets.records import READY_AFTER, REJECT_GPU_PODS
+from bulkhead.sandbox.nodes import timestamp
 from e2e.harness import burst_pool, condition, deployment, eventually, node, pod, reservation, workload
 from e2e.harness.devices import ON_DEVICES, claiming, templates
 from e2e.harness.looks import metric, node_of, running
@@ -133,6 +135,22 @@ def test_a_crash_loop_and_a_failed_pull_count_at_once(cluster):
     waits("CrashLoopBackOff", restartCount=3, lastState={"terminated": {"exitCode": 137, "reason": "OOMKilled"}})
     says(cluster, chat, "ServingReady", "False", "CrashLoop", "main keeps exiting (OOMKilled, exit code 137)")
     assert "--previous" in cluster.bulkhead("why", "-n", "serving", "deploy/router").stdout
+
+
+def test_serving_is_not_ready_once_its_last_replica_has_ceased_to_be(cluster):
+    chat = cluster.partition(reservation())
+    cluster.apply(deployment(pod("model", "serving", 8, pool="chat")))
+    [model] = running(cluster, "model", 1)
+    says(cluster, chat, "ServingReady", "True", "AsDeclared", "Every replica is ready.")
+
+    cluster.patch(model, {"metadata": {"annotations": {READY_AFTER: "3600"}}})
+    hangs = {"type": "Ready", "status": "False", "lastTransitionTime": timestamp(time.time() + 5)}
+
+    def stays_unready():
+        cluster.patch(model, {"status": {"conditions": [hangs]}}, subresource="status")
+        return condition(cluster.get(chat), "ServingReady")["reason"] == "ReadinessLost"
+
+    eventually(stays_unready)
 
 
 def fail_pods(cluster, *nodes):
