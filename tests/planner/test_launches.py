@@ -27,6 +27,7 @@ from tests.planner.builders import (
     trough,
     workload,
 )
+from tests.planner.test_groups import lws
 from tests.planner.world import World
 
 BOTH = pytest.mark.parametrize("kind", [ClusterAutoscaler, Karpenter])
@@ -83,6 +84,7 @@ class Cloud(World):
             sum(other.info.request("cpu") for other in (pod, *there)) <= node.machine["cpu"]
             and all(tolerated(taint, pod.tolerations) for taint in node.foreign_taints)
             and matches_all(pod.constraints.node_affinity, node.labels | node.managed.labels)
+            and matches_all(pod.constraints.volume_affinity, node.labels)
             and super()._fits(pod, node)
         )
 
@@ -105,6 +107,12 @@ def test_waiting_pods_and_placeholders_ask_once_between_them(kind, pinned, max_n
     world.put(model(5, first=2))
     world.edit("chat", workloads=[workload(5, 8)]).run("15m")
     assert (world.launches, len(world.held()), world.waiting()) == (launches, launches, [])
+
+
+@pytest.mark.parametrize(("labels", "delayed"), [({}, {"chat"}), ({names.POOL: "chat"}, set())])
+def test_admission_delays_no_serving_pod_that_could_get_a_pinned_node_with_the_operator_dead(labels, delayed):
+    world = Cloud(ClusterAutoscaler(labels), reservation(provisioning=EIGHT)).run("10m")
+    assert world.admission.provisioned == delayed
 
 
 def grown(autoscaler, pool, *things):
@@ -228,6 +236,63 @@ def test_zones_are_found_from_zero(kind, size):
     world = Cloud(kind(zones=("a", "b")), pool).run("20m")
     assert sorted(world.nodes[name].labels[names.ZONE] for name in world.held()) == ["a", "a", "b", "b"]
     assert (world.launches, world.condition("chat").status) == (4, "True")
+
+
+def zones(world):
+    return "".join(sorted(world.nodes[name].labels[names.ZONE] for name in world.held()))
+
+
+def in_zone(zone, kind="node_affinity"):
+    return Constraints(**{kind: (((Requirement(names.ZONE, "In", (zone,)),),),) if zone else ()})
+
+
+@BOTH
+@pytest.mark.parametrize("size", [{}, {"gpusPerNode": 8}])
+@pytest.mark.parametrize(
+    ("needs", "replicas", "gpus", "failover", "held"),
+    [
+        (("b", "c"), 2, 8, NO_FAILOVER, "bbcc"),
+        (("b", "c"), 1, 8, {}, "bbcc"),
+        (("b", None), 1, 2, NO_FAILOVER, "b"),
+    ],
+)
+def test_workloads_that_need_different_nodes_each_get_theirs(kind, size, needs, replicas, gpus, failover, held):
+    declared = [workload(replicas, gpus, name=name) for name in "xy"]
+    pods = [
+        serving(f"{name}-{index}", gpus, workload=name, controller=f"Deployment/{name}", constraints=in_zone(zone))
+        for name, zone in zip("xy", needs, strict=True)
+        for index in range(replicas)
+    ]
+    pool = reservation(*declared, failover=failover, provisioning=EIGHT | size)
+    world = Cloud(kind(zones=tuple("abc")), pool, pods).run("15m")
+    assert (zones(world), world.launches, world.waiting()) == (held, len(held), [])
+
+
+@BOTH
+@pytest.mark.parametrize(("replicas", "launches"), [(2, 1), (1, 0)])
+def test_a_pod_within_the_peak_gets_a_node_in_the_zone_of_its_volume(kind, replicas, launches):
+    pool = reservation(workload(replicas, 8), provisioning=EIGHT)
+    nodes = [replace(node, labels={HOSTNAME: node.name, names.ZONE: "a"}) for node in fleet(3)]
+    world = Cloud(kind(zones=tuple("abc")), nodes, pool, model(1, constraints=in_zone("a", "volume_affinity")))
+    world.add(model(2, first=1, constraints=in_zone("c", "volume_affinity"))).run("15m")
+    assert (world.launches, len(world.waiting())) == (launches, 1 - launches)
+
+
+@BOTH
+@pytest.mark.parametrize(
+    ("replicas", "size", "failover", "held"),
+    [
+        (2, 2, NO_FAILOVER, "aabb"),
+        (2, 3, NO_FAILOVER, "aaabbb"),
+        (2, 2, {}, "aaabbb"),
+        (1, 2, {"unit": "Replica"}, "aabb"),
+        (1, 2, {"unit": "Zone"}, "aabb"),
+    ],
+)
+def test_each_exclusive_replica_gets_a_domain(kind, replicas, size, failover, held):
+    pool = discovering(most=128, failover=failover, provisioning=EIGHT)
+    world = Cloud(kind(zones=tuple("abc")), pool, lws(replicas, size, exclusive=names.ZONE)).run("20m")
+    assert (zones(world), world.launches, world.condition("chat").status) == (held, len(held), "True")
 
 
 def test_a_launch_that_outlasts_its_request_counts_against_max_nodes():

@@ -13,7 +13,8 @@ from bulkhead.kube.parse.node_claims import node_claim
 from bulkhead.planner.records.node_claims import NodeClaim
 from bulkhead.planner.records.node_fields import AUTOSCALER_ANNOTATIONS, DO_NOT_DISRUPT, LAST_RESORT
 from bulkhead.planner.records.pods import UNBOUND
-from bulkhead.scheduling.selectors import HOSTNAME
+from bulkhead.scheduling.model import Constraints
+from bulkhead.scheduling.selectors import HOSTNAME, Requirement
 from tests.planner.builders import (
     MONDAY_NOON,
     borrow,
@@ -182,6 +183,30 @@ def test_the_release_waits_for_ready_replicas_until_time_is_short():
     assert (released(world), deleted(world)) == ([], [])
     assert "Waits for every replica of Deployment serving/model to be ready" in world.says("chat", "Renewed")
     assert deleted(world.wait("2h")) == ["a"]
+
+
+def test_renewals_that_begin_late_share_the_time_that_is_left():
+    """As after an upgrade, or an outage of the operator: four hours for three nodes, and a turn to spare."""
+    model = deployment("model", 2, ready=1)
+    world = World([launched(name) for name in "abc"], discovering(**ASKS), model, replicas(model), karpenter=True)
+    world.add(burst_pool()).add(node("busy"), training("run", on="busy"))
+    world.now += timedelta(hours=716)
+    assert (asked(world.settle().wait("10m")), world.held("training")) == (1, ["busy"])
+    assert deleted(world.add(launched("d", world.now)).wait("49m")) == []
+    assert (deleted(world.wait("1m")), world.held("training")) == (["a"], ["busy"])
+
+
+@pytest.mark.parametrize("kind", ["node_affinity", "volume_affinity"])
+def test_a_successor_is_where_the_old_nodes_pods_can_run(kind):
+    def tied(name, zone):
+        in_zone = Constraints(**{kind: (((Requirement(names.ZONE, "In", (zone,)),),),)})
+        return serving(f"model-{name}", on=name, constraints=in_zone)
+
+    nodes = launched("a", zone="x"), launched("b", zone="y"), launched("c", zone="y")
+    world = World(*nodes, reservation(**ASKS), tied("a", "x"), tied("b", "y"), karpenter=True).wait("711h")
+    assert deleted(world.add(launched("elsewhere", world.now, zone="y")).wait("1h")) == []
+    Karpenter(world).turn()
+    assert (deleted(world.settle()), world.nodes["new-0"].labels[names.ZONE]) == (["a"], "x")
 
 
 def test_a_failure_during_a_renewal_takes_the_old_node_back():

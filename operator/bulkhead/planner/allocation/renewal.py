@@ -4,7 +4,7 @@ The reservation first takes one more node. Once it can do without the old one, i
 drains it. A drifted node only loses its protection, so that the NodePool's disruption budgets still hold. An expiring
 node has its NodeClaim deleted, which is what expiry would do a little later to all the nodes at once.
 
-Nothing is remembered: the NodeClaims give the same order in every plan.
+The NodeClaims give the same order in every plan. Status remembers only when the current renewal began.
 """
 
 from collections import Counter
@@ -24,6 +24,7 @@ from bulkhead.planner.records.node_claims import NodeClaim
 from bulkhead.planner.records.node_fields import DO_NOT_DISRUPT
 from bulkhead.planner.state.cluster import ClusterState, ManagedNode
 from bulkhead.planner.state.health import is_whole
+from bulkhead.scheduling.selectors import matches_all
 
 TURN: Final = timedelta(hours=2)
 """The time allowed for one renewal: the launch, the drain, and the start of the replicas that moved."""
@@ -77,7 +78,7 @@ def renew(cluster: ClusterState, allocator: ReservationAllocator, desired: dict[
     pool = allocator.pool
     if not cluster.snapshot.node_claims or not pool.enforced or pool.keeps_nodes or pool.obj.deleting:
         return Renewal()
-    queue = _queue(cluster, allocator.held)
+    queue = _queue(cluster, pool, allocator.held)
     if all(aging.due_at > cluster.clock.now for aging in queue):
         return Renewal(queue)
     due = [aging for aging in queue if aging.due_at <= cluster.clock.now or is_going(aging)]
@@ -102,10 +103,17 @@ def renew(cluster: ClusterState, allocator: ReservationAllocator, desired: dict[
     return Renewal(queue, old, replaced=True, waits_for=next(_obstacles(cluster, allocator, old, late=late), ""))
 
 
-def _queue(cluster: ClusterState, members: Sequence[ManagedNode]) -> list[AgingNode]:
+def started_at(pool: Reservation, node: ManagedNode) -> datetime:
+    """When a node's renewal began, or else now."""
+    stored = (entry.started_at for entry in pool.obj.status.renewal if entry.name == node.name)
+    return next(stored, None) or pool.clock.now.replace(microsecond=0)
+
+
+def _queue(cluster: ClusterState, pool: Reservation, members: Sequence[ManagedNode]) -> list[AgingNode]:
     """First the nodes that are being drained, then those due for expiry, those that drifted, and those not yet due.
 
-    Each node's turn ends before it expires and before the next one's begins, with one more turn to spare.
+    Each node's turn ends before it expires and before the next one's begins, with one more turn to spare. If
+    renewals begin too late for that, their turns share the time that is left.
     """
     claims, clock = cluster.snapshot.node_claims, cluster.clock
     known = [(node, claims[node.name]) for node in members if node.name in claims and _is_in_use(cluster, node)]
@@ -116,6 +124,9 @@ def _queue(cluster: ClusterState, members: Sequence[ManagedNode]) -> list[AgingN
         turn_begins = min(expires_at, turn_begins or expires_at) - TURN
         life = expires_at - claim.created  # With a short life, a new node must not be due as soon as it comes.
         due_at, late_at = max(turn_begins - TURN, claim.created + life / 2), max(turn_begins, expires_at - life / 4)
+        began, turns = started_at(pool, node), (expires_at - turn_begins) / TURN + 1
+        if clock.now >= due_at:
+            late_at = max(late_at, began + (expires_at - began) / turns)
         queue[node] = AgingNode(node, claim, due_at, late_at)
     for node, claim in known:
         is_due = node in queue and clock.reached(queue[node].due_at)
@@ -173,6 +184,8 @@ def _successor(
     pool, shape = allocator.pool, allocator.chosen[old.node]
     rest = Counter(allocator.chosen.values()) - Counter([shape])
     misfits = allocator.serving.misfits(old.node, shape.gpus)
+    moving = [pod.constraints for pod in allocator.serving.restarts_from(old.node)]
+    affinities = {affinity for needs in moving for affinity in (needs.node_affinity, needs.volume_affinity)}
 
     def may_take(option: Option) -> bool:
         claim = cluster.snapshot.node_claims.get(option.node.name)
@@ -188,6 +201,10 @@ def _successor(
             and is_whole(option.node.obj, pool.node_spec.resource)
             and not pool.demand.missing_after_failure(rest + Counter([option.shape]))
             and allocator.serving.misfits(option.node, option.shape.gpus) <= misfits
+            and all(
+                matches_all(affinity, {**option.node.obj.labels, **old.node.obj.managed.labels})
+                for affinity in affinities
+            )
         )
 
     def has_training(option: Option) -> bool:

@@ -1,10 +1,11 @@
 """The nodes that a pool lacks: for a reservation by its demand, for a burst pool by its waiting pods."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
-from itertools import islice
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from itertools import filterfalse, islice
 from typing import NamedTuple
 
+from bulkhead.api.reservation import Unit
 from bulkhead.planner.allocation import node_supply
 from bulkhead.planner.allocation.assignment import PoolAllocation
 from bulkhead.planner.demand.peak import Demand, Shape
@@ -14,8 +15,10 @@ from bulkhead.planner.pools.model import Burst, Reservation
 from bulkhead.planner.records.actions import Machine
 from bulkhead.planner.records.pods import Pod
 from bulkhead.planner.state.cluster import ADOPTION, ClusterState, ManagedNode
+from bulkhead.planner.state.node_pods import gpus_of
+from bulkhead.scheduling import volumes
 from bulkhead.scheduling.model import PodInfo
-from bulkhead.scheduling.selectors import Requirement, Selector
+from bulkhead.scheduling.selectors import Requirement, Selector, matches
 
 PROVIDERS_LABELS = (
     "topology.kubernetes.io/",
@@ -55,23 +58,64 @@ def for_reservation(
     if not (allocation.shortfall or allocation.judged_by_pods or allocation.costly or allocation.renewing):
         return []
     demand, resource = pool.demand, pool.node_spec.resource
-    needs = [set(_launch_requirements(workload.pod)) for workload in serving.demand.workloads]
-    required = tuple(sorted(set.intersection(*needs))) if needs else ()
-    gpus, today = node_supply.node_size(cluster, pool, demand.widest_pod, required), []
-    shapes: list[Shape] = []
+    needs = {_launch_requirements(workload.pod) for workload in serving.demand.workloads}
+    common = tuple(sorted(set.intersection(*map(set, needs)))) if needs else ()
+    gpus = node_supply.node_size(cluster, pool, demand.widest_pod, common)
+    size, unmet = gpus or demand.widest_pod, list[Selector]()
+    lacking: list[tuple[int, Selector]] = []
     if allocation.shortfall or allocation.judged_by_pods:
-        today = node_supply.matching(cluster, pool, required)
+        today = node_supply.matching(cluster, pool, common)
         fleet = {node: shape for node, shape in allocation.fleet.items() if node not in starting}
-        shapes = _lacking(cluster, pool, allocation, serving, fleet, gpus, today, most)
+        unmet = _unmet(cluster, pool, fleet, needs)
+        if len(needs) > 1:  # Only a node that suits a workload shows what more of its kind would be worth.
+            suited = [node for node, _ in cluster.alike(today) if serving.misfits(node, size) < 1]
+            lacking = _like_todays(serving, fleet, size, suited, most)
+        if len(needs) <= 1 or not (lacking or unmet):
+            lacking = _lacking(cluster, pool, allocation, serving, fleet, gpus, today, most)
+        del lacking[: len(unmet)]
     # A new node takes the place of one with training only if the two are alike.
-    replaced = (*(node for node in allocation.costly if node.obj.size(resource) == gpus), *allocation.renewing)
-    shapes += (demand.shape(node.obj.size(resource), node.obj.labels) for node in replaced)
-    zones = tuple(sorted({demand.shape(0, node.obj.labels).zone for node in today} - {""}))
-    machines = {size: _machine(cluster, pool, serving, size) for size in {shape.gpus for shape in shapes}}
-    return [
-        WantedNode(shape.gpus, (*required, *_place(demand, shape, zones)), machines[shape.gpus])
-        for shape in shapes[:most]
-    ]
+    for node in (*(node for node in allocation.costly if node.obj.size(resource) == gpus), *allocation.renewing):
+        own = _met_by(node, (*needs, *map(_launch_requirements, serving.restarts_from(node))))
+        lacking.append((node.obj.size(resource), (*own, *_place(demand, demand.shape(0, node.obj.labels)))))
+    wanted = [(size, required) for required in unmet] + [(size, (*common, *required)) for size, required in lacking]
+    machines = {size: _machine(cluster, pool, serving, size) for size in {size for size, _ in wanted}}
+    return [WantedNode(size, tuple(sorted(set(required))), machines[size]) for size, required in wanted[:most]]
+
+
+def _unmet(
+    cluster: ClusterState, pool: Reservation, fleet: Collection[ManagedNode], needs: set[Selector]
+) -> list[Selector]:
+    """What only some pods require, such as the zone of their volume, and no node within reach offers them."""
+    resource = pool.node_spec.resource
+    used = {node: gpus_of(cluster.pods_on(node).serving, resource) for node in fleet}
+    least, below_peak = dict.fromkeys(needs if len(needs) > 1 else (), 0), pool.demand.gpus - sum(used.values())
+    for pod in cluster.waiting.get(pool, ()):
+        own = _launch_requirements(volumes.resolve(pod.info, cluster.snapshot.storage))
+        if own and own not in needs and pod.gpus(resource) <= below_peak and is_for(pool, pod):
+            least[own] = pod.gpus(resource)
+
+    def is_offered(required: Selector) -> bool:
+        roomy = (node for node in fleet if used[node] + least[required] <= node.obj.size(resource))
+        return any(matches(required, node.obj.labels) for node in roomy)
+
+    unmet = sorted(filterfalse(is_offered, least))
+    return [required for required in unmet if not any(set(required) < set(stricter) for stricter in unmet)]
+
+
+def _met_by(node: ManagedNode, needs: Iterable[Selector]) -> Selector:
+    """The requirements of each workload or pod that a node suits."""
+    return tuple(rule for required in needs if matches(required, node.obj.labels) for rule in required)
+
+
+def _like_todays(
+    serving: ServingPods, fleet: Mapping[ManagedNode, Shape], gpus: int, suited: Sequence[ManagedNode], most: int
+) -> list[tuple[int, Selector]]:
+    """More nodes like the suited ones, judged by the real pods."""
+    demand, examples = serving.demand, {serving.shape(node, gpus): node for node in suited}
+    needs = {_launch_requirements(workload.pod) for workload in demand.workloads}
+    held = Counter(serving.shape(node, shape.gpus) for node, shape in fleet.items())
+    shapes = _most_helpful(demand, held, set(examples), most) if examples else []
+    return [(gpus, (*_met_by(examples[shape], needs), *_place(demand, shape))) for shape in shapes]
 
 
 def _lacking(
@@ -83,7 +127,7 @@ def _lacking(
     gpus: int | None,
     today: Sequence[ManagedNode],
     most: int,
-) -> list[Shape]:
+) -> list[tuple[int, Selector]]:
     """Nodes like today's. Where a size, a zone or a fabric is unknown, one node is asked for first to show it."""
     demand, judged = pool.demand, serving.demand if allocation.judged_by_pods else pool.demand
     held = Counter(fleet.values())
@@ -92,19 +136,27 @@ def _lacking(
     if not judged.missing_after_failure(held):
         return []
     if gpus is None or (not today and (demand.zone_label or demand.fabric_label)):
-        return [Shape(gpus or demand.widest_pod)]
+        return [(gpus or demand.widest_pod, ())]
     examples = [node for node, _ in cluster.alike(today)]
     if allocation.judged_by_pods:
         if suited := [node for node in examples if not serving.misfits(node, gpus)]:
-            return _most_helpful(judged, held, {serving.shape(node, gpus) for node in suited}, most)
+            return _like_todays(serving, fleet, gpus, suited, most)
         held = Counter(shape for node, shape in fleet.items() if not serving.misfits(node, shape.gpus))
     places = {demand.shape(gpus, node.obj.labels) for node in examples} or {Shape(gpus)}
-    if (zones := {shape.zone for shape in places} - {""}) and _may_choose(cluster, demand.zone_label):
+    zones, fabrics = sorted({shape.zone for shape in places} - {""}), sorted({shape.fabric for shape in places} - {""})
+    if zones and _may_choose(cluster, demand.zone_label):
         new_zones = range(demand.failures + 1 - len(zones))
         places |= {min(places)._replace(zone=f"{_NEW_ZONE}-{number}") for number in new_zones}
-    shapes = _most_helpful(demand, held, places, most)
-    elsewhere = [shape for shape in shapes if shape.zone.startswith(_NEW_ZONE)]
-    return [shape for shape in shapes if shape not in elsewhere] + elsewhere[:1]
+    shapes = _most_helpful(demand, held.copy(), places, most)
+    known = [(gpus, _place(demand, shape)) for shape in shapes if not shape.zone.startswith(_NEW_ZONE)]
+    if demand.zone_label and len(known) < len(shapes):
+        return [*known, (gpus, (Requirement(demand.zone_label, "NotIn", tuple(zones)),))]
+    exclusive = sum(peak.replicas for peak in demand.workloads if peak.exclusive)
+    too_few = exclusive and 0 < len(fabrics) < exclusive + (0 if demand.unit is Unit.NODE else demand.failures)
+    label = demand.fabric_label
+    if label and too_few and _may_choose(cluster, label) and demand.missing_after_failure(held + Counter(shapes)):
+        return [*known, (gpus, (Requirement(label, "NotIn", tuple(fabrics)),))]
+    return known
 
 
 def _may_choose(cluster: ClusterState, label: str | None) -> bool:
@@ -122,8 +174,16 @@ def _most_helpful(demand: Demand, fleet: Counter[Shape], places: set[Shape], mos
     def rank(shape: Shape) -> tuple[object, ...]:
         in_zone = sum(held.gpus * nodes for held, nodes in fleet.items() if held.zone == shape.zone)
         in_fabric = sum(held.gpus * nodes for held, nodes in fleet.items() if held.fabric == shape.fabric)
-        return missing(shape), in_zone, -in_fabric, shape.zone.startswith(_NEW_ZONE), shape[:3]
+        is_filled = 0 < exclusive <= in_fabric  # It holds its one replica, so the other domains come first.
+        return (
+            missing(shape),
+            in_zone,
+            in_fabric if is_filled else -in_fabric,
+            shape.zone.startswith(_NEW_ZONE),
+            shape[:3],
+        )
 
+    exclusive = max((peak.replica.gpus for peak in demand.workloads if peak.exclusive), default=0)
     added: list[Shape] = []
     best, useful = missing(), 0
     while len(added) < most and best[0]:
@@ -134,13 +194,9 @@ def _most_helpful(demand: Demand, fleet: Counter[Shape], places: set[Shape], mos
     return added[:useful]
 
 
-def _place(demand: Demand, shape: Shape, zones: tuple[str, ...]) -> Iterator[Requirement]:
-    if demand.zone_label and shape.zone.startswith(_NEW_ZONE):
-        yield Requirement(demand.zone_label, "NotIn", zones)
-        return
-    for key, value in ((demand.zone_label, shape.zone), (demand.fabric_label, shape.fabric)):
-        if key and value:
-            yield Requirement(key, "In", (value,))
+def _place(demand: Demand, shape: Shape) -> Selector:
+    labels = ((demand.zone_label, shape.zone), (demand.fabric_label, shape.fabric))
+    return tuple(Requirement(key, "In", (value,)) for key, value in dict.fromkeys(labels) if key and value)
 
 
 def _machine(cluster: ClusterState, pool: Reservation, serving: ServingPods, gpus: int) -> Machine:

@@ -45,7 +45,13 @@ class ServingPods:
         templates = [
             _template(workload.controller) for workload in pool.workloads if workload.controller and workload.peak
         ]
-        waiting = {kind for kind in PodList(cluster.waiting.get(pool, ())).kinds if _owner(kind) not in known}
+        # A StatefulSet's running pods do not tell where the volume of one that waits lies.
+        places = {(_owner(kind), pod.constraints.volume_affinity) for kind, pod in self.replacements.items()}
+        waiting = {
+            kind
+            for kind in PodList(cluster.waiting.get(pool, ())).kinds
+            if (_owner(kind), view.replacement(kind).constraints.volume_affinity) not in places
+        }
         known.update(map(_owner, waiting))
         self._kinds = (*running, *sorted(waiting), *(kind for kind in templates if _owner(kind) not in known))
         self._by_workload: dict[Peak, list[PodKind]] = defaultdict(list)
@@ -79,6 +85,10 @@ class ServingPods:
         by_width = sorted(exclusive, key=lambda kind: kind.info.request(self._resource))
         widest = {_owner(kind): groups.in_a_new_group(self.replacements[kind], exclusive[kind]) for kind in by_width}
         return {**self.replacements, **{kind: widest[_owner(kind)] for kind in exclusive}}
+
+    def restarts_from(self, node: ManagedNode) -> list[PodInfo]:
+        """The pods that must start elsewhere if a node goes."""
+        return [self.restarts[kind] for kind in self.gpus.kinds_on(node) if kind in self.restarts]
 
     @cached_property
     def absent(self) -> Mapping[Peak, PodInfo]:

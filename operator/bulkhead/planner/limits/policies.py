@@ -61,10 +61,17 @@ def admission_config(
         exempt=cluster.snapshot.exempt,
         mutation=cluster.snapshot.mutation,
         karpenter=cluster.snapshot.karpenter,
-        provisioned=frozenset(
-            p.name for p in pools.by_name.values() if p.provisioning and not uses_karpenter(cluster, p)
-        ),
+        provisioned=frozenset(p.name for p in pools.by_name.values() if _is_delayed(cluster, p, allocations[p])),
     )
+
+
+def _is_delayed(cluster: ClusterState, pool: Pool, allocation: PoolAllocation) -> bool:
+    """Whether a pool's pods get their scale-up delay at admission.
+
+    A pinned node is of use without the operator. So there serving's pods get the delay only from a live operator.
+    """
+    is_pinned = isinstance(pool, Reservation) and any(node.is_pinned for node in allocation.nodes)
+    return pool.provisioning is not None and not uses_karpenter(cluster, pool) and not is_pinned
 
 
 def _pool_rules(

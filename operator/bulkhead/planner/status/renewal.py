@@ -1,11 +1,9 @@
 """A reservation's `status.renewal`, and its condition Renewed."""
 
-from datetime import datetime
-
 from bulkhead.api.base import format_duration, format_time
 from bulkhead.api.conditions import ConditionResult, Reason, Type, count
 from bulkhead.api.renewal import NodeRenewal
-from bulkhead.planner.allocation.renewal import TURN, AgingNode, Renewal, is_going
+from bulkhead.planner.allocation.renewal import TURN, AgingNode, Renewal, is_going, started_at
 from bulkhead.planner.pools.model import Reservation
 
 _MOST_LISTED = 100
@@ -19,7 +17,7 @@ def entries(pool: Reservation, renewal: Renewal) -> list[NodeRenewal]:
             cause="Expiry" if aging.late_at else "Drift",
             due_at=aging.due_at.replace(microsecond=0),
             expires_at=aging.claim.expires_at,
-            started_at=_started_at(pool, aging) if aging is renewal.current else None,
+            started_at=started_at(pool, aging.node) if aging is renewal.current else None,
         )
         for aging in renewal.queue[:_MOST_LISTED]
     ]
@@ -48,7 +46,7 @@ def _condition(pool: Reservation, renewal: Renewal, provisioned: ConditionResult
         return ConditionResult(False, Reason.RENEWAL_BLOCKED, message)
     if old.late_at and clock.reached(old.late_at) and not is_going(old):
         return ConditionResult(False, Reason.RENEWAL_BLOCKED, f"{message} Nodes may now expire before their turn.")
-    if clock.reached(_started_at(pool, old) + TURN):
+    if clock.reached(started_at(pool, old.node) + TURN):
         return ConditionResult(False, Reason.RENEWAL_BLOCKED, f"{message} It has taken over {format_duration(TURN)}.")
     return ConditionResult(False, Reason.RENEWING, message)
 
@@ -65,8 +63,3 @@ def _step(renewal: Renewal, old: AgingNode, provisioned: ConditionResult | None)
     if old.late_at:
         return f"Its NodeClaim {old.claim.name} is to be deleted."
     return f"It is released to Karpenter. If it stays, `kubectl describe nodeclaim {old.claim.name}` says why."
-
-
-def _started_at(pool: Reservation, old: AgingNode) -> datetime:
-    stored = (entry.started_at for entry in pool.obj.status.renewal if entry.name == old.node.name)
-    return next(stored, None) or pool.clock.now.replace(microsecond=0)
