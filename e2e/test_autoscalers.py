@@ -201,6 +201,36 @@ def test_a_pod_of_a_pool_with_provisioning_has_its_delay_from_the_start(cluster)
     assert annotations("serving", gpus=0) == annotations("research") == {}
 
 
+@pytest.mark.mutation
+def test_a_trough_pod_is_hidden_from_both_autoscalers_at_admission(cluster):
+    cluster.until(cluster.create(bare_crd(kinds.NODE_POOL)), is_established)
+    cluster.partition(burst_pool())
+
+    def hidden(priority):
+        made = cluster.create(pod("new", "research", priority=priority), dry_run=True)
+        return names.SCALE_UP_DELAY in made["metadata"].get("annotations", ()), names.CLASS in str(made["spec"])
+
+    eventually(lambda: hidden(names.TROUGH_CLASS) == (True, True), "the delay and the affinity")
+    assert hidden(names.BURST_CLASS) == (False, False)
+
+
+@pytest.mark.mutation
+@under(ClusterAutoscaler)
+def test_a_serving_pod_gets_a_pinned_node_with_the_operator_dead(cluster, kind):
+    taint = {"key": names.POOL, "value": "chat", "effect": "NoSchedule"}
+    autoscaler = kind(cluster, GROUP | {names.POOL: "chat"}, [taint])
+    chat = cluster.apply(reservation("chat", workload(replicas=1), failover={"count": 0}, **provisioned(kind)))
+    answer(autoscaler, 1)
+    cluster.ready(chat, timeout=PATIENCE)
+    eventually(lambda: not placeholders(cluster), "the placeholder's removal")
+    eventually(lambda: not cluster.create(replica(), dry_run=True)["metadata"].get("annotations"), "no delay")
+    cluster.sandbox.operator().stop()
+    cluster.kubectl("cordon", *cluster.nodes("chat"))
+    cluster.create(replica())
+    answer(autoscaler, 0, waiting=1)
+    running(cluster, 1)
+
+
 @pytest.mark.slow
 @pytest.mark.own_sandbox(nodes=[node("cpu", 0)])
 def test_a_saved_snapshot_has_the_marks_and_uninstall_takes_them_off(cluster):

@@ -295,6 +295,11 @@
   code: "if short <= 0"
   without: "if False"
   test: e2e/test_autoscalers.py::test_a_pod_beyond_max_gpus_gets_no_node
+- name: 17. Serving gets a pinned node with the operator dead
+  file: operator/bulkhead/planner/limits/policies.py
+  code: " and not is_pinned"
+  without: ""
+  test: e2e/test_autoscalers.py::test_a_serving_pod_gets_a_pinned_node_with_the_operator_dead
 - name: 17. A starting node is not asked for again
   file: operator/bulkhead/planner/allocation/provisioning.py
   code: "in self._unready[: len(lacking)]"
