@@ -53,6 +53,15 @@ def test_a_pod_has_lost_readiness_if_it_turned_unready_after_its_start(status, c
     assert readiness({"startTime": at(0), "conditions": conditions}, NOON).lost is lost
 
 
+@pytest.mark.parametrize(
+    ("role", "phase", "idle"), [("worker", "Running", True), ("worker", "Pending", False), ("head", "Running", False)]
+)
+def test_only_a_running_worker_of_a_ray_service_may_be_idle(role, phase, idle):
+    meta = {"name": "p", "labels": {"ray.io/serve": "true", "ray.io/node-type": role}}
+    found = records.pod({"metadata": meta, "spec": {"containers": []}, "status": {"phase": phase}})
+    assert found.readiness.may_be_idle is idle
+
+
 PROBES = {
     "none": ({}, 600),
     "startup": ({"startupProbe": {"failureThreshold": 180, "initialDelaySeconds": 60}}, 600 + 1860),

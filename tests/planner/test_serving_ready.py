@@ -189,6 +189,17 @@ def test_a_rejection_counts_at_once_and_not_for_ever(reason, blamed):
     assert verdict(world.wait("1m")) == "True AsDeclared"
 
 
+def test_an_idle_worker_of_a_ray_service_is_no_trouble_while_another_serves():
+    group = deployment("ray/gpu", 2, kind="RayCluster", ready=None)
+    world = World(fleet(3), reservation(), group).add(replicas(group))
+    first, second = world.pods
+    idle = unready(world, may_be_idle=True, lost=True)
+    assert verdict(world.change(first, readiness=idle).wait("1h")) == "True AsDeclared"
+    assert verdict(world.change(second, readiness=idle)).startswith("False")
+    world.change(second, readiness=ready(world)).change(first, readiness=idle._replace(**CRASHING))
+    assert verdict(world) == "False CrashLoop"
+
+
 def test_a_router_with_no_gpu_counts():
     assert verdict(routing(True, True).wait("1h")) == "True AsDeclared"
     world = routing(True, False)

@@ -90,6 +90,7 @@ def pod(raw: Json) -> Pod | None:
     unschedulable = not bound and condition_of(raw, "PodScheduled").get("reason") == "Unschedulable"
     may_borrow = loan or (priority_class == names.TROUGH_CLASS and "activeDeadlineSeconds" in spec)
     created = moment(meta["creationTimestamp"]) if meta.get("creationTimestamp") else LATEST
+    serves_ray = "ray.io/serve" in labels and labels.get("ray.io/node-type") == "worker"
     return Pod(
         namespace=namespace,
         name=meta["name"],
@@ -129,7 +130,7 @@ def pod(raw: Json) -> Pod | None:
         episode=_episode(meta),
         spreads=spreads(spec),
         scale_up_delay=None if bound else (meta.get("annotations") or {}).get(names.SCALE_UP_DELAY),
-        readiness=readiness(status, created),
+        readiness=readiness(status, created)._replace(may_be_idle=serves_ray and status.get("phase") == "Running"),
         runs_to_completion=spec.get("restartPolicy", "Always") != "Always",
         resource_version=meta.get("resourceVersion", ""),
     )

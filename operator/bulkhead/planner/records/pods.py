@@ -45,6 +45,8 @@ class Readiness(NamedTuple):
     """When a container that kept exiting will have run for long enough to be trusted."""
     lost: bool = False
     """It has been ready, and is not now."""
+    may_be_idle: bool = False
+    """It is a RayService's worker that runs. KubeRay keeps one unready for as long as it holds no Serve replica."""
 
 
 _READY = Readiness()

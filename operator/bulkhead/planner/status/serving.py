@@ -6,6 +6,7 @@ deadline counts from when it fell short or last gained a ready pod, so a long ro
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from datetime import datetime, timedelta
 from functools import cached_property
 from typing import NamedTuple
@@ -152,6 +153,8 @@ class ServingReport:
         if seems_ready and not lacking and key not in self._namespaces.unwell:
             return None
         pods = self._own(self._namespaces.pods.get(key, []), wanted.with_gpus)
+        if not wanted.with_gpus or any(map(self._is_ready, pods)):  # A GPU group with no ready worker serves nothing.
+            pods = list(map(_ready_if_idle, pods))
         size = controller.pods_per_replica if controller else 1
         unready = [pod for pod in pods if not self._is_ready(pod)]
         if not (controller or lacking) and unready and all(pod.runs_to_completion for pod in unready):
@@ -309,6 +312,10 @@ def _what_holds_up(pod: Pod) -> str:
     where = f"is not ready on {pod.node}" if pod.node != UNBOUND else "has no node"
     recorded = f": {pod.readiness.recorded.rstrip('.')}" if pod.readiness.recorded else ""
     return f"The pod {pod.name} {where}{recorded}. `bulkhead why` has its Events."
+
+
+def _ready_if_idle(pod: Pod) -> Pod:
+    return replace(pod, readiness=pod.readiness._replace(ready=True)) if pod.readiness.may_be_idle else pod
 
 
 def _key(pod: Pod) -> _Key:
