@@ -150,6 +150,14 @@ def test_a_pod_of_a_second_burst_pool_stops_asking_once_its_node_has_gone_to_the
     assert world.add(fleet(1, created=world.now)).pods["waits"].scale_up_delay == names.NO_SCALE_UP
 
 
+def test_a_node_that_came_for_another_pools_placeholder_stops_no_pod_from_asking():
+    pools = burst_pool(name="first", provisioning=EIGHT), burst_pool(team("vision"), name="second")
+    waiting = training("waits", pool="second", namespace="vision"), training("run", pool="first")
+    world = World(*pools, *waiting).wait("1m")
+    world.add(fleet(1, created=world.now))
+    assert (bool(world.pods["run"].node), world.pods["waits"].scale_up_delay) == (True, None)
+
+
 def test_only_bulkheads_own_delay_is_set_and_taken_off():
     world = Cloud(ClusterAutoscaler(), burst_pool(provisioning={"maxNodes": 0}))
     world.add(training("plain"), training("own", scale_up_delay="5m"), trough("idle"), pod("other", "elsewhere"))
@@ -266,6 +274,19 @@ def test_workloads_that_need_different_nodes_each_get_theirs(kind, size, needs, 
     pool = reservation(*declared, failover=failover, provisioning=EIGHT | size)
     world = Cloud(kind(zones=tuple("abc")), pool, pods).run("15m")
     assert (zones(world), world.launches, world.waiting()) == (held, len(held), [])
+
+
+@BOTH
+@pytest.mark.parametrize("size", [{}, {"gpusPerNode": 8}])
+@pytest.mark.parametrize("name", ["chat", "training"])
+def test_a_pod_that_needs_a_node_which_cannot_be_had_holds_up_no_other_for_good(kind, size, name):
+    terms, make = {"maxNodes": 2} | size, serving if name == "chat" else training
+    declared = workload(1, 4, name="typo"), workload(3, 4, name="plain")
+    pool = reservation(*declared, failover=NO_FAILOVER) if name == "chat" else burst_pool()
+    typo = make("typo", 4, workload="typo", controller="Deployment/typo", constraints=in_zone("nowhere"))
+    plain = [make(f"plain-{n}", 4, workload="plain", controller="Deployment/plain", machine=cpus(2)) for n in range(3)]
+    world = Cloud(kind(), pool, typo, plain).edit(name, provisioning=terms).run("30m")
+    assert (world.launches, world.waiting()) == (2, ["typo"])
 
 
 @BOTH

@@ -11,7 +11,7 @@ from bulkhead.planner.allocation.assignment import PoolAllocation
 from bulkhead.planner.demand.peak import Demand, Shape
 from bulkhead.planner.fit.serving_pods import ServingPods
 from bulkhead.planner.fit.waiting_work import WaitingWork
-from bulkhead.planner.pools.model import Burst, Reservation
+from bulkhead.planner.pools.model import Burst, Pool, Reservation
 from bulkhead.planner.records.actions import Machine
 from bulkhead.planner.records.pods import Pod
 from bulkhead.planner.state.cluster import ADOPTION, ClusterState, ManagedNode
@@ -61,7 +61,7 @@ def for_reservation(
     needs = {_launch_requirements(workload.pod) for workload in serving.demand.workloads}
     common = tuple(sorted(set.intersection(*map(set, needs)))) if needs else ()
     gpus = node_supply.node_size(cluster, pool, demand.widest_pod, common)
-    size, unmet = gpus or demand.widest_pod, list[Selector]()
+    size, unmet, unanswered = gpus or demand.widest_pod, list[Selector](), _is_unanswered(cluster, pool)
     lacking: list[tuple[int, Selector]] = []
     if allocation.shortfall or allocation.judged_by_pods:
         today = node_supply.matching(cluster, pool, common)
@@ -72,12 +72,15 @@ def for_reservation(
             lacking = _like_todays(serving, fleet, size, suited, most)
         if len(needs) <= 1 or not (lacking or unmet):
             lacking = _lacking(cluster, pool, allocation, serving, fleet, gpus, today, most)
-        del lacking[: len(unmet)]
+        if not unanswered:  # The node with the stricter needs may do for the others too.
+            unmet = [required for required in unmet if not any(set(required) < set(stricter) for stricter in unmet)]
+            del lacking[: len(unmet)]
     # A new node takes the place of one with training only if the two are alike.
     for node in (*(node for node in allocation.costly if node.obj.size(resource) == gpus), *allocation.renewing):
         own = _met_by(node, (*needs, *map(_launch_requirements, serving.restarts_from(node))))
         lacking.append((node.obj.size(resource), (*own, *_place(demand, demand.shape(0, node.obj.labels)))))
-    wanted = [(size, required) for required in unmet] + [(size, (*common, *required)) for size, required in lacking]
+    special, plain = [(size, required) for required in unmet], [(gpus, (*common, *more)) for gpus, more in lacking]
+    wanted = plain + special if unanswered else special + plain
     machines = {size: _machine(cluster, pool, serving, size) for size in {size for size, _ in wanted}}
     return [WantedNode(size, tuple(sorted(set(required))), machines[size]) for size, required in wanted[:most]]
 
@@ -98,8 +101,14 @@ def _unmet(
         roomy = (node for node in fleet if used[node] + least[required] <= node.obj.size(resource))
         return any(matches(required, node.obj.labels) for node in roomy)
 
-    unmet = sorted(filterfalse(is_offered, least))
-    return [required for required in unmet if not any(set(required) < set(stricter) for stricter in unmet)]
+    return sorted(filterfalse(is_offered, least))
+
+
+def _is_unanswered(cluster: ClusterState, pool: Pool) -> bool:
+    """Whether no node has come for so long that what the pool asks for may not exist."""
+    status = node_supply.stored(pool)
+    since = status.last_arrival or status.since
+    return bool(status.asked_nodes and since and cluster.clock.reached(since + ADOPTION))
 
 
 def _met_by(node: ManagedNode, needs: Iterable[Selector]) -> Selector:
@@ -204,10 +213,9 @@ def _machine(cluster: ClusterState, pool: Reservation, serving: ServingPods, gpu
 
     No such node may exist. So once a request has gone unanswered, the smallest pod has to do.
     """
-    demand, status = serving.demand, node_supply.stored(pool)
+    demand = serving.demand
     workloads = [workload for workload in demand.workloads if workload.replica.gpus_per_pod <= gpus]
-    since = status.last_arrival or status.since
-    if status.asked_nodes and since and cluster.clock.reached(since + ADOPTION):
+    if _is_unanswered(cluster, pool):
         return min((_machine_of(workload.pod) for workload in workloads), default=Machine())
     today = {serving.shape(node, gpus).classes[0] for node, _ in cluster.alike(node_supply.matching(cluster, pool))}
     machines = [Machine()]
@@ -231,9 +239,10 @@ def for_burst_pool(
     gpus = known or widest.request(resource)
     if not work.has_nodes:  # With no node to judge by, any pod may be one that no node could run. One node shows.
         fitting = [pod for pod in kinds if pod.request(resource) <= gpus]
-        if not known or len(set(map(_machine_of, fitting))) > 1:
-            modest = sorted(fitting, key=lambda pod: (_machine_of(pod), pod))
-            return [WantedNode(gpus, _launch_requirements(pod), _machine_of(pod)) for pod in modest[:1]]
+        asks = sorted({(_launch_requirements(pod), _machine_of(pod)) for pod in fitting})
+        if not known or len(asks) > 1:
+            modest = sorted(dict(reversed(asks)).items())[: most if _is_unanswered(cluster, pool) else 1]
+            return [WantedNode(gpus, required, machine) for required, machine in modest]
     nodes = islice(packed(kinds, resource, gpus), most)
     return [WantedNode(gpus, required, max(map(_machine_of, placed))) for required, placed in nodes]
 

@@ -73,8 +73,13 @@ def _held_back(cluster: ClusterState, pool: Pool, allocation: Allocation, waitin
 
 
 def _last_stray(cluster: ClusterState, pool: Pool, allocation: Allocation) -> datetime | None:
-    """When the newest node came that suits a pool, and that went unpinned to another burst pool or to none."""
+    """When the newest node came that suits a pool, and that went unpinned to another burst pool or to none.
+
+    One that a placeholder asked for says nothing of the nodes that pods would get.
+    """
+    asked_for = {node for supply in allocation.supplies.values() for node in supply.nodes}
     holders = ((node, allocation.desired_pools.get(node)) for node in cluster.nodes.values() if pool in node.matches)
     strays = (node for node, holder in holders if holder is not pool and not isinstance(holder, Reservation))
-    usable = (node.obj for node in strays if node.obj.usable(pool.node_spec.resource) and not node.is_pinned)
+    unasked = (node for node in strays if node not in asked_for and not node.is_pinned)
+    usable = (node.obj for node in unasked if node.obj.usable(pool.node_spec.resource))
     return max(filter(None, (node.created for node in usable)), default=None)
