@@ -55,7 +55,7 @@ def test_a_team_member_learns_why_and_can_run_the_borrow_line(cluster):
     def posted():
         return cluster.client.items(kinds.EVENT, "research", fields="reason=Waiting")
 
-    eventually(posted, "the operator's answer")
+    eventually(posted, "the operator's answer", timeout=90)  # A group of the same name is looked at once a minute.
     [event] = posted()
     assert "The pool training has no room" in event["message"]
     unbound = {each["metadata"]["name"] for each in cluster.pods("research") if "nodeName" not in each["spec"]}

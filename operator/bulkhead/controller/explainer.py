@@ -51,6 +51,7 @@ class Explainer:
         """The explanations to post now, because they are new, have changed or are about to expire."""
         has_pools = snapshot.reservations or snapshot.burst_pools
         if not has_pools or not (pods := _turned_down(snapshot, now)):
+            self._posted, self._checked = {}, {}
             return
         cluster = ClusterState.of(snapshot, now)
         groups = _oldest_of_each_group(cluster, pods)
