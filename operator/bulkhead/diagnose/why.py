@@ -208,7 +208,12 @@ class _WaitingPod:
         return self.stranded() or Answer(cause, ("Add a node that is in no pool, for pods without GPUs.",))
 
     def stranded(self) -> Answer | None:
-        why = None if self.pod.loan or not self.own else reach.Reach(self.cluster).why_stranded(self.pod)
+        if self.pod.loan or not self.own:
+            return None
+        nodes = reach.Reach(self.cluster)
+        if self.pod.pool and nodes.homes(replace(self.pod, pool=None)):
+            return None  # It selects the wrong one of its pools.
+        why = nodes.why_stranded(self.pod)
         return Answer(f"The pools have left it no node. {why}") if why else None
 
     def no_pool(self) -> Answer | None:

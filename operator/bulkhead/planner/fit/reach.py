@@ -68,6 +68,8 @@ class Reach:
             fix = "Add its namespace to a pool."
         elif outranks_must_finish(self._cluster, pod):
             fix = f"Set its priorityClassName to {names.HIGH_BURST_CLASS} or lower."
+        elif pod.pool and any(node.current_pool in own for node in lost):
+            fix = f"It selects the pool {pod.pool}: change its nodeSelector {names.POOL}."
         elif pod.namespace in self._cluster.pools.serving:
             fix = "Give its namespace a reservation whose spec.nodes selects one."
         elif any(isinstance(node.current_pool, Reservation) for node in lost):
