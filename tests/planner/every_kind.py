@@ -115,11 +115,13 @@ def others():
     rule = {"deviceSelector": {"device": "gpu-1"}, "taint": {"key": "hot", "effect": "NoSchedule"}}
     aging = of_kind(kinds.NODE_CLAIM, "claim-0", spec={"expireAfter": "720h"})
     zonal = {"nodeSelectorTerms": [{"matchExpressions": [{"key": "fabric", "operator": "In", "values": ["a"]}]}]}
+    zones = {"requirements": [{"key": names.ZONE, "operator": "In", "values": ["a"]}]}
     hard = {f"requests.{names.GPU}": "8"}
     return [
         *(dra, listed, driver.GPU_CLASS, stored(devices.claim("held", "claims"), **held)),
         *(devices.template("gpus", "claims"), of_kind(kinds.DEVICE_TAINT_RULES[0], "hot", spec=rule)),
         stored(aging, nodeName="gpu-0", conditions=[condition("Drifted", "True")]),
+        of_kind(kinds.NODE_POOL, "h100", spec={"template": {"metadata": {"labels": {"rack": "7"}}, "spec": zones}}),
         of_kind(kinds.CLAIM, "cache", "serving", spec={"volumeName": "cache", "storageClassName": "local"}),
         of_kind(kinds.VOLUME, "cache", spec={"nodeAffinity": {"required": zonal}}),
         of_kind(kinds.STORAGE_CLASS, "local", volumeBindingMode="WaitForFirstConsumer"),
