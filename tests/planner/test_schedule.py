@@ -84,6 +84,13 @@ def test_the_nodes_are_empty_at_the_start_however_short_prepare_is(prepare):
     assert (len(world.held()), [pod.name for pod in world.pods.values() if pod.node in world.held()]) == (4, ["chat-0"])
 
 
+@pytest.mark.parametrize(("seconds_left", "evictions"), [(20, 0), (300, 1)])
+def test_training_is_not_evicted_for_an_entry_that_ends_before_it_would_be_gone(seconds_left, evictions):
+    world = busy()
+    ending = entry(-1, seconds_left / 3600, workload(1, 8, "llm"))
+    assert len(world.edit("chat", schedule=[ending]).wait("10m").evicted) == evictions
+
+
 def test_an_entry_that_no_node_can_run_reserves_and_evicts_nothing():
     world = grown(busy(schedule=[entry(2, 3, workload(2, 16, "llm"))]), 2).wait("150m")
     assert (required(world), len(finishing(world)), world.evicted) == (16, 1, [])

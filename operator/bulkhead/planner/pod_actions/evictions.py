@@ -4,12 +4,13 @@ These are candidates. The gate lets through only those that somebody gains by. N
 """
 
 from collections.abc import Iterator, Sequence
-from datetime import datetime
+from datetime import datetime, timedelta
 
 from bulkhead.api.base import format_duration, format_time
 from bulkhead.planner.allocation.coverage import Coverage
 from bulkhead.planner.pools.model import Reservation
 from bulkhead.planner.records.evictions import Cause, Eviction, leave_by
+from bulkhead.planner.records.node_fields import DWELL
 from bulkhead.planner.records.pods import Pod
 from bulkhead.planner.state.cluster import ManagedNode
 from bulkhead.planner.state.preexisting import intruders, preexisting_pods
@@ -63,7 +64,9 @@ def _out_of_time(coverage: Coverage, node: ManagedNode, pods: Sequence[Pod]) -> 
         if taken and (cause := coverage.serving.why_it_cannot_finish(pod)):
             why = f"The node {node.name} is moving to the reservation {pool.name}. {cause}"
             yield from _drain([pod], taken, pool, Cause.DRAIN, why)
-    if pods and (entry := pool.clearing_for(healing.drain_within)):
+    # An entry that ends before the first of these pods could be gone gains nothing by their eviction.
+    soonest = min(healing.drain_within, timedelta(seconds=min((pod.grace for pod in pods), default=0))) + DWELL
+    if pods and (entry := pool.clearing_for(healing.drain_within, soonest)):
         why = f"The schedule {entry.name} of the reservation {pool.name} begins at {format_time(entry.starts_at)}."
         begin = entry.starts_at - healing.drain_within
         yield from _drain(pods, max(begin, taken or begin), pool, Cause.SCHEDULE, why)

@@ -128,9 +128,9 @@ class Reservation(Pool):
     def _early_pods(self) -> frozenset[str]:
         return self.discovery.waiting_their_turn(self.all_workloads)
 
-    def clearing_for(self, notice: timedelta) -> ScheduleEntry | None:
-        """The first entry of its schedule that has begun, or begins within `notice`, and has not ended."""
-        entries = (entry for entry in self.schedule if not self.clock.reached(entry.ends_at))
+    def clearing_for(self, notice: timedelta, lasting: timedelta = timedelta()) -> ScheduleEntry | None:
+        """The first entry of its schedule that has begun, or begins within `notice`, and has over `lasting` left."""
+        entries = (entry for entry in self.schedule if not self.clock.reached(entry.ends_at - lasting))
         due = (entry for entry in entries if self.clock.reached(entry.starts_at - notice))
         return min(due, key=lambda entry: entry.starts_at, default=None)
 
