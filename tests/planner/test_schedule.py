@@ -87,7 +87,9 @@ def test_the_nodes_are_empty_at_the_start_however_short_prepare_is(prepare):
 @pytest.mark.parametrize(("seconds_left", "evictions"), [(20, 0), (300, 1)])
 def test_training_is_not_evicted_for_an_entry_that_ends_before_it_would_be_gone(seconds_left, evictions):
     world = busy()
-    ending = entry(-1, seconds_left / 3600, workload(1, 8, "llm"))
+    ending = entry(
+        -1, (world.now - MONDAY_NOON + timedelta(seconds=seconds_left)) / timedelta(hours=1), workload(1, 8, "llm")
+    )
     assert len(world.edit("chat", schedule=[ending]).wait("10m").evicted) == evictions
 
 
