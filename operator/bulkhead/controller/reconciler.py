@@ -72,13 +72,13 @@ class Reconciler(threading.Thread):
         self._replicas.start()
         while not self._stopped:
             self.heartbeat_at = time.monotonic()
-            if not self._may_lead:
+            if (term := self._term) is None:
                 self._freshness.reset()
                 self._trigger.reset()
-                self._trigger.wait(0 if self._may_lead else self.heartbeat_at + _HEARTBEAT)
+                self._trigger.wait(0 if self._term else self.heartbeat_at + _HEARTBEAT)
                 continue
             try:
-                self._lead()
+                self._lead(term)
             except NotLeader:
                 log.warning("no longer leading: the Lease was not renewed in time")
             except ApiError as error:
@@ -89,17 +89,12 @@ class Reconciler(threading.Thread):
             self._replicas.follow(())
 
     @property
-    def _may_lead(self) -> bool:
-        return self._lease.held and self._watches.synced
-
-    @property
     def _term(self) -> tuple[int, int] | None:
-        """A restore of etcd ends a term too: what was written and probed during it no longer holds."""
-        return (self._lease.term, self._watches.restores) if self._watches.synced else None
+        """None while this replica may not lead. A restore of etcd ends a term too, as it undoes what was written."""
+        return (self._lease.term, self._watches.restores) if self._lease.held and self._watches.synced else None
 
-    def _lead(self) -> None:
+    def _lead(self, term: tuple[int, int]) -> None:
         """One term as leader. It starts from a fresh list, since another replica may have written meanwhile."""
-        term = self._lease.term, self._watches.restores
         self._watches.relist()
         self._prober = PolicyProber(self._client)
         self._applier = Applier(
@@ -110,10 +105,10 @@ class Reconciler(threading.Thread):
         self._doubt: ConditionResult | None = None
         due = 0.0
         while not self._stopped:
-            self._lease.fence()
             now = self.heartbeat_at = time.monotonic()
             probe_at = self._prober.next_probe
             triggered = self._trigger.wait(min(due, probe_at or due, now + _HEARTBEAT))
+            self._lease.fence()
             if self._term != term:
                 return
             if triggered or time.monotonic() >= due or self._freshness.doubt() != self._doubt:

@@ -36,7 +36,7 @@ FAILED_POD = replace(kinds.POD, name="FailedPod")
 RESOURCES = (kinds.RESERVATION, kinds.BURST_POOL, kinds.BORROW)
 STORAGE = (kinds.CLAIM, kinds.VOLUME, kinds.STORAGE_CLASS)
 
-SELECTORS: Final[Mapping[Kind, Mapping[str, str]]] = {
+_SELECTORS: Final[Mapping[Kind, Mapping[str, str]]] = {
     kinds.POD: {"fields": NOT_ENDED},
     FAILED_POD: {"fields": "status.phase=Failed"},
     kinds.QUOTA: {"labels": OURS},
@@ -65,6 +65,11 @@ READERS: Final[Mapping[str, Callable[[Json], Any]]] = {
 
 Every other kind is a controller or an owner, which `controllers.read` takes.
 """
+
+
+def selectors(kind: Kind, *, managed: bool = False) -> Mapping[str, str]:
+    """Which objects of a kind are read. Of a kind that the operator manages, those are its own."""
+    return {"labels": OURS} if managed else _SELECTORS.get(kind, {})
 
 
 def build(by_kind: Records, pods: Mapping[str, PodList], served: Apis) -> Snapshot:
@@ -162,7 +167,7 @@ def fetch(client: Client) -> list[Json]:
     def listed(*wanted: Kind, unless: Sequence[int] = ()) -> list[Json]:
         """Lists the kinds. The result is empty if any of the lists fails with an HTTP status in `unless`."""
         try:
-            return [obj for kind in wanted for obj in client.items(kind, None, **SELECTORS.get(kind, {}))]
+            return [obj for kind in wanted for obj in client.items(kind, None, **selectors(kind))]
         except ApiError as error:
             if error.status not in unless:
                 raise
