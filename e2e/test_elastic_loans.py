@@ -8,7 +8,7 @@ from bulkhead.kube.client.rest import ApiError
 from bulkhead.render import joining
 from e2e.harness import borrow, burst_pool, condition, deployment, eventually, job, pod, reservation, team, workload
 from e2e.harness.loans import ask, borrower, decide, finished, lend, revoke
-from e2e.harness.looks import metric, node_of, reasons, refusal, running
+from e2e.harness.looks import admitted, metric, node_of, reasons, refusal, running
 from e2e.harness.state import settled
 
 pytestmark = pytest.mark.fleet(5)
@@ -159,3 +159,25 @@ def test_a_trough_pod_gets_the_loans_deadline_before_it_has_a_node(cluster):
 
     let_in = cluster.until(stalled, lambda live: joining.toleration("chat") in live["spec"]["tolerations"])
     assert 3500 < let_in["spec"]["activeDeadlineSeconds"] <= 3600
+
+
+@pytest.mark.parametrize(
+    "terms", [borrow(gpus=16), pytest.param(for_the_pool(), marks=pytest.mark.mutation)], ids=["team", "pool"]
+)
+def test_a_pod_that_got_past_admission_does_not_wait_for_a_loan_to_let_it_land(cluster, sandbox, terms):
+    """The pod has a scheduler that does not exist, so it is gone only if it was deleted while it waited."""
+    partition(cluster)
+    sandbox.operator().stop()
+    cluster.client.delete(kinds.POLICY_BINDING, "bulkhead-pods")
+    slipped_in = pod("slipped-in", "research", 4, pool="chat", schedulerName="absent")
+    eventually(lambda: admitted(cluster, slipped_in))
+    cluster.create(slipped_in)
+    sandbox.start_operator()
+    eventually(lambda: not admitted(cluster, pod("next", "research", 4, pool="chat")))
+    settled(cluster)
+    assert cluster.get(slipped_in)
+
+    lend(cluster, terms)
+
+    cluster.gone(slipped_in)
+    eventually(lambda: "WaitingPodDeleted" in reasons(cluster, slipped_in))

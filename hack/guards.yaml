@@ -5,6 +5,11 @@
   code: "variables.reservation == '' || "
   without: "true || "
   test: e2e/test_isolation.py::test_no_manifest_gets_an_outsider_onto_a_reserved_node
+- name: 1. A loan does not let in a waiting pod that is no borrower
+  file: operator/bulkhead/planner/pod_actions/repairs.py
+  code: if self._cluster.is_lent_to(pod.namespace, pool)
+  without: if False
+  test: e2e/test_elastic_loans.py::test_a_pod_that_got_past_admission_does_not_wait_for_a_loan_to_let_it_land
 - name: 15. A namespace in no pool cannot name a burst node
   file: operator/bulkhead/render/node_rules.py
   code: " && !variables.takesABurstNode"

@@ -17,9 +17,11 @@ from tests.planner.builders import (
     burst_pool,
     fleet,
     lending,
+    pod,
     reservation,
     serving,
     team,
+    tolerating,
     training,
     trough,
     window,
@@ -258,3 +260,19 @@ def test_nothing_is_lent_to_a_pool_until_serving_can_preempt():
     assert world.decide(name="fill").wait("10m").status("fill").gpus == 0
     assert "kubectl rollout restart" in world.says("fill")
     assert world.delete("old").wait("5m").status("fill").gpus == 24
+
+
+SLIPPED_IN = {
+    "its pool's loan": (for_the_pool, "research", ["it"]),
+    "its team's loan": (lambda world: world.lend(borrow()), "research", ["it"]),
+    "no loan": (lambda _: None, "research", []),
+    "another's loan": (for_the_pool, "stranger", []),
+}
+
+
+@pytest.mark.parametrize("reaches", [{"tolerations": ANY_TAINT}, {"pool": "chat", "tolerations": tolerating("chat")}])
+@pytest.mark.parametrize(("lend", "namespace", "deleted"), SLIPPED_IN.values(), ids=SLIPPED_IN)
+def test_a_pod_that_got_past_admission_does_not_wait_for_a_loan_to_let_it_land(lend, namespace, deleted, reaches):
+    world = lender().add(pod("it", namespace, 16, **reaches)).wait("1m")
+    lend(world)
+    assert [change.pod.name for change in world.wait("1m").pod_changes if isinstance(change, Recreate)] == deleted

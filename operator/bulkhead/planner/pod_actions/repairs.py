@@ -2,7 +2,7 @@
 
 A pod that was created a moment before its pool was enforced, or during a typo, would otherwise wait for good. Only its
 tolerations can be changed, so one that needs more is deleted for its controller to create again. No pod that has a node
-is deleted, and none that was created under the rules in force, so a workload is never churned.
+is deleted, and none that the rules in force would admit as it is, so a workload is never churned.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -71,7 +71,9 @@ class _WaitingPods:
             if pod.deletion_timestamp or pod.gated or pod.loan or pod.namespace in snapshot.exempt:
                 continue
             since = snapshot.observed.since
-            if since and pod.created <= since and (why := self._threat(pod) or self._outdated(pod)):
+            if why := self._intrusion(pod):
+                yield Recreate(pod, why)
+            elif since and pod.created <= since and (why := self._threat(pod) or self._outdated(pod)):
                 if self._cluster.clock.reached(since + _TICK):
                     yield Recreate(pod, why)
             elif (
@@ -79,17 +81,29 @@ class _WaitingPods:
             ):
                 yield Tolerate(pod, pools=pools)
 
+    def _forbidden(self, pod: Pod) -> list[Reservation]:
+        """The reservations whose nodes the scheduler may choose for the pod, though admission keeps its kind out."""
+        pools = self._cluster.pools.reservations if self._cluster.role(pod) in FOREIGN else ()
+        return [
+            pool for pool in pools if pool.enforced and pod.namespace not in pool.served and self._may_use(pod, pool)
+        ]
+
+    def _intrusion(self, pod: Pod) -> str | None:
+        """Why the pod would be evicted as it lands. A Binding shows only names, so a loan opens to a namespace."""
+        for pool in self._forbidden(pod):
+            if self._cluster.is_lent_to(pod.namespace, pool):
+                return f"It could land on a node that the reservation {pool.name} has lent, and it is no borrower."
+        return None
+
     def _threat(self, pod: Pod) -> str | None:
         """Why a pod that admission would now refuse or change must not go on waiting: it preempts as it waits.
 
         Nothing brings back a pod that has no controller, so such a pod goes only if it outranks what it threatens.
         """
-        cluster, pools = self._cluster, self._cluster.pools
+        pools = self._cluster.pools
         recreated = pod.owner_kind in (*_REPLICA_OWNERS, "Job")
-        if cluster.role(pod) in FOREIGN and (recreated or (pod.preempts and pod.priority > 0)):
-            for pool in pools.reservations:
-                if pool.enforced and pod.namespace not in pool.served and self._may_use(pod, pool):
-                    return f"It could take the nodes of the reservation {pool.name}, which admission now forbids."
+        if (recreated or (pod.preempts and pod.priority > 0)) and (forbidden := self._forbidden(pod)):
+            return f"It could take the nodes of the reservation {forbidden[0].name}, which admission now forbids."
         if outranks_must_finish(self._cluster, pod) and (
             (recreated and self._untolerated(pod))
             or (pod.preempts and any(self._may_use(pod, pool) for pool in pools.of(pod.namespace)))

@@ -224,6 +224,11 @@ class ClusterState:
         waiting = () if borrow.spec.burst_pool else filter(members.include, self.snapshot.pods.get(UNBOUND, ()))
         return [*waiting, *(pod for name in places for pod in self.pods_on(self.nodes[name]).borrowers)]
 
+    def is_lent_to(self, namespace: str, pool: Reservation) -> bool:
+        """Whether the reservation has lent a node to the namespace, or to its burst pool."""
+        loans = {borrow.metadata.uid: borrow for borrow in self.lent.values() if self.lender_of(borrow) is pool}
+        return any(namespace in self._borrowers_of(borrow).namespaces for borrow in loans.values())
+
     def lender_of(self, borrow: BreakGlassBorrow) -> Reservation | None:
         """The reservation that a borrow names, or the one that has succeeded it."""
         pool = self.pools.by_label.get(borrow.lender)
