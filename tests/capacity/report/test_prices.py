@@ -1,5 +1,7 @@
 """The prices file, and the blended price of each pool's GPUs."""
 
+import re
+
 import pytest
 
 from bulkhead.capacity.report.billing import applicable, blend
@@ -215,5 +217,11 @@ def test_a_commitments_status_says_whether_it_counts(read):
     rows, warnings = "name,price,gpus,end,Status\na,2,8,2028-01-01,Active\nb,2,8,2028-01-01,CANCELLED\n", []
     assert [commitment.name for commitment in read(rows, warnings.append).commitments] == ["a"]
     assert [warning.partition(": left out")[2] for warning in warnings] == [", since its status is CANCELLED."]
-    with pytest.raises(BulkheadError, match="while its status is on hold"):
-        read(rows + "c,2,8,2028-01-01,on hold\n")
+    for status in ("on hold", "❌", "?"):
+        with pytest.raises(BulkheadError, match=f"while its status is {re.escape(status)}"):
+            read(rows + f"c,2,8,2028-01-01,{status}\n")
+
+
+def test_a_void_row_is_left_out_though_it_has_no_dates(read):
+    prices = read("name,price,gpus,end,status\na,4,,,GA\nb,3,,,Quote\nc,2,8,,draft\n")
+    assert ([row.name for row in prices.listed], prices.commitments) == (["a"], [])

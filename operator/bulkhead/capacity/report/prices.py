@@ -35,7 +35,7 @@ COLUMNS = (
     Column("end", ("ends", "end date", "expires", "expiry"), required=False),
     Column("status", ("state", "contract status"), required=False),
 )
-_BINDING = ("", "active", "signed", "scheduled", "queued", "notyetactive", "expired", "ended", "retired")
+_BINDING = ("", "-", "active", "signed", "scheduled", "queued", "notyetactive", "expired", "ended", "retired")
 _VOID = ("cancelled", "canceled", "void", "draft", "quote", "rejected", "failed", "paymentfailed")
 
 Capacity = tuple[str, str]
@@ -102,7 +102,7 @@ def read_prices(path: Path | str, reading: Reading, warn: Warn, gpus_per_node: i
     table = read_table(path, COLUMNS, reading, warn, limit=32 * MIB)
     for row in table:
         is_commitment, sku = bool(row.text("end") or row.text("term")), _named(row, "sku")
-        if is_commitment and not _binds(row):
+        if _is_void(row, is_commitment):
             warn(f"{row.where}: left out, since its status is {row.text('status')}.")
             continue
         # A cloud's catalogue lists instances, some with no GPU or no price, and counts the GPUs of each.
@@ -137,13 +137,12 @@ def read_prices(path: Path | str, reading: Reading, warn: Warn, gpus_per_node: i
     return Prices(offers, sorted(commitments, key=lambda row: (row.scope.breadth, row.price)), currency)
 
 
-def _binds(row: Row) -> bool:
-    """Whether a commitment is paid for between its dates."""
-    if (status := values.key(row.text("status"))) not in (*_BINDING, *_VOID):
-        raise row.error(
-            f"is a commitment paid for while its status is {row.text('status')}? Write active or cancelled."
-        )
-    return status in _BINDING
+def _is_void(row: Row, is_commitment: bool) -> bool:
+    """Whether a row's status says that it is not paid. A catalogue may give its prices any other status."""
+    text = row.text("status")
+    if (status := values.key(text) or text) not in (*_BINDING, *_VOID) and is_commitment:
+        raise row.error(f"is a commitment paid for while its status is {text}? Write active or cancelled.")
+    return status in _VOID
 
 
 def _price(row: Row, currency: str, size: Exact | None, usual: int | None, per_node: bool) -> tuple[float, str, bool]:
