@@ -1,5 +1,6 @@
 """Builds the Snapshot from the records of each kind: for the operator from its caches, for a command from one list."""
 
+import logging
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -23,6 +24,8 @@ from bulkhead.planner.records.controllers import TEMPLATE_HASH, Controller, kind
 from bulkhead.planner.records.pods import PodList
 from bulkhead.planner.records.snapshot import Snapshot
 from bulkhead.scheduling.volumes import Storage
+
+log = logging.getLogger(__name__)
 
 _Key = tuple[str, str]
 Records = Mapping[str, Sequence[tuple[_Key, Any]]]
@@ -176,7 +179,9 @@ def fetch(client: Client) -> list[Json]:
     def if_allowed(wanted: Iterable[Kind]) -> list[Json]:
         allowed = {kind: apis.may_list(client, kind) for kind in wanted}
         refused.extend(kind for kind in allowed if not allowed[kind])
-        return [obj for kind in filter(allowed.get, allowed) for obj in listed(kind, unless=(404,))]
+        return [
+            obj for kind in filter(allowed.get, allowed) for obj in listed(kind, unless=(404,)) if _is_readable(obj)
+        ]
 
     found = [obj for kind in RESOURCES for obj in listed(kind, unless=(404,))]
     # A reader who may not list DRA's kinds is turned away only if some pool counts devices.
@@ -198,6 +203,16 @@ def fetch(client: Client) -> list[Json]:
         owners = if_allowed([offered.pop(name) for name in sorted(named & offered.keys() - READERS.keys())])
         found += owners
     return [Apis.of(client, apis.optional_apis(client), refused).to_json(), *found]
+
+
+def _is_readable(obj: Json) -> bool:
+    """An API server accepts workloads that could never make a pod. As in the operator, one must not stop a command."""
+    try:
+        READERS.get(obj["kind"], controllers.read)(obj)
+    except Exception as error:
+        log.warning("Left out the %s %s, which cannot be read: %r.", obj["kind"], "/".join(key_of(obj)), error)
+        return False
+    return True
 
 
 def key_of(obj: Json) -> _Key:
