@@ -101,7 +101,7 @@ states = some(
     replaced=st.booleans(),
     outages=one_of(-1, 1, INT64),
     movingTo=one_of("chat", "training", ""),
-    **dict.fromkeys(("movingSince", "outSince", "backSince", "adoptedAt", "enforcedAt"), moments),
+    **dict.fromkeys(("movingSince", "outSince", "backSince", "adoptedAt", "enforcedAt", "orphanedAt"), moments),
 )
 nodes = some(
     {

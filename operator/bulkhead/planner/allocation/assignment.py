@@ -6,7 +6,7 @@ Nothing here remembers a decision. A reconcile reaches the same one again becaus
 from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from datetime import datetime
+from datetime import datetime, timedelta
 
 from bulkhead.planner.allocation import node_supply
 from bulkhead.planner.allocation.allocator import ReservationAllocator
@@ -17,6 +17,9 @@ from bulkhead.planner.demand.peak import Shape
 from bulkhead.planner.fit.serving_pods import ServingPods
 from bulkhead.planner.pools.model import Burst, Pool, Reservation
 from bulkhead.planner.state.cluster import ClusterState, ManagedNode
+
+_RESTORE = timedelta(minutes=5)
+"""How long a node waits for a pool that has vanished. A backup tool or Git brings the pools back one at a time."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -82,6 +85,8 @@ def allocate(cluster: ClusterState) -> Allocation:
         if node in starting and node not in desired and node.current_pool is None:
             continue  # Training that started there would be stopped as soon as the reservation could use the node.
         if (pool := desired.get(node)) is None:
+            if awaits_its_pool(cluster, node):
+                continue
             if (bursts := matching.get(node.matches)) is None:
                 bursts = matching[node.matches] = [burst for burst in cluster.pools.bursts if burst in node.matches]
             pool, passed_over = (None, [*bursts]) if node in awaited else _burst_pool_for(cluster, node, bursts)
@@ -113,6 +118,14 @@ def allocate(cluster: ClusterState) -> Allocation:
         serving={pool: allocator.serving for pool, allocator in allocators.items()},
         supplies=supplies,
     )
+
+
+def awaits_its_pool(cluster: ClusterState, node: ManagedNode) -> bool:
+    """Whether a node keeps the marks of a pool that does not exist. Only a reservation that is short may take it."""
+    state = node.obj.managed.state
+    if node.current_pool or not state or any(pool.name == state.pool for pool, _ in cluster.pools.inert):
+        return False
+    return not cluster.clock.reached((state.orphaned_at or cluster.clock.now) + _RESTORE)
 
 
 def _fill_reservations(
@@ -148,7 +161,7 @@ def _fill_reservations(
 def _already_serving(cluster: ClusterState, node: ManagedNode) -> Reservation | None:
     """The reservation that takes a node outside any enforced pool, because its pods serve there already."""
     pods = cluster.pods_on(node)
-    if pods.undeclared or node.name in cluster.snapshot.refused_nodes:
+    if pods.undeclared or node.name in cluster.snapshot.refused_nodes or awaits_its_pool(cluster, node):
         return None
     for pod in pods.serving:
         for pool in () if cluster.may_overflow(pod) else cluster.reservations_of(pod):

@@ -7,7 +7,7 @@ from functools import lru_cache
 
 from bulkhead.api import names
 from bulkhead.planner.allocation import node_supply
-from bulkhead.planner.allocation.assignment import Allocation
+from bulkhead.planner.allocation.assignment import Allocation, awaits_its_pool
 from bulkhead.planner.node_actions import running_pods
 from bulkhead.planner.pod_actions.gate import Verdict
 from bulkhead.planner.pools.model import Pool, Reservation
@@ -117,6 +117,9 @@ class Labelling:
         elif desired_pool:
             managed = self._member(node, desired_pool)
             step = _step(now, managed) if current_pool is desired_pool else NodeAction.CLAIM
+        elif now.state and awaits_its_pool(self.cluster, node):
+            since = now.state.orphaned_at or self.cluster.clock.now.replace(microsecond=0)
+            managed, step = now._replace(state=replace(now.state, orphaned_at=since)), NodeAction.UPDATE
         elif now.state or current_pool:
             managed, step = _released(node), NodeAction.RELEASE
         else:

@@ -69,6 +69,8 @@ class NodeState:
     outages: int = 0
     """How many recent outages outlasted the healing delay."""
     back_since: Time | None = None
+    orphaned_at: Time | None = None
+    """When its pool was found to be gone without having given it back."""
 
     @staticmethod
     @lru_cache(maxsize=1024)
