@@ -6,6 +6,7 @@ Finalizers, grace periods and the namespace controller's delay are all cut short
 
 import contextlib
 import time
+from datetime import UTC, datetime, timedelta
 
 from bulkhead.api import names
 from bulkhead.kube.client import kinds
@@ -18,6 +19,8 @@ _FLEET = (kinds.NODE, kinds.DEVICE_CLASS, kinds.RESOURCE_SLICE)
 _SELF_KEPT = {"events", "leases", "flowschemas", "prioritylevelconfigurations", "ipaddresses", "servicecidrs"}
 _POLICY_TICK = 1.2
 """The API server reloads policies once a second, and gives no sign that it has."""
+_CONTROLLER_DELAY = timedelta(seconds=4.5)
+"""A little less than the namespace controller waits before it empties a namespace."""
 
 
 class Damaged(Exception):
@@ -92,9 +95,16 @@ class Baseline:
         return clean
 
     def _finalize(self, name):
-        with _tolerating(404):
-            body = {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}, "spec": {"finalizers": []}}
-            self._client.replace(body, subresource="finalize")
+        """Once the namespace controller has begun, it must finish: it would go on to empty a new one of that name."""
+        if (live := self._client.find(kinds.NAMESPACE, name)) is None:
+            return
+        deleted = datetime.fromisoformat(live["metadata"]["deletionTimestamp"])
+        if datetime.now(UTC) - deleted < _CONTROLLER_DELAY:
+            with _tolerating(404):
+                body = {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}, "spec": {"finalizers": []}}
+                self._client.replace(body, subresource="finalize")
+        elif not wait(lambda: not self._client.find(kinds.NAMESPACE, name), 20):
+            raise Damaged
 
     def _reinstall(self, found):
         for obj in self._sandbox.chart_objects:
