@@ -133,3 +133,21 @@ def test_one_tenants_absurd_numbers_are_reported_and_stop_no_pool(cluster):
     live = cluster.until(chat, lambda live: len(live["status"]["workloads"]) == 2)
     assert condition(live, "DemandCovered")["status"] == "False"
     assert [workload["gpus"] for workload in live["status"]["workloads"] if workload["name"] == "wide"] == [2**63 - 1]
+
+
+@pytest.mark.no_operator
+def test_a_workload_that_cannot_be_read_is_named_and_stops_no_command(cluster):
+    odd = [
+        custom(kinds.RAY_CLUSTER, "odd", headGroupSpec={"template": {}}),
+        custom(kinds.LEADER_WORKER_SET, "odd", leaderWorkerTemplate={"workerTemplate": {}}),
+        custom(kinds.KNATIVE_AUTOSCALER, "odd"),
+    ]
+    install(cluster, *map(kinds.kind_of, odd), crd=bare_crd)
+    cluster.apply(*odd, deployment(pod("chat", "serving")))
+    running(cluster, "chat", 1)
+
+    proposed = cluster.bulkhead("init")
+
+    assert "InferenceReservation" in proposed.stdout
+    for obj in odd:
+        assert f"Left out the {obj['kind']} serving/odd" in " ".join(proposed.stderr.split())
