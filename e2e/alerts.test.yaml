@@ -128,6 +128,21 @@ tests:
               runbook_url: docs/on-call/alerts.md#bulkheadrenewalblocked
       - {alertname: BulkheadRenewalBlocked, eval_time: 13m}
 
+  - name: replica split
+    interval: 1m
+    input_series:
+      - {series: 'bulkhead_replica_split{pool="chat"}', values: 0 1+0x16 0}
+    alert_rule_test:
+      - {alertname: BulkheadReplicaSplit, eval_time: 15m}
+      - alertname: BulkheadReplicaSplit
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {pool: chat, severity: warning}
+            exp_annotations:
+              summary: A replica of chat runs across fabrics, and so is slower than it was sized for.
+              runbook_url: docs/on-call/alerts.md#bulkheadreplicasplit
+      - {alertname: BulkheadReplicaSplit, eval_time: 18m}
+
   - name: shortfall
     interval: 1m
     input_series:

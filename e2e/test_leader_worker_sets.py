@@ -12,7 +12,7 @@ from bulkhead.kube.parse import next_pods
 from e2e.harness import burst_pool, condition, eventually, leader_worker_sets, node, pod, reservation, workload
 from e2e.harness.leader_worker_sets import GROUP_INDEX, PROGRAM, SOURCE, leader_worker_set
 from e2e.harness.loans import LENDING
-from e2e.harness.looks import label, node_of, running
+from e2e.harness.looks import label, metric, node_of, running
 
 FABRIC = "example.com/fabric"
 NO_SPARE = {"count": 0}
@@ -183,13 +183,14 @@ def test_status_names_a_leader_that_took_a_domain_which_is_too_small_and_the_rem
 
 @fabrics(a=4, b=2, c=2)
 @pytest.mark.usefixtures("lws")
-def test_fabric_label_keeps_each_replica_within_one_fabric_and_never_from_starting(cluster):
+def test_fabric_label_keeps_each_replica_within_one_fabric_and_never_from_starting(cluster, sandbox):
     declared = workload("big", 4, 16, podsPerReplica=2)
     chat = cluster.partition(reservation("chat", declared, failover=NO_SPARE, nodes={"fabricLabel": FABRIC}))
     places(cluster, 4)
     cluster.apply(leader_worker_set("big", 4))
     assert layout(cluster, 8) == ["a", "a", "b", "c"]
     says(cluster, chat, "TopologyHeld", "True")
+    eventually(lambda: metric(sandbox.operator(), "bulkhead_replica_split", pool="chat") == 0)
 
     cluster.apply(leader_worker_set("big", 0))
     eventually(lambda: not cluster.pods("serving"))
@@ -200,6 +201,7 @@ def test_fabric_label_keeps_each_replica_within_one_fabric_and_never_from_starti
         cluster, chat, "TopologyHeld", "False", "ReplicaSplit"
     )
     assert "ReplicaSplit" in cluster.bulkhead("status", code=None).stdout
+    eventually(lambda: metric(sandbox.operator(), "bulkhead_replica_split", pool="chat") == 1)
 
 
 @fabrics(a=4, b=3, c=2)

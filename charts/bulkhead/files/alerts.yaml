@@ -63,6 +63,13 @@ groups:
         annotations:
           summary: Reservation {{ $labels.pool }} cannot renew a node that has drifted or will soon expire.
           runbook_url: docs/on-call/alerts.md#bulkheadrenewalblocked
+      - alert: BulkheadReplicaSplit
+        expr: max by (cluster, pool) (bulkhead_replica_split) == 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: A replica of {{ $labels.pool }} runs across fabrics, and so is slower than it was sized for.
+          runbook_url: docs/on-call/alerts.md#bulkheadreplicasplit
       - alert: BulkheadShortfall
         expr: max by (cluster, pool) (bulkhead_shortfall_gpus) > 0
         for: 10m

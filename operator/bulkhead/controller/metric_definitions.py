@@ -75,6 +75,7 @@ NODES_ASKED = _metric("nodes_asked", "gauge", "pool", "The nodes that the pool a
 RENEWAL_BLOCKED = _metric(
     "renewal_blocked", "gauge", "pool", "1 while the renewal of a drifted or expiring node lacks a node, or is late."
 )
+REPLICA_SPLIT = _metric("replica_split", "gauge", "pool", "1 while a replica that spans nodes runs across fabrics.")
 LENDABLE = _metric("lendable_gpus", "gauge", "pool", "The GPUs that the reservation could lend now, windows aside.")
 BORROWED = _metric("borrowed_gpus", "gauge", "pool", "The part of the reservation's lent GPUs that borrowers use.")
 FINISHING = _metric("finishing_gpus", "gauge", "pool", "The reserved GPUs that still run the training that was there.")

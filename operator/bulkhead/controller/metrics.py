@@ -183,7 +183,9 @@ def _pools(plan: Plan, capacity: Tally[meter.Capacity], *, trusted: bool) -> Ite
                 fault = "workload" if entry.reason in WORKLOAD_FAULTS else "capacity"
                 yield the.UNREADY, (name, entry.namespace, entry.source, entry.reason or "", fault), 1
             yield the.SHORTFALL, (name,), status.shortfall_gpus
-            yield the.RENEWAL_BLOCKED, (name,), any(c.reason == Reason.RENEWAL_BLOCKED for c in status.conditions)
+            reasons = {condition.reason for condition in status.conditions}
+            yield the.RENEWAL_BLOCKED, (name,), Reason.RENEWAL_BLOCKED in reasons
+            yield the.REPLICA_SPLIT, (name,), Reason.REPLICA_SPLIT in reasons
             yield the.LENDABLE, (name,), status.lendable_gpus
             yield the.BORROWED, (name,), status.borrowed_gpus
             yield the.FINISHING, (name,), status.finishing_gpus
