@@ -5,23 +5,23 @@ cluster. So the pod is held against the partition, one small check after another
 """
 
 import re
-import shlex
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from datetime import datetime, timedelta
+from datetime import datetime
 from functools import cached_property
 
 from bulkhead.api import names
-from bulkhead.api.base import format_duration, format_time
-from bulkhead.api.borrow import BreakGlassBorrow, Phase
+from bulkhead.api.base import format_time
+from bulkhead.api.borrow import Phase
 from bulkhead.api.conditions import Type, count, some
+from bulkhead.diagnose import more_room
 from bulkhead.diagnose.approval import verdict
 from bulkhead.diagnose.joining import loan_lines
+from bulkhead.diagnose.more_room import NEW_POD
 from bulkhead.planner.fit import misfits, reach
 from bulkhead.planner.fit.misfits import by_reason, in_words
 from bulkhead.planner.limits.device_quotas import quota_key
 from bulkhead.planner.limits.usual_pools import usual_limits
-from bulkhead.planner.pod_actions.preemption import given_up
 from bulkhead.planner.pools.model import Burst, Pool, Reservation
 from bulkhead.planner.records.devices import CLAIM_NOT_MADE
 from bulkhead.planner.records.node_fields import pool_taint
@@ -29,14 +29,12 @@ from bulkhead.planner.records.pods import UNBOUND, Pod
 from bulkhead.planner.records.roles import PodRole
 from bulkhead.planner.records.snapshot import Snapshot
 from bulkhead.planner.state.cluster import ClusterState, ManagedNode
-from bulkhead.planner.state.node_pods import gpus_of
 from bulkhead.render import joining
 from bulkhead.scheduling import volumes
 from bulkhead.scheduling.filters import Misfit
 from bulkhead.scheduling.model import Constraints
 from bulkhead.scheduling.selectors import NODE_NAME, matches_all, tolerated
 
-_NEW_POD = "A pod's spec cannot be edited, so change its template and create it again."
 _QUOTA_FIXES = {
     names.SERVING_CLASS: (
         "Run fewer replicas, or raise the InferenceReservation's discovery.maxGpus, limit, overflow or workloads. "
@@ -154,7 +152,7 @@ class _WaitingPod:
             return None
         chain = (borrow for borrow in self.cluster.snapshot.borrows if borrow.loan == pod.loan)
         borrow = max(chain, key=lambda borrow: len(borrow.chain), default=None)
-        again = (f"Ask again with `bulkhead borrow`, or go back to the burst pool. {_NEW_POD}",)
+        again = (f"Ask again with `bulkhead borrow`, or go back to the burst pool. {NEW_POD}",)
         if borrow is None:
             return Answer("It selects the nodes of a borrow that no longer exists.", again)
         if borrow.status.phase is not Phase.ACTIVE:
@@ -198,7 +196,7 @@ class _WaitingPod:
         if self.cluster.is_gpu_pod(self.pod):
             return None
         if not (nodes := list(self._nodes())):
-            fix = f"Add such a node, or ask for other labels. {_NEW_POD}"
+            fix = f"Add such a node, or ask for other labels. {NEW_POD}"
             return Answer("No node has the labels that its nodeSelector and node affinity ask for.", (fix,))
         if not all(map(self._is_barred, nodes)):
             return None
@@ -288,11 +286,15 @@ class _WaitingPod:
                 return None
             causes.append(cause)
             if not nodes and pool.obj.status.nodes:
-                fixes.append(f"Take out of its nodeSelector what the pool's nodes lack. {_NEW_POD}")
+                fixes.append(f"Take out of its nodeSelector what the pool's nodes lack. {NEW_POD}")
             elif nodes and self.pod.gpus(resource) > max(node.obj.size(resource) for node in nodes):
                 fixes.append("Split it into pods that each fit a node.")
             else:
-                fixes += self._more_serving(pool) if isinstance(pool, Reservation) else self._more_training(pool, nodes)
+                fixes += (
+                    more_room.for_serving(self.cluster, pool)
+                    if isinstance(pool, Reservation)
+                    else more_room.for_training(self.cluster, self.pod, pool, nodes)
+                )
         answer = Answer(" ".join(causes), tuple(dict.fromkeys(fixes)))
         return self._with_active_borrow(answer)
 
@@ -308,7 +310,7 @@ class _WaitingPod:
             name: misfit for name, misfit in misfits.items() if misfit and misfit.resource not in self.pod.requests
         }
         cause = f"It does not fit {in_words(by_reason(roomy or misfits))}."
-        return Answer(cause, (f"Change those nodes, or what the pod asks of them. {_NEW_POD}",))
+        return Answer(cause, (f"Change those nodes, or what the pod asks of them. {NEW_POD}",))
 
     def unjudged(self) -> Answer | None:
         if not (self.pod.unschedulable and (unjudged := self.constraints.unjudged)):
@@ -328,102 +330,24 @@ class _WaitingPod:
         limit = snapshot.counted.get((namespace, quota), {}).get(quota_key(resource))
         return limit is not None and self.pod.gpus(resource) <= limit < self.cluster.holdings.held(namespace, resource)
 
-    def _more_serving(self, pool: Reservation) -> Iterator[str]:
-        filled = pool.obj.status.condition(Type.FILLED)
-        if filled and filled.status != "True":
-            yield filled.message
-        pods = (pod for there in self.cluster.snapshot.pods.values() for pod in there if not pod.deletion_timestamp)
-        mine = [pod for pod in pods if self.cluster.serves(pod, pool) and pool in self.cluster.reservations_of(pod)]
-        if (asked := gpus_of(mine, pool.node_spec.resource)) > pool.demand.gpus:
-            field = "discovery.maxGpus" if pool.obj.spec.discovery else "workloads"
-            yield (
-                f"Serving asks for {count(asked, 'GPU')}, and the reservation declares {pool.demand.gpus:,}. "
-                f"Raise its spec.{field}, or set spec.overflow."
-            )
-        elif out := [
-            s.name for s in self.cluster.nodes.values() if s.current_pool is pool and s.state and s.state.out_since
-        ]:
-            yield f"Bring back {some(out)}, or wait until the reservation has healed."
-        elif not filled or filled.status == "True":
-            if not pool.obj.spec.discovery:
-                yield "Declare pods of this size in the reservation's spec.workloads, if it has none."
-            yield "Wait for spec.healing.after, when the reservation takes another node if it can get one."
-            yield "Or restart small serving pods to pack them."
-        if pool.obj.status.lent_gpus:
-            yield "Lent nodes come back by themselves, within the reservation's reclaimWithin."
-
-    def _more_training(self, pool: Pool, nodes: Sequence[ManagedNode]) -> Iterator[str]:
-        pod, provisioned = self.pod, pool.obj.status.condition(Type.PROVISIONED)
-        if provisioned and provisioned.status == "False":
-            yield provisioned.message
-        elif not nodes:
-            yield f"Add nodes that match spec.nodes of the BurstPool {pool.name}."
-        else:
-            ahead = [
-                p
-                for p in self.cluster.snapshot.pods.get(UNBOUND, ())
-                if p.pool == pool.name and p.created < pod.created
-            ]
-            too = f" {count(len(ahead), 'older pod')} {'wait' if ahead[1:] else 'waits'} too." if ahead else ""
-            yield f"Wait for other pods to end.{too}"
-        if any(other.uid == pod.uid for other in given_up(self.cluster)):
-            yield "Preempting for it has not helped, or would not, so Bulkhead has stopped."
-            yield "Check its claims, and look for other teams' pods that tolerate every taint. Then create it again."
-        share = self.cluster.snapshot.counted.get((pod.namespace, names.MUST_FINISH_CLASS), {})
-        allowed = share.get(f"requests.{pool.node_spec.resource}", 0) >= pod.gpus(pool.node_spec.resource)
-        if nodes and allowed and pod.priority_class != names.MUST_FINISH_CLASS:
-            yield f"If it cannot wait, set priorityClassName: {names.MUST_FINISH_CLASS}, which preempts other training."
-        for lender in self.cluster.pools.reservations:
-            lending, lendable = lender.obj.spec.lending, lender.obj.status.lendable_gpus
-            if lending and pod.namespace in lending.to and 0 < pod.gpus(lender.node_spec.resource) <= lendable:
-                when = " in its lending windows" if lending.windows and lending.outside_windows == "Deny" else ""
-                duration = format_duration(min(lending.max_duration, timedelta(hours=1)))
-                yield (
-                    f"The reservation {lender.name} could lend {count(lendable, 'GPU')}{when}. If the work can stop at "
-                    "any moment and resume, ask with your own duration and reason:\n"
-                    f"bulkhead borrow {self._borrow_name()}-n {pod.namespace} --reservation {lender.name} "
-                    f"--gpus {pod.gpus(lender.node_spec.resource)} --duration {duration} --checkpointable "
-                    f"--reason {shlex.quote(f'{pod.workload or pod.name} waits for GPUs')}"
-                )
-
-    def _borrow_name(self) -> str:
-        """The name that the pod's may-borrow label gives, if it is free. The pod moves onto no other borrow."""
-        wanted, borrows = self.pod.may_borrow, self.cluster.snapshot.borrows
-        taken = any((borrow.namespace, borrow.name) == (self.pod.namespace, wanted) for borrow in borrows)
-        return f"{shlex.quote(wanted)} " if wanted and not taken else ""
-
     def _with_active_borrow(self, answer: Answer) -> Answer:
         snapshot = self.cluster.snapshot
         for borrow in snapshot.borrows:
             if borrow.status.phase is not Phase.ACTIVE:
                 continue
             if any(pool.name == borrow.spec.burst_pool for pool in self.usable):
-                answer = replace(answer, fixes=(*answer.fixes, self._on_pool_loan(borrow)))
+                answer = replace(answer, fixes=(*answer.fixes, more_room.for_pool_loan(self.pod, borrow)))
             elif borrow.namespace == self.pod.namespace and not borrow.spec.burst_pool:
-                fix = f"Or join the Active borrow {borrow.name}, with the lines below. {_NEW_POD}"
+                fix = f"Or join the Active borrow {borrow.name}, with the lines below. {NEW_POD}"
                 return Answer(answer.cause, (*answer.fixes, fix), loan_lines(borrow, mutation=bool(snapshot.mutation)))
         return answer
-
-    def _on_pool_loan(self, borrow: BreakGlassBorrow) -> str:
-        """What keeps the pod off the nodes that are lent to its burst pool."""
-        pod, status = self.pod, borrow.status
-        loan = f"the borrow {borrow.namespace}/{borrow.name}"
-        longest = int(status.reclaim_within.total_seconds()) if status.reclaim_within else pod.grace
-        if pod.priority_class != names.TROUGH_CLASS:
-            return f"If it can stop at any moment, priorityClassName: {names.TROUGH_CLASS} lets it use {loan} too."
-        if pod.grace > longest:
-            return f"To use {loan} too, it needs a terminationGracePeriodSeconds of {longest} at most. {_NEW_POD}"
-        if pod.pool is not None:
-            return f"To use {loan} too, create it again, and without a toleration of every taint."
-        used = f"{status.used_gpus or 0:,} of its {count(status.gpus or 0, 'GPU')}"
-        return f"Bulkhead lets it onto {loan} once that has room for it. Pods use {used}."
 
     def _join(self, cause: str, pool: Pool) -> Answer:
         fields = joining.to_pool(
             pool.name, reserved=self.cluster.role(self.pod) is PodRole.SERVING, on_demand=_is_on_demand(pool)
         )
         instead = ", in place of its own" if self.pod.pool not in (None, pool.name) else ""
-        return Answer(cause, (f"Give it the lines below{instead}. {_NEW_POD}",), joining.lines({"spec": fields}))
+        return Answer(cause, (f"Give it the lines below{instead}. {NEW_POD}",), joining.lines({"spec": fields}))
 
     def _lack(self, what: str, nodes: Sequence[ManagedNode], resource: str) -> str | None:
         """How these nodes fall short of the pod."""

@@ -1,23 +1,23 @@
 """Finds the GPU workloads of the serving namespaces: what each wants now, and could want at its peak.
 
 A peak is the autoscaler's ceiling or else the replicas, plus the room for a rollout. Where no known controller makes
-some pods, those pods stand in for one. Where one ceiling covers several workloads, such as the two halves of a rollout,
-one workload holds the room for all and the others have a peak of zero.
+some pods, those pods stand in for one.
 """
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import cached_property
-from itertools import chain
 from typing import NamedTuple
 
 from bulkhead.api import names
 from bulkhead.api.conditions import Reason, some
 from bulkhead.api.reservation import InferenceReservation
-from bulkhead.planner.demand.scaling import Scaled, Scaling
+from bulkhead.planner.demand import ceilings
+from bulkhead.planner.demand.scaling import Scaling
+from bulkhead.planner.demand.workload import PodCounts, Unrunnable, Workload
 from bulkhead.planner.records.admission import KNOWN_GPUS
-from bulkhead.planner.records.controllers import TEMPLATE_HASH, Autoscaler, Controller, Strategy
+from bulkhead.planner.records.controllers import TEMPLATE_HASH, Controller
 from bulkhead.planner.records.pods import UNBOUND, Pod, PodKind
 from bulkhead.planner.records.roles import PodRole, Roles
 from bulkhead.planner.records.snapshot import Node, Snapshot
@@ -27,33 +27,6 @@ from bulkhead.scheduling.selectors import NODE_NAME, NodeSelector, matches_all, 
 
 BARE_PODS = "Pods"
 """The source of the pods that have no controller."""
-_SET_A_CEILING = "Set its maximum. KEDA's maxReplicaCount of 100 is its default, and counts as none."
-
-
-class PodCounts(NamedTuple):
-    """A workload's pods, without those that are being deleted."""
-
-    bound: int = 0
-    unbound: int = 0
-
-
-class Rollout(NamedTuple):
-    """What a rollout that replaces pods in turn needs, if one is under way."""
-
-    sources: tuple[str, ...]
-    """The workloads whose pods it replaces."""
-    wanted_pods: int
-    needed_pods: int
-    """The pods that must have a node: the wanted, and the surge that is reserved. Any more wait their turn."""
-
-
-class Unrunnable(NamedTuple):
-    """Why no node would run a workload's pod."""
-
-    reason: Reason
-    fault: str
-    """What no matching node has, such as "the memory"."""
-    fix: str
 
 
 class _Request(NamedTuple):
@@ -62,75 +35,6 @@ class _Request(NamedTuple):
     amount: int
     resource: str | None
     outside: bool
-
-
-@dataclass(frozen=True, slots=True)
-class Workload:
-    """One GPU workload of a reservation. All counts are of replicas, but for `pods`."""
-
-    namespace: str
-    name: str
-    source: str
-    gpus_per_pod: int
-    pods_per_replica: int
-    wanted: int
-    ceiling: int
-    surge: int
-    pods: PodCounts
-    autoscaler: str | None = None
-    controller: Controller | None = None
-    """None where pods stand in."""
-    resource: str | None = None
-    """Set if it is no demand on the reservation: it asks for another GPU resource, or for other nodes."""
-    outside: bool = False
-    """No reservation of its namespace could hold a node for it."""
-    hosted: int = 0
-    """How many of its replicas the pods of the workloads that share its ceiling take up now."""
-    doubt: str = ""
-    """Why its autoscaler could ask for more than its ceiling here."""
-    strategy: Strategy = field(default_factory=Strategy)
-    full_surge: bool = False
-    """Its reservation holds room for all of maxSurge."""
-    rollout: Rollout | None = None
-    misfit: Unrunnable | None = None
-    """Set if no node that the reservation could hold would run its pod. It is then no demand."""
-
-    @property
-    def key(self) -> tuple[str, str]:
-        return self.namespace, self.source
-
-    @property
-    def peak(self) -> int:
-        return self.ceiling + self.surge
-
-    @property
-    def needed(self) -> int:
-        """The part of its peak that pods ask for now."""
-        return min(self.peak, self.wanted + self.hosted)
-
-    @property
-    def gpus_per_replica(self) -> int:
-        return self.gpus_per_pod * self.pods_per_replica
-
-    @property
-    def missing_pods(self) -> int:
-        """The pods that its controller wants and has not created."""
-        return max(0, self.wanted * self.pods_per_replica - sum(self.pods))
-
-    def up_to(self, ceiling: int) -> "Workload":
-        """The same workload with another ceiling, and the room for a rollout at that ceiling."""
-        return replace(self, ceiling=ceiling, surge=self.strategy.room(ceiling, full=self.full_surge))
-
-    def in_turn(self, sources: Iterable[str], replicas: int) -> Rollout | None:
-        """The rollout of so many replicas by its strategy. None if that makes no pod before there is room for it."""
-        if not (self.strategy.in_turn and self.strategy.max_surge.amount):
-            return None
-        needed = replicas + self.strategy.room(replicas, full=self.full_surge)
-        return Rollout(tuple(sources), replicas * self.pods_per_replica, needed * self.pods_per_replica)
-
-    def __str__(self) -> str:
-        kind, _, name = self.source.partition("/")
-        return f"{kind} {self.namespace}/{name}" if name else f"the set of bare pods in {self.namespace}"
 
 
 class Discovery:
@@ -172,7 +76,8 @@ class Discovery:
                 self._from_pods(reservation, key, asked, pods, unbound[key, asked]) for asked, pods in sizes.items()
             )
         return sorted(
-            self._scaled(found), key=lambda w: (w.namespace, w.name, w.source, w.gpus_per_pod, w.resource or "")
+            ceilings.scaled(self.scaling, found),
+            key=lambda w: (w.namespace, w.name, w.source, w.gpus_per_pod, w.resource or ""),
         )
 
     def waiting_their_turn(self, workloads: Iterable[Workload]) -> frozenset[str]:
@@ -341,51 +246,6 @@ class Discovery:
         workload = Workload(key[0], name, key[1], asked.amount, 1, number, number, 0, pods)
         return replace(workload, resource=asked.resource, outside=asked.outside, misfit=misfit)
 
-    def _scaled(self, workloads: Iterable[Workload]) -> Iterator[Workload]:
-        """The workloads with their autoscalers' ceilings."""
-        by_key = defaultdict(list)
-        for workload in workloads:
-            by_key[workload.key].append(workload)
-        for group in self.scaling.groups:
-            by_resource = defaultdict(list)
-            for source in group.autoscalers:
-                for workload in by_key.pop((group.namespace, source), ()):
-                    # A revision that cannot run must not hold the ceiling of those that can.
-                    by_resource[workload.resource, workload.outside, workload.misfit].append(workload)
-            for members in by_resource.values():
-                for workload in self._share_ceiling(group, members):
-                    by_key[workload.key].append(workload)
-        return chain.from_iterable(by_key.values())
-
-    def _share_ceiling(self, group: Scaled, members: Sequence[Workload]) -> list[Workload]:
-        """Workloads that make up one replica together are each multiplied. Revisions get the ceiling once."""
-        if group.rollout and (strategy := group.rollout.strategy):
-            members = [replace(member, strategy=strategy) for member in members]
-        replicas, autoscaler = group.replicas, group.autoscalers[members[0].source]
-        several = bool(replicas and sum(member.ceiling for member in members) >= 2 * replicas)
-        if autoscaler and replicas and several and group.exact:
-            parts = defaultdict(list)
-            for member in sorted(members, key=lambda member: member.source):
-                parts[member.gpus_per_pod, member.pods_per_replica].append(member)
-            found = []
-            for first, *alike in parts.values():
-                total = first.ceiling + sum(member.ceiling for member in alike)
-                host = _raised(replace(first, ceiling=total), autoscaler, max(1, total // replicas))
-                found += _hosting(host, alike, group.name if len(parts) == 1 else "")
-            return found
-        host, *others = sorted(
-            (_raised(member, group.autoscalers[member.source]) for member in members),
-            key=lambda member: (member.peak * member.gpus_per_replica, self.scaling.created(member.key), member.source),
-            reverse=True,
-        )
-        # At zero replicas, nothing tells the parts of one replica, such as prefill and decode, from revisions.
-        if autoscaler and ((replicas == 0 and others) if group.exact else (several or not replicas)):
-            fix = self.scaling.rights_to_grant(autoscaler) or "Declare its peak in spec.workloads."
-            host = replace(host, doubt=f"{autoscaler}, and how many pods one of its replicas has is not known. {fix}")
-        if group.rollout:
-            host = replace(host, rollout=host.in_turn(group.autoscalers, group.rollout.replicas or 0))
-        return _hosting(host, others, group.name, grows=not (group.rollout and host.strategy.in_turn))
-
     @cached_property
     def _controllers(self) -> list[Controller]:
         """A template has only the name of its priority class, so its role does not show that the class yields."""
@@ -433,35 +293,6 @@ class Discovery:
 
     def _serving(self, kinds: Sequence[PodKind]) -> Iterator[PodKind]:
         return (kind for kind in kinds if kind.info.namespace in self._reservations)
-
-
-def _raised(workload: Workload, autoscaler: Autoscaler | None, per_replica: int = 1) -> Workload:
-    """The workload at an autoscaler's ceiling, where it has `per_replica` replicas for each of the target's."""
-    if autoscaler is None:
-        return workload
-    if autoscaler.retired:
-        return replace(workload, ceiling=workload.wanted, surge=0)
-    ceiling = max(workload.ceiling, per_replica * (autoscaler.max_replicas or autoscaler.min_replicas))
-    fix = "Set max-scale, or KServe's maxReplicas." if autoscaler.service else _SET_A_CEILING
-    return replace(
-        workload.up_to(ceiling),
-        autoscaler=autoscaler.name or None,
-        doubt=workload.doubt if autoscaler.max_replicas else f"{autoscaler} with no ceiling. {fix}",
-    )
-
-
-def _hosting(host: Workload, others: Sequence[Workload], name: str, *, grows: bool = True) -> list[Workload]:
-    """Put the others' pods into the host's room, which `grows` if they ask for more. Larger pods keep their own."""
-    if not others and not name:
-        return [host]
-    guests, hosted = [], host.hosted
-    for other in others:
-        autoscaler = host.autoscaler if other.wanted else None
-        side_by_side = host.gpus_per_pod // other.gpus_per_pod * (host.pods_per_replica >= other.pods_per_replica)
-        hosted += -(-other.needed // side_by_side) if side_by_side else 0
-        guests.append(replace(other, ceiling=0 if side_by_side else other.needed, surge=0, autoscaler=autoscaler))
-    ceiling = max(host.ceiling, host.wanted + hosted - host.surge if grows else 0)
-    return [replace(host, name=name or host.name, ceiling=ceiling, hosted=hosted), *guests]
 
 
 def _selects(affinity: tuple[NodeSelector, ...], pool: str) -> bool:

@@ -22,8 +22,8 @@ from bulkhead.api.reservation import (
     Shrink,
     WorkloadStatus,
 )
-from bulkhead.planner.demand.discovery import Workload
 from bulkhead.planner.demand.peak import Replica, Reserved
+from bulkhead.planner.demand.workload import Workload
 from bulkhead.planner.records.clock import Clock
 from bulkhead.planner.records.controllers import kind_of_source
 from bulkhead.planner.records.node_fields import DWELL

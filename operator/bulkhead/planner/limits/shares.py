@@ -11,8 +11,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from bulkhead.api.reservation import Share
 from bulkhead.planner.allocation.assignment import PoolAllocation
-from bulkhead.planner.demand.discovery import Workload
 from bulkhead.planner.demand.sizing import gpus_by_namespace
+from bulkhead.planner.demand.workload import Workload
 from bulkhead.planner.pools.model import Pool, Reservation
 from bulkhead.planner.state.cluster import ClusterState
 from bulkhead.planner.state.holdings import Stage

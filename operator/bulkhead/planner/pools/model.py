@@ -14,9 +14,10 @@ from bulkhead.api.on_demand import OnDemand
 from bulkhead.api.pool import BurstPool, Team, TeamSelector
 from bulkhead.api.provisioning import Provisioning
 from bulkhead.api.reservation import DeclaredWorkload, InferenceReservation, Placement, ScheduleEntry, Unit
-from bulkhead.planner.demand.discovery import Discovery, Workload
+from bulkhead.planner.demand.discovery import Discovery
 from bulkhead.planner.demand.peak import Demand, Reserved
 from bulkhead.planner.demand.sizing import Size, size
+from bulkhead.planner.demand.workload import Workload
 from bulkhead.planner.pools import membership
 from bulkhead.planner.pools.gpu_resources import worth
 from bulkhead.planner.records.clock import Clock

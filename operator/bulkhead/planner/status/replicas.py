@@ -6,7 +6,8 @@ from datetime import timedelta
 from functools import cached_property
 
 from bulkhead.api.conditions import some
-from bulkhead.planner.demand.discovery import BARE_PODS, Workload
+from bulkhead.planner.demand.discovery import BARE_PODS
+from bulkhead.planner.demand.workload import Workload
 from bulkhead.planner.fit import misfits
 from bulkhead.planner.pools.model import Reservation
 from bulkhead.planner.records.pods import UNBOUND, Pod

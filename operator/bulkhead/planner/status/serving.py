@@ -14,7 +14,8 @@ from typing import NamedTuple
 from bulkhead.api.base import format_duration, format_time
 from bulkhead.api.conditions import LONGEST_CAUSE, WORKLOAD_FAULTS, ConditionResult, Reason, count, some
 from bulkhead.api.reservation import MAX_LISTED_WORKLOADS, UnreadyWorkload
-from bulkhead.planner.demand.discovery import BARE_PODS, Workload
+from bulkhead.planner.demand.discovery import BARE_PODS
+from bulkhead.planner.demand.workload import Workload
 from bulkhead.planner.pools.model import Reservation
 from bulkhead.planner.records.controllers import PROGRESS_DEADLINE, Controller, kind_of_source
 from bulkhead.planner.records.pods import UNBOUND, Pod, Rejection

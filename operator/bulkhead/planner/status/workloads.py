@@ -8,8 +8,8 @@ from bulkhead.api.base import format_time
 from bulkhead.api.conditions import ConditionResult, Reason, count, some
 from bulkhead.api.reservation import MAX_LISTED_WORKLOADS, WorkloadStatus
 from bulkhead.planner.demand import sizing
-from bulkhead.planner.demand.discovery import Workload
 from bulkhead.planner.demand.peak import Demand, Fleet, Replica, Reserved
+from bulkhead.planner.demand.workload import Workload
 from bulkhead.planner.pools.gpu_resources import worth
 from bulkhead.planner.pools.model import Reservation
 from bulkhead.planner.records.clock import Clock
