@@ -2,9 +2,11 @@
 
 import asyncio
 import contextlib
+import gc
 import threading
 import time
 
+import aiohttp
 import kopf
 import pytest
 import urllib3
@@ -140,3 +142,25 @@ def test_kopf_starts_again_although_one_of_its_tasks_will_not_end(cluster, monke
     monkeypatch.setattr(kopf, "operator", fail_and_leave_a_task)
     KopfWatch(cluster.client, {}, 5, lambda _: None).start()
     eventually(lambda: len(starts) == 2, "a second start")
+
+
+@pytest.mark.no_operator
+def test_a_request_that_kopf_abandoned_is_no_error_but_any_other_failed_task_is(cluster, monkeypatch, caplog):
+    done, parked = threading.Event(), threading.Event()
+
+    async def fail(error):
+        raise error()
+
+    async def abandon_two_tasks(**_):
+        await asyncio.wait(
+            [asyncio.create_task(fail(error)) for error in (aiohttp.ClientConnectionError, UnicodeError)]
+        )
+        await asyncio.sleep(0)
+        gc.collect()
+        done.set()
+        parked.wait()
+
+    monkeypatch.setattr(kopf, "operator", abandon_two_tasks)
+    KopfWatch(cluster.client, {}, 5, lambda _: None).start()
+    eventually(done.is_set)
+    assert [record.exc_info[0] for record in caplog.records if record.name == "asyncio"] == [UnicodeError]

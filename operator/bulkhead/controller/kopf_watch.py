@@ -61,6 +61,7 @@ class KopfWatch(threading.Thread):
             try:
                 # asyncio.run would wait without limit for what kopf leaves behind.
                 with contextlib.closing(asyncio.new_event_loop()) as loop:
+                    loop.set_exception_handler(_on_unretrieved)
                     loop.run_until_complete(self._operate())
             except Exception as error:
                 log.warning("cannot watch Bulkhead's resources: %r", error)
@@ -166,6 +167,12 @@ class KopfWatch(threading.Thread):
         settings.networking.connect_timeout = settings.networking.request_timeout = self._client.timeout
         settings.networking.error_backoffs = [_FIRST_PAUSE]
         return settings
+
+
+def _on_unretrieved(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
+    """kopf abandons its other requests when one fails. Their broken connections tell nothing that is not logged."""
+    if not isinstance(context.get("exception"), aiohttp.ClientError):
+        loop.default_exception_handler(context)
 
 
 async def _end(running: asyncio.Task[None]) -> None:
