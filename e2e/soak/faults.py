@@ -12,6 +12,7 @@ from e2e.harness import eventually, node, workload
 from e2e.harness.looks import metric
 from e2e.harness.proxy import Fault
 
+POLICIES = ("bulkhead-pods", "bulkhead-nodes", "bulkhead-loans")
 LEASE = 3
 WEIGHTS = {}
 OUTAGES, UNGUARDING = set(), set()
@@ -192,9 +193,7 @@ class Faults:
     @fault(6, UNGUARDING)
     def remove_policies(self):
         kind = self._random.choice([kinds.POLICY, kinds.POLICY_BINDING])
-        for name in self._random.sample(
-            ["bulkhead-pods", "bulkhead-nodes", "bulkhead-loans"], self._random.randint(1, 3)
-        ):
+        for name in self._random.sample(POLICIES, self._random.randint(1, 3)):
             self._client.delete(kind, name)
         yield
 

@@ -146,6 +146,8 @@ def _converged(cluster, limit):
         assert ours == [{"key": POOL, "value": pool, "effect": "NoSchedule"}], (name, ours)
         assert nodes[name]["metadata"]["labels"][CLASS] == ("burst" if pool == "training" else "inference")
     assert len(cluster.client.items(kinds.PRIORITY_CLASS)) == len(names.PRIORITIES) + 2
+    for kind in (kinds.POLICY, kinds.POLICY_BINDING):  # One that was just removed still refuses, until the next reload.
+        assert all(cluster.client.find(kind, name) for name in faults.POLICIES), kind
     reserved = [name for name, pool in listed if pool != "training"]
     assert not admitted(cluster, pod("sneak", "research", 0, pool="chat"))
     assert not admitted(cluster, pod("sneak", "research", 0, nodeName=reserved[0]))
