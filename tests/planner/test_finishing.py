@@ -229,3 +229,19 @@ def test_work_that_may_not_finish_is_told_why():
     grown(world.add(serving("chat-0", priority=0, priority_class=""), training("job")).wait("1m"), 2)
     assert world.evictions() == {"job": Cause.DRAIN}
     assert "kubectl rollout restart" in world.evicted[0].message
+
+
+SIZES = {"a large pod before small ones": (8, [1, 1, 1, 1]), "a small pod before a large one": (1, [8])}
+
+
+@pytest.mark.parametrize(("lost", "running"), SIZES.values(), ids=SIZES)
+def test_training_does_not_pay_for_where_the_replacement_of_a_dead_nodes_pod_might_land(lost, running):
+    """The scheduler could put each small pod on another empty node, were both failures' replacements made at once."""
+    world = World(fleet(9), reservation(workload(3, 8)), burst_pool())
+    world.add(serving("lost", lost, on="gpu-0"), serving("other", 1, on="gpu-2"))
+    world.add([serving(f"chat-{n}", gpus, on="gpu-1") for n, gpus in enumerate(running)])
+    world.add([training(f"job-{n}", on=f"gpu-{n}") for n in range(4, 9)]).wait("1m")
+
+    world.change("gpu-0", ready=False).wait("4m")
+
+    assert (len(world.held("training")), world.evicted) == (4, [])

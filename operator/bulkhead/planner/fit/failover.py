@@ -81,7 +81,7 @@ class FailoverModel:
         """`nodes` has the usable GPUs of each node. `candidates` may be added to a question, as `host` gives them.
 
         A question that names a node of `finishing` takes that many GPUs from it, and does not close it. With
-        `running_only`, a workload that has no pod needs no spare.
+        `running_only`, a workload that has no pod needs no spare, and a pod on a dead node no room.
         """
         self._finishing, self._absent = finishing or {}, {} if running_only else serving.absent
         self.demand, self._serving, self._nodes = pool.demand, serving, nodes
@@ -105,7 +105,7 @@ class FailoverModel:
         """The pods on nodes that are dead or leaving. Their replacements compete with those of every failure."""
         for node, gpus, number in view.distinct(nodes, self._filters):
             self._alike[self.host(node, gpus)] += number
-            if not gpus and (node.obj.leaving or not node.obj.ready):
+            if not gpus and not running_only and (node.obj.leaving or not node.obj.ready):
                 for running in self._serving_among(serving.gpus.kinds_on(node)):
                     self._displaced[running.pod] += number
 
@@ -160,12 +160,17 @@ class FailoverModel:
     def risks(
         self, without: Collection[str] = (), extra: Mapping[Host, int] | None = None, *, any_order: bool = True
     ) -> Iterator[Risk]:
-        """A risk for each failure that might not be absorbed. Without `any_order`, a good packing is enough."""
+        """A risk for each failure that might not be absorbed. Without `any_order`, a good packing is enough.
+
+        At rest the pods of dead nodes have been replaced, so they need room but are not in the way of later ones.
+        """
         displaced = [PodSet(self._filters.pods[pod], number) for pod, number in self._displaced.items()]
+        replaced, rivals = (displaced, []) if self._occupancy is Occupancy.AT_REST else ([], displaced)
         for nodes, recoveries in self._failures(self._with(without, extra)) if self.demand.failures else ():
             found = []
             for pod_sets in recoveries:
-                if (risk := self._risk(nodes, [*pod_sets, *displaced], any_order=any_order)) is None:
+                risk = self._risk(nodes, [*pod_sets, *replaced], any_order=False) if replaced else None
+                if (risk := risk or self._risk(nodes, [*pod_sets, *rivals], any_order=any_order)) is None:
                     break
                 found.append(risk)
             else:
