@@ -90,7 +90,7 @@ class _WaitingPods:
 
     def _intrusion(self, pod: Pod) -> str | None:
         """Why the pod would be evicted as it lands. A Binding shows only names, so a loan opens to a namespace."""
-        for pool in self._forbidden(pod):
+        for pool in self._forbidden(pod) if self._cluster.lent else ():
             if self._cluster.is_lent_to(pod.namespace, pool):
                 return f"It could land on a node that the reservation {pool.name} has lent, and it is no borrower."
         return None
